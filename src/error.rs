@@ -1,0 +1,86 @@
+//! The one error type of the library.
+
+use std::fmt::Display;
+use std::path::Path;
+
+/// What kind of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A file, model, graph or argument is missing, malformed or inconsistent.
+    Input,
+    /// A file could not be written.
+    Io,
+    /// No adapter matches the request.
+    NoAdapter,
+    /// The work needs more memory, or a larger buffer, than there is.
+    OutOfMemory,
+    /// The adapter or its driver failed.
+    Device,
+    /// A result overflowed its precision, or disagrees with the reference.
+    Numeric,
+    /// A fault in wgnn itself.
+    Internal,
+}
+
+/// An error that names its place and its cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// The result of every fallible call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+/// Builds an [`Error`] of the named kind from a format string.
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::Error::new($crate::ErrorKind::$kind, format!($($message)+))
+    };
+}
+
+/// Returns an input error unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::error::error!(Input, $($message)+));
+        }
+    };
+}
+
+pub(crate) use {ensure, error};
+
+/// Prefixes an error with the place where it arose.
+pub(crate) trait Place: Sized {
+    fn at(self, place: impl Display) -> Self;
+
+    fn in_file(self, path: &Path) -> Self {
+        self.at(path.display())
+    }
+}
+
+impl<T> Place for Result<T> {
+    fn at(self, place: impl Display) -> Self {
+        self.map_err(|error| Error::new(error.kind, format!("{place}: {}", error.message)))
+    }
+}
+
+/// A zeroed vector whose size comes from input, so that failing to get it must not abort.
+pub(crate) fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len)
+        .map_err(|()| error!(OutOfMemory, "cannot allocate {len} values of {} bytes", size_of::<T>()))
+}

@@ -1,0 +1,174 @@
+//! A bipartite graph in compressed rows, a row per target.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use super::{Division, Schedule, Stats};
+use crate::error::{Result, ensure, zeroed};
+
+/// The most nodes in a graph. Kernels index in 32 bits.
+pub const MAX_NODES: usize = 1 << 30;
+/// The most edges in a graph. With a loop added to every node, they still count in 32 bits.
+pub const MAX_EDGES: usize = 1 << 31;
+
+/// An index table that plans share, and that devices upload once.
+pub type Words = Arc<Vec<u32>>;
+
+/// Offsets ascend from 0 to the edge count, and every index is below `columns`.
+///
+/// Unchecked shaders and the CPU's unchecked loads rely on that, so the fields are private and
+/// every constructor validates.
+#[derive(Debug)]
+pub struct Csr {
+    columns: usize,
+    offsets: Words,
+    indices: Words,
+    stats: OnceLock<Stats>,
+    targets: OnceLock<Words>,
+    schedules: Mutex<BTreeMap<Division, Arc<Schedule>>>,
+}
+
+impl Csr {
+    pub fn new(columns: usize, offsets: Vec<u32>, indices: Vec<u32>) -> Result<Self> {
+        check_size(offsets.len().saturating_sub(1).max(columns), 0)?;
+        let spans_edges = offsets.first() == Some(&0) && offsets.last().map(|&end| end as usize) == Some(indices.len());
+        ensure!(spans_edges && offsets.is_sorted(), "row offsets must ascend from 0 to {}", indices.len());
+        let largest = indices.iter().copied().max();
+        ensure!(
+            largest.is_none_or(|index| (index as usize) < columns),
+            "expected column indices below {columns}, found {}",
+            largest.unwrap_or(0)
+        );
+        Ok(Self {
+            columns,
+            offsets: Arc::new(offsets),
+            indices: Arc::new(indices),
+            stats: OnceLock::new(),
+            targets: OnceLock::new(),
+            schedules: Mutex::default(),
+        })
+    }
+
+    /// Groups `(source, target)` pairs by target, keeping their order within a row.
+    ///
+    /// Also returns, for each stored edge, its position among the pairs.
+    pub fn from_edges(rows: usize, columns: usize, edges: &[(u32, u32)]) -> Result<(Self, Vec<u32>)> {
+        check_size(rows.max(columns), edges.len())?;
+        let mut offsets = zeroed::<u32>(rows + 2)?;
+        for (edge, &(source, target)) in edges.iter().enumerate() {
+            for (side, node, count) in [("source", source, columns), ("target", target, rows)] {
+                ensure!(
+                    (node as usize) < count,
+                    "edge {edge}: {side} node {node} is out of range for a graph of {count} nodes"
+                );
+            }
+            offsets[target as usize + 2] += 1;
+        }
+        for row in 2..offsets.len() {
+            offsets[row] += offsets[row - 1];
+        }
+        // Entry `row + 1` is the row's cursor, and ends as the next row's start.
+        let (mut indices, mut order) = (zeroed(edges.len())?, zeroed(edges.len())?);
+        for (edge, &(source, target)) in edges.iter().enumerate() {
+            let cursor = &mut offsets[target as usize + 1];
+            indices[*cursor as usize] = source;
+            order[*cursor as usize] = edge as u32;
+            *cursor += 1;
+        }
+        offsets.pop();
+        Ok((Self::new(columns, offsets, indices)?, order))
+    }
+
+    /// Builds each row in turn: `fill` pushes the row's sources.
+    pub fn from_rows(rows: usize, columns: usize, mut fill: impl FnMut(usize, &mut Vec<u32>)) -> Result<Self> {
+        check_size(rows, 0)?;
+        let (mut offsets, mut indices) = (zeroed(rows + 1)?, Vec::new());
+        for row in 0..rows {
+            fill(row, &mut indices);
+            ensure!(indices.len() <= MAX_EDGES + rows, "a graph may have {MAX_EDGES} edges at most");
+            offsets[row + 1] = indices.len() as u32;
+        }
+        Self::new(columns, offsets, indices)
+    }
+
+    /// The same graph with its self loops removed, and then one put last in every row.
+    pub fn with_one_loop_each(&self) -> Result<Self> {
+        Self::from_rows(self.rows(), self.columns, |row, sources| {
+            sources.extend(self.sources(row).iter().filter(|&&source| source as usize != row));
+            sources.push(row as u32);
+        })
+    }
+
+    pub fn rows(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    pub fn edges(&self) -> usize {
+        self.indices.len()
+    }
+
+    pub fn offsets(&self) -> &Words {
+        &self.offsets
+    }
+
+    pub fn indices(&self) -> &Words {
+        &self.indices
+    }
+
+    #[inline]
+    pub fn span(&self, row: usize) -> Range<usize> {
+        self.offsets[row] as usize..self.offsets[row + 1] as usize
+    }
+
+    pub fn sources(&self, row: usize) -> &[u32] {
+        &self.indices[self.span(row)]
+    }
+
+    /// Each edge's row.
+    pub fn targets(&self) -> &Words {
+        self.targets.get_or_init(|| {
+            Arc::new((0..self.rows()).flat_map(|row| self.span(row).map(move |_| row as u32)).collect())
+        })
+    }
+
+    pub fn stats(&self) -> &Stats {
+        self.stats.get_or_init(|| Stats::of(self))
+    }
+
+    pub fn schedule(&self, division: Division) -> Arc<Schedule> {
+        let mut schedules = self.schedules.lock().unwrap_or_else(PoisonError::into_inner);
+        schedules.entry(division).or_insert_with(|| Arc::new(Schedule::new(self, division))).clone()
+    }
+}
+
+pub fn check_size(nodes: usize, edges: usize) -> Result<()> {
+    ensure!(nodes <= MAX_NODES, "a graph may have {MAX_NODES} nodes at most, found {nodes}");
+    ensure!(edges <= MAX_EDGES, "a graph may have {MAX_EDGES} edges at most, found {edges}");
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn edges_keep_their_order_within_a_row() {
+        let (csr, order) = Csr::from_edges(3, 4, &[(3, 2), (1, 0), (0, 2), (3, 2)]).unwrap();
+        assert_eq!(**csr.offsets(), [0, 1, 1, 4]);
+        assert_eq!(**csr.indices(), [1, 3, 0, 3]);
+        assert_eq!(order, [1, 0, 2, 3]);
+    }
+
+    #[test]
+    fn invalid_tables_are_refused() {
+        assert!(Csr::new(2, vec![0, 1], vec![2]).is_err());
+        assert!(Csr::new(2, vec![0, 2, 1], vec![0]).is_err());
+        assert!(Csr::new(2, vec![0, 2], vec![0]).is_err());
+        assert!(Csr::new(2, vec![], vec![]).is_err());
+    }
+}

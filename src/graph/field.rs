@@ -1,0 +1,49 @@
+//! A named matrix of a graph, such as its features.
+
+use std::sync::{Arc, OnceLock};
+
+use super::Csr;
+use crate::error::Result;
+use crate::matrix::Matrix;
+
+/// As in PyG, a field has a row per edge if its name says so, and otherwise a row per node.
+pub fn is_edge_field(name: &str) -> bool {
+    name.starts_with("edge_")
+}
+
+/// Values, and what has been worked out from them.
+#[derive(Debug)]
+pub struct Field {
+    /// An edge field's rows are in the order of the compressed rows.
+    pub values: Arc<Matrix>,
+    nonzeros: OnceLock<usize>,
+    compressed: OnceLock<Result<(Arc<Csr>, Arc<Matrix>)>>,
+}
+
+impl Field {
+    pub fn new(values: Arc<Matrix>) -> Self {
+        Self { values, nonzeros: OnceLock::new(), compressed: OnceLock::new() }
+    }
+
+    pub fn nonzeros(&self) -> usize {
+        let in_row = |row| self.values.row(row).iter().filter(|&&value| value != 0.0).count();
+        *self.nonzeros.get_or_init(|| (0..self.values.rows()).map(in_row).sum())
+    }
+
+    /// The pattern of the nonzero values, and those values as a column.
+    pub fn compressed(&self) -> Result<(Arc<Csr>, Arc<Matrix>)> {
+        let compress = || {
+            let mut kept = Vec::new();
+            let csr = Csr::from_rows(self.values.rows(), self.values.width(), |row, columns| {
+                for (column, &value) in self.values.row(row).iter().enumerate() {
+                    if value != 0.0 {
+                        columns.push(column as u32);
+                        kept.push(value);
+                    }
+                }
+            })?;
+            Ok((Arc::new(csr), Arc::new(Matrix::column(&kept)?)))
+        };
+        self.compressed.get_or_init(compress).clone()
+    }
+}

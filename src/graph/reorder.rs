@@ -1,0 +1,77 @@
+//! Renumbers nodes so that neighbours lie close together in memory.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::{Csr, Graph, is_edge_field};
+use crate::error::Result;
+
+impl Graph {
+    /// The same graph in breadth-first order.
+    ///
+    /// Rows keep the order of their edges, so every sum adds the same terms in the same order.
+    pub(crate) fn reordered(&self) -> Result<Self> {
+        let csr = self.csr();
+        let old_of = breadth_first(csr);
+        let mut new_of = vec![0; old_of.len()];
+        for (new, &old) in old_of.iter().enumerate() {
+            new_of[old as usize] = new as u32;
+        }
+        let renumbered = |sources: &[u32], out: &mut Vec<u32>| {
+            out.extend(sources.iter().map(|&source| new_of[source as usize]));
+        };
+        let rows = csr.rows();
+        let moved = Csr::from_rows(rows, rows, |row, out| renumbered(csr.sources(old_of[row] as usize), out))?;
+        let old_edges: Vec<u32> =
+            old_of.iter().flat_map(|&old| csr.span(old as usize)).map(|edge| edge as u32).collect();
+        let given = |&edge: &u32| self.edge_order().map_or(edge, |order| order[edge as usize]);
+        let mut graph =
+            Self::renumbered(Arc::new(moved), Some(old_edges.iter().map(given).collect()), Some(old_of.clone()));
+        for (name, field) in self.fields() {
+            let order = if is_edge_field(name) { &old_edges } else { &old_of };
+            graph.set_field(name, Arc::new(field.values.gather(order)?));
+        }
+        self.unusable_fields().for_each(|(name, why)| graph.set_unusable(name, why.clone()));
+        if let Some(batch) = self.batch() {
+            graph.set_batch(Csr::from_rows(batch.rows(), rows, |row, out| renumbered(batch.sources(row), out))?);
+        }
+        Ok(graph)
+    }
+}
+
+/// Searches from the hubs first, which packs the most read rows at the front.
+fn breadth_first(csr: &Csr) -> Vec<u32> {
+    let mut roots: Vec<u32> = (0..csr.rows() as u32).collect();
+    roots.sort_by_key(|&node| Reverse(csr.span(node as usize).len()));
+    let mut seen = vec![false; csr.rows()];
+    let mut visit = |node: &u32| !std::mem::replace(&mut seen[*node as usize], true);
+    let mut order = Vec::with_capacity(csr.rows());
+    let mut next = 0;
+    for root in roots {
+        order.extend(Some(root).filter(&mut visit));
+        while let Some(&node) = order.get(next) {
+            order.extend(csr.sources(node as usize).iter().copied().filter(&mut visit));
+            next += 1;
+        }
+    }
+    order
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mean_distance(graph: &Graph) -> f64 {
+        graph.edges().iter().map(|&(a, b)| f64::from(a.abs_diff(b))).sum::<f64>() / graph.num_edges() as f64
+    }
+
+    #[test]
+    fn a_shuffled_grid_regains_its_locality() {
+        let shuffled = Graph::generate("grid:nodes=10000,shuffle=1").unwrap();
+        let reordered = shuffled.reordered().unwrap();
+        let old_of = reordered.node_order().unwrap();
+        assert!(mean_distance(&reordered) * 10.0 < mean_distance(&shuffled));
+        let restored = reordered.edges().into_iter().map(|(a, b)| (old_of[a as usize], old_of[b as usize]));
+        assert!(restored.eq(shuffled.edges()));
+    }
+}

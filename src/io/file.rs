@@ -1,0 +1,82 @@
+//! Whole-file reads, and writes that leave either the old file or the new one.
+
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+
+use crate::error::{Place, Result, error};
+
+pub const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).map_err(|cause| error!(Input, "cannot read it: {cause}")).in_file(path)
+}
+
+/// Text as editors and shells save it: UTF-8, or UTF-16 with a byte-order mark.
+pub fn text_from(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>> {
+    let utf16 = |units: &[u8], decode: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = units.as_chunks::<2>();
+        let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(decode)).collect();
+        text.ok().filter(|_| odd.is_empty()).map(Into::into).ok_or_else(|| error!(Input, "the UTF-16 text is damaged"))
+    };
+    match bytes {
+        [0xFF, 0xFE, units @ ..] => utf16(units, u16::from_le_bytes),
+        [0xFE, 0xFF, units @ ..] => utf16(units, u16::from_be_bytes),
+        _ => Ok(String::from_utf8_lossy(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes))),
+    }
+}
+
+pub fn json_from<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    serde_json::from_str(&text_from(bytes)?).map_err(|cause| match cause.classify() {
+        serde_json::error::Category::Data => error!(Input, "{cause}"),
+        _ => error!(Input, "not valid JSON: {cause}"),
+    })
+}
+
+/// Writes beside `path`, and renames only when everything is on the disk.
+pub fn write_atomically(
+    path: &Path,
+    fill: impl FnOnce(&mut BufWriter<&std::fs::File>) -> io::Result<()>,
+) -> Result<()> {
+    let write = || {
+        // Through a link, so that it stays one.
+        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let existing = path.metadata().ok();
+        if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let create = |name: &Path| std::fs::File::create_new(name);
+        let temporary = tempfile::Builder::new().prefix(".wgnn-").suffix(".tmp").make_in(folder, create)?;
+        if let Some(metadata) = existing {
+            temporary.as_file().set_permissions(metadata.permissions())?;
+        }
+        let mut writer = BufWriter::new(temporary.as_file());
+        fill(&mut writer)?;
+        writer.flush()?;
+        drop(writer);
+        temporary.as_file().sync_all()?;
+        temporary.persist(&path).map(drop).map_err(|failure| failure.error)
+    };
+    write().map_err(|cause| error!(Io, "cannot write it: {cause}")).in_file(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_write_keeps_the_old_file_and_leaves_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("kept");
+        write_atomically(&path, |out| out.write_all(b"old")).unwrap();
+        let full_disk = write_atomically(&path, |out| {
+            out.write_all(&[0; 100_000])?;
+            Err(io::ErrorKind::StorageFull.into())
+        });
+        assert_eq!(full_disk.unwrap_err().kind(), crate::ErrorKind::Io);
+        assert_eq!(read(&path).unwrap(), b"old");
+        assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+    }
+}

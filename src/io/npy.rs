@@ -1,0 +1,175 @@
+//! NumPy's `.npy`: real arrays of any width, byte order and memory order.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use half::f16;
+use ndarray::ArrayView2;
+use npyz::{AutoSerialize, DType, Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
+
+use super::{read, write_atomically};
+use crate::error::{Place, Result, ensure, error};
+use crate::matrix::Matrix;
+
+pub const MAGIC: &[u8] = b"\x93NUMPY";
+/// NumPy's own limit. A plain array needs about 120 bytes.
+const MAX_HEADER: usize = 10_000;
+
+/// An array of at most two dimensions whose bytes are all present.
+pub struct Array<'a> {
+    pub shape: Vec<usize>,
+    data: &'a [u8],
+    kind: TypeChar,
+    size: usize,
+    big_endian: bool,
+    by_column: bool,
+}
+
+impl<'a> Array<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        check_header(bytes)?;
+        let mut data = bytes;
+        let header =
+            NpyHeader::from_reader(&mut data).map_err(|cause| error!(Input, "damaged .npy header: {cause}"))?;
+        ensure!(
+            !header.uses_pickled_array(),
+            "it holds pickled objects, which are never loaded; save a numeric array, as with `array.astype(\"float32\")`"
+        );
+        let unsupported = || error!(Input, "expected real numbers, found the type {}", header.dtype().descr());
+        let DType::Plain(element) = header.dtype() else { return Err(unsupported()) };
+        let (kind, size) = (element.type_char(), element.size_field() as usize);
+        match (kind, size) {
+            (TypeChar::Bool, 1) | (TypeChar::Int | TypeChar::Uint, 1 | 2 | 4 | 8) | (TypeChar::Float, 2 | 4 | 8) => {}
+            _ => return Err(unsupported()),
+        }
+        let shape: Vec<_> = header.shape().iter().map(|&length| length as usize).collect();
+        ensure!(shape.len() <= 2, "expected one or two dimensions, found the shape {shape:?}");
+        let promised = u128::from(header.len()) * size as u128;
+        ensure!(
+            promised == data.len() as u128,
+            "the shape {shape:?} needs {promised} bytes of data, found {}; the file is truncated or damaged",
+            data.len()
+        );
+        let (big_endian, by_column) = (element.endianness() == Endianness::Big, header.order() == Order::Fortran);
+        Ok(Self { shape, data, kind, size, big_endian, by_column })
+    }
+
+    /// A vector counts as a column.
+    pub fn dimensions(&self) -> (usize, usize) {
+        (self.shape.first().copied().unwrap_or(1), self.shape.get(1).copied().unwrap_or(1))
+    }
+
+    /// Exact for every integer that can number a node.
+    fn get(&self, row: usize, column: usize) -> f64 {
+        let (rows, width) = self.dimensions();
+        let index = if self.by_column { column * rows + row } else { row * width + column };
+        let bytes = self.data[index * self.size..][..self.size].iter();
+        let shift_in = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
+        let bits = if self.big_endian { bytes.fold(0, shift_in) } else { bytes.rfold(0, shift_in) };
+        let unused = 64 - 8 * self.size as u32;
+        match (self.kind, self.size) {
+            (TypeChar::Float, 2) => f16::from_bits(bits as u16).into(),
+            (TypeChar::Float, 4) => f32::from_bits(bits as u32).into(),
+            (TypeChar::Float, _) => f64::from_bits(bits),
+            (TypeChar::Int, _) => ((bits << unused) as i64 >> unused) as f64,
+            _ => bits as f64,
+        }
+    }
+
+    pub fn is_boolean(&self) -> bool {
+        self.kind == TypeChar::Bool
+    }
+
+    pub fn to_matrix(&self) -> Result<Matrix> {
+        let (rows, width) = self.dimensions();
+        ensure!(width > 0, "expected at least one column, found the shape {:?}", self.shape);
+        if (self.kind, self.size, self.big_endian, self.by_column) == (TypeChar::Float, 4, false, false) {
+            let values = self.data.as_chunks::<4>().0;
+            return Matrix::from_fn(rows, width, |row, column| f32::from_le_bytes(values[row * width + column]));
+        }
+        Matrix::from_fn(rows, width, |row, column| self.get(row, column) as f32)
+    }
+
+    /// Every element, row by row.
+    pub fn to_integers(&self) -> Result<Vec<i64>> {
+        let width = self.dimensions().1;
+        let integer = |index: usize| {
+            let value = self.get(index / width, index % width);
+            ensure!(value.fract() == 0.0, "element {index}: expected a whole number, found {value}");
+            Ok(value as i64)
+        };
+        (0..self.data.len() / self.size).map(integer).collect()
+    }
+}
+
+/// Refuses what the header's parser would allocate for, recurse on or overflow on.
+fn check_header(bytes: &[u8]) -> Result<()> {
+    let (length, text) = match bytes.strip_prefix(MAGIC) {
+        Some([1, _, a, b, text @ ..]) => (usize::from(u16::from_le_bytes([*a, *b])), text),
+        Some([2 | 3, _, a, b, c, d, text @ ..]) => (u32::from_le_bytes([*a, *b, *c, *d]) as usize, text),
+        _ => return Err(error!(Input, "expected a .npy array, found no such header")),
+    };
+    ensure!(length <= MAX_HEADER, "the header claims {length} bytes; the limit is {MAX_HEADER}");
+    let text = text.get(..length).ok_or_else(|| error!(Input, "the file is truncated inside its header"))?;
+    let brackets = text.iter().filter(|byte| b"([{".contains(byte)).count();
+    ensure!(brackets <= 2, "expected real numbers, found an array of records");
+    let shape = text.iter().position(|&byte| byte == b'(').map_or(&text[..0], |start| &text[start..]);
+    let shape = String::from_utf8_lossy(shape.split(|&byte| byte == b')').next().unwrap_or(shape));
+    let lengths = shape.trim_start_matches('(').split(',').map(str::trim).filter(|length| !length.is_empty());
+    let elements =
+        lengths.map(str::parse::<u64>).try_fold(1u64, |product, length| product.checked_mul(length.ok()?.max(1)));
+    ensure!(elements.is_some_and(|count| count < 1 << 48), "the header's shape {shape}) is not a possible one");
+    Ok(())
+}
+
+pub fn read_matrix(path: &Path) -> Result<Matrix> {
+    let bytes = read(path)?;
+    Array::parse(&bytes).and_then(|array| array.to_matrix()).in_file(path)
+}
+
+pub fn encode<T: AutoSerialize>(
+    out: impl Write,
+    shape: &[usize],
+    values: impl IntoIterator<Item = T>,
+) -> io::Result<()> {
+    let shape: Vec<_> = shape.iter().map(|&length| length as u64).collect();
+    let mut writer = WriteOptions::new().default_dtype().shape(&shape).writer(out).begin_nd()?;
+    writer.extend(values)?;
+    writer.finish()
+}
+
+pub fn write_matrix(path: &Path, matrix: ArrayView2<f32>) -> Result<()> {
+    write_atomically(path, |out| encode(out, matrix.shape(), matrix.iter().copied()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+        let header = format!("{{'descr': '{descr}', 'fortran_order': {fortran}, 'shape': {shape}, }}\n");
+        [MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes(), data].concat()
+    }
+
+    #[test]
+    fn byte_order_and_memory_order_are_followed() {
+        let bytes = file(">i2", "True", "(2, 2)", &[0, 1, 255, 254, 1, 0, 0, 4]);
+        assert_eq!(Array::parse(&bytes).unwrap().to_integers().unwrap(), [1, 256, -2, 4]);
+        let bytes = file("<f2", "False", "(1,)", &f16::from_f32(-1.5).to_le_bytes());
+        assert_eq!(Array::parse(&bytes).unwrap().to_matrix().unwrap().row(0), [-1.5]);
+    }
+
+    #[test]
+    fn impossible_headers_are_refused() {
+        for (bytes, cause) in [
+            (file("<f4", "False", "(1000000000, 1000)", &[0; 8]), "truncated"),
+            (file("<f4", "False", "(18446744073709551615, 3)", &[]), "not a possible one"),
+            (file("|O", "False", "(1,)", &[0; 8]), "pickled"),
+            (file("<c8", "False", "(1,)", &[0; 8]), "expected real numbers"),
+            ([MAGIC, &[2, 0, 255, 255, 255, 255]].concat(), "the limit is"),
+        ] {
+            let message = Array::parse(&bytes).err().unwrap().to_string();
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Scalar expressions: activations, element-wise layers and fused epilogues.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unary {
+    Relu,
+    /// With the slope below zero.
+    LeakyRelu(f64),
+    /// With the scale below zero.
+    Elu(f64),
+    Sigmoid,
+    Tanh,
+    Silu,
+    Gelu,
+    GeluTanh,
+    /// With the threshold above which it is the identity.
+    Softplus(f64),
+    Sqrt,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Binary {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Max,
+    Min,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Expr {
+    /// The matching element of a numbered operand.
+    Operand(usize),
+    Constant(f64),
+    Unary(Unary, Box<Expr>),
+    Binary(Binary, Box<Expr>, Box<Expr>),
+}
+
+impl Expr {
+    pub fn apply(self, function: Unary) -> Self {
+        Self::Unary(function, Box::new(self))
+    }
+
+    pub fn join(self, operator: Binary, other: impl Into<Self>) -> Self {
+        Self::Binary(operator, Box::new(self), Box::new(other.into()))
+    }
+
+    /// Replaces each operand by the expression that `with` gives for it.
+    pub fn substitute(&self, with: &impl Fn(usize) -> Self) -> Self {
+        match self {
+            Self::Operand(operand) => with(*operand),
+            Self::Constant(_) => self.clone(),
+            Self::Unary(function, x) => x.substitute(with).apply(*function),
+            Self::Binary(operator, a, b) => a.substitute(with).join(*operator, b.substitute(with)),
+        }
+    }
+
+    /// How many nodes of the tree satisfy `test`.
+    pub fn count(&self, test: &impl Fn(&Self) -> bool) -> usize {
+        usize::from(test(self))
+            + match self {
+                Self::Operand(_) | Self::Constant(_) => 0,
+                Self::Unary(_, x) => x.count(test),
+                Self::Binary(_, a, b) => a.count(test) + b.count(test),
+            }
+    }
+
+    pub fn uses(&self, operand: usize) -> usize {
+        self.count(&|node| *node == Self::Operand(operand))
+    }
+
+    /// The exact meaning, in `f64`.
+    pub fn evaluate(&self, operand: &impl Fn(usize) -> f64) -> f64 {
+        match self {
+            Self::Operand(index) => operand(*index),
+            Self::Constant(value) => *value,
+            Self::Unary(function, x) => function.evaluate(x.evaluate(operand)),
+            Self::Binary(operator, a, b) => operator.evaluate(a.evaluate(operand), b.evaluate(operand)),
+        }
+    }
+}
+
+impl Unary {
+    fn evaluate(self, x: f64) -> f64 {
+        let below_zero = |value: f64| if x < 0.0 { value } else { x };
+        match self {
+            Self::Relu => below_zero(0.0),
+            Self::LeakyRelu(slope) => below_zero(slope * x),
+            Self::Elu(scale) => below_zero(scale * x.exp_m1()),
+            Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
+            Self::Tanh => x.tanh(),
+            Self::Silu => x / (1.0 + (-x).exp()),
+            Self::Gelu => 0.5 * x * libm::erfc(-x / std::f64::consts::SQRT_2),
+            Self::GeluTanh => {
+                let inner = std::f64::consts::FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3));
+                0.5 * x * (1.0 + inner.tanh())
+            }
+            Self::Softplus(threshold) if x > threshold => x,
+            Self::Softplus(_) => x.max(0.0) + (-x.abs()).exp().ln_1p(),
+            Self::Sqrt => x.sqrt(),
+        }
+    }
+
+    /// The function's name in `shaders/activations.wgsl`, and its second argument.
+    fn wgsl(self) -> (&'static str, Option<f64>) {
+        match self {
+            Self::Relu => ("relu", None),
+            Self::LeakyRelu(slope) => ("leaky_relu", Some(slope)),
+            Self::Elu(scale) => ("elu", Some(scale)),
+            Self::Sigmoid => ("sigmoid", None),
+            Self::Tanh => ("clamped_tanh", None),
+            Self::Silu => ("silu", None),
+            Self::Gelu => ("gelu", None),
+            Self::GeluTanh => ("gelu_tanh", None),
+            Self::Softplus(threshold) => ("softplus", Some(threshold)),
+            Self::Sqrt => ("sqrt", None),
+        }
+    }
+}
+
+impl Binary {
+    fn evaluate(self, a: f64, b: f64) -> f64 {
+        match self {
+            Self::Add => a + b,
+            Self::Sub => a - b,
+            Self::Mul => a * b,
+            Self::Div => a / b,
+            Self::Max => a.max(b),
+            Self::Min => a.min(b),
+        }
+    }
+}
+
+/// WGSL on `vec4<f32>` values, with operand `i` named `vi`.
+impl fmt::Display for Expr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Operand(index) => write!(f, "v{index}"),
+            Self::Constant(value) => write!(f, "vec4({:e}f)", *value as f32),
+            Self::Unary(function, x) => match function.wgsl() {
+                (name, Some(argument)) => write!(f, "{name}({x}, {:e}f)", argument as f32),
+                (name, None) => write!(f, "{name}({x})"),
+            },
+            Self::Binary(operator, a, b) => match operator {
+                Binary::Add => write!(f, "({a} + {b})"),
+                Binary::Sub => write!(f, "({a} - {b})"),
+                Binary::Mul => write!(f, "({a} * {b})"),
+                Binary::Div => write!(f, "({a} / {b})"),
+                Binary::Max => write!(f, "max({a}, {b})"),
+                Binary::Min => write!(f, "min({a}, {b})"),
+            },
+        }
+    }
+}
+
+impl From<f64> for Expr {
+    fn from(value: f64) -> Self {
+        Self::Constant(value)
+    }
+}
+
+macro_rules! operators {
+    ($($name:ident $method:ident),*) => {$(
+        impl<T: Into<Expr>> std::ops::$name<T> for Expr {
+            type Output = Self;
+
+            fn $method(self, other: T) -> Self {
+                self.join(Binary::$name, other)
+            }
+        }
+    )*};
+}
+
+operators!(Add add, Sub sub, Mul mul, Div div);

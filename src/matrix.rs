@@ -1,0 +1,164 @@
+//! The host's dense matrix, laid out for the CPU kernels.
+
+use ndarray::{Array2, ArrayView2};
+
+use crate::error::{Result, error, zeroed};
+
+/// Floats in a cache line. As many follow the last row, so a vector load may start in any column.
+pub const LINE: usize = 16;
+
+/// Row-major `f32` values. No row straddles more cache lines than it must.
+///
+/// What lies between `width` and `stride` is unspecified.
+pub struct Matrix {
+    rows: usize,
+    width: usize,
+    stride: usize,
+    storage: Storage,
+}
+
+enum Storage {
+    Heap {
+        values: Vec<f32>,
+        first: usize,
+    },
+    #[cfg(target_os = "linux")]
+    HugePages(memmap2::MmapMut),
+}
+
+impl Storage {
+    fn zeroed(len: usize) -> Result<Self> {
+        // Random row gathers miss the TLB on nearly every edge with 4 KiB pages.
+        #[cfg(target_os = "linux")]
+        {
+            const HUGE_PAGE: usize = 2 << 20;
+            if len >= HUGE_PAGE / 4
+                && let Ok(map) = memmap2::MmapMut::map_anon((len * 4).next_multiple_of(HUGE_PAGE))
+            {
+                // Only advice: a kernel without huge pages refuses it, and the memory still works.
+                let _ = map.advise(memmap2::Advice::HugePage);
+                return Ok(Self::HugePages(map));
+            }
+        }
+        let values = zeroed::<f32>(len + LINE)?;
+        let first = values.as_ptr().align_offset(LINE * 4).min(LINE);
+        Ok(Self::Heap { values, first })
+    }
+}
+
+impl Matrix {
+    pub fn zeros(rows: usize, width: usize) -> Result<Self> {
+        let stride = if width < LINE { width.next_power_of_two() } else { width.next_multiple_of(LINE) };
+        let len = rows
+            .checked_mul(stride)
+            .filter(|&len| len < isize::MAX as usize / 8)
+            .ok_or_else(|| error!(OutOfMemory, "a {rows} × {width} matrix does not fit in memory"))?;
+        Ok(Self { rows, width, stride, storage: Storage::zeroed(len + LINE)? })
+    }
+
+    pub fn from_fn(rows: usize, width: usize, mut value: impl FnMut(usize, usize) -> f32) -> Result<Self> {
+        let mut matrix = Self::zeros(rows, width)?;
+        for row in 0..rows {
+            for (column, slot) in matrix.row_mut(row).iter_mut().enumerate() {
+                *slot = value(row, column);
+            }
+        }
+        Ok(matrix)
+    }
+
+    pub fn from_view(view: ArrayView2<f32>) -> Result<Self> {
+        let mut matrix = Self::zeros(view.nrows(), view.ncols())?;
+        for (row, values) in view.rows().into_iter().enumerate() {
+            ndarray::aview_mut1(matrix.row_mut(row)).assign(&values);
+        }
+        Ok(matrix)
+    }
+
+    pub fn column(values: &[f32]) -> Result<Self> {
+        Self::from_fn(values.len(), 1, |row, _| values[row])
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    pub fn stride(&self) -> usize {
+        self.stride
+    }
+
+    /// Every row with its padding, and then [`LINE`] more floats.
+    pub fn padded(&self) -> &[f32] {
+        let all = match &self.storage {
+            Storage::Heap { values, first } => &values[*first..],
+            #[cfg(target_os = "linux")]
+            Storage::HugePages(map) => bytemuck::cast_slice(map),
+        };
+        &all[..self.rows * self.stride + LINE]
+    }
+
+    /// Every row with its padding.
+    pub fn padded_mut(&mut self) -> &mut [f32] {
+        let all = match &mut self.storage {
+            Storage::Heap { values, first } => &mut values[*first..],
+            #[cfg(target_os = "linux")]
+            Storage::HugePages(map) => bytemuck::cast_slice_mut(map),
+        };
+        &mut all[..self.rows * self.stride]
+    }
+
+    #[inline]
+    pub fn row(&self, row: usize) -> &[f32] {
+        &self.padded()[row * self.stride..][..self.width]
+    }
+
+    #[inline]
+    pub fn row_mut(&mut self, row: usize) -> &mut [f32] {
+        let (start, width) = (row * self.stride, self.width);
+        &mut self.padded_mut()[start..][..width]
+    }
+
+    /// The matrix whose row `i` is this one's row `order[i]`.
+    pub fn gather(&self, order: &[u32]) -> Result<Self> {
+        let mut gathered = Self::zeros(order.len(), self.width)?;
+        for (row, &from) in order.iter().enumerate() {
+            gathered.row_mut(row).copy_from_slice(self.row(from as usize));
+        }
+        Ok(gathered)
+    }
+
+    pub fn to_array(&self) -> Array2<f32> {
+        let mut array = Array2::zeros((self.rows, self.width));
+        for (row, mut values) in array.rows_mut().into_iter().enumerate() {
+            values.assign(&ndarray::aview1(self.row(row)));
+        }
+        array
+    }
+
+    /// The row, column and value of the first element that is NaN or larger in size than `limit`.
+    pub fn first_beyond(&self, limit: f32) -> Option<(usize, usize, f32)> {
+        let within = |value: &f32| value.abs() <= limit;
+        // A fold has no early exit, so it vectorises.
+        let row = (0..self.rows).find(|&row| !self.row(row).iter().fold(true, |all, v| all & within(v)))?;
+        let column = self.row(row).iter().position(|value| !within(value))?;
+        Some((row, column, self.row(row)[column]))
+    }
+
+    pub fn check_finite(&self) -> Result<()> {
+        match self.first_beyond(f32::MAX) {
+            Some((row, column, value)) => {
+                Err(error!(Input, "row {row}, column {column}: expected a finite number, found {value}"))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl std::fmt::Debug for Matrix {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Matrix({} × {})", self.rows, self.width)
+    }
+}

@@ -1,0 +1,36 @@
+//! A model's parameters, under PyG's names and shapes.
+
+use std::collections::BTreeMap;
+
+use ndarray::{AsArray, Dimension};
+
+/// Row-major values and their shape.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tensor {
+    pub shape: Vec<usize>,
+    pub values: Vec<f32>,
+}
+
+/// Named tensors, as in a PyTorch `state_dict`.
+#[derive(Clone, Default, PartialEq)]
+pub struct Weights(pub(crate) BTreeMap<String, Tensor>);
+
+impl Weights {
+    /// No tensors.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds or replaces a tensor, such as `conv1.lin.weight`.
+    pub fn with<'a, D: Dimension>(mut self, name: &str, tensor: impl AsArray<'a, f32, D>) -> Self {
+        let view = tensor.into();
+        self.0.insert(name.to_owned(), Tensor { shape: view.shape().to_vec(), values: view.iter().copied().collect() });
+        self
+    }
+}
+
+impl std::fmt::Debug for Weights {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_map().entries(self.0.iter().map(|(name, tensor)| (name, &tensor.shape))).finish()
+    }
+}
