@@ -1,0 +1,210 @@
+//! Applies a pointwise expression in place, to a block of output that is still in the cache.
+//!
+//! The expression becomes a list of instructions, each one a vectorised loop over a chunk.
+
+use fearless_simd::{Level, dispatch};
+
+use super::executor::Store;
+use super::math;
+use crate::error::{Result, error};
+use crate::ir::{Binary, Expr, Pointwise, Unary, Value};
+use crate::passes::Bound;
+
+const CHUNK: usize = 512;
+const TEMPORARIES: usize = 8;
+
+enum Source {
+    /// A matrix laid out like the output.
+    Matrix(Value),
+    /// A row or a number, repeated until a chunk may start anywhere in its first period.
+    Repeated {
+        values: Vec<f32>,
+        period: usize,
+    },
+    Temporary(usize),
+}
+
+enum Instruction {
+    Load(Source),
+    Save(usize),
+    Unary(Unary),
+    /// The chunk is the left operand, or the right one if the flag is set.
+    Binary(Binary, Source, bool),
+}
+
+#[derive(Default)]
+pub struct Epilogue {
+    instructions: Vec<Instruction>,
+    temporaries: usize,
+}
+
+struct Compiler<'a> {
+    bound: &'a Bound,
+    value: Value,
+    operands: &'a [Value],
+    epilogue: Epilogue,
+}
+
+impl Compiler<'_> {
+    fn source(&self, expr: &Expr) -> Option<Source> {
+        Some(match *expr {
+            Expr::Constant(number) => Source::Repeated { values: vec![number as f32; CHUNK], period: 1 },
+            Expr::Operand(0) => Source::Temporary(0),
+            Expr::Operand(index) => {
+                let operand = self.operands[index - 1];
+                match self.bound.leaf(operand).filter(|row| row.rows() != self.bound.rows(self.value)) {
+                    Some(row) => {
+                        let period = row.stride();
+                        let values = row.padded()[..period].iter().copied().cycle().take(period + CHUNK).collect();
+                        Source::Repeated { values, period }
+                    }
+                    None => Source::Matrix(operand),
+                }
+            }
+            _ => return None,
+        })
+    }
+
+    /// Leaves the expression's value in the chunk. Temporaries from `free` on may be overwritten.
+    fn emit(&mut self, expr: &Expr, free: usize) {
+        let instruction = match expr {
+            Expr::Unary(function, x) => {
+                self.emit(x, free);
+                Instruction::Unary(*function)
+            }
+            Expr::Binary(operator, a, b) => {
+                // The larger side goes first, so temporaries grow with the logarithm of the size.
+                let swapped = b.count(&|_| true) > a.count(&|_| true);
+                let (first, second) = if swapped { (b, a) } else { (a, b) };
+                self.emit(first, free);
+                match self.source(second) {
+                    Some(source) => Instruction::Binary(*operator, source, swapped),
+                    None => {
+                        self.epilogue.instructions.push(Instruction::Save(free));
+                        self.epilogue.temporaries = self.epilogue.temporaries.max(free + 1);
+                        self.emit(second, free + 1);
+                        Instruction::Binary(*operator, Source::Temporary(free), !swapped)
+                    }
+                }
+            }
+            _ => return self.epilogue.instructions.extend(self.source(expr).map(Instruction::Load)),
+        };
+        self.epilogue.instructions.push(instruction);
+    }
+}
+
+impl Epilogue {
+    pub fn compile(bound: &Bound, value: Value) -> Result<Self> {
+        let Some(Pointwise { expr, operands }) = bound.program[value].pointwise() else { return Ok(Self::default()) };
+        let mut compiler = Compiler { bound, value, operands, epilogue: Self::default() };
+        compiler.emit(expr, 1);
+        let mut epilogue = compiler.epilogue;
+        // The chunk starts as operand 0, which needs saving only if it is read again.
+        let starts_with_own = matches!(epilogue.instructions[0], Instruction::Load(Source::Temporary(0)));
+        if starts_with_own {
+            epilogue.instructions.remove(0);
+        }
+        if expr.uses(0) > usize::from(starts_with_own) {
+            epilogue.instructions.insert(0, Instruction::Save(0));
+            epilogue.temporaries = epilogue.temporaries.max(1);
+        }
+        if epilogue.temporaries > TEMPORARIES {
+            return Err(error!(Internal, "the expression {expr} is too deep"));
+        }
+        Ok(epilogue)
+    }
+
+    /// `block` is the part of the output that begins at element `start`.
+    #[inline(never)]
+    pub fn apply(&self, level: Level, store: &Store, start: usize, block: &mut [f32]) {
+        if self.temporaries > 0 {
+            let mut temporaries = [[0.0; CHUNK]; TEMPORARIES];
+            self.dispatch(level, store, start, block, &mut temporaries);
+        } else if !self.instructions.is_empty() {
+            self.dispatch(level, store, start, block, &mut []);
+        }
+    }
+
+    fn dispatch(&self, level: Level, store: &Store, start: usize, block: &mut [f32], temporaries: &mut [[f32; CHUNK]]) {
+        dispatch!(level, _simd => {
+            for (chunk, start) in block.chunks_mut(CHUNK).zip((start..).step_by(CHUNK)) {
+                for instruction in &self.instructions {
+                    execute(instruction, store, start, chunk, temporaries);
+                }
+            }
+        });
+    }
+}
+
+#[inline(always)]
+fn read<'a>(source: &'a Source, store: &'a Store, start: usize, temporaries: &'a [[f32; CHUNK]]) -> &'a [f32] {
+    match source {
+        Source::Matrix(value) => &store.get(*value).padded()[start..],
+        Source::Repeated { values, period } => &values[start % period..],
+        Source::Temporary(index) => &temporaries[*index],
+    }
+}
+
+#[inline(always)]
+fn execute(
+    instruction: &Instruction,
+    store: &Store,
+    start: usize,
+    chunk: &mut [f32],
+    temporaries: &mut [[f32; CHUNK]],
+) {
+    match instruction {
+        Instruction::Load(source) => chunk.copy_from_slice(&read(source, store, start, temporaries)[..chunk.len()]),
+        Instruction::Save(index) => temporaries[*index][..chunk.len()].copy_from_slice(chunk),
+        Instruction::Unary(function) => unary(*function, chunk),
+        Instruction::Binary(operator, source, swapped) => {
+            binary(*operator, *swapped, chunk, read(source, store, start, temporaries));
+        }
+    }
+}
+
+#[inline(always)]
+fn unary(function: Unary, chunk: &mut [f32]) {
+    macro_rules! each {
+        ($x:ident => $result:expr) => {
+            for slot in chunk {
+                let $x = *slot;
+                *slot = $result;
+            }
+        };
+    }
+    match function {
+        Unary::Relu => each!(x => if x < 0.0 { 0.0 } else { x }),
+        Unary::LeakyRelu(slope) => each!(x => if x < 0.0 { x * slope as f32 } else { x }),
+        Unary::Elu(scale) => each!(x => if x < 0.0 { math::exp_m1(x) * scale as f32 } else { x }),
+        Unary::Sigmoid => each!(x => math::sigmoid(x)),
+        Unary::Tanh => each!(x => math::tanh(x)),
+        Unary::Silu => each!(x => x * math::sigmoid(x)),
+        Unary::Gelu => each!(x => math::gelu(x)),
+        Unary::GeluTanh => each!(x => math::gelu_tanh(x)),
+        Unary::Softplus(threshold) => each!(x => if x > threshold as f32 { x } else { math::softplus(x) }),
+        Unary::Sqrt => each!(x => x.sqrt()),
+    }
+}
+
+#[inline(always)]
+fn binary(operator: Binary, swapped: bool, chunk: &mut [f32], other: &[f32]) {
+    macro_rules! each {
+        ($a:ident, $b:ident => $result:expr) => {
+            for (slot, &$b) in chunk.iter_mut().zip(other) {
+                let $a = *slot;
+                *slot = $result;
+            }
+        };
+    }
+    match operator {
+        Binary::Add => each!(a, b => a + b),
+        Binary::Mul => each!(a, b => a * b),
+        Binary::Sub if swapped => each!(a, b => b - a),
+        Binary::Sub => each!(a, b => a - b),
+        Binary::Div if swapped => each!(a, b => b / a),
+        Binary::Div => each!(a, b => a / b),
+        Binary::Max => each!(a, b => if a < b { b } else { a }),
+        Binary::Min => each!(a, b => if a > b { b } else { a }),
+    }
+}

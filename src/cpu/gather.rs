@@ -1,0 +1,120 @@
+//! What SpMM, attention and GEMM share: choosing vectors, storing them, prefetch, and long rows.
+
+use std::ops::Range;
+
+use fearless_simd::prelude::*;
+
+use super::parts::Parts;
+use crate::error::Result;
+use crate::graph::Csr;
+use crate::matrix::{LINE, Matrix};
+
+/// The most edges that are summed in `f32`. Longer rows go in pieces, to any thread, joined in `f64`.
+pub const PIECE: usize = 512;
+
+/// A vector of floats, of any width.
+pub trait Floats<S: Simd>: SimdFloat<S, Element = f32> {}
+
+impl<S: Simd, V: SimdFloat<S, Element = f32>> Floats<S> for V {}
+
+/// Whether the instruction set has 32 vector registers, and not 16.
+#[inline(always)]
+pub fn has_many_registers<S: Simd>() -> bool {
+    S::f32s::LEN == 16 || cfg!(target_arch = "aarch64")
+}
+
+/// Stores what fits. Columns past a run's end are padding, or belong to a run that is stored later.
+#[inline(always)]
+pub fn store<S: Simd, V: Floats<S>>(vector: V, row: &mut [f32], column: usize) {
+    match row.get_mut(column..column + V::LEN) {
+        Some(whole) => vector.store_slice(whole),
+        None => {
+            let mut spilled = [0.0; LINE];
+            vector.store_slice(&mut spilled[..V::LEN]);
+            let fitting = &mut row[column..];
+            fitting.copy_from_slice(&spilled[..fitting.len()]);
+        }
+    }
+}
+
+/// Asks for the cache line of `values[index]`, which need not exist.
+#[inline(always)]
+pub fn prefetch(values: &[f32], index: usize) {
+    let _address = values.as_ptr().wrapping_add(index);
+    // SAFETY: a prefetch is a hint that cannot fault, and every x86-64 processor has it.
+    #[cfg(target_arch = "x86_64")]
+    #[allow(unused_unsafe)]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    }
+    // SAFETY: a prefetch is a hint that cannot fault, and changes no register or memory.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) _address, options(nostack, readonly, preserves_flags));
+    }
+}
+
+/// Runs of edges to reduce, each into one row of an output.
+#[derive(Clone, Copy)]
+pub enum Spans<'a> {
+    /// A graph's rows. Long ones count as empty here.
+    Rows(&'a [u32]),
+    Pieces(&'a [Piece]),
+}
+
+impl Spans<'_> {
+    /// The target node of a run, and its edges.
+    #[inline(always)]
+    pub fn get(self, index: usize) -> (usize, Range<usize>) {
+        match self {
+            Self::Rows(offsets) => {
+                let (start, end) = (offsets[index] as usize, offsets[index + 1] as usize);
+                (index, start..if end - start > PIECE { start } else { end })
+            }
+            Self::Pieces(pieces) => (pieces[index].row, pieces[index].edges.clone()),
+        }
+    }
+}
+
+pub struct Piece {
+    row: usize,
+    edges: Range<usize>,
+}
+
+/// How one graph's rows are shared out among threads.
+pub struct Traversal {
+    pub rows: Parts,
+    pub pieces: Vec<Piece>,
+    pub piece_parts: Parts,
+}
+
+impl Traversal {
+    /// Also gives room for each piece's partial result, which is `partial_width` wide.
+    pub fn new(csr: &Csr, work_per_edge: usize, partial_width: usize) -> Result<(Self, Matrix)> {
+        let mut pieces = Vec::new();
+        for row in (0..csr.rows()).filter(|&row| csr.span(row).len() > PIECE) {
+            let span = csr.span(row);
+            pieces.extend(
+                span.clone().step_by(PIECE).map(|start| Piece { row, edges: start..span.end.min(start + PIECE) }),
+            );
+        }
+        let rows = Parts::new(csr.rows(), |row| (Spans::Rows(csr.offsets()).get(row).1.len() + 4) * work_per_edge);
+        let piece_parts = Parts::new(pieces.len(), |piece| pieces[piece].edges.len() * work_per_edge);
+        let partials = Matrix::zeros(pieces.len(), partial_width)?;
+        Ok((Self { rows, pieces, piece_parts }, partials))
+    }
+
+    pub fn is_parallel(&self) -> bool {
+        self.rows.is_parallel() || self.piece_parts.is_parallel()
+    }
+
+    /// Each long row among `rows`, with the numbers of its pieces.
+    pub fn long_rows(&self, rows: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let mut next = self.pieces.partition_point(|piece| piece.row < rows.start);
+        let of_each_row = self.pieces[next..].chunk_by(|a, b| a.row == b.row);
+        of_each_row.take_while(move |pieces| pieces[0].row < rows.end).map(move |pieces| {
+            next += pieces.len();
+            (pieces[0].row, next - pieces.len()..next)
+        })
+    }
+}

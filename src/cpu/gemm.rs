@@ -1,0 +1,77 @@
+//! The product of a tall matrix with small weights, a register tile at a time.
+//!
+//! The weights stay in the cache as they lie, so nothing is packed, and the epilogue runs on hot output.
+
+use std::ops::Range;
+
+use fearless_simd::{Level, dispatch, f32x4, f32x8, prelude::*};
+
+use super::gather::{Floats, has_many_registers, store};
+use crate::matrix::Matrix;
+
+pub struct Gemm<'a> {
+    pub a: &'a Matrix,
+    pub b: &'a Matrix,
+}
+
+impl Gemm<'_> {
+    pub fn block(&self, level: Level, rows: Range<usize>, out: &mut [f32]) {
+        dispatch!(level, simd => self.each_run(simd, rows, out));
+    }
+
+    #[inline(always)]
+    fn each_run<S: Simd>(&self, simd: S, rows: Range<usize>, out: &mut [f32]) {
+        let mut column = 0;
+        while column < self.b.width() {
+            let (left, rows) = (self.b.width() - column, rows.clone());
+            column += match left.div_ceil(S::f32s::LEN) {
+                _ if left <= 4 => self.tiles::<S, f32x4<S>, 8, 1>(simd, rows, column, out),
+                _ if left <= 8 && S::f32s::LEN >= 8 => self.tiles::<S, f32x8<S>, 8, 1>(simd, rows, column, out),
+                4.. if has_many_registers::<S>() => self.tiles::<S, S::f32s, 6, 4>(simd, rows, column, out),
+                2.. => self.tiles::<S, S::f32s, 6, 2>(simd, rows, column, out),
+                _ => self.tiles::<S, S::f32s, 8, 1>(simd, rows, column, out),
+            };
+        }
+    }
+
+    /// Tiles of `R` rows by `N` vectors from `column` on. Says how many columns that was.
+    #[inline(always)]
+    fn tiles<S: Simd, V: Floats<S>, const R: usize, const N: usize>(
+        &self,
+        simd: S,
+        rows: Range<usize>,
+        column: usize,
+        out: &mut [f32],
+    ) -> usize {
+        let (depth, stride) = (self.a.width(), self.b.stride());
+        let (a, a_stride, b) = (self.a.padded(), self.a.stride(), &self.b.padded()[column..]);
+        for (first, out) in rows.clone().step_by(R).zip(out.chunks_mut(R * stride)) {
+            let mut factors = [&a[..0]; R];
+            for (offset, factors) in factors.iter_mut().enumerate() {
+                // A short tile repeats its last row, and stores only the real ones.
+                *factors = &a[(first + offset).min(rows.end - 1) * a_stride..][..depth];
+            }
+            let mut totals = [[V::splat(simd, 0.0); N]; R];
+            for inner in 0..depth {
+                let mut weights = [V::splat(simd, 0.0); N];
+                for (vector, values) in weights.iter_mut().zip(b[inner * stride..][..N * V::LEN].chunks_exact(V::LEN)) {
+                    *vector = V::from_slice(simd, values);
+                }
+                for (totals, factors) in totals.iter_mut().zip(factors) {
+                    let factor = V::splat(simd, factors[inner]);
+                    for (total, weights) in totals.iter_mut().zip(weights) {
+                        *total = weights.mul_add(factor, *total);
+                    }
+                }
+            }
+            for (offset, totals) in totals.into_iter().enumerate() {
+                if let Some(out) = out.get_mut(offset * stride..(offset + 1) * stride) {
+                    for (vector, total) in totals.into_iter().enumerate() {
+                        store(total, out, column + vector * V::LEN);
+                    }
+                }
+            }
+        }
+        N * V::LEN
+    }
+}

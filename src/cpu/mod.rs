@@ -1,0 +1,40 @@
+//! The threaded back end. Instructions are chosen at run time, and results do not depend on the thread count.
+
+mod attention;
+mod edges;
+mod epilogue;
+mod executor;
+mod gather;
+mod gemm;
+mod math;
+mod parts;
+mod probe;
+mod row_norm;
+mod spmm;
+
+pub use executor::Executor;
+pub use fearless_simd::Level;
+pub use probe::probe;
+
+/// The instructions and threads that kernels use.
+pub fn description() -> String {
+    format!("{}, {} threads", instruction_set(), rayon::current_num_threads())
+}
+
+fn instruction_set() -> &'static str {
+    let level = format!("{:?}", Level::new());
+    let names = [("Avx512", "AVX-512"), ("Avx2", "AVX2"), ("Sse4", "SSE4.2"), ("Sse2", "SSE2"), ("Neon", "NEON")];
+    names.into_iter().find(|(variant, _)| level.starts_with(variant)).map_or("portable", |(_, name)| name)
+}
+
+/// Every instruction set that this machine can run.
+#[cfg(test)]
+pub fn levels() -> Vec<Level> {
+    #[cfg(target_arch = "x86_64")]
+    {
+        let best = Level::new();
+        [Some(best), best.as_avx2().map(Level::Avx2), Some(Level::baseline())].into_iter().flatten().collect()
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    vec![Level::new()]
+}

@@ -1,0 +1,146 @@
+//! SpMM with each output row held in registers while its edges are walked.
+
+use std::ops::Range;
+
+use fearless_simd::{Level, dispatch, f32x4, f32x8, prelude::*};
+
+use super::executor::Finish;
+use super::gather::{Floats, Spans, Traversal, has_many_registers, prefetch, store};
+use super::parts::blocks;
+use crate::graph::Csr;
+use crate::ir::Reduce;
+use crate::matrix::{LINE, Matrix};
+
+/// Cache lines requested ahead of their use: about what a core can keep in flight.
+const LINES_AHEAD: usize = 32;
+
+const SUM: u8 = 0;
+const WEIGHTED_SUM: u8 = 1;
+/// A maximum; a minimum is the negated maximum of the negated messages.
+const EXTREME: u8 = 2;
+
+pub struct Spmm<'a> {
+    pub csr: &'a Csr,
+    pub reduce: Reduce,
+    pub x: &'a Matrix,
+    pub weights: Option<&'a Matrix>,
+}
+
+/// The rows that one call reduces, and where it puts them.
+struct Block<'a> {
+    spans: Spans<'a>,
+    rows: Range<usize>,
+    out: &'a mut [f32],
+}
+
+impl Spmm<'_> {
+    pub fn run(&self, level: Level, traversal: &Traversal, partials: &mut Matrix, out: &mut Matrix, finish: &Finish) {
+        let stride = self.x.stride();
+        traversal.piece_parts.run(partials.padded_mut(), &|piece| piece * stride, &|rows, out| {
+            self.reduce_block(level, Block { spans: Spans::Pieces(&traversal.pieces), rows, out });
+        });
+        traversal.rows.run(out.padded_mut(), &|row| row * stride, &|rows, out| {
+            for (rows, out) in blocks(rows, out, stride) {
+                self.reduce_block(level, Block { spans: Spans::Rows(self.csr.offsets()), rows: rows.clone(), out });
+                for (row, pieces) in traversal.long_rows(rows.clone()) {
+                    self.join(partials, pieces, row, &mut out[(row - rows.start) * stride..][..self.x.width()]);
+                }
+                finish(rows.start * stride, out);
+            }
+        });
+    }
+
+    fn join(&self, partials: &Matrix, pieces: Range<usize>, row: usize, out: &mut [f32]) {
+        let (values, stride) = (partials.padded(), partials.stride());
+        for (column, slot) in out.iter_mut().enumerate() {
+            let parts = pieces.clone().map(|piece| f64::from(values[piece * stride + column]));
+            *slot = match self.reduce {
+                Reduce::Sum => parts.sum(),
+                Reduce::Mean => parts.sum::<f64>() / self.csr.span(row).len() as f64,
+                Reduce::Max => parts.fold(f64::NEG_INFINITY, f64::max),
+                Reduce::Min => parts.fold(f64::INFINITY, f64::min),
+            } as f32;
+        }
+    }
+
+    fn reduce_block(&self, level: Level, mut block: Block) {
+        match (self.reduce.is_linear(), self.weights) {
+            (true, None) => dispatch!(level, simd => self.each_head::<_, SUM>(simd, &mut block)),
+            (true, Some(_)) => dispatch!(level, simd => self.each_head::<_, WEIGHTED_SUM>(simd, &mut block)),
+            (false, _) => dispatch!(level, simd => self.each_head::<_, EXTREME>(simd, &mut block)),
+        }
+    }
+
+    /// Covers each head's columns with the fewest runs of vectors that fit the registers.
+    #[inline(always)]
+    fn each_head<S: Simd, const MODE: u8>(&self, simd: S, block: &mut Block) {
+        let heads = self.weights.map_or(1, Matrix::width);
+        let head_width = self.x.width() / heads;
+        for head in 0..heads {
+            let (mut column, end) = (head * head_width, (head + 1) * head_width);
+            while column < end {
+                let left = end - column;
+                column += match left.div_ceil(S::f32s::LEN) {
+                    _ if left <= 4 => self.columns::<S, f32x4<S>, 1, MODE>(simd, block, head, column),
+                    _ if left <= 8 => self.columns::<S, f32x8<S>, 1, MODE>(simd, block, head, column),
+                    16.. if has_many_registers::<S>() => {
+                        self.columns::<S, S::f32s, 16, MODE>(simd, block, head, column)
+                    }
+                    8.. => self.columns::<S, S::f32s, 8, MODE>(simd, block, head, column),
+                    4.. => self.columns::<S, S::f32s, 4, MODE>(simd, block, head, column),
+                    2.. => self.columns::<S, S::f32s, 2, MODE>(simd, block, head, column),
+                    _ => self.columns::<S, S::f32s, 1, MODE>(simd, block, head, column),
+                };
+            }
+        }
+    }
+
+    /// Reduces `N` vectors of columns from `column` on, and says how many columns that was.
+    #[inline(always)]
+    fn columns<S: Simd, V: Floats<S>, const N: usize, const MODE: u8>(
+        &self,
+        simd: S,
+        block: &mut Block,
+        head: usize,
+        column: usize,
+    ) -> usize {
+        let (x, stride, indices) = (&self.x.padded()[column..], self.x.stride(), self.csr.indices().as_slice());
+        let (weights, weight_stride) = self.weights.map_or((&[1.0][..], 0), |w| (&w.padded()[head..], w.stride()));
+        let sign = if self.reduce == Reduce::Min { -1.0 } else { 1.0 };
+        let averages = self.reduce == Reduce::Mean && matches!(block.spans, Spans::Rows(_));
+        let lines = (N * V::LEN).div_ceil(LINE);
+        let ahead = (LINES_AHEAD / lines).clamp(4, 16);
+
+        for (index, out) in block.rows.clone().zip(block.out.chunks_exact_mut(stride)) {
+            let (_, edges) = block.spans.get(index);
+            let start = if MODE == EXTREME && !edges.is_empty() { f32::NEG_INFINITY } else { 0.0 };
+            let mut totals = [V::splat(simd, start); N];
+            for (edge, &source) in edges.clone().zip(&indices[edges.clone()]) {
+                if let Some(&coming) = indices.get(edge + ahead) {
+                    for line in 0..lines {
+                        prefetch(x, coming as usize * stride + line * LINE);
+                    }
+                }
+                let row = &x[source as usize * stride..][..N * V::LEN];
+                let weight = if MODE == SUM { 1.0 } else { weights[edge * weight_stride] };
+                for (total, values) in totals.iter_mut().zip(row.chunks_exact(V::LEN)) {
+                    let values = V::from_slice(simd, values);
+                    *total = match MODE {
+                        SUM => *total + values,
+                        WEIGHTED_SUM => values.mul_add(V::splat(simd, weight), *total),
+                        _ => total.max(values * (weight * sign)),
+                    };
+                }
+            }
+            let scale = match edges.len() {
+                0 => 1.0,
+                degree if averages => 1.0 / degree as f32,
+                _ => sign,
+            };
+            for (vector, total) in totals.into_iter().enumerate() {
+                store(total * scale, out, column + vector * V::LEN);
+            }
+        }
+        N * V::LEN
+    }
+}

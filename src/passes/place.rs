@@ -1,0 +1,131 @@
+//! Chooses where each linear map goes, and whether it reads its input as a sparse matrix.
+
+use super::bind::{csr_of, row_count};
+use super::rewrite::{Rewriter, rewrite};
+use crate::error::Result;
+use crate::graph::Graph;
+use crate::ir::{Adjacency, Binary, Expr, Node, Op, Program, Reduce, Rows, Value};
+
+#[derive(Clone, Copy)]
+pub struct Sparsity {
+    pub rows: usize,
+    pub edges: usize,
+}
+
+/// Rough times, in any one unit, for choosing between equivalent programs.
+pub trait Costs {
+    fn spmm(&self, matrix: Sparsity, width: usize) -> f64;
+    fn matmul(&self, rows: usize, depth: usize, width: usize) -> f64;
+}
+
+/// A change must promise this much, since the layer's own order fuses best.
+const WORTHWHILE: f64 = 0.9;
+
+struct Placer<'a> {
+    graph: &'a Graph,
+    costs: &'a dyn Costs,
+}
+
+/// `A (X W)` equals `(A X) W` for sums and means, and the narrower side is usually the cheaper.
+pub fn place_linear_maps(program: &Program, graph: &Graph, costs: &dyn Costs) -> Result<Program> {
+    let placer = Placer { graph, costs };
+    rewrite(program, |rewriter, node| match node.op {
+        Op::Spmm { .. } => placer.move_after(rewriter, node),
+        Op::MatMul(a, weights) => placer.move_before(rewriter, a, weights),
+        _ => Ok(None),
+    })
+}
+
+/// A product of mostly zero features with weights is an SpMM over their nonzeros.
+pub fn use_sparse_features(program: &Program, graph: &Graph, costs: &dyn Costs) -> Result<Program> {
+    let placer = Placer { graph, costs };
+    rewrite(program, |rewriter, node| {
+        let program = &mut rewriter.program;
+        let Op::MatMul(x, weights) = node.op else { return Ok(None) };
+        let (Op::Input(field), columns) = (program[x].op.clone(), program[x].width) else { return Ok(None) };
+        let dense = costs.matmul(graph.num_nodes(), columns, node.width);
+        if placer.sparse_product(&program[x], node.width)? >= dense * WORTHWHILE {
+            return Ok(None);
+        }
+        let nonzeros = Adjacency::Nonzeros { field: field.clone(), columns };
+        let values = program.push(Op::NonzeroValues(field), Rows::Edges(nonzeros.clone()), 1);
+        Ok(Some(program.spmm(&nonzeros, Reduce::Sum, weights, Some(values))))
+    })
+}
+
+/// A linear aggregation with at most one weight per edge.
+struct Aggregation {
+    graph: Adjacency,
+    reduce: Reduce,
+    x: Value,
+    weights: Option<Value>,
+}
+
+impl Aggregation {
+    fn of(program: &Program, op: Op) -> Option<Self> {
+        let Op::Spmm { graph, reduce, x, weights } = op else { return None };
+        let one_head = weights.is_none_or(|weights| program[weights].width == 1);
+        (reduce.is_linear() && one_head).then_some(Self { graph, reduce, x, weights })
+    }
+
+    fn apply(&self, program: &mut Program, x: Value) -> Value {
+        program.spmm(&self.graph, self.reduce, x, self.weights)
+    }
+}
+
+impl Placer<'_> {
+    fn sparse_product(&self, x: &Node, width: usize) -> Result<f64> {
+        let (Op::Input(field), Rows::Nodes) = (&x.op, &x.rows) else { return Ok(f64::INFINITY) };
+        let edges = self.graph.stored_field(field)?.nonzeros();
+        Ok(self.costs.spmm(Sparsity { rows: self.graph.num_nodes(), edges }, width))
+    }
+
+    /// The costs of mapping `x` to `width` columns before the aggregation, and after it.
+    fn both_orders(&self, graph: &Adjacency, x: &Node, width: usize) -> Result<(f64, f64)> {
+        let csr = csr_of(graph, self.graph)?;
+        let matrix = Sparsity { rows: csr.rows(), edges: csr.edges() };
+        let dense = self.costs.matmul(row_count(&x.rows, self.graph)?, x.width, width);
+        let before = dense.min(self.sparse_product(x, width)?) + self.costs.spmm(matrix, width);
+        Ok((before, self.costs.spmm(matrix, x.width) + self.costs.matmul(csr.rows(), x.width, width)))
+    }
+
+    fn move_after(&self, rewriter: &mut Rewriter, node: &Node) -> Result<Option<Value>> {
+        let Some(sum) = Aggregation::of(&rewriter.program, node.op.clone()) else { return Ok(None) };
+        let Some(Op::MatMul(x, weights)) = rewriter.sole_op(sum.x) else { return Ok(None) };
+        let program = &mut rewriter.program;
+        let (before, after) = self.both_orders(&sum.graph, &program[x], node.width)?;
+        Ok((after < before * WORTHWHILE).then(|| {
+            let gathered = sum.apply(program, x);
+            program.matmul(gathered, weights)
+        }))
+    }
+
+    fn move_before(&self, rewriter: &mut Rewriter, a: Value, weights: Value) -> Result<Option<Value>> {
+        // GIN adds a multiple of each node's own row, which the map passes through too.
+        let (gathered, own_row) = match rewriter.sole_op(a) {
+            Some(Op::Map(gathered, map)) if map.operands.len() == 1 && is_linear(&map.expr) => (gathered, Some(map)),
+            _ => (a, None),
+        };
+        let sum = rewriter.sole_op(gathered).and_then(|op| Aggregation::of(&rewriter.program, op));
+        let Some(sum) = sum.filter(|sum| own_row.as_ref().is_none_or(|map| map.operands == [sum.x])) else {
+            return Ok(None);
+        };
+        let program = &mut rewriter.program;
+        let (before, after) = self.both_orders(&sum.graph, &program[sum.x], program[weights].width)?;
+        Ok((before < after * WORTHWHILE).then(|| {
+            let mapped = program.matmul(sum.x, weights);
+            let gathered = sum.apply(program, mapped);
+            own_row.map_or(gathered, |map| program.map(gathered, &[mapped], map.expr))
+        }))
+    }
+}
+
+/// Whether the expression is a sum of multiples of its operands.
+fn is_linear(expr: &Expr) -> bool {
+    match expr {
+        Expr::Operand(_) => true,
+        Expr::Binary(Binary::Add | Binary::Sub, a, b) => is_linear(a) && is_linear(b),
+        Expr::Binary(Binary::Mul, a, b) => is_linear(a) && matches!(**b, Expr::Constant(_)),
+        _ => false,
+    }
+}

@@ -1,0 +1,94 @@
+//! Shares repeated normalisations, and folds per-column scales such as BatchNorm's into weights.
+
+use super::rewrite::{Rewriter, rewrite};
+use crate::error::Result;
+use crate::ir::{Binary, Expr, Op, Pointwise, Program, Value};
+use crate::matrix::Matrix;
+
+pub fn simplify(program: &Program) -> Result<Program> {
+    rewrite(program, |rewriter, node| match &node.op {
+        Op::GcnWeights { graph, field, loop_weight } => {
+            let same = |op: &Op| matches!(op, Op::GcnWeights { graph: g, field: f, loop_weight: w } if (g, f, w) == (graph, field, loop_weight));
+            Ok(rewriter.program.values().find(|(_, earlier)| same(&earlier.op)).map(|(value, _)| value))
+        }
+        Op::Map(x, map) => {
+            Affine::of(&rewriter.program, map, node.width).map(|affine| affine.fold(rewriter, *x)).transpose()
+        }
+        _ => Ok(None),
+    })
+}
+
+/// `x · scale + shift`, column by column.
+struct Affine {
+    scale: Vec<f64>,
+    shift: Vec<f64>,
+}
+
+impl Affine {
+    fn of(program: &Program, map: &Pointwise, width: usize) -> Option<Self> {
+        let rows = map.operands.iter().map(|&value| program.constant_at(value).filter(|matrix| matrix.rows() == 1));
+        let rows: Vec<_> = rows.collect::<Option<_>>()?;
+        let at = |x: f64, column: usize| {
+            map.expr.evaluate(&|operand| if operand == 0 { x } else { rows[operand - 1].row(0)[column].into() })
+        };
+        (!rows.is_empty() && is_affine(&map.expr)).then(|| Self {
+            scale: (0..width).map(|column| at(1.0, column) - at(0.0, column)).collect(),
+            shift: (0..width).map(|column| at(0.0, column)).collect(),
+        })
+    }
+
+    fn fold(mut self, rewriter: &mut Rewriter, mut x: Value) -> Result<Value> {
+        if let Some(Op::Map(inner_x, map)) = rewriter.sole_op(x)
+            && let Some(inner) = Self::of(&rewriter.program, &map, self.scale.len())
+        {
+            for column in 0..self.scale.len() {
+                self.shift[column] += self.scale[column] * inner.shift[column];
+                self.scale[column] *= inner.scale[column];
+            }
+            x = inner_x;
+        }
+        let is_one = self.scale.iter().all(|&scale| scale as f32 == 1.0);
+        let scaled = if is_one { Some(x) } else { self.scale_weights(rewriter, x)? };
+        let program = &mut rewriter.program;
+        let mut row = |values: &[f64]| {
+            Matrix::from_fn(1, values.len(), |_, at| values[at] as f32).map(|row| program.constant(row))
+        };
+        let shift = row(&self.shift)?;
+        Ok(match scaled {
+            Some(scaled) => program.add(scaled, shift),
+            None => {
+                let scale = row(&self.scale)?;
+                program.map(x, &[scale, shift], Expr::Operand(0) * Expr::Operand(1) + Expr::Operand(2))
+            }
+        })
+    }
+
+    /// `x · scale`, if the weights that `x` comes from can carry the scale.
+    fn scale_weights(&self, rewriter: &mut Rewriter, x: Value) -> Result<Option<Value>> {
+        Ok(match rewriter.sole_op(x) {
+            Some(Op::MatMul(a, b)) => {
+                let Some(weights) = rewriter.program.constant_at(b) else { return Ok(None) };
+                let entry = |row, column: usize| (f64::from(weights.row(row)[column]) * self.scale[column]) as f32;
+                let scaled = Matrix::from_fn(weights.rows(), weights.width(), entry)?;
+                let scaled = rewriter.program.constant(scaled);
+                Some(rewriter.program.matmul(a, scaled))
+            }
+            Some(Op::Spmm { graph, reduce, x, weights }) if reduce.is_linear() => {
+                self.scale_weights(rewriter, x)?.map(|scaled| rewriter.program.spmm(&graph, reduce, scaled, weights))
+            }
+            _ => None,
+        })
+    }
+}
+
+/// Whether the expression is of the first degree in operand 0.
+fn is_affine(expr: &Expr) -> bool {
+    let is_fixed = |expr: &Expr| expr.uses(0) == 0;
+    match expr {
+        Expr::Operand(_) | Expr::Constant(_) => true,
+        Expr::Binary(Binary::Add | Binary::Sub, a, b) => is_affine(a) && is_affine(b),
+        Expr::Binary(Binary::Mul | Binary::Div, a, b) if is_fixed(b) => is_affine(a),
+        Expr::Binary(Binary::Mul, a, b) if is_fixed(a) => is_affine(b),
+        _ => is_fixed(expr),
+    }
+}
