@@ -1,0 +1,41 @@
+// What every kernel shares: its place in a dispatch, the scratch buffer, and proof that it ran.
+// A kernel declares `params`, with `groups` among its members.
+
+override GROUP: u32;
+// The columns of a row, and the vectors that they take.
+override WIDTH: u32;
+override ROW: u32 = (WIDTH + 3u) / 4u;
+
+// Metal's fast math has no infinities.
+const LARGEST: f32 = 3.4028234e38;
+const OVERFLOWED_HALF: u32 = 1u;
+const PARTIAL_SUBGROUP: u32 = 2u;
+
+struct Scratch {
+    // Counts dispatches that reached their last workgroup, since a driver may drop work and say nothing.
+    finished: u32,
+    fault: u32,
+    partials: array<vec4<f32>>,
+}
+
+@group(0) @binding(1) var<storage, read_write> scratch: Scratch;
+
+// Dispatches are two-dimensional, so that they can pass 65,535 workgroups. The last line may have spares.
+const GROUPS_PER_LINE: u32 = 32768u;
+
+fn enter(workgroup: vec3<u32>, place: u32) -> u32 {
+    let group = workgroup.y * GROUPS_PER_LINE + workgroup.x;
+    if place == 0u && group + 1u == params.groups {
+        scratch.finished += 1u;
+    }
+    return group;
+}
+
+fn columns_of(vector: u32) -> vec4<u32> {
+    return vec4(vector * 4u) + vec4(0u, 1u, 2u, 3u);
+}
+
+// Some drivers give NaN far out, and nothing is lost by stopping at -80.
+fn decay(x: vec4<f32>) -> vec4<f32> {
+    return exp(max(x, vec4(-80.0)));
+}

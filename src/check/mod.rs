@@ -1,0 +1,148 @@
+//! Compares every kernel with the reference, on one list of cases.
+
+mod cases;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use cases::{Case, cases};
+use serde::Serialize;
+
+use crate::cpu::{Executor, Level};
+use crate::device::{Backend, Device};
+use crate::error::{Result, error};
+use crate::gpu::{Gpu, Runner};
+use crate::ir::Expr;
+use crate::kernels::{Capabilities, Choice, KERNELS, Task, built_in_choice};
+use crate::passes::Bound;
+use crate::plan::{Advice, Chooser, Origin, Plan, Settings};
+use crate::workload::Workload;
+
+/// Rounding once to half precision loses up to 2⁻¹¹ of a value.
+const ONE_HALF_ROUNDING: f64 = 6e-4;
+
+#[derive(Debug, Serialize)]
+pub struct Outcome {
+    pub case: String,
+    pub kernel: String,
+    pub difference: Option<f64>,
+    pub failure: Option<String>,
+}
+
+impl Outcome {
+    fn new(case: &Case, kernel: String, result: Result<f64>) -> Self {
+        Self {
+            case: case.to_string(),
+            kernel,
+            difference: result.clone().ok(),
+            failure: result.err().map(|cause| cause.to_string()),
+        }
+    }
+}
+
+/// Which configurations meet each case. Every kernel that can compute a case meets it either way.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    /// The built-in default, and one more of each kernel, chosen so that every knob takes every value.
+    Rotating,
+    /// Also every shader variant that the tuner may pick, on the cases that are marked for it.
+    Exhaustive,
+}
+
+/// Runs every case, and tells `report` each outcome.
+pub fn check(device: &Device, depth: Depth, report: &mut dyn FnMut(Outcome)) -> Result<()> {
+    let mut rotation = Rotation::default();
+    for case in cases() {
+        let workload = case.workload()?;
+        match device.backend() {
+            Backend::Gpu(adapter) => {
+                for choice in rotation.choices(&case, &workload.task, &adapter.gpu.capabilities, depth) {
+                    report(Outcome::new(
+                        &case,
+                        choice.to_string(),
+                        check_choice(&adapter.gpu, &case, &workload, &choice),
+                    ));
+                }
+            }
+            Backend::Cpu => report(Outcome::new(&case, "cpu".to_owned(), check_cpu(Level::new(), &case, &workload))),
+            Backend::Reference => return Err(error!(Input, "the reference is what the others are checked against")),
+        }
+    }
+    Ok(())
+}
+
+fn check_cpu(level: Level, case: &Case, workload: &Workload) -> Result<f64> {
+    let mut executor = Executor::new(workload.bound.clone(), level)?;
+    executor.poison();
+    executor.run()?;
+    workload.compare(executor.output(), case.tolerance())
+}
+
+fn check_choice(gpu: &Arc<Gpu>, case: &Case, workload: &Workload, choice: &Choice) -> Result<f64> {
+    let mut runner = Runner::guarded(gpu, plan(case, workload, choice, &gpu.capabilities)?)?;
+    runner.run()?;
+    runner.check_guards()?;
+    workload.compare(&runner.read()?, if case.half_output { ONE_HALF_ROUNDING } else { case.tolerance() })
+}
+
+/// The choice under test for its own operation, and the default for any other.
+struct UnderTest<'a>(&'a Choice, &'a Capabilities);
+
+impl Chooser for UnderTest<'_> {
+    fn choose(&self, _: &str, task: &Task) -> Result<Advice> {
+        let is_its_own = self.0.definition().is_some_and(|kernel| kernel.op == task.op.name());
+        Ok(Advice::new(if is_its_own { self.0.clone() } else { built_in_choice(task, self.1)? }, Origin::Frozen))
+    }
+}
+
+fn plan(case: &Case, workload: &Workload, choice: &Choice, device: &Capabilities) -> Result<Plan> {
+    let mut bound = workload.bound.clone();
+    if case.half_output {
+        // A plan's output is never half, so a copy follows the kernel.
+        bound.program.map(bound.program.output(), &[], Expr::Operand(0));
+        bound = Bound::new(bound.program, &workload.graph)?;
+    }
+    Plan::new(&bound, &Settings { device, precision: workload.precision, chooser: &UnderTest(choice, device) })
+}
+
+/// Counts how often each pair of knob values has been tried.
+#[derive(Default)]
+struct Rotation(BTreeMap<(String, [(String, u32); 2]), u32>);
+
+impl Rotation {
+    fn pairs(choice: &Choice) -> impl Iterator<Item = (String, [(String, u32); 2])> + '_ {
+        let knobs = || choice.config.0.iter().map(|(knob, &value)| (knob.clone(), value));
+        knobs()
+            .enumerate()
+            .flat_map(move |(at, a)| knobs().skip(at).map(move |b| (choice.kernel.clone(), [a.clone(), b])))
+    }
+
+    fn choices(&mut self, case: &Case, task: &Task, device: &Capabilities, depth: Depth) -> Vec<Choice> {
+        let mut chosen: Vec<_> = built_in_choice(task, device).into_iter().collect();
+        let space = Choice::space(task, device);
+        for kernel in KERNELS.iter().filter(|kernel| !kernel.baseline) {
+            let own =
+                |choices: &[Choice]| choices.iter().filter(|choice| choice.kernel == kernel.name).cloned().collect();
+            let mut options: Vec<_> = if case.is_large { own(&space) } else { Vec::new() };
+            // Wasteful configurations must be right too, but on a large case they take too long.
+            if options.is_empty() {
+                options = kernel.choices().into_iter().filter(|choice| choice.is_legal(task, device)).collect();
+            }
+            let times_tried =
+                |choice: &Choice| Self::pairs(choice).map(|pair| self.0.get(&pair).copied().unwrap_or(0)).sum::<u32>();
+            if let Some(choice) = options.into_iter().min_by_key(times_tried) {
+                Self::pairs(&choice).for_each(|pair| *self.0.entry(pair).or_default() += 1);
+                chosen.push(choice);
+            }
+        }
+        chosen.extend(case.forced.clone().filter(|choice| choice.is_legal(task, device)));
+        if depth == Depth::Exhaustive && case.is_swept {
+            chosen.extend(space);
+        }
+        chosen.sort();
+        chosen.dedup();
+        chosen
+    }
+}

@@ -1,0 +1,216 @@
+//! Finds adapters, ranks them, and names them in a way that outlasts a driver update.
+
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use serde::{Deserialize, Serialize};
+use wgpu::{Backend, Backends, DeviceType, Features};
+
+use crate::error::{Result, error};
+use crate::kernels::Capabilities;
+
+const INSTALL_ADVICE: &str = "install a GPU driver, or software Vulkan (Debian: mesa-vulkan-drivers)";
+
+/// Some drivers crash when instances or devices are created at the same time.
+pub(super) fn creation_lock() -> MutexGuard<'static, ()> {
+    static LOCK: Mutex<()> = Mutex::new(());
+    LOCK.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Class {
+    Discrete,
+    Integrated,
+    /// Hardware that does not say which, as under OpenGL or in a virtual machine.
+    Other,
+    Software,
+}
+
+/// What tuning entries belong to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    /// Without the versions that drivers add to it.
+    pub name: String,
+    pub backend: String,
+    pub vendor: String,
+    pub class: Class,
+}
+
+impl Identity {
+    /// The name of its tuning file, less `.json`. It holds no separator, whatever the fields do.
+    pub fn key(&self) -> String {
+        let text = format!("{} {}", self.backend, self.name).to_ascii_lowercase();
+        let words = text.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        words.collect::<Vec<_>>().join("-").chars().take(100).collect()
+    }
+}
+
+/// Drops parentheses that hold a version, as in `llvmpipe (LLVM 15.0.6, 256 bits)`.
+fn normalized(name: &str) -> String {
+    let (mut kept, mut group, mut depth) = (String::new(), String::new(), 0u32);
+    for letter in name.chars() {
+        depth += u32::from(letter == '(');
+        if depth == 0 { &mut kept } else { &mut group }.push(letter);
+        if letter == ')' && depth > 0 {
+            depth -= 1;
+            if depth == 0 {
+                let closed = std::mem::take(&mut group);
+                kept += if closed.contains('.') { "" } else { &closed };
+            }
+        }
+    }
+    (kept + &group).split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+fn vendor_of(id: u32, name: &str) -> String {
+    const KNOWN: [(u32, &str); 8] = [
+        (0x1002, "amd"),
+        (0x10DE, "nvidia"),
+        (0x8086, "intel"),
+        (0x106B, "apple"),
+        (0x13B5, "arm"),
+        (0x5143, "qualcomm"),
+        (0x1AE0, "google"),
+        (0x1_0005, "mesa"),
+    ];
+    // Metal reports vendor 0, so there the name has to say.
+    let is_it = |&(number, vendor): &(u32, &str)| number == id || id == 0 && name.to_lowercase().starts_with(vendor);
+    KNOWN.into_iter().find(is_it).map_or_else(|| format!("{id:#06x}"), |(_, vendor)| vendor.to_owned())
+}
+
+#[derive(Clone, Serialize)]
+pub struct Adapter {
+    #[serde(skip)]
+    pub(super) handle: wgpu::Adapter,
+    pub identity: Identity,
+    pub full_name: String,
+    pub driver: String,
+    pub capabilities: Capabilities,
+    pub timestamps: bool,
+}
+
+impl Adapter {
+    fn describe(handle: wgpu::Adapter) -> Self {
+        let (info, features) = (handle.get_info(), handle.features());
+        let class = match info.device_type {
+            DeviceType::DiscreteGpu => Class::Discrete,
+            DeviceType::IntegratedGpu => Class::Integrated,
+            DeviceType::Cpu => Class::Software,
+            DeviceType::VirtualGpu | DeviceType::Other => Class::Other,
+        };
+        let (name, vendor) = (normalized(&info.name), vendor_of(info.vendor, &info.name));
+        Self {
+            identity: Identity { name, backend: info.backend.to_string(), vendor, class },
+            driver: format!("{} {}", info.driver, info.driver_info).trim().to_owned(),
+            capabilities: capabilities(&info, &handle.limits(), features),
+            timestamps: features.contains(Features::TIMESTAMP_QUERY),
+            full_name: info.name,
+            handle,
+        }
+    }
+
+    pub fn is_software(&self) -> bool {
+        self.identity.class == Class::Software
+    }
+
+    /// Every adapter that can compute, best first: hardware before software, and OpenGL last in each.
+    pub fn all() -> Vec<Self> {
+        let mut all = [native(), opengl()].concat();
+        all.sort_by_key(Self::is_software);
+        all
+    }
+
+    /// The first of [`Self::all`]. OpenGL is slow to start, and is left alone when it cannot win.
+    pub fn best() -> Result<Self> {
+        let hardware = native().iter().find(|adapter| !adapter.is_software()).cloned();
+        (hardware.or_else(|| Self::all().into_iter().next()))
+            .ok_or_else(|| error!(NoAdapter, "no adapter was found; {INSTALL_ADVICE}"))
+    }
+
+    /// By its number in [`Self::all`], or by part of its name or back end.
+    pub fn find(selector: &str) -> Result<Self> {
+        let (all, wanted) = (Self::all(), selector.to_lowercase());
+        let by_number = selector.parse().ok().and_then(|number: usize| all.get(number));
+        // A lone digit is a number that is out of range, and not part of a name such as "RTX 3060".
+        let by_name =
+            || all.iter().find(|adapter| wanted.len() > 1 && adapter.to_string().to_lowercase().contains(&wanted));
+        by_number.or_else(by_name).cloned().ok_or_else(|| {
+            let listed: Vec<_> =
+                all.iter().enumerate().map(|(number, adapter)| format!("{number} ({adapter})")).collect();
+            let adapters =
+                if all.is_empty() { format!("an adapter, but {INSTALL_ADVICE} first") } else { listed.join(", ") };
+            error!(Input, "no device matches `{selector}`; expected auto, gpu, cpu, reference, or {adapters}")
+        })
+    }
+}
+
+impl std::fmt::Display for Adapter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}, {}{}", self.full_name, self.identity.backend, if self.is_software() { ", software" } else { "" })
+    }
+}
+
+pub(super) fn capabilities(info: &wgpu::AdapterInfo, limits: &wgpu::Limits, features: Features) -> Capabilities {
+    let (subgroups, software) = (features.contains(Features::SUBGROUP), info.device_type == DeviceType::Cpu);
+    let wave = if software && !subgroups { 8 } else { 32 };
+    Capabilities {
+        max_group: limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x),
+        workgroup_bytes: limits.max_compute_workgroup_storage_size,
+        // Shaders address bytes in 32 bits.
+        binding_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(u32::MAX.into()),
+        storage_buffers: limits.max_storage_buffers_per_shader_stage,
+        subgroups,
+        native_half: features.contains(Features::SHADER_F16),
+        wave: if subgroups { wave.max(info.subgroup_min_size).min(info.subgroup_max_size).max(1) } else { wave },
+        software,
+    }
+}
+
+fn native() -> &'static [Adapter] {
+    static FOUND: OnceLock<Vec<Adapter>> = OnceLock::new();
+    FOUND.get_or_init(|| enumerate(Backends::PRIMARY))
+}
+
+fn opengl() -> &'static [Adapter] {
+    static FOUND: OnceLock<Vec<Adapter>> = OnceLock::new();
+    FOUND.get_or_init(|| enumerate(Backends::from(Backend::Gl)))
+}
+
+fn enumerate(backends: Backends) -> Vec<Adapter> {
+    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
+    descriptor.backends &= backends & wgpu::Instance::enabled_backend_features();
+    // Debug builds would otherwise run other shaders than release builds do.
+    descriptor.flags = wgpu::InstanceFlags::empty().with_env();
+    if descriptor.backends.is_empty() {
+        return Vec::new();
+    }
+    let _lock = creation_lock();
+    let handles = pollster::block_on(wgpu::Instance::new(descriptor).enumerate_adapters(backends));
+    let computes = |handle: &wgpu::Adapter| {
+        handle.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
+    };
+    let mut adapters: Vec<_> = handles.into_iter().filter(computes).map(Adapter::describe).collect();
+    adapters.sort_by_key(|adapter| adapter.identity.class);
+    adapters
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_lose_their_versions_and_nothing_else() {
+        assert_eq!(normalized("llvmpipe (LLVM 15.0.6, 256 bits)"), "llvmpipe");
+        assert_eq!(normalized("SwiftShader Device (LLVM 16.0.0)"), "SwiftShader Device");
+        assert_eq!(normalized("AMD Radeon Graphics (RADV RENOIR)"), "AMD Radeon Graphics (RADV RENOIR)");
+        assert_eq!(normalized("Intel(R) Arc(tm) A770 (a (b) 1.2)"), "Intel(R) Arc(tm) A770");
+        assert_eq!(vendor_of(0, "Apple M2"), "apple");
+    }
+
+    #[test]
+    fn a_key_cannot_leave_its_folder() {
+        let identity =
+            Identity { name: "../../x/Y".into(), backend: "/".into(), vendor: String::new(), class: Class::Other };
+        assert_eq!(identity.key(), "x-y");
+    }
+}

@@ -1,0 +1,16 @@
+//! Runs plans through wgpu. No other module calls it.
+
+mod adapters;
+mod buffers;
+mod context;
+mod pipelines;
+mod runner;
+mod stopwatch;
+
+pub use adapters::{Adapter, Class, Identity};
+pub use buffers::DeviceBuffer;
+pub use context::{Gpu, Switches};
+pub use runner::{Runner, Setup};
+
+/// The release of wgpu that tuning entries name.
+pub const WGPU_VERSION: &str = "31";

@@ -1,0 +1,69 @@
+//! Kernels as data. Each lists its legal configurations for a task, estimates their work, and records
+//! dispatches. None sees a device.
+
+mod attention;
+mod calibrate;
+mod edge_softmax;
+mod gemm;
+mod kernel;
+mod launch;
+mod map;
+mod pieces;
+mod row_norm;
+mod sddmm;
+mod shader;
+mod spmm;
+mod task;
+mod team;
+mod work;
+
+pub use calibrate::Probe;
+pub use kernel::{Capabilities, Choice, Config, Kernel};
+pub use launch::{Launch, Operands};
+pub(crate) use shader::source;
+pub use shader::{Reflection, Shader, Source};
+pub use task::{Operation, Task};
+pub use work::Work;
+
+use crate::error::{Result, error};
+
+/// Every kernel. Tests, the tuner and benchmarks all walk this list.
+pub static KERNELS: &[&Kernel] = &[
+    &spmm::ROWS,
+    &spmm::MERGE,
+    &spmm::STAGED,
+    &spmm::STAGED_SUBGROUP,
+    &spmm::EDGES,
+    &spmm::EDGES_SUBGROUP,
+    &spmm::NAIVE,
+    &attention::ROWS,
+    &sddmm::DOT,
+    &sddmm::DOT_SUBGROUP,
+    &sddmm::ADD,
+    &edge_softmax::PLAIN,
+    &edge_softmax::SUBGROUP,
+    &gemm::REGISTERS,
+    &gemm::TILED,
+    &gemm::NAIVE,
+    &row_norm::PLAIN,
+    &row_norm::SUBGROUP,
+    &map::MAP,
+];
+
+/// What suits a hardware GPU when nothing has been measured.
+pub fn built_in_choice(task: &Task, device: &Capabilities) -> Result<Choice> {
+    let preferred = match task.op {
+        Operation::Spmm { .. } => spmm::preferred(task, device),
+        Operation::Attention { .. } => attention::preferred(task),
+        Operation::Sddmm { .. } | Operation::EdgeAdd => sddmm::preferred(task, device),
+        Operation::Softmax => edge_softmax::preferred(task, device),
+        Operation::Gemm { .. } => gemm::preferred(task),
+        Operation::RowNorm { .. } => row_norm::preferred(task, device),
+        Operation::Map => map::preferred(),
+    };
+    if preferred.is_legal(task, device) {
+        return Ok(preferred);
+    }
+    let nearest = Choice::legal(task, device).min_by_key(|choice| choice.distance(&preferred));
+    nearest.ok_or_else(|| error!(OutOfMemory, "no kernel can run {task} within this adapter's limits; use the CPU"))
+}

@@ -1,0 +1,105 @@
+//! What kernels that walk rows in pieces share: their knobs, and estimates from degree statistics.
+
+use super::{Config, Source, Task, source};
+use crate::graph::{Division, Order, piece_length};
+
+pub const SOURCE: Source = source!("pieces");
+
+/// `PIECE` and `SORTED` steer the host's schedule, and compile nothing.
+pub fn division(config: &Config) -> Division {
+    let order = if config.get("SORTED") == 1 { Order::Sorted } else { Order::Natural };
+    Division { piece: config.get("PIECE"), order }
+}
+
+/// The most edges in one piece.
+pub fn longest(task: &Task, config: &Config) -> u64 {
+    piece_length(config.get("PIECE"), task.graph.max_degree).min(task.graph.max_degree).into()
+}
+
+/// The most pieces in one row.
+pub fn most_per_row(task: &Task) -> u64 {
+    u64::from(task.graph.max_degree.isqrt()) + 4
+}
+
+/// An upper bound on the slots of scratch, for rows that are cut only when they exceed a piece.
+pub fn most_slots(task: &Task, config: &Config) -> u64 {
+    let piece = f64::from(config.get("PIECE"));
+    // Degrees within a class differ by less than half.
+    let long =
+        task.graph.classes().filter(|&(_, degree)| 1.5 * degree > piece && f64::from(task.graph.max_degree) > piece);
+    long.map(|(rows, degree)| (rows * (degree / piece + 1.0)).ceil() as u64).fold(0, u64::saturating_add)
+}
+
+/// The pieces of a graph, as estimated from its degree classes.
+pub struct Pieces {
+    /// `(count, edges in each, whether their row is split)`, shortest first.
+    classes: Vec<(f64, f64, bool)>,
+    pub count: f64,
+    pub slots: f64,
+    pub split_rows: f64,
+    pub longest: f64,
+}
+
+impl Pieces {
+    pub fn of(task: &Task, piece: u32) -> Self {
+        let mut pieces = Self { classes: Vec::new(), count: 0.0, slots: 0.0, split_rows: 0.0, longest: 0.0 };
+        for (rows, degree) in task.graph.classes() {
+            let per_row = (degree / f64::from(piece).max(degree.sqrt())).ceil().max(1.0);
+            pieces.classes.push((rows * per_row, degree / per_row, per_row > 1.0));
+            pieces.count += rows * per_row;
+            pieces.longest = pieces.longest.max(degree / per_row);
+            if per_row > 1.0 {
+                pieces.slots += rows * per_row;
+                pieces.split_rows += rows;
+            }
+        }
+        pieces.classes.sort_by(|a, b| a.1.total_cmp(&b.1));
+        pieces
+    }
+
+    /// The sum of `cost(edges)` over the pieces.
+    pub fn sum(&self, cost: impl Fn(f64) -> f64) -> f64 {
+        self.classes.iter().map(|&(count, edges, _)| count * cost(edges)).sum()
+    }
+
+    /// The same sum when `together` pieces, drawn at random, all take as long as the slowest of them.
+    ///
+    /// The pieces of a split row lie side by side and are equal, so they wait for nobody.
+    pub fn sum_in_step(&self, together: f64, cost: impl Fn(f64) -> f64) -> f64 {
+        let whole_rows = self.count - self.slots;
+        let (mut total, mut below) = (0.0, 0.0);
+        for &(count, edges, is_split) in &self.classes {
+            if is_split {
+                total += count * cost(edges);
+            } else {
+                let chance = |rows: f64| (rows / whole_rows).powf(together.max(1.0));
+                total += whole_rows * (chance(below + count) - chance(below)) * cost(edges);
+                below += count;
+            }
+        }
+        total
+    }
+
+    /// The share of all the edges that the busiest workgroup gets, if it takes `per_group` pieces.
+    pub fn largest_share(&self, per_group: f64, edges: f64) -> f64 {
+        let mut room = per_group;
+        let take = |&(count, length, _): &(f64, f64, bool)| {
+            let taken = count.min(room);
+            room -= taken;
+            taken * length
+        };
+        self.classes.iter().rev().map(take).sum::<f64>() / edges.max(1.0)
+    }
+}
+
+/// The time lost to neighbours' longer loops, as a share of `busy`.
+pub fn idle(in_step: f64, busy: f64) -> f64 {
+    (in_step / busy.max(1.0) - 1.0).max(0.0)
+}
+
+/// The iterations of a loop over `edges` that takes `unroll` at a time, and then the rest singly.
+pub fn unrolled_steps(edges: f64, unroll: u32) -> f64 {
+    let unroll = f64::from(unroll);
+    let rest = edges.min((unroll - 1.0) / 2.0 + (unroll - edges).max(0.0));
+    rest + (edges - rest) / unroll
+}

@@ -1,0 +1,162 @@
+//! Turns a bound program into a plan: a task for each operation, a kernel for each task, and buffers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::layout::layouts;
+use super::memory::Memory;
+use super::prelude::{Operand, Prelude, operand_name};
+use super::{Chooser, Contents, Dispatch, Layout, Plan, Precision, Stage};
+use crate::error::{Place, Result, error};
+use crate::graph::{Csr, Stats};
+use crate::ir::{EdgeFunction, Op, Value};
+use crate::kernels::{Capabilities, Launch, Operands, Operation, Probe, Task};
+use crate::passes::Bound;
+
+pub struct Settings<'a> {
+    pub device: &'a Capabilities,
+    pub precision: Precision,
+    pub chooser: &'a dyn Chooser,
+}
+
+/// The task of each operation that computes something, in order.
+pub fn tasks(bound: &Bound, precision: Precision) -> Vec<(Value, Task)> {
+    let layouts = layouts(bound, precision);
+    bound.program.values().filter_map(|(value, _)| Some((value, task_of(bound, &layouts, value)?))).collect()
+}
+
+fn task_of(bound: &Bound, layouts: &[Layout], value: Value) -> Option<Task> {
+    let (node, width_of) = (&bound.program[value], |value: Value| bound.program[value].width as u32);
+    let (op, read) = match node.op {
+        Op::Spmm { reduce, x, weights, .. } => (Operation::Spmm { reduce, heads: weights.map_or(0, width_of) }, x),
+        Op::Attention { x, source, .. } => (Operation::Attention { heads: width_of(source) }, x),
+        Op::Sddmm { function: EdgeFunction::Add, source, .. } => (Operation::EdgeAdd, source),
+        Op::Sddmm { source, .. } => (Operation::Sddmm { heads: width_of(value) }, source),
+        Op::EdgeSoftmax { scores, .. } => (Operation::Softmax, scores),
+        Op::MatMul(a, _) => (Operation::Gemm { depth: width_of(a) }, a),
+        Op::Normalize(kind, x) => (Operation::RowNorm { kind }, x),
+        Op::Map(x, _) => (Operation::Map, x),
+        _ => return None,
+    };
+    let (rows, graph) = match bound.csr(value) {
+        Ok(csr) => (csr.rows(), csr.stats().clone()),
+        Err(_) => (bound.rows(value), Stats::default()),
+    };
+    let width = width_of(if matches!(op, Operation::Gemm { .. }) { value } else { read });
+    Some(Task { op, rows: rows as u64, width, half: layouts[read.0].half, graph })
+}
+
+/// An operation's operands, under the names that its shaders bind them by.
+fn named_operands(op: &Op) -> Vec<(&'static str, Value)> {
+    match *op {
+        // Without weights the shader never reads that binding, but it must be given something.
+        Op::Spmm { x, weights, .. } => vec![("x", x), ("weights", weights.unwrap_or(x))],
+        Op::Attention { x, source, target, .. } => vec![("x", x), ("source_scores", source), ("target_scores", target)],
+        Op::Sddmm { source, target, .. } => vec![("x", source), ("y", target)],
+        Op::MatMul(a, b) => vec![("x", a), ("weights", b)],
+        Op::EdgeSoftmax { scores: x, .. } | Op::Normalize(_, x) | Op::Map(x, _) => vec![("x", x)],
+        _ => Vec::new(),
+    }
+}
+
+struct Builder<'a> {
+    device: &'a Capabilities,
+    memory: Memory,
+    dispatches: Vec<Dispatch>,
+}
+
+impl Plan {
+    pub fn new(bound: &Bound, settings: &Settings) -> Result<Self> {
+        let (layouts, last_uses) = (layouts(bound, settings.precision), bound.last_uses());
+        let mut builder = Builder { device: settings.device, memory: Memory::new(), dispatches: Vec::new() };
+        let (mut homes, mut stages) = (Vec::new(), Vec::new());
+        for (value, node) in bound.program.values() {
+            let (layout, place) = (layouts[value.0], format!("layer `{}`", node.layer));
+            builder
+                .device
+                .check_binding(layout.bytes(), format_args!("a {} × {} value", layout.rows, layout.width))
+                .at(&place)?;
+            homes.push(match (&node.op, bound.leaf(value)) {
+                (_, Some(matrix)) => builder.memory.add(Contents::Host(matrix.clone(), layout), layout.bytes()),
+                (Op::Argument(index), _) => builder.memory.add(Contents::Argument(*index), layout.bytes()),
+                _ => builder.memory.working(layout.bytes(), value.0, last_uses[value.0]),
+            });
+            let Some(task) = task_of(bound, &layouts, value) else { continue };
+            let advice = settings.chooser.choose(&node.layer, &task).at(&place)?;
+            let kernel = advice.choice.definition().filter(|_| advice.choice.can_run(&task, settings.device));
+            let kernel =
+                kernel.ok_or_else(|| error!(Input, "{place}: `{}` cannot run {task} on this device", advice.choice))?;
+
+            let inputs = named_operands(&node.op);
+            let operands = Operands {
+                csr: &*bound.csr(value).cloned().or_else(|_| Csr::new(0, vec![0], Vec::new()).map(Arc::new))?,
+                scalar_stride: inputs.last().map_or(0, |(_, last)| layouts[last.0].stride as u32),
+                out_stride: layout.stride as u32,
+                slope: if let Op::Attention { slope, .. } = node.op { slope as f32 } else { 0.0 },
+            };
+            let fused = node.pointwise().map_or(&[][..], |pointwise| &pointwise.operands);
+            let is_half = |name| inputs.iter().any(|&(held, input)| held == name && layouts[input.0].half);
+            let operand = |&input: &Value| Operand {
+                half: layouts[input.0].half,
+                is_row: bound.program[input].rows != node.rows,
+            };
+            let prelude = Prelude {
+                half_x: is_half("x"),
+                half_y: is_half("y"),
+                half_out: layout.half,
+                expr: node.pointwise().map(|pointwise| pointwise.expr.clone()),
+                operands: fused.iter().map(operand).collect(),
+            };
+            let own = inputs.iter().copied().chain([("out", value)]).map(|(name, input)| (name.to_owned(), input));
+            let all = own.chain(fused.iter().enumerate().map(|(index, &input)| (operand_name(index), input)));
+            let buffers = all.map(|(name, input)| (name, homes[input.0])).collect();
+
+            let first = builder.dispatches.len();
+            for launch in (kernel.record)(kernel, &task, &advice.choice.config, &operands) {
+                builder.push(launch, &prelude, &buffers).at(&place)?;
+            }
+            stages.push(Stage { layer: node.layer.clone(), task, advice, dispatches: first..builder.dispatches.len() });
+        }
+        let output = bound.program.output().0;
+        Ok(builder.finish(stages, homes[output], layouts[output]))
+    }
+
+    /// One dispatch that measures the device.
+    pub fn probe(probe: Probe, device: &Capabilities) -> Result<Self> {
+        let mut builder = Builder { device, memory: Memory::new(), dispatches: Vec::new() };
+        let [x, out] =
+            [probe.input_bytes(), probe.output_bytes()].map(|bytes| builder.memory.add(Contents::Working, bytes));
+        builder.device.check_binding(probe.input_bytes().max(probe.output_bytes()), "a probe")?;
+        builder.push(probe.launch(), &Prelude::default(), &[("x".to_owned(), x), ("out".to_owned(), out)].into())?;
+        Ok(builder.finish(Vec::new(), out, Layout::padded(1, 4)))
+    }
+}
+
+impl Builder<'_> {
+    fn push(&mut self, launch: Launch, prelude: &Prelude, buffers: &BTreeMap<String, usize>) -> Result<()> {
+        if launch.groups == 0 {
+            return Ok(());
+        }
+        // Shaders number their teams in 32 bits, the spare workgroups' too.
+        let teams = u64::from(launch.overrides["GROUP"] / launch.overrides.get("LANES").unwrap_or(&1));
+        if launch.groups.saturating_mul(teams) >= 1 << 31 {
+            return Err(error!(OutOfMemory, "{} workgroups are more than one dispatch can number", launch.groups));
+        }
+        let mut buffers = buffers.clone();
+        buffers.insert("scratch".to_owned(), Plan::SCRATCH);
+        for (name, words) in &launch.tables {
+            self.device.check_binding(4 * words.len() as u64, format_args!("the graph's table of {name}"))?;
+            buffers.insert((*name).to_owned(), self.memory.table(words));
+        }
+        self.memory.reserve_partials(launch.partials);
+        self.device.check_binding(self.memory.buffers[Plan::SCRATCH].bytes, "the scratch buffer")?;
+        let (shader, groups, mut params) = (prelude.shader(&launch, self.device), launch.groups as u32, launch.params);
+        params.insert("groups", groups);
+        self.dispatches.push(Dispatch { shader, params, buffers, groups });
+        Ok(())
+    }
+
+    fn finish(self, stages: Vec<Stage>, output: usize, output_layout: Layout) -> Plan {
+        Plan { buffers: self.memory.buffers, dispatches: self.dispatches, stages, output, output_layout }
+    }
+}

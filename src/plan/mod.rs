@@ -1,0 +1,161 @@
+//! A program as dispatches on numbered buffers. It is plain data, and printable.
+
+mod build;
+mod layout;
+mod memory;
+mod prelude;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use build::{Settings, tasks};
+pub use layout::Layout;
+
+use crate::error::Result;
+use crate::graph::Words;
+use crate::kernels::{Choice, Shader, Task};
+use crate::matrix::Matrix;
+
+/// How values between layers are stored. Sums are always accumulated in `f32`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// Single precision.
+    #[default]
+    F32,
+    /// Half precision for node features on an adapter, which halves their memory and traffic.
+    F16,
+}
+
+/// Where a configuration came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    Frozen,
+    ExactEntry,
+    NearestEntry,
+    /// An entry that was measured on an older version of its kernel.
+    StaleEntry,
+    VendorDefault,
+    ClassDefault,
+    Model,
+    BuiltIn,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Frozen => "frozen",
+            Self::ExactEntry => "exact entry",
+            Self::NearestEntry => "nearest entry",
+            Self::StaleEntry => "stale entry",
+            Self::VendorDefault => "vendor default",
+            Self::ClassDefault => "class default",
+            Self::Model => "model",
+            Self::BuiltIn => "built-in default",
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Advice {
+    pub choice: Choice,
+    pub origin: Origin,
+    /// Whether the measurements behind it were made with another version of the driver.
+    pub other_driver: bool,
+}
+
+impl Advice {
+    pub fn new(choice: Choice, origin: Origin) -> Self {
+        Self { choice, origin, other_driver: false }
+    }
+}
+
+/// Picks each task's configuration. The planner checks that it is legal.
+pub trait Chooser {
+    fn choose(&self, layer: &str, task: &Task) -> Result<Advice>;
+}
+
+/// The same choice for every task.
+impl Chooser for Choice {
+    fn choose(&self, _: &str, _: &Task) -> Result<Advice> {
+        Ok(Advice::new(self.clone(), Origin::Frozen))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Contents {
+    Table(Words),
+    Host(Arc<Matrix>, Layout),
+    /// The caller's own buffer.
+    Argument(usize),
+    Working,
+    /// Partial results, after a header that counts finished dispatches.
+    Scratch,
+}
+
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    pub contents: Contents,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Dispatch {
+    pub shader: Shader,
+    pub params: BTreeMap<&'static str, u32>,
+    /// The buffer for each name that the shader may bind.
+    pub buffers: BTreeMap<String, usize>,
+    pub groups: u32,
+}
+
+/// One operation of the program.
+#[derive(Clone, Debug)]
+pub struct Stage {
+    pub layer: Arc<str>,
+    pub task: Task,
+    pub advice: Advice,
+    pub dispatches: Range<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub buffers: Vec<Buffer>,
+    pub dispatches: Vec<Dispatch>,
+    pub stages: Vec<Stage>,
+    pub output: usize,
+    pub output_layout: Layout,
+}
+
+impl Plan {
+    /// The buffer that every dispatch has as `scratch`.
+    pub const SCRATCH: usize = 0;
+    pub const SCRATCH_HEADER: u64 = 16;
+
+    pub fn bytes(&self) -> u64 {
+        self.buffers.iter().map(|buffer| buffer.bytes).sum()
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, buffer) in self.buffers.iter().enumerate() {
+            let role = match buffer.contents {
+                Contents::Table(_) => "indices",
+                Contents::Host(..) => "uploaded",
+                Contents::Argument(_) => "argument",
+                Contents::Working => "working",
+                Contents::Scratch => "scratch",
+            };
+            writeln!(f, "b{index}: {} bytes, {role}", buffer.bytes)?;
+        }
+        for dispatch in &self.dispatches {
+            write!(f, "{} × {}:", dispatch.shader.name, dispatch.groups)?;
+            dispatch.buffers.iter().try_for_each(|(name, buffer)| write!(f, " {name}=b{buffer}"))?;
+            writeln!(f)?;
+        }
+        writeln!(f, "output b{}", self.output)
+    }
+}

@@ -1,0 +1,85 @@
+//! The text that goes before a kernel: what an override cannot express.
+//!
+//! It is made of types and numbers alone. No name or text of a user's reaches a shader.
+
+use crate::ir::Expr;
+use crate::kernels::{Capabilities, Launch, Shader, source};
+
+/// Kernels keep their own bindings below this.
+const FIRST_OPERAND_BINDING: usize = 12;
+
+pub struct Operand {
+    pub half: bool,
+    /// Whether it is one row that stands for all.
+    pub is_row: bool,
+}
+
+/// How a stage's values are stored, and its epilogue.
+#[derive(Default)]
+pub struct Prelude {
+    pub half_x: bool,
+    pub half_y: bool,
+    pub half_out: bool,
+    pub expr: Option<Expr>,
+    pub operands: Vec<Operand>,
+}
+
+pub fn operand_name(index: usize) -> String {
+    format!("operand{}", index + 1)
+}
+
+fn stored_type(half: bool) -> &'static str {
+    if half { "Half" } else { "vec4<f32>" }
+}
+
+fn converted(half: bool, function: &str, value: &str) -> String {
+    if half { format!("{function}({value})") } else { value.to_owned() }
+}
+
+impl Prelude {
+    pub fn shader(&self, launch: &Launch, device: &Capabilities) -> Shader {
+        let mut text = String::new();
+        if self.half_x || self.half_y || self.half_out || self.operands.iter().any(|operand| operand.half) {
+            text += if device.native_half { "enable f16;\n" } else { "" };
+            text += if device.native_half { source!("half_native") } else { source!("half_packed") }.text;
+            text += source!("half_range").text;
+        }
+        for (alias, name, half) in [("X", "x", self.half_x), ("Y", "y", self.half_y)] {
+            let (stored, widened) = (stored_type(half), converted(half, "from_half", "stored"));
+            text += &format!(
+                "alias {alias} = {stored};\nfn widen_{name}(stored: {alias}) -> vec4<f32> {{ return {widened}; }}\n"
+            );
+        }
+        text += source!("launch").text;
+        if launch.stores {
+            text += &self.epilogue();
+        }
+        text.extend(launch.sources.iter().map(|source| source.text));
+        Shader {
+            name: launch.sources.last().map_or("", |source| source.name),
+            text,
+            overrides: launch.overrides.clone(),
+        }
+    }
+
+    fn epilogue(&self) -> String {
+        let (stored, narrowed) = (stored_type(self.half_out), converted(self.half_out, "checked_half", "value"));
+        let mut text = format!("alias Out = {stored};\nfn narrow(value: vec4<f32>) -> Out {{ return {narrowed}; }}\n");
+        let mut loads = String::new();
+        for (index, operand) in self.operands.iter().enumerate() {
+            let (name, binding, stored) =
+                (operand_name(index), FIRST_OPERAND_BINDING + index, stored_type(operand.half));
+            text += &format!("@group(0) @binding({binding}) var<storage, read> {name}: array<{stored}>;\n");
+            let element = format!("{name}[{}]", if operand.is_row { "vector" } else { "index" });
+            loads += &format!("    let v{} = {};\n", index + 1, converted(operand.half, "from_half", &element));
+        }
+        let expr = self.expr.as_ref().unwrap_or(&Expr::Operand(0));
+        text += &format!(
+            "fn epilogue(v0: vec4<f32>, index: u32, vector: u32) -> vec4<f32> {{\n{loads}    return {expr};\n}}\n"
+        );
+        if expr.count(&|node| matches!(node, Expr::Unary(..))) > 0 {
+            text += source!("activations").text;
+        }
+        text + source!("store").text
+    }
+}
