@@ -1,0 +1,202 @@
+"""Times wgnn beside PyTorch's sparse product (MKL or cuSPARSE) and PyTorch Geometric, on the same inputs.
+
+Every form of a peer is checked against wgnn's output before it is timed, and the fastest form counts.
+The two sides take turns. It needs torch, torch-geometric, safetensors and numpy.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch_geometric
+from pyg_model import Layer, Network
+from safetensors.torch import load_file, save_file
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.utils import add_self_loops, degree, remove_self_loops
+
+RMAT = "rmat:nodes=65536,edges=1000000,seed=1"
+MODELS = ["cora-gcn"] + [f"{graph}-{kind}" for graph in ("tolokers", "slashdot") for kind in ("gcn", "sage", "gat")]
+# Both sides round in f32, and the peer sums long rows in one run.
+TOLERANCE = 2e-4
+
+Forms = dict[str, Callable[[], torch.Tensor]]
+Result = dict[str, Any]
+
+
+def compressed(edges: torch.Tensor, values: torch.Tensor, nodes: int, index: torch.dtype) -> torch.Tensor:
+    """A row per target, with repeated edges summed, which only helps the peer."""
+    matrix = torch.sparse_coo_tensor(edges.flip(0), values, (nodes, nodes)).coalesce().to_sparse_csr()
+    return torch.sparse_csr_tensor(matrix.crow_indices().to(index), matrix.col_indices().to(index), matrix.values(), matrix.shape)
+
+
+def two_layers(kind: str) -> list[Layer]:
+    sizes = {"out_channels": 16, "heads": 4} if kind == "gat" else {"out_channels": 64}
+    conv = {"type": f"{kind.upper()}Conv", "in_channels": 64, **sizes}
+    return [conv, {"type": "ReLU"}, conv]
+
+
+def model_forms(kind: str, layers: list[Layer], weights: dict[str, torch.Tensor], x: torch.Tensor, edges: torch.Tensor) -> Forms:
+    """Each form does once, beforehand, whatever depends on the graph alone, as wgnn does."""
+
+    def form(structure: torch.Tensor, features: torch.Tensor = x, **options: Any) -> Callable[[], torch.Tensor]:
+        network = Network([{**layer, **options} if layer["type"].endswith("Conv") else layer for layer in layers])
+        network.load_state_dict(weights)
+        return partial(network.to(x.device).eval(), {"x": features, "edge_index": structure})
+
+    nodes = len(x)
+    if kind == "gat":
+        looped = add_self_loops(remove_self_loops(edges)[0], num_nodes=nodes)[0]
+        return {"edge list": form(looped, add_self_loops=False)}
+    if kind == "sage":
+        shares = 1 / degree(edges[1], nodes)[edges[1]]
+        return {
+            "edge list": form(edges),
+            "CSR": form(compressed(edges, torch.ones_like(shares), nodes, torch.int64)),
+            "CSR, 32-bit, divided by degree": form(compressed(edges, shares, nodes, torch.int32), aggr="sum"),
+        }
+    normalised = compressed(*gcn_norm(edges, num_nodes=nodes), nodes, torch.int32)
+    forms = {"edge list": form(edges, cached=True), "CSR, 32-bit": form(normalised, normalize=False)}
+    if x.count_nonzero() < x.numel() / 10:
+        forms["CSR, 32-bit, sparse features"] = form(normalised, x.to_sparse_csr(), normalize=False)
+    return forms
+
+
+class Comparison:
+    def __init__(self, options: argparse.Namespace, folder: Path) -> None:
+        self.options, self.folder, self.wgnn_device = options, folder, options.device
+        graphs = options.data / "graphs"
+        self.graphs = {"cora": graphs / "cora.npz", "tolokers": graphs / "tolokers.npz", "slashdot": graphs / "slashdot.txt.gz", "rmat": RMAT}
+
+    def wgnn(self, *arguments: Any) -> Result:
+        command = [self.options.wgnn, *map(str, arguments), "--device", self.options.device, "--json"]
+        result: Result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        self.wgnn_device = result.get("device", self.wgnn_device)
+        return result
+
+    def load(self, path: Path) -> dict[str, torch.Tensor]:
+        return {name: torch.from_numpy(array).to(self.options.torch) for name, array in np.load(path).items()}
+
+    def median_ms(self, call: Callable[[], Any], batch: int = 1) -> float:
+        samples: list[float] = []
+        while len(samples) < 4 or sum(samples) * batch < 300:
+            start = time.perf_counter()
+            for _ in range(batch):
+                call()
+            if self.options.torch == "cuda":
+                torch.cuda.synchronize()
+            samples.append(1e3 * (time.perf_counter() - start) / batch)
+        return statistics.median(samples[1:])
+
+    def compare(self, name: str, ours: Callable[[], float], output: torch.Tensor, forms: Forms, batch: int = 1) -> Result:
+        scale = output.abs().amax(dim=1, keepdim=True).clamp(min=1)
+        for form, call in forms.items():
+            difference = float(((call() - output).abs() / scale).max())
+            if not difference <= TOLERANCE:
+                sys.exit(f"{name}: wgnn and the peer's form '{form}' differ by {difference:.1e}")
+        rounds = [{"wgnn": ours()} | {form: self.median_ms(call, batch) for form, call in forms.items()} for _ in range(self.options.rounds)]
+        times = {side: statistics.median(turn[side] for turn in rounds) for side in rounds[0]}
+        wgnn_ms, fastest = times.pop("wgnn"), min(times, key=lambda form: times[form])
+        return {"workload": name, "wgnn_ms": wgnn_ms, "peer_ms": times, "fastest": fastest, "ratio": times[fastest] / wgnn_ms}
+
+    def spmm(self, graph: str, width: int) -> Result:
+        arguments, saved = ["bench", "--op", "spmm", "--width", width, "--graph", self.graphs[graph]], self.folder / "spmm.npz"
+        self.wgnn(*arguments, "--save", saved)
+        fields = self.load(saved)
+        x, out = fields["x"], torch.zeros_like(fields["x"])
+        forms: Forms = {}
+        for bits, index in ((32, torch.int32), (64, torch.int64)):
+            matrix = compressed(fields["edge_index"], fields["edge_weight"], len(x), index)
+            forms[f"addmm, {bits}-bit"] = partial(torch.addmm, out, matrix, x, beta=0, out=out)
+        # wgnn's kernel times come from timestamps, so the peer's launches are hidden in a batch too.
+        batch = 20 if self.options.torch == "cuda" else 1
+        return self.compare(f"{graph}-{width}", lambda: self.wgnn(*arguments)["results"][0]["tuned_ms"], fields["out"], forms, batch)
+
+    def model_files(self, name: str) -> tuple[Path, Path, Path]:
+        graph, kind = name.split("-")
+        if graph == "cora":
+            case = self.options.data / "cases" / "trained" / name
+            return case / "model.json", case / "weights.safetensors", self.graphs[graph]
+        description, weights, converted = (self.folder / file for file in ("model.json", "weights.safetensors", f"{graph}.npz"))
+        torch.manual_seed(1)
+        description.write_text(json.dumps({"format": 1, "layers": two_layers(kind)}))
+        save_file(Network(two_layers(kind)).state_dict(), weights)
+        nodes = self.wgnn("convert", self.graphs[graph], converted)["nodes"]
+        np.savez(converted, edge_index=np.load(converted)["edge_index"], x=torch.randn(nodes, 64).numpy())
+        return description, weights, converted
+
+    def model(self, name: str) -> Result:
+        description, weights, graph = self.model_files(name)
+        files, output = ["--model", description, "--weights", weights, "--graph", graph], self.folder / "out.npy"
+        if self.options.tune:
+            self.wgnn("tune", *files, "--budget", self.options.tune)
+        first = self.wgnn("infer", *files, "--output", output, "--repeat", 1)
+        repeats = max(5, min(1000, int(500 / first["median_ms"])))
+        fields, layers = self.load(graph), json.loads(description.read_text())["layers"]
+        forms = model_forms(name.split("-")[1], layers, load_file(weights), fields["x"], fields["edge_index"])
+        ours = torch.from_numpy(np.load(output)).to(self.options.torch)
+        with torch.inference_mode():
+            result = self.compare(name, lambda: self.wgnn("infer", *files, "--repeat", repeats)["median_ms"], ours, forms)
+        return result | {"dispatches": first["dispatches"], "peak_bytes": first["peak_bytes"]}
+
+    def startup(self) -> Result:
+        description, weights, graph = self.model_files("cora-gcn")
+        files = ["--model", description, "--weights", weights, "--graph", graph, "--output", self.folder / "out.npy"]
+        ours = self.median_ms(partial(self.wgnn, "infer", *files))
+        peer = self.median_ms(partial(subprocess.run, [sys.executable, "-c", "import torch_geometric"], check=True))
+        return {"workload": "cora-gcn", "wgnn_ms": ours, "peer_ms": {"import": peer}, "fastest": "import", "ratio": peer / ours}
+
+    def results(self) -> Iterator[Result]:
+        tasks: dict[str, Callable[[], Result]] = {}
+        for graph in ("tolokers", "slashdot", "rmat"):
+            tasks |= {f"spmm {graph}-{width}": partial(self.spmm, graph, width) for width in (16, 64, 256)}
+        tasks |= {f"model {name}": partial(self.model, name) for name in MODELS}
+        tasks["startup cora-gcn"] = self.startup
+        for name, task in tasks.items():
+            if any(word in name for word in self.options.only):
+                yield {"part": name.split()[0]} | task()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("wgnn", help="the built command")
+    parser.add_argument("data", type=Path, help="the folder that holds graphs/ and cases/")
+    parser.add_argument("--device", default="cpu", help="wgnn's device")
+    parser.add_argument("--torch", default="cpu", choices=["cpu", "cuda"], help="the peer's device")
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of workloads' names, such as spmm or tolokers-gat")
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each side")
+    parser.add_argument("--tune", metavar="BUDGET", help="tune each model first, for this long")
+    parser.add_argument("--output", type=Path, help="a JSON file, rewritten after each workload")
+    options = parser.parse_args()
+    warnings.filterwarnings("ignore", message="Sparse")
+    hardware = torch.cuda.get_device_name() if options.torch == "cuda" else f"cpu, {torch.get_num_threads()} threads"
+    peer = f"torch {torch.__version__} (MKL: {torch.backends.mkl.is_available()}), PyG {torch_geometric.__version__}, {hardware}"
+    print(peer)
+
+    results = []
+    with tempfile.TemporaryDirectory() as folder:
+        comparison = Comparison(options, Path(folder))
+        for result in comparison.results():
+            results.append(result)
+            forms = "; ".join(f"{form} {ms:.3g}" for form, ms in result["peer_ms"].items())
+            print(f"{result['part']:8}{result['workload']:15}{result['ratio']:7.2f}x  wgnn {result['wgnn_ms']:.3g} ms; {forms}", flush=True)
+            if options.output:
+                draft = options.output.with_name(f".{options.output.name}.tmp")
+                draft.write_text(json.dumps({"format": 1, "device": comparison.wgnn_device, "peer": peer, "results": results}, indent=1))
+                draft.replace(options.output)
+    if ratios := [result["ratio"] for result in results if result["part"] == "spmm"]:
+        print(f"spmm geometric mean: {statistics.geometric_mean(ratios):.2f}x on {comparison.wgnn_device}")
+
+
+if __name__ == "__main__":
+    main()

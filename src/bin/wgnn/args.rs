@@ -1,0 +1,161 @@
+//! Flags that several commands take.
+
+use std::path::{Path, PathBuf};
+
+use clap::ValueEnum;
+use wgnn::unstable::{Database, Selection, error, is_generator, with_features_from};
+use wgnn::{Device, ErrorKind, FrozenChoices, Graph, Model, Options, Precision, Result, Session};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Shared options")]
+pub struct Shared {
+    /// auto, gpu, cpu, reference, or an adapter's number or part of its name
+    #[arg(long, global = true, default_value = "auto")]
+    pub device: String,
+    /// The folder of your tuning database [default: WGNN_DB, or in your data folder]
+    #[arg(long, global = true, value_name = "DIR")]
+    db: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Shared {
+    pub fn database(&self) -> Database {
+        self.db.clone().map_or_else(Database::from_environment, |folder| Database(Some(folder)))
+    }
+
+    pub fn open_device(&self) -> Result<Device> {
+        let device = Device::named(&self.device)?;
+        Ok(match &self.db {
+            Some(folder) => device.with_database(folder),
+            None => device,
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Storage {
+    F32,
+    F16,
+}
+
+impl Storage {
+    pub fn options(self) -> Options {
+        Options::new().precision(if self == Self::F16 { Precision::F16 } else { Precision::F32 })
+    }
+}
+
+/// A model with its graph.
+#[derive(clap::Args)]
+pub struct ModelRun {
+    /// A model.json, or a safetensors file that holds its own description
+    #[arg(long)]
+    model: PathBuf,
+    /// The safetensors weights of a model.json
+    #[arg(long)]
+    weights: Option<PathBuf>,
+    /// A .npz, an edge list, or a generator such as rmat:nodes=1000,edges=9000,features=16
+    #[arg(long)]
+    graph: PathBuf,
+    /// A .npy of node features, in place of the graph's own
+    #[arg(long)]
+    features: Option<PathBuf>,
+    /// How an adapter stores features; sums are always f32
+    #[arg(long, default_value = "f32")]
+    precision: Storage,
+    /// Renumber nodes for locality; the output keeps your order
+    #[arg(long)]
+    reorder: bool,
+    /// Use the configurations in this file, which `explain --freeze` writes
+    #[arg(long, value_name = "FILE")]
+    frozen: Option<PathBuf>,
+}
+
+impl ModelRun {
+    pub fn open(&self, shared: &Shared) -> Result<(Session, Graph)> {
+        let model = load_model(&self.model, self.weights.as_deref())?;
+        let graph = load_graph(&self.graph, self.features.as_deref())?;
+        let mut options = self.precision.options().reorder(self.reorder);
+        if let Some(path) = &self.frozen {
+            options = options.frozen(FrozenChoices::load(path)?);
+        }
+        Ok((Session::with_options(&shared.open_device()?, &model, options)?, graph))
+    }
+
+    /// A mismatch between a model and a graph is in neither file alone.
+    pub fn blame<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.map_err(|cause| {
+            error(cause.kind(), format!("{} on {}: {cause}", self.model.display(), self.graph.display()))
+        })
+    }
+}
+
+/// Single kernels on graphs.
+#[derive(clap::Args)]
+pub struct Workloads {
+    /// spmm, attention, sddmm, softmax, gemm, row_norm, edge_add or map; several with commas
+    #[arg(long, value_delimiter = ',')]
+    op: Vec<String>,
+    /// Columns of the features; several with commas
+    #[arg(long, value_delimiter = ',')]
+    width: Vec<u32>,
+    /// Heads of an attention or an SDDMM, or an SpMM's weights per edge (0 for none)
+    #[arg(long, requires = "op")]
+    heads: Option<u32>,
+    /// A GEMM's inner size [default: its width]
+    #[arg(long, requires = "op")]
+    depth: Option<u32>,
+    /// A graph file, or a generator such as rmat:nodes=65536,edges=1000000,seed=1; may be repeated
+    #[arg(long)]
+    pub graph: Vec<PathBuf>,
+    /// How an adapter stores features; sums are always f32
+    #[arg(long, default_value = "f32")]
+    pub precision: Storage,
+}
+
+impl Workloads {
+    pub fn selection(&self) -> Result<Selection> {
+        let graphs =
+            self.graph.iter().map(|source| Ok((label(source), load_graph(source, None)?))).collect::<Result<_>>()?;
+        let half = self.precision == Storage::F16;
+        Ok(Selection {
+            ops: self.op.clone(),
+            widths: self.width.clone(),
+            heads: self.heads,
+            depth: self.depth,
+            half,
+            graphs,
+        })
+    }
+}
+
+pub fn load_model(model: &Path, weights: Option<&Path>) -> Result<Model> {
+    weights.map_or_else(|| Model::load(model), |weights| Model::load_with_weights(model, weights))
+}
+
+fn generator(source: &Path) -> Option<&str> {
+    source.to_str().filter(|text| is_generator(text) && !source.exists())
+}
+
+pub fn load_graph(source: &Path, features: Option<&Path>) -> Result<Graph> {
+    let graph = generator(source).map_or_else(|| Graph::load(source), Graph::generate)?;
+    match features {
+        Some(path) => with_features_from(graph, path),
+        None => Ok(graph),
+    }
+}
+
+/// Without its folder, since results get shared.
+pub fn label(source: &Path) -> String {
+    generator(source)
+        .map_or_else(|| source.file_name().unwrap_or_default().to_string_lossy().into_owned(), str::to_owned)
+}
+
+/// Checked before the work, and so that no file gets a format that its name denies.
+pub fn expect_extension(path: &Path, extension: &str) -> Result<()> {
+    match path.extension().is_none_or(|found| found.eq_ignore_ascii_case(extension)) {
+        true => Ok(()),
+        false => Err(error(ErrorKind::Input, format!("{}: expected a name that ends in .{extension}", path.display()))),
+    }
+}

@@ -1,0 +1,26 @@
+//! `wgnn convert`.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+use wgnn::Result;
+use wgnn::unstable::write_graph;
+
+use crate::args::{Shared, expect_extension, load_graph};
+use crate::output::print;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A graph file or a generator
+    input: PathBuf,
+    /// The .npz to write
+    output: PathBuf,
+}
+
+pub fn run(shared: &Shared, args: &Args) -> Result<()> {
+    expect_extension(&args.output, "npz")?;
+    let graph = load_graph(&args.input, None)?;
+    write_graph(&args.output, &graph)?;
+    let (nodes, edges) = (graph.num_nodes(), graph.num_edges());
+    print(shared.json, &json!({"nodes": nodes, "edges": edges}), || format!("{nodes} nodes, {edges} edges"))
+}

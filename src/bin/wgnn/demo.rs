@@ -1,0 +1,18 @@
+//! `wgnn demo`: a trained GCN finds the communities of a graph that it has not seen.
+
+use wgnn::{Graph, Model, Result, Session};
+
+use crate::args::Shared;
+use crate::infer::Summary;
+use crate::output::print;
+
+/// Trained by `scripts/make_fixtures.py`, on this generator with another seed.
+const MODEL: &[u8] = include_bytes!("demo.safetensors");
+const GRAPH: &str = "planted:nodes=10000,edges=100000,classes=4,features=16,seed=1";
+
+pub fn run(shared: &Shared) -> Result<()> {
+    let graph = Graph::generate(GRAPH)?;
+    let mut session = Session::new(&shared.open_device()?, &Model::from_bytes(MODEL)?)?;
+    let summary = Summary::of(&mut session, &graph, 11, true)?;
+    print(shared.json, &summary, || format!("A two-layer GCN labels the communities of {GRAPH}\n\n{}", summary.text()))
+}

@@ -1,0 +1,89 @@
+//! `wgnn infer`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Serialize;
+use wgnn::unstable::{Inference, accuracy, infer, write_matrix};
+use wgnn::{Graph, Result, Session};
+
+use crate::args::{ModelRun, Shared, expect_extension};
+use crate::output::{figure, mebibytes, percent, print};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    run: ModelRun,
+    /// Where to write the output, as .npy
+    #[arg(long)]
+    output: Option<PathBuf>,
+    /// Compare the output with the f64 reference, and fail if it is off
+    #[arg(long)]
+    verify: bool,
+    /// Time this many more runs, after one that warms up
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    repeat: usize,
+}
+
+#[derive(Serialize)]
+pub struct Summary {
+    #[serde(flatten)]
+    inference: Inference,
+    shape: (usize, usize),
+    timed_runs: usize,
+    accuracy: BTreeMap<&'static str, f64>,
+    /// From the reference, if it was asked for.
+    difference: Option<f64>,
+}
+
+pub fn run(shared: &Shared, args: &Args) -> Result<()> {
+    args.output.iter().try_for_each(|path| expect_extension(path, "npy"))?;
+    let (mut session, graph) = args.run.open(shared)?;
+    let summary = args.run.blame(Summary::of(&mut session, &graph, args.repeat, args.verify))?;
+    if let Some(path) = &args.output {
+        write_matrix(path, summary.inference.output.view())?;
+    }
+    print(shared.json, &summary, || summary.text())
+}
+
+impl Summary {
+    pub fn of(session: &mut Session, graph: &Graph, repeats: usize, verify: bool) -> Result<Self> {
+        let inference = infer(session, graph, repeats)?;
+        let output = inference.output.view();
+        let difference = verify.then(|| session.verify(graph, output)).transpose()?;
+        Ok(Self {
+            shape: output.dim(),
+            timed_runs: repeats.max(1),
+            accuracy: accuracy(graph, output),
+            difference,
+            inference,
+        })
+    }
+
+    pub fn text(&self) -> String {
+        let Inference { device, median_ms, spread, dispatches, peak_bytes, setup, origins, .. } = &self.inference;
+        let mut lines = vec![("device", device.clone()), ("output", format!("{} × {}", self.shape.0, self.shape.1))];
+        let runs = match self.timed_runs {
+            1 => "one run".to_owned(),
+            runs => format!("median of {runs}, spread {}", percent(*spread)),
+        };
+        lines.push(("time", format!("{} ms ({runs})", figure(*median_ms))));
+        if !origins.is_empty() {
+            let counts: Vec<_> = origins.iter().map(|(origin, count)| format!("{count} × {origin}")).collect();
+            let [prepare, upload, compile] = [setup.prepare_ms, setup.upload_ms, setup.compile_ms].map(figure);
+            lines.push(("set-up", format!("prepare {prepare} ms, upload {upload} ms, compile {compile} ms")));
+            lines.push(("plan", format!("{dispatches} dispatches, {}", mebibytes(*peak_bytes))));
+            lines.push(("configurations", counts.join(", ")));
+        } else if device == "cpu" {
+            lines.push(("configurations", "none: the CPU kernels need no tuning".to_owned()));
+        }
+        let scores =
+            ["train", "val", "test", "all"].into_iter().filter_map(|split| Some((split, self.accuracy.get(split)?)));
+        let scores: Vec<_> = scores.map(|(split, share)| format!("{split} {:.1}%", 100.0 * share)).collect();
+        lines.extend((!scores.is_empty()).then(|| ("accuracy", scores.join(", "))));
+        lines.extend(
+            self.difference.map(|difference| ("verified", format!("within {difference:.1e} of the f64 reference"))),
+        );
+        lines.iter().map(|(name, value)| format!("{name:16}{value}\n")).collect()
+    }
+}

@@ -1,0 +1,78 @@
+//! The `wgnn` command.
+
+mod adapters;
+mod args;
+mod bench;
+mod check;
+mod convert;
+mod db;
+mod demo;
+mod explain;
+mod infer;
+mod output;
+mod report;
+mod tune;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use wgnn::ErrorKind;
+
+/// Graph neural networks on any GPU.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    shared: args::Shared,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a small built-in model, and verify it
+    Demo,
+    /// List each adapter with its driver, limits, features and tuning state
+    Adapters,
+    /// Run a model on a graph
+    Infer(infer::Args),
+    /// Show a model's dispatches, why each is configured as it is, and where its time goes
+    Explain(explain::Args),
+    /// Find and store the fastest configurations for an adapter
+    Tune(tune::Args),
+    /// Time kernels; with no workload, the standard suite
+    Bench(bench::Args),
+    /// Compare every kernel with the reference
+    Check(check::Args),
+    /// Inspect, combine and verify tuning databases
+    #[command(subcommand)]
+    Db(db::Command),
+    /// Compare `bench --json` runs on one HTML page
+    Report(report::Args),
+    /// Write a graph file or a generated graph as .npz
+    Convert(convert::Args),
+}
+
+fn main() -> ExitCode {
+    let Cli { command, shared } = Cli::parse();
+    output::show_warnings();
+    let outcome = match command {
+        Command::Demo => demo::run(&shared),
+        Command::Adapters => adapters::run(&shared),
+        Command::Infer(args) => infer::run(&shared, &args),
+        Command::Explain(args) => explain::run(&shared, &args),
+        Command::Tune(args) => tune::run(&shared, &args),
+        Command::Bench(args) => bench::run(&shared, &args),
+        Command::Check(args) => check::run(&shared, &args),
+        Command::Db(command) => db::run(&shared, &command),
+        Command::Report(args) => report::run(&shared, &args),
+        Command::Convert(args) => convert::run(&shared, &args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::tell("error", &error);
+            ExitCode::from(if error.kind() == ErrorKind::Input { 2 } else { 1 })
+        }
+    }
+}

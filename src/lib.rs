@@ -1,0 +1,48 @@
+//! Graph neural networks on any GPU: models from PyTorch Geometric, on tuned WGSL kernels or the CPU.
+//!
+//! ```no_run
+//! let model = wgnn::Model::load("cora-gcn.safetensors")?;
+//! let graph = wgnn::Graph::load("cora.npz")?;
+//! let mut session = wgnn::Session::new(&wgnn::Device::auto()?, &model)?;
+//! let logits: wgnn::ndarray::Array2<f32> = session.run(&graph)?;
+//! # Ok::<(), wgnn::Error>(())
+//! ```
+//!
+//! Models can also be built from [`Layer`]s and [`Weights`], and [`sparse`] has the kernels on their own.
+//! Nothing here prints or exits: warnings go to the `log` crate, and bad input is an [`Error`].
+
+mod check;
+mod cpu;
+mod device;
+mod error;
+mod gpu;
+mod graph;
+mod io;
+mod ir;
+mod kernels;
+mod matrix;
+mod measure;
+mod nn;
+mod passes;
+mod plan;
+mod random;
+mod reference;
+mod session;
+pub mod sparse;
+#[cfg(test)]
+mod testing;
+mod timing;
+mod tune;
+#[doc(hidden)]
+pub mod unstable;
+mod workload;
+
+pub use device::Device;
+pub use error::{Error, ErrorKind, Result};
+pub use graph::Graph;
+pub use ir::Reduce;
+pub use nn::{Layer, Model, Weights};
+pub use plan::Precision;
+pub use session::{Observation, Options, Session};
+pub use tune::FrozenChoices;
+pub use {ndarray, sprs};

@@ -1,0 +1,137 @@
+//! A model's plan, with each operation's predicted and measured time.
+
+use std::time::Instant;
+
+use serde::Serialize;
+
+use crate::cpu::Executor;
+use crate::device::Backend;
+use crate::error::{Result, error};
+use crate::gpu::{Runner, Setup};
+use crate::graph::Graph;
+use crate::kernels::Choice;
+use crate::plan::{self, Origin, Precision};
+use crate::session::{Engine, Session};
+use crate::timing::{elapsed_ms, median};
+use crate::tune::{Advisor, Calibration, Prediction};
+
+const RUNS: usize = 7;
+
+#[derive(Serialize)]
+pub struct Explanation {
+    pub device: String,
+    pub peak_bytes: u64,
+    #[serde(flatten)]
+    pub setup: Setup,
+    pub calibration: Calibration,
+    pub steps: Vec<Step>,
+    /// The plan's buffers and dispatches, or on the CPU the program, as text.
+    pub listing: String,
+}
+
+/// One operation. It takes a second dispatch where rows or the depth are split.
+#[derive(Serialize)]
+pub struct Step {
+    pub layer: String,
+    pub op: &'static str,
+    pub workload: String,
+    #[serde(flatten)]
+    pub choice: Option<Choice>,
+    pub origin: Option<Origin>,
+    /// Whether its entry was measured with another driver, which lowers confidence in it.
+    pub other_driver: bool,
+    #[serde(flatten)]
+    pub prediction: Prediction,
+    pub measured_ms: f64,
+    pub floor_ms: f64,
+    pub dispatches: Vec<Span>,
+}
+
+/// Medians over several runs.
+#[derive(Clone, Serialize)]
+pub struct Span {
+    pub name: &'static str,
+    pub workgroups: Option<u32>,
+    pub start_ms: f64,
+    pub measured_ms: f64,
+}
+
+pub fn explain(session: &mut Session, graph: &Graph) -> Result<Explanation> {
+    let device = session.device().clone();
+    let calibration = device.calibration(false)?;
+    let prepared = session.prepare(graph)?;
+    prepared.forward()?;
+    let (steps, peak_bytes, listing) = match (&mut prepared.engine, device.backend()) {
+        (Engine::Gpu(runner), Backend::Gpu(adapter)) => {
+            (on_adapter(runner, &adapter.advisor(), &calibration)?, runner.peak_bytes(), runner.plan.to_string())
+        }
+        (Engine::Cpu(executor), _) => {
+            (on_cpu(executor, &calibration)?, executor.bytes(), executor.bound().program.to_string())
+        }
+        _ => return Err(error!(Input, "the reference has no plan to explain")),
+    };
+    Ok(Explanation { device: device.name(), peak_bytes, setup: prepared.setup, calibration, steps, listing })
+}
+
+/// The median `(start, length)` of each span over several runs.
+fn typical_spans(mut run: impl FnMut() -> Result<Vec<(f64, f64)>>) -> Result<Vec<(f64, f64)>> {
+    let runs = (0..RUNS).map(|_| run()).collect::<Result<Vec<_>>>()?;
+    let mut end = 0.0;
+    let typical = |index: usize| {
+        let (starts, lengths): (Vec<_>, Vec<_>) = runs.iter().map(|run| run[index]).unzip();
+        // Medians come from different runs, and could overlap.
+        let span = (median(&starts).max(end), median(&lengths));
+        end = span.0 + span.1;
+        span
+    };
+    Ok((0..runs[0].len()).map(typical).collect())
+}
+
+fn on_adapter(runner: &mut Runner, advisor: &Advisor, calibration: &Calibration) -> Result<Vec<Step>> {
+    let passes: Vec<_> = (0..runner.plan.dispatches.len()).map(|index| index..index + 1).collect();
+    let spans = typical_spans(|| runner.time_each(&passes))?;
+    let span = |index: usize| {
+        let dispatch = &runner.plan.dispatches[index];
+        Span {
+            name: dispatch.shader.name,
+            workgroups: Some(dispatch.groups),
+            start_ms: spans[index].0,
+            measured_ms: spans[index].1,
+        }
+    };
+    let steps = runner.plan.stages.iter().map(|stage| Step {
+        layer: stage.layer.to_string(),
+        op: stage.task.op.name(),
+        workload: stage.task.to_string(),
+        choice: Some(stage.advice.choice.clone()),
+        origin: Some(stage.advice.origin),
+        other_driver: stage.advice.other_driver,
+        prediction: advisor.model().predict(&stage.task, &stage.advice.choice),
+        measured_ms: spans[stage.dispatches.clone()].iter().map(|span| span.1).sum(),
+        floor_ms: calibration.floor_ms(&stage.task),
+        dispatches: stage.dispatches.clone().map(span).collect(),
+    });
+    Ok(steps.collect())
+}
+
+fn on_cpu(executor: &mut Executor, calibration: &Calibration) -> Result<Vec<Step>> {
+    let spans = typical_spans(|| {
+        let (start, mut ends) = (Instant::now(), vec![0.0]);
+        executor.run_observed(&mut || ends.push(elapsed_ms(start)))?;
+        Ok(ends.windows(2).map(|pair| (pair[0], pair[1] - pair[0])).collect())
+    })?;
+    let tasks = plan::tasks(executor.bound(), Precision::F32).into_iter().zip(spans);
+    let steps = tasks.map(|((value, task), (start_ms, measured_ms))| Step {
+        layer: executor.bound().program[value].layer.to_string(),
+        op: task.op.name(),
+        workload: task.to_string(),
+        choice: None,
+        origin: None,
+        other_driver: false,
+        prediction: Prediction::for_cpu(&task, calibration),
+        measured_ms,
+        floor_ms: calibration.floor_ms(&task),
+        dispatches: vec![Span { name: task.op.name(), workgroups: None, start_ms, measured_ms }],
+    });
+    Ok(steps.collect())
+}

@@ -1,0 +1,66 @@
+//! Runs a model, and times it with its data in place.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use ndarray::Array2;
+use serde::Serialize;
+
+use crate::error::Result;
+use crate::gpu::Setup;
+use crate::graph::Graph;
+use crate::plan::Origin;
+use crate::session::{Engine, Session};
+use crate::timing::{elapsed_ms, median, spread};
+
+#[derive(Serialize)]
+pub struct Inference {
+    pub device: String,
+    #[serde(skip)]
+    pub output: Array2<f32>,
+    /// A forward pass, waited for.
+    pub median_ms: f64,
+    pub spread: f64,
+    /// Off an adapter, the operations that run.
+    pub dispatches: usize,
+    pub peak_bytes: u64,
+    #[serde(flatten)]
+    pub setup: Setup,
+    /// How many operations took their configuration from each place.
+    pub origins: BTreeMap<Origin, usize>,
+}
+
+/// With `repeats` of 0 the one run is what is timed. Otherwise it warms up, and `repeats` more are.
+pub fn infer(session: &mut Session, graph: &Graph, repeats: usize) -> Result<Inference> {
+    let device = session.device().name();
+    let prepared = session.prepare(graph)?;
+    let mut samples = Vec::new();
+    for _ in 0..=repeats {
+        let start = Instant::now();
+        prepared.forward()?;
+        samples.push(elapsed_ms(start));
+    }
+    let mut output = Array2::zeros(prepared.output_shape());
+    prepared.read(output.view_mut())?;
+
+    let mut origins = BTreeMap::new();
+    let (dispatches, peak_bytes) = match &prepared.engine {
+        Engine::Gpu(runner) => {
+            runner.plan.stages.iter().for_each(|stage| *origins.entry(stage.advice.origin).or_default() += 1);
+            (runner.plan.dispatches.len(), runner.peak_bytes())
+        }
+        Engine::Cpu(executor) => (executor.steps(), executor.bytes()),
+        Engine::Reference { program, .. } => (program.nodes.iter().filter(|node| !node.op.is_leaf()).count(), 0),
+    };
+    let samples = &samples[repeats.min(1)..];
+    Ok(Inference {
+        device,
+        output,
+        median_ms: median(samples),
+        spread: spread(samples),
+        dispatches,
+        peak_bytes,
+        setup: prepared.setup,
+        origins,
+    })
+}

@@ -1,0 +1,13 @@
+//! Measurements of kernels and of whole models, as data for the command to print.
+
+mod accuracy;
+mod bench;
+mod explain;
+mod inference;
+mod suite;
+
+pub use accuracy::accuracy;
+pub use bench::{BENCH_FORMAT, Bench, BenchRun, Measurement, RunConditions};
+pub use explain::{Explanation, explain};
+pub use inference::{Inference, infer};
+pub use suite::{Selection, default_shaders};

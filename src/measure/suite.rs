@@ -1,0 +1,83 @@
+//! The standard workloads, and those that a command line selects.
+
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::graph::{Csr, Graph, Stats};
+use crate::kernels::{Capabilities, Choice, Operation, Shader, Task, built_in_choice};
+use crate::plan::{Plan, Settings};
+use crate::tune::Job;
+
+/// At width 256 each fits WebGPU's default binding of 128 MiB.
+const GRAPHS: [&str; 5] = [
+    "uniform:nodes=65536,edges=1000000,seed=1",
+    "rmat:nodes=65536,edges=1000000,seed=1",
+    "grid:nodes=102400",
+    "star:nodes=100001",
+    "batch:graphs=5000,size=20,seed=1",
+];
+const OPERATIONS: [&str; 5] = ["spmm", "attention", "sddmm", "softmax", "gemm"];
+
+fn standard_widths(op: &str) -> &'static [u32] {
+    match op {
+        "spmm" | "gemm" => &[16, 64, 256],
+        "softmax" | "edge_add" => &[4],
+        _ => &[64],
+    }
+}
+
+/// What is left empty takes its standard values.
+#[derive(Default)]
+pub struct Selection {
+    pub ops: Vec<String>,
+    pub widths: Vec<u32>,
+    pub heads: Option<u32>,
+    pub depth: Option<u32>,
+    pub half: bool,
+    /// Each with its name.
+    pub graphs: Vec<(String, Graph)>,
+}
+
+impl Selection {
+    pub fn jobs(&self) -> Result<Vec<Job>> {
+        let is_standard = self.graphs.is_empty();
+        let graphs = match is_standard {
+            true => GRAPHS.iter().map(|&name| Ok((name.to_owned(), Graph::generate(name)?))).collect::<Result<_>>()?,
+            false => self.graphs.clone(),
+        };
+        let names: Vec<&str> =
+            if self.ops.is_empty() { OPERATIONS.into() } else { self.ops.iter().map(String::as_str).collect() };
+        let mut jobs = Vec::new();
+        for name in names {
+            for &width in if self.widths.is_empty() { standard_widths(name) } else { &self.widths } {
+                let op = Operation::named(name, width, self.heads, self.depth)?;
+                // A dense operation takes only its row count from a graph.
+                let count = if is_standard && !op.walks_a_graph() { 1 } else { graphs.len() };
+                jobs.extend(graphs[..count].iter().map(|(label, graph)| job(op, width, self.half, label, graph.csr())));
+            }
+        }
+        Ok(jobs)
+    }
+}
+
+fn job(op: Operation, width: u32, half: bool, label: &str, csr: &Arc<Csr>) -> Job {
+    let graph = if op.walks_a_graph() { csr.stats().clone() } else { Stats::default() };
+    // What is read by element is never stored in half precision.
+    let half = half && !matches!(op, Operation::Softmax | Operation::EdgeAdd);
+    Job {
+        task: Task { op, rows: csr.rows() as u64, width, half, graph },
+        csr: Some(csr.clone()),
+        graph: label.to_owned(),
+    }
+}
+
+/// Every shader that a device would run untuned on these jobs, with the choice that it belongs to.
+pub fn default_shaders(jobs: &[Job], device: &Capabilities) -> Result<Vec<(Task, Choice, Shader)>> {
+    let mut shaders = Vec::new();
+    for job in jobs {
+        let (workload, choice) = (job.workload(1)?, built_in_choice(&job.task, device)?);
+        let plan = Plan::new(&workload.bound, &Settings { device, precision: workload.precision, chooser: &choice })?;
+        shaders.extend(plan.dispatches.into_iter().map(|dispatch| (job.task.clone(), choice.clone(), dispatch.shader)));
+    }
+    Ok(shaders)
+}

@@ -1,0 +1,188 @@
+//! Runs a model on a device.
+
+mod engine;
+mod feedback;
+mod options;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+pub use engine::{Engine, Prepared};
+pub use feedback::{Observation, recorded_jobs};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2};
+pub use options::Options;
+
+use crate::device::{Backend, Device};
+use crate::error::{Result, error};
+use crate::graph::Graph;
+use crate::nn::Model;
+use crate::plan::{self, Precision};
+use crate::reference::{self, HALF_TOLERANCE, TOLERANCE};
+use crate::tune::{Event, FrozenChoices, Job, Meter, Tuned, Tuner};
+use feedback::Feedback;
+
+/// A model on a device.
+///
+/// The first run on a graph plans, compiles and uploads. Later runs on that graph, or on a clone of it,
+/// only compute.
+pub struct Session {
+    device: Device,
+    model: Model,
+    options: Options,
+    prepared: Option<Prepared>,
+    feedback: Feedback,
+}
+
+impl Session {
+    /// A session with the default [`Options`].
+    pub fn new(device: &Device, model: &Model) -> Result<Self> {
+        Self::with_options(device, model, Options::new())
+    }
+
+    /// A session with these options.
+    pub fn with_options(device: &Device, model: &Model, mut options: Options) -> Result<Self> {
+        if !device.is_adapter() && options.precision != Precision::F32 {
+            log::warn!("half precision is for adapters; `{}` keeps its own precision", device.name());
+            options.precision = Precision::F32;
+        }
+        Ok(Self {
+            device: device.clone(),
+            model: model.clone(),
+            options,
+            prepared: None,
+            feedback: Feedback::default(),
+        })
+    }
+
+    /// The model's output: a row per node, or per graph after pooling.
+    pub fn run(&mut self, graph: &Graph) -> Result<Array2<f32>> {
+        let prepared = self.forward(graph)?;
+        let mut output = Array2::zeros(prepared.output_shape());
+        prepared.read(output.view_mut())?;
+        Ok(output)
+    }
+
+    /// As [`Self::run`], into an array of the output's shape. On the CPU a repeated call allocates nothing.
+    pub fn run_into(&mut self, graph: &Graph, output: ArrayViewMut2<f32>) -> Result<()> {
+        self.forward(graph)?.read(output)
+    }
+
+    /// Compares an output with the reference's, and fails if it is off by more than the precision allows.
+    ///
+    /// Gives the largest difference, each row being scaled by its largest expected magnitude, or by 1 if that
+    /// is less. The allowance is 1e-4, or 1e-2 in half precision.
+    pub fn verify(&self, graph: &Graph, output: ArrayView2<f32>) -> Result<f64> {
+        let expected = reference::run(&self.model.program(graph)?, graph)?;
+        let tolerance = if self.options.precision == Precision::F16 { HALF_TOLERANCE } else { TOLERANCE };
+        reference::require_within(reference::difference(output, expected.view()), tolerance)
+    }
+
+    /// Measures configurations of the model's kernels on this graph for about `budget`, stores the
+    /// winners in the device's database, and uses them from then on.
+    pub fn tune(&mut self, graph: &Graph, budget: Duration) -> Result<()> {
+        self.tune_jobs(&self.jobs(graph, "a graph in memory")?, budget)
+    }
+
+    /// As [`Self::tune`], on graphs made from the statistics that [`Options::feedback`] has recorded.
+    pub fn tune_recorded(&mut self, budget: Duration) -> Result<()> {
+        self.tune_jobs(&self.feedback.jobs(), budget)
+    }
+
+    /// What [`Options::feedback`] has recorded since the session was last tuned.
+    pub fn observations(&self) -> Vec<Observation> {
+        self.feedback.observations()
+    }
+
+    /// Writes the recorded workloads for `wgnn tune --workloads`. They hold sizes and degrees, and no edges or features.
+    pub fn save_workloads(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.feedback.save(path.as_ref())
+    }
+
+    /// The configurations that the session uses for this graph, for [`Options::frozen`].
+    pub fn freeze(&mut self, graph: &Graph) -> Result<FrozenChoices> {
+        self.device.adapter("freezing")?;
+        match &self.prepare(graph)?.engine {
+            Engine::Gpu(runner) => Ok(FrozenChoices::of(&runner.plan)),
+            _ => Err(error!(Internal, "an adapter's session has no plan")),
+        }
+    }
+
+    pub(crate) fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub(crate) fn prepare(&mut self, graph: &Graph) -> Result<&mut Prepared> {
+        prepare(&mut self.prepared, &self.device, &self.model, graph, &self.options)
+    }
+
+    pub(crate) fn forward(&mut self, graph: &Graph) -> Result<&Prepared> {
+        let prepared = prepare(&mut self.prepared, &self.device, &self.model, graph, &self.options)?;
+        match (&mut prepared.engine, self.device.backend()) {
+            (Engine::Gpu(runner), Backend::Gpu(adapter)) if self.options.feedback => {
+                self.feedback.run(runner, &adapter.advisor())
+            }
+            _ => prepared.forward(),
+        }?;
+        Ok(prepared)
+    }
+
+    pub(crate) fn jobs(&self, graph: &Graph, label: &str) -> Result<Vec<Job>> {
+        let (_, bound) = engine::bind(&self.model, graph, &self.options)?;
+        let job = |(value, task)| Job { task, csr: bound.csr(value).ok().cloned(), graph: label.to_owned() };
+        Ok(plan::tasks(&bound, self.options.precision).into_iter().map(job).collect())
+    }
+
+    fn tune_jobs(&mut self, jobs: &[Job], budget: Duration) -> Result<()> {
+        // The CPU has no configurations, and an app should not need to know which device `auto` gave it.
+        if self.device.is_adapter() {
+            tune(
+                &self.device,
+                jobs,
+                &TuneSettings { budget: Some(budget), exhaustive: false, meter: None },
+                &mut |_| (),
+            )?;
+            (self.prepared, self.feedback) = (None, Feedback::default());
+        }
+        Ok(())
+    }
+}
+
+fn prepare<'a>(
+    slot: &'a mut Option<Prepared>,
+    device: &Device,
+    model: &Model,
+    graph: &Graph,
+    options: &Options,
+) -> Result<&'a mut Prepared> {
+    // The last graph's buffers are freed before the next one's are made.
+    let prepared = match slot.take().filter(|prepared| prepared.given.shares_inputs_with(graph)) {
+        Some(prepared) => prepared,
+        None => Prepared::new(device, model, graph, options)?,
+    };
+    Ok(slot.insert(prepared))
+}
+
+impl std::fmt::Debug for Session {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Session").field("device", &self.device).field("options", &self.options).finish_non_exhaustive()
+    }
+}
+
+pub struct TuneSettings {
+    pub budget: Option<Duration>,
+    pub exhaustive: bool,
+    /// With a meter the objective is energy.
+    pub meter: Option<Meter>,
+}
+
+/// Calibrates the adapter if it has not been, and tunes the jobs, all within the budget.
+pub fn tune(device: &Device, jobs: &[Job], settings: &TuneSettings, observe: &mut dyn FnMut(Event)) -> Result<Tuned> {
+    let (adapter, deadline) =
+        (device.adapter("tuning")?, settings.budget.and_then(|budget| Instant::now().checked_add(budget)));
+    device.calibration(false)?;
+    let (exhaustive, meter) = (settings.exhaustive, settings.meter.as_ref());
+    let tuned =
+        Tuner { gpu: &adapter.gpu, database: device.database(), deadline, exhaustive, meter }.run(jobs, observe);
+    adapter.forget_entries();
+    tuned
+}

@@ -1,0 +1,262 @@
+//! The sparse kernels on their own, for `sprs` and `ndarray` values.
+//!
+//! The functions take host values and give host values. [`SparseMatrix`] and [`DenseMatrix`] stay on
+//! their device from call to call:
+//!
+//! ```
+//! use wgnn::sparse::{DenseMatrix, SparseMatrix};
+//! use wgnn::{Device, Reduce, ndarray::array, sprs::CsMat};
+//!
+//! let device = Device::auto()?;
+//! let a = SparseMatrix::upload(&device, CsMat::new((2, 2), vec![0, 2, 3], vec![0, 1, 1], vec![1.0, 2.0, 3.0]).view())?;
+//! let x = DenseMatrix::upload(&device, &array![[1.0], [10.0]])?;
+//! let twice = a.spmm(&a.spmm(&x, Reduce::Sum)?, Reduce::Sum)?;
+//! assert_eq!(twice.download()?, array![[81.0], [90.0]]);
+//! # Ok::<(), wgnn::Error>(())
+//! ```
+
+use std::sync::Arc;
+
+use ndarray::{Array2, AsArray, Ix2};
+use sprs::{CsMat, CsMatViewI, SpIndex};
+
+use crate::cpu::{Executor, Level};
+use crate::device::{Backend, Device};
+use crate::error::{Place, Result, ensure, error};
+use crate::gpu::{DeviceBuffer, Runner};
+use crate::graph::{Csr, Graph, check_size};
+use crate::ir::{Adjacency, EdgeFunction, Op, Program, Reduce, Rows, Value};
+use crate::matrix::Matrix;
+use crate::passes::Bound;
+use crate::plan::{Layout, Plan, Precision, Settings};
+use crate::reference;
+
+/// The matrix product `A X`, with each row's terms combined by `reduce`. An empty row gives zeros.
+pub fn spmm<'a, I: SpIndex, P: SpIndex>(
+    device: &Device,
+    a: CsMatViewI<f32, I, P>,
+    x: impl AsArray<'a, f32, Ix2>,
+    reduce: Reduce,
+) -> Result<Array2<f32>> {
+    SparseMatrix::upload(device, a)?.spmm(&DenseMatrix::upload(device, x)?, reduce)?.download()
+}
+
+/// `left rightᵀ` at the stored entries of `pattern`, whose own values are not used.
+pub fn sddmm<'a, I: SpIndex, P: SpIndex>(
+    device: &Device,
+    pattern: CsMatViewI<f32, I, P>,
+    left: impl AsArray<'a, f32, Ix2>,
+    right: impl AsArray<'a, f32, Ix2>,
+) -> Result<CsMat<f32>> {
+    SparseMatrix::upload(device, pattern)?
+        .sddmm(&DenseMatrix::upload(device, left)?, &DenseMatrix::upload(device, right)?)?
+        .download()
+}
+
+/// The softmax of each row's stored entries.
+pub fn edge_softmax<I: SpIndex, P: SpIndex>(device: &Device, scores: CsMatViewI<f32, I, P>) -> Result<CsMat<f32>> {
+    SparseMatrix::upload(device, scores)?.edge_softmax()?.download()
+}
+
+/// A dense matrix on a device. It never changes, and clones share it.
+#[derive(Clone)]
+pub struct DenseMatrix {
+    device: Device,
+    layout: Layout,
+    values: Values,
+}
+
+#[derive(Clone)]
+enum Values {
+    Host(Arc<Matrix>),
+    Adapter(Arc<DeviceBuffer>),
+}
+
+impl DenseMatrix {
+    /// Copies finite values to the device.
+    pub fn upload<'a>(device: &Device, values: impl AsArray<'a, f32, Ix2>) -> Result<Self> {
+        let matrix = Matrix::from_view(values.into())?;
+        ensure!(matrix.width() > 0, "expected at least one column, found none");
+        matrix.check_finite()?;
+        Self::place(device, Layout::padded(matrix.rows(), matrix.width()), matrix)
+    }
+
+    fn place(device: &Device, layout: Layout, matrix: Matrix) -> Result<Self> {
+        let values = match device.backend() {
+            Backend::Gpu(adapter) => Values::Adapter(adapter.gpu.upload(&Arc::new(matrix), layout, 0)?),
+            _ => Values::Host(Arc::new(matrix)),
+        };
+        Ok(Self { device: device.clone(), layout, values })
+    }
+
+    /// Rows and columns.
+    pub fn shape(&self) -> (usize, usize) {
+        (self.layout.rows, self.layout.width)
+    }
+
+    /// Copies the values to the host. It is an error if any has overflowed.
+    pub fn download(&self) -> Result<Array2<f32>> {
+        let matrix = match &self.values {
+            Values::Host(matrix) => matrix.clone(),
+            Values::Adapter(buffer) => Arc::new(self.device.adapter("reading")?.gpu.download(buffer, self.layout)?),
+        };
+        match matrix.first_beyond(f32::MAX) {
+            Some((row, column, value)) => {
+                Err(error!(Numeric, "the result overflows f32: it is {value} at row {row}, column {column}"))
+            }
+            None => Ok(matrix.to_array()),
+        }
+    }
+}
+
+/// A sparse matrix on a device. It never changes, and clones share it.
+#[derive(Clone)]
+pub struct SparseMatrix {
+    csr: Arc<Csr>,
+    /// A row for each stored entry.
+    values: DenseMatrix,
+    /// The index tables that calls have uploaded, kept for the next one.
+    tables: Arc<std::sync::Mutex<Vec<Arc<DeviceBuffer>>>>,
+}
+
+impl SparseMatrix {
+    /// Copies a matrix of finite values, stored by row or by column, to the device.
+    pub fn upload<I: SpIndex, P: SpIndex>(device: &Device, matrix: CsMatViewI<f32, I, P>) -> Result<Self> {
+        check_size(matrix.rows().max(matrix.cols()), matrix.nnz())?;
+        let (mut entries, mut values) = (Vec::with_capacity(matrix.nnz()), Vec::with_capacity(matrix.nnz()));
+        for (&value, (row, column)) in matrix.iter() {
+            let (row, column) = (row.index(), column.index());
+            ensure!(value.is_finite(), "row {row}, column {column}: expected a finite number, found {value}");
+            entries.push((column as u32, row as u32));
+            values.push(value);
+        }
+        let (csr, order) = Csr::from_edges(matrix.rows(), matrix.cols(), &entries)?;
+        let values =
+            DenseMatrix::place(device, Layout::tight(values.len(), 1), Matrix::column(&values)?.gather(&order)?)?;
+        Ok(Self { csr: Arc::new(csr), values, tables: Arc::default() })
+    }
+
+    /// Rows and columns.
+    pub fn shape(&self) -> (usize, usize) {
+        (self.csr.rows(), self.csr.columns())
+    }
+
+    /// Copies the matrix to the host, stored by row.
+    pub fn download(&self) -> Result<CsMat<f32>> {
+        let widened = |words: &[u32]| words.iter().map(|&word| word as usize).collect();
+        let values = self.values.download()?.into_iter().collect();
+        let matrix = CsMat::try_new(self.shape(), widened(self.csr.offsets()), widened(self.csr.indices()), values);
+        matrix.map_err(|(.., cause)| error!(Internal, "{cause}"))
+    }
+
+    /// As [`spmm`].
+    pub fn spmm(&self, x: &DenseMatrix, reduce: Reduce) -> Result<DenseMatrix> {
+        let graph = self.adjacency();
+        expect_rows(x, self.csr.columns(), "column").at("x")?;
+        self.call(&[(x, graph.sources()), (&self.values, Rows::Edges(graph.clone()))], |program| {
+            program.spmm(&graph, reduce, Value(0), Some(Value(1)))
+        })
+    }
+
+    /// As [`sddmm`].
+    pub fn sddmm(&self, left: &DenseMatrix, right: &DenseMatrix) -> Result<Self> {
+        let (graph, widths) = (self.adjacency(), (left.layout.width, right.layout.width));
+        expect_rows(left, self.csr.rows(), "row").at("left")?;
+        expect_rows(right, self.csr.columns(), "column").at("right")?;
+        ensure!(widths.0 == widths.1, "expected factors of one width, found {} and {}", widths.0, widths.1);
+        let values = self.call(&[(right, graph.sources()), (left, graph.targets())], |program| {
+            program.sddmm(&graph, EdgeFunction::Dot { heads: 1 }, Value(0), Value(1))
+        })?;
+        Ok(Self { values, ..self.clone() })
+    }
+
+    /// As [`edge_softmax`].
+    pub fn edge_softmax(&self) -> Result<Self> {
+        let graph = self.adjacency();
+        let values =
+            self.call(&[(&self.values, Rows::Edges(graph.clone()))], |program| program.edge_softmax(&graph, Value(0)))?;
+        Ok(Self { values, ..self.clone() })
+    }
+
+    fn adjacency(&self) -> Adjacency {
+        Adjacency::Matrix { columns: self.csr.columns() }
+    }
+
+    /// Runs the one operation that `write` adds after its arguments.
+    fn call(
+        &self,
+        arguments: &[(&DenseMatrix, Rows)],
+        write: impl FnOnce(&mut Program) -> Value,
+    ) -> Result<DenseMatrix> {
+        let device = &self.values.device;
+        let (mut program, mut graph, mut buffers) =
+            (Program::default(), Graph::from_csr(self.csr.clone(), None), Vec::new());
+        program.layer = "sparse".into();
+        for (index, (argument, rows)) in arguments.iter().enumerate() {
+            ensure!(argument.device.is_same(device), "the matrices of one call must be on one device");
+            let op = match &argument.values {
+                Values::Host(matrix) => {
+                    graph.set_field(&index.to_string(), matrix.clone());
+                    Op::Input(index.to_string())
+                }
+                Values::Adapter(buffer) => {
+                    buffers.push(buffer.clone());
+                    Op::Argument(index)
+                }
+            };
+            program.push(op, rows.clone(), argument.layout.width);
+        }
+        write(&mut program);
+        let on_host = |matrix: Arc<Matrix>| (Layout::padded(matrix.rows(), matrix.width()), Values::Host(matrix));
+        let (layout, values) = match device.backend() {
+            Backend::Gpu(adapter) => {
+                let settings = Settings {
+                    device: &adapter.gpu.capabilities,
+                    precision: Precision::F32,
+                    chooser: &*adapter.advisor(),
+                };
+                let mut runner =
+                    Runner::new(&adapter.gpu, Plan::new(&Bound::new(program, &graph)?, &settings)?, &buffers)?;
+                runner.run()?;
+                let mut kept = self.tables.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+                let new: Vec<_> = runner
+                    .tables()
+                    .filter(|table| !kept.iter().any(|held| Arc::ptr_eq(held, table)))
+                    .cloned()
+                    .collect();
+                kept.extend(new);
+                (runner.plan.output_layout, Values::Adapter(runner.output().clone()))
+            }
+            Backend::Cpu => {
+                let mut executor = Executor::new(Bound::new(program, &graph)?, Level::new())?;
+                executor.run()?;
+                on_host(executor.into_output())
+            }
+            Backend::Reference => on_host(Arc::new(Matrix::from_view(
+                reference::run(&program, &graph)?.mapv(|value| value as f32).view(),
+            )?)),
+        };
+        Ok(DenseMatrix { device: device.clone(), layout, values })
+    }
+}
+
+fn expect_rows(matrix: &DenseMatrix, rows: usize, side: &str) -> Result<()> {
+    ensure!(
+        matrix.layout.rows == rows,
+        "expected {rows} rows, one for each {side} of the sparse matrix, found {}",
+        matrix.layout.rows
+    );
+    Ok(())
+}
+
+impl std::fmt::Debug for DenseMatrix {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "DenseMatrix({:?} on {})", self.shape(), self.device.name())
+    }
+}
+
+impl std::fmt::Debug for SparseMatrix {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "SparseMatrix({:?} with {} entries on {})", self.shape(), self.csr.edges(), self.values.device.name())
+    }
+}

@@ -1,0 +1,149 @@
+//! Looks up each task's configuration. It never measures anything.
+
+use std::sync::OnceLock;
+
+use super::{AdapterFile, Calibration, CostModel, Database, Entry, Key, Sample, key};
+use crate::error::Result;
+use crate::gpu::{Class, Identity};
+use crate::kernels::{Capabilities, Choice, Task, built_in_choice};
+use crate::plan::{Advice, Chooser, Origin};
+
+/// In the units of [`key::distance`]. An entry farther away says less than a default does.
+const NEAR: f64 = 8.0;
+/// What a configuration is assumed to lose on an entry that never tried it.
+const UNTRIED_SLOWDOWN: f64 = 1.5;
+
+pub struct Advisor {
+    adapter: Identity,
+    driver: String,
+    device: Capabilities,
+    /// This adapter's files: the user's, and then the shipped one.
+    pub own: Vec<AdapterFile>,
+    /// Every other adapter's, which are read only if they are needed.
+    others: OnceLock<Vec<AdapterFile>>,
+    database: Database,
+    model: OnceLock<CostModel>,
+}
+
+impl Advisor {
+    pub fn load(adapter: &Identity, driver: &str, device: &Capabilities, database: &Database) -> Self {
+        let is_own = |key: &str| key == adapter.key();
+        let own = database.stored(is_own).into_iter().chain(Database::shipped(is_own));
+        let own = own.filter(|file| is_own(&file.adapter.key())).collect();
+        Self {
+            others: OnceLock::new(),
+            database: database.clone(),
+            ..Self::new(adapter, driver, device, own, Vec::new())
+        }
+    }
+
+    /// From these files alone.
+    pub fn new(
+        adapter: &Identity,
+        driver: &str,
+        device: &Capabilities,
+        own: Vec<AdapterFile>,
+        others: Vec<AdapterFile>,
+    ) -> Self {
+        let (adapter, driver, device) = (adapter.clone(), driver.to_owned(), device.clone());
+        Self { adapter, driver, device, own, others: others.into(), database: Database(None), model: OnceLock::new() }
+    }
+
+    pub fn calibration(&self) -> Option<&Calibration> {
+        self.own.iter().find_map(|file| file.calibration.as_ref())
+    }
+
+    /// For one that was measured but perhaps could not be stored.
+    pub fn use_calibration(&mut self, calibration: Calibration) {
+        self.own.insert(0, AdapterFile::new(self.adapter.clone()));
+        self.own[0].calibration = Some(calibration);
+    }
+
+    pub fn model(&self) -> &CostModel {
+        let samples = self.own.iter().flat_map(Sample::all_in);
+        self.model.get_or_init(|| CostModel::new(self.calibration().cloned(), self.device.clone(), samples))
+    }
+
+    /// The user's first, so that they win ties.
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.own.iter().flat_map(|file| &file.entries)
+    }
+
+    /// A software adapter is simply tuned again. Hardware is hard to come by, so its stale entries are hints.
+    fn is_usable(entry: &Entry, class: Class) -> bool {
+        !entry.is_stale() || class != Class::Software
+    }
+
+    pub fn exact_entry(&self, task: &Task) -> Option<&Entry> {
+        let key = Key::of(task);
+        let fitting = self.entries().filter(|entry| entry.bucket() == key && entry.winner.is_legal(task, &self.device));
+        fitting.filter(|entry| Self::is_usable(entry, self.adapter.class)).min_by_key(|entry| entry.is_stale())
+    }
+
+    fn from_entry(&self, entry: &Entry, choice: &Choice, origin: Origin) -> Advice {
+        let origin = if entry.is_current(choice) { origin } else { Origin::StaleEntry };
+        Advice { choice: choice.clone(), origin, other_driver: entry.conditions.driver != self.driver }
+    }
+
+    /// Legal, and not a misfit such as a team wider than the row.
+    fn suits(&self, choice: &Choice, task: &Task) -> bool {
+        choice.is_legal(task, &self.device)
+            && choice.definition().is_some_and(|kernel| (kernel.fits_shape)(task, &choice.config))
+    }
+
+    fn nearest(&self, task: &Task) -> Option<Advice> {
+        let doubt = |entry: &Entry| {
+            f64::from(u8::from(entry.conditions.driver != self.driver) + 2 * u8::from(entry.is_stale()))
+        };
+        let usable = self.entries().filter(|entry| Self::is_usable(entry, self.adapter.class));
+        let mut near: Vec<_> =
+            usable.map(|entry| (key::distance(&entry.task, task), entry)).filter(|near| near.0 <= NEAR).collect();
+        near.sort_by(|a, b| (a.0 + doubt(a.1)).total_cmp(&(b.0 + doubt(b.1))));
+        near.into_iter().find_map(|(_, entry)| {
+            let is_good = |choice: &&Choice| entry.slowdown(choice).is_some_and(|slowdown| slowdown < 1.25);
+            let choice = entry.ranked().filter(is_good).find(|choice| self.suits(choice, task))?;
+            Some(self.from_entry(entry, choice, Origin::NearestEntry))
+        })
+    }
+
+    /// The winner with the least total slowdown over a group's entries of this operation and width.
+    fn group_default(&self, task: &Task, origin: Origin, is_member: impl Fn(&Identity) -> bool) -> Option<Advice> {
+        let others = self.others.get_or_init(|| {
+            let is_other = |key: &str| key != self.adapter.key();
+            [self.database.stored(is_other), Database::shipped(is_other)].concat()
+        });
+        let files = self
+            .own
+            .iter()
+            .chain(others)
+            .filter(|file| file.adapter.class == self.adapter.class && is_member(&file.adapter));
+        let is_alike =
+            |entry: &&Entry| entry.task.op.name() == task.op.name() && entry.bucket().width == Key::of(task).width;
+        let entries = files.flat_map(|file| &file.entries).filter(is_alike);
+        let entries: Vec<_> = entries.filter(|entry| Self::is_usable(entry, self.adapter.class)).collect();
+        let total = |choice: &Choice| {
+            entries.iter().map(|entry| entry.slowdown(choice).unwrap_or(UNTRIED_SLOWDOWN)).sum::<f64>()
+        };
+        let winners = entries.iter().map(|entry| &entry.winner).filter(|choice| self.suits(choice, task));
+        winners.min_by(|a, b| total(a).total_cmp(&total(b))).map(|choice| Advice::new(choice.clone(), origin))
+    }
+
+    fn by_model(&self, task: &Task) -> Option<Advice> {
+        self.entries().find(|entry| entry.task.op.name() == task.op.name())?;
+        let fitted = Choice::space(task, &self.device).into_iter().filter(|choice| self.model().is_fitted(choice));
+        let best =
+            fitted.map(|choice| (self.model().predict(task, &choice).ms, choice)).min_by(|a, b| a.0.total_cmp(&b.0));
+        best.map(|(_, choice)| Advice::new(choice, Origin::Model))
+    }
+}
+
+impl Chooser for Advisor {
+    fn choose(&self, _: &str, task: &Task) -> Result<Advice> {
+        (self.exact_entry(task).map(|entry| self.from_entry(entry, &entry.winner, Origin::ExactEntry)))
+            .or_else(|| self.nearest(task))
+            .or_else(|| self.group_default(task, Origin::VendorDefault, |other| other.vendor == self.adapter.vendor))
+            .or_else(|| self.group_default(task, Origin::ClassDefault, |_| true))
+            .or_else(|| self.by_model(task))
+            .map_or_else(|| Ok(Advice::new(built_in_choice(task, &self.device)?, Origin::BuiltIn)), Ok)
+    }
+}

@@ -1,0 +1,110 @@
+//! A device's rates, measured once.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cpu;
+use crate::error::{Result, ensure};
+use crate::gpu::{Gpu, Runner};
+use crate::kernels::{Probe, Task};
+use crate::plan::Plan;
+use crate::timing::{elapsed_ms, rounded};
+
+const MIB: u64 = 1 << 20;
+const SAMPLES: usize = 5;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Calibration {
+    /// Bytes read plus bytes written by a large copy, in GB/s.
+    pub stream_gbs: f64,
+    /// `(working set in bytes, GB/s)` of reading 256-byte rows at random, ascending.
+    pub gather_gbs: Vec<(u64, f64)>,
+    pub gflops: f64,
+    pub dispatch_ms: f64,
+}
+
+impl Calibration {
+    /// A mid-range GPU's. Only the ratios between its rates matter, for ranking configurations.
+    pub fn typical() -> Self {
+        Self {
+            stream_gbs: 300.0,
+            gather_gbs: vec![(MIB / 4, 1500.0), (4 * MIB, 1000.0), (64 * MIB, 300.0)],
+            gflops: 8000.0,
+            dispatch_ms: 0.005,
+        }
+    }
+
+    pub fn of_adapter(gpu: &Arc<Gpu>) -> Result<Self> {
+        let device = &gpu.capabilities;
+        // Hardware needs more to outgrow its caches and to hide a launch.
+        let largest = if device.software { 64 * MIB } else { 1 << device.binding_bytes.min(256 * MIB).ilog2() };
+        Self::measure(largest, if device.software { 1 << 28 } else { 1 << 34 }, |probe, repeats| {
+            let mut runner = Runner::new(gpu, Plan::probe(probe, device)?, &[])?;
+            fastest(|| runner.time(repeats))
+        })
+    }
+
+    pub fn of_cpu() -> Result<Self> {
+        Self::measure(128 * MIB, 1 << 31, |probe, repeats| {
+            let mut run = cpu::probe(probe)?;
+            fastest(|| {
+                let start = Instant::now();
+                (0..repeats).for_each(|_| run());
+                Ok(elapsed_ms(start) / f64::from(repeats))
+            })
+        })
+    }
+
+    fn measure(largest: u64, operations: u64, time: impl Fn(Probe, u32) -> Result<f64>) -> Result<Self> {
+        let rate = |amount: u64, probe| Ok(rounded(amount as f64 / time(probe, 1)? / 1e6));
+        let gather = |working_set| Ok((working_set, rate(largest, Probe::Gather { working_set, bytes: largest })?));
+        Ok(Self {
+            stream_gbs: rate(2 * largest, Probe::Copy { bytes: largest })?,
+            gather_gbs: [MIB / 4, 2 * MIB, 16 * MIB, largest].into_iter().map(gather).collect::<Result<_>>()?,
+            gflops: rate(operations, Probe::Arithmetic { operations })?,
+            dispatch_ms: rounded(time(Probe::Copy { bytes: 4096 }, 64)?),
+        })
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let mut rates =
+            self.gather_gbs.iter().map(|&(_, rate)| rate).chain([self.stream_gbs, self.gflops, self.dispatch_ms]);
+        ensure!(rates.all(|rate| rate > 0.0), "a rate is not positive");
+        let ascends =
+            self.gather_gbs.is_sorted_by(|a, b| a.0 < b.0) && self.gather_gbs.first().is_some_and(|first| first.0 > 0);
+        ensure!(ascends, "`gather_gbs` must list ascending sizes");
+        Ok(())
+    }
+
+    pub fn stream_ms(&self, bytes: f64) -> f64 {
+        bytes / self.stream_gbs / 1e6
+    }
+
+    pub fn arithmetic_ms(&self, operations: f64) -> f64 {
+        operations / self.gflops / 1e6
+    }
+
+    /// Interpolated between the measured working sets, on a logarithmic scale.
+    pub fn gather_ms(&self, bytes: f64, working_set: f64) -> f64 {
+        let mut slowness = self.gather_gbs[0].1.recip();
+        for pair in self.gather_gbs.windows(2) {
+            let (smaller, larger) = (pair[0].0 as f64, pair[1].0 as f64);
+            let reached = ((working_set.max(1.0) / smaller).ln() / (larger / smaller).ln()).clamp(0.0, 1.0);
+            slowness += reached * (pair[1].1.recip() - pair[0].1.recip());
+        }
+        bytes * slowness / 1e6
+    }
+
+    /// The roofline: the time to move each input and output once, or to do the arithmetic, whichever is longer.
+    pub fn floor_ms(&self, task: &Task) -> f64 {
+        self.stream_ms(task.least_bytes()).max(self.arithmetic_ms(task.operations()))
+    }
+}
+
+/// Interference only ever slows a probe, so its best time is the device's.
+fn fastest(mut sample: impl FnMut() -> Result<f64>) -> Result<f64> {
+    sample()?;
+    (0..SAMPLES).try_fold(f64::INFINITY, |best, _| Ok(best.min(sample()?.max(1e-9))))
+}

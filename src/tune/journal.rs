@@ -1,0 +1,69 @@
+//! A search's progress on disk, so that an interrupted run goes on where it stopped.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::json::{read_versioned, write_json};
+use super::{Database, Key, Objective, Trial};
+use crate::error::{Result, error};
+use crate::gpu::Gpu;
+use crate::kernels::{Choice, KERNELS, Task};
+
+const FORMAT: u64 = 1;
+
+/// Progress counts only if all of this is unchanged.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Subject {
+    task: Task,
+    objective: Objective,
+    limit: usize,
+    driver: String,
+    kernel_hashes: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Journal {
+    format: u64,
+    subject: Subject,
+    pub trials: Vec<Trial>,
+    /// Each candidate that was begun and never finished, once for each time.
+    pub begun: Vec<Choice>,
+    /// Whether its entry is in the database.
+    pub finished: bool,
+    #[serde(skip)]
+    path: PathBuf,
+}
+
+impl Journal {
+    /// The progress that an earlier run left, or none.
+    pub fn open(database: &Database, gpu: &Gpu, task: &Task, objective: Objective, limit: usize) -> Result<Self> {
+        let name = format!(".{}.{}.progress", gpu.adapter.identity.key(), Key::of(task)).replace([' ', '='], "-");
+        let path = database.folder()?.join(name);
+        let kernels = KERNELS.iter().filter(|kernel| kernel.op == task.op.name());
+        let kernel_hashes = kernels.map(|kernel| kernel.hash().to_owned()).collect();
+        let subject =
+            Subject { task: task.clone(), objective, limit, driver: gpu.adapter.driver.clone(), kernel_hashes };
+        let earlier = std::fs::read(&path).ok().and_then(|bytes| read_versioned::<Self>(&bytes, FORMAT).ok());
+        let is_sound = |trial: &Trial| {
+            trial.choice.is_legal(task, &gpu.capabilities) && trial.samples.iter().all(|&cost| cost > 0.0)
+        };
+        Ok(match earlier.filter(|journal| journal.subject == subject && journal.trials.iter().all(is_sound)) {
+            Some(journal) => Self { path, ..journal },
+            None => Self { format: FORMAT, subject, trials: Vec::new(), begun: Vec::new(), finished: false, path },
+        })
+    }
+
+    pub fn save(&self) -> Result<()> {
+        write_json(&self.path, self, 2)
+    }
+
+    pub fn remove(self) -> Result<()> {
+        match std::fs::remove_file(&self.path) {
+            Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => {
+                Err(error!(Io, "{}: {cause}", self.path.display()))
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! Fixed rates for the passes. They are not calibrated, so a model is rewritten alike on every machine.
+
+use crate::passes::{Costs, Sparsity};
+
+/// In units of one multiply-add of a dense product.
+pub struct RoughCosts;
+
+const GATHERED_FLOAT: f64 = 6.0;
+const STREAMED_FLOAT: f64 = 8.0;
+/// An edge costs this many more floats, for its index, its weight and the rest of its cache line.
+const EDGE_OVERHEAD: f64 = 12.0;
+
+impl Costs for RoughCosts {
+    fn spmm(&self, matrix: Sparsity, width: usize) -> f64 {
+        let (rows, edges, width) = (matrix.rows as f64, matrix.edges as f64, width as f64);
+        GATHERED_FLOAT * edges * (width + EDGE_OVERHEAD) + STREAMED_FLOAT * rows * width
+    }
+
+    fn matmul(&self, rows: usize, depth: usize, width: usize) -> f64 {
+        let (rows, depth, width) = (rows as f64, depth as f64, width as f64);
+        rows * (depth * width + STREAMED_FLOAT * (depth + width))
+    }
+}

@@ -1,0 +1,204 @@
+//! Finds the best configuration in few trials. It knows nothing of devices, so made-up timings test it.
+//!
+//! The model proposes, measurement corrects it, and some proposals are random. The finalists then
+//! race in turns, so that a slow moment of the machine falls on all of them.
+
+use super::Trial;
+use crate::kernels::Choice;
+use crate::random::Random;
+use crate::timing::{median, rounded, spread};
+
+/// A candidate this far behind after its first samples is dropped.
+const FAR_BEHIND: f64 = 1.5;
+const FIRST_SAMPLES: usize = 3;
+const FINALISTS: usize = 6;
+/// After each two turns of the race, those this far behind drop out.
+const CUTS: [f64; 4] = [1.3, 1.15, 1.08, 1.04];
+const CONFIRMING_TURNS: usize = 9;
+const LEAST_GAIN: f64 = 0.02;
+const ONE_RANDOM_IN: usize = 6;
+
+/// A tenth of the space, or 30.
+pub fn trial_limit(space: usize) -> usize {
+    (space / 10).max(30)
+}
+
+pub trait Stopwatch {
+    /// One measurement. The first of a choice also builds it and checks its result.
+    fn sample(&mut self, choice: &Choice) -> Result<f64, String>;
+
+    /// The choice will not be sampled again soon.
+    fn release(&mut self, _choice: &Choice) {}
+
+    /// Told of each new candidate before it is tried. An error rejects it unseen.
+    fn begin(&mut self, _trials: &[Trial], _next: &Choice) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// The share of the budget that is spent.
+    fn spent(&self) -> f64 {
+        0.0
+    }
+}
+
+pub struct Search<'a> {
+    /// Each configuration with its predicted cost.
+    pub space: &'a [(Choice, f64)],
+    /// What runs if the search finds nothing better.
+    pub default: &'a Choice,
+    pub limit: usize,
+    pub seed: u64,
+}
+
+impl Search<'_> {
+    /// Continues from `trials`. Afterwards at most one trial is not rejected: the winner.
+    pub fn run(&self, stopwatch: &mut dyn Stopwatch, mut trials: Vec<Trial>) -> Vec<Trial> {
+        let mut random = Random::new(self.seed + trials.len() as u64);
+        // A quarter of the budget is kept for the race.
+        while trials.is_empty() || trials.len() < self.limit && stopwatch.spent() < 0.75 {
+            let Some(choice) = self.propose(&trials, &mut random) else { break };
+            let trial = first_samples(stopwatch, &trials, choice.clone());
+            trials.push(trial);
+            self.thin_out(stopwatch, &mut trials);
+        }
+        race(stopwatch, &mut trials);
+        self.confirm(stopwatch, &mut trials);
+        trials
+    }
+
+    fn propose(&self, trials: &[Trial], random: &mut Random) -> Option<&Choice> {
+        let is_new = |choice: &Choice| trials.iter().all(|trial| trial.choice != *choice);
+        if is_new(self.default) {
+            return Some(self.default);
+        }
+        let predicted = |choice: &Choice| self.space.iter().find(|(held, _)| held == choice).map(|(_, cost)| cost.ln());
+        // A failure counts as far worse than predicted, which steers away from its neighbours.
+        let error = |trial: &Trial| Some((trial.cost().ln() - predicted(&trial.choice)?).min(8.0));
+        let errors: Vec<_> = trials.iter().filter_map(|trial| Some((&trial.choice, error(trial)?))).collect();
+        let typical =
+            if errors.is_empty() { 0.0 } else { median(&errors.iter().map(|error| error.1).collect::<Vec<_>>()) };
+        let hope = |choice: &Choice, cost: f64| {
+            let (mut correction, mut evidence) = (0.0, 0.1);
+            for (tried, error) in &errors {
+                let weight = 0.3f64.powi(choice.distance(tried) as i32);
+                correction += weight * (error - typical).min(1.0);
+                evidence += weight;
+            }
+            // Where little has been tried, the model may be wrong in our favour.
+            cost.ln() + correction / evidence - 0.05 / evidence.sqrt()
+        };
+        let untried = self.space.iter().filter(|(choice, _)| is_new(choice));
+        let mut ranked: Vec<_> = untried.map(|(choice, cost)| (hope(choice, *cost), choice)).collect();
+        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let explores = trials.len().is_multiple_of(ONE_RANDOM_IN);
+        ranked.get(if explores { random.below(ranked.len().div_ceil(2)) } else { 0 }).map(|&(_, choice)| choice)
+    }
+
+    /// Keeps only the finalists, since each holds buffers.
+    fn thin_out(&self, stopwatch: &mut dyn Stopwatch, trials: &mut [Trial]) {
+        let standing = standing(trials);
+        let best = standing.first().map_or(f64::INFINITY, |&first| trials[first].cost());
+        for (rank, index) in standing.into_iter().enumerate() {
+            let behind = trials[index].cost() / best;
+            if rank >= FINALISTS || behind > FAR_BEHIND {
+                reject(stopwatch, &mut trials[index], format!("{behind:.2}× the best so far"));
+            }
+        }
+    }
+
+    /// The race's winner was picked for its lucky samples too, so it meets the default afresh.
+    fn confirm(&self, stopwatch: &mut dyn Stopwatch, trials: &mut [Trial]) {
+        let default = trials.iter().position(|trial| trial.choice == *self.default && !trial.samples.is_empty());
+        let (Some(&winner), Some(default)) = (standing(trials).first(), default) else { return };
+        if winner == default {
+            return;
+        }
+        trials[default].rejected = None;
+        let mut gains = Vec::new();
+        while gains.len() < CONFIRMING_TURNS && (gains.len() < 3 || stopwatch.spent() < 1.0) {
+            let (Some(old), Some(new)) =
+                (sample(stopwatch, &mut trials[default]), sample(stopwatch, &mut trials[winner]))
+            else {
+                // One of the two failed, and the other stands alone.
+                return;
+            };
+            gains.push(old / new);
+        }
+        // About two standard errors of the median.
+        let noise = LEAST_GAIN.max(1.9 * spread(&gains) / (gains.len() as f64).sqrt());
+        match median(&gains) {
+            gain if gain > 1.0 + noise => {
+                reject(stopwatch, &mut trials[default], format!("the default: {gain:.2}× the winner"))
+            }
+            gain => reject(
+                stopwatch,
+                &mut trials[winner],
+                format!("its gain of {gain:.3}× is within the noise of {noise:.3}"),
+            ),
+        }
+    }
+}
+
+/// The trials that are still in, best first.
+fn standing(trials: &[Trial]) -> Vec<usize> {
+    let mut standing: Vec<_> = (0..trials.len()).filter(|&index| trials[index].rejected.is_none()).collect();
+    standing.sort_by(|&a, &b| trials[a].cost().total_cmp(&trials[b].cost()));
+    standing
+}
+
+fn reject(stopwatch: &mut dyn Stopwatch, trial: &mut Trial, reason: String) {
+    trial.rejected = Some(reason);
+    stopwatch.release(&trial.choice);
+}
+
+fn sample(stopwatch: &mut dyn Stopwatch, trial: &mut Trial) -> Option<f64> {
+    match stopwatch.sample(&trial.choice) {
+        Ok(cost) => trial.samples.push(rounded(cost)),
+        Err(reason) => {
+            trial.samples.clear();
+            reject(stopwatch, trial, reason);
+        }
+    }
+    trial.samples.last().copied()
+}
+
+fn first_samples(stopwatch: &mut dyn Stopwatch, earlier: &[Trial], choice: Choice) -> Trial {
+    let best = earlier.iter().map(Trial::cost).fold(f64::INFINITY, f64::min);
+    let mut trial = Trial { rejected: stopwatch.begin(earlier, &choice).err(), choice, samples: Vec::new() };
+    while trial.rejected.is_none() && trial.samples.len() < FIRST_SAMPLES {
+        // A very slow candidate is not run again.
+        if sample(stopwatch, &mut trial).is_some_and(|cost| cost > 2.0 * FAR_BEHIND * best) {
+            break;
+        }
+    }
+    trial
+}
+
+fn race(stopwatch: &mut dyn Stopwatch, trials: &mut [Trial]) {
+    let mut field = standing(trials);
+    let mut raced = vec![Vec::new(); trials.len()];
+    for (round, cut) in CUTS.into_iter().enumerate() {
+        let is_last = field.len() <= 1 || stopwatch.spent() > 0.9;
+        for _ in 0..if is_last { 0 } else { 2 } {
+            field.retain(|&index| sample(stopwatch, &mut trials[index]).map(|cost| raced[index].push(cost)).is_some());
+        }
+        let costs: Vec<_> = raced
+            .iter()
+            .zip(&*trials)
+            .map(|(own, trial)| if own.is_empty() { trial.cost() } else { median(own) })
+            .collect();
+        field.sort_by(|&a, &b| costs[a].total_cmp(&costs[b]));
+        let Some(&leader) = field.first() else { return };
+        field.retain(|&index| {
+            let behind = costs[index] / costs[leader];
+            let stays = index == leader || behind <= cut && !is_last && round + 1 < CUTS.len();
+            if !stays {
+                reject(stopwatch, &mut trials[index], format!("{behind:.2}× the leader of the race"));
+            }
+            stays
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,56 @@
+//! Builds, checks and measures one configuration on an adapter.
+
+use std::sync::Arc;
+
+use super::Meter;
+use crate::error::Result;
+use crate::gpu::{Gpu, Runner};
+use crate::kernels::Choice;
+use crate::plan::{Plan, Settings};
+use crate::reference::TOLERANCE;
+use crate::workload::Workload;
+
+/// Short kernels are repeated within a submission until it is this long, which hides the clock's grain.
+const SHORTEST_SAMPLE_MS: f64 = 1.0;
+const MOST_REPEATS: f64 = 64.0;
+
+/// A configuration that has given the reference's result.
+pub struct Contestant {
+    pub runner: Runner,
+    repeats: u32,
+}
+
+impl Contestant {
+    pub fn admit(gpu: &Arc<Gpu>, workload: &Workload, choice: &Choice) -> Result<Self> {
+        let start = std::time::Instant::now();
+        let plan = Plan::new(
+            &workload.bound,
+            &Settings { device: &gpu.capabilities, precision: workload.precision, chooser: choice },
+        )?;
+        let prepare_ms = crate::timing::elapsed_ms(start);
+        let mut runner = Runner::guarded(gpu, plan)?;
+        runner.setup.prepare_ms = prepare_ms;
+        // Some drivers compile at the first dispatch.
+        let first_ms = runner.time(1)?;
+        workload.compare(&runner.read()?, TOLERANCE)?;
+        if !choice.definition().is_some_and(|kernel| kernel.baseline) {
+            runner.check_guards()?;
+        }
+        Ok(Self { runner, repeats: Self::repeats_for(first_ms) })
+    }
+
+    fn repeats_for(ms: f64) -> u32 {
+        (SHORTEST_SAMPLE_MS / ms).clamp(1.0, MOST_REPEATS) as u32
+    }
+
+    pub fn milliseconds(&mut self) -> Result<f64> {
+        let ms = self.runner.time(self.repeats)?.max(1e-6);
+        self.repeats = Self::repeats_for(ms);
+        Ok(ms)
+    }
+
+    pub fn millijoules(&mut self, meter: &Meter) -> Result<f64> {
+        let repeats = self.repeats;
+        Ok(1e3 * meter.joules_per_call(|| self.runner.time(repeats).map(drop))? / f64::from(repeats))
+    }
+}

@@ -1,0 +1,257 @@
+//! Tunes a list of tasks within a budget, and stores an entry for each.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry as Slot;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::journal::Journal;
+use super::{
+    Advisor, Conditions, Contestant, Database, Entry, Key, Meter, Objective, Search, Stopwatch, Trial, trial_limit,
+};
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::gpu::{Gpu, WGPU_VERSION};
+use crate::graph::Csr;
+use crate::kernels::{Choice, Task};
+use crate::plan::Chooser;
+use crate::timing::{median, rounded, unix_seconds};
+use crate::workload::{Recipe, Workload, lookalike};
+
+const SEED: u64 = 1;
+
+/// A task, and the graph to measure it on.
+#[derive(Clone)]
+pub struct Job {
+    pub task: Task,
+    /// Without one, a graph is made from the task's statistics.
+    pub csr: Option<Arc<Csr>>,
+    /// A generator or a file's name.
+    pub graph: String,
+}
+
+impl Job {
+    pub fn workload(&self, seed: u64) -> Result<Workload> {
+        let csr = self.csr.clone().map_or_else(|| lookalike(&self.task, seed), Ok)?;
+        Workload::new(&Recipe::for_task(&self.task, seed), &csr)
+    }
+}
+
+#[derive(Default)]
+pub struct Tuned {
+    pub entries: Vec<Entry>,
+    /// What the budget did not reach.
+    pub skipped: Vec<Task>,
+}
+
+/// A trial is about to begin.
+pub struct Event<'a> {
+    pub job: usize,
+    pub jobs: usize,
+    pub task: &'a Task,
+    pub trial: usize,
+    pub limit: usize,
+}
+
+pub struct Tuner<'a> {
+    pub gpu: &'a Arc<Gpu>,
+    pub database: &'a Database,
+    pub deadline: Option<Instant>,
+    pub exhaustive: bool,
+    /// With a meter the objective is energy.
+    pub meter: Option<&'a Meter>,
+}
+
+impl Tuner<'_> {
+    /// Jobs that share a bucket are tuned once.
+    pub fn run(&self, jobs: &[Job], observe: &mut dyn FnMut(Event)) -> Result<Tuned> {
+        let is_first = |&(index, job): &(usize, &Job)| {
+            jobs[..index].iter().all(|earlier| Key::of(&earlier.task) != Key::of(&job.task))
+        };
+        let has_work = |job: &&Job| job.task.operations() > 0.0;
+        let jobs: Vec<_> = jobs.iter().enumerate().filter(is_first).map(|(_, job)| job).filter(has_work).collect();
+        // Better to learn now that nothing can be stored.
+        self.database.update(&self.gpu.adapter.identity, |_| ())?;
+
+        let (mut tuned, mut journals, mut measured) = (Tuned::default(), Vec::new(), false);
+        for (index, job) in jobs.iter().enumerate() {
+            let share =
+                self.deadline.map(|end| end.saturating_duration_since(Instant::now()) / (jobs.len() - index) as u32);
+            // However short the budget, each run measures one task more.
+            if measured && share == Some(Duration::ZERO) {
+                tuned.skipped.push(job.task.clone());
+                continue;
+            }
+            let mut tell = |trial, limit| {
+                measured = true;
+                observe(Event { job: index, jobs: jobs.len(), task: &job.task, trial, limit });
+            };
+            let (entry, journal) = self.tune(job, share, &mut tell)?;
+            tuned.entries.push(entry);
+            journals.push(journal);
+        }
+        // Journals stay while anything is left, so that the next run goes on with that.
+        if tuned.skipped.is_empty() {
+            journals.into_iter().try_for_each(Journal::remove)?;
+        }
+        Ok(tuned)
+    }
+
+    fn objective(&self) -> Objective {
+        if self.meter.is_some() { Objective::Energy } else { Objective::Time }
+    }
+
+    fn tune(
+        &self,
+        job: &Job,
+        budget: Option<Duration>,
+        tell: &mut dyn FnMut(usize, usize),
+    ) -> Result<(Entry, Journal)> {
+        let (start, gpu, task) = (Instant::now(), self.gpu, &job.task);
+        // Loaded afresh, so that the model learns from the tasks before this one.
+        let advisor = Advisor::load(&gpu.adapter.identity, &gpu.adapter.driver, &gpu.capabilities, self.database);
+        let choices = Choice::space(task, &gpu.capabilities);
+        let limit = if self.exhaustive { choices.len() + 1 } else { trial_limit(choices.len()) };
+        let journal = Journal::open(self.database, gpu, task, self.objective(), limit)?;
+        if let Some(entry) = advisor.exact_entry(task).filter(|_| journal.finished) {
+            return Ok((entry.clone(), journal));
+        }
+
+        let default = advisor.choose("", task)?.choice;
+        let space: Vec<_> = choices
+            .into_iter()
+            .map(|choice| (advisor.model().predict(task, &choice).ms, choice))
+            .map(|(ms, choice)| (choice, ms))
+            .collect();
+        let (workload, earlier) = (job.workload(SEED)?, journal.trials.clone());
+        let mut tell = |trial| tell(trial, limit.min(space.len()));
+        let contestants = BTreeMap::new();
+        let mut bench = Bench {
+            tuner: self,
+            workload: &workload,
+            contestants,
+            journal,
+            start,
+            budget,
+            tell: &mut tell,
+            fatal: None,
+        };
+        let trials = Search { space: &space, default: &default, limit, seed: SEED }.run(&mut bench, earlier);
+        if let Some(cause) = bench.fatal.take() {
+            return Err(cause);
+        }
+
+        let entry = self.entry(job, &mut bench, &default, space.len(), trials)?;
+        self.database.update(&gpu.adapter.identity, |file| file.insert(entry.clone()))?;
+        let mut journal = bench.journal;
+        journal.finished = true;
+        journal.save()?;
+        Ok((entry, journal))
+    }
+
+    fn entry(&self, job: &Job, bench: &mut Bench, default: &Choice, space: usize, trials: Vec<Trial>) -> Result<Entry> {
+        let winner = trials.iter().find(|trial| trial.rejected.is_none()).ok_or_else(|| {
+            let reason = trials.first().and_then(|trial| trial.rejected.as_deref()).unwrap_or_default();
+            error!(Device, "no configuration of {} worked; the first: {reason}", job.task)
+        })?;
+        let mut time_of = |trial: &Trial| match self.objective() {
+            Objective::Time => Ok(rounded(trial.cost())),
+            Objective::Energy => {
+                let contestant = bench.contestant(&trial.choice)?;
+                Ok(rounded(median(&(0..5).map(|_| contestant.milliseconds()).collect::<Result<Vec<_>>>()?)))
+            }
+        };
+        let best_ms = time_of(winner)?;
+        let default_ms = trials
+            .iter()
+            .find(|trial| trial.choice == *default && !trial.samples.is_empty())
+            .map(time_of)
+            .transpose()?;
+        let kernels = trials.iter().filter_map(|trial| trial.choice.definition());
+        Ok(Entry {
+            key: Key::of(&job.task).to_string(),
+            task: job.task.clone(),
+            graph: job.graph.clone(),
+            seed: SEED,
+            objective: self.objective(),
+            conditions: Conditions {
+                driver: self.gpu.adapter.driver.clone(),
+                wgnn: env!("CARGO_PKG_VERSION").to_owned(),
+                wgpu: WGPU_VERSION.to_owned(),
+                timestamps: bench.contestant(&winner.choice)?.runner.used_timestamps,
+                checked_shaders: self.gpu.switches.checked,
+                capabilities: self.gpu.capabilities.clone(),
+                time: unix_seconds(),
+            },
+            kernel_hashes: kernels.map(|kernel| (kernel.name.to_owned(), kernel.hash().to_owned())).collect(),
+            winner: winner.choice.clone(),
+            best_ms,
+            default_ms,
+            space,
+            trials,
+        })
+    }
+}
+
+/// The search's view of an adapter.
+struct Bench<'a> {
+    tuner: &'a Tuner<'a>,
+    workload: &'a Workload,
+    contestants: BTreeMap<Choice, Contestant>,
+    journal: Journal,
+    start: Instant,
+    budget: Option<Duration>,
+    tell: &'a mut dyn FnMut(usize),
+    /// A failure that is not the candidate's fault, and ends the search.
+    fatal: Option<Error>,
+}
+
+impl Bench<'_> {
+    fn contestant(&mut self, choice: &Choice) -> Result<&mut Contestant> {
+        Ok(match self.contestants.entry(choice.clone()) {
+            Slot::Occupied(slot) => slot.into_mut(),
+            Slot::Vacant(slot) => slot.insert(Contestant::admit(self.tuner.gpu, self.workload, choice)?),
+        })
+    }
+}
+
+impl Stopwatch for Bench<'_> {
+    fn sample(&mut self, choice: &Choice) -> Result<f64, String> {
+        let meter = self.tuner.meter;
+        let cost = self.contestant(choice).and_then(|contestant| match meter {
+            Some(meter) => contestant.millijoules(meter),
+            None => contestant.milliseconds(),
+        });
+        cost.map_err(|cause| {
+            if cause.kind() == ErrorKind::Io || self.tuner.gpu.is_lost() {
+                self.fatal.get_or_insert(cause.clone());
+            }
+            // A driver's message can run to pages.
+            cause.to_string().split_whitespace().collect::<Vec<_>>().join(" ").chars().take(240).collect()
+        })
+    }
+
+    fn release(&mut self, choice: &Choice) {
+        self.contestants.remove(choice);
+    }
+
+    fn begin(&mut self, trials: &[Trial], next: &Choice) -> Result<(), String> {
+        (self.tell)(trials.len());
+        let journal = &mut self.journal;
+        journal.begun.retain(|choice| trials.iter().all(|trial| trial.choice != *choice));
+        // Once may have been the user's interruption. Twice is the candidate hanging or crashing the driver.
+        if journal.begun.iter().filter(|&choice| choice == next).count() >= 2 {
+            return Err("the tuner stopped twice while trying it".to_owned());
+        }
+        journal.trials = trials.to_vec();
+        journal.begun.push(next.clone());
+        journal.save().map_err(|cause| self.fatal.insert(cause).to_string())
+    }
+
+    fn spent(&self) -> f64 {
+        match self.budget {
+            _ if self.fatal.is_some() => f64::INFINITY,
+            Some(budget) => self.start.elapsed().as_secs_f64() / budget.as_secs_f64().max(1e-9),
+            None => 0.0,
+        }
+    }
+}

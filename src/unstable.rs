@@ -1,0 +1,39 @@
+//! What the `wgnn` command and this repository's benchmarks need beyond the public API.
+//!
+//! It is not part of that API, and changes without notice.
+
+use std::path::Path;
+
+pub use crate::check::{Depth, Outcome, check};
+pub use crate::cpu::description as cpu_description;
+pub use crate::gpu::{Adapter, Class, Gpu, Identity, Setup, Switches};
+pub use crate::graph::is_generator;
+pub use crate::io::{read, write_atomically, write_graph, write_matrix};
+pub use crate::kernels::{Capabilities, Choice, Operation, Reflection, Shader, Task};
+pub use crate::measure::*;
+pub use crate::plan::{Chooser, Origin};
+pub use crate::random::Random;
+pub use crate::session::{TuneSettings, recorded_jobs, tune};
+pub use crate::timing::{median, quantile, rounded, spread};
+pub use crate::tune::*;
+use crate::{Device, Error, ErrorKind, Graph, Result, Session};
+
+pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
+    Error::new(kind, message)
+}
+
+pub fn with_features_from(graph: Graph, path: &Path) -> Result<Graph> {
+    crate::error::Place::in_file(graph.with_matrix("x", crate::io::read_matrix(path)?), path)
+}
+
+pub fn model_jobs(session: &Session, graph: &Graph, label: &str) -> Result<Vec<Job>> {
+    session.jobs(graph, label)
+}
+
+pub fn calibration(device: &Device, afresh: bool) -> Result<Calibration> {
+    device.calibration(afresh)
+}
+
+pub fn gpu_of<'a>(device: &'a Device, purpose: &str) -> Result<&'a std::sync::Arc<Gpu>> {
+    Ok(&device.adapter(purpose)?.gpu)
+}
