@@ -46,7 +46,13 @@ def weighted(source: str, **options: Any) -> Layer:
 
 
 MODELS: dict[str, list[Layer]] = {
-    "gcn": [conv("GCN", WIDTH, 40), layer("ReLU"), layer("Dropout", p=0.3), conv("GCN", 40, 3), layer("LogSoftmax", dim=1)],
+    "gcn": [
+        conv("GCN", WIDTH, 40),
+        layer("ReLU"),
+        layer("Dropout", p=0.3),
+        conv("GCN", 40, 3),
+        layer("LogSoftmax", dim=1),
+    ],
     "gcn-options": [
         weighted("x", name="a", improved=True, cached=True),
         weighted("a", name="b", normalize=False, bias=False),
@@ -84,6 +90,11 @@ MODELS: dict[str, list[Layer]] = {
     "mean-pool": [linear(WIDTH, 30), layer("global_mean_pool")],
     "max-pool": [layer("global_max_pool"), linear(WIDTH, 2)],
     "edge-rows": [linear(3, 5, inputs=["edge_attr"]), layer("Sigmoid")],
+    "in-place": [
+        linear(WIDTH, WIDTH, name="a"),
+        layer("Sequential", layers=[layer("ReLU", inplace=True)]),
+        linear(WIDTH, 2, inputs=["a"]),
+    ],
     "no-operations": [layer("Dropout")],
     "piecewise-activations": between_linears(
         layer("LeakyReLU", negative_slope=0.3),
@@ -105,7 +116,7 @@ MODELS: dict[str, list[Layer]] = {
 
 
 def awkward_graph() -> dict[str, Any]:
-    """Unsorted and repeated edges, several loops on one node, isolated nodes, a hub, and an empty graph in the batch."""
+    """Unsorted and repeated edges, several loops on one node, isolated nodes, a hub, and an empty graph."""
     random, nodes = np.random.default_rng(1), 48
     scattered = random.integers(0, nodes - 4, size=(2, 150))
     hub = np.stack([random.integers(0, nodes - 4, size=140), np.full(140, 7)])
@@ -121,7 +132,9 @@ def awkward_graph() -> dict[str, Any]:
 
 
 def save_model(network: Network, layers: list[Layer], path: Path) -> None:
-    weights = {name: value.float() if value.is_floating_point() else value for name, value in network.state_dict().items()}
+    weights = {
+        name: value.float() if value.is_floating_point() else value for name, value in network.state_dict().items()
+    }
     save_file(weights, path, metadata={"wgnn.model": json.dumps({"format": 1, "layers": layers})})
 
 
@@ -147,7 +160,9 @@ def write_fixtures() -> None:
 def train_demo(wgnn: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "planted.npz"
-        subprocess.run([wgnn, "convert", "planted:nodes=10000,edges=100000,classes=4,features=16,seed=2", path], check=True)
+        subprocess.run(
+            [wgnn, "convert", "planted:nodes=10000,edges=100000,classes=4,features=16,seed=2", path], check=True
+        )
         fields = {name: torch.from_numpy(array) for name, array in np.load(path).items()}
     torch.manual_seed(1)
     layers = [conv("GCN", 16, 32, name="conv1"), layer("ReLU"), conv("GCN", 32, 4, name="conv2")]

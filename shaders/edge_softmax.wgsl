@@ -53,9 +53,9 @@ fn write_powers(start: u32, end: u32, column: u32, peak: f32, sum: f32) {
 }
 
 @compute @workgroup_size(GROUP)
-fn main(thread: Thread) {
-    let place = place_of(thread);
-    let group = enter(thread.workgroup, place);
+fn main(workgroup: Workgroup, thread: Thread) {
+    let place = place_of(workgroup, thread);
+    let group = enter(workgroup.id, place);
     if PHASE == COMBINE {
         if (group * GROUP + place) / OUT_STRIDE < params.count {
             combine(group * GROUP + place);
@@ -78,12 +78,12 @@ fn main(thread: Thread) {
     for (var edge = start; edge < piece.end; edge += LANES) {
         peak = max(peak, score(edge, column));
     }
-    peak = team_max(thread, vec4(peak)).x;
+    peak = team_max(workgroup, place, vec4(peak)).x;
     var sum = 0.0;
     for (var edge = start; edge < piece.end; edge += LANES) {
         sum += power(score(edge, column) - peak);
     }
-    sum = team_sum(thread, vec4(sum)).x;
+    sum = team_sum(workgroup, place, vec4(sum)).x;
     if piece.slot == WHOLE_ROW {
         write_powers(start, piece.end, column, peak, sum);
     } else if place % LANES == 0u && piece.start < piece.end {

@@ -49,7 +49,9 @@ fn load_right(depth: u32, vector: u32) -> vec4<f32> {
 
 fn right_block(inner: u32, vector: u32) -> mat4x4<f32> {
     let depth = inner * 4u;
-    return mat4x4(right(depth, vector), right(depth + 1u, vector), right(depth + 2u, vector), right(depth + 3u, vector));
+    return mat4x4(
+        right(depth, vector), right(depth + 1u, vector), right(depth + 2u, vector), right(depth + 3u, vector),
+    );
 }
 
 // Adds four steps of depth to every accumulator.

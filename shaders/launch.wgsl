@@ -20,8 +20,8 @@ struct Scratch {
 
 @group(0) @binding(1) var<storage, read_write> scratch: Scratch;
 
-// Dispatches are two-dimensional, so that they can pass 65,535 workgroups. The last line may have spares.
-const GROUPS_PER_LINE: u32 = 32768u;
+// Past 65,535 workgroups a dispatch has several lines. They are short, so that the last has few spares.
+const GROUPS_PER_LINE: u32 = 2048u;
 
 fn enter(workgroup: vec3<u32>, place: u32) -> u32 {
     let group = workgroup.y * GROUPS_PER_LINE + workgroup.x;
@@ -35,7 +35,9 @@ fn columns_of(vector: u32) -> vec4<u32> {
     return vec4(vector * 4u) + vec4(0u, 1u, 2u, 3u);
 }
 
-// Some drivers give NaN far out, and nothing is lost by stopping at -80.
+// exp(x), for x up to 0. Some drivers give NaN far out, and nothing is lost by stopping at -80.
+// The NaN of an overflow is passed on, which `max` and some drivers' `exp` would not do.
 fn decay(x: vec4<f32>) -> vec4<f32> {
-    return exp(max(x, vec4(-80.0)));
+    let is_nan = (bitcast<vec4<u32>>(x) & vec4(0x7fffffffu)) > vec4(0x7f800000u);
+    return select(exp(max(x, vec4(-80.0))), x, is_nan);
 }

@@ -18,9 +18,9 @@ fn unless_padding(vector: u32, value: vec4<f32>, padding: f32) -> vec4<f32> {
 }
 
 @compute @workgroup_size(GROUP)
-fn main(thread: Thread) {
-    let place = place_of(thread);
-    let row = enter(thread.workgroup, place) * TEAMS + place / LANES;
+fn main(workgroup: Workgroup, thread: Thread) {
+    let place = place_of(workgroup, thread);
+    let row = enter(workgroup.id, place) * TEAMS + place / LANES;
     let end = select(0u, ROW, row < params.count);
 
     // A length is measured in units of the largest magnitude, so that no square overflows.
@@ -29,7 +29,7 @@ fn main(thread: Thread) {
         let values = widen_x(x[row * ROW + vector]);
         peaks = max(peaks, unless_padding(vector, select(values, abs(values), KIND == UNIT_LENGTH), -LARGEST));
     }
-    let peak = team_max(thread, vec4(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)))).x;
+    let peak = team_max(workgroup, place, vec4(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)))).x;
 
     var sums = vec4(0.0);
     for (var vector = place % LANES; vector < end; vector += LANES) {
@@ -40,7 +40,7 @@ fn main(thread: Thread) {
             sums += unless_padding(vector, decay(values - peak), 0.0);
         }
     }
-    let sum = team_sum(thread, vec4((sums.x + sums.y) + (sums.z + sums.w))).x;
+    let sum = team_sum(workgroup, place, vec4((sums.x + sums.y) + (sums.z + sums.w))).x;
 
     for (var vector = place % LANES; vector < end; vector += LANES) {
         let values = widen_x(x[row * ROW + vector]);

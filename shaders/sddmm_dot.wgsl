@@ -40,9 +40,9 @@ fn write_edge(edge: u32, head: u32, value: f32) {
 }
 
 @compute @workgroup_size(GROUP)
-fn main(thread: Thread) {
-    let place = place_of(thread);
-    let team = enter(thread.workgroup, place) * TEAMS + place / LANES;
+fn main(workgroup: Workgroup, thread: Thread) {
+    let place = place_of(workgroup, thread);
+    let team = enter(workgroup.id, place) * TEAMS + place / LANES;
     let edge = team / OUT_STRIDE * EDGES;
     let head = team % OUT_STRIDE;
     let end = select(0u, ((head + 1u) * HEAD_WIDTH + 3u) / 4u, head < HEADS);
@@ -55,10 +55,12 @@ fn main(thread: Thread) {
     for (var vector = head * HEAD_WIDTH / 4u + place % LANES; vector < end; vector += LANES) {
         totals.x += product(ends[0], vector, head);
         if EDGES > 1u {
-            totals += vec4(0.0, product(ends[1], vector, head), product(ends[2], vector, head), product(ends[3], vector, head));
+            totals.y += product(ends[1], vector, head);
+            totals.z += product(ends[2], vector, head);
+            totals.w += product(ends[3], vector, head);
         }
     }
-    totals = team_sum(thread, totals);
+    totals = team_sum(workgroup, place, totals);
     if place % LANES == 0u {
         write_edge(edge, head, totals.x);
         if EDGES > 1u {

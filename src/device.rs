@@ -143,7 +143,12 @@ impl Device {
                 class: Class::Software,
             },
         };
-        let stored = || self.database.stored(|key| key == identity.key()).into_iter().find_map(|file| file.calibration);
+        let stored = || {
+            self.database
+                .stored(|key| key == identity.key())
+                .into_iter()
+                .find_map(|file| file.calibration.filter(|_| !file.is_borrowed))
+        };
         if let Some(calibration) = (!afresh).then(stored).flatten() {
             return Ok(calibration);
         }
@@ -151,7 +156,7 @@ impl Device {
             Backend::Gpu(adapter) => Calibration::of_adapter(&adapter.gpu),
             _ => Calibration::of_cpu(),
         }?;
-        if let Err(cause) = self.database.update(&identity, |file| file.calibration = Some(calibration.clone())) {
+        if let Err(cause) = self.database.update(&identity, |file| file.recalibrate(calibration.clone())) {
             log::warn!("the calibration was not stored: {cause}");
         }
         if let Backend::Gpu(adapter) = &self.backend {

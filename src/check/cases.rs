@@ -135,7 +135,8 @@ fn spmm() -> Vec<Case> {
     let case = |reduce, heads, width, shape| Case::new(Operation::Spmm { reduce, heads }, width, shape);
     let wide_teams = [("GROUP", 64), ("LANES", 32), ("VECTORS", 1), ("UNROLL", 1), ("PIECE", 32), ("SORTED", 0)];
     vec![
-        case(Reduce::Sum, 1, 7, Shape::NoNodes),
+        case(Reduce::Sum, 1, 1433, Shape::NoNodes),
+        case(Reduce::Mean, 20, 40, Shape::NoEdges),
         case(Reduce::Max, 0, 7, Shape::NoEdges).then(with_bias()),
         case(Reduce::Sum, 1, 1, Shape::Awkward),
         case(Reduce::Mean, 0, 3, Shape::Awkward),
@@ -157,7 +158,7 @@ fn spmm() -> Vec<Case> {
 fn attention() -> Vec<Case> {
     let case = |heads, width, shape| Case::new(Operation::Attention { heads }, width, shape);
     vec![
-        case(1, 7, Shape::NoNodes),
+        case(20, 140, Shape::NoNodes),
         case(2, 8, Shape::NoEdges).then(with_bias()),
         case(1, 1, Shape::Awkward),
         case(3, 3, Shape::Awkward),
@@ -186,7 +187,7 @@ fn per_edge() -> Vec<Case> {
         dot(1, 3, Shape::Rows(140_000)).forcing("sddmm_dot", &[("GROUP", 64), ("LANES", 32), ("EDGES", 1)]),
     ];
     for op in [Operation::Sddmm { heads: 1 }, Operation::EdgeAdd, Operation::Softmax] {
-        cases.extend([Shape::NoNodes, Shape::NoEdges].map(|shape| Case::new(op, 3, shape)));
+        cases.extend([Shape::NoNodes, Shape::NoEdges].map(|shape| Case::new(op, 43, shape)));
     }
     for op in [Operation::EdgeAdd, Operation::Softmax] {
         cases.extend([1, 7, 64].map(|width| Case::new(op, width, Shape::Awkward).between(-4.0, 4.0)));
@@ -201,7 +202,7 @@ fn gemm() -> Vec<Case> {
     let case = |rows, depth, width| Case::new(Operation::Gemm { depth }, width, Shape::Rows(rows));
     let tall = [("GROUP", 64), ("LANES", 16), ("VECTORS", 1), ("ROWS", 1), ("SPLIT", 1)];
     vec![
-        case(0, 5, 7),
+        case(0, 45, 47),
         case(1, 1, 1),
         case(131, 1, 257),
         case(131, 3, 3),
@@ -218,7 +219,7 @@ fn gemm() -> Vec<Case> {
 fn by_row() -> Vec<Case> {
     let case = |kind, rows, width| Case::new(Operation::RowNorm { kind }, width, Shape::Rows(rows));
     vec![
-        case(RowNorm::Softmax, 0, 3),
+        case(RowNorm::Softmax, 0, 43),
         case(RowNorm::Softmax, 131, 1),
         case(RowNorm::Softmax, 131, 7).between(-300.0, 300.0),
         case(RowNorm::LogSoftmax, 131, 3).between(-300.0, -200.0),
@@ -236,7 +237,7 @@ fn pointwise() -> Vec<Case> {
     let case = |rows, width| Case::new(Operation::Map, width, Shape::Rows(rows));
     let both_sides = (Expr::Constant(2.0) - X * X) / ((X * Expr::Operand(1)).apply(Unary::Sigmoid) + 1.0);
     let mut cases = vec![
-        case(0, 3),
+        case(0, 43),
         case(131, 1433).then(with_residual()).half_output(),
         case(131, 7).then(both_sides.join(Binary::Max, Expr::Operand(2)).join(Binary::Min, 1.5)).swept(),
         case(131, 3).between(0.0, 9.0).then(X.apply(Unary::Sqrt)),

@@ -187,8 +187,8 @@ impl Attention<'_> {
     fn four_heads<S: Simd, V: Floats<S>>(&self, simd: S, run: &Run, head_width: usize, out: &mut [f32]) {
         let column = run.heads.start * head_width;
         let totals = self.gather::<S, V, HEADS>(simd, run, column, head_width, [0, 1, 2, 3]);
-        for (head, total) in totals.into_iter().enumerate() {
-            store(total * run.inverse_sums[head], out, column + head * head_width);
+        for (head, total) in totals.iter().enumerate() {
+            store(std::array::from_ref(total), run.inverse_sums[head], out, column + head * head_width);
         }
     }
 
@@ -215,9 +215,7 @@ impl Attention<'_> {
         column: usize,
         out: &mut [f32],
     ) -> usize {
-        for (vector, total) in self.gather::<S, V, N>(simd, run, column, V::LEN, [slot; N]).into_iter().enumerate() {
-            store(total * run.inverse_sums[slot], out, column + vector * V::LEN);
-        }
+        store(&self.gather::<S, V, N>(simd, run, column, V::LEN, [slot; N]), run.inverse_sums[slot], out, column);
         N * V::LEN
     }
 

@@ -25,15 +25,19 @@ pub fn has_many_registers<S: Simd>() -> bool {
 
 /// Stores what fits. Columns past a run's end are padding, or belong to a run that is stored later.
 #[inline(always)]
-pub fn store<S: Simd, V: Floats<S>>(vector: V, row: &mut [f32], column: usize) {
-    match row.get_mut(column..column + V::LEN) {
-        Some(whole) => vector.store_slice(whole),
-        None => {
-            let mut spilled = [0.0; LINE];
-            vector.store_slice(&mut spilled[..V::LEN]);
-            let fitting = &mut row[column..];
-            fitting.copy_from_slice(&spilled[..fitting.len()]);
+pub fn store<S: Simd, V: Floats<S>, const N: usize>(vectors: &[V; N], scale: f32, row: &mut [f32], column: usize) {
+    if let Some(whole) = row.get_mut(column..column + N * V::LEN) {
+        for index in 0..N {
+            (vectors[index] * scale).store_slice(&mut whole[index * V::LEN..][..V::LEN]);
         }
+    } else {
+        let mut spilled = [[0.0; LINE]; N];
+        let spilled = spilled.as_flattened_mut();
+        for index in 0..N {
+            (vectors[index] * scale).store_slice(&mut spilled[index * V::LEN..][..V::LEN]);
+        }
+        let fitting = &mut row[column..];
+        fitting.copy_from_slice(&spilled[..fitting.len()]);
     }
 }
 

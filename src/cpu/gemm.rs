@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use fearless_simd::{Level, dispatch, f32x4, f32x8, prelude::*};
 
-use super::gather::{Floats, has_many_registers, store};
-use crate::matrix::Matrix;
+use super::gather::{Floats, has_many_registers, prefetch, store};
+use crate::matrix::{LINE, Matrix};
 
 pub struct Gemm<'a> {
     pub a: &'a Matrix,
@@ -53,23 +53,23 @@ impl Gemm<'_> {
             }
             let mut totals = [[V::splat(simd, 0.0); N]; R];
             for inner in 0..depth {
+                // A line for each step brings in the next tile's input, and claims this one's output.
+                prefetch(a, (first + R) * a_stride + inner * LINE / 2);
+                prefetch(out, inner * LINE / 2);
+                let row = &b[inner * stride..][..N * V::LEN];
                 let mut weights = [V::splat(simd, 0.0); N];
-                for (vector, values) in weights.iter_mut().zip(b[inner * stride..][..N * V::LEN].chunks_exact(V::LEN)) {
-                    *vector = V::from_slice(simd, values);
+                for vector in 0..N {
+                    weights[vector] = V::from_slice(simd, &row[vector * V::LEN..][..V::LEN]);
                 }
-                for (totals, factors) in totals.iter_mut().zip(factors) {
-                    let factor = V::splat(simd, factors[inner]);
-                    for (total, weights) in totals.iter_mut().zip(weights) {
-                        *total = weights.mul_add(factor, *total);
+                for offset in 0..R {
+                    let factor = V::splat(simd, factors[offset][inner]);
+                    for vector in 0..N {
+                        totals[offset][vector] = weights[vector].mul_add(factor, totals[offset][vector]);
                     }
                 }
             }
-            for (offset, totals) in totals.into_iter().enumerate() {
-                if let Some(out) = out.get_mut(offset * stride..(offset + 1) * stride) {
-                    for (vector, total) in totals.into_iter().enumerate() {
-                        store(total, out, column + vector * V::LEN);
-                    }
-                }
+            for (totals, out) in totals.iter().zip(out.chunks_exact_mut(stride)) {
+                store(totals, 1.0, out, column);
             }
         }
         N * V::LEN

@@ -61,7 +61,7 @@ pub fn gelu(x: f32) -> f32 {
 
 #[inline(always)]
 pub fn gelu_tanh(x: f32) -> f32 {
-    x * sigmoid(1.595_769_1 * (x + 0.044715 * x * x * x))
+    x * sigmoid(1.595_769 * (x + 0.044715 * x * x * x))
 }
 
 #[inline(always)]

@@ -1,5 +1,6 @@
 //! SpMM with each output row held in registers while its edges are walked.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use fearless_simd::{Level, dispatch, f32x4, f32x8, prelude::*};
@@ -13,6 +14,8 @@ use crate::matrix::{LINE, Matrix};
 
 /// Cache lines requested ahead of their use: about what a core can keep in flight.
 const LINES_AHEAD: usize = 32;
+/// So few stay in any second-level cache, where prefetching them only costs.
+const CACHED_FLOATS: usize = 1 << 16;
 
 const SUM: u8 = 0;
 const WEIGHTED_SUM: u8 = 1;
@@ -104,43 +107,106 @@ impl Spmm<'_> {
         head: usize,
         column: usize,
     ) -> usize {
-        let (x, stride, indices) = (&self.x.padded()[column..], self.x.stride(), self.csr.indices().as_slice());
-        let (weights, weight_stride) = self.weights.map_or((&[1.0][..], 0), |w| (&w.padded()[head..], w.stride()));
-        let sign = if self.reduce == Reduce::Min { -1.0 } else { 1.0 };
+        let walk = Walk::<S, V, N, MODE>::new(self, head, column);
         let averages = self.reduce == Reduce::Mean && matches!(block.spans, Spans::Rows(_));
-        let lines = (N * V::LEN).div_ceil(LINE);
-        let ahead = (LINES_AHEAD / lines).clamp(4, 16);
-
-        for (index, out) in block.rows.clone().zip(block.out.chunks_exact_mut(stride)) {
+        for (index, out) in block.rows.clone().zip(block.out.chunks_exact_mut(walk.stride)) {
             let (_, edges) = block.spans.get(index);
-            let start = if MODE == EXTREME && !edges.is_empty() { f32::NEG_INFINITY } else { 0.0 };
-            let mut totals = [V::splat(simd, start); N];
-            for (edge, &source) in edges.clone().zip(&indices[edges.clone()]) {
-                if let Some(&coming) = indices.get(edge + ahead) {
-                    for line in 0..lines {
-                        prefetch(x, coming as usize * stride + line * LINE);
-                    }
-                }
-                let row = &x[source as usize * stride..][..N * V::LEN];
-                let weight = if MODE == SUM { 1.0 } else { weights[edge * weight_stride] };
-                for (total, values) in totals.iter_mut().zip(row.chunks_exact(V::LEN)) {
-                    let values = V::from_slice(simd, values);
-                    *total = match MODE {
-                        SUM => *total + values,
-                        WEIGHTED_SUM => values.mul_add(V::splat(simd, weight), *total),
-                        _ => total.max(values * (weight * sign)),
-                    };
-                }
-            }
             let scale = match edges.len() {
                 0 => 1.0,
                 degree if averages => 1.0 / degree as f32,
-                _ => sign,
+                _ => walk.sign,
             };
-            for (vector, total) in totals.into_iter().enumerate() {
-                store(total * scale, out, column + vector * V::LEN);
-            }
+            store(&walk.reduce(simd, edges), scale, out, column);
         }
         N * V::LEN
+    }
+}
+
+/// Reads `N` vectors of each edge's row. What makes its unchecked loads sound is asserted once, in `new`.
+struct Walk<'a, S, V, const N: usize, const MODE: u8> {
+    indices: &'a [u32],
+    /// For each edge, the row to ask for while it is added.
+    prefetched: &'a [u32],
+    x: &'a [f32],
+    stride: usize,
+    weights: &'a [f32],
+    weight_stride: usize,
+    sign: f32,
+    vector: PhantomData<(S, V)>,
+}
+
+impl<'a, S: Simd, V: Floats<S>, const N: usize, const MODE: u8> Walk<'a, S, V, N, MODE> {
+    #[inline(always)]
+    fn new(spmm: &Spmm<'a>, head: usize, column: usize) -> Self {
+        let Spmm { csr, x, .. } = *spmm;
+        // A matrix with no rows ends before its columns do.
+        let from = |matrix: &'a Matrix, column: usize| matrix.padded().get(column..).unwrap_or_default();
+        let (weights, weight_stride) = spmm.weights.map_or((&[1.0][..], 0), |w| (from(w, head), w.stride()));
+        let (x, stride, sign) = (from(x, column), x.stride(), if spmm.reduce == Reduce::Min { -1.0 } else { 1.0 });
+        let reaches =
+            |count: usize, stride: usize, read: usize| count.checked_sub(1).map_or(0, |last| last * stride + read);
+        assert!(
+            reaches(csr.columns(), stride, N * V::LEN) <= x.len()
+                && reaches(csr.edges(), weight_stride, 1) <= weights.len()
+        );
+        let ahead = (LINES_AHEAD / (N * V::LEN).div_ceil(LINE)).clamp(4, 16);
+        let prefetched = csr.indices().get(ahead..).filter(|_| x.len() > CACHED_FLOATS).unwrap_or_default();
+        Self { indices: csr.indices(), prefetched, x, stride, weights, weight_stride, sign, vector: PhantomData }
+    }
+
+    #[inline(always)]
+    fn reduce(&self, simd: S, edges: Range<usize>) -> [V; N] {
+        assert!(edges.end <= self.indices.len());
+        let start = if MODE == EXTREME && !edges.is_empty() { f32::NEG_INFINITY } else { 0.0 };
+        let (mut totals, mut edge) = ([V::splat(simd, start); N], edges.start);
+        // On narrow rows a single chain of additions would set the pace, so two take turns.
+        if N <= 2 {
+            let mut others = totals;
+            while edge + 1 < edges.end {
+                // SAFETY: both edges are below `edges.end`, which was checked above.
+                unsafe {
+                    self.add(simd, edge, &mut totals);
+                    self.add(simd, edge + 1, &mut others);
+                }
+                edge += 2;
+            }
+            for vector in 0..N {
+                totals[vector] =
+                    if MODE == EXTREME { totals[vector].max(others[vector]) } else { totals[vector] + others[vector] };
+            }
+        }
+        for edge in edge..edges.end {
+            // SAFETY: the edge is below `edges.end`, which was checked above.
+            unsafe { self.add(simd, edge, &mut totals) };
+        }
+        totals
+    }
+
+    /// # Safety
+    ///
+    /// `edge` must be one of the graph's.
+    #[inline(always)]
+    unsafe fn add(&self, simd: S, edge: usize, totals: &mut [V; N]) {
+        let lines = (N * V::LEN).div_ceil(LINE);
+        if let Some(&coming) = self.prefetched.get(edge) {
+            for line in 0..lines {
+                prefetch(self.x, coming as usize * self.stride + line * LINE);
+            }
+        }
+        // SAFETY: a `Csr`'s indices are below its columns, and `new` checked that `x` and `weights` reach
+        // the last column and the last edge.
+        let (row, weight) = unsafe {
+            let start = *self.indices.get_unchecked(edge) as usize * self.stride;
+            let weight = if MODE == SUM { 1.0 } else { *self.weights.get_unchecked(edge * self.weight_stride) };
+            (self.x.get_unchecked(start..start + N * V::LEN), weight)
+        };
+        for (vector, total) in totals.iter_mut().enumerate() {
+            let values = V::from_slice(simd, &row[vector * V::LEN..][..V::LEN]);
+            *total = match MODE {
+                SUM => *total + values,
+                WEIGHTED_SUM => values.mul_add(V::splat(simd, weight), *total),
+                _ => total.max(values * (weight * self.sign)),
+            };
+        }
     }
 }

@@ -91,9 +91,10 @@ impl Gpu {
     pub fn upload(&self, matrix: &Arc<Matrix>, layout: Layout, guard: u64) -> Result<Arc<DeviceBuffer>> {
         self.capabilities.check_binding(layout.bytes(), format_args!("a {} × {} matrix", layout.rows, layout.width))?;
         self.shared(matrix, Some(layout), layout.bytes() + guard, |buffer| {
+            layout.check_range(matrix)?;
             let height = (TRANSFER_BYTES / layout.row_bytes()).max(1);
             for first in (0..layout.rows).step_by(height) {
-                let bytes = layout.encode(matrix, first..layout.rows.min(first + height))?;
+                let bytes = layout.encode(matrix, first..layout.rows.min(first + height));
                 self.write(buffer, first as u64 * layout.row_bytes() as u64, &bytes)?;
             }
             self.poison(buffer, layout.bytes())

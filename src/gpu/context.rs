@@ -92,6 +92,10 @@ impl Gpu {
         if memory.is_some() {
             return Err(error!(OutOfMemory, "{} is out of memory", self.adapter));
         }
+        if internal.is_some() || validation.is_some() {
+            // A loss shows first as invalid objects, and is announced only by a poll.
+            let _ = catch_unwind(AssertUnwindSafe(|| self.device.poll(wgpu::PollType::Poll)));
+        }
         match self.failure.get().cloned().or(internal.or(validation).map(|cause| cause.to_string())) {
             Some(cause) => Err(error!(Device, "{} failed: {}", self.adapter, cause.trim())),
             None => outcome.unwrap_or_else(|_| Err(error!(Device, "{} failed inside its driver", self.adapter))),

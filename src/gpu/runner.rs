@@ -8,7 +8,7 @@ use wgpu::BufferUsages;
 
 use super::buffers::{POISON, take_mapped};
 use super::pipelines::Pipeline;
-use super::stopwatch::Stopwatch;
+use super::stopwatch::{Spans, Stopwatch};
 use super::{DeviceBuffer, Gpu};
 use crate::error::{Result, error};
 use crate::matrix::Matrix;
@@ -16,7 +16,6 @@ use crate::plan::{Contents, Dispatch, Plan};
 use crate::timing::elapsed_ms;
 
 /// As in `shaders/launch.wgsl`.
-const GROUPS_PER_LINE: u32 = 32_768;
 const OVERFLOWED_HALF: u32 = 1;
 
 const PARAMS_BYTES: u64 = 32;
@@ -121,7 +120,7 @@ impl Runner {
     }
 
     /// Runs once, and gives the start and length in milliseconds of each run of dispatches.
-    pub fn time_each(&mut self, passes: &[Range<usize>]) -> Result<Vec<(f64, f64)>> {
+    pub fn time_each(&mut self, passes: &[Range<usize>]) -> Result<Spans> {
         if self.gpu.has_timestamps()
             && let (_, Some(spans)) = self.submit(passes, 1, true)?
         {
@@ -133,7 +132,7 @@ impl Runner {
     }
 
     /// Gives the wall time, and each pass's span if timestamps were asked for and work.
-    fn submit(&mut self, passes: &[Range<usize>], repeats: u32, timed: bool) -> Result<(f64, Option<Vec<(f64, f64)>>)> {
+    fn submit(&mut self, passes: &[Range<usize>], repeats: u32, timed: bool) -> Result<(f64, Option<Spans>)> {
         if timed && self.stopwatch.is_none() {
             self.stopwatch = Stopwatch::new(&self.gpu, self.steps.len().max(self.plan.stages.len()))?;
         }
@@ -145,10 +144,10 @@ impl Runner {
                 let mut pass =
                     encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
                 for index in (0..repeats).flat_map(|_| dispatches.clone()) {
-                    let groups = self.plan.dispatches[index].groups;
+                    let (across, lines) = self.plan.dispatches[index].grid();
                     pass.set_pipeline(&self.steps[index].0.handle);
                     pass.set_bind_group(0, &self.steps[index].1, &[]);
-                    pass.dispatch_workgroups(groups.min(GROUPS_PER_LINE), groups.div_ceil(GROUPS_PER_LINE), 1);
+                    pass.dispatch_workgroups(across, lines, 1);
                 }
             }
             encoder.copy_buffer_to_buffer(

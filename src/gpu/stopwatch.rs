@@ -6,6 +6,9 @@ use super::Gpu;
 use super::buffers::take_mapped;
 use crate::error::Result;
 
+/// Each pass's start and length, in milliseconds.
+pub type Spans = Vec<(f64, f64)>;
+
 pub struct Stopwatch {
     queries: wgpu::QuerySet,
     resolved: wgpu::Buffer,
@@ -39,15 +42,15 @@ impl Stopwatch {
         encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.readable, 0, 16 * passes as u64);
     }
 
-    /// Each pass's start and length in milliseconds, unless the device's clock is not to be believed.
-    pub fn read(&self, gpu: &Gpu, passes: usize, wall_ms: f64) -> Result<Option<Vec<(f64, f64)>>> {
+    /// None if the device's clock is not to be believed.
+    pub fn read(&self, gpu: &Gpu, passes: usize, wall_ms: f64) -> Result<Option<Spans>> {
         let ticks: Vec<u64> = take_mapped(&self.readable, |words| bytemuck::pod_collect_to_vec(&words[..4 * passes]))?;
         Ok(spans(&ticks, f64::from(gpu.queue.get_timestamp_period()) * 1e-6, wall_ms))
     }
 }
 
 /// macOS can give zeros, and a driver that defers work can stamp a pass before it has run.
-fn spans(ticks: &[u64], tick_ms: f64, wall_ms: f64) -> Option<Vec<(f64, f64)>> {
+fn spans(ticks: &[u64], tick_ms: f64, wall_ms: f64) -> Option<Spans> {
     let since = |earlier: u64, later: u64| later.checked_sub(earlier).map(|elapsed| elapsed as f64 * tick_ms);
     let total = since(ticks[0], *ticks.last()?)?;
     let is_credible = !ticks.contains(&0) && total > 0.0 && total <= 1.1 * wall_ms && wall_ms <= 2.0 * total + 5.0;

@@ -251,11 +251,10 @@ impl Graph {
 
     /// Whether a model would read the very same memory from both graphs.
     pub(crate) fn shares_inputs_with(&self, other: &Self) -> bool {
-        let same_field = |(a, b): ((&String, &Arc<Field>), (&String, &Arc<Field>))| a.0 == b.0 && Arc::ptr_eq(a.1, b.1);
         Arc::ptr_eq(&self.topology, &other.topology)
             && self.batch().map(Arc::as_ptr) == other.batch().map(Arc::as_ptr)
             && self.fields.len() == other.fields.len()
-            && self.fields.iter().zip(&other.fields).all(same_field)
+            && self.fields.iter().zip(&other.fields).all(|(a, b)| a.0 == b.0 && Arc::ptr_eq(a.1, b.1))
     }
 }
 

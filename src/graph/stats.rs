@@ -9,6 +9,8 @@ pub struct Stats {
     pub columns: u64,
     pub edges: u64,
     pub max_degree: u32,
+    /// The share of the edges in the fuller half of the rows, as they are numbered: 0.5 when they lie evenly.
+    pub fuller_half: f64,
     /// `(rows, edges)` of each degree class that has rows, ascending. Classes are half an octave wide.
     pub degrees: Vec<(u64, u64)>,
 }
@@ -23,7 +25,9 @@ impl Stats {
             *class = (class.0 + 1, class.1 + degree);
             max_degree = max_degree.max(degree as u32);
         }
+        let first_half = f64::from(csr.offsets()[csr.rows() / 2]) / csr.edges().max(1) as f64;
         Self {
+            fuller_half: (100.0 * first_half.max(1.0 - first_half)).round() / 100.0,
             columns: csr.columns() as u64,
             edges: csr.edges() as u64,
             max_degree,

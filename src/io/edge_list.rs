@@ -30,15 +30,20 @@ struct EdgeList {
 }
 
 impl EdgeList {
-    fn push(&mut self, line: &str) -> Result<()> {
+    fn push<'a>(&mut self, line: &'a str) -> Result<()> {
         let mut cells = [""; 4];
         let mut count = 0;
-        let mut keep = |cell| {
-            cells[count.min(3)] = cell;
+        let mut keep = |cell: &'a str| {
+            cells[count.min(3)] = cell.strip_prefix('"').and_then(|open| open.strip_suffix('"')).unwrap_or(cell);
             count += 1;
         };
-        if line.contains(',') {
-            line.split(',').map(str::trim).for_each(&mut keep);
+        if let Some(separator) = [';', ','].into_iter().find(|&separator| line.contains(separator)) {
+            // Spreadsheets pad rows with separators, and may quote every cell.
+            let filled = line.trim_end_matches([separator, ' ']);
+            if filled.is_empty() {
+                return Ok(());
+            }
+            filled.split(separator).map(str::trim).for_each(&mut keep);
         } else {
             line.split_ascii_whitespace().for_each(&mut keep);
         }
@@ -79,7 +84,13 @@ mod tests {
     #[test]
     fn common_spellings_give_the_same_graph() {
         let utf16: Vec<u8> = "\u{feff}0 2\r\n1 0\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for text in [&b"0 2\n1 0"[..], b"\xEF\xBB\xBF# from\tto\r\n0\t2\r\n\r\n 1  0 \r\n", b"0, 2\r1,0\r", &utf16] {
+        for text in [
+            &b"0 2\n1 0"[..],
+            b"\xEF\xBB\xBF# from\tto\r\n0\t2\r\n\r\n 1  0 \r\n",
+            b"0, 2\r1,0\r",
+            b"\"0\";\"2\";\n;;\n1;0;\n",
+            &utf16,
+        ] {
             assert_eq!(parse(text).unwrap().edges(), [(0, 2), (1, 0)]);
         }
         assert_eq!(parse(b"1 0 0.5\n0 0 -2").unwrap().field("edge_weight").unwrap(), ndarray::array![[0.5], [-2.0]]);
@@ -91,6 +102,7 @@ mod tests {
             ("0 1\n2", "line 2: expected SOURCE TARGET"),
             ("0 1\n1 2 3", "line 2: expected 2 columns"),
             ("0 1 0,5", "line 1: expected a node number"),
+            ("0,1,0.5\n1,2,", "line 2: expected 3 columns"),
             ("0,,1", "line 1: expected a node number"),
             ("0 1 nan", "finite weight"),
             ("0 -1", "found \"-1\""),

@@ -1,7 +1,7 @@
 //! Fused attention: scores, softmax and aggregation in one traversal.
 
 use super::kernel::Needs;
-use super::pieces::{self, Pieces, idle, unrolled_steps};
+use super::pieces::{self, Pieces, unrolled_steps};
 use super::{Capabilities, Choice, Config, Kernel, Launch, Operands, Source, Task, Work, source};
 
 const SHARED: Source = source!("attention");
@@ -72,7 +72,6 @@ fn work(task: &Task, config: &Config, device: &Capabilities) -> Work {
     let (pieces, vectors) = (Pieces::of(task, config.get("PIECE")), config.get("VECTORS"));
     let columns = f64::from(task.vectors().div_ceil(vectors));
     let (visits, softmaxes) = (task.edges() * columns, if stays_in_a_head(task, 1) { 1.0 } else { 4.0 });
-    let together = if config.get("SORTED") == 1 { 1.0 } else { f64::from(device.wave) / columns };
     Work {
         launches: if pieces.slots > 0.0 { 2.0 } else { 1.0 },
         streamed: 16.0
@@ -84,9 +83,7 @@ fn work(task: &Task, config: &Config, device: &Capabilities) -> Work {
         scalar_loads: visits * (1.0 + softmaxes),
         operations: visits * (12.0 * f64::from(vectors) + 24.0 * softmaxes),
         steps: columns * pieces.sum(|edges| unrolled_steps(edges, config.get("UNROLL"))),
-        idle: idle(pieces.sum_in_step(together, |edges| edges), task.edges()),
-        largest_share: pieces.largest_share(f64::from(config.get("GROUP")) / columns, task.edges()),
-        ..Work::default()
+        ..pieces.balance(task, config, device, columns, |edges| edges)
     }
     .spread_over(pieces.count * columns, config.get("GROUP"))
 }

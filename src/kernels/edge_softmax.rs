@@ -1,7 +1,7 @@
 //! The softmax over each row's edges.
 
 use super::kernel::{Needs, at_least};
-use super::pieces::{self, Pieces, idle};
+use super::pieces::{self, Pieces};
 use super::{Capabilities, Choice, Config, Kernel, Launch, Operands, Task, Work, source, team};
 
 const PIECE: &[u32] = &[128, 512];
@@ -68,7 +68,6 @@ fn record(kernel: &Kernel, task: &Task, config: &Config, operands: &Operands) ->
 fn work<const BY_SUBGROUP: bool>(task: &Task, config: &Config, device: &Capabilities) -> Work {
     let (pieces, lanes) = (Pieces::of(task, config.get("PIECE")), f64::from(config.get("LANES")));
     let (elements, threads) = (task.edges() * f64::from(task.width), f64::from(task.width) * lanes);
-    let together = if config.get("SORTED") == 1 { 1.0 } else { f64::from(device.wave) / threads };
     let passes = if pieces.slots > 0.0 { 2.0 } else { 1.0 };
     let work = Work {
         launches: 2.0 * passes - 1.0,
@@ -76,9 +75,7 @@ fn work<const BY_SUBGROUP: bool>(task: &Task, config: &Config, device: &Capabili
         scalar_loads: 3.0 * elements,
         operations: 40.0 * elements,
         steps: 3.0 * elements,
-        idle: idle(pieces.sum_in_step(together, |edges| (edges / lanes).ceil() * lanes), task.edges()),
-        largest_share: pieces.largest_share(f64::from(config.get("GROUP")) / threads, task.edges()),
-        ..Work::default()
+        ..pieces.balance(task, config, device, threads, |edges| (edges / lanes).ceil() * lanes)
     };
     team::reducing::<BY_SUBGROUP>(
         work.spread_over(passes * pieces.count * threads, config.get("GROUP")),

@@ -87,7 +87,7 @@ pub struct Kernel {
     pub baseline: bool,
     /// `None` if the configuration cannot compute the task.
     pub needs: fn(&Task, &Config) -> Option<Needs>,
-    /// Prunes the search: false for a legal configuration that repeats another, or wastes most of its work.
+    /// Prunes the search: false for a legal configuration that repeats another or wastes most of its work.
     pub fits_shape: fn(&Task, &Config) -> bool,
     pub work: fn(&Task, &Config, &Capabilities) -> Work,
     pub record: fn(&Kernel, &Task, &Config, &Operands) -> Vec<Launch>,
@@ -145,16 +145,23 @@ impl Choice {
 
     /// The space that the tuner searches.
     pub fn space(task: &Task, device: &Capabilities) -> Vec<Self> {
-        let is_worth_trying = |choice: &Self| {
-            choice.definition().is_some_and(|kernel| {
-                // Once a piece holds every row, a larger one gives the same schedule.
-                let holds_all = |&piece: &u32| (task.graph.max_degree..choice.config.get("PIECE")).contains(&piece);
-                let repeats =
-                    kernel.knobs.iter().any(|&(knob, values)| knob == "PIECE" && values.iter().any(holds_all));
-                (kernel.fits_shape)(task, &choice.config) && !repeats
-            })
-        };
-        Self::legal(task, device).filter(is_worth_trying).collect()
+        Self::legal(task, device)
+            .filter(|choice| choice.fits_shape(task) && choice.simplest_for(task) == *choice)
+            .collect()
+    }
+
+    pub fn fits_shape(&self, task: &Task) -> bool {
+        self.definition().is_some_and(|kernel| (kernel.fits_shape)(task, &self.config))
+    }
+
+    /// Once a piece holds every row, a larger one gives the same schedule. This takes the smallest such.
+    pub fn simplest_for(&self, task: &Task) -> Self {
+        let knobs = self.definition().map_or(&[][..], |kernel| kernel.knobs);
+        let mut pieces = knobs.iter().filter(|(knob, _)| *knob == "PIECE").flat_map(|(_, values)| *values);
+        match pieces.find(|piece| (task.graph.max_degree..self.config.get("PIECE")).contains(piece)) {
+            Some(&piece) => self.clone().with("PIECE", piece),
+            None => self.clone(),
+        }
     }
 
     /// The benchmark's baseline, if the operation has one that can compute the task.

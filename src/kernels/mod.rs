@@ -62,7 +62,7 @@ pub fn built_in_choice(task: &Task, device: &Capabilities) -> Result<Choice> {
         Operation::Map => map::preferred(),
     };
     if preferred.is_legal(task, device) {
-        return Ok(preferred);
+        return Ok(preferred.simplest_for(task));
     }
     let nearest = Choice::legal(task, device).min_by_key(|choice| choice.distance(&preferred));
     nearest.ok_or_else(|| error!(OutOfMemory, "no kernel can run {task} within this adapter's limits; use the CPU"))

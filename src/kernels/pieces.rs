@@ -1,6 +1,6 @@
 //! What kernels that walk rows in pieces share: their knobs, and estimates from degree statistics.
 
-use super::{Config, Source, Task, source};
+use super::{Capabilities, Config, Source, Task, Work, source};
 use crate::graph::{Division, Order, piece_length};
 
 pub const SOURCE: Source = source!("pieces");
@@ -36,21 +36,17 @@ pub struct Pieces {
     classes: Vec<(f64, f64, bool)>,
     pub count: f64,
     pub slots: f64,
-    pub split_rows: f64,
-    pub longest: f64,
 }
 
 impl Pieces {
     pub fn of(task: &Task, piece: u32) -> Self {
-        let mut pieces = Self { classes: Vec::new(), count: 0.0, slots: 0.0, split_rows: 0.0, longest: 0.0 };
+        let mut pieces = Self { classes: Vec::new(), count: 0.0, slots: 0.0 };
         for (rows, degree) in task.graph.classes() {
             let per_row = (degree / f64::from(piece).max(degree.sqrt())).ceil().max(1.0);
             pieces.classes.push((rows * per_row, degree / per_row, per_row > 1.0));
             pieces.count += rows * per_row;
-            pieces.longest = pieces.longest.max(degree / per_row);
             if per_row > 1.0 {
                 pieces.slots += rows * per_row;
-                pieces.split_rows += rows;
             }
         }
         pieces.classes.sort_by(|a, b| a.1.total_cmp(&b.1));
@@ -80,15 +76,52 @@ impl Pieces {
         total
     }
 
-    /// The share of all the edges that the busiest workgroup gets, if it takes `per_group` pieces.
-    pub fn largest_share(&self, per_group: f64, edges: f64) -> f64 {
-        let mut room = per_group;
-        let take = |&(count, length, _): &(f64, f64, bool)| {
-            let taken = count.min(room);
-            room -= taken;
+    /// The edges in the `count` longest pieces.
+    fn edges_in_longest(&self, mut count: f64) -> f64 {
+        let take = |&(pieces, length, _): &(f64, f64, bool)| {
+            let taken = pieces.min(count);
+            count -= taken;
             taken * length
         };
-        self.classes.iter().rev().map(take).sum::<f64>() / edges.max(1.0)
+        self.classes.iter().rev().map(take).sum()
+    }
+
+    /// A wave runs a loop's body once more for its slowest lane to leave, and an unrolled loop has a second after it.
+    pub fn loop_ends(&self, task: &Task, config: &Config) -> f64 {
+        let unroll = f64::from(config.get("UNROLL"));
+        self.count * (if unroll > 1.0 { unroll + 1.0 } else { 1.0 }) / task.edges().max(1.0)
+    }
+
+    /// The chance that two pieces differ in length, and so that sorting parts them.
+    fn variety(&self) -> f64 {
+        1.0 - self.classes.iter().map(|&(count, ..)| (count / self.count).powi(2)).sum::<f64>()
+    }
+
+    /// How evenly the work falls when each piece has `threads` threads, and takes `cost(edges)` edges' time.
+    pub fn balance(
+        &self,
+        task: &Task,
+        config: &Config,
+        device: &Capabilities,
+        threads: f64,
+        cost: impl Fn(f64) -> f64,
+    ) -> Work {
+        let (edges, is_sorted) = (task.edges().max(1.0), config.get("SORTED") == 1);
+        let sorted_half = self.edges_in_longest(self.count / 2.0) / edges;
+        // Cutting long rows moves the middle of the list towards them.
+        let natural_half = 0.5 + (task.graph.fuller_half - 0.5).max(0.0) * (1.0 - self.slots / self.count.max(1.0));
+        Work {
+            idle: idle(self.sum_in_step(if is_sorted { 1.0 } else { f64::from(device.wave) / threads }, cost), edges),
+            lopsided: (2.0 * if is_sorted { sorted_half } else { natural_half.min(sorted_half) } - 1.0).max(0.0),
+            loop_ends: self.loop_ends(task, config),
+            scattered: if is_sorted {
+                16.0 * f64::from(task.vectors()) * task.rows as f64 * self.variety()
+            } else {
+                0.0
+            },
+            largest_share: self.edges_in_longest(f64::from(config.get("GROUP")) / threads) / edges,
+            ..Work::default()
+        }
     }
 }
 

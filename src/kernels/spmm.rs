@@ -8,7 +8,7 @@ use crate::ir::Reduce;
 
 const SHARED: Source = source!("spmm");
 
-const GROUP: (&str, &[u32]) = ("GROUP", &[64, 256]);
+const GROUP: (&str, &[u32]) = ("GROUP", &[64, 128, 256]);
 const PIECE: (&str, &[u32]) = ("PIECE", &[32, 128, 512]);
 const SORTED: (&str, &[u32]) = ("SORTED", &[0, 1]);
 const UNROLL: (&str, &[u32]) = ("UNROLL", &[1, 4]);
@@ -35,7 +35,7 @@ pub const ROWS: Kernel = Kernel {
 
 pub const MERGE: Kernel = Kernel {
     name: "spmm_merge",
-    knobs: &[GROUP, LANES, VECTORS, UNROLL, ("SHARE", &[32, 128])],
+    knobs: &[GROUP, LANES, VECTORS, UNROLL, ("SHARE", &[32, 128, 512])],
     sources: &[pieces::SOURCE, SHARED, source!("spmm_merge")],
     needs: |task, config| {
         // A software adapter counts a loop while any of its 16 lanes is in it, and here lanes differ in two loops.
@@ -186,7 +186,7 @@ fn record(
 }
 
 /// The work of `columns` threads that each walk every edge, for `workers` pieces or shares.
-fn walking(task: &Task, config: &Config, columns: f64, pieces: &Pieces) -> Work {
+fn walking(task: &Task, config: &Config, columns: f64, pieces: &Pieces, balance: Work) -> Work {
     let (row, held) = (f64::from(task.vectors()), columns * f64::from(config.get("VECTORS")));
     let scalars = match task.op.heads() {
         heads @ (0 | 1) => columns * f64::from(1 + heads),
@@ -200,7 +200,7 @@ fn walking(task: &Task, config: &Config, columns: f64, pieces: &Pieces) -> Work 
         scalar_loads: task.edges() * scalars,
         operations: task.edges() * held * 8.0,
         steps: columns * pieces.sum(|edges| unrolled_steps(edges, config.get("UNROLL"))),
-        ..Work::default()
+        ..balance
     }
 }
 
@@ -210,13 +210,8 @@ fn threads_per_row(task: &Task, config: &Config) -> f64 {
 
 fn rows_work(task: &Task, config: &Config, device: &Capabilities) -> Work {
     let (pieces, columns) = (Pieces::of(task, config.get("PIECE")), threads_per_row(task, config));
-    let together = if config.get("SORTED") == 1 { 1.0 } else { f64::from(device.wave) / columns };
-    Work {
-        idle: idle(pieces.sum_in_step(together, |edges| edges), task.edges()),
-        largest_share: pieces.largest_share(f64::from(config.get("GROUP")) / columns, task.edges()),
-        ..walking(task, config, columns, &pieces)
-    }
-    .spread_over(pieces.count * columns, config.get("GROUP"))
+    let balance = pieces.balance(task, config, device, columns, |edges| edges);
+    walking(task, config, columns, &pieces, balance).spread_over(pieces.count * columns, config.get("GROUP"))
 }
 
 fn merge_work(task: &Task, config: &Config, device: &Capabilities) -> Work {
@@ -227,7 +222,8 @@ fn merge_work(task: &Task, config: &Config, device: &Capabilities) -> Work {
     let idle = idle(pieces.sum_in_step(f64::from(device.wave) / columns, |edges| edges), task.edges());
     let cut = shares * pieces.sum(|edges| (edges - share / 4.0).max(0.0)) / task.edges().max(1.0);
     (pieces.count, pieces.slots) = (pieces.count + cut, (pieces.slots + cut).max(2.0 * cut));
-    Work { idle, ..walking(task, config, columns, &pieces) }.spread_over(shares * columns, config.get("GROUP"))
+    walking(task, config, columns, &pieces, Work { idle, loop_ends: pieces.loop_ends(task, config), ..Work::default() })
+        .spread_over(shares * columns, config.get("GROUP"))
 }
 
 fn staged_work<const BY_SUBGROUP: bool>(task: &Task, config: &Config, device: &Capabilities) -> Work {
@@ -248,12 +244,8 @@ fn staged_work<const BY_SUBGROUP: bool>(task: &Task, config: &Config, device: &C
 fn edges_work<const BY_SUBGROUP: bool>(task: &Task, config: &Config, device: &Capabilities) -> Work {
     let (pieces, lanes) = (Pieces::of(task, config.get("PIECE")), f64::from(config.get("LANES")));
     let tiles = f64::from(task.vectors().div_ceil(config.get("VECTORS")));
-    let together = if config.get("SORTED") == 1 { 1.0 } else { f64::from(device.wave) / lanes };
-    let work = Work {
-        idle: idle(pieces.sum_in_step(together, |edges| (edges / lanes).ceil() * lanes), task.edges()),
-        largest_share: pieces.largest_share(f64::from(config.get("GROUP")) / lanes / tiles, task.edges()),
-        ..walking(task, config, tiles, &pieces)
-    };
+    let balance = pieces.balance(task, config, device, lanes * tiles, |edges| (edges / lanes).ceil() * lanes);
+    let work = walking(task, config, tiles, &pieces, balance);
     let work = work.spread_over(pieces.count * tiles * lanes, config.get("GROUP"));
     team::reducing::<BY_SUBGROUP>(work, config, device, config.get("VECTORS").into())
 }

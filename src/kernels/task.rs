@@ -121,7 +121,8 @@ impl Task {
     /// For a task that comes from a file.
     pub fn check(&self) -> Result<()> {
         self.op.check(self.width)?;
-        let Stats { columns, edges, max_degree, ref degrees } = self.graph;
+        let Stats { columns, edges, max_degree, fuller_half, ref degrees } = self.graph;
+        ensure!((0.0..=1.0).contains(&fuller_half), "`fuller_half` must be a share");
         ensure!(self.rows.max(columns).max(edges) <= u32::MAX.into(), "a workload's sizes must fit in 32 bits");
         let add = |(a, b): (u64, u64), &(rows, edges): &(u64, u64)| (a.saturating_add(rows), b.saturating_add(edges));
         let rows = if self.op.walks_a_graph() { self.rows } else { 0 };

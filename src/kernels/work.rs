@@ -24,6 +24,12 @@ pub struct Work {
     pub exchanges: f64,
     /// The time that threads wait for a neighbour's longer loop, as a share of the time that they work.
     pub idle: f64,
+    /// The time spent entering and leaving unrolled and plain loops, as a share of the time that threads work.
+    pub loop_ends: f64,
+    /// Bytes of output that are written out of order.
+    pub scattered: f64,
+    /// By how much the heavier half of the workgroups, in their order, exceeds half of the work: 0 to 1.
+    pub lopsided: f64,
     /// The largest share of the work that falls to one workgroup.
     pub largest_share: f64,
 }

@@ -16,7 +16,7 @@ use crate::matrix::Matrix;
 use crate::plan::Chooser;
 use crate::reference::TOLERANCE;
 use crate::timing::{elapsed_ms, median, spread, unix_seconds};
-use crate::tune::{Calibration, Contestant, Job, Meter, Prediction};
+use crate::tune::{Calibration, Contestant, Job, Meter, Metronome, Prediction};
 use crate::workload::Workload;
 
 pub const BENCH_FORMAT: u64 = 1;
@@ -180,16 +180,18 @@ impl<'a> Bench<'a> {
         let mut naive =
             Choice::baseline(task, &gpu.capabilities).and_then(|choice| Contestant::admit(gpu, workload, &choice).ok());
         // In turns, so that their ratio is from one state of the machine.
-        let mut naive_samples = Vec::new();
+        let (mut naive_samples, mut paces, mut metronome) =
+            (Vec::new(), Vec::new(), Metronome::new(gpu, &self.run.calibration)?);
         let samples = sample(|| {
             naive_samples.extend(naive.as_mut().map(Contestant::milliseconds).transpose()?);
+            paces.push(metronome.pace()?);
             tuned.milliseconds()
         })?;
         Ok(Timed {
             samples,
             naive_ms: naive.map(|_| median(&naive_samples)),
             timestamps: tuned.runner.used_timestamps,
-            prediction: advisor.model().predict(task, &advice.choice),
+            prediction: advisor.model().predict(task, &advice.choice).at_pace(median(&paces)),
             advice: Some((advice.choice, advice.origin.to_string())),
             setup: tuned.runner.setup,
             joules: self.joules(|meter| Ok(tuned.millijoules(meter)? / 1e3)),

@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde::Serialize;
 
 use crate::cpu::Executor;
-use crate::device::Backend;
+use crate::device::{Backend, TunedGpu};
 use crate::error::{Result, error};
 use crate::gpu::{Runner, Setup};
 use crate::graph::Graph;
@@ -13,7 +13,7 @@ use crate::kernels::Choice;
 use crate::plan::{self, Origin, Precision};
 use crate::session::{Engine, Session};
 use crate::timing::{elapsed_ms, median};
-use crate::tune::{Advisor, Calibration, Prediction};
+use crate::tune::{Calibration, Metronome, Prediction};
 
 const RUNS: usize = 7;
 
@@ -63,7 +63,7 @@ pub fn explain(session: &mut Session, graph: &Graph) -> Result<Explanation> {
     prepared.forward()?;
     let (steps, peak_bytes, listing) = match (&mut prepared.engine, device.backend()) {
         (Engine::Gpu(runner), Backend::Gpu(adapter)) => {
-            (on_adapter(runner, &adapter.advisor(), &calibration)?, runner.peak_bytes(), runner.plan.to_string())
+            (on_adapter(runner, adapter, &calibration)?, runner.peak_bytes(), runner.plan.to_string())
         }
         (Engine::Cpu(executor), _) => {
             (on_cpu(executor, &calibration)?, executor.bytes(), executor.bound().program.to_string())
@@ -87,9 +87,14 @@ fn typical_spans(mut run: impl FnMut() -> Result<Vec<(f64, f64)>>) -> Result<Vec
     Ok((0..runs[0].len()).map(typical).collect())
 }
 
-fn on_adapter(runner: &mut Runner, advisor: &Advisor, calibration: &Calibration) -> Result<Vec<Step>> {
+fn on_adapter(runner: &mut Runner, adapter: &TunedGpu, calibration: &Calibration) -> Result<Vec<Step>> {
     let passes: Vec<_> = (0..runner.plan.dispatches.len()).map(|index| index..index + 1).collect();
-    let spans = typical_spans(|| runner.time_each(&passes))?;
+    let (advisor, mut metronome, mut paces) =
+        (adapter.advisor(), Metronome::new(&adapter.gpu, calibration)?, Vec::new());
+    let spans = typical_spans(|| {
+        paces.push(metronome.pace()?);
+        runner.time_each(&passes)
+    })?;
     let span = |index: usize| {
         let dispatch = &runner.plan.dispatches[index];
         Span {
@@ -106,7 +111,7 @@ fn on_adapter(runner: &mut Runner, advisor: &Advisor, calibration: &Calibration)
         choice: Some(stage.advice.choice.clone()),
         origin: Some(stage.advice.origin),
         other_driver: stage.advice.other_driver,
-        prediction: advisor.model().predict(&stage.task, &stage.advice.choice),
+        prediction: advisor.model().predict(&stage.task, &stage.advice.choice).at_pace(median(&paces)),
         measured_ms: spans[stage.dispatches.clone()].iter().map(|span| span.1).sum(),
         floor_ms: calibration.floor_ms(&stage.task),
         dispatches: stage.dispatches.clone().map(span).collect(),

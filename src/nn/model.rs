@@ -92,8 +92,9 @@ impl Writer<'_> {
         } else {
             vec![Some(previous.map_or_else(|| self.value("x"), Ok)?)]
         };
-        let (program, weights, used) = (&mut self.program, &self.model.weights, &mut self.used);
-        let output = Scope { program, args, second: None, weights, used, prefix: format!("{name}.") }.build(&inputs)?;
+        let (program, weights, used, named) = (&mut self.program, &self.model.weights, &mut self.used, &mut self.named);
+        let output =
+            Scope { program, args, second: None, weights, used, named, prefix: format!("{name}.") }.build(&inputs)?;
         self.named.insert(name.to_owned(), output);
         Ok(output)
     }

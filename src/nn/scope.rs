@@ -1,6 +1,6 @@
 //! What a layer is given to write its operations with.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Map;
 
@@ -21,6 +21,8 @@ pub struct Scope<'a> {
     pub(super) weights: &'a Weights,
     /// The names of the weights that some layer has read.
     pub(super) used: &'a mut BTreeSet<String>,
+    /// The values that later layers can name.
+    pub(super) named: &'a mut BTreeMap<String, Value>,
     pub(super) prefix: String,
 }
 
@@ -43,14 +45,27 @@ impl<'a> Scope<'a> {
         ensure!(given <= kind.inputs, "`inputs`: expected at most {}, found {given}", kind.inputs);
         let x = inputs.first().copied().flatten().ok_or_else(|| error!(Input, "`inputs`: the first is missing"))?;
         self.second = inputs.get(1).copied().flatten();
-        (kind.build)(self, x)
+        let output = (kind.build)(self, x)?;
+        if self.args.flag("inplace", false)? {
+            // torch overwrites the tensor, under every name that it has.
+            self.named.values_mut().filter(|value| **value == x).for_each(|value| *value = output);
+        }
+        Ok(output)
     }
 
     /// Writes a layer that is nested in this one, with its weights under `name`.
     pub fn nested(&mut self, name: &str, layer: &Map<String, serde_json::Value>, x: Value) -> Result<Value> {
         let prefix = format!("{}{name}.", self.prefix);
-        Scope { program: self.program, args: Args(layer), second: None, weights: self.weights, used: self.used, prefix }
-            .build(&[Some(x)])
+        Scope {
+            program: self.program,
+            args: Args(layer),
+            second: None,
+            weights: self.weights,
+            used: self.used,
+            named: self.named,
+            prefix,
+        }
+        .build(&[Some(x)])
     }
 
     pub fn tensor(&mut self, name: &str, shape: &[usize]) -> Result<&'a Tensor> {

@@ -5,6 +5,9 @@ use crate::error::Result;
 use crate::ir::{Binary, Expr, Op, Pointwise, Program, Value};
 use crate::matrix::Matrix;
 
+/// Cancelling a shift of this size in `f32` costs about 4e-6.
+const LARGEST_SHIFT: f64 = 32.0;
+
 pub fn simplify(program: &Program) -> Result<Program> {
     rewrite(program, |rewriter, node| match &node.op {
         Op::GcnWeights { graph, field, loop_weight } => {
@@ -12,7 +15,9 @@ pub fn simplify(program: &Program) -> Result<Program> {
             Ok(rewriter.program.values().find(|(_, earlier)| same(&earlier.op)).map(|(value, _)| value))
         }
         Op::Map(x, map) => {
-            Affine::of(&rewriter.program, map, node.width).map(|affine| affine.fold(rewriter, *x)).transpose()
+            let joined =
+                Affine::of(&rewriter.program, map, node.width).map(|affine| affine.after_producer(rewriter, *x));
+            joined.filter(|(affine, _)| affine.is_accurate()).map(|(affine, x)| affine.fold(rewriter, x)).transpose()
         }
         _ => Ok(None),
     })
@@ -37,7 +42,8 @@ impl Affine {
         })
     }
 
-    fn fold(mut self, rewriter: &mut Rewriter, mut x: Value) -> Result<Value> {
+    /// Takes in an affine map that `x` comes from, and gives the value that is then its input.
+    fn after_producer(mut self, rewriter: &Rewriter, mut x: Value) -> (Self, Value) {
         if let Some(Op::Map(inner_x, map)) = rewriter.sole_op(x)
             && let Some(inner) = Self::of(&rewriter.program, &map, self.scale.len())
         {
@@ -47,8 +53,20 @@ impl Affine {
             }
             x = inner_x;
         }
-        let is_one = self.scale.iter().all(|&scale| scale as f32 == 1.0);
-        let scaled = if is_one { Some(x) } else { self.scale_weights(rewriter, x)? };
+        (self, x)
+    }
+
+    fn only_shifts(&self) -> bool {
+        self.scale.iter().all(|&scale| scale as f32 == 1.0)
+    }
+
+    /// Where a mean dwarfs its deviation, scaling before subtracting would cancel away the result's digits.
+    fn is_accurate(&self) -> bool {
+        self.only_shifts() || self.shift.iter().all(|shift| shift.abs() <= LARGEST_SHIFT)
+    }
+
+    fn fold(self, rewriter: &mut Rewriter, x: Value) -> Result<Value> {
+        let scaled = if self.only_shifts() { Some(x) } else { self.scale_weights(rewriter, x)? };
         let program = &mut rewriter.program;
         let mut row = |values: &[f64]| {
             Matrix::from_fn(1, values.len(), |_, at| values[at] as f32).map(|row| program.constant(row))

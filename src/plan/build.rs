@@ -139,7 +139,8 @@ impl Builder<'_> {
         }
         // Shaders number their teams in 32 bits, the spare workgroups' too.
         let teams = u64::from(launch.overrides["GROUP"] / launch.overrides.get("LANES").unwrap_or(&1));
-        if launch.groups.saturating_mul(teams) >= 1 << 31 {
+        let most = u64::from(Dispatch::GROUPS_PER_LINE * Dispatch::MOST_PER_DIMENSION).min((1 << 31) / teams);
+        if launch.groups > most {
             return Err(error!(OutOfMemory, "{} workgroups are more than one dispatch can number", launch.groups));
         }
         let mut buffers = buffers.clone();

@@ -41,7 +41,21 @@ impl Layout {
         (self.rows.max(1).next_multiple_of(4) as u64 * self.row_bytes() as u64).next_multiple_of(16)
     }
 
-    pub fn encode(&self, matrix: &Matrix, rows: std::ops::Range<usize>) -> Result<Vec<u8>> {
+    pub fn check_range(&self, matrix: &Matrix) -> Result<()> {
+        if !self.half {
+            return Ok(());
+        }
+        let all_vanish =
+            || matrix.first_beyond(0.0).filter(|_| matrix.first_beyond(f16::MIN_POSITIVE.to_f32()).is_none());
+        match matrix.first_beyond(f16::MAX.to_f32()).or_else(all_vanish) {
+            Some((.., value)) => {
+                Err(error!(Numeric, "features such as {value:e} are outside the range of half precision; use f32"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn encode(&self, matrix: &Matrix, rows: std::ops::Range<usize>) -> Vec<u8> {
         let mut bytes = vec![0; rows.len() * self.row_bytes()];
         for (row, stored) in rows.zip(bytes.chunks_exact_mut(self.row_bytes())) {
             if !self.half {
@@ -49,13 +63,10 @@ impl Layout {
                 continue;
             }
             for (&value, stored) in matrix.row(row).iter().zip(stored.as_chunks_mut().0) {
-                if value.abs() > f16::MAX.to_f32() {
-                    return Err(error!(Numeric, "the feature {value} does not fit in half precision; use f32"));
-                }
                 *stored = f16::from_f32(value).to_ne_bytes();
             }
         }
-        Ok(bytes)
+        bytes
     }
 
     /// Outputs are never half.

@@ -111,6 +111,21 @@ pub struct Dispatch {
     pub groups: u32,
 }
 
+impl Dispatch {
+    /// WebGPU's limit on each dimension.
+    const MOST_PER_DIMENSION: u32 = 65_535;
+    /// As in `shaders/launch.wgsl`.
+    const GROUPS_PER_LINE: u32 = 2048;
+
+    /// Workgroups in a line, and lines.
+    pub fn grid(&self) -> (u32, u32) {
+        match self.groups {
+            ..=Self::MOST_PER_DIMENSION => (self.groups, 1),
+            _ => (Self::GROUPS_PER_LINE, self.groups.div_ceil(Self::GROUPS_PER_LINE)),
+        }
+    }
+}
+
 /// One operation of the program.
 #[derive(Clone, Debug)]
 pub struct Stage {

@@ -179,10 +179,10 @@ pub struct TuneSettings {
 pub fn tune(device: &Device, jobs: &[Job], settings: &TuneSettings, observe: &mut dyn FnMut(Event)) -> Result<Tuned> {
     let (adapter, deadline) =
         (device.adapter("tuning")?, settings.budget.and_then(|budget| Instant::now().checked_add(budget)));
-    device.calibration(false)?;
+    let calibration = &device.calibration(false)?;
     let (exhaustive, meter) = (settings.exhaustive, settings.meter.as_ref());
-    let tuned =
-        Tuner { gpu: &adapter.gpu, database: device.database(), deadline, exhaustive, meter }.run(jobs, observe);
+    let tuned = Tuner { gpu: &adapter.gpu, database: device.database(), calibration, deadline, exhaustive, meter }
+        .run(jobs, observe);
     adapter.forget_entries();
     tuned
 }

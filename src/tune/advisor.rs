@@ -80,15 +80,14 @@ impl Advisor {
         fitting.filter(|entry| Self::is_usable(entry, self.adapter.class)).min_by_key(|entry| entry.is_stale())
     }
 
-    fn from_entry(&self, entry: &Entry, choice: &Choice, origin: Origin) -> Advice {
+    fn advice_from(&self, entry: &Entry, choice: &Choice, origin: Origin) -> Advice {
         let origin = if entry.is_current(choice) { origin } else { Origin::StaleEntry };
         Advice { choice: choice.clone(), origin, other_driver: entry.conditions.driver != self.driver }
     }
 
     /// Legal, and not a misfit such as a team wider than the row.
     fn suits(&self, choice: &Choice, task: &Task) -> bool {
-        choice.is_legal(task, &self.device)
-            && choice.definition().is_some_and(|kernel| (kernel.fits_shape)(task, &choice.config))
+        choice.is_legal(task, &self.device) && choice.fits_shape(task)
     }
 
     fn nearest(&self, task: &Task) -> Option<Advice> {
@@ -102,7 +101,7 @@ impl Advisor {
         near.into_iter().find_map(|(_, entry)| {
             let is_good = |choice: &&Choice| entry.slowdown(choice).is_some_and(|slowdown| slowdown < 1.25);
             let choice = entry.ranked().filter(is_good).find(|choice| self.suits(choice, task))?;
-            Some(self.from_entry(entry, choice, Origin::NearestEntry))
+            Some(self.advice_from(entry, choice, Origin::NearestEntry))
         })
     }
 
@@ -139,11 +138,14 @@ impl Advisor {
 
 impl Chooser for Advisor {
     fn choose(&self, _: &str, task: &Task) -> Result<Advice> {
-        (self.exact_entry(task).map(|entry| self.from_entry(entry, &entry.winner, Origin::ExactEntry)))
+        let found = (self.exact_entry(task).map(|entry| self.advice_from(entry, &entry.winner, Origin::ExactEntry)))
             .or_else(|| self.nearest(task))
             .or_else(|| self.group_default(task, Origin::VendorDefault, |other| other.vendor == self.adapter.vendor))
             .or_else(|| self.group_default(task, Origin::ClassDefault, |_| true))
-            .or_else(|| self.by_model(task))
-            .map_or_else(|| Ok(Advice::new(built_in_choice(task, &self.device)?, Origin::BuiltIn)), Ok)
+            .or_else(|| self.by_model(task));
+        Ok(match found {
+            Some(advice) => Advice { choice: advice.choice.simplest_for(task), ..advice },
+            None => Advice::new(built_in_choice(task, &self.device)?, Origin::BuiltIn),
+        })
     }
 }

@@ -5,15 +5,19 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use super::Metronome;
 use crate::cpu;
 use crate::error::{Result, ensure};
 use crate::gpu::{Gpu, Runner};
-use crate::kernels::{Probe, Task};
+use crate::kernels::{Capabilities, Probe, Task};
 use crate::plan::Plan;
-use crate::timing::{elapsed_ms, rounded};
+use crate::timing::{elapsed_ms, median, rounded};
 
 const MIB: u64 = 1 << 20;
-const SAMPLES: usize = 5;
+const SAMPLES: usize = 7;
+
+/// Runs a probe so many times, and gives the milliseconds of one.
+type Timer = Box<dyn FnMut(u32) -> Result<f64>>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Calibration {
@@ -23,6 +27,8 @@ pub struct Calibration {
     pub gather_gbs: Vec<(u64, f64)>,
     pub gflops: f64,
     pub dispatch_ms: f64,
+    /// What the [`Metronome`]'s probe took meanwhile.
+    pub tick_ms: f64,
 }
 
 impl Calibration {
@@ -33,44 +39,74 @@ impl Calibration {
             gather_gbs: vec![(MIB / 4, 1500.0), (4 * MIB, 1000.0), (64 * MIB, 300.0)],
             gflops: 8000.0,
             dispatch_ms: 0.005,
+            tick_ms: 0.2,
         }
     }
 
     pub fn of_adapter(gpu: &Arc<Gpu>) -> Result<Self> {
         let device = &gpu.capabilities;
         // Hardware needs more to outgrow its caches and to hide a launch.
-        let largest = if device.software { 64 * MIB } else { 1 << device.binding_bytes.min(256 * MIB).ilog2() };
-        Self::measure(largest, if device.software { 1 << 28 } else { 1 << 34 }, |probe, repeats| {
+        let largest = 1 << device.binding_bytes.min(if device.software { 64 * MIB } else { 256 * MIB }).ilog2();
+        let operations = if device.software { 1 << 28 } else { 1 << 34 };
+        Self::measure(largest, operations, Metronome::probe(device), |probe| {
             let mut runner = Runner::new(gpu, Plan::probe(probe, device)?, &[])?;
-            fastest(|| runner.time(repeats))
+            Ok(Box::new(move |repeats| runner.time(repeats)))
         })
     }
 
     pub fn of_cpu() -> Result<Self> {
-        Self::measure(128 * MIB, 1 << 31, |probe, repeats| {
+        Self::measure(128 * MIB, 1 << 31, Metronome::probe(&Capabilities::PORTABLE), |probe| {
             let mut run = cpu::probe(probe)?;
-            fastest(|| {
+            Ok(Box::new(move |repeats| {
                 let start = Instant::now();
                 (0..repeats).for_each(|_| run());
                 Ok(elapsed_ms(start) / f64::from(repeats))
-            })
+            }))
         })
     }
 
-    fn measure(largest: u64, operations: u64, time: impl Fn(Probe, u32) -> Result<f64>) -> Result<Self> {
-        let rate = |amount: u64, probe| Ok(rounded(amount as f64 / time(probe, 1)? / 1e6));
-        let gather = |working_set| Ok((working_set, rate(largest, Probe::Gather { working_set, bytes: largest })?));
+    /// The probes take turns, so that all the rates are from one state of the machine.
+    fn measure(largest: u64, operations: u64, tick: Probe, prepare: impl Fn(Probe) -> Result<Timer>) -> Result<Self> {
+        let working_sets = [MIB / 4, 2 * MIB, 16 * MIB, largest];
+        let others = [
+            (Probe::Copy { bytes: largest }, 1),
+            (Probe::Arithmetic { operations }, 1),
+            (Probe::Copy { bytes: 4096 }, 64),
+            (tick, 1),
+        ];
+        let probes = others
+            .into_iter()
+            .chain(working_sets.map(|working_set| (Probe::Gather { working_set, bytes: largest }, 1)));
+        let mut timers =
+            probes.map(|(probe, repeats)| Ok((prepare(probe)?, repeats, Vec::new()))).collect::<Result<Vec<_>>>()?;
+        for _ in 0..=SAMPLES {
+            for (time, repeats, samples) in &mut timers {
+                samples.push(time(*repeats)?.max(1e-9));
+            }
+        }
+        // The first turn warms up.
+        let ms: Vec<_> = timers.iter().map(|(.., samples)| median(&samples[1..])).collect();
+        let rate = |amount: u64, ms: f64| rounded(amount as f64 / ms / 1e6);
         Ok(Self {
-            stream_gbs: rate(2 * largest, Probe::Copy { bytes: largest })?,
-            gather_gbs: [MIB / 4, 2 * MIB, 16 * MIB, largest].into_iter().map(gather).collect::<Result<_>>()?,
-            gflops: rate(operations, Probe::Arithmetic { operations })?,
-            dispatch_ms: rounded(time(Probe::Copy { bytes: 4096 }, 64)?),
+            stream_gbs: rate(2 * largest, ms[0]),
+            gflops: rate(operations, ms[1]),
+            dispatch_ms: rounded(ms[2]),
+            tick_ms: rounded(ms[3]),
+            gather_gbs: working_sets
+                .into_iter()
+                .zip(&ms[4..])
+                .map(|(working_set, &ms)| (working_set, rate(largest, ms)))
+                .collect(),
         })
     }
 
     pub fn check(&self) -> Result<()> {
-        let mut rates =
-            self.gather_gbs.iter().map(|&(_, rate)| rate).chain([self.stream_gbs, self.gflops, self.dispatch_ms]);
+        let mut rates = self.gather_gbs.iter().map(|&(_, rate)| rate).chain([
+            self.stream_gbs,
+            self.gflops,
+            self.dispatch_ms,
+            self.tick_ms,
+        ]);
         ensure!(rates.all(|rate| rate > 0.0), "a rate is not positive");
         let ascends =
             self.gather_gbs.is_sorted_by(|a, b| a.0 < b.0) && self.gather_gbs.first().is_some_and(|first| first.0 > 0);
@@ -101,10 +137,4 @@ impl Calibration {
     pub fn floor_ms(&self, task: &Task) -> f64 {
         self.stream_ms(task.least_bytes()).max(self.arithmetic_ms(task.operations()))
     }
-}
-
-/// Interference only ever slows a probe, so its best time is the device's.
-fn fastest(mut sample: impl FnMut() -> Result<f64>) -> Result<f64> {
-    sample()?;
-    (0..SAMPLES).try_fold(f64::INFINITY, |best, _| Ok(best.min(sample()?.max(1e-9))))
 }

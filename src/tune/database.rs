@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::json::{format_of, read_versioned, write_json};
-use super::{Calibration, Entry};
+use super::{Calibration, Entry, Objective};
 use crate::error::{Place, Result, ensure, error};
 use crate::gpu::Identity;
 use crate::io;
+use crate::timing::rounded;
 
 const FORMAT: u64 = 1;
 /// Each file of `tuning-db/`, under its adapter's key.
@@ -20,13 +21,16 @@ pub struct AdapterFile {
     format: u64,
     pub adapter: Identity,
     pub calibration: Option<Calibration>,
+    /// Whether the calibration came with a merge, and so may be another machine's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_borrowed: bool,
     /// Sorted by bucket, one in each.
     pub entries: Vec<Entry>,
 }
 
 impl AdapterFile {
     pub fn new(adapter: Identity) -> Self {
-        Self { format: FORMAT, adapter, calibration: None, entries: Vec::new() }
+        Self { format: FORMAT, adapter, calibration: None, is_borrowed: false, entries: Vec::new() }
     }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
@@ -44,16 +48,29 @@ impl AdapterFile {
     }
 
     /// Replaces the entry of the same bucket.
-    pub fn insert(&mut self, entry: Entry) {
+    pub fn insert(&mut self, mut entry: Entry) {
+        self.entries.iter().for_each(|held| entry.inherit_trials(held));
         self.entries.retain(|held| held.bucket() != entry.bucket());
         self.entries.push(entry);
         self.entries.sort_by_key(Entry::bucket);
     }
 
+    /// Paces are relative to the calibration, so they follow it.
+    pub fn recalibrate(&mut self, calibration: Calibration) {
+        let ratio = self.calibration.as_ref().map_or(1.0, |old| old.tick_ms / calibration.tick_ms);
+        let timed = self.entries.iter_mut().filter(|entry| entry.objective == Objective::Time);
+        let paces = timed.flat_map(|entry| &mut entry.trials).flat_map(|trial| &mut trial.paces);
+        paces.for_each(|pace| *pace = rounded(*pace * ratio));
+        (self.calibration, self.is_borrowed) = (Some(calibration), false);
+    }
+
     /// Takes the other's entries where they are new, current in place of stale, or more recent. Says how many.
-    pub fn absorb(&mut self, other: Self) -> usize {
+    pub fn absorb(&mut self, mut other: Self) -> usize {
         let standing = |entry: &Entry| (!entry.is_stale(), entry.conditions.time);
-        self.calibration = self.calibration.take().or(other.calibration);
+        if self.calibration.is_none() {
+            (self.calibration, self.is_borrowed) = (other.calibration.clone(), true);
+        }
+        self.calibration.clone().into_iter().for_each(|calibration| other.recalibrate(calibration));
         let mut taken = 0;
         for entry in other.entries {
             if !self.entries.iter().any(|held| held.bucket() == entry.bucket() && standing(held) >= standing(&entry)) {

@@ -134,8 +134,9 @@ mod tests {
             ("intel-rapl-mmio:0", "package-0", "0", "700000"),
         ];
         for (zone, name, before, _) in zones {
-            [("name", name), ("max_energy_range_uj", "9999999"), ("energy_uj", before)]
-                .map(|(file, text)| set(zone, file, text));
+            set(zone, "name", name);
+            set(zone, "max_energy_range_uj", "9999999");
+            set(zone, "energy_uj", before);
         }
         let meter = Meter::rapl(root.path()).unwrap();
         let joules = meter.joules_during(|| {

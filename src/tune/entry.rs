@@ -25,14 +25,26 @@ pub struct Trial {
     pub choice: Choice,
     /// None if it failed.
     pub samples: Vec<f64>,
+    /// For each sample, how many times slower than at calibration the adapter was running.
+    pub paces: Vec<f64>,
     /// Why it is not the winner.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rejected: Option<String>,
 }
 
 impl Trial {
+    pub fn new(choice: Choice, rejected: Option<String>) -> Self {
+        Self { choice, samples: Vec::new(), paces: Vec::new(), rejected }
+    }
+
+    /// The median at the calibrated pace, which can be compared with trials of another moment.
     pub fn cost(&self) -> f64 {
-        if self.samples.is_empty() { f64::INFINITY } else { median(&self.samples) }
+        let steadied: Vec<_> = self.samples.iter().zip(&self.paces).map(|(sample, pace)| sample / pace).collect();
+        if steadied.is_empty() { f64::INFINITY } else { median(&steadied) }
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.samples.len() == self.paces.len() && self.samples.iter().chain(&self.paces).all(|&number| number > 0.0)
     }
 }
 
@@ -73,8 +85,10 @@ pub struct Entry {
 impl Entry {
     pub fn check(&self) -> Result<()> {
         self.task.check()?;
-        let mut numbers = self.trials.iter().flat_map(|trial| &trial.samples).chain([&self.best_ms]);
-        ensure!(numbers.all(|&number| number > 0.0), "a measurement is not positive");
+        ensure!(
+            self.best_ms > 0.0 && self.trials.iter().all(Trial::is_sound),
+            "a measurement is missing or not positive"
+        );
         ensure!(self.conditions.capabilities.wave > 0, "`wave` is zero");
         Ok(())
     }
@@ -92,6 +106,23 @@ impl Entry {
 
     pub fn is_stale(&self) -> bool {
         !self.is_current(&self.winner)
+    }
+
+    /// Keeps what an earlier run measured of the very same workload, so that a short run costs no evidence.
+    pub fn inherit_trials(&mut self, earlier: &Self) {
+        let setting =
+            |entry: &Self| (entry.objective, entry.conditions.checked_shaders, entry.conditions.capabilities.clone());
+        if self.task != earlier.task || setting(self) != setting(earlier) {
+            return;
+        }
+        for trial in earlier.trials.iter().filter(|trial| earlier.is_current(&trial.choice)) {
+            let (kernel, hash) = (&trial.choice.kernel, &earlier.kernel_hashes[&trial.choice.kernel]);
+            let is_same_kernel = self.kernel_hashes.entry(kernel.clone()).or_insert_with(|| hash.clone()) == hash;
+            if is_same_kernel && self.trials.iter().all(|own| own.choice != trial.choice) {
+                let rejected = trial.rejected.clone().or_else(|| Some("an earlier run's winner".to_owned()));
+                self.trials.push(Trial { rejected, ..trial.clone() });
+            }
+        }
     }
 
     /// The winner, and then the others that gave the right result, best first.

@@ -29,7 +29,9 @@ pub struct Journal {
     pub trials: Vec<Trial>,
     /// Each candidate that was begun and never finished, once for each time.
     pub begun: Vec<Choice>,
-    /// Whether its entry is in the database.
+    /// Whether an entry from it is in the database.
+    pub stored: bool,
+    /// Whether the search ended by itself, and not by the budget.
     pub finished: bool,
     #[serde(skip)]
     path: PathBuf,
@@ -45,12 +47,22 @@ impl Journal {
         let subject =
             Subject { task: task.clone(), objective, limit, driver: gpu.adapter.driver.clone(), kernel_hashes };
         let earlier = std::fs::read(&path).ok().and_then(|bytes| read_versioned::<Self>(&bytes, FORMAT).ok());
-        let is_sound = |trial: &Trial| {
-            trial.choice.is_legal(task, &gpu.capabilities) && trial.samples.iter().all(|&cost| cost > 0.0)
-        };
+        let is_sound = |trial: &Trial| trial.choice.is_legal(task, &gpu.capabilities) && trial.is_sound();
         Ok(match earlier.filter(|journal| journal.subject == subject && journal.trials.iter().all(is_sound)) {
-            Some(journal) => Self { path, ..journal },
-            None => Self { format: FORMAT, subject, trials: Vec::new(), begun: Vec::new(), finished: false, path },
+            Some(mut journal) => {
+                // A failure may have been the moment's, such as a lack of memory.
+                journal.trials.retain(|trial| !trial.samples.is_empty());
+                Self { path, ..journal }
+            }
+            None => Self {
+                format: FORMAT,
+                subject,
+                trials: Vec::new(),
+                begun: Vec::new(),
+                stored: false,
+                finished: false,
+                path,
+            },
         })
     }
 

@@ -75,5 +75,6 @@ pub fn distance(a: &Task, b: &Task) -> f64 {
         + 0.25 * octaves(&|task| task.rows as f64 + task.edges())
         + octaves(&|task| task.graph.mean_degree())
         + 0.5 * octaves(&|task| task.graph.skew().min(64.0))
+        + 4.0 * (a.graph.fuller_half - b.graph.fuller_half).abs()
         + 0.5 * f64::from(u8::from(key_a.weights != key_b.weights) + u8::from(a.half != b.half))
 }

@@ -10,6 +10,7 @@ mod frozen;
 mod journal;
 mod json;
 mod key;
+mod metronome;
 mod model;
 mod placement;
 mod search;
@@ -25,9 +26,13 @@ pub use entry::{Conditions, Entry, Objective, Trial};
 pub use frozen::{FrozenChoices, Replay};
 pub use json::{read_versioned, write_json};
 pub use key::Key;
+pub use metronome::Metronome;
 pub use model::{CostModel, Prediction, Sample};
 pub use placement::RoughCosts;
 pub use search::{Search, Stopwatch, trial_limit};
 pub use stopwatch::Contestant;
 pub use tuner::{Event, Job, Tuned, Tuner};
 pub use verify::{DRIFT, Verdict, verify};
+
+#[cfg(test)]
+mod tests;

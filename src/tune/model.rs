@@ -6,22 +6,25 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::fit::fit;
-use super::{AdapterFile, Calibration, Objective, key};
+use super::{AdapterFile, Calibration, Metronome, Objective, key};
 use crate::kernels::{Capabilities, Choice, Task, Work};
 
-const TERMS: [&str; 13] = [
+const TERMS: [&str; 16] = [
     "launches",
     "streaming",
     "gathers",
     "cache misses",
+    "scattered writes",
     "scalar loads",
     "arithmetic",
     "loops",
+    "loop ends",
     "threads",
     "workgroups",
     "barriers",
     "exchanges",
-    "imbalance",
+    "lane imbalance",
+    "core imbalance",
     "occupancy",
 ];
 
@@ -149,6 +152,12 @@ impl Prediction {
         }
     }
 
+    /// For a machine that is running `pace` times slower than when it was calibrated.
+    pub fn at_pace(mut self, pace: f64) -> Self {
+        self.terms.values_mut().chain([&mut self.ms]).for_each(|ms| *ms *= pace);
+        self
+    }
+
     /// The CPU has no configurations, so its prediction is the task's own work at the calibrated rates.
     pub fn for_cpu(task: &Task, calibration: &Calibration) -> Self {
         Self::new(
@@ -164,27 +173,34 @@ fn work_of(task: &Task, choice: &Choice, device: &Capabilities) -> Work {
 
 /// Each term in milliseconds, in the order of [`TERMS`], before any fit.
 fn price(work: &Work, rates: &Calibration, device: &Capabilities) -> Terms {
-    let from_cache = |bytes: f64| rates.gather_ms(bytes, 0.0);
+    // By the probe that also sets the pace, so that its own error cancels.
+    let from_cache = |bytes: f64| bytes * rates.tick_ms / Metronome::bytes(device) as f64;
     let (gathers, scalar_loads) = (from_cache(work.gathered), from_cache(4.0 * work.scalar_loads));
-    let misses = (rates.gather_ms(work.gathered, work.working_set) - gathers).max(0.0);
+    let beyond_cache =
+        |bytes: f64, working_set: f64| (rates.gather_ms(bytes, working_set) - rates.gather_ms(bytes, 0.0)).max(0.0);
+    let misses = beyond_cache(work.gathered, work.working_set);
     let (arithmetic, loops) = (rates.arithmetic_ms(work.operations), rates.arithmetic_ms(8.0 * work.steps));
     let exchanges = rates.arithmetic_ms(8.0 * work.exchanges);
     let in_loops = gathers + scalar_loads + arithmetic + loops + exchanges;
-    // The workgroups that it takes to fill the device: its cores, or for hardware a guess from its arithmetic rate.
-    let slots = if device.software { rates.gflops / 16.0 } else { rates.gflops / 32.0 }.max(2.0);
+    // The workgroups that it takes to fill the device, guessed from its arithmetic rate.
+    let slots = (rates.gflops / 32.0).max(2.0);
     [
         work.launches * rates.dispatch_ms,
         rates.stream_ms(work.streamed),
         gathers,
         misses,
+        beyond_cache(work.scattered, work.scattered),
         scalar_loads,
         arithmetic,
         loops,
+        in_loops * work.loop_ends,
         rates.arithmetic_ms(64.0 * work.threads),
         rates.arithmetic_ms(1024.0 * work.groups),
         rates.arithmetic_ms(16.0 * work.barriers),
         exchanges,
         in_loops * work.idle,
+        // lavapipe gives each core a fixed run of workgroups. Hardware deals them out as cores fall free.
+        (in_loops + misses) * work.lopsided * if device.software { 1.0 } else { 0.01 },
         // The device is part empty while the largest workgroup finishes.
         in_loops * work.largest_share * (slots - 1.0),
     ]

@@ -27,6 +27,11 @@ pub trait Stopwatch {
     /// One measurement. The first of a choice also builds it and checks its result.
     fn sample(&mut self, choice: &Choice) -> Result<f64, String>;
 
+    /// How many times slower than usual the machine was during the latest sample.
+    fn pace(&self) -> f64 {
+        1.0
+    }
+
     /// The choice will not be sampled again soon.
     fn release(&mut self, _choice: &Choice) {}
 
@@ -153,9 +158,13 @@ fn reject(stopwatch: &mut dyn Stopwatch, trial: &mut Trial, reason: String) {
 
 fn sample(stopwatch: &mut dyn Stopwatch, trial: &mut Trial) -> Option<f64> {
     match stopwatch.sample(&trial.choice) {
-        Ok(cost) => trial.samples.push(rounded(cost)),
+        Ok(cost) => {
+            trial.samples.push(rounded(cost));
+            trial.paces.push(rounded(stopwatch.pace()));
+        }
         Err(reason) => {
             trial.samples.clear();
+            trial.paces.clear();
             reject(stopwatch, trial, reason);
         }
     }
@@ -164,10 +173,11 @@ fn sample(stopwatch: &mut dyn Stopwatch, trial: &mut Trial) -> Option<f64> {
 
 fn first_samples(stopwatch: &mut dyn Stopwatch, earlier: &[Trial], choice: Choice) -> Trial {
     let best = earlier.iter().map(Trial::cost).fold(f64::INFINITY, f64::min);
-    let mut trial = Trial { rejected: stopwatch.begin(earlier, &choice).err(), choice, samples: Vec::new() };
+    let refusal = stopwatch.begin(earlier, &choice).err();
+    let mut trial = Trial::new(choice, refusal);
     while trial.rejected.is_none() && trial.samples.len() < FIRST_SAMPLES {
         // A very slow candidate is not run again.
-        if sample(stopwatch, &mut trial).is_some_and(|cost| cost > 2.0 * FAR_BEHIND * best) {
+        if sample(stopwatch, &mut trial).is_some_and(|_| trial.cost() > 2.0 * FAR_BEHIND * best) {
             break;
         }
     }
@@ -179,7 +189,10 @@ fn race(stopwatch: &mut dyn Stopwatch, trials: &mut [Trial]) {
     let mut raced = vec![Vec::new(); trials.len()];
     for (round, cut) in CUTS.into_iter().enumerate() {
         let is_last = field.len() <= 1 || stopwatch.spent() > 0.9;
-        for _ in 0..if is_last { 0 } else { 2 } {
+        for _ in 0..2 {
+            if is_last || stopwatch.spent() >= 0.9 {
+                break;
+            }
             field.retain(|&index| sample(stopwatch, &mut trials[index]).map(|cost| raced[index].push(cost)).is_some());
         }
         let costs: Vec<_> = raced

@@ -17,6 +17,8 @@ const MOST_REPEATS: f64 = 64.0;
 /// A configuration that has given the reference's result.
 pub struct Contestant {
     pub runner: Runner,
+    /// The run that was checked. It may include compiling.
+    pub first_ms: f64,
     repeats: u32,
 }
 
@@ -36,7 +38,7 @@ impl Contestant {
         if !choice.definition().is_some_and(|kernel| kernel.baseline) {
             runner.check_guards()?;
         }
-        Ok(Self { runner, repeats: Self::repeats_for(first_ms) })
+        Ok(Self { runner, first_ms, repeats: Self::repeats_for(first_ms) })
     }
 
     fn repeats_for(ms: f64) -> u32 {

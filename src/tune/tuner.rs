@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use super::journal::Journal;
 use super::{
-    Advisor, Conditions, Contestant, Database, Entry, Key, Meter, Objective, Search, Stopwatch, Trial, trial_limit,
+    Advisor, Calibration, Conditions, Contestant, Database, Entry, Key, Meter, Metronome, Objective, Search, Stopwatch,
+    Trial, trial_limit,
 };
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::gpu::{Gpu, WGPU_VERSION};
 use crate::graph::Csr;
 use crate::kernels::{Choice, Task};
-use crate::plan::Chooser;
+use crate::plan::{Chooser, Plan, Settings};
 use crate::timing::{median, rounded, unix_seconds};
 use crate::workload::{Recipe, Workload, lookalike};
 
@@ -39,8 +40,10 @@ impl Job {
 #[derive(Default)]
 pub struct Tuned {
     pub entries: Vec<Entry>,
-    /// What the budget did not reach.
-    pub skipped: Vec<Task>,
+    /// Each task that has no entry, and why.
+    pub skipped: Vec<String>,
+    /// How many searches the budget cut short or did not reach.
+    pub unfinished: usize,
 }
 
 /// A trial is about to begin.
@@ -55,6 +58,7 @@ pub struct Event<'a> {
 pub struct Tuner<'a> {
     pub gpu: &'a Arc<Gpu>,
     pub database: &'a Database,
+    pub calibration: &'a Calibration,
     pub deadline: Option<Instant>,
     pub exhaustive: bool,
     /// With a meter the objective is energy.
@@ -72,25 +76,34 @@ impl Tuner<'_> {
         // Better to learn now that nothing can be stored.
         self.database.update(&self.gpu.adapter.identity, |_| ())?;
 
-        let (mut tuned, mut journals, mut measured) = (Tuned::default(), Vec::new(), false);
+        let (mut tuned, mut journals, mut measured, mut gpu) = (Tuned::default(), Vec::new(), false, self.gpu.clone());
         for (index, job) in jobs.iter().enumerate() {
             let share =
                 self.deadline.map(|end| end.saturating_duration_since(Instant::now()) / (jobs.len() - index) as u32);
             // However short the budget, each run measures one task more.
             if measured && share == Some(Duration::ZERO) {
-                tuned.skipped.push(job.task.clone());
+                tuned.skipped.push(format!("{}: the budget ran out", job.task));
+                tuned.unfinished += 1;
                 continue;
             }
             let mut tell = |trial, limit| {
                 measured = true;
                 observe(Event { job: index, jobs: jobs.len(), task: &job.task, trial, limit });
             };
-            let (entry, journal) = self.tune(job, share, &mut tell)?;
-            tuned.entries.push(entry);
-            journals.push(journal);
+            match self.tune(&mut gpu, job, share, &mut tell) {
+                Ok((entry, journal)) => {
+                    tuned.unfinished += usize::from(!journal.finished);
+                    tuned.entries.push(entry);
+                    journals.push(journal);
+                }
+                Err(cause) if cause.kind() == ErrorKind::OutOfMemory && jobs.len() > 1 => {
+                    tuned.skipped.push(format!("{}: {cause}", job.task))
+                }
+                Err(cause) => return Err(cause),
+            }
         }
         // Journals stay while anything is left, so that the next run goes on with that.
-        if tuned.skipped.is_empty() {
+        if tuned.unfinished == 0 {
             journals.into_iter().try_for_each(Journal::remove)?;
         }
         Ok(tuned)
@@ -100,35 +113,42 @@ impl Tuner<'_> {
         if self.meter.is_some() { Objective::Energy } else { Objective::Time }
     }
 
+    /// `gpu` is replaced if a candidate loses the device.
     fn tune(
         &self,
+        gpu: &mut Arc<Gpu>,
         job: &Job,
         budget: Option<Duration>,
         tell: &mut dyn FnMut(usize, usize),
     ) -> Result<(Entry, Journal)> {
-        let (start, gpu, task) = (Instant::now(), self.gpu, &job.task);
+        let (start, task, Gpu { adapter, capabilities, .. }) = (Instant::now(), &job.task, &**self.gpu);
         // Loaded afresh, so that the model learns from the tasks before this one.
-        let advisor = Advisor::load(&gpu.adapter.identity, &gpu.adapter.driver, &gpu.capabilities, self.database);
-        let choices = Choice::space(task, &gpu.capabilities);
+        let advisor = Advisor::load(&adapter.identity, &adapter.driver, capabilities, self.database);
+        let choices = Choice::space(task, capabilities);
         let limit = if self.exhaustive { choices.len() + 1 } else { trial_limit(choices.len()) };
         let journal = Journal::open(self.database, gpu, task, self.objective(), limit)?;
-        if let Some(entry) = advisor.exact_entry(task).filter(|_| journal.finished) {
+        let can_add_nothing = journal.finished || journal.stored && budget == Some(Duration::ZERO);
+        if let Some(entry) = advisor.exact_entry(task).filter(|_| can_add_nothing) {
             return Ok((entry.clone(), journal));
         }
 
-        let default = advisor.choose("", task)?.choice;
-        let space: Vec<_> = choices
-            .into_iter()
-            .map(|choice| (advisor.model().predict(task, &choice).ms, choice))
-            .map(|(ms, choice)| (choice, ms))
-            .collect();
-        let (workload, earlier) = (job.workload(SEED)?, journal.trials.clone());
-        let mut tell = |trial| tell(trial, limit.min(space.len()));
-        let contestants = BTreeMap::new();
+        let (default, workload) = (advisor.choose("", task)?.choice, job.workload(SEED)?);
+        // A workload that is too large fails alike in every configuration.
+        Plan::new(
+            &workload.bound,
+            &Settings { device: capabilities, precision: workload.precision, chooser: &default },
+        )?;
+        let space: Vec<_> =
+            choices.iter().map(|choice| (choice.clone(), advisor.model().predict(task, choice).ms)).collect();
+        let (earlier, mut tell) = (journal.trials.clone(), |trial| tell(trial, limit.min(space.len())));
+        let metronome = Metronome::new(gpu, self.calibration)?;
         let mut bench = Bench {
             tuner: self,
+            gpu,
             workload: &workload,
-            contestants,
+            contestants: BTreeMap::new(),
+            metronome,
+            pace: 1.0,
             journal,
             start,
             budget,
@@ -141,9 +161,10 @@ impl Tuner<'_> {
         }
 
         let entry = self.entry(job, &mut bench, &default, space.len(), trials)?;
-        self.database.update(&gpu.adapter.identity, |file| file.insert(entry.clone()))?;
+        self.database.update(&adapter.identity, |file| file.insert(entry.clone()))?;
         let mut journal = bench.journal;
-        journal.finished = true;
+        (journal.stored, journal.finished) = (true, entry.trials.len() >= limit.min(space.len()));
+        journal.begun.retain(|choice| is_suspect(choice, &entry.trials));
         journal.save()?;
         Ok((entry, journal))
     }
@@ -154,7 +175,7 @@ impl Tuner<'_> {
             error!(Device, "no configuration of {} worked; the first: {reason}", job.task)
         })?;
         let mut time_of = |trial: &Trial| match self.objective() {
-            Objective::Time => Ok(rounded(trial.cost())),
+            Objective::Time => Ok(rounded(median(&trial.samples))),
             Objective::Energy => {
                 let contestant = bench.contestant(&trial.choice)?;
                 Ok(rounded(median(&(0..5).map(|_| contestant.milliseconds()).collect::<Result<Vec<_>>>()?)))
@@ -195,8 +216,11 @@ impl Tuner<'_> {
 /// The search's view of an adapter.
 struct Bench<'a> {
     tuner: &'a Tuner<'a>,
+    gpu: &'a mut Arc<Gpu>,
     workload: &'a Workload,
     contestants: BTreeMap<Choice, Contestant>,
+    metronome: Metronome,
+    pace: f64,
     journal: Journal,
     start: Instant,
     budget: Option<Duration>,
@@ -205,11 +229,26 @@ struct Bench<'a> {
     fatal: Option<Error>,
 }
 
+const STOPPED_TWICE: &str = "the tuner stopped twice while trying it";
+
+/// Whether a candidate that was begun has yet to be seen to end.
+fn is_suspect(choice: &Choice, trials: &[Trial]) -> bool {
+    trials.iter().all(|trial| trial.choice != *choice || trial.rejected.as_deref() == Some(STOPPED_TWICE))
+}
+
 impl Bench<'_> {
+    /// A driver may reset the device when a candidate takes too long. The finalists are built again as needed.
+    fn reopen(&mut self) -> Result<()> {
+        self.contestants.clear();
+        *self.gpu = Gpu::open(self.gpu.adapter.clone(), self.gpu.switches)?;
+        self.metronome = Metronome::new(self.gpu, self.tuner.calibration)?;
+        Ok(())
+    }
+
     fn contestant(&mut self, choice: &Choice) -> Result<&mut Contestant> {
         Ok(match self.contestants.entry(choice.clone()) {
             Slot::Occupied(slot) => slot.into_mut(),
-            Slot::Vacant(slot) => slot.insert(Contestant::admit(self.tuner.gpu, self.workload, choice)?),
+            Slot::Vacant(slot) => slot.insert(Contestant::admit(self.gpu, self.workload, choice)?),
         })
     }
 }
@@ -221,13 +260,24 @@ impl Stopwatch for Bench<'_> {
             Some(meter) => contestant.millijoules(meter),
             None => contestant.milliseconds(),
         });
+        // Energy does not scale with the pace as time does.
+        let cost = cost.and_then(|cost| {
+            self.pace = if meter.is_some() { 1.0 } else { self.metronome.pace()? };
+            Ok(cost)
+        });
         cost.map_err(|cause| {
-            if cause.kind() == ErrorKind::Io || self.tuner.gpu.is_lost() {
-                self.fatal.get_or_insert(cause.clone());
+            if cause.kind() == ErrorKind::Io {
+                self.fatal = Some(cause.clone());
+            } else if self.gpu.is_lost() {
+                self.fatal = self.reopen().err();
             }
             // A driver's message can run to pages.
             cause.to_string().split_whitespace().collect::<Vec<_>>().join(" ").chars().take(240).collect()
         })
+    }
+
+    fn pace(&self) -> f64 {
+        self.pace
     }
 
     fn release(&mut self, choice: &Choice) {
@@ -237,10 +287,10 @@ impl Stopwatch for Bench<'_> {
     fn begin(&mut self, trials: &[Trial], next: &Choice) -> Result<(), String> {
         (self.tell)(trials.len());
         let journal = &mut self.journal;
-        journal.begun.retain(|choice| trials.iter().all(|trial| trial.choice != *choice));
+        journal.begun.retain(|choice| is_suspect(choice, trials));
         // Once may have been the user's interruption. Twice is the candidate hanging or crashing the driver.
         if journal.begun.iter().filter(|&choice| choice == next).count() >= 2 {
-            return Err("the tuner stopped twice while trying it".to_owned());
+            return Err(STOPPED_TWICE.to_owned());
         }
         journal.trials = trials.to_vec();
         journal.begun.push(next.clone());

@@ -26,7 +26,7 @@ pub fn run(shared: &Shared) -> Result<()> {
         let count = |files: &[AdapterFile]| files.iter().map(|file| file.entries.len()).sum();
         let stale_entries =
             own.iter().chain(&shipped).flat_map(|file| &file.entries).filter(|entry| entry.is_stale()).count();
-        let calibrated = own.iter().any(|file| file.calibration.is_some());
+        let calibrated = own.iter().any(|file| file.calibration.is_some() && !file.is_borrowed);
         Listed {
             number,
             adapter,

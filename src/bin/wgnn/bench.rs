@@ -45,7 +45,7 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
 }
 
 pub fn rates(calibration: &Calibration) -> String {
-    let Calibration { stream_gbs, gflops, dispatch_ms, gather_gbs } = calibration;
+    let Calibration { stream_gbs, gflops, dispatch_ms, gather_gbs, .. } = calibration;
     let gathers: Vec<_> = gather_gbs.iter().map(|&(_, rate)| figure(rate)).collect();
     let [copy, gflops, dispatch] = [*stream_gbs, *gflops, 1e3 * dispatch_ms].map(figure);
     format!(

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use wgnn::unstable::{AdapterFile, Database, Entry, error, gpu_of, verify};
+use wgnn::unstable::{AdapterFile, Database, Entry, error, gpu_of, median, verify};
 use wgnn::{ErrorKind, Result};
 
 use crate::args::Shared;
@@ -101,7 +101,7 @@ fn in_full(held: &Held) -> String {
     let Entry { task, graph, seed, objective, conditions, kernel_hashes, winner, space, trials, .. } = &held.entry;
     let [adapter, source, state, key, ..] = held.line();
     let rows = trials.iter().map(|trial| {
-        let cost = optional(Some(trial.cost()).filter(|cost| cost.is_finite()));
+        let cost = optional((!trial.samples.is_empty()).then(|| median(&trial.samples)));
         [
             trial.choice.to_string(),
             cost,

@@ -56,6 +56,7 @@ enum Command {
 fn main() -> ExitCode {
     let Cli { command, shared } = Cli::parse();
     output::show_warnings();
+    quieten_wayland();
     let outcome = match command {
         Command::Demo => demo::run(&shared),
         Command::Adapters => adapters::run(&shared),
@@ -74,5 +75,13 @@ fn main() -> ExitCode {
             output::tell("error", &error);
             ExitCode::from(if error.kind() == ErrorKind::Input { 2 } else { 1 })
         }
+    }
+}
+
+/// Mesa looks for a Wayland display as it lists adapters, and prints an error if this is unset, as on servers.
+fn quieten_wayland() {
+    if cfg!(target_os = "linux") && std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // SAFETY: no other thread has started yet.
+        unsafe { std::env::set_var("XDG_RUNTIME_DIR", "/nonexistent") };
     }
 }

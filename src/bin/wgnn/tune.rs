@@ -106,21 +106,25 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
     };
     bar.finish_and_clear();
 
-    let skipped: Vec<_> = tuned.skipped.iter().map(ToString::to_string).collect();
+    let Tuned { skipped, unfinished, .. } = &tuned;
     let results: Vec<_> = tuned.entries.iter().map(result).collect();
-    print(shared.json, &json!({"device": device.name(), "results": results, "skipped": skipped}), || {
-        let outcome = match (device.is_adapter(), shared.database().0) {
-            (true, Some(folder)) => format!("{}\nStored in {}", entry_table(&tuned.entries), folder.display()),
-            _ => "Only adapters have configurations to tune. To tune a software adapter, use --device gpu.".to_owned(),
-        };
-        let left = format!("\nThe budget ran out before {} workloads. Run the same command to go on.", skipped.len());
-        format!(
-            "{}\n{}\n\n{outcome}{}",
-            device.name(),
-            rates(&calibration),
-            if skipped.is_empty() { "" } else { &left }
-        )
-    })
+    print(
+        shared.json,
+        &json!({"device": device.name(), "results": results, "skipped": skipped, "unfinished": unfinished}),
+        || {
+            let outcome = match (device.is_adapter(), shared.database().0) {
+                (true, Some(folder)) => format!("{}\nStored in {}", entry_table(&tuned.entries), folder.display()),
+                _ => "Only adapters have configurations to tune. To tune a software adapter, use --device gpu."
+                    .to_owned(),
+            };
+            let mut left: String = skipped.iter().map(|reason| format!("\nSkipped {reason}")).collect();
+            if *unfinished > 0 {
+                left +=
+                    &format!("\nThe budget cut {unfinished} searches short. Run the same command to go on with them.");
+            }
+            format!("{}\n{}\n\n{outcome}{left}", device.name(), rates(&calibration))
+        },
+    )
 }
 
 fn result(entry: &Entry) -> serde_json::Value {

@@ -1,0 +1,41 @@
+//! Follows an adapter's speed, which clocks, heat and other programs change from second to second.
+
+use std::sync::Arc;
+
+use super::Calibration;
+use crate::error::Result;
+use crate::gpu::{Gpu, Runner};
+use crate::kernels::{Capabilities, Probe};
+use crate::plan::Plan;
+use crate::timing::median;
+
+/// Times one short, fixed probe between other measurements.
+pub struct Metronome {
+    runner: Runner,
+    calibrated_ms: f64,
+    latest_ms: [f64; 3],
+}
+
+impl Metronome {
+    /// What one tick gathers, from a set that fits any cache.
+    pub(super) fn bytes(device: &Capabilities) -> u64 {
+        if device.software { 1 << 23 } else { 1 << 28 }
+    }
+
+    pub(super) fn probe(device: &Capabilities) -> Probe {
+        Probe::Gather { working_set: 1 << 18, bytes: Self::bytes(device) }
+    }
+
+    pub fn new(gpu: &Arc<Gpu>, calibration: &Calibration) -> Result<Self> {
+        let mut runner = Runner::new(gpu, Plan::probe(Self::probe(&gpu.capabilities), &gpu.capabilities)?, &[])?;
+        let latest_ms = [runner.time(1)?, runner.time(1)?, runner.time(1)?];
+        Ok(Self { runner, calibrated_ms: calibration.tick_ms, latest_ms })
+    }
+
+    /// How many times longer work takes now than it did at calibration.
+    pub fn pace(&mut self) -> Result<f64> {
+        self.latest_ms.rotate_left(1);
+        self.latest_ms[2] = self.runner.time(1)?;
+        Ok(median(&self.latest_ms).max(1e-9) / self.calibrated_ms)
+    }
+}

@@ -1,0 +1,10 @@
+//! Tests of the public API and of the command. They are one binary, since linking is slow.
+
+mod allocation;
+mod bad_input;
+mod commands;
+mod models;
+mod real_data;
+mod sparse;
+mod support;
+mod tuning;

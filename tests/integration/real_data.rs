@@ -1,0 +1,84 @@
+//! The conformance cases and public graphs of the data folder.
+
+use std::path::Path;
+
+use wgnn::ndarray::{Array, Array2};
+use wgnn::unstable::{accuracy, infer};
+use wgnn::{Graph, Layer, Model, Options, Precision, Session, Weights};
+
+use crate::support::{assert_close, data, devices, gpu, read_npy};
+
+const TRAINED: [(&str, &str); 5] =
+    [("cora-gcn", "81.8"), ("cora-sage", "80.9"), ("cora-gat", "81.9"), ("citeseer-gcn", "71.3"), ("mutag-gin", "")];
+
+fn load(case: &Path) -> (Model, Array2<f32>) {
+    (
+        Model::load_with_weights(case.join("model.json"), case.join("weights.safetensors")).unwrap(),
+        read_npy(&case.join("expected.npy")),
+    )
+}
+
+#[test]
+fn core_cases_give_pygs_answers() {
+    let Some(data) = data("PyG's core cases") else { return };
+    let cases: Vec<_> = data.join("cases/core").read_dir().unwrap().map(|case| case.unwrap().path()).collect();
+    assert!(cases.len() >= 25);
+    for device in devices() {
+        for case in &cases {
+            let ((model, expected), graph) = (load(case), Graph::load(case.join("graph.npz")).unwrap());
+            let output = Session::new(&device, &model).unwrap().run(&graph).unwrap();
+            assert_close(&output, &expected, 1e-4, &format!("{} on {}", case.display(), device.name()));
+        }
+    }
+}
+
+#[test]
+fn trained_models_give_pygs_answers_and_accuracy() {
+    let Some(data) = data("the trained models") else { return };
+    let half = (gpu(), Options::new().precision(Precision::F16), 1e-2);
+    for (device, options, tolerance) in devices().map(|device| (device, Options::new(), 1e-4)).into_iter().chain([half])
+    {
+        for (name, score) in TRAINED {
+            let (model, expected) = load(&data.join("cases/trained").join(name));
+            let graph = Graph::load(data.join(format!("graphs/{}.npz", name.split('-').next().unwrap()))).unwrap();
+            let output = Session::with_options(&device, &model, options.clone()).unwrap().run(&graph).unwrap();
+            assert_close(&output, &expected, tolerance, &format!("{name} on {}", device.name()));
+            let test_score = accuracy(&graph, output.view())
+                .get("test")
+                .map_or_else(String::new, |share| format!("{:.1}", 100.0 * share));
+            assert_eq!(test_score, score, "{name}");
+        }
+    }
+}
+
+#[test]
+fn tolokers_needs_few_dispatches_and_little_memory() {
+    let Some(data) = data("the plans for Tolokers") else { return };
+    let graph = Graph::load(data.join("graphs/tolokers.npz")).unwrap();
+    let wave = |(row, column): (usize, usize)| ((row * 64 + column) as f32).sin() / 8.0;
+    let graph = graph.clone().with_features(&Array2::from_shape_fn((graph.num_nodes(), 64), wave)).unwrap();
+    let measure = |layer: Layer, vectors: &[&str]| {
+        let mut weights = Weights::new();
+        for prefix in ["_0", "_2"] {
+            weights = weights.with(&format!("{prefix}.lin.weight"), &Array2::from_shape_fn((64, 64), wave));
+            weights = weights.with(&format!("{prefix}.bias"), &Array::from_elem(64, 0.1));
+            weights = vectors.iter().fold(weights, |weights, name| {
+                weights.with(&format!("{prefix}.{name}"), &Array::from_elem((1, 4, 16), 0.3))
+            });
+        }
+        let mut session =
+            Session::new(&gpu(), &Model::new([layer.clone(), Layer::new("ReLU"), layer], weights).unwrap()).unwrap();
+        let inference = infer(&mut session, &graph, 0).unwrap();
+        session.verify(&graph, inference.output.view()).unwrap();
+        inference
+    };
+    assert!(measure(Layer::gcn(64, 64), &[]).dispatches <= 6);
+    assert!(measure(Layer::gat(64, 16).option("heads", 4), &["att_src", "att_dst"]).peak_bytes <= 32 << 20);
+}
+
+#[test]
+fn a_snap_edge_list_is_read_whole() {
+    let Some(data) = data("the Slashdot edge list") else { return };
+    let graph = Graph::load(data.join("graphs/slashdot.txt.gz")).unwrap();
+    assert_eq!((graph.num_nodes(), graph.num_edges()), (82_168, 948_464));
+}

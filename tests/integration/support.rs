@@ -1,0 +1,129 @@
+//! What the tests share.
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use serde_json::Value;
+use tempfile::TempDir;
+use wgnn::ndarray::{Array2, Zip};
+use wgnn::{Device, Graph, Model};
+
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+pub fn model(name: &str) -> Model {
+    Model::load(fixture(&format!("models/{name}.safetensors"))).unwrap()
+}
+
+pub fn graph() -> Graph {
+    Graph::load(fixture("graph.npz")).unwrap()
+}
+
+/// The best adapter, with the shipped entries and none of the user's.
+pub fn gpu() -> Device {
+    let device = Device::gpu().unwrap_or_else(|cause| panic!("{cause}; scripts/test does that"));
+    device.with_database(Path::new(env!("CARGO_TARGET_TMPDIR")).join("no-entries"))
+}
+
+pub fn devices() -> [Device; 3] {
+    [Device::reference(), Device::cpu(), gpu()]
+}
+
+/// The folder of public graphs and PyG's cases, if it is there.
+pub fn data(left_out: &str) -> Option<PathBuf> {
+    let folder = std::env::var_os("WGNN_DATA")
+        .map_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared"), PathBuf::from);
+    if folder.join("cases").is_dir() {
+        return Some(folder);
+    }
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "CI needs the data folder; set WGNN_DATA");
+    // Past the test harness, which would hide it.
+    let notice = format!("WGNN_DATA names no data folder, so this is left out: {left_out}\n");
+    std::io::stderr().write_all(notice.as_bytes()).unwrap();
+    None
+}
+
+pub fn read_npy(path: &Path) -> Array2<f32> {
+    let file = npyz::NpyFile::new(std::fs::File::open(path).unwrap()).unwrap();
+    let shape = (file.shape()[0] as usize, file.shape()[1] as usize);
+    assert_eq!(file.order(), npyz::Order::C);
+    Array2::from_shape_vec(shape, file.into_vec().unwrap()).unwrap()
+}
+
+/// Each element is within `tolerance` times its row's largest expected magnitude, or 1 if that is less.
+#[track_caller]
+pub fn assert_close(actual: &Array2<f32>, expected: &Array2<f32>, tolerance: f32, context: &str) {
+    assert_eq!(actual.dim(), expected.dim(), "{context}");
+    Zip::from(actual.rows()).and(expected.rows()).for_each(|actual, expected| {
+        let allowed = tolerance * expected.fold(1.0, |scale: f32, value| scale.max(value.abs()));
+        assert!(
+            actual.iter().zip(expected).all(|(a, b)| (a - b).abs() <= allowed),
+            "{context}: {actual} is not {expected}"
+        );
+    });
+}
+
+/// A folder in which the command runs, with its own tuning database.
+pub struct Sandbox(TempDir);
+
+impl Sandbox {
+    pub fn new() -> Self {
+        let sandbox = Self(tempfile::tempdir().unwrap());
+        for name in ["graph.npz", "models/gcn.safetensors", "models/gat.safetensors"] {
+            std::fs::copy(fixture(name), sandbox.path(name.trim_start_matches("models/"))).unwrap();
+        }
+        sandbox
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_wgnn"));
+        command.args(line.split(' ')).current_dir(self.0.path()).env("WGNN_DB", "db").env("WGNN_POWERCAP", "powercap");
+        command
+    }
+
+    /// Standard output, of a run that succeeds and has nothing to warn of.
+    #[track_caller]
+    pub fn text(&self, line: &str) -> String {
+        let Output { status, stdout, stderr } = self.command(line).output().unwrap();
+        assert!(status.success() && stderr.is_empty(), "{line}: {}", String::from_utf8_lossy(&stderr));
+        String::from_utf8(stdout).unwrap()
+    }
+
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.text(&format!("{line} --json"))).unwrap()
+    }
+
+    /// A failure with this exit status, whose message has every part.
+    #[track_caller]
+    pub fn fails(&self, line: &str, status: i32, parts: &[&str]) {
+        let output = self.command(line).output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.code(), Some(status), "{line}: {message}");
+        assert!(message.lines().count() <= 2 && parts.iter().all(|part| message.contains(part)), "{line}: {message}");
+    }
+
+    /// The name of the one adapter's file in the database.
+    pub fn tuning_file(&self) -> String {
+        let paths = self.path("db").read_dir().unwrap().map(|entry| entry.unwrap().path());
+        let files: Vec<_> = paths.filter(|path| path.extension() == Some(OsStr::new("json"))).collect();
+        assert_eq!(files.len(), 1);
+        format!("db/{}", files[0].file_name().unwrap().display())
+    }
+}
