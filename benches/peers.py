@@ -37,7 +37,9 @@ Result = dict[str, Any]
 def compressed(edges: torch.Tensor, values: torch.Tensor, nodes: int, index: torch.dtype) -> torch.Tensor:
     """A row per target, with repeated edges summed, which only helps the peer."""
     matrix = torch.sparse_coo_tensor(edges.flip(0), values, (nodes, nodes)).coalesce().to_sparse_csr()
-    return torch.sparse_csr_tensor(matrix.crow_indices().to(index), matrix.col_indices().to(index), matrix.values(), matrix.shape)
+    return torch.sparse_csr_tensor(
+        matrix.crow_indices().to(index), matrix.col_indices().to(index), matrix.values(), matrix.shape
+    )
 
 
 def two_layers(kind: str) -> list[Layer]:
@@ -46,7 +48,9 @@ def two_layers(kind: str) -> list[Layer]:
     return [conv, {"type": "ReLU"}, conv]
 
 
-def model_forms(kind: str, layers: list[Layer], weights: dict[str, torch.Tensor], x: torch.Tensor, edges: torch.Tensor) -> Forms:
+def model_forms(
+    kind: str, layers: list[Layer], weights: dict[str, torch.Tensor], x: torch.Tensor, edges: torch.Tensor
+) -> Forms:
     """Each form does once, beforehand, whatever depends on the graph alone, as wgnn does."""
 
     def form(structure: torch.Tensor, features: torch.Tensor = x, **options: Any) -> Callable[[], torch.Tensor]:
@@ -65,7 +69,8 @@ def model_forms(kind: str, layers: list[Layer], weights: dict[str, torch.Tensor]
             "CSR": form(compressed(edges, torch.ones_like(shares), nodes, torch.int64)),
             "CSR, 32-bit, divided by degree": form(compressed(edges, shares, nodes, torch.int32), aggr="sum"),
         }
-    normalised = compressed(*gcn_norm(edges, num_nodes=nodes), nodes, torch.int32)
+    looped, shares = gcn_norm(edges, num_nodes=nodes)
+    normalised = compressed(looped, shares, nodes, torch.int32)
     forms = {"edge list": form(edges, cached=True), "CSR, 32-bit": form(normalised, normalize=False)}
     if x.count_nonzero() < x.numel() / 10:
         forms["CSR, 32-bit, sparse features"] = form(normalised, x.to_sparse_csr(), normalize=False)
@@ -76,7 +81,12 @@ class Comparison:
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
         self.options, self.folder, self.wgnn_device = options, folder, options.device
         graphs = options.data / "graphs"
-        self.graphs = {"cora": graphs / "cora.npz", "tolokers": graphs / "tolokers.npz", "slashdot": graphs / "slashdot.txt.gz", "rmat": RMAT}
+        self.graphs = {
+            "cora": graphs / "cora.npz",
+            "tolokers": graphs / "tolokers.npz",
+            "slashdot": graphs / "slashdot.txt.gz",
+            "rmat": RMAT,
+        }
 
     def wgnn(self, *arguments: Any) -> Result:
         command = [self.options.wgnn, *map(str, arguments), "--device", self.options.device, "--json"]
@@ -98,19 +108,33 @@ class Comparison:
             samples.append(1e3 * (time.perf_counter() - start) / batch)
         return statistics.median(samples[1:])
 
-    def compare(self, name: str, ours: Callable[[], float], output: torch.Tensor, forms: Forms, batch: int = 1) -> Result:
+    def compare(
+        self, name: str, ours: Callable[[], float], output: torch.Tensor, forms: Forms, batch: int = 1
+    ) -> Result:
         scale = output.abs().amax(dim=1, keepdim=True).clamp(min=1)
         for form, call in forms.items():
             difference = float(((call() - output).abs() / scale).max())
             if not difference <= TOLERANCE:
                 sys.exit(f"{name}: wgnn and the peer's form '{form}' differ by {difference:.1e}")
-        rounds = [{"wgnn": ours()} | {form: self.median_ms(call, batch) for form, call in forms.items()} for _ in range(self.options.rounds)]
+        rounds = [
+            {"wgnn": ours()} | {form: self.median_ms(call, batch) for form, call in forms.items()}
+            for _ in range(self.options.rounds)
+        ]
         times = {side: statistics.median(turn[side] for turn in rounds) for side in rounds[0]}
         wgnn_ms, fastest = times.pop("wgnn"), min(times, key=lambda form: times[form])
-        return {"workload": name, "wgnn_ms": wgnn_ms, "peer_ms": times, "fastest": fastest, "ratio": times[fastest] / wgnn_ms}
+        return {
+            "workload": name,
+            "wgnn_ms": wgnn_ms,
+            "peer_ms": times,
+            "fastest": fastest,
+            "ratio": times[fastest] / wgnn_ms,
+        }
 
     def spmm(self, graph: str, width: int) -> Result:
-        arguments, saved = ["bench", "--op", "spmm", "--width", width, "--graph", self.graphs[graph]], self.folder / "spmm.npz"
+        arguments, saved = (
+            ["bench", "--op", "spmm", "--width", width, "--graph", self.graphs[graph]],
+            self.folder / "spmm.npz",
+        )
         self.wgnn(*arguments, "--save", saved)
         fields = self.load(saved)
         x, out = fields["x"], torch.zeros_like(fields["x"])
@@ -120,14 +144,18 @@ class Comparison:
             forms[f"addmm, {bits}-bit"] = partial(torch.addmm, out, matrix, x, beta=0, out=out)
         # wgnn's kernel times come from timestamps, so the peer's launches are hidden in a batch too.
         batch = 20 if self.options.torch == "cuda" else 1
-        return self.compare(f"{graph}-{width}", lambda: self.wgnn(*arguments)["results"][0]["tuned_ms"], fields["out"], forms, batch)
+        return self.compare(
+            f"{graph}-{width}", lambda: self.wgnn(*arguments)["results"][0]["tuned_ms"], fields["out"], forms, batch
+        )
 
     def model_files(self, name: str) -> tuple[Path, Path, Path]:
         graph, kind = name.split("-")
         if graph == "cora":
             case = self.options.data / "cases" / "trained" / name
             return case / "model.json", case / "weights.safetensors", self.graphs[graph]
-        description, weights, converted = (self.folder / file for file in ("model.json", "weights.safetensors", f"{graph}.npz"))
+        description, weights, converted = (
+            self.folder / file for file in ("model.json", "weights.safetensors", f"{graph}.npz")
+        )
         torch.manual_seed(1)
         description.write_text(json.dumps({"format": 1, "layers": two_layers(kind)}))
         save_file(Network(two_layers(kind)).state_dict(), weights)
@@ -146,7 +174,9 @@ class Comparison:
         forms = model_forms(name.split("-")[1], layers, load_file(weights), fields["x"], fields["edge_index"])
         ours = torch.from_numpy(np.load(output)).to(self.options.torch)
         with torch.inference_mode():
-            result = self.compare(name, lambda: self.wgnn("infer", *files, "--repeat", repeats)["median_ms"], ours, forms)
+            result = self.compare(
+                name, lambda: self.wgnn("infer", *files, "--repeat", repeats)["median_ms"], ours, forms
+            )
         return result | {"dispatches": first["dispatches"], "peak_bytes": first["peak_bytes"]}
 
     def startup(self) -> Result:
@@ -154,7 +184,13 @@ class Comparison:
         files = ["--model", description, "--weights", weights, "--graph", graph, "--output", self.folder / "out.npy"]
         ours = self.median_ms(partial(self.wgnn, "infer", *files))
         peer = self.median_ms(partial(subprocess.run, [sys.executable, "-c", "import torch_geometric"], check=True))
-        return {"workload": "cora-gcn", "wgnn_ms": ours, "peer_ms": {"import": peer}, "fastest": "import", "ratio": peer / ours}
+        return {
+            "workload": "cora-gcn",
+            "wgnn_ms": ours,
+            "peer_ms": {"import": peer},
+            "fastest": "import",
+            "ratio": peer / ours,
+        }
 
     def results(self) -> Iterator[Result]:
         tasks: dict[str, Callable[[], Result]] = {}
@@ -162,8 +198,13 @@ class Comparison:
             tasks |= {f"spmm {graph}-{width}": partial(self.spmm, graph, width) for width in (16, 64, 256)}
         tasks |= {f"model {name}": partial(self.model, name) for name in MODELS}
         tasks["startup cora-gcn"] = self.startup
+        start = time.monotonic()
         for name, task in tasks.items():
-            if any(word in name for word in self.options.only):
+            if not any(word in name for word in self.options.only):
+                continue
+            if time.monotonic() - start > self.options.within:
+                print(f"{name} is left out: the time is up")
+            else:
                 yield {"part": name.split()[0]} | task()
 
 
@@ -173,14 +214,18 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds graphs/ and cases/")
     parser.add_argument("--device", default="cpu", help="wgnn's device")
     parser.add_argument("--torch", default="cpu", choices=["cpu", "cuda"], help="the peer's device")
-    parser.add_argument("--only", nargs="+", default=[""], help="parts of workloads' names, such as spmm or tolokers-gat")
+    parser.add_argument(
+        "--only", nargs="+", default=[""], help="parts of workloads' names, such as spmm or tolokers-gat"
+    )
     parser.add_argument("--rounds", type=int, default=5, help="turns for each side")
     parser.add_argument("--tune", metavar="BUDGET", help="tune each model first, for this long")
+    parser.add_argument("--within", type=float, default=float("inf"), help="begin no workload after this many seconds")
     parser.add_argument("--output", type=Path, help="a JSON file, rewritten after each workload")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", message="Sparse")
     hardware = torch.cuda.get_device_name() if options.torch == "cuda" else f"cpu, {torch.get_num_threads()} threads"
-    peer = f"torch {torch.__version__} (MKL: {torch.backends.mkl.is_available()}), PyG {torch_geometric.__version__}, {hardware}"
+    versions = f"torch {torch.__version__}, PyG {torch_geometric.__version__}"
+    peer = f"{versions}, MKL: {torch.backends.mkl.is_available()}, {hardware}"
     print(peer)
 
     results = []
@@ -189,10 +234,15 @@ def main() -> None:
         for result in comparison.results():
             results.append(result)
             forms = "; ".join(f"{form} {ms:.3g}" for form, ms in result["peer_ms"].items())
-            print(f"{result['part']:8}{result['workload']:15}{result['ratio']:7.2f}x  wgnn {result['wgnn_ms']:.3g} ms; {forms}", flush=True)
+            heading = f"{result['part']:8}{result['workload']:15}{result['ratio']:7.2f}x"
+            print(f"{heading}  wgnn {result['wgnn_ms']:.3g} ms; {forms}", flush=True)
             if options.output:
                 draft = options.output.with_name(f".{options.output.name}.tmp")
-                draft.write_text(json.dumps({"format": 1, "device": comparison.wgnn_device, "peer": peer, "results": results}, indent=1))
+                draft.write_text(
+                    json.dumps(
+                        {"format": 1, "device": comparison.wgnn_device, "peer": peer, "results": results}, indent=1
+                    )
+                )
                 draft.replace(options.output)
     if ratios := [result["ratio"] for result in results if result["part"] == "spmm"]:
         print(f"spmm geometric mean: {statistics.geometric_mean(ratios):.2f}x on {comparison.wgnn_device}")
