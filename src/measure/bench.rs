@@ -24,6 +24,8 @@ pub const BENCH_FORMAT: u64 = 1;
 const LEAST_SAMPLES: usize = 5;
 const MOST_SAMPLES: usize = 201;
 const SAMPLING_MS: f64 = 500.0;
+/// On a software adapter one run of the baseline can take longer than this, and is then its only sample.
+const NAIVE_SAMPLING_MS: f64 = 1500.0;
 
 /// What `wgnn bench --json` prints, and `wgnn report` reads.
 #[derive(Serialize, Deserialize)]
@@ -182,8 +184,10 @@ impl<'a> Bench<'a> {
         // In turns, so that their ratio is from one state of the machine.
         let (mut naive_samples, mut paces, mut metronome) =
             (Vec::new(), Vec::new(), Metronome::new(gpu, &self.run.calibration)?);
+        naive_samples.extend(naive.as_ref().map(|naive| naive.first_ms).filter(|&ms| ms > NAIVE_SAMPLING_MS));
         let samples = sample(|| {
-            naive_samples.extend(naive.as_mut().map(Contestant::milliseconds).transpose()?);
+            let due = naive.as_mut().filter(|_| naive_samples.iter().sum::<f64>() < NAIVE_SAMPLING_MS);
+            naive_samples.extend(due.map(Contestant::milliseconds).transpose()?);
             paces.push(metronome.pace()?);
             tuned.milliseconds()
         })?;
