@@ -1,4 +1,4 @@
-"""Measures what half precision, reordering and unchecked shaders change, each in turns with its plain form.
+"""Times compact MaxK, half precision, reordering and unchecked shaders, each in turns with its plain form.
 
 usage: options.py WGNN DATA DEVICE
 
@@ -39,6 +39,18 @@ def kernel_ms(op: str, *flags: str, checked: bool = False) -> float:
     )
 
 
+def max_k(data: Path) -> None:
+    """Both kernels are tuned first, in a database of their own."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["--width", 256, "--graph", data / "graphs" / "tolokers.npz", "--db", folder]
+        if sys.argv[3] != "cpu":
+            wgnn("tune", "--op", "spmm,maxk_spmm", "--budget", "10m", *flags)
+        gain(
+            "MaxK's aggregation at k = 16",
+            lambda on: float(wgnn("bench", "--op", "maxk_spmm" if on else "spmm", *flags)["results"][0]["tuned_ms"]),
+        )
+
+
 def half_errors(data: Path) -> None:
     for name in ("cora-gcn", "cora-sage", "cora-gat", "citeseer-gcn", "mutag-gin"):
         case, graph = data / "cases" / "trained" / name, data / "graphs" / f"{name.split('-')[0]}.npz"
@@ -50,6 +62,7 @@ def half_errors(data: Path) -> None:
 
 
 def main() -> None:
+    max_k(Path(sys.argv[2]))
     if sys.argv[3] == "cpu":
         files = ["--model", FIXTURES / "gat.safetensors", "--graph", "grid:nodes=1000000,shuffle=1,features=6"]
         gain("reordered", lambda on: wgnn("infer", *files, "--repeat", 5, *["--reorder"] * on)["median_ms"])

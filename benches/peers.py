@@ -20,61 +20,17 @@ from typing import Any
 import numpy as np
 import torch
 import torch_geometric
-from pyg_model import Layer, Network
+from pyg_model import Network, load_fields
 from safetensors.torch import load_file, save_file
-from torch_geometric.nn.conv.gcn_conv import gcn_norm
-from torch_geometric.utils import add_self_loops, degree, remove_self_loops
+from workloads import WIDTH, Forms, compressed, model_forms, two_layers, typed_graph
 
 RMAT = "rmat:nodes=65536,edges=1000000,seed=1"
 MODELS = ["cora-gcn"] + [f"{graph}-{kind}" for graph in ("tolokers", "slashdot") for kind in ("gcn", "sage", "gat")]
+RELATIONAL = ["fb15k237-rgcn", "aifb-rgat", "typed-hgt"]
 # Both sides round in f32, and the peer sums long rows in one run.
 TOLERANCE = 2e-4
 
-Forms = dict[str, Callable[[], torch.Tensor]]
 Result = dict[str, Any]
-
-
-def compressed(edges: torch.Tensor, values: torch.Tensor, nodes: int, index: torch.dtype) -> torch.Tensor:
-    """A row per target, with repeated edges summed, which only helps the peer."""
-    matrix = torch.sparse_coo_tensor(edges.flip(0), values, (nodes, nodes)).coalesce().to_sparse_csr()
-    return torch.sparse_csr_tensor(
-        matrix.crow_indices().to(index), matrix.col_indices().to(index), matrix.values(), matrix.shape
-    )
-
-
-def two_layers(kind: str) -> list[Layer]:
-    sizes = {"out_channels": 16, "heads": 4} if kind == "gat" else {"out_channels": 64}
-    conv = {"type": f"{kind.upper()}Conv", "in_channels": 64, **sizes}
-    return [conv, {"type": "ReLU"}, conv]
-
-
-def model_forms(
-    kind: str, layers: list[Layer], weights: dict[str, torch.Tensor], x: torch.Tensor, edges: torch.Tensor
-) -> Forms:
-    """Each form does once, beforehand, whatever depends on the graph alone, as wgnn does."""
-
-    def form(structure: torch.Tensor, features: torch.Tensor = x, **options: Any) -> Callable[[], torch.Tensor]:
-        network = Network([{**layer, **options} if layer["type"].endswith("Conv") else layer for layer in layers])
-        network.load_state_dict(weights)
-        return partial(network.to(x.device).eval(), {"x": features, "edge_index": structure})
-
-    nodes = len(x)
-    if kind == "gat":
-        looped = add_self_loops(remove_self_loops(edges)[0], num_nodes=nodes)[0]
-        return {"edge list": form(looped, add_self_loops=False)}
-    if kind == "sage":
-        shares = 1 / degree(edges[1], nodes)[edges[1]]
-        return {
-            "edge list": form(edges),
-            "CSR": form(compressed(edges, torch.ones_like(shares), nodes, torch.int64)),
-            "CSR, 32-bit, divided by degree": form(compressed(edges, shares, nodes, torch.int32), aggr="sum"),
-        }
-    looped, shares = gcn_norm(edges, num_nodes=nodes)
-    normalised = compressed(looped, shares, nodes, torch.int32)
-    forms = {"edge list": form(edges, cached=True), "CSR, 32-bit": form(normalised, normalize=False)}
-    if x.count_nonzero() < x.numel() / 10:
-        forms["CSR, 32-bit, sparse features"] = form(normalised, x.to_sparse_csr(), normalize=False)
-    return forms
 
 
 class Comparison:
@@ -86,6 +42,8 @@ class Comparison:
             "tolokers": graphs / "tolokers.npz",
             "slashdot": graphs / "slashdot.txt.gz",
             "rmat": RMAT,
+            "fb15k237": graphs / "fb15k237.npz",
+            "aifb": graphs / "aifb.npz",
         }
 
     def wgnn(self, *arguments: Any) -> Result:
@@ -93,9 +51,6 @@ class Comparison:
         result: Result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
         self.wgnn_device = result.get("device", self.wgnn_device)
         return result
-
-    def load(self, path: Path) -> dict[str, torch.Tensor]:
-        return {name: torch.from_numpy(array).to(self.options.torch) for name, array in np.load(path).items()}
 
     def median_ms(self, call: Callable[[], Any], batch: int = 1) -> float:
         samples: list[float] = []
@@ -136,7 +91,7 @@ class Comparison:
             self.folder / "spmm.npz",
         )
         self.wgnn(*arguments, "--save", saved)
-        fields = self.load(saved)
+        fields = load_fields(saved, device=self.options.torch)
         x, out = fields["x"], torch.zeros_like(fields["x"])
         forms: Forms = {}
         for bits, index in ((32, torch.int32), (64, torch.int64)):
@@ -157,27 +112,51 @@ class Comparison:
             self.folder / file for file in ("model.json", "weights.safetensors", f"{graph}.npz")
         )
         torch.manual_seed(1)
-        description.write_text(json.dumps({"format": 1, "layers": two_layers(kind)}))
-        save_file(Network(two_layers(kind)).state_dict(), weights)
-        nodes = self.wgnn("convert", self.graphs[graph], converted)["nodes"]
-        np.savez(converted, edge_index=np.load(converted)["edge_index"], x=torch.randn(nodes, 64).numpy())
+        if graph == "typed":
+            fields = typed_graph()
+        else:
+            nodes = self.wgnn("convert", self.graphs[graph], converted)["nodes"]
+            fields = {name: array for name, array in np.load(converted).items() if name.startswith("edge_")}
+            fields["x"] = torch.randn(nodes, WIDTH).numpy()
+        np.savez(converted, **fields)
+        layers = two_layers(kind, fields)
+        outputs = [layer["name"] for layer in reversed(layers) if layer["type"] == "Select"]
+        description.write_text(json.dumps({"format": 1, "layers": layers, "outputs": outputs}))
+        save_file(Network(layers).state_dict(), weights)
         return description, weights, converted
 
     def model(self, name: str) -> Result:
         description, weights, graph = self.model_files(name)
-        files, output = ["--model", description, "--weights", weights, "--graph", graph], self.folder / "out.npy"
+        files, output = ["--model", description, "--weights", weights, "--graph", graph], self.folder / "out.npz"
         if self.options.tune:
             self.wgnn("tune", *files, "--budget", self.options.tune)
         first = self.wgnn("infer", *files, "--output", output, "--repeat", 1)
         repeats = max(5, min(1000, int(500 / first["median_ms"])))
-        fields, layers = self.load(graph), json.loads(description.read_text())["layers"]
-        forms = model_forms(name.split("-")[1], layers, load_file(weights), fields["x"], fields["edge_index"])
-        ours = torch.from_numpy(np.load(output)).to(self.options.torch)
+        fields, layers = load_fields(graph, device=self.options.torch), json.loads(description.read_text())["layers"]
+        forms = model_forms(name.split("-")[1], layers, load_file(weights, device=self.options.torch), fields)
+        ours = torch.from_numpy(next(iter(np.load(output).values()))).to(self.options.torch)
         with torch.inference_mode():
             result = self.compare(
                 name, lambda: self.wgnn("infer", *files, "--repeat", repeats)["median_ms"], ours, forms
             )
         return result | {"dispatches": first["dispatches"], "peak_bytes": first["peak_bytes"]}
+
+    def passes(self, name: str) -> Result:
+        """wgnn against itself with each of the relational passes switched off."""
+        description, weights, graph = self.model_files(name)
+        run = partial(self.wgnn, "infer", "--model", description, "--weights", weights, "--graph", graph, "--repeat", 5)
+        sides = {"wgnn": [], **{f"without {off}": ["--without", off] for off in ("compaction", "linear-reordering")}}
+        rounds = [{side: run(*flags) for side, flags in sides.items()} for _ in range(self.options.rounds)]
+        gains = {
+            side: statistics.median(turn[side]["median_ms"] / turn["wgnn"]["median_ms"] for turn in rounds)
+            for side in sides
+        }
+        for side, gain in gains.items():
+            print(
+                f"passes     {name:15}{side}: {gain:.2f}x the time, {rounds[0][side]['peak_bytes'] / 2**20:.0f} MiB",
+                flush=True,
+            )
+        return {"workload": name, "times_as_long": gains}
 
     def startup(self) -> Result:
         description, weights, graph = self.model_files("cora-gcn")
@@ -197,6 +176,8 @@ class Comparison:
         for graph in ("tolokers", "slashdot", "rmat"):
             tasks |= {f"spmm {graph}-{width}": partial(self.spmm, graph, width) for width in (16, 64, 256)}
         tasks |= {f"model {name}": partial(self.model, name) for name in MODELS}
+        tasks |= {f"relational {name}": partial(self.model, name) for name in RELATIONAL}
+        tasks |= {f"passes {name}": partial(self.passes, name) for name in RELATIONAL}
         tasks["startup cora-gcn"] = self.startup
         start = time.monotonic()
         for name, task in tasks.items():
@@ -233,9 +214,10 @@ def main() -> None:
         comparison = Comparison(options, Path(folder))
         for result in comparison.results():
             results.append(result)
-            forms = "; ".join(f"{form} {ms:.3g}" for form, ms in result["peer_ms"].items())
-            heading = f"{result['part']:8}{result['workload']:15}{result['ratio']:7.2f}x"
-            print(f"{heading}  wgnn {result['wgnn_ms']:.3g} ms; {forms}", flush=True)
+            if "peer_ms" in result:
+                forms = "; ".join(f"{form} {ms:.3g}" for form, ms in result["peer_ms"].items())
+                heading = f"{result['part']:11}{result['workload']:15}{result['ratio']:7.2f}x"
+                print(f"{heading}  wgnn {result['wgnn_ms']:.3g} ms; {forms}", flush=True)
             if options.output:
                 draft = options.output.with_name(f".{options.output.name}.tmp")
                 draft.write_text(

@@ -5,6 +5,7 @@ usage: make_fixtures.py WGNN
 It needs torch, torch-geometric, safetensors and numpy.
 """
 
+import io
 import json
 import subprocess
 import sys
@@ -14,136 +15,65 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "benches"))
 
-from pyg_model import Layer, Network  # noqa: E402
+from fixture_models import EDGE_TYPES, MODELS, NODES, RELATIONS, TYPES, WIDTH, conv, layer  # noqa: E402
+from pyg_model import Layer, Network, load_fields  # noqa: E402
 
 FIXTURES = ROOT / "tests" / "fixtures"
-WIDTH = 6
-
-
-def layer(kind: str, **options: Any) -> Layer:
-    return {"type": kind, **options}
-
-
-def conv(kind: str, source: Any, target: int, **options: Any) -> Layer:
-    return layer(f"{kind}Conv", in_channels=source, out_channels=target, **options)
-
-
-def linear(source: int, target: int, **options: Any) -> Layer:
-    return layer("Linear", in_features=source, out_features=target, **options)
-
-
-def between_linears(*activations: Layer) -> list[Layer]:
-    return [step for activation in activations for step in (linear(WIDTH, WIDTH), activation)]
-
-
-def weighted(source: str, **options: Any) -> Layer:
-    return conv("GCN", WIDTH, WIDTH, inputs=[source, "edge_weight"], **options)
-
-
-MODELS: dict[str, list[Layer]] = {
-    "gcn": [
-        conv("GCN", WIDTH, 40),
-        layer("ReLU"),
-        layer("Dropout", p=0.3),
-        conv("GCN", 40, 3),
-        layer("LogSoftmax", dim=1),
-    ],
-    "gcn-options": [
-        weighted("x", name="a", improved=True, cached=True),
-        weighted("a", name="b", normalize=False, bias=False),
-        weighted("b", name="c", add_self_loops=False),
-        conv("GCN", -1, WIDTH, inputs=["c", None], improved=True, aggr="mean"),
-        conv("GCN", WIDTH, 5, aggr="max"),
-    ],
-    "gcn-batch-norm": [
-        conv("GCN", WIDTH, WIDTH),
-        layer("BatchNorm", in_channels=WIDTH),
-        layer("ReLU"),
-        layer("BatchNorm1d", num_features=WIDTH, affine=False, eps=0.1),
-    ],
-    "sparse-features": [conv("SAGE", 90, 16, inputs=["words"]), layer("ReLU"), conv("GCN", 16, 3)],
-    "sage": [conv("SAGE", WIDTH, 40), layer("ReLU"), conv("SAGE", 40, 3), layer("Softmax", dim=-1)],
-    "sage-options": [
-        conv("SAGE", [WIDTH, WIDTH], 7, aggr="max", project=True, normalize=True),
-        conv("SAGE", 7, 9, aggr="min", root_weight=False, bias=False),
-        conv("SAGE", 9, 2, aggr="sum"),
-    ],
-    "gat": [conv("GAT", WIDTH, 8, heads=5, dropout=0.5), layer("ELU"), conv("GAT", 40, 3)],
-    "gat-options": [
-        conv("GAT", [WIDTH, WIDTH], 5, heads=3, concat=False, residual=True, negative_slope=0.4),
-        conv("GAT", 5, 3, heads=2, add_self_loops=False, bias=False, residual=True),
-        conv("GAT", WIDTH, 2, heads=3, aggr="max"),
-        conv("GAT", WIDTH, 5, aggr="mean"),
-    ],
-    "gin": [
-        layer("GINConv", nn=[linear(WIDTH, 40), layer("BatchNorm1d", num_features=40), layer("ReLU")], train_eps=True),
-        layer("GINConv", nn=[linear(40, 4), layer("Tanh")], eps=0.5),
-        layer("GINConv", nn=[layer("Identity")], aggr="max"),
-        layer("global_add_pool"),
-        layer("Sequential", layers=[linear(4, 5), layer("Sequential", layers=[linear(5, 2, bias=False)])]),
-    ],
-    "mean-pool": [linear(WIDTH, 30), layer("global_mean_pool")],
-    "max-pool": [layer("global_max_pool"), linear(WIDTH, 2)],
-    "edge-rows": [linear(3, 5, inputs=["edge_attr"]), layer("Sigmoid")],
-    "in-place": [
-        linear(WIDTH, WIDTH, name="a"),
-        layer("Sequential", layers=[layer("ReLU", inplace=True)]),
-        linear(WIDTH, 2, inputs=["a"]),
-    ],
-    "no-operations": [layer("Dropout")],
-    "piecewise-activations": between_linears(
-        layer("LeakyReLU", negative_slope=0.3),
-        layer("PReLU"),
-        layer("PReLU", num_parameters=WIDTH),
-        layer("ReLU6"),
-        layer("Hardtanh", min_val=-2.0, max_val=3.0),
-    ),
-    "smooth-activations": between_linears(
-        layer("ELU", alpha=0.7),
-        layer("SELU"),
-        layer("GELU"),
-        layer("GELU", approximate="tanh"),
-        layer("SiLU"),
-        layer("Mish"),
-        layer("Softplus", beta=2.0, threshold=3.0),
-    ),
-}
 
 
 def awkward_graph() -> dict[str, Any]:
     """Unsorted and repeated edges, several loops on one node, isolated nodes, a hub, and an empty graph."""
-    random, nodes = np.random.default_rng(1), 48
+    random, nodes = np.random.default_rng(1), NODES
     scattered = random.integers(0, nodes - 4, size=(2, 150))
     hub = np.stack([random.integers(0, nodes - 4, size=140), np.full(140, 7)])
     edges = random.permutation(np.concatenate([scattered, hub, [[3, 3, 3, 9], [3, 3, 3, 9]]], axis=1), axis=1)
     return {
         "x": random.normal(size=(nodes, WIDTH)).astype(np.float32),
-        "words": (random.random((nodes, 90)) < 0.03).astype(np.float32),
+        "words": np.float32(random.random((nodes, 90)) < 0.03),
         "edge_index": edges,
-        "edge_weight": random.uniform(0.1, 1.0, edges.shape[1]).astype(np.float32),
+        "edge_weight": np.float32(random.uniform(0.1, 1.0, edges.shape[1])),
         "edge_attr": random.normal(size=(edges.shape[1], 3)).astype(np.float32),
         "batch": random.choice([0, 1, 3], size=nodes),
+        # One relation has no edges, and points on a grid tie in distance.
+        "edge_type": random.integers(0, RELATIONS - 1, size=edges.shape[1]),
+        "pos": (random.integers(-2, 3, size=(nodes, 3)) / 2).astype(np.float32),
+        "atoms": random.integers(0, 5, size=(nodes, 2)),
+        "graph_u": random.normal(size=(4, 2)).astype(np.float32),
+        "edge_label_index": random.integers(0, nodes, size=(2, 30)),
     }
+
+
+def typed_graph() -> dict[str, Any]:
+    """The last edge type has no edges."""
+    random, counts = np.random.default_rng(2), {"author": 11, "paper": 23, "venue": 2}
+    graph: dict[str, Any] = {
+        f"x.{kind}": random.normal(size=(counts[kind], width)).astype(np.float32) for kind, width in TYPES.items()
+    }
+    for edges, count in zip(EDGE_TYPES, [40, 60, 30, 9, 0], strict=True):
+        name = ".".join(edges)
+        graph[f"edge_index.{name}"] = np.stack([random.integers(0, counts[end], size=count) for end in edges[::2]])
+        graph[f"edge_weight.{name}"] = random.uniform(0.1, 1.0, count).astype(np.float32)
+    return graph
 
 
 def save_model(network: Network, layers: list[Layer], path: Path) -> None:
     weights = {
-        name: value.float() if value.is_floating_point() else value for name, value in network.state_dict().items()
+        name: value.float().clone() if value.is_floating_point() else value
+        for name, value in network.state_dict().items()
     }
     save_file(weights, path, metadata={"wgnn.model": json.dumps({"format": 1, "layers": layers})})
 
 
 def write_fixtures() -> None:
-    graph = awkward_graph()
-    np.savez_compressed(FIXTURES / "graph.npz", **graph)
-    tensors = {name: torch.from_numpy(array) for name, array in graph.items()}
-    fields = {name: tensor.double() if tensor.is_floating_point() else tensor for name, tensor in tensors.items()}
+    np.savez_compressed(FIXTURES / "graph.npz", **awkward_graph())
+    np.savez_compressed(FIXTURES / "typed.npz", **typed_graph())
     for name, layers in MODELS.items():
+        fields = load_fields(FIXTURES / ("typed.npz" if name.startswith("typed") else "graph.npz"), torch.float64)
         torch.manual_seed(1)
         network = Network(layers).double().eval()
         # The first call gives lazy layers their shapes.
@@ -151,10 +81,21 @@ def write_fixtures() -> None:
         for key, value in network.state_dict().items():
             if value.is_floating_point():
                 # No parameter stays at a default that would hide its being ignored. f32 holds each exactly.
-                low, high = (0.5, 2.0) if key.endswith("running_var") else (-0.8, 0.8)
+                low, high = (0.5, 2.0) if key.endswith(("running_var", "avg_deg_lin", "avg_deg_log")) else (-0.8, 0.8)
                 value.copy_(torch.empty(value.shape).uniform_(low, high))
         save_model(network, layers, FIXTURES / "models" / f"{name}.safetensors")
         np.save(FIXTURES / "models" / f"{name}.npy", network(fields).detach().float().numpy())
+
+
+def write_sampled() -> None:
+    """A model with a sample, as `wgnn.export` stores one."""
+    graph, weights = awkward_graph(), load_file(FIXTURES / "models" / "gcn.safetensors")
+    rows, answer = np.arange(0, NODES, 5), np.load(FIXTURES / "models" / "gcn.npy")
+    arrays = {"x": graph["x"], "edge_index": graph["edge_index"], "wgnn_rows.0": rows, "wgnn_answer.0": answer[rows]}
+    np.savez_compressed(sample := io.BytesIO(), **arrays)
+    weights["wgnn.sample"] = torch.frombuffer(bytearray(sample.getvalue()), dtype=torch.uint8)
+    metadata = {"wgnn.model": json.dumps({"format": 1, "layers": MODELS["gcn"]}), "author's note": "kept"}
+    save_file(weights, FIXTURES / "sampled.safetensors", metadata=metadata)
 
 
 def train_demo(wgnn: str) -> None:
@@ -163,7 +104,7 @@ def train_demo(wgnn: str) -> None:
         subprocess.run(
             [wgnn, "convert", "planted:nodes=10000,edges=100000,classes=4,features=16,seed=2", path], check=True
         )
-        fields = {name: torch.from_numpy(array) for name, array in np.load(path).items()}
+        fields = load_fields(path)
     torch.manual_seed(1)
     layers = [conv("GCN", 16, 32, name="conv1"), layer("ReLU"), conv("GCN", 32, 4, name="conv2")]
     network, known = Network(layers), fields["train_mask"]
@@ -180,4 +121,5 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     (FIXTURES / "models").mkdir(exist_ok=True)
     write_fixtures()
+    write_sampled()
     train_demo(sys.argv[1])

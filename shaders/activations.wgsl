@@ -1,4 +1,4 @@
-// The functions that epilogues call. None lets `exp` overflow, and each stays accurate near zero.
+// The functions that expressions call. No activation lets `exp` overflow, and each stays accurate near zero.
 
 fn below_zero(x: vec4<f32>, value: vec4<f32>) -> vec4<f32> {
     return select(x, value, x < vec4(0.0));
@@ -38,12 +38,20 @@ fn silu(x: vec4<f32>) -> vec4<f32> {
     return x * sigmoid(x);
 }
 
-// With the error function of Abramowitz and Stegun, 7.1.26.
-fn gelu(x: vec4<f32>) -> vec4<f32> {
-    let z = min(abs(x) * 0.70710678, vec4(10.0));
+// Half of 1 - erf(|x|), after Abramowitz and Stegun, 7.1.26.
+fn normal_tail(x: vec4<f32>) -> vec4<f32> {
+    let z = min(abs(x), vec4(10.0));
     let t = 1.0 / (1.0 + 0.3275911 * z);
     let series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
-    let tail = 0.5 * series * decay(-z * z);
+    return 0.5 * series * decay(-z * z);
+}
+
+fn erf(x: vec4<f32>) -> vec4<f32> {
+    return sign(x) * (1.0 - 2.0 * normal_tail(x));
+}
+
+fn gelu(x: vec4<f32>) -> vec4<f32> {
+    let tail = normal_tail(x * 0.70710678);
     return x * select(1.0 - tail, tail, x < vec4(0.0));
 }
 
@@ -59,4 +67,48 @@ fn softplus(x: vec4<f32>, threshold: f32) -> vec4<f32> {
     let q = s * s;
     let series = 1.0 + q * (1.0 / 3.0 + q * (0.2 + q * (1.0 / 7.0 + q * (1.0 / 9.0 + q * (1.0 / 11.0 + q / 13.0)))));
     return select(relu(x) + 2.0 * s * series, x, x > vec4(threshold));
+}
+
+fn square(x: vec4<f32>) -> vec4<f32> {
+    return x * x;
+}
+
+// Told by their bits, since fast math takes every comparison with them for false.
+fn is_infinite(x: vec4<f32>) -> vec4<f32> {
+    return vec4<f32>(bitcast<vec4<u32>>(abs(x)) == vec4(0x7f800000u));
+}
+
+fn is_nan(x: vec4<f32>) -> vec4<f32> {
+    return vec4<f32>((bitcast<vec4<u32>>(x) & vec4(0x7fffffffu)) > vec4(0x7f800000u));
+}
+
+// In two halves, so that it overflows and vanishes where it should on any driver.
+fn exponential(x: vec4<f32>) -> vec4<f32> {
+    let half = exp(0.5 * clamp(x, vec4(-170.0), vec4(170.0)));
+    return select(half * half, x, is_nan(x) != vec4(0.0));
+}
+
+// The built-in one is undefined at and below zero.
+fn logarithm(x: vec4<f32>) -> vec4<f32> {
+    let outside = bitcast<vec4<f32>>(select(vec4(0xff800000u), vec4(0x7fc00000u), x < vec4(0.0)));
+    return select(select(log(x), outside, x <= vec4(0.0)), x, is_nan(x) + is_infinite(x) > vec4(0.0));
+}
+
+// The built-in ones need only be within 5e-4. This is the sine of x plus so many half turns.
+fn turned_sine(x: vec4<f32>, half_turns: f32) -> vec4<f32> {
+    let whole = round(x * 0.31830987 + half_turns);
+    let taken = whole - half_turns;
+    // Pi in three parts, the first two of which multiply exactly.
+    let r = ((x - taken * 3.140625) - taken * 9.675026e-4) - taken * 1.509958e-7;
+    let q = r * r;
+    let series = 1.0 / 120.0 + q * (-1.0 / 5040.0 + q * (1.0 / 362880.0 - q / 39916800.0));
+    return (r + r * q * (q * series - 1.0 / 6.0)) * (1.0 - 4.0 * fract(0.5 * whole));
+}
+
+fn sine(x: vec4<f32>) -> vec4<f32> {
+    return turned_sine(x, 0.0);
+}
+
+fn cosine(x: vec4<f32>) -> vec4<f32> {
+    return turned_sine(x, 0.5);
 }

@@ -38,6 +38,6 @@ fn columns_of(vector: u32) -> vec4<u32> {
 // exp(x), for x up to 0. Some drivers give NaN far out, and nothing is lost by stopping at -80.
 // The NaN of an overflow is passed on, which `max` and some drivers' `exp` would not do.
 fn decay(x: vec4<f32>) -> vec4<f32> {
-    let is_nan = (bitcast<vec4<u32>>(x) & vec4(0x7fffffffu)) > vec4(0x7f800000u);
-    return select(exp(max(x, vec4(-80.0))), x, is_nan);
+    let overflowed = (bitcast<vec4<u32>>(x) & vec4(0x7fffffffu)) > vec4(0x7f800000u);
+    return select(exp(max(x, vec4(-80.0))), x, overflowed);
 }

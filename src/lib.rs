@@ -8,7 +8,8 @@
 //! # Ok::<(), wgnn::Error>(())
 //! ```
 //!
-//! Models can also be built from [`Layer`]s and [`Weights`], and [`sparse`] has the kernels on their own.
+//! Models can also be built from [`Layer`]s and [`Weights`], [`custom`] makes layers of your own, and [`sparse`]
+//! has the kernels on their own.
 //! Nothing here prints or exits: warnings go to the `log` crate, and bad input is an [`Error`].
 
 mod check;
@@ -41,7 +42,8 @@ pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
 pub use graph::Graph;
 pub use ir::Reduce;
-pub use nn::{Layer, Model, Weights};
+pub use nn::{Layer, Model, Weights, custom};
+pub use passes::Pass;
 pub use plan::Precision;
 pub use session::{Observation, Options, Session};
 pub use tune::FrozenChoices;

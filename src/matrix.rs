@@ -17,6 +17,10 @@ pub struct Matrix {
     storage: Storage,
 }
 
+pub fn stride_for(width: usize) -> usize {
+    if width < LINE { width.next_power_of_two() } else { width.next_multiple_of(LINE) }
+}
+
 enum Storage {
     Heap {
         values: Vec<f32>,
@@ -48,7 +52,7 @@ impl Storage {
 
 impl Matrix {
     pub fn zeros(rows: usize, width: usize) -> Result<Self> {
-        let stride = if width < LINE { width.next_power_of_two() } else { width.next_multiple_of(LINE) };
+        let stride = stride_for(width);
         let len = rows
             .checked_mul(stride)
             .filter(|&len| len < isize::MAX as usize / 8)
@@ -154,6 +158,13 @@ impl Matrix {
             }
             None => Ok(()),
         }
+    }
+}
+
+/// A matrix equals only itself, so that operations can be compared without reading their weights.
+impl PartialEq for Matrix {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
     }
 }
 

@@ -225,7 +225,7 @@ impl SparseMatrix {
                     .cloned()
                     .collect();
                 kept.extend(new);
-                (runner.plan.output_layout, Values::Adapter(runner.output().clone()))
+                (runner.plan.outputs[0].1, Values::Adapter(runner.output(0).clone()))
             }
             Backend::Cpu => {
                 let mut executor = Executor::new(Bound::new(program, &graph)?, Level::new())?;
@@ -233,7 +233,7 @@ impl SparseMatrix {
                 on_host(executor.into_output())
             }
             Backend::Reference => on_host(Arc::new(Matrix::from_view(
-                reference::run(&program, &graph)?.mapv(|value| value as f32).view(),
+                reference::run(&program, &graph)?[0].mapv(|value| value as f32).view(),
             )?)),
         };
         Ok(DenseMatrix { device: device.clone(), layout, values })

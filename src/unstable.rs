@@ -1,22 +1,23 @@
-//! What the `wgnn` command and this repository's benchmarks need beyond the public API.
+//! What the `wgnn` command, the bindings and this repository's benchmarks need beyond the public API.
 //!
 //! It is not part of that API, and changes without notice.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 pub use crate::check::{Depth, Outcome, check};
 pub use crate::cpu::description as cpu_description;
 pub use crate::gpu::{Adapter, Class, Gpu, Identity, Setup, Switches};
 pub use crate::graph::is_generator;
-pub use crate::io::{read, write_atomically, write_graph, write_matrix};
-pub use crate::kernels::{Capabilities, Choice, Operation, Reflection, Shader, Task};
+pub use crate::io::{Array, graph_from_arrays, read, write_atomically, write_graph, write_matrices, write_matrix};
+pub use crate::kernels::{Capabilities, Choice, Operation, Reflection, Shader, Sizes, Task};
 pub use crate::measure::*;
 pub use crate::plan::{Chooser, Origin};
 pub use crate::random::Random;
 pub use crate::session::{TuneSettings, recorded_jobs, tune};
 pub use crate::timing::{median, quantile, rounded, spread};
 pub use crate::tune::*;
-use crate::{Device, Error, ErrorKind, Graph, Result, Session};
+use crate::{Device, Error, ErrorKind, Graph, Model, Result, Session, Weights};
 
 pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
     Error::new(kind, message)
@@ -28,6 +29,25 @@ pub fn with_features_from(graph: Graph, path: &Path) -> Result<Graph> {
 
 pub fn model_jobs(session: &Session, graph: &Graph, label: &str) -> Result<Vec<Job>> {
     session.jobs(graph, label)
+}
+
+pub fn verify_all(session: &Session, graph: &Graph, outputs: &[(String, ndarray::Array2<f32>)]) -> Result<f64> {
+    session.verify_all(graph, outputs)
+}
+
+/// A model from the text of its description, with what its file is to hold beside it.
+pub fn described_model(
+    description: &str,
+    weights: Weights,
+    sample: Option<Vec<u8>>,
+    metadata: BTreeMap<String, String>,
+) -> Result<Model> {
+    Model::described(description, weights, crate::nn::Attachments { sample, metadata })
+}
+
+/// An entry of the metadata in the model's file.
+pub fn metadata<'a>(model: &'a Model, key: &str) -> Option<&'a str> {
+    model.attachments.metadata.get(key).map(String::as_str)
 }
 
 pub fn calibration(device: &Device, afresh: bool) -> Result<Calibration> {

@@ -19,6 +19,8 @@ pub enum Shape {
     Awkward,
     /// 200,000 leaves.
     Star,
+    /// One row of so many edges.
+    Row(usize),
     /// So many rows, with an edge each.
     Rows(usize),
 }
@@ -40,6 +42,7 @@ impl Shape {
                 Csr::from_edges(rows, columns, &edges)?.0
             }
             Self::Star => return Ok(Graph::generate("star:nodes=200001")?.csr().clone()),
+            Self::Row(edges) => Csr::from_rows(1, 1, |_, sources| sources.resize(edges, 0))?,
             Self::Rows(rows) => Csr::from_rows(rows, 50, |_, sources| sources.push(random.below(50) as u32))?,
         };
         Ok(Arc::new(csr))
@@ -84,6 +87,11 @@ impl Case {
         self
     }
 
+    fn awkward(mut self) -> Self {
+        self.recipe.is_awkward = true;
+        self
+    }
+
     fn swept(self) -> Self {
         Self { is_swept: true, ..self }
     }
@@ -103,6 +111,7 @@ impl Case {
             Recipe { epilogue: Some(_), .. } => TOLERANCE,
             Recipe { op: Operation::Spmm { reduce: Reduce::Max | Reduce::Min, heads: 0 }, .. } => 0.0,
             Recipe { op: Operation::Spmm { reduce: Reduce::Sum, heads: 0 }, half: true, .. } => 0.0,
+            Recipe { op: Operation::TopK { .. } | Operation::Knn { .. } | Operation::Stack, .. } => 0.0,
             _ => TOLERANCE,
         }
     }
@@ -128,7 +137,8 @@ fn with_residual() -> Expr {
 }
 
 pub fn cases() -> Vec<Case> {
-    [spmm(), attention(), per_edge(), gemm(), by_row(), pointwise()].concat()
+    [spmm(), attention(), per_edge(), gemm(), by_row(), pointwise(), formulas(), relational(), max_k(), searches()]
+        .concat()
 }
 
 fn spmm() -> Vec<Case> {
@@ -247,8 +257,99 @@ fn pointwise() -> Vec<Case> {
         // At width 1 each value is its own row, and so is held to its own size.
         cases.extend([6.0, 200.0].map(|size| case(2000, 1).between(-size, size).then(X.apply(function))));
     }
+    for function in [Unary::Square, Unary::Abs, Unary::Floor, Unary::Sin, Unary::Cos, Unary::Erf, Unary::Exp] {
+        cases.extend([3.0, 80.0].map(|size| case(2000, 1).between(-size, size).then(X.apply(function))));
+    }
+    let inverse = || Expr::Constant(1.0) / X.apply(Unary::Floor);
+    cases.extend([
+        case(2000, 1).between(1e-6, 3.0).then(X.apply(Unary::Log)),
+        case(2000, 1).between(0.0, 3.0).then(X.apply(Unary::Floor).apply(Unary::Log).apply(Unary::Exp)),
+        case(2000, 1).between(-3.0, 3.0).then(inverse().apply(Unary::IsInfinite).choose(7.0, inverse())),
+        case(2000, 1).between(-3.0, 3.0).then(X.apply(Unary::Log).apply(Unary::IsNan) + X.join(Binary::Less, 1.0)),
+    ]);
     for function in [Unary::Elu(1.0), Unary::Tanh] {
         cases.push(case(2000, 1).between(-1e-4, 1e-4).then(X.apply(function) * 1e4));
     }
     cases
+}
+
+fn formulas() -> Vec<Case> {
+    let stored = |rows, width| Case::new(Operation::Formula, width, Shape::Rows(rows));
+    let fold = |reduce, heads, rows, width| Case::new(Operation::Fold { reduce, heads }, width, Shape::Rows(rows));
+    let traverse = |reduce, width, shape| Case::new(Operation::Traverse { reduce }, width, shape);
+    vec![
+        stored(0, 43),
+        stored(131, 1),
+        stored(131, 15).awkward().swept(),
+        stored(131, 24).awkward().half_output(),
+        stored(131, 64).then(with_bias()),
+        stored(9, 1434).awkward(),
+        fold(Reduce::Sum, 1, 0, 43),
+        fold(Reduce::Sum, 4, 131, 64).swept(),
+        fold(Reduce::Mean, 3, 131, 15).awkward(),
+        fold(Reduce::Max, 5, 131, 35).between(-9.0, -1.0),
+        fold(Reduce::Min, 1, 131, 7).between(1.0, 9.0).half(),
+        fold(Reduce::Mean, 2, 9, 1434).awkward(),
+        fold(Reduce::Mean, 1, 2, 300_000),
+        traverse(Reduce::Sum, 43, Shape::NoNodes),
+        traverse(Reduce::Max, 7, Shape::NoEdges).then(with_bias()),
+        traverse(Reduce::Sum, 1, Shape::Awkward),
+        traverse(Reduce::Mean, 7, Shape::Awkward).then(with_bias()).swept(),
+        traverse(Reduce::Sum, 64, Shape::Awkward),
+        traverse(Reduce::Max, 20, Shape::Awkward).between(-9.0, -1.0),
+        traverse(Reduce::Min, 1433, Shape::Awkward).between(1.0, 9.0),
+        traverse(Reduce::Mean, 27, Shape::Awkward).half_output(),
+        traverse(Reduce::Mean, 3, Shape::Star),
+    ]
+}
+
+fn relational() -> Vec<Case> {
+    let case = |depth, blocks, width, shape| Case::new(Operation::SegmentGemm { depth, blocks }, width, shape);
+    vec![
+        case(5, 1, 7, Shape::NoEdges),
+        case(1, 1, 1, Shape::Awkward),
+        case(13, 1, 7, Shape::Awkward).half(),
+        case(64, 1, 64, Shape::Awkward).swept(),
+        case(24, 3, 60, Shape::Awkward),
+        case(1433, 1, 3, Shape::Awkward),
+        case(3, 1, 3, Shape::Row(200_000)),
+        Case::new(Operation::Stack, 7, Shape::Rows(0)),
+        Case::new(Operation::Stack, 70, Shape::Rows(131)).swept(),
+    ]
+}
+
+fn max_k() -> Vec<Case> {
+    let top = |k, rows, width| Case::new(Operation::TopK { k }, width, Shape::Rows(rows));
+    let sum = |reduce, heads, k, width, shape| Case::new(Operation::MaxkSpmm { reduce, heads, k }, width, shape);
+    vec![
+        top(3, 0, 43),
+        top(1, 131, 1),
+        top(7, 131, 7).between(-9.0, -1.0),
+        top(5, 131, 27).awkward(),
+        top(3, 5, 9).between(0.0, 0.0),
+        top(16, 131, 256).awkward().swept(),
+        top(33, 9, 1433).between(-1e30, 1e30),
+        sum(Reduce::Sum, 1, 3, 43, Shape::NoNodes),
+        sum(Reduce::Mean, 0, 3, 7, Shape::NoEdges).then(with_bias()),
+        sum(Reduce::Mean, 0, 5, 27, Shape::Awkward).then(with_residual()),
+        sum(Reduce::Sum, 1, 16, 256, Shape::Awkward).swept(),
+        sum(Reduce::Sum, 0, 70, 200, Shape::Awkward).half_output(),
+        sum(Reduce::Mean, 1, 33, 1433, Shape::Awkward),
+        sum(Reduce::Mean, 1, 2, 7, Shape::Star),
+    ]
+}
+
+fn searches() -> Vec<Case> {
+    let case = |k, width, shape| Case::new(Operation::Knn { k }, width, shape);
+    vec![
+        case(3, 3, Shape::NoEdges),
+        case(1, 1, Shape::Awkward),
+        case(5, 3, Shape::Awkward).swept(),
+        case(20, 7, Shape::Awkward),
+        case(8, 3, Shape::Awkward).awkward(),
+        case(7, 2, Shape::Awkward).awkward(),
+        case(3, 1, Shape::Rows(9)),
+        // In several dispatches.
+        case(90, 67, Shape::Row(900)),
+    ]
 }

@@ -17,8 +17,8 @@ use crate::gpu::{Gpu, Runner};
 use crate::ir::Expr;
 use crate::kernels::{Capabilities, Choice, KERNELS, Task, built_in_choice};
 use crate::passes::Bound;
-use crate::plan::{Advice, Chooser, Origin, Plan, Settings};
-use crate::workload::Workload;
+use crate::plan::Plan;
+use crate::workload::{Workload, plan_with};
 
 /// Rounding once to half precision loses up to 2⁻¹¹ of a value.
 const ONE_HALF_ROUNDING: f64 = 6e-4;
@@ -77,34 +77,24 @@ fn check_cpu(level: Level, case: &Case, workload: &Workload) -> Result<f64> {
     let mut executor = Executor::new(workload.bound.clone(), level)?;
     executor.poison();
     executor.run()?;
-    workload.compare(executor.output(), case.tolerance())
+    workload.compare(executor.output(0), case.tolerance())
 }
 
 fn check_choice(gpu: &Arc<Gpu>, case: &Case, workload: &Workload, choice: &Choice) -> Result<f64> {
     let mut runner = Runner::guarded(gpu, plan(case, workload, choice, &gpu.capabilities)?)?;
     runner.run()?;
     runner.check_guards()?;
-    workload.compare(&runner.read()?, if case.half_output { ONE_HALF_ROUNDING } else { case.tolerance() })
-}
-
-/// The choice under test for its own operation, and the default for any other.
-struct UnderTest<'a>(&'a Choice, &'a Capabilities);
-
-impl Chooser for UnderTest<'_> {
-    fn choose(&self, _: &str, task: &Task) -> Result<Advice> {
-        let is_its_own = self.0.definition().is_some_and(|kernel| kernel.op == task.op.name());
-        Ok(Advice::new(if is_its_own { self.0.clone() } else { built_in_choice(task, self.1)? }, Origin::Frozen))
-    }
+    workload.compare(&runner.read(0)?, if case.half_output { ONE_HALF_ROUNDING } else { case.tolerance() })
 }
 
 fn plan(case: &Case, workload: &Workload, choice: &Choice, device: &Capabilities) -> Result<Plan> {
     let mut bound = workload.bound.clone();
     if case.half_output {
         // A plan's output is never half, so a copy follows the kernel.
-        bound.program.map(bound.program.output(), &[], Expr::Operand(0));
+        bound.program.listed_outputs = vec![bound.program.map(bound.program.output(0), &[], Expr::Operand(0))];
         bound = Bound::new(bound.program, &workload.graph)?;
     }
-    Plan::new(&bound, &Settings { device, precision: workload.precision, chooser: &UnderTest(choice, device) })
+    plan_with(&bound, workload.precision, choice, device)
 }
 
 /// Counts how often each pair of knob values has been tried.

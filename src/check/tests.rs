@@ -145,7 +145,7 @@ fn tampered(tamper: impl FnOnce(&mut Plan)) -> Result<f64> {
     let mut runner = Runner::guarded(&gpu, plan)?;
     runner.run()?;
     runner.check_guards()?;
-    workload.compare(&runner.read()?, case.tolerance())
+    workload.compare(&runner.read(0)?, case.tolerance())
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn a_lost_device_is_an_error() {
     runner.run().unwrap();
     gpu.destroy();
     assert_eq!(runner.run().unwrap_err().kind(), ErrorKind::Device);
-    assert_eq!(runner.read().unwrap_err().kind(), ErrorKind::Device);
+    assert_eq!(runner.read(0).unwrap_err().kind(), ErrorKind::Device);
 }
 
 #[test]

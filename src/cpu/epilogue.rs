@@ -7,11 +7,11 @@ use fearless_simd::{Level, dispatch};
 use super::executor::Store;
 use super::math;
 use crate::error::{Result, error};
-use crate::ir::{Binary, Expr, Pointwise, Unary, Value};
-use crate::passes::Bound;
+use crate::ir::{Binary, Expr, Formula, Pointwise, Unary, Value};
+use crate::passes::{Bound, MAX_TERMS};
 
-const CHUNK: usize = 512;
-const TEMPORARIES: usize = 8;
+pub const CHUNK: usize = 512;
+pub const TEMPORARIES: usize = 8;
 
 enum Source {
     /// A matrix laid out like the output.
@@ -41,17 +41,18 @@ pub struct Epilogue {
 struct Compiler<'a> {
     bound: &'a Bound,
     value: Value,
-    operands: &'a [Value],
+    /// An epilogue's operands from 1 on. A formula has none, since each term is put in a temporary.
+    operands: Option<&'a [Value]>,
     epilogue: Epilogue,
 }
 
 impl Compiler<'_> {
     fn source(&self, expr: &Expr) -> Option<Source> {
-        Some(match *expr {
-            Expr::Constant(number) => Source::Repeated { values: vec![number as f32; CHUNK], period: 1 },
-            Expr::Operand(0) => Source::Temporary(0),
-            Expr::Operand(index) => {
-                let operand = self.operands[index - 1];
+        Some(match (expr, self.operands) {
+            (&Expr::Constant(number), _) => Source::Repeated { values: vec![number as f32; CHUNK], period: 1 },
+            (&Expr::Operand(index @ 0), _) | (&Expr::Operand(index), None) => Source::Temporary(index),
+            (Expr::Operand(index), Some(operands)) => {
+                let operand = operands[index - 1];
                 match self.bound.leaf(operand).filter(|row| row.rows() != self.bound.rows(self.value)) {
                     Some(row) => {
                         let period = row.stride();
@@ -96,7 +97,7 @@ impl Compiler<'_> {
 impl Epilogue {
     pub fn compile(bound: &Bound, value: Value) -> Result<Self> {
         let Some(Pointwise { expr, operands }) = bound.program[value].pointwise() else { return Ok(Self::default()) };
-        let mut compiler = Compiler { bound, value, operands, epilogue: Self::default() };
+        let mut compiler = Compiler { bound, value, operands: Some(operands), epilogue: Self::default() };
         compiler.emit(expr, 1);
         let mut epilogue = compiler.epilogue;
         // The chunk starts as operand 0, which needs saving only if it is read again.
@@ -114,18 +115,28 @@ impl Epilogue {
         Ok(epilogue)
     }
 
+    /// The instructions of a formula, whose terms will be in the first temporaries.
+    pub fn of_formula(bound: &Bound, value: Value, formula: &Formula) -> Result<Self> {
+        let mut compiler = Compiler { bound, value, operands: None, epilogue: Self::default() };
+        compiler.emit(&formula.expr, formula.terms.len());
+        if formula.terms.len() > MAX_TERMS || compiler.epilogue.temporaries > MAX_TERMS + TEMPORARIES {
+            return Err(error!(Internal, "the formula {} is too large", formula.expr));
+        }
+        Ok(compiler.epilogue)
+    }
+
     /// `block` is the part of the output that begins at element `start`.
     #[inline(never)]
     pub fn apply(&self, level: Level, store: &Store, start: usize, block: &mut [f32]) {
         if self.temporaries > 0 {
             let mut temporaries = [[0.0; CHUNK]; TEMPORARIES];
-            self.dispatch(level, store, start, block, &mut temporaries);
+            self.run(level, store, start, block, &mut temporaries);
         } else if !self.instructions.is_empty() {
-            self.dispatch(level, store, start, block, &mut []);
+            self.run(level, store, start, block, &mut []);
         }
     }
 
-    fn dispatch(&self, level: Level, store: &Store, start: usize, block: &mut [f32], temporaries: &mut [[f32; CHUNK]]) {
+    pub fn run(&self, level: Level, store: &Store, start: usize, block: &mut [f32], temporaries: &mut [[f32; CHUNK]]) {
         dispatch!(level, _simd => {
             for (chunk, start) in block.chunks_mut(CHUNK).zip((start..).step_by(CHUNK)) {
                 for instruction in &self.instructions {
@@ -184,6 +195,16 @@ fn unary(function: Unary, chunk: &mut [f32]) {
         Unary::GeluTanh => each!(x => math::gelu_tanh(x)),
         Unary::Softplus(threshold) => each!(x => if x > threshold as f32 { x } else { math::softplus(x) }),
         Unary::Sqrt => each!(x => x.sqrt()),
+        Unary::Square => each!(x => x * x),
+        Unary::Abs => each!(x => x.abs()),
+        Unary::Floor => each!(x => x.floor()),
+        Unary::Exp => each!(x => math::exp_of_any(x)),
+        Unary::Log => each!(x => x.ln()),
+        Unary::Sin => each!(x => math::turned_sine(x, 0.0)),
+        Unary::Cos => each!(x => math::turned_sine(x, 0.5)),
+        Unary::Erf => each!(x => math::erf(x)),
+        Unary::IsInfinite => each!(x => x.is_infinite().into()),
+        Unary::IsNan => each!(x => x.is_nan().into()),
     }
 }
 
@@ -206,5 +227,10 @@ fn binary(operator: Binary, swapped: bool, chunk: &mut [f32], other: &[f32]) {
         Binary::Div => each!(a, b => a / b),
         Binary::Max => each!(a, b => if a < b { b } else { a }),
         Binary::Min => each!(a, b => if a > b { b } else { a }),
+        Binary::Less if swapped => each!(a, b => (b < a).into()),
+        Binary::Less => each!(a, b => (a < b).into()),
+        Binary::Equal => each!(a, b => (a == b).into()),
+        Binary::Where if swapped => each!(a, b => if a == 0.0 { 0.0 } else { b }),
+        Binary::Where => each!(a, b => if b == 0.0 { 0.0 } else { a }),
     }
 }

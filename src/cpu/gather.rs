@@ -4,9 +4,11 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::parts::Parts;
+use super::executor::Finish;
+use super::parts::{Parts, blocks};
 use crate::error::Result;
 use crate::graph::Csr;
+use crate::ir::Reduce;
 use crate::matrix::{LINE, Matrix};
 
 /// The most edges that are summed in `f32`. Longer rows go in pieces, to any thread, joined in `f64`.
@@ -112,6 +114,34 @@ impl Traversal {
         self.rows.is_parallel() || self.piece_parts.is_parallel()
     }
 
+    /// Fills `out` by `block`, which reduces each span's edges into a row, and joins the pieces of long rows.
+    ///
+    /// `room` makes what `block` works in, once for each part.
+    pub fn reduce<T>(
+        &self,
+        (csr, reduce): (&Csr, Reduce),
+        [partials, out]: [&mut Matrix; 2],
+        finish: &Finish,
+        room: impl Fn() -> T + Sync,
+        block: impl Fn(Spans, Range<usize>, &mut [f32], &mut T) + Sync,
+    ) {
+        let (width, stride) = (out.width(), out.stride());
+        self.piece_parts.run(partials.padded_mut(), &|piece| piece * stride, &|pieces, out| {
+            block(Spans::Pieces(&self.pieces), pieces, out, &mut room());
+        });
+        self.rows.run(out.padded_mut(), &|row| row * stride, &|rows, out| {
+            let room = &mut room();
+            for (rows, out) in blocks(rows, out, stride) {
+                block(Spans::Rows(csr.offsets()), rows.clone(), out, room);
+                for (row, pieces) in self.long_rows(rows.clone()) {
+                    let out = &mut out[(row - rows.start) * stride..][..width];
+                    join(partials, pieces, reduce, csr.span(row).len(), out);
+                }
+                finish(rows.start * stride, out);
+            }
+        });
+    }
+
     /// Each long row among `rows`, with the numbers of its pieces.
     pub fn long_rows(&self, rows: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
         let mut next = self.pieces.partition_point(|piece| piece.row < rows.start);
@@ -120,5 +150,18 @@ impl Traversal {
             next += pieces.len();
             (pieces[0].row, next - pieces.len()..next)
         })
+    }
+}
+
+fn join(partials: &Matrix, pieces: Range<usize>, reduce: Reduce, degree: usize, out: &mut [f32]) {
+    let (values, stride) = (partials.padded(), partials.stride());
+    for (column, slot) in out.iter_mut().enumerate() {
+        let parts = pieces.clone().map(|piece| f64::from(values[piece * stride + column]));
+        *slot = match reduce {
+            Reduce::Sum => parts.sum(),
+            Reduce::Mean => parts.sum::<f64>() / degree as f64,
+            Reduce::Max => parts.fold(f64::NEG_INFINITY, f64::max),
+            Reduce::Min => parts.fold(f64::INFINITY, f64::min),
+        } as f32;
     }
 }

@@ -7,23 +7,67 @@ use std::ops::Range;
 use fearless_simd::{Level, dispatch, f32x4, f32x8, prelude::*};
 
 use super::gather::{Floats, has_many_registers, prefetch, store};
+use crate::graph::Csr;
 use crate::matrix::{LINE, Matrix};
 
 pub struct Gemm<'a> {
-    pub a: &'a Matrix,
-    pub b: &'a Matrix,
+    a: &'a Matrix,
+    /// The row of `a` that each row of the product reads, if they are gathered.
+    gathered: Option<&'a [u32]>,
+    /// The columns of `a` that are read.
+    depth: Range<usize>,
+    b: &'a Matrix,
+    first_weights: usize,
+    /// The columns of the product that are written.
+    columns: Range<usize>,
 }
 
-impl Gemm<'_> {
+/// For these edges, each source's row of `a` times its target's matrix.
+pub fn segments(
+    level: Level,
+    csr: &Csr,
+    [a, b]: [&Matrix; 2],
+    blocks: usize,
+    edges: Range<usize>,
+    mut out: &mut [f32],
+) {
+    let (depth, width, mut first) = (a.width() / blocks, b.width() / blocks, edges.start);
+    while first < edges.end {
+        let matrix = csr.targets()[first] as usize;
+        let rows = first..edges.end.min(csr.span(matrix).end);
+        let own;
+        (own, out) = out.split_at_mut(rows.len() * b.stride());
+        // A block may write past its own columns, so they go from left to right.
+        for block in 0..blocks {
+            let (depth, first_weights) = (block * depth..(block + 1) * depth, matrix * depth.next_multiple_of(4));
+            let columns = block * width..(block + 1) * width;
+            Gemm { a, gathered: Some(csr.indices()), depth, b, first_weights, columns }.block(level, rows.clone(), own);
+        }
+        first = rows.end;
+    }
+}
+
+impl<'a> Gemm<'a> {
+    pub fn new(a: &'a Matrix, b: &'a Matrix) -> Self {
+        Self { a, gathered: None, depth: 0..a.width(), b, first_weights: 0, columns: 0..b.width() }
+    }
+
     pub fn block(&self, level: Level, rows: Range<usize>, out: &mut [f32]) {
         dispatch!(level, simd => self.each_run(simd, rows, out));
     }
 
+    /// Where a row of the product begins to read.
+    #[inline(always)]
+    fn start(&self, row: usize) -> usize {
+        let gathered = |rows: &[u32]| rows.get(row).map_or(0, |&row| row as usize);
+        self.gathered.map_or(row, gathered) * self.a.stride() + self.depth.start
+    }
+
     #[inline(always)]
     fn each_run<S: Simd>(&self, simd: S, rows: Range<usize>, out: &mut [f32]) {
-        let mut column = 0;
-        while column < self.b.width() {
-            let (left, rows) = (self.b.width() - column, rows.clone());
+        let mut column = self.columns.start;
+        while column < self.columns.end {
+            let (left, rows) = (self.columns.end - column, rows.clone());
             column += match left.div_ceil(S::f32s::LEN) {
                 _ if left <= 4 => self.tiles::<S, f32x4<S>, 8, 1>(simd, rows, column, out),
                 _ if left <= 8 && S::f32s::LEN >= 8 => self.tiles::<S, f32x8<S>, 8, 1>(simd, rows, column, out),
@@ -43,18 +87,23 @@ impl Gemm<'_> {
         column: usize,
         out: &mut [f32],
     ) -> usize {
-        let (depth, stride) = (self.a.width(), self.b.stride());
-        let (a, a_stride, b) = (self.a.padded(), self.a.stride(), &self.b.padded()[column..]);
+        let (depth, stride) = (self.depth.len(), self.b.stride());
+        let (a, b) = (self.a.padded(), &self.b.padded()[self.first_weights * stride + column..]);
         for (first, out) in rows.clone().step_by(R).zip(out.chunks_mut(R * stride)) {
             let mut factors = [&a[..0]; R];
             for (offset, factors) in factors.iter_mut().enumerate() {
                 // A short tile repeats its last row, and stores only the real ones.
-                *factors = &a[(first + offset).min(rows.end - 1) * a_stride..][..depth];
+                *factors = &a[self.start((first + offset).min(rows.end - 1))..][..depth];
             }
-            let mut totals = [[V::splat(simd, 0.0); N]; R];
+            if self.gathered.is_some() {
+                for start in (first + R..first + 2 * R).map(|row| self.start(row)) {
+                    (0..depth.min(4 * LINE)).step_by(LINE).for_each(|inner| prefetch(a, start + inner));
+                }
+            }
+            let (mut totals, next) = ([[V::splat(simd, 0.0); N]; R], self.start(first + R));
             for inner in 0..depth {
                 // A line for each step brings in the next tile's input, and claims this one's output.
-                prefetch(a, (first + R) * a_stride + inner * LINE / 2);
+                prefetch(a, next + inner * LINE / 2);
                 prefetch(out, inner * LINE / 2);
                 let row = &b[inner * stride..][..N * V::LEN];
                 let mut weights = [V::splat(simd, 0.0); N];

@@ -49,14 +49,38 @@ pub fn tanh(x: f32) -> f32 {
     (below / (below + 2.0)).copysign(x)
 }
 
-/// With the error function of Abramowitz and Stegun, 7.1.26.
+/// Half of `1 - erf(|x|)`, after Abramowitz and Stegun, 7.1.26.
+#[inline(always)]
+fn normal_tail(x: f32) -> f32 {
+    let t = 1.0 / (1.0 + 0.327_591_1 * x.abs());
+    0.5 * t * polynomial(t, [1.061_405_4, -1.453_152, 1.421_413_7, -0.284_496_74, 0.254_829_6]) * exp(-x * x)
+}
+
+#[inline(always)]
+pub fn erf(x: f32) -> f32 {
+    if x == 0.0 { x } else { (1.0 - 2.0 * normal_tail(x)).copysign(x) }
+}
+
 #[inline(always)]
 pub fn gelu(x: f32) -> f32 {
-    let z = x.abs() * FRAC_1_SQRT_2;
-    let t = 1.0 / (1.0 + 0.327_591_1 * z);
-    let tail =
-        0.5 * t * polynomial(t, [1.061_405_4, -1.453_152, 1.421_413_7, -0.284_496_74, 0.254_829_6]) * exp(-z * z);
+    let tail = normal_tail(x * FRAC_1_SQRT_2);
     x * if x < 0.0 { tail } else { 1.0 - tail }
+}
+
+/// In two halves, so that it overflows and vanishes where it should.
+#[inline(always)]
+pub fn exp_of_any(x: f32) -> f32 {
+    exp(0.5 * x) * exp(0.5 * x)
+}
+
+/// The sine of `x` plus so many half turns.
+#[inline(always)]
+pub fn turned_sine(x: f32, half_turns: f64) -> f32 {
+    let turned = f64::from(x) * std::f64::consts::FRAC_1_PI + half_turns;
+    let whole = turned.round_ties_even();
+    let rest = ((turned - whole) * std::f64::consts::PI) as f32;
+    let series = [-1.0 / 39_916_800.0, 1.0 / 362_880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0, 1.0];
+    rest * polynomial(rest * rest, series) * if (0.5 * whole).floor() == 0.5 * whole { 1.0 } else { -1.0 }
 }
 
 #[inline(always)]

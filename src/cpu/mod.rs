@@ -4,13 +4,17 @@ mod attention;
 mod edges;
 mod epilogue;
 mod executor;
+mod formula;
 mod gather;
 mod gemm;
+mod knn;
 mod math;
+mod max_k;
 mod parts;
 mod probe;
 mod row_norm;
 mod spmm;
+mod step;
 
 pub use executor::Executor;
 pub use fearless_simd::Level;

@@ -5,9 +5,7 @@ use std::ops::Range;
 
 use fearless_simd::{Level, dispatch, f32x4, f32x8, prelude::*};
 
-use super::executor::Finish;
-use super::gather::{Floats, Spans, Traversal, has_many_registers, prefetch, store};
-use super::parts::blocks;
+use super::gather::{Floats, Spans, has_many_registers, prefetch, store};
 use crate::graph::Csr;
 use crate::ir::Reduce;
 use crate::matrix::{LINE, Matrix};
@@ -37,36 +35,8 @@ struct Block<'a> {
 }
 
 impl Spmm<'_> {
-    pub fn run(&self, level: Level, traversal: &Traversal, partials: &mut Matrix, out: &mut Matrix, finish: &Finish) {
-        let stride = self.x.stride();
-        traversal.piece_parts.run(partials.padded_mut(), &|piece| piece * stride, &|rows, out| {
-            self.reduce_block(level, Block { spans: Spans::Pieces(&traversal.pieces), rows, out });
-        });
-        traversal.rows.run(out.padded_mut(), &|row| row * stride, &|rows, out| {
-            for (rows, out) in blocks(rows, out, stride) {
-                self.reduce_block(level, Block { spans: Spans::Rows(self.csr.offsets()), rows: rows.clone(), out });
-                for (row, pieces) in traversal.long_rows(rows.clone()) {
-                    self.join(partials, pieces, row, &mut out[(row - rows.start) * stride..][..self.x.width()]);
-                }
-                finish(rows.start * stride, out);
-            }
-        });
-    }
-
-    fn join(&self, partials: &Matrix, pieces: Range<usize>, row: usize, out: &mut [f32]) {
-        let (values, stride) = (partials.padded(), partials.stride());
-        for (column, slot) in out.iter_mut().enumerate() {
-            let parts = pieces.clone().map(|piece| f64::from(values[piece * stride + column]));
-            *slot = match self.reduce {
-                Reduce::Sum => parts.sum(),
-                Reduce::Mean => parts.sum::<f64>() / self.csr.span(row).len() as f64,
-                Reduce::Max => parts.fold(f64::NEG_INFINITY, f64::max),
-                Reduce::Min => parts.fold(f64::INFINITY, f64::min),
-            } as f32;
-        }
-    }
-
-    fn reduce_block(&self, level: Level, mut block: Block) {
+    pub fn block(&self, level: Level, spans: Spans, rows: Range<usize>, out: &mut [f32]) {
+        let mut block = Block { spans, rows, out };
         match (self.reduce.is_linear(), self.weights) {
             (true, None) => dispatch!(level, simd => self.each_head::<_, SUM>(simd, &mut block)),
             (true, Some(_)) => dispatch!(level, simd => self.each_head::<_, WEIGHTED_SUM>(simd, &mut block)),

@@ -106,7 +106,8 @@ impl Runner {
     /// All the device memory that a run and reading its output take.
     pub fn peak_bytes(&self) -> u64 {
         let small = Plan::SCRATCH_HEADER + PARAMS_BYTES * self.steps.len() as u64;
-        self.plan.bytes() + Gpu::staging_bytes(self.plan.output_layout.filled_bytes()) + small
+        let largest_output = self.plan.outputs.iter().map(|(_, layout)| layout.filled_bytes()).max();
+        self.plan.bytes() + Gpu::staging_bytes(largest_output.unwrap_or(0)) + small
     }
 
     pub fn run(&mut self) -> Result<()> {
@@ -185,8 +186,8 @@ impl Runner {
         }
     }
 
-    pub fn output(&self) -> &Arc<DeviceBuffer> {
-        &self.buffers[self.plan.output]
+    pub fn output(&self, position: usize) -> &Arc<DeviceBuffer> {
+        &self.buffers[self.plan.outputs[position].0]
     }
 
     pub fn tables(&self) -> impl Iterator<Item = &Arc<DeviceBuffer>> {
@@ -194,15 +195,15 @@ impl Runner {
         planned.filter(|(buffer, _)| matches!(buffer.contents, Contents::Table(_))).map(|(_, buffer)| buffer)
     }
 
-    pub fn read(&self) -> Result<Matrix> {
-        self.gpu.download(self.output(), self.plan.output_layout)
+    pub fn read(&self, position: usize) -> Result<Matrix> {
+        self.gpu.download(self.output(position), self.plan.outputs[position].1)
     }
 
     /// After a guarded run: nothing was written past a buffer's end, and the output's padding is zero.
     pub fn check_guards(&self) -> Result<()> {
-        let layout = self.plan.output_layout;
+        let (output, layout) = self.plan.outputs[0];
         for (index, _) in self.written() {
-            let holds_only_output = index == self.plan.output && self.plan.stages.len() == 1;
+            let holds_only_output = index == output && self.plan.stages.len() == 1;
             let end = if holds_only_output { layout.filled_bytes() } else { self.plan.buffers[index].bytes };
             let buffer = &self.buffers[index];
             if self.gpu.read(buffer, end, buffer.handle.size())?.iter().any(|&word| word != POISON) {
@@ -210,7 +211,7 @@ impl Runner {
             }
         }
         if layout.stride > layout.width {
-            let words = self.gpu.read(self.output(), 0, layout.filled_bytes())?;
+            let words = self.gpu.read(self.output(0), 0, layout.filled_bytes())?;
             if words.chunks(layout.stride).flat_map(|row| &row[layout.width..]).any(|&word| f32::from_bits(word) != 0.0)
             {
                 return Err(error!(Numeric, "a kernel left the padding of its rows unwritten"));

@@ -25,6 +25,12 @@ pub struct Csr {
     offsets: Words,
     indices: Words,
     stats: OnceLock<Stats>,
+    of_rows: Arc<OfRows>,
+}
+
+/// What follows from the offsets alone, and so serves every graph that shares them.
+#[derive(Debug, Default)]
+struct OfRows {
     targets: OnceLock<Words>,
     schedules: Mutex<BTreeMap<Division, Arc<Schedule>>>,
 }
@@ -34,20 +40,29 @@ impl Csr {
         check_size(offsets.len().saturating_sub(1).max(columns), 0)?;
         let spans_edges = offsets.first() == Some(&0) && offsets.last().map(|&end| end as usize) == Some(indices.len());
         ensure!(spans_edges && offsets.is_sorted(), "row offsets must ascend from 0 to {}", indices.len());
+        Self::checked(columns, Arc::new(offsets), Arc::new(indices), Arc::default())
+    }
+
+    /// The same rows, whose edges come from other sources.
+    pub fn with_sources(&self, columns: usize, indices: Words) -> Result<Self> {
+        ensure!(indices.len() == self.edges(), "expected {} sources, found {}", self.edges(), indices.len());
+        Self::checked(columns, self.offsets.clone(), indices, self.of_rows.clone())
+    }
+
+    fn checked(columns: usize, offsets: Words, indices: Words, of_rows: Arc<OfRows>) -> Result<Self> {
         let largest = indices.iter().copied().max();
         ensure!(
             largest.is_none_or(|index| (index as usize) < columns),
             "expected column indices below {columns}, found {}",
             largest.unwrap_or(0)
         );
-        Ok(Self {
-            columns,
-            offsets: Arc::new(offsets),
-            indices: Arc::new(indices),
-            stats: OnceLock::new(),
-            targets: OnceLock::new(),
-            schedules: Mutex::default(),
-        })
+        Ok(Self { columns, offsets, indices, stats: OnceLock::new(), of_rows })
+    }
+
+    /// A row for each of `groups`, which lists the positions that hold its number.
+    pub fn grouping(groups: usize, numbers: &[u32]) -> Result<Self> {
+        let members: Vec<_> = (0..).zip(numbers.iter().copied()).collect();
+        Ok(Self::from_edges(groups, numbers.len(), &members)?.0)
     }
 
     /// Groups `(source, target)` pairs by target, keeping their order within a row.
@@ -131,7 +146,7 @@ impl Csr {
 
     /// Each edge's row.
     pub fn targets(&self) -> &Words {
-        self.targets.get_or_init(|| {
+        self.of_rows.targets.get_or_init(|| {
             Arc::new((0..self.rows()).flat_map(|row| self.span(row).map(move |_| row as u32)).collect())
         })
     }
@@ -141,7 +156,7 @@ impl Csr {
     }
 
     pub fn schedule(&self, division: Division) -> Arc<Schedule> {
-        let mut schedules = self.schedules.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut schedules = self.of_rows.schedules.lock().unwrap_or_else(PoisonError::into_inner);
         schedules.entry(division).or_insert_with(|| Arc::new(Schedule::new(self, division))).clone()
     }
 }

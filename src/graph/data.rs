@@ -1,11 +1,11 @@
 //! The graph that users hand to a session.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use ndarray::{Array2, ArrayView2, AsArray, Ix2};
+use ndarray::{Array2, AsArray, Ix2};
 
-use super::{Csr, Field, MAX_NODES, check_size, is_edge_field};
+use super::{Csr, EdgeList, Field, MAIN_EDGES, MAX_NODES, Owner, Words, owner_of, pairs_of};
 use crate::error::{Place, Result, ensure, error};
 use crate::matrix::Matrix;
 
@@ -22,23 +22,19 @@ use crate::matrix::Matrix;
 /// ```
 #[derive(Clone)]
 pub struct Graph {
-    topology: Arc<Topology>,
+    /// Empty, with no nodes, in a graph that has node types.
+    pub(super) main_edges: Arc<EdgeList>,
+    pub(super) other_edges: BTreeMap<String, Arc<EdgeList>>,
+    pub(super) node_types: BTreeMap<String, usize>,
+    /// Each stored node's number in the user's graph, if they were renumbered.
+    pub(super) node_order: Option<Words>,
     fields: BTreeMap<String, Arc<Field>>,
     /// Fields of a file that no model can use, and why. They matter only if a model asks for one.
     unusable: BTreeMap<String, crate::Error>,
-    /// A row per graph of the batch, listing its nodes.
-    batch: Option<Arc<Csr>>,
+    /// For each type of node, the graph that each belongs to.
+    batches: BTreeMap<String, Words>,
     labels: Option<Arc<Vec<i64>>>,
     masks: BTreeMap<Split, Arc<Vec<bool>>>,
-}
-
-struct Topology {
-    csr: Arc<Csr>,
-    /// Each stored edge's place in the user's list, unless they are the same.
-    order: Option<Vec<u32>>,
-    /// Each stored node's number in the user's graph, if they were renumbered.
-    node_order: Option<Vec<u32>>,
-    looped: OnceLock<Result<Arc<Csr>>>,
 }
 
 /// A part of the labelled rows.
@@ -61,38 +57,27 @@ impl Split {
 impl Graph {
     /// A graph of `(source, target)` pairs, in any order. Repeated edges all count.
     pub fn from_edges(num_nodes: usize, edges: impl IntoIterator<Item = (u32, u32)>) -> Result<Self> {
-        let edges: Vec<_> = edges.into_iter().collect();
-        let (csr, order) = Csr::from_edges(num_nodes, num_nodes, &edges)?;
-        Ok(Self::from_csr(Arc::new(csr), (!order.is_sorted()).then_some(order)))
+        EdgeList::new(num_nodes, num_nodes, &edges.into_iter().collect::<Vec<_>>()).map(Self::around)
     }
 
     /// A graph from PyG's `edge_index`: 2 × E, sources above targets.
     pub fn from_edge_index<'a>(num_nodes: usize, edge_index: impl AsArray<'a, i64, Ix2>) -> Result<Self> {
-        let edge_index: ArrayView2<i64> = edge_index.into();
-        let (rows, edges) = edge_index.dim();
-        ensure!(rows == 2, "edge_index: expected the shape 2 × E, found {rows} × {edges}");
-        check_size(num_nodes, edges)?;
-        for ((side, edge), &node) in edge_index.indexed_iter() {
-            ensure!(
-                (0..num_nodes as i64).contains(&node),
-                "edge_index: edge {edge}: {} node {node} is out of range for a graph of {num_nodes} nodes",
-                ["source", "target"][side]
-            );
-        }
-        let pairs = edge_index.columns().into_iter().map(|edge| (edge[0] as u32, edge[1] as u32));
-        Self::from_edges(num_nodes, pairs)
+        Self::from_edges(num_nodes, pairs_of(edge_index.into(), [num_nodes; 2]).at(MAIN_EDGES)?)
     }
 
     pub(crate) fn from_csr(csr: Arc<Csr>, order: Option<Vec<u32>>) -> Self {
-        Self::renumbered(csr, order, None)
+        Self::around(EdgeList::stored(csr, order))
     }
 
-    pub(super) fn renumbered(csr: Arc<Csr>, order: Option<Vec<u32>>, node_order: Option<Vec<u32>>) -> Self {
+    fn around(main_edges: Arc<EdgeList>) -> Self {
         Self {
-            topology: Arc::new(Topology { csr, order, node_order, looped: OnceLock::new() }),
+            main_edges,
+            other_edges: BTreeMap::new(),
+            node_types: BTreeMap::new(),
+            node_order: None,
             fields: BTreeMap::new(),
             unusable: BTreeMap::new(),
-            batch: None,
+            batches: BTreeMap::new(),
             labels: None,
             masks: BTreeMap::new(),
         }
@@ -110,20 +95,26 @@ impl Graph {
 
     /// Sets a field that a layer's `inputs` can name.
     ///
-    /// It has a row per edge if its name begins with `edge_`, and otherwise a row per node.
+    /// It has a row per edge if its name begins with `edge_`, a row per graph of the batch if it begins with
+    /// `graph_`, and otherwise a row per node. In a graph with types, the type follows a dot.
     pub fn with_field<'a>(self, name: &str, values: impl AsArray<'a, f32, Ix2>) -> Result<Self> {
         self.with_matrix(name, Matrix::from_view(values.into())?)
     }
 
     pub(crate) fn with_matrix(mut self, name: &str, values: Matrix) -> Result<Self> {
-        let per_edge = is_edge_field(name);
-        let (rows, unit) = if per_edge { (self.num_edges(), "edge") } else { (self.num_nodes(), "node") };
+        let edges = self.edges_of(name).at(name)?;
+        let (rows, unit) = match (owner_of(name), edges) {
+            (_, Some(edges)) => (edges.csr.edges(), "edge"),
+            (Owner::Nodes(node_type), _) => (self.node_count(node_type).at(name)?, "node"),
+            // The batch may be set later, so binding checks these.
+            _ => (values.rows(), "graph"),
+        };
         ensure!(values.rows() == rows, "{name}: expected {rows} rows, one per {unit}, found {}", values.rows());
         ensure!(values.width() > 0, "{name}: expected at least one column, found none");
         values.check_finite().at(name)?;
-        let values = match self.edge_order() {
-            Some(order) if per_edge => values.gather(order)?,
-            _ => values,
+        let values = match edges.and_then(|edges| edges.order.as_deref()) {
+            Some(order) => values.gather(order)?,
+            None => values,
         };
         self.set_field(name, Arc::new(values));
         Ok(self)
@@ -144,13 +135,17 @@ impl Graph {
     }
 
     /// Makes this a batch of graphs: `batch[i]` numbers the graph that node `i` belongs to.
-    pub fn with_batch(mut self, batch: &[u32]) -> Result<Self> {
-        let nodes = self.num_nodes();
+    pub fn with_batch(self, batch: &[u32]) -> Result<Self> {
+        self.with_typed_batch("", batch)
+    }
+
+    /// As [`Self::with_batch`], for the nodes of one type.
+    pub fn with_typed_batch(mut self, node_type: &str, batch: &[u32]) -> Result<Self> {
+        let nodes = self.node_count(node_type).at("batch")?;
         ensure!(batch.len() == nodes, "batch: expected {nodes} entries, one per node, found {}", batch.len());
-        let graphs = batch.iter().max().map_or(0, |&last| last as usize + 1);
-        ensure!(graphs <= MAX_NODES, "batch: expected graph numbers below {MAX_NODES}, found {}", graphs - 1);
-        let members: Vec<_> = (0..).zip(batch.iter().copied()).collect();
-        self.batch = Some(Arc::new(Csr::from_edges(graphs, nodes, &members)?.0));
+        let last = batch.iter().copied().max().unwrap_or(0) as usize;
+        ensure!(last < MAX_NODES, "batch: expected graph numbers below {MAX_NODES}, found {last}");
+        self.batches.insert(node_type.to_owned(), Arc::new(batch.to_vec()));
         Ok(self)
     }
 
@@ -162,33 +157,27 @@ impl Graph {
         self.masks.insert(split, Arc::new(mask));
     }
 
-    /// The number of nodes.
+    /// The number of nodes, of all types.
     pub fn num_nodes(&self) -> usize {
-        self.csr().rows()
+        self.csr().rows() + self.node_types.values().sum::<usize>()
     }
 
-    /// The number of directed edges.
+    /// The number of directed edges in `edge_index`, of all types.
     pub fn num_edges(&self) -> usize {
-        self.csr().edges()
+        let typed = self.other_edges.iter().filter(|(name, _)| super::split_type(name).0 == MAIN_EDGES);
+        self.csr().edges() + typed.map(|(_, edges)| edges.csr.edges()).sum::<usize>()
     }
 
-    /// The `(source, target)` pairs, in the order they were given.
+    /// The `(source, target)` pairs that have no type, in the order they were given.
     pub fn edges(&self) -> Vec<(u32, u32)> {
-        let mut edges = vec![(0, 0); self.num_edges()];
-        for row in 0..self.num_nodes() {
-            for stored in self.csr().span(row) {
-                let given = self.edge_order().map_or(stored, |order| order[stored] as usize);
-                edges[given] = (self.csr().indices()[stored], row as u32);
-            }
-        }
-        edges
+        self.main_edges.pairs()
     }
 
     /// A copy of the named field, such as `x`.
     pub fn field(&self, name: &str) -> Option<Array2<f32>> {
         let values = &self.fields.get(name)?.values;
         let mut array = values.to_array();
-        if let Some(order) = self.edge_order().filter(|_| is_edge_field(name)) {
+        if let Some(order) = self.edges_of(name).ok().flatten().and_then(|edges| edges.order.as_ref()) {
             for (stored, &given) in order.iter().enumerate() {
                 array.row_mut(given as usize).assign(&ndarray::aview1(values.row(stored)));
             }
@@ -206,15 +195,11 @@ impl Graph {
     }
 
     pub(crate) fn csr(&self) -> &Arc<Csr> {
-        &self.topology.csr
+        &self.main_edges.csr
     }
 
-    pub(crate) fn edge_order(&self) -> Option<&[u32]> {
-        self.topology.order.as_deref()
-    }
-
-    pub(crate) fn node_order(&self) -> Option<&[u32]> {
-        self.topology.node_order.as_deref()
+    pub(crate) fn node_order(&self) -> Option<&Words> {
+        self.node_order.as_ref()
     }
 
     /// The number by which the user knows a stored node.
@@ -222,16 +207,27 @@ impl Graph {
         self.node_order().map_or(stored, |order| order[stored] as usize)
     }
 
-    pub(crate) fn looped(&self) -> Result<Arc<Csr>> {
-        self.topology.looped.get_or_init(|| self.csr().with_one_loop_each().map(Arc::new)).clone()
+    pub(crate) fn batches(&self) -> &BTreeMap<String, Words> {
+        &self.batches
     }
 
-    pub(crate) fn batch(&self) -> Option<&Arc<Csr>> {
-        self.batch.as_ref()
+    pub(crate) fn num_graphs(&self) -> usize {
+        let in_batch = |batch: &Words| batch.iter().max().map_or(0, |&last| last as usize + 1);
+        self.batches.values().map(in_batch).max().unwrap_or(1)
     }
 
-    pub(crate) fn set_batch(&mut self, members: Csr) {
-        self.batch = Some(Arc::new(members));
+    /// The graph that each node of this type belongs to.
+    pub(crate) fn batch(&self, node_type: &str) -> Result<Words> {
+        let nodes = self.node_count(node_type)?;
+        if let Some(batch) = self.batches.get(node_type) {
+            return Ok(batch.clone());
+        }
+        ensure!(self.batches.is_empty(), "the graph has a `batch` for other node types, and none for `{node_type}`");
+        crate::error::zeroed(nodes).map(Arc::new)
+    }
+
+    pub(super) fn why_unusable(&self, name: &str) -> Option<crate::Error> {
+        self.unusable.get(name).cloned()
     }
 
     pub(crate) fn fields(&self) -> impl Iterator<Item = (&str, &Field)> {
@@ -239,8 +235,8 @@ impl Graph {
     }
 
     pub(crate) fn stored_field(&self, name: &str) -> Result<&Field> {
-        if let Some(why) = self.unusable.get(name) {
-            return Err(why.clone());
+        if let Some(why) = self.why_unusable(name) {
+            return Err(why);
         }
         self.fields.get(name).map(|field| &**field).ok_or_else(|| {
             let names: Vec<_> = self.fields.keys().map(String::as_str).collect();
@@ -249,12 +245,52 @@ impl Graph {
         })
     }
 
+    /// Also checks the rows of a field that has one for each graph, which depend on the batch.
+    pub(crate) fn field_of_checked_size(&self, name: &str) -> Result<&Field> {
+        let field = self.stored_field(name)?;
+        if owner_of(name) == Owner::Graphs {
+            let (graphs, rows) = (self.num_graphs(), field.values.rows());
+            ensure!(rows == graphs, "{name}: expected {graphs} rows, one per graph of the batch, found {rows}");
+        }
+        Ok(field)
+    }
+
+    /// A column of a field, in stored order, whose values must be whole numbers below `count`.
+    pub(crate) fn numbers(&self, name: &str, column: usize, count: usize) -> Result<Vec<u32>> {
+        let (values, edges) = (&self.field_of_checked_size(name)?.values, self.edges_of(name)?);
+        let number = |row: usize| {
+            let value = values.row(row)[column];
+            ensure!(
+                value.fract() == 0.0 && (0.0..count as f32).contains(&value),
+                "{name}: row {}: expected a whole number from 0 to {}, found {value}",
+                match (edges, owner_of(name)) {
+                    (Some(edges), _) => edges.given(row),
+                    (_, Owner::Graphs) => row,
+                    _ => self.given_node(row),
+                },
+                count - 1
+            );
+            Ok(value as u32)
+        };
+        (0..values.rows()).map(number).collect()
+    }
+
+    /// For a model that has parameters for each node.
+    pub(crate) fn expect_nodes(&self, node_type: &str, count: usize) -> Result<()> {
+        let found = self.node_count(node_type)?;
+        ensure!(found == count, "it has weights for each of {count} nodes, and the graph has {found}");
+        Ok(())
+    }
+
     /// Whether a model would read the very same memory from both graphs.
     pub(crate) fn shares_inputs_with(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.topology, &other.topology)
-            && self.batch().map(Arc::as_ptr) == other.batch().map(Arc::as_ptr)
-            && self.fields.len() == other.fields.len()
-            && self.fields.iter().zip(&other.fields).all(|(a, b)| a.0 == b.0 && Arc::ptr_eq(a.1, b.1))
+        fn same<T>(a: &BTreeMap<String, Arc<T>>, b: &BTreeMap<String, Arc<T>>) -> bool {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.0 == b.0 && Arc::ptr_eq(a.1, b.1))
+        }
+        Arc::ptr_eq(&self.main_edges, &other.main_edges)
+            && same(&self.other_edges, &other.other_edges)
+            && same(&self.batches, &other.batches)
+            && same(&self.fields, &other.fields)
     }
 }
 

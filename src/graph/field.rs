@@ -6,11 +6,6 @@ use super::Csr;
 use crate::error::Result;
 use crate::matrix::Matrix;
 
-/// As in PyG, a field has a row per edge if its name says so, and otherwise a row per node.
-pub fn is_edge_field(name: &str) -> bool {
-    name.starts_with("edge_")
-}
-
 /// Values, and what has been worked out from them.
 #[derive(Debug)]
 pub struct Field {

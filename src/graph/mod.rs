@@ -2,15 +2,20 @@
 
 mod csr;
 mod data;
+mod edge_list;
 mod field;
 mod generate;
+mod names;
 mod reorder;
 mod schedule;
 mod stats;
+mod typed;
 
 pub use csr::{Csr, MAX_NODES, Words, check_size};
 pub use data::{Graph, Split};
-pub use field::{Field, is_edge_field};
+pub use edge_list::{EdgeList, pairs_of};
+pub use field::Field;
 pub use generate::is_generator;
+pub use names::{MAIN_EDGES, Owner, ends_of, is_edge_list, owner_of, split_type, with_type};
 pub use schedule::{Division, Order, Schedule, piece_length};
 pub use stats::Stats;

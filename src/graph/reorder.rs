@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::{Csr, Graph, is_edge_field};
+use super::{Csr, Graph, Owner, owner_of};
 use crate::error::Result;
 
 impl Graph {
@@ -11,6 +11,10 @@ impl Graph {
     ///
     /// Rows keep the order of their edges, so every sum adds the same terms in the same order.
     pub(crate) fn reordered(&self) -> Result<Self> {
+        if !self.node_types.is_empty() {
+            log::warn!("a graph with node types is not reordered");
+            return Ok(self.clone());
+        }
         let csr = self.csr();
         let old_of = breadth_first(csr);
         let mut new_of = vec![0; old_of.len()];
@@ -24,17 +28,25 @@ impl Graph {
         let moved = Csr::from_rows(rows, rows, |row, out| renumbered(csr.sources(old_of[row] as usize), out))?;
         let old_edges: Vec<u32> =
             old_of.iter().flat_map(|&old| csr.span(old as usize)).map(|edge| edge as u32).collect();
-        let given = |&edge: &u32| self.edge_order().map_or(edge, |order| order[edge as usize]);
-        let mut graph =
-            Self::renumbered(Arc::new(moved), Some(old_edges.iter().map(given).collect()), Some(old_of.clone()));
+        let given = old_edges.iter().map(|&edge| self.main_edges.given(edge as usize) as u32).collect();
+        let mut graph = Self::from_csr(Arc::new(moved), Some(given));
         for (name, field) in self.fields() {
-            let order = if is_edge_field(name) { &old_edges } else { &old_of };
-            graph.set_field(name, Arc::new(field.values.gather(order)?));
+            let values = match owner_of(name) {
+                Owner::Nodes(_) => Arc::new(field.values.gather(&old_of)?),
+                Owner::Edges(_) => Arc::new(field.values.gather(&old_edges)?),
+                Owner::Graphs => field.values.clone(),
+            };
+            graph.set_field(name, values);
         }
         self.unusable_fields().for_each(|(name, why)| graph.set_unusable(name, why.clone()));
-        if let Some(batch) = self.batch() {
-            graph.set_batch(Csr::from_rows(batch.rows(), rows, |row, out| renumbered(batch.sources(row), out))?);
+        for (name, edges) in &self.other_edges {
+            let moved = |(source, target): (u32, u32)| (new_of[source as usize], new_of[target as usize]);
+            graph = graph.with_edges(name, edges.pairs().into_iter().map(moved))?;
         }
+        if let Some(batch) = self.batches().get("") {
+            graph = graph.with_batch(&old_of.iter().map(|&old| batch[old as usize]).collect::<Vec<_>>())?;
+        }
+        graph.node_order = Some(Arc::new(old_of));
         Ok(graph)
     }
 }

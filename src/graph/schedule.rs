@@ -17,6 +17,8 @@ pub enum Order {
     Sorted,
     /// Equal shares of rows plus edges (merge path), so a worker may take many short rows.
     Shares,
+    /// Pieces of the full length but for a row's last, and none for an empty row. Nothing joins them.
+    Tiles,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +55,10 @@ impl Schedule {
         let mut shares = Vec::new();
         if division.order == Order::Shares {
             shares = cutter.cut_shares(csr, division.piece);
+        } else if division.order == Order::Tiles {
+            for row in (0..csr.rows()).filter(|&row| !csr.span(row).is_empty()) {
+                cutter.cut_row(csr, row, |_| division.piece);
+            }
         } else {
             for row in 0..csr.rows() {
                 let degree = csr.span(row).len() as u32;

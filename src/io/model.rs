@@ -8,25 +8,38 @@ use serde_json::{Map, Value};
 
 use super::{json_from, read, safetensors, write_atomically};
 use crate::error::{Place, Result, ensure, error};
-use crate::nn::{Layer, Model, Weights};
+use crate::nn::{Attachments, Layer, Model, Weights};
 
 const FORMAT: u64 = 1;
+const DESCRIPTION_KEY: &str = "wgnn.model";
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Description {
     format: u64,
     layers: Vec<Map<String, Value>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    outputs: Vec<String>,
 }
 
-fn parse_layers(bytes: &[u8]) -> Result<Vec<Layer>> {
+fn parse(bytes: &[u8]) -> Result<Description> {
     // The version comes first, since a newer format may differ in anything else.
     let format = json_from::<Value>(bytes)?.get("format").cloned().unwrap_or(Value::Null);
     ensure!(format == FORMAT, "`format`: expected {FORMAT}, which this release reads, found {format}");
-    Ok(json_from::<Description>(bytes)?.layers.into_iter().map(Layer).collect())
+    json_from(bytes)
+}
+
+impl Description {
+    fn with(self, weights: Weights, attachments: Attachments) -> Result<Model> {
+        Model::assemble(self.layers.into_iter().map(Layer).collect(), self.outputs, weights, attachments)
+    }
 }
 
 impl Model {
+    pub(crate) fn described(description: &str, weights: Weights, attachments: Attachments) -> Result<Self> {
+        parse(description.as_bytes()).at(DESCRIPTION_KEY)?.with(weights, attachments)
+    }
+
     /// Reads a single-file model: safetensors, with the description under the metadata key `wgnn.model`.
     ///
     /// The path of a `model.json` is enough for a model that has no weights.
@@ -34,34 +47,36 @@ impl Model {
         let path = path.as_ref();
         let bytes = read(path)?;
         if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
-            let layers = parse_layers(&bytes).in_file(path)?;
-            return Self::new(layers, Weights::new()).at(format_args!("{}, with no weights file", path.display()));
+            let model = parse(&bytes).in_file(path)?.with(Weights::new(), Attachments::default());
+            return model.at(format_args!("{}, with no weights file", path.display()));
         }
         Self::from_bytes(&bytes).in_file(path)
     }
 
     /// Reads a single-file model from memory, as from `include_bytes!`.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let (weights, description) = safetensors::parse(bytes)?;
-        let description = description
+        let (weights, mut attachments) = safetensors::parse(bytes)?;
+        let description = (attachments.metadata.remove(DESCRIPTION_KEY))
             .ok_or_else(|| error!(Input, "it holds weights but no `wgnn.model` description; give a model.json too"))?;
-        Self::new(parse_layers(description.as_bytes()).at("wgnn.model")?, weights)
+        Self::described(&description, weights, attachments)
     }
 
     /// Reads a `model.json` and its safetensors weights.
     pub fn load_with_weights(description: impl AsRef<Path>, weights: impl AsRef<Path>) -> Result<Self> {
         let (description, weights_path) = (description.as_ref(), weights.as_ref());
-        let layers = parse_layers(&read(description)?).in_file(description)?;
+        let parsed = parse(&read(description)?).in_file(description)?;
         let (weights, _) = safetensors::parse(&read(weights_path)?).in_file(weights_path)?;
-        Self::new(layers, weights).in_file(description)
+        // A sample belongs to the description that it was stored with.
+        parsed.with(weights, Attachments::default()).in_file(description)
     }
 
     /// Writes a single-file model.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let description =
-            Description { format: FORMAT, layers: self.layers.iter().map(|layer| layer.0.clone()).collect() };
+        let layers = self.layers.iter().map(|layer| layer.0.clone()).collect();
+        let description = Description { format: FORMAT, layers, outputs: self.outputs.to_vec() };
         let text = serde_json::to_string(&description).map_err(|cause| error!(Internal, "{cause}"))?;
-        let bytes = safetensors::encode(&self.weights, text)?;
+        let metadata = self.attachments.metadata.clone().into_iter().chain([(DESCRIPTION_KEY.to_owned(), text)]);
+        let bytes = safetensors::encode(&self.weights, self.attachments.sample.as_deref(), metadata.collect())?;
         write_atomically(path.as_ref(), |out| out.write_all(&bytes))
     }
 }

@@ -54,6 +54,21 @@ impl<'a> Array<'a> {
         Ok(Self { shape, data, kind, size, big_endian, by_column })
     }
 
+    /// Values in memory, row by row.
+    pub fn of_floats(shape: &[usize], values: &'a [f32]) -> Result<Self> {
+        Self::in_memory(shape, bytemuck::cast_slice(values), TypeChar::Float, 4)
+    }
+
+    pub fn of_integers(shape: &[usize], values: &'a [i64]) -> Result<Self> {
+        Self::in_memory(shape, bytemuck::cast_slice(values), TypeChar::Int, 8)
+    }
+
+    fn in_memory(shape: &[usize], data: &'a [u8], kind: TypeChar, size: usize) -> Result<Self> {
+        ensure!(shape.len() <= 2, "expected one or two dimensions, found the shape {shape:?}");
+        ensure!(shape.iter().product::<usize>() * size == data.len(), "the values do not have the shape {shape:?}");
+        Ok(Self { shape: shape.to_vec(), data, kind, size, big_endian: cfg!(target_endian = "big"), by_column: false })
+    }
+
     /// A vector counts as a column.
     pub fn dimensions(&self) -> (usize, usize) {
         (self.shape.first().copied().unwrap_or(1), self.shape.get(1).copied().unwrap_or(1))
@@ -92,6 +107,9 @@ impl<'a> Array<'a> {
 
     /// Every element, row by row.
     pub fn to_integers(&self) -> Result<Vec<i64>> {
+        if (self.kind, self.size, self.big_endian, self.by_column) == (TypeChar::Int, 8, false, false) {
+            return Ok(self.data.as_chunks().0.iter().copied().map(i64::from_le_bytes).collect());
+        }
         let width = self.dimensions().1;
         let integer = |index: usize| {
             let value = self.get(index / width, index % width);

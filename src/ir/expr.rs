@@ -17,6 +17,17 @@ pub enum Unary {
     /// With the threshold above which it is the identity.
     Softplus(f64),
     Sqrt,
+    Square,
+    Abs,
+    Floor,
+    Exp,
+    Log,
+    Sin,
+    Cos,
+    Erf,
+    /// Tests give 1 or 0.
+    IsInfinite,
+    IsNan,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +38,10 @@ pub enum Binary {
     Div,
     Max,
     Min,
+    Less,
+    Equal,
+    /// The first where the second is not zero, and otherwise zero, even if the first is not finite.
+    Where,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +60,17 @@ impl Expr {
 
     pub fn join(self, operator: Binary, other: impl Into<Self>) -> Self {
         Self::Binary(operator, Box::new(self), Box::new(other.into()))
+    }
+
+    /// `then` where this is not zero, and elsewhere `otherwise`.
+    pub fn choose(self, then: impl Into<Self>, otherwise: impl Into<Self>) -> Self {
+        then.into().join(Binary::Where, self.clone())
+            + otherwise.into().join(Binary::Where, self.join(Binary::Equal, 0.0))
+    }
+
+    /// One over this, or zero where this is.
+    pub fn inverse_or_zero(self) -> Self {
+        (Self::from(1.0) / self.clone()).join(Binary::Where, self)
     }
 
     /// Replaces each operand by the expression that `with` gives for it.
@@ -100,6 +126,16 @@ impl Unary {
             Self::Softplus(threshold) if x > threshold => x,
             Self::Softplus(_) => x.max(0.0) + (-x.abs()).exp().ln_1p(),
             Self::Sqrt => x.sqrt(),
+            Self::Square => x * x,
+            Self::Abs => x.abs(),
+            Self::Floor => x.floor(),
+            Self::Exp => x.exp(),
+            Self::Log => x.ln(),
+            Self::Sin => x.sin(),
+            Self::Cos => x.cos(),
+            Self::Erf => libm::erf(x),
+            Self::IsInfinite => x.is_infinite().into(),
+            Self::IsNan => x.is_nan().into(),
         }
     }
 
@@ -116,6 +152,16 @@ impl Unary {
             Self::GeluTanh => ("gelu_tanh", None),
             Self::Softplus(threshold) => ("softplus", Some(threshold)),
             Self::Sqrt => ("sqrt", None),
+            Self::Square => ("square", None),
+            Self::Abs => ("abs", None),
+            Self::Floor => ("floor", None),
+            Self::Exp => ("exponential", None),
+            Self::Log => ("logarithm", None),
+            Self::Sin => ("sine", None),
+            Self::Cos => ("cosine", None),
+            Self::Erf => ("erf", None),
+            Self::IsInfinite => ("is_infinite", None),
+            Self::IsNan => ("is_nan", None),
         }
     }
 }
@@ -129,6 +175,10 @@ impl Binary {
             Self::Div => a / b,
             Self::Max => a.max(b),
             Self::Min => a.min(b),
+            Self::Less => (a < b).into(),
+            Self::Equal => (a == b).into(),
+            Self::Where if b == 0.0 => 0.0,
+            Self::Where => a,
         }
     }
 }
@@ -150,6 +200,9 @@ impl fmt::Display for Expr {
                 Binary::Div => write!(f, "({a} / {b})"),
                 Binary::Max => write!(f, "max({a}, {b})"),
                 Binary::Min => write!(f, "min({a}, {b})"),
+                Binary::Less => write!(f, "vec4<f32>(({a}) < ({b}))"),
+                Binary::Equal => write!(f, "vec4<f32>({a} == {b})"),
+                Binary::Where => write!(f, "select(vec4(0f), {a}, {b} != vec4(0f))"),
             },
         }
     }

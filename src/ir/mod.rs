@@ -1,10 +1,17 @@
 //! The program that layers write, passes rewrite and back ends run.
 
 mod expr;
+mod formula;
+mod kept;
 mod op;
+mod print;
 mod program;
+mod structure;
 mod verify;
 
 pub use expr::{Binary, Expr, Unary};
-pub use op::{Adjacency, EdgeFunction, Op, Pointwise, Reduce, RowNorm, Rows, Value};
-pub use program::{Node, Program};
+pub use formula::{Formula, Sink, Term, Window};
+pub use kept::Kept;
+pub use op::{Count, EdgeFunction, Op, Pointwise, Reduce, RowNorm, Value};
+pub use program::{ANY_WIDTH, Node, Program};
+pub use structure::{Adjacency, Edit, Fill, Index, Pairs, Rows, Search, Side};

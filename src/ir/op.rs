@@ -1,53 +1,15 @@
-//! The closed set of operations, and the types of their rows.
+//! The closed set of operations.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Expr;
+use super::{Adjacency, Expr, Formula, Index, Sink};
 use crate::matrix::Matrix;
 
 /// The result of one operation: its position in the program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Value(pub usize);
-
-/// What a value has one row for. Counts are bound when a graph is.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Rows {
-    Nodes,
-    /// The graphs of a batch.
-    Graphs,
-    Edges(Adjacency),
-    Fixed(usize),
-}
-
-/// A bipartite graph that an operation walks.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Adjacency {
-    /// The user's edges.
-    Edges,
-    /// The user's edges with exactly one self loop per node.
-    Looped,
-    /// From each node to its graph.
-    Pool,
-    /// From each column of a node field to the nodes where it is not zero.
-    Nonzeros { field: String, columns: usize },
-    /// A sparse matrix, which need not be square.
-    Matrix { columns: usize },
-}
-
-impl Adjacency {
-    pub fn sources(&self) -> Rows {
-        match self {
-            Self::Edges | Self::Looped | Self::Pool => Rows::Nodes,
-            Self::Nonzeros { columns, .. } | Self::Matrix { columns } => Rows::Fixed(*columns),
-        }
-    }
-
-    pub fn targets(&self) -> Rows {
-        if *self == Self::Pool { Rows::Graphs } else { Rows::Nodes }
-    }
-}
 
 /// How the messages that reach a node are combined. A node that gets none is zero under each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,7 +61,18 @@ pub struct Pointwise {
     pub operands: Vec<Value>,
 }
 
-#[derive(Clone, Debug)]
+/// A column of numbers that follow from a graph's structure, so that the host supplies them.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Count {
+    /// The edges into each target.
+    Degree(Adjacency),
+    /// Each edge's place among those into its target.
+    Place(Adjacency),
+    /// For each row, one over the number of rows that the index takes to the same row.
+    Share(Index),
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub enum Op {
     /// A field of the graph.
     Input(String),
@@ -107,7 +80,7 @@ pub enum Op {
     Argument(usize),
     Constant(Arc<Matrix>),
     /// GCN's `D^-1/2 A D^-1/2` on the edges of `graph`. It depends on the graph alone, so the host
-    /// works it out once. A loop that [`Adjacency::Looped`] adds weighs `loop_weight`.
+    /// works it out once. A loop that an edit adds weighs `loop_weight`.
     GcnWeights {
         graph: Adjacency,
         field: Option<String>,
@@ -115,8 +88,40 @@ pub enum Op {
     },
     /// The values of [`Adjacency::Nonzeros`].
     NonzeroValues(String),
+    Count(Count),
     Map(Value, Pointwise),
     MatMul(Value, Value),
+    /// For each edge, its source's row times its target's matrix.
+    ///
+    /// Each matrix is zero outside `blocks` blocks on its diagonal. `weights` has them side by side, in
+    /// rows that are padded to a multiple of four, and one matrix below the other.
+    SegmentMatMul {
+        graph: Adjacency,
+        x: Value,
+        weights: Value,
+        blocks: usize,
+    },
+    Gather(Index, Value),
+    /// Edge rows to their targets.
+    Scatter {
+        graph: Adjacency,
+        reduce: Reduce,
+        messages: Value,
+    },
+    /// The columns from this one on.
+    Slice(Value, usize),
+    /// Repeats each column.
+    Spread(Value),
+    /// Makes one column of each equal run of them.
+    Fold(Reduce, Value),
+    /// Side by side.
+    Concat(Vec<Value>),
+    /// One below the other.
+    Stack(Vec<Value>),
+    /// Zeroes all but the so many largest values of each row. Ties go to the lower column.
+    MaxK(usize, Value),
+    /// Finds the edges of an [`Adjacency::Found`], and gives the number into each point.
+    Search(Adjacency, Value),
     /// Edges to nodes. `weights` has a column per head.
     Spmm {
         graph: Adjacency,
@@ -145,30 +150,44 @@ pub enum Op {
         target: Value,
         slope: f64,
     },
+    /// Fused: maps of gathers, slices, spreads and concatenations, and perhaps a `Fold` or a `Scatter` of that.
+    Formula(Formula),
+    /// `MaxK` in the form of [`Kept`](super::Kept).
+    TopK(usize, Value),
+    /// A sum or mean `Spmm` of rows in that form, with at most one weight per edge.
+    KeptSpmm {
+        graph: Adjacency,
+        reduce: Reduce,
+        k: usize,
+        x: Value,
+        weights: Option<Value>,
+    },
 }
 
 impl Op {
     pub fn operands_mut(&mut self) -> Vec<&mut Value> {
         match self {
-            Self::Input(_)
-            | Self::Argument(_)
-            | Self::Constant(_)
-            | Self::GcnWeights { .. }
-            | Self::NonzeroValues(_) => Vec::new(),
+            Self::Input(_) | Self::Argument(_) | Self::Constant(_) => Vec::new(),
+            Self::GcnWeights { .. } | Self::NonzeroValues(_) | Self::Count(_) => Vec::new(),
             Self::Map(x, map) => std::iter::once(x).chain(&mut map.operands).collect(),
             Self::MatMul(a, b) | Self::Sddmm { source: a, target: b, .. } => vec![a, b],
-            Self::Spmm { x, weights, .. } => std::iter::once(x).chain(weights).collect(),
-            Self::EdgeSoftmax { scores: x, .. } | Self::Normalize(_, x) => vec![x],
+            Self::SegmentMatMul { x, weights, .. } => vec![x, weights],
+            Self::Spmm { x, weights, .. } | Self::KeptSpmm { x, weights, .. } => {
+                std::iter::once(x).chain(weights).collect()
+            }
+            Self::EdgeSoftmax { scores: x, .. } | Self::Scatter { messages: x, .. } => vec![x],
+            Self::Normalize(_, x) | Self::Gather(_, x) | Self::Slice(x, _) | Self::Spread(x) => vec![x],
+            Self::Fold(_, x) | Self::MaxK(_, x) | Self::TopK(_, x) | Self::Search(_, x) => vec![x],
+            Self::Concat(parts) | Self::Stack(parts) => parts.iter_mut().collect(),
             Self::Attention { x, source, target, .. } => vec![x, source, target],
+            Self::Formula(formula) => formula.terms.iter_mut().map(|term| &mut term.value).collect(),
         }
     }
 
     /// Whether the value is supplied, and not computed.
     pub fn is_leaf(&self) -> bool {
-        matches!(
-            self,
-            Self::Input(_) | Self::Argument(_) | Self::Constant(_) | Self::GcnWeights { .. } | Self::NonzeroValues(_)
-        )
+        matches!(self, Self::Input(_) | Self::Argument(_) | Self::Constant(_))
+            || matches!(self, Self::GcnWeights { .. } | Self::NonzeroValues(_) | Self::Count(_))
     }
 
     pub fn graph(&self) -> Option<&Adjacency> {
@@ -177,7 +196,13 @@ impl Op {
             | Self::Spmm { graph, .. }
             | Self::Sddmm { graph, .. }
             | Self::EdgeSoftmax { graph, .. }
-            | Self::Attention { graph, .. } => Some(graph),
+            | Self::Attention { graph, .. }
+            | Self::SegmentMatMul { graph, .. }
+            | Self::Scatter { graph, .. }
+            | Self::KeptSpmm { graph, .. }
+            | Self::Search(graph, _)
+            | Self::Count(Count::Degree(graph) | Count::Place(graph))
+            | Self::Formula(Formula { sink: Sink::Scatter(graph, _), .. }) => Some(graph),
             _ => None,
         }
     }

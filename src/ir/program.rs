@@ -1,12 +1,14 @@
-//! A flat list of operations in single-assignment form, with its builder and printer.
+//! A flat list of operations in single-assignment form, with its builder.
 
-use std::fmt;
 use std::sync::Arc;
 
-use super::{Adjacency, EdgeFunction, Expr, Op, Pointwise, Reduce, RowNorm, Rows, Value};
+use super::{Adjacency, Count, EdgeFunction, Expr, Index, Op, Pointwise, Reduce, RowNorm, Rows, Side, Value};
 use crate::matrix::Matrix;
 
-#[derive(Clone, Debug)]
+/// The width of a graph's field while a model is checked without a graph. It fits any layer.
+pub const ANY_WIDTH: usize = 0;
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub op: Op,
     /// A `Map` that was fused into this operation, and is applied before the result is stored.
@@ -37,10 +39,11 @@ impl Node {
     }
 }
 
-/// The last value is the output.
 #[derive(Clone, Debug, Default)]
 pub struct Program {
     pub nodes: Vec<Node>,
+    /// If none is listed, the last value is the output.
+    pub listed_outputs: Vec<Value>,
     /// The label of the operations that are pushed next.
     pub layer: Arc<str>,
 }
@@ -54,8 +57,16 @@ impl std::ops::Index<Value> for Program {
 }
 
 impl Program {
-    pub fn output(&self) -> Value {
+    pub fn last(&self) -> Value {
         Value(self.nodes.len() - 1)
+    }
+
+    pub fn outputs(&self) -> Vec<Value> {
+        if self.listed_outputs.is_empty() { vec![self.last()] } else { self.listed_outputs.clone() }
+    }
+
+    pub fn output(&self, position: usize) -> Value {
+        self.listed_outputs.get(position).copied().unwrap_or_else(|| self.last())
     }
 
     pub fn values(&self) -> impl Iterator<Item = (Value, &Node)> {
@@ -64,7 +75,7 @@ impl Program {
 
     pub fn push(&mut self, op: Op, rows: Rows, width: usize) -> Value {
         self.nodes.push(Node { op, epilogue: None, rows, width, layer: self.layer.clone() });
-        self.output()
+        self.last()
     }
 
     pub fn input(&mut self, name: &str, rows: Rows, width: usize) -> Value {
@@ -78,7 +89,14 @@ impl Program {
 
     /// `expr` of `x`, which is operand 0, and of `operands`.
     pub fn map(&mut self, x: Value, operands: &[Value], expr: Expr) -> Value {
-        self.push_like(x, Op::Map(x, Pointwise { expr, operands: operands.to_vec() }))
+        // A value that is named twice is still read once, which lets passes absorb it.
+        let mut distinct = vec![x];
+        for &operand in operands {
+            distinct.extend(Some(operand).filter(|operand| !distinct.contains(operand)));
+        }
+        let place = |at: usize| distinct.iter().position(|&held| held == if at == 0 { x } else { operands[at - 1] });
+        let expr = expr.substitute(&|at| Expr::Operand(place(at).unwrap_or(at)));
+        self.push_like(x, Op::Map(x, Pointwise { expr, operands: distinct[1..].to_vec() }))
     }
 
     pub fn add(&mut self, x: Value, other: Value) -> Value {
@@ -98,7 +116,7 @@ impl Program {
             EdgeFunction::Add => self[source].width,
             EdgeFunction::Dot { heads } => heads,
         };
-        self.push(Op::Sddmm { graph: graph.clone(), function, source, target }, Rows::Edges(graph.clone()), width)
+        self.push(Op::Sddmm { graph: graph.clone(), function, source, target }, graph.edges(), width)
     }
 
     pub fn edge_softmax(&mut self, graph: &Adjacency, scores: Value) -> Value {
@@ -109,7 +127,80 @@ impl Program {
         self.push_like(x, Op::Normalize(kind, x))
     }
 
-    fn push_like(&mut self, x: Value, op: Op) -> Value {
+    pub fn gather(&mut self, index: Index, x: Value) -> Value {
+        let rows = index.domain();
+        self.push(Op::Gather(index, x), rows, self[x].width)
+    }
+
+    /// For each edge, the row of `x` at that end.
+    pub fn at_end(&mut self, graph: &Adjacency, side: Side, x: Value) -> Value {
+        self.gather(graph.end(side), x)
+    }
+
+    pub fn scatter(&mut self, graph: &Adjacency, reduce: Reduce, messages: Value) -> Value {
+        self.push(Op::Scatter { graph: graph.clone(), reduce, messages }, graph.targets(), self[messages].width)
+    }
+
+    /// Combines the rows that the index takes to the same row.
+    pub fn group(&mut self, index: Index, reduce: Reduce, x: Value) -> Value {
+        match index {
+            Index::End(graph, Side::Target) => self.scatter(&graph, reduce, x),
+            _ => self.spmm(&Adjacency::members(index), reduce, x, None),
+        }
+    }
+
+    pub fn slice(&mut self, x: Value, first: usize, width: usize) -> Value {
+        if width == self[x].width { x } else { self.push(Op::Slice(x, first), self[x].rows.clone(), width) }
+    }
+
+    pub fn spread(&mut self, x: Value, width: usize) -> Value {
+        if width == self[x].width { x } else { self.push(Op::Spread(x), self[x].rows.clone(), width) }
+    }
+
+    pub fn fold(&mut self, reduce: Reduce, x: Value, width: usize) -> Value {
+        if width == self[x].width { x } else { self.push(Op::Fold(reduce, x), self[x].rows.clone(), width) }
+    }
+
+    /// There must be a part.
+    pub fn concat(&mut self, parts: &[Value]) -> Value {
+        let widths = parts.iter().map(|&part| self[part].width);
+        let width = if widths.clone().any(|width| width == ANY_WIDTH) { ANY_WIDTH } else { widths.sum() };
+        match *parts {
+            [only] => only,
+            _ => self.push(Op::Concat(parts.to_vec()), self[parts[0]].rows.clone(), width),
+        }
+    }
+
+    pub fn segment_matmul(&mut self, graph: &Adjacency, x: Value, weights: Value, blocks: usize) -> Value {
+        self.push(Op::SegmentMatMul { graph: graph.clone(), x, weights, blocks }, graph.edges(), self[weights].width)
+    }
+
+    pub fn count(&mut self, count: Count) -> Value {
+        let rows = match &count {
+            Count::Degree(graph) => graph.targets(),
+            Count::Place(graph) => graph.edges(),
+            Count::Share(index) => index.domain(),
+        };
+        self.push(Op::Count(count), rows, 1)
+    }
+
+    pub fn degree(&mut self, graph: &Adjacency) -> Value {
+        self.count(Count::Degree(graph.clone()))
+    }
+
+    /// Whether the value is one row that a `Map` on other rows takes for all of them.
+    pub fn is_row(&self, value: Value) -> bool {
+        self[value].rows == Rows::Fixed(1) && self[value].op.is_leaf()
+    }
+
+    /// The operation that finds a graph's edges, if one does.
+    pub fn search_of(&self, graph: &Adjacency) -> Option<Value> {
+        let search = graph.search()?;
+        let finds = |node: &Node| matches!(&node.op, Op::Search(found, _) if found.search() == Some(search));
+        self.nodes.iter().position(finds).map(Value)
+    }
+
+    pub fn push_like(&mut self, x: Value, op: Op) -> Value {
         self.push(op, self[x].rows.clone(), self[x].width)
     }
 
@@ -120,23 +211,24 @@ impl Program {
         }
     }
 
-    /// How many times each value is read. The output counts as read.
+    /// How many times each value is read. An output counts as read.
     pub fn use_counts(&self) -> Vec<usize> {
         let mut counts = vec![0; self.nodes.len()];
-        for value in self.nodes.iter().flat_map(Node::operands).chain([self.output()]) {
+        for value in self.nodes.iter().flat_map(Node::operands).chain(self.outputs()) {
             counts[value.0] += 1;
         }
         counts
     }
 
-    /// Only what `output` depends on, ending with it.
-    pub fn ending_at(mut self, output: Value) -> Self {
-        self.nodes.truncate(output.0 + 1);
+    /// Only what these outputs depend on.
+    pub fn keeping(self, outputs: &[Value]) -> Self {
         let mut live = vec![false; self.nodes.len()];
-        live[output.0] = true;
+        outputs.iter().for_each(|output| live[output.0] = true);
         for (index, node) in self.nodes.iter().enumerate().rev() {
             if live[index] {
-                node.operands().into_iter().for_each(|value| live[value.0] = true);
+                let own_edges = if let Rows::Edges(graph) = &node.rows { Some(graph) } else { None };
+                let searches = node.op.graph().into_iter().chain(own_edges).filter_map(|graph| self.search_of(graph));
+                node.operands().into_iter().chain(searches).for_each(|value| live[value.0] = true);
             }
         }
         let (mut kept, mut renamed) = (Self::default(), Vec::new());
@@ -147,51 +239,7 @@ impl Program {
                 kept.nodes.push(node);
             }
         }
+        kept.listed_outputs = outputs.iter().map(|output| renamed[output.0]).collect();
         kept
-    }
-}
-
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "%{}", self.0)
-    }
-}
-
-impl fmt::Display for Rows {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Nodes => write!(f, "nodes"),
-            Self::Graphs => write!(f, "graphs"),
-            Self::Edges(_) => write!(f, "edges"),
-            Self::Fixed(count) => write!(f, "{count}"),
-        }
-    }
-}
-
-impl fmt::Display for Program {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (value, node) in self.values() {
-            write!(f, "{value}: {} × {} = ", node.rows, node.width)?;
-            match &node.op {
-                Op::Input(name) => write!(f, "input {name}"),
-                Op::Argument(index) => write!(f, "argument {index}"),
-                Op::Constant(_) => write!(f, "constant"),
-                Op::GcnWeights { graph, .. } => write!(f, "gcn_weights {graph:?}"),
-                Op::NonzeroValues(name) => write!(f, "nonzero_values {name}"),
-                Op::Map(..) => write!(f, "map"),
-                Op::MatMul(..) => write!(f, "matmul"),
-                Op::Spmm { graph, reduce, .. } => write!(f, "spmm {reduce:?} {graph:?}"),
-                Op::Sddmm { graph, function, .. } => write!(f, "sddmm {function:?} {graph:?}"),
-                Op::EdgeSoftmax { graph, .. } => write!(f, "edge_softmax {graph:?}"),
-                Op::Normalize(kind, _) => write!(f, "normalize {kind:?}"),
-                Op::Attention { graph, .. } => write!(f, "attention {graph:?}"),
-            }?;
-            node.operands().iter().try_for_each(|operand| write!(f, " {operand}"))?;
-            match node.pointwise() {
-                Some(pointwise) => writeln!(f, " -> {}", pointwise.expr),
-                None => writeln!(f),
-            }?;
-        }
-        Ok(())
     }
 }

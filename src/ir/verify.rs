@@ -2,7 +2,7 @@
 //!
 //! Back ends index without bounds checks on the strength of this.
 
-use super::{EdgeFunction, Expr, Node, Op, Program, Rows, Value};
+use super::{EdgeFunction, Expr, Formula, Kept, Node, Op, Program, Rows, Sink, Value};
 use crate::error::{Result, error};
 
 impl Program {
@@ -22,12 +22,52 @@ impl Program {
         }
         let is = |value: Value, rows: &Rows, width: usize| self[value].rows == *rows && self[value].width == width;
         let like_result = |value: Value| is(value, &node.rows, node.width);
-        let edges = node.op.graph().map_or(Rows::Nodes, |graph| Rows::Edges(graph.clone()));
+        let edges = node.op.graph().map_or(Rows::Nodes, super::Adjacency::edges);
         let op_fits = match &node.op {
             Op::Input(_) | Op::Argument(_) => true,
             Op::Constant(matrix) => node.rows == Rows::Fixed(matrix.rows()) && node.width == matrix.width(),
             Op::GcnWeights { .. } => node.rows == edges && node.width == 1,
-            Op::NonzeroValues(_) => node.width == 1,
+            Op::NonzeroValues(_) | Op::Count(_) => node.width == 1,
+            Op::SegmentMatMul { graph, x, weights, blocks } => {
+                let (depth, Rows::Fixed(matrices)) = (self[*x].width, graph.targets()) else { return false };
+                // Kernels take whole vectors of a block.
+                let is_aligned = *blocks == 1 || [depth, node.width].iter().all(|size| size.is_multiple_of(4 * blocks));
+                is_aligned
+                    && node.rows == edges
+                    && self[*x].rows == graph.sources()
+                    && self[*weights].op.is_leaf()
+                    && is(*weights, &Rows::Fixed(matrices * (depth / blocks).next_multiple_of(4)), node.width)
+            }
+            Op::Gather(index, x) => node.rows == index.domain() && is(*x, &index.range(), node.width),
+            Op::Scatter { graph, messages, .. } => node.rows == graph.targets() && is(*messages, &edges, node.width),
+            Op::Slice(x, first) => self[*x].rows == node.rows && first + node.width <= self[*x].width,
+            Op::Spread(x) => self[*x].rows == node.rows && node.width.is_multiple_of(self[*x].width),
+            Op::Fold(_, x) => self[*x].rows == node.rows && self[*x].width.is_multiple_of(node.width),
+            Op::Concat(parts) => {
+                parts.iter().all(|&part| self[part].rows == node.rows)
+                    && parts.iter().map(|&part| self[part].width).sum::<usize>() == node.width
+            }
+            Op::Stack(parts) => {
+                node.rows == Rows::Stacked(parts.iter().map(|&part| self[part].rows.clone()).collect())
+                    && parts.iter().all(|&part| self[part].width == node.width)
+            }
+            Op::MaxK(k, x) => like_result(*x) && (1..=node.width).contains(k),
+            Op::TopK(k, x) => {
+                let kept = Kept { k: *k, width: self[*x].width };
+                self[*x].rows == node.rows && node.width == kept.words() && (1..=kept.width).contains(k)
+            }
+            Op::KeptSpmm { graph, reduce, k, x, weights } => {
+                reduce.is_linear()
+                    && node.rows == graph.targets()
+                    && is(*x, &graph.sources(), Kept { k: *k, width: node.width }.words())
+                    && weights.is_none_or(|weights| is(weights, &edges, 1))
+            }
+            Op::Search(graph, points) => {
+                graph.search().is_some()
+                    && node.width == 1
+                    && [&node.rows, &self[*points].rows] == [&graph.targets(); 2]
+            }
+            Op::Formula(formula) => self.formula_fits(formula, node),
             Op::Map(x, _) | Op::Normalize(_, x) => like_result(*x),
             Op::MatMul(a, b) => {
                 self[*a].rows == node.rows && self[*b].op.is_leaf() && is(*b, &Rows::Fixed(self[*a].width), node.width)
@@ -59,8 +99,7 @@ impl Program {
             }
         };
         let pointwise_fits = node.pointwise().is_none_or(|pointwise| {
-            let unknown = |expr: &Expr| matches!(expr, Expr::Operand(index) if *index > pointwise.operands.len());
-            pointwise.expr.count(&unknown) == 0
+            reads_within(&pointwise.expr, pointwise.operands.len() + 1)
                 && pointwise
                     .operands
                     .iter()
@@ -68,30 +107,53 @@ impl Program {
         });
         op_fits && pointwise_fits && (node.epilogue.is_none() || node.op.takes_epilogue())
     }
+
+    fn formula_fits(&self, formula: &Formula, node: &Node) -> bool {
+        let (rows, result_fits) = match &formula.sink {
+            Sink::Store => (node.rows.clone(), formula.width == node.width),
+            Sink::Fold(_) => (node.rows.clone(), formula.width.is_multiple_of(node.width)),
+            Sink::Scatter(graph, _) => (graph.edges(), formula.width == node.width && node.rows == graph.targets()),
+        };
+        let terms_fit = formula.terms.iter().all(|term| {
+            let (operand, window) = (&self[term.value], term.window);
+            let rows_fit = match &term.index {
+                Some(index) => index.domain() == rows && index.range() == operand.rows,
+                None => operand.rows == rows,
+            };
+            let is_inside = window.at + window.count <= formula.width && window.end() <= operand.width;
+            rows_fit && window.count > 0 && is_inside
+        });
+        result_fits && terms_fit && reads_within(&formula.expr, formula.terms.len())
+    }
+}
+
+fn reads_within(expr: &Expr, operands: usize) -> bool {
+    expr.count(&|part| matches!(part, Expr::Operand(index) if *index >= operands)) == 0
 }
 
 impl Op {
     /// Whether a `Map` can be fused into this operation.
     pub fn takes_epilogue(&self) -> bool {
         matches!(self, Self::MatMul(..) | Self::Spmm { .. } | Self::Attention { .. } | Self::Normalize(..))
+            || matches!(self, Self::KeptSpmm { .. } | Self::Formula(Formula { sink: Sink::Scatter(..), .. }))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ir::{Adjacency, Reduce};
+    use crate::ir::{Adjacency, Edit, Reduce};
 
     #[test]
     fn mismatched_shapes_are_found() {
         let mut program = Program::default();
         let x = program.input("x", Rows::Nodes, 6);
-        let weights = program.input("edge_weight", Rows::Edges(Adjacency::Edges), 3);
-        program.spmm(&Adjacency::Edges, Reduce::Sum, x, Some(weights));
+        let weights = program.input("edge_weight", Adjacency::main().edges(), 3);
+        program.spmm(&Adjacency::main(), Reduce::Sum, x, Some(weights));
         program.verify().unwrap();
 
         let mut other_graph = program.clone();
-        other_graph.spmm(&Adjacency::Looped, Reduce::Sum, x, Some(weights));
+        other_graph.spmm(&Adjacency::Edited(Adjacency::main().into(), Edit::OneLoop), Reduce::Sum, x, Some(weights));
         assert!(other_graph.verify().is_err());
 
         program.matmul(x, x);

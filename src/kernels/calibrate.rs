@@ -40,6 +40,7 @@ impl Probe {
             params: [("count", (self.input_bytes() / ROW_BYTES) as u32)].into(),
             tables: Vec::new(),
             groups: all_steps / (steps * GROUP),
+            part: None,
             partials: 0,
         }
     }

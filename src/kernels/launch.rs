@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Config, Source, Task};
 use crate::graph::{Csr, Words};
+use crate::ir::Search;
 
 /// What recording needs to know beyond the task.
 pub struct Operands<'a> {
@@ -14,6 +15,10 @@ pub struct Operands<'a> {
     /// Floats in a row of the output.
     pub out_stride: u32,
     pub slope: f32,
+    /// A search, and the graph whose indices it writes.
+    pub search: Option<(&'a Search, &'a Csr)>,
+    /// The rows of each value that is stacked.
+    pub parts: &'a [usize],
 }
 
 pub struct Launch {
@@ -26,6 +31,8 @@ pub struct Launch {
     pub groups: u64,
     /// Vectors of scratch that it uses.
     pub partials: u64,
+    /// Which of the stacked values it binds as `x`.
+    pub part: Option<usize>,
 }
 
 impl Launch {
@@ -33,10 +40,20 @@ impl Launch {
     pub fn new(sources: &[Source], task: &Task, config: &Config, count: usize, threads_each: u32) -> Self {
         let groups = (count as u64 * u64::from(threads_each)).div_ceil(config.get("GROUP").into());
         let (overrides, params) = (config.0.clone(), [("count", count as u32)].into());
-        Self { sources: sources.to_vec(), stores: false, overrides, params, tables: Vec::new(), groups, partials: 0 }
-            .with("WIDTH", task.width)
-            .with("HEADS", task.op.heads())
-            .with("DEPTH", task.op.depth())
+        Self {
+            sources: sources.to_vec(),
+            stores: false,
+            overrides,
+            params,
+            tables: Vec::new(),
+            groups,
+            partials: 0,
+            part: None,
+        }
+        .with("WIDTH", task.width)
+        .with("HEADS", task.op.heads())
+        .with("DEPTH", task.op.depth())
+        .with("REDUCE", task.op.reduce() as u32)
     }
 
     pub fn with(mut self, name: &str, value: u32) -> Self {

@@ -4,15 +4,21 @@
 mod attention;
 mod calibrate;
 mod edge_softmax;
+mod formula;
 mod gemm;
 mod kernel;
+mod knn;
 mod launch;
 mod map;
+mod max_k;
+mod operation;
 mod pieces;
 mod row_norm;
 mod sddmm;
+mod segment_gemm;
 mod shader;
 mod spmm;
+mod stack;
 mod task;
 mod team;
 mod work;
@@ -20,9 +26,10 @@ mod work;
 pub use calibrate::Probe;
 pub use kernel::{Capabilities, Choice, Config, Kernel};
 pub use launch::{Launch, Operands};
+pub use operation::{Operation, Sizes};
 pub(crate) use shader::source;
 pub use shader::{Reflection, Shader, Source};
-pub use task::{Operation, Task};
+pub use task::Task;
 pub use work::Work;
 
 use crate::error::{Result, error};
@@ -48,6 +55,16 @@ pub static KERNELS: &[&Kernel] = &[
     &row_norm::PLAIN,
     &row_norm::SUBGROUP,
     &map::MAP,
+    &formula::STORE,
+    &formula::FOLD,
+    &formula::FOLD_SUBGROUP,
+    &formula::TRAVERSE,
+    &segment_gemm::KERNEL,
+    &max_k::TOP_K,
+    &max_k::TOP_K_SUBGROUP,
+    &max_k::SPMM,
+    &knn::KERNEL,
+    &stack::KERNEL,
 ];
 
 /// What suits a hardware GPU when nothing has been measured.
@@ -60,6 +77,11 @@ pub fn built_in_choice(task: &Task, device: &Capabilities) -> Result<Choice> {
         Operation::Gemm { .. } => gemm::preferred(task),
         Operation::RowNorm { .. } => row_norm::preferred(task, device),
         Operation::Map => map::preferred(),
+        Operation::Formula | Operation::Fold { .. } | Operation::Traverse { .. } => formula::preferred(task, device),
+        Operation::SegmentGemm { .. } => segment_gemm::preferred(task, device),
+        Operation::TopK { .. } | Operation::MaxkSpmm { .. } => max_k::preferred(task, device),
+        Operation::Knn { .. } => knn::preferred(),
+        Operation::Stack => stack::preferred(),
     };
     if preferred.is_legal(task, device) {
         return Ok(preferred.simplest_for(task));

@@ -6,7 +6,7 @@ use super::{Capabilities, Choice, Config, Kernel, Launch, Operands, Operation, S
 use crate::graph::{Division, Order};
 use crate::ir::Reduce;
 
-const SHARED: Source = source!("spmm");
+pub const SHARED: Source = source!("spmm");
 
 const GROUP: (&str, &[u32]) = ("GROUP", &[64, 128, 256]);
 const PIECE: (&str, &[u32]) = ("PIECE", &[32, 128, 512]);
@@ -133,7 +133,7 @@ pub fn preferred(task: &Task, device: &Capabilities) -> Choice {
     ROWS.with(&shared).with("LANES", if vectors == 1 { 1 } else { 32 }).with("VECTORS", vectors).with("UNROLL", 4)
 }
 
-fn needs(task: &Task, config: &Config, walk_steps: u64) -> Needs {
+pub fn needs(task: &Task, config: &Config, walk_steps: u64) -> Needs {
     Needs {
         loop_steps: walk_steps.max(pieces::most_per_row(task)) + 32,
         workgroup_bytes: 0,
@@ -165,17 +165,27 @@ fn record(
     division: Division,
     spread: u32,
 ) -> Vec<Launch> {
+    let threads = task.vectors().div_ceil(spread * config.get("VECTORS")) * config.get("LANES");
+    walk_and_join(kernel, task, config, operands, division, threads)
+}
+
+/// A walk of so many `threads` for each piece or share, and then the join of split rows.
+pub fn walk_and_join(
+    kernel: &Kernel,
+    task: &Task,
+    config: &Config,
+    operands: &Operands,
+    division: Division,
+    threads: u32,
+) -> Vec<Launch> {
     let schedule = operands.csr.schedule(division);
-    let reduce = if let Operation::Spmm { reduce, .. } = task.op { reduce as u32 } else { 0 };
     let launch = |sources: &[Source], config: &Config, count, threads| {
         Launch::new(sources, task, config, count, threads)
-            .with("REDUCE", reduce)
             .param("weight_stride", operands.scalar_stride)
             .param("first_share", schedule.piece_count as u32)
             .partials(schedule.slots as u64 * u64::from(task.vectors()))
             .storing()
     };
-    let threads = task.vectors().div_ceil(spread * config.get("VECTORS")) * config.get("LANES");
     let plain = kernel.with(&[("GROUP", 64)]).config;
     vec![
         launch(kernel.sources, config, schedule.workers, threads)
@@ -186,7 +196,7 @@ fn record(
 }
 
 /// The work of `columns` threads that each walk every edge, for `workers` pieces or shares.
-fn walking(task: &Task, config: &Config, columns: f64, pieces: &Pieces, balance: Work) -> Work {
+pub fn walking(task: &Task, config: &Config, columns: f64, pieces: &Pieces, balance: Work) -> Work {
     let (row, held) = (f64::from(task.vectors()), columns * f64::from(config.get("VECTORS")));
     let scalars = match task.op.heads() {
         heads @ (0 | 1) => columns * f64::from(1 + heads),

@@ -4,100 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Result, ensure, error};
+use super::Operation;
+use crate::error::{Result, ensure};
 use crate::graph::Stats;
-use crate::ir::{Reduce, RowNorm};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "name", rename_all = "snake_case")]
-pub enum Operation {
-    /// `heads` weights per edge, which may be none.
-    Spmm {
-        reduce: Reduce,
-        heads: u32,
-    },
-    Attention {
-        heads: u32,
-    },
-    Sddmm {
-        heads: u32,
-    },
-    EdgeAdd,
-    Softmax,
-    Gemm {
-        depth: u32,
-    },
-    RowNorm {
-        kind: RowNorm,
-    },
-    Map,
-}
-
-impl Operation {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Spmm { .. } => "spmm",
-            Self::Attention { .. } => "attention",
-            Self::Sddmm { .. } => "sddmm",
-            Self::EdgeAdd => "edge_add",
-            Self::Softmax => "softmax",
-            Self::Gemm { .. } => "gemm",
-            Self::RowNorm { .. } => "row_norm",
-            Self::Map => "map",
-        }
-    }
-
-    pub fn heads(self) -> u32 {
-        match self {
-            Self::Spmm { heads, .. } | Self::Attention { heads } | Self::Sddmm { heads } => heads,
-            _ => 0,
-        }
-    }
-
-    pub fn depth(self) -> u32 {
-        if let Self::Gemm { depth } = self { depth } else { 0 }
-    }
-
-    /// The usual form of an operation that a user names. A GEMM is square unless `depth` says otherwise.
-    pub fn named(name: &str, width: u32, heads: Option<u32>, depth: Option<u32>) -> Result<Self> {
-        let all = [
-            Self::Spmm { reduce: Reduce::Sum, heads: heads.unwrap_or(1) },
-            Self::Sddmm { heads: heads.unwrap_or(1) },
-            Self::Softmax,
-            Self::Attention { heads: heads.unwrap_or(if width.is_multiple_of(16) { 4 } else { 1 }) },
-            Self::Gemm { depth: depth.unwrap_or(width) },
-            Self::RowNorm { kind: RowNorm::LogSoftmax },
-            Self::EdgeAdd,
-            Self::Map,
-        ];
-        let op = all.into_iter().find(|op| op.name() == name);
-        let op = op.ok_or_else(|| {
-            error!(Input, "unknown operation `{name}`; expected one of {}", all.map(Self::name).join(", "))
-        })?;
-        ensure!(heads.is_none_or(|heads| heads == op.heads()), "{name} has no heads");
-        ensure!(depth.is_none_or(|depth| depth == op.depth()), "{name} has no depth");
-        op.check(width).map(|()| op)
-    }
-
-    /// For sizes that come from a command line or a file.
-    pub fn check(self, width: u32) -> Result<()> {
-        let depth = if let Self::Gemm { depth } = self { depth } else { 1 };
-        for size in [width, depth] {
-            ensure!((1..=1 << 24).contains(&size), "expected a width or depth from 1 to {}, found {size}", 1 << 24);
-        }
-        let heads = if matches!(self, Self::Attention { .. } | Self::Sddmm { .. }) {
-            self.heads()
-        } else {
-            self.heads().max(1)
-        };
-        ensure!(width.is_multiple_of(heads), "{heads} heads cannot share {width} columns equally");
-        Ok(())
-    }
-
-    pub fn walks_a_graph(self) -> bool {
-        !matches!(self, Self::Gemm { .. } | Self::RowNorm { .. } | Self::Map)
-    }
-}
+use crate::ir::Kept;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {
@@ -147,7 +57,10 @@ impl Task {
 
     /// The bytes of the rows that edges gather from.
     pub fn working_set(&self) -> f64 {
-        self.graph.columns as f64 * f64::from(self.vectors()) * self.vector_bytes()
+        match self.op {
+            Operation::SegmentGemm { .. } | Operation::MaxkSpmm { .. } => self.graph.columns as f64 * self.row_bytes(),
+            _ => self.graph.columns as f64 * f64::from(self.vectors()) * self.vector_bytes(),
+        }
     }
 
     /// The bytes that any kernel must move: each input and output once.
@@ -157,7 +70,9 @@ impl Task {
         let sources = (self.graph.columns as f64).min(edges);
         let structure = 4.0 * (edges + rows);
         match self.op {
-            Operation::Spmm { .. } => structure + 4.0 * heads * edges + sources * read + rows * written,
+            Operation::Spmm { .. } | Operation::MaxkSpmm { .. } | Operation::Traverse { .. } => {
+                structure + 4.0 * heads * edges + sources * read + rows * written
+            }
             Operation::Attention { .. } => structure + sources * (read + 4.0 * heads) + rows * (written + 4.0 * heads),
             Operation::Sddmm { .. } => structure + (sources + rows.min(edges)) * read + 4.0 * heads * edges,
             Operation::EdgeAdd => structure + (sources + rows.min(edges)) * read + edges * written,
@@ -165,7 +80,15 @@ impl Task {
             Operation::Gemm { depth } => {
                 f64::from(depth) * (rows * self.vector_bytes() / 4.0 + written) + rows * written
             }
-            Operation::RowNorm { .. } | Operation::Map => rows * (read + written),
+            Operation::RowNorm { .. } | Operation::Map | Operation::Formula | Operation::Stack => {
+                rows * (read + written)
+            }
+            Operation::Fold { .. } => rows * (read + 4.0 * heads),
+            Operation::SegmentGemm { depth, blocks } => {
+                structure + sources * read + (rows.min(edges) * f64::from(depth / blocks) + edges) * written
+            }
+            Operation::TopK { .. } => rows * (read + self.kept_bytes()),
+            Operation::Knn { k } => edges * (read + 4.0 * f64::from(k.min(self.graph.max_degree))),
         }
     }
 
@@ -181,7 +104,16 @@ impl Task {
     }
 
     fn row_bytes(&self) -> f64 {
-        f64::from(self.width) * self.vector_bytes() / 4.0
+        match self.op {
+            Operation::SegmentGemm { depth, .. } => f64::from(depth) * self.vector_bytes() / 4.0,
+            Operation::MaxkSpmm { .. } => self.kept_bytes(),
+            _ => f64::from(self.width) * self.vector_bytes() / 4.0,
+        }
+    }
+
+    fn kept_bytes(&self) -> f64 {
+        let kept = Kept { k: self.op.k() as usize, width: self.width as usize };
+        kept.k as f64 * (4 + kept.column_bits() / 8) as f64
     }
 
     /// The floating-point operations that the result needs.
@@ -194,7 +126,12 @@ impl Task {
             Operation::Softmax => 5.0 * edges * width,
             Operation::Gemm { depth } => 2.0 * rows * width * f64::from(depth),
             Operation::RowNorm { .. } => 5.0 * rows * width,
-            Operation::Map => rows * width,
+            Operation::Map | Operation::Formula | Operation::Fold { .. } => rows * width,
+            Operation::Stack | Operation::TopK { .. } => rows * width,
+            Operation::Traverse { .. } => 2.0 * edges * width,
+            Operation::SegmentGemm { depth, blocks } => 2.0 * edges * width * f64::from(depth / blocks),
+            Operation::MaxkSpmm { k, heads, .. } => edges * f64::from(k * (1 + heads)),
+            Operation::Knn { .. } => 3.0 * width * edges * self.graph.mean_degree() * self.graph.skew(),
         }
     }
 }
@@ -202,12 +139,20 @@ impl Task {
 impl fmt::Display for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {} × ", self.op.name(), self.rows)?;
-        if let Operation::Gemm { depth } = self.op {
+        if let Operation::Gemm { depth } | Operation::SegmentGemm { depth, .. } = self.op {
             write!(f, "{depth} × ")?;
         }
         write!(f, "{}", self.width)?;
+        if self.op.k() > 0 {
+            write!(f, ", k = {}", self.op.k())?;
+        }
         if self.op.walks_a_graph() {
-            write!(f, ", {} edges", self.graph.edges)?;
+            let unit = match self.op {
+                Operation::Knn { .. } => "points",
+                Operation::SegmentGemm { .. } => "rows",
+                _ => "edges",
+            };
+            write!(f, ", {} {unit}", self.graph.edges)?;
         }
         f.write_str(if self.half { ", f16" } else { "" })
     }

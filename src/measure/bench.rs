@@ -199,7 +199,7 @@ impl<'a> Bench<'a> {
             advice: Some((advice.choice, advice.origin.to_string())),
             setup: tuned.runner.setup,
             joules: self.joules(|meter| Ok(tuned.millijoules(meter)? / 1e3)),
-            output: Arc::new(tuned.runner.read()?),
+            output: Arc::new(tuned.runner.read(0)?),
         })
     }
 
@@ -208,7 +208,7 @@ impl<'a> Bench<'a> {
         let mut executor = Executor::new(workload.bound.clone(), Level::new())?;
         let setup = Setup { prepare_ms: elapsed_ms(start), ..Setup::default() };
         executor.run()?;
-        workload.compare(executor.output(), TOLERANCE)?;
+        workload.compare(executor.output(0), TOLERANCE)?;
         let samples = sample(|| {
             let start = Instant::now();
             executor.run().map(|()| elapsed_ms(start))

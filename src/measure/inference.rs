@@ -17,7 +17,7 @@ use crate::timing::{elapsed_ms, median, spread};
 pub struct Inference {
     pub device: String,
     #[serde(skip)]
-    pub output: Array2<f32>,
+    pub outputs: Vec<(String, Array2<f32>)>,
     /// A forward pass, waited for.
     pub median_ms: f64,
     pub spread: f64,
@@ -40,8 +40,7 @@ pub fn infer(session: &mut Session, graph: &Graph, repeats: usize) -> Result<Inf
         prepared.forward()?;
         samples.push(elapsed_ms(start));
     }
-    let mut output = Array2::zeros(prepared.output_shape());
-    prepared.read(output.view_mut())?;
+    let outputs = prepared.read_all()?;
 
     let mut origins = BTreeMap::new();
     let (dispatches, peak_bytes) = match &prepared.engine {
@@ -55,7 +54,7 @@ pub fn infer(session: &mut Session, graph: &Graph, repeats: usize) -> Result<Inf
     let samples = &samples[repeats.min(1)..];
     Ok(Inference {
         device,
-        output,
+        outputs,
         median_ms: median(samples),
         spread: spread(samples),
         dispatches,

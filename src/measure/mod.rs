@@ -1,12 +1,14 @@
 //! Measurements of kernels and of whole models, as data for the command to print.
 
 mod accuracy;
+mod adapters;
 mod bench;
 mod explain;
 mod inference;
 mod suite;
 
 pub use accuracy::accuracy;
+pub use adapters::{Listed, list_adapters};
 pub use bench::{BENCH_FORMAT, Bench, BenchRun, Measurement, RunConditions};
 pub use explain::{Explanation, explain};
 pub use inference::{Inference, infer};

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::graph::{Csr, Graph, Stats};
-use crate::kernels::{Capabilities, Choice, Operation, Shader, Task, built_in_choice};
-use crate::plan::{Plan, Settings};
+use crate::kernels::{Capabilities, Choice, Operation, Shader, Sizes, Task, built_in_choice};
 use crate::tune::Job;
 
 /// At width 256 each fits WebGPU's default binding of 128 MiB.
@@ -31,8 +30,7 @@ fn standard_widths(op: &str) -> &'static [u32] {
 pub struct Selection {
     pub ops: Vec<String>,
     pub widths: Vec<u32>,
-    pub heads: Option<u32>,
-    pub depth: Option<u32>,
+    pub sizes: Sizes,
     pub half: bool,
     /// Each with its name.
     pub graphs: Vec<(String, Graph)>,
@@ -50,7 +48,7 @@ impl Selection {
         let mut jobs = Vec::new();
         for name in names {
             for &width in if self.widths.is_empty() { standard_widths(name) } else { &self.widths } {
-                let op = Operation::named(name, width, self.heads, self.depth)?;
+                let op = Operation::named(name, width, self.sizes)?;
                 // A dense operation takes only its row count from a graph.
                 let count = if is_standard && !op.walks_a_graph() { 1 } else { graphs.len() };
                 jobs.extend(graphs[..count].iter().map(|(label, graph)| job(op, width, self.half, label, graph.csr())));
@@ -62,8 +60,7 @@ impl Selection {
 
 fn job(op: Operation, width: u32, half: bool, label: &str, csr: &Arc<Csr>) -> Job {
     let graph = if op.walks_a_graph() { csr.stats().clone() } else { Stats::default() };
-    // What is read by element is never stored in half precision.
-    let half = half && !matches!(op, Operation::Softmax | Operation::EdgeAdd);
+    let half = half && op.reads_halves();
     Job {
         task: Task { op, rows: csr.rows() as u64, width, half, graph },
         csr: Some(csr.clone()),
@@ -76,7 +73,7 @@ pub fn default_shaders(jobs: &[Job], device: &Capabilities) -> Result<Vec<(Task,
     let mut shaders = Vec::new();
     for job in jobs {
         let (workload, choice) = (job.workload(1)?, built_in_choice(&job.task, device)?);
-        let plan = Plan::new(&workload.bound, &Settings { device, precision: workload.precision, chooser: &choice })?;
+        let plan = workload.plan(&choice, device)?;
         shaders.extend(plan.dispatches.into_iter().map(|dispatch| (job.task.clone(), choice.clone(), dispatch.shader)));
     }
     Ok(shaders)

@@ -1,10 +1,9 @@
 //! Activations, `x' = f(x)`, by element or by row, as `torch.nn` defines them.
 
-use super::{Kind, Scope};
+use super::{Build, Kind, Named, Scope, X};
 use crate::error::{Result, ensure, error};
 use crate::ir::{Binary, Expr, RowNorm, Unary, Value};
 
-const X: Expr = Expr::Operand(0);
 const SELU_ALPHA: f64 = 1.673_263_242_354_377_2;
 const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
 
@@ -13,7 +12,7 @@ const fn kind(
     arguments: &'static [&'static str],
     build: fn(&mut Scope, Value) -> Result<Value>,
 ) -> Kind {
-    Kind { name, arguments, inputs: 1, build }
+    Kind { name, inputs: &["x"], arguments, build: Build::Rows(build) }
 }
 
 pub const KINDS: &[Kind] = &[
@@ -38,6 +37,24 @@ pub const KINDS: &[Kind] = &[
     kind("Identity", &[], |_, x| Ok(x)),
 ];
 
+/// The activation that PyG's resolver makes of the arguments `act` and `act_kwargs`, with its weights under `name`.
+pub fn resolved(scope: &mut Scope, name: &str, x: Value) -> Result<Value> {
+    let given = scope.args.text("act", Some("relu"))?;
+    let plain = given.replace(['_', '-', ' '], "");
+    let plain = if plain.eq_ignore_ascii_case("swish") { "silu" } else { &plain };
+    let kind = KINDS.iter().find(|kind| kind.name.eq_ignore_ascii_case(plain));
+    let kind = kind.ok_or_else(|| error!(Input, "expected the name of an activation, found `{given}`"))?;
+    let mut layer = match scope.args.0.get("act_kwargs").filter(|given| !given.is_null()) {
+        Some(given) => given
+            .as_object()
+            .cloned()
+            .ok_or_else(|| error!(Input, "`act_kwargs`: expected an object, found {given}"))?,
+        None => serde_json::Map::new(),
+    };
+    layer.insert("type".to_owned(), kind.name.into());
+    scope.nested(name, &layer, vec![Some(Named::Rows(x))], scope.graph.clone())?.rows()
+}
+
 fn map(scope: &mut Scope, x: Value, expr: Expr) -> Result<Value> {
     Ok(scope.program.map(x, &[], expr))
 }
@@ -55,8 +72,8 @@ fn hardtanh(scope: &mut Scope, x: Value) -> Result<Value> {
 fn prelu(scope: &mut Scope, x: Value) -> Result<Value> {
     let count = scope.args.count("num_parameters", Some(1))?;
     if count == 1 {
-        let slope = scope.tensor("weight", &[1])?.values[0];
-        return map(scope, x, X.apply(Unary::LeakyRelu(slope.into())));
+        let slope = scope.number("weight")?;
+        return map(scope, x, X.apply(Unary::LeakyRelu(slope)));
     }
     scope.expect_width(x, count)?;
     let slopes = scope.row("weight", count)?;

@@ -3,10 +3,12 @@
 use serde_json::{Map, Value};
 
 use crate::error::{Result, ensure, error};
-use crate::ir::Reduce;
+use crate::ir::{Reduce, Side};
 
 /// The widest value. It keeps every product of a width and a head count far from overflow.
 const MAX_WIDTH: u64 = 1 << 24;
+/// Each step is an operation of the program.
+const MAX_STEPS: u64 = 1024;
 
 #[derive(Clone, Copy)]
 pub struct Args<'a>(pub &'a Map<String, Value>);
@@ -35,7 +37,11 @@ impl<'a> Args<'a> {
     }
 
     pub fn number(self, name: &str, default: f64) -> Result<f64> {
-        self.read(name, Some(default), "a number", |value| value.as_f64().filter(|x| (*x as f32).is_finite()))
+        self.read(name, Some(default), "a number", as_number)
+    }
+
+    pub fn required_number(self, name: &str) -> Result<f64> {
+        self.read(name, None, "a number", as_number)
     }
 
     /// Checks a rate that acts only in training.
@@ -47,15 +53,71 @@ impl<'a> Args<'a> {
         self.read(name, default, &format!("a whole number from 1 to {MAX_WIDTH}"), as_count)
     }
 
-    /// An input width, or `None` for PyG's -1, which leaves it to the weights.
-    ///
-    /// A pair gives the widths of sources and of targets, which are the same nodes here.
-    pub fn in_channels(self) -> Result<Option<usize>> {
-        let single = |value: &Value| if *value == -1 { Some(None) } else { as_count(value).map(Some) };
-        self.read("in_channels", None, "a width, -1, or a pair of equal widths", |value| match value.as_array() {
-            Some(pair) => single(pair.first().filter(|first| pair.len() == 2 && **first == pair[1])?),
-            None => single(value),
+    pub fn optional_count(self, name: &str) -> Result<Option<usize>> {
+        (!self.is_none(name)).then(|| self.count(name, None)).transpose()
+    }
+
+    /// A number of repetitions, which may be none.
+    pub fn steps(self, name: &str, default: Option<usize>) -> Result<usize> {
+        let parse = |value: &Value| value.as_u64().filter(|&steps| steps <= MAX_STEPS).map(|steps| steps as usize);
+        self.read(name, default, &format!("a whole number from 0 to {MAX_STEPS}"), parse)
+    }
+
+    /// A shape of one dimension.
+    pub fn one_size(self, name: &str) -> Result<usize> {
+        self.read(name, None, "a width, or a list of one", |value| match value.as_array().map(Vec::as_slice) {
+            Some([size]) => as_count(size),
+            _ => as_count(value),
         })
+    }
+
+    /// The input's width at that end of the edges, or `None` for PyG's -1, which leaves it to the weights.
+    pub fn in_channels(self, side: Side) -> Result<Option<usize>> {
+        let single = |value: &Value| if *value == -1 { Some(None) } else { as_count(value).map(Some) };
+        self.read("in_channels", None, "a width, -1, or a pair of them", |value| {
+            match value.as_array().map(Vec::as_slice) {
+                Some([source, target]) => {
+                    single(source).zip(single(target)).map(|pair| if side == Side::Source { pair.0 } else { pair.1 })
+                }
+                _ => single(value),
+            }
+        })
+    }
+
+    pub fn text_or_none(self, name: &str, default: &'a str) -> Result<Option<&'a str>> {
+        self.read(name, Some(Some(default)), "text or null", |value| {
+            if value.is_null() { Some(None) } else { value.as_str().map(Some) }
+        })
+    }
+
+    /// One of these words, of which the first is the default.
+    pub fn choice(self, name: &str, words: &[&'a str]) -> Result<&'a str> {
+        self.read(name, words.first().copied(), &words.join(" or "), |value| {
+            value.as_str().filter(|word| words.contains(word))
+        })
+    }
+
+    fn filled_list<T>(self, name: &str, of: &str, parse: impl Fn(&'a Value) -> Option<T>) -> Result<Vec<T>> {
+        let each = |value: &'a Value| value.as_array().filter(|list| !list.is_empty())?.iter().map(&parse).collect();
+        self.read(name, None, &format!("a list of {of}"), each)
+    }
+
+    pub fn names(self, name: &str) -> Result<Vec<&'a str>> {
+        self.filled_list(name, "names", Value::as_str)
+    }
+
+    pub fn numbers(self, name: &str) -> Result<Vec<f64>> {
+        self.filled_list(name, "numbers", Value::as_f64)
+    }
+
+    pub fn positions(self, name: &str) -> Result<Vec<usize>> {
+        self.filled_list(name, "whole numbers", |value| {
+            value.as_u64().filter(|&at| at < MAX_WIDTH).map(|at| at as usize)
+        })
+    }
+
+    pub fn reduce(self, name: &str, default: Option<Reduce>) -> Result<Reduce> {
+        self.read(name, default, "sum, add, mean, max or min", |value| reduce_named(value.as_str()?))
     }
 
     pub fn text(self, name: &str, default: Option<&'a str>) -> Result<&'a str> {
@@ -69,13 +131,7 @@ impl<'a> Args<'a> {
     /// The arguments that every PyG convolution shares; gives its aggregation.
     pub fn message_passing(self, default: Reduce) -> Result<Reduce> {
         self.only("flow", &["source_to_target".into()])?;
-        self.read("aggr", Some(default), "sum, add, mean, max or min", |value| match value.as_str()? {
-            "sum" | "add" => Some(Reduce::Sum),
-            "mean" => Some(Reduce::Mean),
-            "max" => Some(Reduce::Max),
-            "min" => Some(Reduce::Min),
-            _ => None,
-        })
+        self.reduce("aggr", Some(default))
     }
 
     /// Refuses every value of the argument but those that are implemented.
@@ -86,6 +142,20 @@ impl<'a> Args<'a> {
         }
         Ok(())
     }
+}
+
+pub fn reduce_named(name: &str) -> Option<Reduce> {
+    match name {
+        "sum" | "add" => Some(Reduce::Sum),
+        "mean" => Some(Reduce::Mean),
+        "max" => Some(Reduce::Max),
+        "min" => Some(Reduce::Min),
+        _ => None,
+    }
+}
+
+fn as_number(value: &Value) -> Option<f64> {
+    value.as_f64().filter(|number| (*number as f32).is_finite())
 }
 
 fn as_count(value: &Value) -> Option<usize> {

@@ -1,21 +1,21 @@
 //! `BatchNorm1d`, and PyG's wrapper `BatchNorm`: `x' = (x - mean) / √(var + ε) · γ + β`, on running statistics.
 
-use super::{Kind, Scope};
+use super::{Build, Kind, Scope};
 use crate::error::{Result, ensure};
 use crate::ir::{Expr, Unary, Value};
 
 pub const KINDS: &[Kind] = &[
     Kind {
         name: "BatchNorm1d",
+        inputs: &["x"],
         arguments: &["num_features", "eps", "momentum", "affine", "track_running_stats"],
-        inputs: 1,
-        build: |scope, x| build(scope, x, "num_features", ""),
+        build: Build::Rows(|scope, x| build(scope, x, "num_features", "")),
     },
     Kind {
         name: "BatchNorm",
+        inputs: &["x"],
         arguments: &["in_channels", "eps", "momentum", "affine", "track_running_stats", "allow_single_element"],
-        inputs: 1,
-        build: |scope, x| build(scope, x, "in_channels", "module."),
+        build: Build::Rows(|scope, x| build(scope, x, "in_channels", "module.")),
     },
 ];
 
@@ -24,7 +24,7 @@ fn build(scope: &mut Scope, x: Value, width_argument: &str, prefix: &str) -> Res
     scope.args.only("track_running_stats", &[true.into()])?;
     scope.expect_width(x, width)?;
     let name = |parameter: &str| format!("{prefix}{parameter}");
-    for (column, &variance) in scope.tensor(&name("running_var"), &[width])?.values.iter().enumerate() {
+    for (column, &variance) in scope.tensor(&name("running_var"), &[width])?.iter().enumerate() {
         ensure!(f64::from(variance) + eps > 0.0, "`running_var`: element {column} is {variance}, and must exceed -eps");
     }
 

@@ -1,12 +1,13 @@
-//! `GATConv`: `x'ᵢ = Σⱼ αᵢⱼ W xⱼ + b` for each head, where `αᵢ = softmaxⱼ(leaky_relu(aₛ·W xⱼ + aₜ·W xᵢ))`.
+//! `GATConv`: `x'ᵢ = Σⱼ αᵢⱼ W xⱼ + b` for each head, where `αᵢ = softmaxⱼ(leaky_relu(aₛ·W xⱼ + aₜ·W xᵢ + aₑ·Wₑ eⱼᵢ))`.
 
-use super::{Kind, Scope};
+use super::attention::Heads;
+use super::{Build, Ends, Kind, Scope, X, Y, Z};
 use crate::error::Result;
-use crate::ir::{Adjacency, EdgeFunction, Expr, Reduce, Unary, Value};
-use crate::matrix::Matrix;
+use crate::ir::{EdgeFunction, Reduce, Side, Unary, Value};
 
 pub const KIND: Kind = Kind {
     name: "GATConv",
+    inputs: &["x", "edge_attr"],
     arguments: &[
         "in_channels",
         "out_channels",
@@ -19,53 +20,48 @@ pub const KIND: Kind = Kind {
         "fill_value",
         "bias",
         "residual",
-        "aggr",
-        "flow",
     ],
-    inputs: 1,
-    build,
+    build: Build::Conv(build),
 };
 
-fn build(scope: &mut Scope, x: Value) -> Result<Value> {
-    let args = scope.args;
-    let reduce = args.message_passing(Reduce::Sum)?;
-    let (heads, channels) = (args.count("heads", Some(1))?, args.count("out_channels", None)?);
-    let slope = args.number("negative_slope", 0.2)?;
-    let graph = if args.flag("add_self_loops", true)? { Adjacency::Looped } else { Adjacency::Edges };
-    args.probability("dropout")?;
-    // `fill_value` acts only on edge features, which this refuses.
-    args.only("edge_dim", &[serde_json::Value::Null])?;
-    scope.expect_nodes(x)?;
+fn build(scope: &mut Scope, ends: &Ends) -> Result<Value> {
+    let (reduce, heads) = (scope.args.message_passing(Reduce::Sum)?, Heads::of(scope)?);
+    let leaky = Unary::LeakyRelu(scope.args.number("negative_slope", 0.2)?);
+    let is_paired = scope.args.0.get("in_channels").is_some_and(serde_json::Value::is_array);
+    let names = if is_paired { ["lin_src.weight", "lin_dst.weight"] } else { ["lin.weight"; 2] };
+    let sources = scope.project(names[0], ends.sources, scope.in_channels(Side::Source, names[0])?, heads.width())?;
+    let targets = match is_paired || ends.sources != ends.targets {
+        true => scope.project(names[1], ends.targets, scope.in_channels(Side::Target, names[1])?, heads.width())?,
+        false => sources,
+    };
+    let (source_scores, target_scores) =
+        (score(scope, "att_src", sources, heads)?, score(scope, "att_dst", targets, heads)?);
 
-    let paired = args.0.get("in_channels").is_some_and(serde_json::Value::is_array);
-    let source_weight = if paired { "lin_src.weight" } else { "lin.weight" };
-    let (from, width) = (scope.in_channels(source_weight)?, heads.saturating_mul(channels));
-    let sources = scope.project(source_weight, x, from, width)?;
-    let targets = if paired { scope.project("lin_dst.weight", x, from, width)? } else { sources };
-    let source_scores = score(scope, "att_src", sources, heads, channels)?;
-    let target_scores = score(scope, "att_dst", targets, heads, channels)?;
-
+    let (graph, edges) = heads.edges(scope)?;
+    let edge_scores = edges.map(|edges| score(scope, "att_edge", edges, heads)).transpose()?;
     let program = &mut *scope.program;
-    let sums = program.sddmm(&graph, EdgeFunction::Add, source_scores, target_scores);
-    let scores = program.map(sums, &[], Expr::Operand(0).apply(Unary::LeakyRelu(slope)));
+    let scores = match edge_scores {
+        Some(edge_scores) => {
+            let ends = [
+                program.at_end(&graph, Side::Source, source_scores),
+                program.at_end(&graph, Side::Target, target_scores),
+            ];
+            program.map(edge_scores, &ends, (Y + Z + X).apply(leaky))
+        }
+        None => {
+            let sums = program.sddmm(&graph, EdgeFunction::Add, source_scores, target_scores);
+            program.map(sums, &[], X.apply(leaky))
+        }
+    };
     let attention = program.edge_softmax(&graph, scores);
-    let mut out = program.spmm(&graph, reduce, sources, Some(attention));
-    if !args.flag("concat", true)? && heads > 1 {
-        let share = |row: usize, column: usize| if row % channels == column { 1.0 / heads as f32 } else { 0.0 };
-        let mean_of_heads = program.constant(Matrix::from_fn(width, channels, share)?);
-        out = program.matmul(out, mean_of_heads);
-    }
-    if args.flag("residual", false)? {
-        let residual = scope.project("res.weight", x, from, scope.program[out].width)?;
-        out = scope.program.add(out, residual);
-    }
-    scope.bias("bias", out)
+    let sums = program.spmm(&graph, reduce, sources, Some(attention));
+    heads.finish(scope, ends, sums)
 }
 
 /// Each head's dot product with its attention vector, as one product with a block-diagonal matrix.
-fn score(scope: &mut Scope, name: &str, x: Value, heads: usize, channels: usize) -> Result<Value> {
-    let vectors = &scope.tensor(name, &[1, heads, channels])?.values;
-    let entry = |row: usize, head: usize| if row / channels == head { vectors[row] } else { 0.0 };
-    let blocks = scope.program.constant(Matrix::from_fn(heads * channels, heads, entry)?);
+fn score(scope: &mut Scope, name: &str, x: Value, heads: Heads) -> Result<Value> {
+    let vectors = scope.tensor(name, &[1, heads.count, heads.channels])?;
+    let entry = |row: usize, head: usize| if row / heads.channels == head { vectors[row] } else { 0.0 };
+    let blocks = scope.constant(heads.width(), heads.count, entry)?;
     Ok(scope.program.matmul(x, blocks))
 }

@@ -1,21 +1,48 @@
-//! `GINConv`: `x'ᵢ = nn((1 + ε) xᵢ + Σⱼ xⱼ)`.
+//! `GINConv`: `x'ᵢ = nn((1 + ε) xᵢ + Σⱼ xⱼ)`. In `GINEConv` the message is `relu(xⱼ + eⱼᵢ)`.
 
-use super::{Kind, Scope, sequential};
-use crate::error::Result;
-use crate::ir::{Adjacency, Expr, Reduce, Value};
+use super::{Build, Ends, Kind, Scope, X, Y, sequential};
+use crate::error::{Result, error};
+use crate::ir::{Reduce, Side, Unary, Value};
 
-pub const KIND: Kind =
-    Kind { name: "GINConv", arguments: &["nn", "eps", "train_eps", "aggr", "flow"], inputs: 1, build };
+pub const KINDS: &[Kind] = &[
+    Kind {
+        name: "GINConv",
+        inputs: &["x"],
+        arguments: &["nn", "eps", "train_eps"],
+        build: Build::Conv(|scope, ends| {
+            let gathered =
+                scope.program.spmm(&ends.graph, scope.args.message_passing(Reduce::Sum)?, ends.sources, None);
+            update(scope, ends, gathered)
+        }),
+    },
+    Kind {
+        name: "GINEConv",
+        inputs: &["x", "edge_attr"],
+        arguments: &["nn", "eps", "train_eps", "edge_dim"],
+        build: Build::Conv(with_edges),
+    },
+];
 
-fn build(scope: &mut Scope, x: Value) -> Result<Value> {
-    let reduce = scope.args.message_passing(Reduce::Sum)?;
+fn with_edges(scope: &mut Scope, ends: &Ends) -> Result<Value> {
+    let mut edges = scope.edge_input(1)?.ok_or_else(|| error!(Input, "`inputs`: the edge features are missing"))?;
+    if let Some(from) = scope.args.optional_count("edge_dim")? {
+        // The first layer of `nn` sets this width, and its weight has it too.
+        let to = scope.input_width("nn.0.weight")?;
+        edges = scope.linear("lin", edges, from, to, true)?;
+    }
+    scope.expect_width(ends.sources, scope.program[edges].width)?;
+    let sources = scope.program.at_end(&ends.graph, Side::Source, ends.sources);
+    let messages = scope.program.map(sources, &[edges], (X + Y).apply(Unary::Relu));
+    let gathered = scope.program.scatter(&ends.graph, scope.args.message_passing(Reduce::Sum)?, messages);
+    update(scope, ends, gathered)
+}
+
+fn update(scope: &mut Scope, ends: &Ends, gathered: Value) -> Result<Value> {
     // The arguments only start ε off: the `state_dict` holds it whether it was trained or not.
     scope.args.number("eps", 0.0)?;
     scope.args.flag("train_eps", false)?;
-    let eps = f64::from(scope.tensor("eps", &[1])?.values[0]);
-    scope.expect_nodes(x)?;
-
-    let gathered = scope.program.spmm(&Adjacency::Edges, reduce, x, None);
-    let sum = scope.program.map(gathered, &[x], Expr::Operand(0) + Expr::Operand(1) * (1.0 + eps));
+    scope.expect_width(ends.targets, scope.program[gathered].width)?;
+    let eps = scope.number("eps")?;
+    let sum = scope.program.map(gathered, &[ends.targets], X + Y * (1.0 + eps));
     sequential::chain(scope, "nn", "nn.", sum)
 }

@@ -2,54 +2,56 @@
 
 mod activation;
 mod args;
+mod attention;
 mod batch_norm;
+mod cheb;
+mod columns;
+pub mod custom;
+mod edge_conv;
+mod edge_lists;
+mod embedding;
+mod expression;
 mod gat;
+mod gated;
+mod gatv2;
 mod gcn;
+mod gcn2;
 mod gin;
+mod graph_conv;
+mod hetero;
+mod hgt;
+mod kind;
 mod layer;
+mod legacy;
 mod linear;
+mod messages;
 mod model;
+mod norm;
+mod parameters;
+mod pna;
 mod pool;
+mod propagation;
+mod relations;
+mod rgat;
+mod rgcn;
 mod sage;
 mod scope;
 mod sequential;
+mod tag;
+mod transformer;
 mod weights;
 
+#[cfg(test)]
+pub use kind::layer_types;
+use kind::{Build, Kind};
 pub use layer::Layer;
-pub use model::Model;
+pub use model::{Attachments, Model};
+use scope::{Ends, Named, Scope};
 pub use weights::{Tensor, Weights};
 
-use crate::error::{Result, error};
-use crate::ir::Value;
-use scope::Scope;
+use crate::ir::Expr;
 
-/// A type of layer, under PyG's or torch's name for it.
-struct Kind {
-    name: &'static str,
-    /// Every argument that a description may give.
-    arguments: &'static [&'static str],
-    /// The most entries in `inputs`.
-    inputs: usize,
-    /// Writes the layer's operations on its first input.
-    build: fn(&mut Scope, Value) -> Result<Value>,
-}
-
-impl Kind {
-    fn all() -> impl Iterator<Item = &'static Self> {
-        const SINGLE: &[Kind] = &[gcn::KIND, sage::KIND, gat::KIND, gin::KIND, linear::KIND, sequential::KIND];
-        [SINGLE, batch_norm::KINDS, pool::KINDS, activation::KINDS].into_iter().flatten()
-    }
-
-    fn named(name: &str) -> Result<&'static Self> {
-        Self::all().find(|kind| kind.name == name).ok_or_else(|| {
-            let known: Vec<_> = Self::all().map(|kind| kind.name).collect();
-            error!(Input, "unknown layer type `{name}`; expected one of {}", known.join(", "))
-        })
-    }
-}
-
-/// The name of every type of layer.
-#[cfg(test)]
-pub fn layer_types() -> impl Iterator<Item = &'static str> {
-    Kind::all().map(|kind| kind.name)
-}
+/// A map's own value, and its further operands.
+const X: Expr = Expr::Operand(0);
+const Y: Expr = Expr::Operand(1);
+const Z: Expr = Expr::Operand(2);

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::args::Args;
-use super::scope::{ANY_WIDTH, Scope};
-use super::{Layer, Weights};
-use crate::error::{Place, Result, ensure, error};
-use crate::graph::{Graph, is_edge_field};
-use crate::ir::{Adjacency, Expr, Program, Rows, Value};
+use super::scope::Context;
+use super::{Layer, Named, Scope, Weights, X, hetero};
+use crate::error::{Result, ensure, error};
+use crate::graph::Graph;
+use crate::ir::{Adjacency, Program};
 
 /// A trained network. It never changes, and clones share their data.
 ///
@@ -23,89 +23,115 @@ use crate::ir::{Adjacency, Expr, Program, Rows, Value};
 pub struct Model {
     pub(crate) layers: Arc<[Layer]>,
     pub(crate) weights: Arc<Weights>,
+    /// The layers whose values are the outputs. If there are none, the last one's is.
+    pub(crate) outputs: Arc<[String]>,
+    pub(crate) attachments: Arc<Attachments>,
+    unused: Arc<[String]>,
+}
+
+/// What a model's file holds beside the model, and saving keeps.
+#[derive(Debug, Default)]
+pub struct Attachments {
+    pub sample: Option<Vec<u8>>,
+    pub metadata: BTreeMap<String, String>,
+}
+
+struct Written {
+    program: Program,
+    output_names: Vec<String>,
+    used: BTreeSet<String>,
 }
 
 impl Model {
-    /// Checks every layer's arguments and weights.
+    /// Checks every layer's arguments and weights, and warns of weights that no layer reads.
     pub fn new(layers: impl IntoIterator<Item = Layer>, weights: Weights) -> Result<Self> {
-        let model = Self { layers: layers.into_iter().collect(), weights: Arc::new(weights) };
-        let (_, used) = model.write(&|_| Ok(ANY_WIDTH))?;
-        let names = model.weights.0.keys().map(String::as_str);
-        let unused: Vec<_> =
-            names.filter(|name| !used.contains(*name) && !name.ends_with("num_batches_tracked")).collect();
-        if !unused.is_empty() {
-            log::warn!("no layer reads these weights, so the description may be incomplete: {}", unused.join(", "));
+        Self::assemble(layers.into_iter().collect(), Vec::new(), weights, Attachments::default())
+    }
+
+    pub(crate) fn assemble(
+        layers: Vec<Layer>,
+        outputs: Vec<String>,
+        weights: Weights,
+        attachments: Attachments,
+    ) -> Result<Self> {
+        let (layers, outputs, weights, attachments) =
+            (layers.into(), outputs.into(), weights.into(), attachments.into());
+        let mut model = Self { layers, weights, outputs, attachments, unused: Arc::default() };
+        let used = model.write(None)?.used;
+        let is_unused = |name: &&String| !used.contains(*name) && !name.ends_with("num_batches_tracked");
+        model.unused = model.weights.0.keys().filter(is_unused).cloned().collect();
+        if !model.unused.is_empty() {
+            log::warn!(
+                "no layer reads these weights, so the description may be incomplete: {}",
+                model.unused.join(", ")
+            );
         }
         Ok(model)
     }
 
-    /// The operations as the layers write them, for graphs with fields as wide as this one's.
-    pub(crate) fn program(&self, graph: &Graph) -> Result<Program> {
-        let (program, _) = self.write(&|field| Ok(graph.stored_field(field)?.values.width()))?;
+    /// Makes these layers' values the outputs, for [`Session::run_all`](crate::Session::run_all).
+    pub fn with_outputs<'a>(self, layers: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+        // What was attached describes the outputs that it had.
+        let model =
+            Self { outputs: layers.into_iter().map(str::to_owned).collect(), attachments: Arc::default(), ..self };
+        model.write(None).map(|_| model)
+    }
+
+    /// The names of the weights that no layer reads.
+    pub fn unused_weights(&self) -> &[String] {
+        &self.unused
+    }
+
+    /// The operations as the layers write them, for graphs with fields like this one's, and the outputs' names.
+    pub(crate) fn program(&self, graph: &Graph) -> Result<(Program, Vec<String>)> {
+        let Written { program, output_names, .. } = self.write(Some(graph))?;
         program.verify()?;
-        Ok(program)
+        Ok((program, output_names))
     }
 
-    fn write(&self, width_of: &dyn Fn(&str) -> Result<usize>) -> Result<(Program, BTreeSet<String>)> {
-        let mut writer = Writer {
-            model: self,
-            width_of,
-            program: Program::default(),
-            named: BTreeMap::new(),
-            used: BTreeSet::new(),
-        };
-        let (mut last, mut names) = (None, BTreeSet::new());
-        for (position, layer) in self.layers.iter().enumerate() {
-            let (args, unnamed) = (Args(&layer.0), format!("_{position}"));
-            let name = args.text("name", Some(&unnamed)).at(format_args!("layer {position}"))?;
-            let place = if name == unnamed { format!("layer {position}") } else { format!("layer `{name}`") };
-            ensure!(names.insert(name.to_owned()), "{place}: an earlier layer has the same name");
-            last = Some(writer.layer(name, args, last).at(place)?);
+    fn write(&self, graph: Option<&Graph>) -> Result<Written> {
+        let layers: Vec<_> = self.layers.iter().map(|layer| &layer.0).collect();
+        let assumed_types = hetero::types_named_in(&layers);
+        let mut context = Context { graph: graph.cloned(), assumed_types, ..Context::default() };
+        let (mut program, no_arguments) = (Program::default(), serde_json::Map::new());
+        let (last, named) = Scope {
+            program: &mut program,
+            args: Args(&no_arguments),
+            inputs: Vec::new(),
+            graph: Adjacency::main(),
+            context: &mut context,
+            weights: &self.weights,
+            prefix: String::new(),
         }
-        let mut output = last.ok_or_else(|| error!(Input, "expected at least one layer, found none"))?;
-        if writer.program[output].op.is_leaf() {
-            output = writer.program.map(output, &[], Expr::Operand(0));
+        .list(&layers, BTreeMap::new())?;
+
+        let mut outputs = Vec::new();
+        for name in if self.outputs.is_empty() { std::slice::from_ref(&last) } else { &self.outputs } {
+            match named.get(name) {
+                Some(Named::Rows(value)) => outputs.push((name.clone(), *value)),
+                Some(Named::Typed(parts)) if self.outputs.len() <= 1 => outputs.extend(parts.clone()),
+                Some(Named::Typed(parts)) => {
+                    outputs.extend(parts.iter().map(|(kind, &x)| (format!("{name}.{kind}"), x)))
+                }
+                _ => {
+                    return Err(error!(
+                        Input,
+                        "`outputs`: expected the name of a layer that gives rows, found `{name}`"
+                    ));
+                }
+            }
         }
-        Ok((writer.program.ending_at(output), writer.used))
-    }
-}
-
-struct Writer<'a> {
-    model: &'a Model,
-    width_of: &'a dyn Fn(&str) -> Result<usize>,
-    program: Program,
-    /// Layers' outputs, and the graph's fields that have been read.
-    named: BTreeMap<String, Value>,
-    used: BTreeSet<String>,
-}
-
-impl Writer<'_> {
-    fn layer(&mut self, name: &str, args: Args, previous: Option<Value>) -> Result<Value> {
-        self.program.layer = name.into();
-        let inputs = if args.0.contains_key("inputs") {
-            let input = |entry: &serde_json::Value| match entry.as_str() {
-                Some(name) => self.value(name).map(Some),
-                None if entry.is_null() => Ok(None),
-                None => Err(error!(Input, "`inputs`: expected a name or null, found {entry}")),
-            };
-            args.list("inputs")?.iter().map(input).collect::<Result<_>>()?
-        } else {
-            vec![Some(previous.map_or_else(|| self.value("x"), Ok)?)]
-        };
-        let (program, weights, used, named) = (&mut self.program, &self.model.weights, &mut self.used, &mut self.named);
-        let output =
-            Scope { program, args, second: None, weights, used, named, prefix: format!("{name}.") }.build(&inputs)?;
-        self.named.insert(name.to_owned(), output);
-        Ok(output)
-    }
-
-    fn value(&mut self, name: &str) -> Result<Value> {
-        if let Some(&value) = self.named.get(name) {
-            return Ok(value);
+        let (output_names, mut values): (Vec<_>, Vec<_>) = outputs.into_iter().unzip();
+        ensure!(!values.is_empty(), "no node type of this graph gets an output");
+        ensure!(BTreeSet::from_iter(&output_names).len() == values.len(), "`outputs`: a name is listed twice");
+        for value in &mut values {
+            let has_gaps =
+                program[*value].rows.search().is_some_and(|search| search.leaves_gaps() || search.edit.is_some());
+            ensure!(!has_gaps, "an output cannot have a row for each edge of a radius graph, or of an edited search");
+            if program[*value].op.is_leaf() {
+                *value = program.map(*value, &[], X);
+            }
         }
-        let rows = if is_edge_field(name) { Rows::Edges(Adjacency::Edges) } else { Rows::Nodes };
-        let value = self.program.input(name, rows, (self.width_of)(name)?);
-        self.named.insert(name.to_owned(), value);
-        Ok(value)
+        Ok(Written { program: program.keeping(&values), output_names, used: context.used })
     }
 }

@@ -1,16 +1,20 @@
 //! Global pooling: `r_g = reduce(xᵢ)` over the nodes `i` of each graph `g` of a batch.
 
-use super::{Kind, Scope};
+use super::{Build, Kind, Scope};
 use crate::error::Result;
-use crate::ir::{Adjacency, Reduce, Value};
+use crate::ir::{Index, Reduce, Value};
+
+const fn kind(name: &'static str, build: fn(&mut Scope, Value) -> Result<Value>) -> Kind {
+    Kind { name, inputs: &["x"], arguments: &[], build: Build::Rows(build) }
+}
 
 pub const KINDS: &[Kind] = &[
-    Kind { name: "global_add_pool", arguments: &[], inputs: 1, build: |scope, x| pool(scope, x, Reduce::Sum) },
-    Kind { name: "global_mean_pool", arguments: &[], inputs: 1, build: |scope, x| pool(scope, x, Reduce::Mean) },
-    Kind { name: "global_max_pool", arguments: &[], inputs: 1, build: |scope, x| pool(scope, x, Reduce::Max) },
+    kind("global_add_pool", |scope, x| pool(scope, x, Reduce::Sum)),
+    kind("global_mean_pool", |scope, x| pool(scope, x, Reduce::Mean)),
+    kind("global_max_pool", |scope, x| pool(scope, x, Reduce::Max)),
 ];
 
-fn pool(scope: &mut Scope, x: Value, reduce: Reduce) -> Result<Value> {
+pub fn pool(scope: &mut Scope, x: Value, reduce: Reduce) -> Result<Value> {
     scope.expect_nodes(x)?;
-    Ok(scope.program.spmm(&Adjacency::Pool, reduce, x, None))
+    Ok(scope.program.group(Index::Batch(scope.program[x].rows.clone()), reduce, x))
 }

@@ -1,32 +1,30 @@
 //! `SAGEConv`: `x'ᵢ = Wₗ aggrⱼ(xⱼ) + b + Wᵣ xᵢ`. With `project`, `xⱼ` is first `relu(W xⱼ + c)`.
 
-use super::{Kind, Scope};
+use super::{Build, Ends, Kind, Scope, X};
 use crate::error::Result;
-use crate::ir::{Adjacency, Expr, Reduce, RowNorm, Unary, Value};
+use crate::ir::{Reduce, RowNorm, Side, Unary, Value};
 
 pub const KIND: Kind = Kind {
     name: "SAGEConv",
-    arguments: &["in_channels", "out_channels", "aggr", "normalize", "root_weight", "project", "bias", "flow"],
-    inputs: 1,
-    build,
+    inputs: &["x"],
+    arguments: &["in_channels", "out_channels", "normalize", "root_weight", "project", "bias"],
+    build: Build::Conv(build),
 };
 
-fn build(scope: &mut Scope, x: Value) -> Result<Value> {
+fn build(scope: &mut Scope, ends: &Ends) -> Result<Value> {
     let args = scope.args;
     let reduce = args.message_passing(Reduce::Mean)?;
-    let (from, to) = (scope.in_channels("lin_l.weight")?, args.count("out_channels", None)?);
-    scope.expect_nodes(x)?;
+    let (from, to) = (scope.in_channels(Side::Source, "lin_l.weight")?, args.count("out_channels", None)?);
 
-    let mut messages = x;
+    let mut messages = ends.sources;
     if args.flag("project", false)? {
-        let (projected, bias) = (scope.project("lin.weight", x, from, from)?, scope.row("lin.bias", from)?);
-        messages = scope.program.map(projected, &[bias], (Expr::Operand(0) + Expr::Operand(1)).apply(Unary::Relu));
+        let projected = scope.linear("lin", messages, from, from, true)?;
+        messages = scope.program.map(projected, &[], X.apply(Unary::Relu));
     }
-    let gathered = scope.program.spmm(&Adjacency::Edges, reduce, messages, None);
-    let neighbours = scope.project("lin_l.weight", gathered, from, to)?;
-    let mut out = scope.bias("lin_l.bias", neighbours)?;
+    let gathered = scope.program.spmm(&ends.graph, reduce, messages, None);
+    let mut out = scope.linear("lin_l", gathered, from, to, args.flag("bias", true)?)?;
     if args.flag("root_weight", true)? {
-        let root = scope.project("lin_r.weight", x, from, to)?;
+        let root = scope.project("lin_r.weight", ends.targets, scope.in_channels(Side::Target, "lin_r.weight")?, to)?;
         out = scope.program.add(out, root);
     }
     if args.flag("normalize", false)? {

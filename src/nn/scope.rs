@@ -1,129 +1,291 @@
-//! What a layer is given to write its operations with.
+//! What a layer is given to write its operations with, and how a list of layers is written.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Map;
+use serde_json::{Map, Value as Json};
 
 use super::args::Args;
-use super::{Kind, Tensor, Weights};
+use super::{Build, Kind, Weights};
 use crate::error::{Place, Result, ensure, error};
-use crate::ir::{Program, Rows, Value};
-use crate::matrix::Matrix;
+use crate::graph::{Graph, Owner, ends_of, is_edge_list, owner_of, split_type, with_type};
+use crate::ir::{ANY_WIDTH, Adjacency, Program, Rows, Value};
 
-/// The width of a graph's field while a model is checked without a graph. It fits any layer.
-pub const ANY_WIDTH: usize = 0;
+/// Keys that every layer may have.
+const STRUCTURAL: [&str; 4] = ["type", "name", "inputs", "weights"];
+
+/// What a name in a description stands for.
+#[derive(Clone)]
+pub enum Named {
+    Rows(Value),
+    /// A value for each node type, or for each edge type as `SOURCE.RELATION.TARGET`.
+    Typed(BTreeMap<String, Value>),
+    /// Rows for the sources of edges, and others for their targets.
+    Pair(Value, Value),
+    Edges(Adjacency),
+}
+
+/// A convolution's graph, and its input at each end of the edges.
+pub struct Ends {
+    pub graph: Adjacency,
+    pub sources: Value,
+    pub targets: Value,
+}
+
+/// What all the layers of a model share.
+#[derive(Default)]
+pub struct Context {
+    /// None while the model is checked on its own.
+    pub graph: Option<Graph>,
+    /// The node and edge types that such a check takes the graph to have.
+    pub assumed_types: BTreeSet<String>,
+    /// The names of the weights that some layer has read.
+    pub used: BTreeSet<String>,
+    /// The outputs of the layers before this one in its list.
+    pub names: BTreeMap<String, Named>,
+    pub fields: BTreeMap<String, Value>,
+}
 
 pub struct Scope<'a> {
     pub program: &'a mut Program,
     pub args: Args<'a>,
-    /// The second entry of `inputs`.
-    pub second: Option<Value>,
-    pub(super) weights: &'a Weights,
-    /// The names of the weights that some layer has read.
-    pub(super) used: &'a mut BTreeSet<String>,
-    /// The values that later layers can name.
-    pub(super) named: &'a mut BTreeMap<String, Value>,
-    pub(super) prefix: String,
+    pub inputs: Vec<Option<Named>>,
+    /// The edges that the layer walks.
+    pub graph: Adjacency,
+    pub context: &'a mut Context,
+    pub weights: &'a Weights,
+    pub prefix: String,
 }
 
-impl<'a> Scope<'a> {
-    /// Checks this scope's arguments against its type, and writes the layer.
-    pub(super) fn build(&mut self, inputs: &[Option<Value>]) -> Result<Value> {
-        let kind = Kind::named(self.args.text("type", None)?)?;
-        self.build_kind(kind, inputs).at(kind.name)
+impl Scope<'_> {
+    /// Writes layers that can name each other and `given`. Gives the last one's name, and what each name stands for.
+    pub fn list(
+        &mut self,
+        layers: &[&Map<String, Json>],
+        given: BTreeMap<String, Named>,
+    ) -> Result<(String, BTreeMap<String, Named>)> {
+        let (mut last, is_top) = (given.keys().next().cloned(), self.prefix.is_empty());
+        let outer = std::mem::replace(&mut self.context.names, given);
+        for (position, &layer) in layers.iter().enumerate() {
+            let (args, unnamed) = (Args(layer), format!("_{position}"));
+            let name = args.text("name", Some(&unnamed)).at(format_args!("layer {position}"))?;
+            let place = if name == unnamed { format!("layer {position}") } else { format!("layer `{name}`") };
+            ensure!(!self.context.names.contains_key(name), "{place}: an earlier layer has the same name");
+            if is_top {
+                self.program.layer = name.into();
+            }
+            let output = self.listed(layer, name, last.as_deref().unwrap_or("x")).at(place)?;
+            if !matches!(output, Named::Edges(_)) {
+                last = Some(name.to_owned());
+            }
+            self.context.names.insert(name.to_owned(), output);
+        }
+        let last = last.ok_or_else(|| error!(Input, "expected at least one layer that gives rows, found none"))?;
+        Ok((last, std::mem::replace(&mut self.context.names, outer)))
     }
 
-    fn build_kind(&mut self, kind: &Kind, inputs: &[Option<Value>]) -> Result<Value> {
+    fn listed(&mut self, layer: &Map<String, Json>, name: &str, previous: &str) -> Result<Named> {
+        let args = Args(layer);
+        let inputs = match layer.contains_key("inputs") {
+            true => args.list("inputs")?.iter().map(|entry| self.entry(entry)).collect::<Result<_>>()?,
+            false if Kind::named(args.text("type", None)?)?.inputs.is_empty() => Vec::new(),
+            false => vec![Some(self.resolve(previous)?)],
+        };
+        self.nested(args.text("weights", Some(name))?, layer, inputs, self.graph.clone())
+    }
+
+    fn entry(&mut self, entry: &Json) -> Result<Option<Named>> {
+        match (entry, entry.as_array().map(Vec::as_slice)) {
+            (Json::Null, _) => Ok(None),
+            (Json::String(name), _) => self.resolve(name).map(Some),
+            (_, Some([Json::String(sources), Json::String(targets)])) => {
+                Ok(Some(Named::Pair(self.resolve(sources)?.rows()?, self.resolve(targets)?.rows()?)))
+            }
+            (Json::Object(parts), _) => {
+                let part = |(kind, entry): (&String, &Json)| {
+                    let named = self.entry(entry)?.ok_or_else(|| error!(Input, "`inputs`: `{kind}` is null"))?;
+                    Ok((kind.clone(), named.rows()?))
+                };
+                Ok(Some(Named::Typed(parts.iter().map(part).collect::<Result<_>>()?)))
+            }
+            _ => {
+                Err(error!(Input, "`inputs`: expected a name, a pair of names, names by type, or null, found {entry}"))
+            }
+        }
+    }
+
+    /// An earlier layer's output, or else a part of the graph.
+    fn resolve(&mut self, name: &str) -> Result<Named> {
+        if let Some(named) = self.context.names.get(name) {
+            return Ok(named.clone());
+        }
+        if is_edge_list(name) {
+            ensure!(ends_of(name).is_some(), "expected an edge type of the form SOURCE.RELATION.TARGET in `{name}`");
+            return Ok(Named::Edges(Adjacency::Given(name.into())));
+        }
+        let is_for_edges = matches!(owner_of(name), Owner::Edges(_));
+        let types: Vec<String> = match &self.context.graph {
+            _ if name.contains('.') || owner_of(name) == Owner::Graphs => Vec::new(),
+            Some(graph) => graph.types_with(name).map(str::to_owned).collect(),
+            None => {
+                self.context.assumed_types.iter().filter(|kind| kind.contains('.') == is_for_edges).cloned().collect()
+            }
+        };
+        if types.is_empty() {
+            return self.field(name).map(Named::Rows);
+        }
+        let part = |kind: String| self.field(&with_type(name, &kind)).map(|value| (kind, value));
+        types.into_iter().map(part).collect::<Result<_>>().map(Named::Typed)
+    }
+
+    fn field(&mut self, name: &str) -> Result<Value> {
+        if let Some(&value) = self.context.fields.get(name) {
+            return Ok(value);
+        }
+        let rows = match owner_of(name) {
+            Owner::Nodes(_) => Rows::nodes(split_type(name).1),
+            Owner::Edges(list) => Adjacency::Given(list.into()).edges(),
+            Owner::Graphs => Rows::Graphs,
+        };
+        let width = self.context.graph.as_ref().map(|graph| graph.stored_field(name).map(|field| field.values.width()));
+        let value = self.program.input(name, rows, width.unwrap_or(Ok(ANY_WIDTH))?);
+        self.context.fields.insert(name.to_owned(), value);
+        Ok(value)
+    }
+
+    /// Writes a layer that is inside this one, with its weights under `name`.
+    pub fn nested(
+        &mut self,
+        name: &str,
+        layer: &Map<String, Json>,
+        inputs: Vec<Option<Named>>,
+        graph: Adjacency,
+    ) -> Result<Named> {
+        let (args, prefix) = (Args(layer), format!("{}{name}.", self.prefix));
+        let kind = Kind::named(args.text("type", None)?)?;
+        let (program, context, weights) = (&mut *self.program, &mut *self.context, self.weights);
+        Scope { program, args, inputs, graph, context, weights, prefix }.build(kind).at(kind.name)
+    }
+
+    fn build(&mut self, kind: &Kind) -> Result<Named> {
         for name in self.args.0.keys().map(String::as_str) {
+            let known: Vec<_> = kind.all_arguments().collect();
             ensure!(
-                ["type", "name", "inputs"].contains(&name) || kind.arguments.contains(&name),
+                STRUCTURAL.contains(&name) || known.contains(&name),
                 "unknown or unimplemented argument `{name}`; it takes {}",
-                if kind.arguments.is_empty() { "none".to_owned() } else { kind.arguments.join(", ") }
+                if known.is_empty() { "none".to_owned() } else { known.join(", ") }
             );
         }
-        let given = inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
-        ensure!(given <= kind.inputs, "`inputs`: expected at most {}, found {given}", kind.inputs);
-        let x = inputs.first().copied().flatten().ok_or_else(|| error!(Input, "`inputs`: the first is missing"))?;
-        self.second = inputs.get(1).copied().flatten();
-        let output = (kind.build)(self, x)?;
+        let (given, most) =
+            (self.inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1), kind.most_inputs());
+        ensure!(given <= most, "`inputs`: expected at most {most}, found {given}");
+        if !self.args.is_none("edges") {
+            let name = self.args.text("edges", None)?;
+            let Named::Edges(graph) = self.resolve(name).at("`edges`")? else {
+                return Err(error!(Input, "`edges`: expected a list of edges, found `{name}`"));
+            };
+            self.graph = graph;
+        }
+        match (kind.build, self.inputs.first().cloned().flatten()) {
+            (Build::Any(build), _) => build(self),
+            (Build::Conv(build), _) => self.ends().and_then(|ends| build(self, &ends)).map(Named::Rows),
+            (Build::Rows(build), Some(Named::Typed(parts))) => {
+                let part = |(kind, x): (String, Value)| self.on_rows(build, x).at(&kind).map(|x| (kind, x));
+                parts.into_iter().map(part).collect::<Result<_>>().map(Named::Typed)
+            }
+            (Build::Rows(build), _) => self.required(0).and_then(|x| self.on_rows(build, x)).map(Named::Rows),
+        }
+    }
+
+    fn on_rows(&mut self, build: fn(&mut Scope, Value) -> Result<Value>, x: Value) -> Result<Value> {
+        let output = build(self, x)?;
         if self.args.flag("inplace", false)? {
             // torch overwrites the tensor, under every name that it has.
-            self.named.values_mut().filter(|value| **value == x).for_each(|value| *value = output);
+            let named = self.context.names.values_mut().flat_map(|named| match named {
+                Named::Rows(value) => vec![value],
+                Named::Typed(parts) => parts.values_mut().collect(),
+                _ => Vec::new(),
+            });
+            named
+                .chain(self.context.fields.values_mut())
+                .filter(|value| **value == x)
+                .for_each(|value| *value = output);
         }
         Ok(output)
     }
 
-    /// Writes a layer that is nested in this one, with its weights under `name`.
-    pub fn nested(&mut self, name: &str, layer: &Map<String, serde_json::Value>, x: Value) -> Result<Value> {
-        let prefix = format!("{}{name}.", self.prefix);
-        Scope {
-            program: self.program,
-            args: Args(layer),
-            second: None,
-            weights: self.weights,
-            used: self.used,
-            named: self.named,
-            prefix,
-        }
-        .build(&[Some(x)])
+    /// The first input, at the two ends of the layer's edges.
+    pub fn ends(&self) -> Result<Ends> {
+        let (sources, targets) = match self.inputs.first() {
+            Some(Some(Named::Pair(sources, targets))) => (*sources, *targets),
+            _ => (self.required(0)?, self.required(0)?),
+        };
+        self.expect_rows(sources, &self.graph.sources())?;
+        self.expect_rows(targets, &self.graph.targets())?;
+        Ok(Ends { graph: self.graph.clone(), sources, targets })
     }
 
-    pub fn tensor(&mut self, name: &str, shape: &[usize]) -> Result<&'a Tensor> {
-        let name = format!("{}{name}", self.prefix);
-        let tensor = self.weights.0.get(&name).ok_or_else(|| {
-            let held = self.weights.0.keys().filter(|key| key.starts_with(&self.prefix));
-            let held: Vec<_> = held.take(8).map(String::as_str).collect();
-            let held = if held.is_empty() { "nothing".to_owned() } else { held.join(", ") };
-            error!(Input, "the weight `{name}` of shape {shape:?} is missing; under `{}` is {held}", self.prefix)
-        })?;
-        ensure!(tensor.shape == shape, "weight `{name}`: expected the shape {shape:?}, found {:?}", tensor.shape);
-        if let Some(at) = tensor.values.iter().position(|value| !value.is_finite()) {
-            return Err(error!(Input, "weight `{name}`: element {at} is {}, not a finite number", tensor.values[at]));
-        }
-        self.used.insert(name);
-        Ok(tensor)
+    pub fn optional(&self, position: usize) -> Result<Option<Value>> {
+        let named = self.inputs.get(position).and_then(Option::as_ref);
+        named.map(Named::rows).transpose().at(format_args!("input {position}"))
     }
 
-    /// A vector parameter, as one row that stands for all.
-    pub fn row(&mut self, name: &str, width: usize) -> Result<Value> {
-        let values = &self.tensor(name, &[width])?.values;
-        Ok(self.program.constant(Matrix::from_fn(1, width, |_, column| values[column])?))
+    pub fn required(&self, position: usize) -> Result<Value> {
+        self.optional(position)?.ok_or_else(|| error!(Input, "`inputs`: input {position} is missing"))
     }
 
-    /// `x Wᵀ`, with `W` stored as torch does: a row per output.
-    pub fn project(&mut self, name: &str, x: Value, from: usize, to: usize) -> Result<Value> {
-        self.expect_width(x, from)?;
-        let values = &self.tensor(name, &[to, from])?.values;
-        let transposed = self.program.constant(Matrix::from_fn(from, to, |row, column| values[column * from + row])?);
-        Ok(self.program.matmul(x, transposed))
+    pub fn all_inputs(&self) -> Result<Vec<Value>> {
+        (0..self.inputs.len().max(1)).map(|position| self.required(position)).collect()
     }
 
-    /// Adds the named parameter, unless the argument `bias` is false.
-    pub fn bias(&mut self, name: &str, x: Value) -> Result<Value> {
-        if !self.args.flag("bias", true)? {
-            return Ok(x);
-        }
-        let bias = self.row(name, self.program[x].width)?;
-        Ok(self.program.add(x, bias))
+    /// An input that must have a row for each of the layer's edges.
+    pub fn edge_input(&self, position: usize) -> Result<Option<Value>> {
+        let value = self.optional(position)?;
+        value.iter().try_for_each(|&value| self.expect_rows(value, &self.graph.edges()))?;
+        Ok(value)
     }
 
-    /// The argument `in_channels`, or where that is -1 the input width of the named weight.
-    pub fn in_channels(&self, weight: &str) -> Result<usize> {
-        let name = format!("{}{weight}", self.prefix);
-        let stored = || self.weights.0.get(&name)?.shape.last().copied().filter(|&width| width > 0);
-        (self.args.in_channels()?.or_else(stored))
-            .ok_or_else(|| error!(Input, "`in_channels` is -1, and the weight `{name}` that would give it is missing"))
+    pub fn edge_weights(&self, position: usize) -> Result<Option<Value>> {
+        let weights = self.edge_input(position).at("edge weights")?;
+        weights.iter().try_for_each(|&weights| self.expect_width(weights, 1)).at("edge weights")?;
+        Ok(weights)
     }
 
     pub fn expect_width(&self, x: Value, width: usize) -> Result<()> {
         let found = self.program[x].width;
-        ensure!(found == width || found == ANY_WIDTH, "expected an input {width} wide, found one {found} wide");
+        let is_unknown = found == ANY_WIDTH || width == ANY_WIDTH;
+        ensure!(found == width || is_unknown, "expected an input {width} wide, found one {found} wide");
+        Ok(())
+    }
+
+    pub fn expect_rows(&self, x: Value, rows: &Rows) -> Result<()> {
+        let found = &self.program[x].rows;
+        ensure!(found == rows, "expected {}, found {}", rows.each(), found.each());
         Ok(())
     }
 
     pub fn expect_nodes(&self, x: Value) -> Result<()> {
         let rows = &self.program[x].rows;
-        ensure!(*rows == Rows::Nodes, "expected an input with a row per node, found rows of {rows}");
+        ensure!(rows.node_type().is_some(), "expected a row per node, found {}", rows.each());
         Ok(())
+    }
+}
+
+impl Named {
+    pub fn rows(&self) -> Result<Value> {
+        let found = match self {
+            Self::Rows(value) => return Ok(*value),
+            Self::Typed(_) => "one for each node or edge type; `Select` picks one",
+            Self::Pair(..) => "a pair",
+            Self::Edges(_) => "a list of edges",
+        };
+        Err(error!(Input, "expected one matrix, found {found}"))
+    }
+}
+
+impl Ends {
+    /// The input of a layer that has no form for two sets of nodes.
+    pub fn single(&self) -> Result<Value> {
+        ensure!(self.sources == self.targets, "it takes one set of nodes, not a pair, as in PyG");
+        Ok(self.sources)
     }
 }

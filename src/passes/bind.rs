@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::error::{Result, ensure, error};
-use crate::graph::{Csr, Graph};
-use crate::ir::{Adjacency, Node, Op, Program, Rows, Value};
+use super::topology::{NEW_LOOP, Topology, edited, last_loop};
+use crate::error::{Place, Result, ensure, error};
+use crate::graph::{Csr, Graph, Words};
+use crate::ir::{Adjacency, Count, Edit, Index, Node, Op, Program, Value};
 use crate::matrix::Matrix;
 
 /// A verified program in which every index that an operation can reach is in range.
@@ -18,13 +19,22 @@ pub struct Bound {
 struct Attached {
     rows: usize,
     csr: Option<Arc<Csr>>,
+    /// For a search, the points of each graph.
+    clouds: Option<Arc<Csr>>,
+    /// For a formula, the table of each term that has an index into more than a single row.
+    tables: Vec<Option<Words>>,
     leaf: Option<Arc<Matrix>>,
 }
 
 impl Bound {
     pub fn new(program: Program, graph: &Graph) -> Result<Self> {
+        Self::within(program, &Topology::new(graph))
+    }
+
+    pub fn within(program: Program, topology: &Topology) -> Result<Self> {
         program.verify()?;
-        let values = program.nodes.iter().map(|node| attach(node, graph)).collect::<Result<_>>()?;
+        let attached = |node: &Node| attach(node, topology).at(format_args!("layer `{}`", node.layer));
+        let values = program.nodes.iter().map(attached).collect::<Result<_>>()?;
         Ok(Self { program, values })
     }
 
@@ -32,94 +42,120 @@ impl Bound {
         self.values[value.0].rows
     }
 
-    /// The graph that the value's operation walks.
+    /// The graph that the value's operation walks, or that its search fills.
     pub fn csr(&self, value: Value) -> Result<&Arc<Csr>> {
         self.values[value.0].csr.as_ref().ok_or_else(|| error!(Internal, "{value} walks no graph"))
+    }
+
+    /// The graph whose statistics say how much work the operation is.
+    pub fn workload(&self, value: Value) -> Option<&Arc<Csr>> {
+        self.values[value.0].clouds.as_ref().or(self.values[value.0].csr.as_ref())
+    }
+
+    pub fn table(&self, value: Value, term: usize) -> Option<&Words> {
+        self.values[value.0].tables.get(term)?.as_ref()
     }
 
     pub fn leaf(&self, value: Value) -> Option<&Arc<Matrix>> {
         self.values[value.0].leaf.as_ref()
     }
 
-    /// For each value, the last operation that reads it. The output outlives them all.
+    /// Gives every operation that walks a search's edges the sources that it found.
+    pub fn fill(&mut self, search: Value, sources: Vec<u32>) -> Result<()> {
+        let old = self.csr(search)?.clone();
+        let new = Arc::new(old.with_sources(old.columns(), Arc::new(sources))?);
+        for attached in &mut self.values {
+            attached.csr.iter_mut().filter(|csr| Arc::ptr_eq(csr, &old)).for_each(|csr| *csr = new.clone());
+            let tables = attached.tables.iter_mut().flatten();
+            tables.filter(|table| Arc::ptr_eq(table, old.indices())).for_each(|table| *table = new.indices().clone());
+        }
+        Ok(())
+    }
+
+    /// For each value, the last operation that reads it. The outputs outlive them all.
     pub fn last_uses(&self) -> Vec<usize> {
-        let mut last = vec![usize::MAX; self.values.len()];
+        let mut last: Vec<_> = (0..self.values.len()).collect();
         for (value, node) in self.program.values() {
             node.operands().iter().for_each(|operand| last[operand.0] = value.0);
         }
+        self.program.outputs().iter().for_each(|output| last[output.0] = usize::MAX);
         last
     }
 }
 
-fn attach(node: &Node, graph: &Graph) -> Result<Attached> {
-    let rows = row_count(&node.rows, graph)?;
-    let csr = node.op.graph().map(|adjacency| csr_of(adjacency, graph)).transpose()?;
+fn attach(node: &Node, topology: &Topology) -> Result<Attached> {
+    let misfit = || error!(Internal, "the graph's data does not have the shape that it was written for");
+    let (graph, rows) = (topology.graph, topology.rows(&node.rows)?);
     let leaf = match &node.op {
-        Op::Input(name) => Some(graph.stored_field(name)?.values.clone()),
+        Op::Input(name) => Some(graph.field_of_checked_size(name)?.values.clone()),
         Op::Constant(matrix) => Some(matrix.clone()),
         Op::NonzeroValues(name) => Some(graph.stored_field(name)?.compressed()?.1),
-        Op::GcnWeights { graph: adjacency, field, loop_weight } => {
-            Some(Arc::new(gcn_weights(graph, adjacency, field.as_deref(), *loop_weight)?))
+        Op::GcnWeights { graph, field, loop_weight } => {
+            Some(Arc::new(gcn_weights(topology, graph, field.as_deref(), *loop_weight)?))
         }
+        Op::Count(count) => Some(Arc::new(counted(topology, count)?)),
         _ => None,
     };
-    let leaf_fits = leaf.as_ref().is_none_or(|matrix| (matrix.rows(), matrix.width()) == (rows, node.width));
-    let graph_fits = match node.op.graph().zip(csr.as_ref()) {
-        Some((adjacency, csr)) => {
-            (csr.columns(), csr.rows())
-                == (row_count(&adjacency.sources(), graph)?, row_count(&adjacency.targets(), graph)?)
-        }
-        None => true,
+    if leaf.as_ref().is_some_and(|matrix| (matrix.rows(), matrix.width()) != (rows, node.width)) {
+        return Err(misfit());
+    }
+    let checked_csr = |adjacency: &Adjacency| {
+        let (csr, shape) =
+            (topology.csr(adjacency)?, (topology.rows(&adjacency.targets())?, topology.rows(&adjacency.sources())?));
+        if (csr.rows(), csr.columns()) == shape { Ok(csr) } else { Err(misfit()) }
     };
-    if !(leaf_fits && graph_fits) {
-        return Err(error!(Internal, "the graph's data does not have the shape that `{}` was written for", node.layer));
-    }
-    Ok(Attached { rows, csr, leaf })
-}
-
-pub fn csr_of(adjacency: &Adjacency, graph: &Graph) -> Result<Arc<Csr>> {
-    match adjacency {
-        Adjacency::Edges | Adjacency::Matrix { .. } => Ok(graph.csr().clone()),
-        Adjacency::Looped => graph.looped(),
-        Adjacency::Nonzeros { field, .. } => Ok(graph.stored_field(field)?.compressed()?.0),
-        Adjacency::Pool => match graph.batch() {
-            Some(members) => Ok(members.clone()),
-            None => {
-                Csr::from_rows(1, graph.num_nodes(), |_, all| all.extend(0..graph.num_nodes() as u32)).map(Arc::new)
-            }
-        },
-    }
-}
-
-pub fn row_count(rows: &Rows, graph: &Graph) -> Result<usize> {
-    Ok(match rows {
-        Rows::Nodes => graph.num_nodes(),
-        Rows::Graphs => graph.batch().map_or(1, |members| members.rows()),
-        Rows::Edges(adjacency) => csr_of(adjacency, graph)?.edges(),
-        Rows::Fixed(count) => *count,
+    let checked_table = |index: &Index| {
+        let (table, range) = (topology.table(index)?, topology.rows(&index.range())?);
+        let fits = table.len() == topology.rows(&index.domain())? && table.iter().all(|&row| (row as usize) < range);
+        if fits { Ok(table) } else { Err(misfit()) }
+    };
+    let terms = if let Op::Formula(formula) = &node.op { &formula.terms[..] } else { &[] };
+    let indexes = terms.iter().map(|term| term.index.as_ref().filter(|index| !matches!(index, Index::All(_))));
+    let clouds = matches!(node.op, Op::Search(..)).then(|| Adjacency::members(Index::Batch(node.rows.clone())));
+    Ok(Attached {
+        rows,
+        csr: node.op.graph().map(checked_csr).transpose()?,
+        clouds: clouds.as_ref().map(checked_csr).transpose()?,
+        tables: indexes.map(|index| index.map(checked_table).transpose()).collect::<Result<_>>()?,
+        leaf,
     })
 }
 
-fn gcn_weights(graph: &Graph, adjacency: &Adjacency, field: Option<&str>, loop_weight: f64) -> Result<Matrix> {
-    let (plain, walked) = (graph.csr(), csr_of(adjacency, graph)?);
-    let given = field.map(|name| graph.stored_field(name)).transpose()?;
+fn counted(topology: &Topology, count: &Count) -> Result<Matrix> {
+    match count {
+        Count::Degree(graph) => {
+            let csr = topology.csr(graph)?;
+            Matrix::from_fn(csr.rows(), 1, |row, _| csr.span(row).len() as f32)
+        }
+        Count::Place(graph) => {
+            let csr = topology.csr(graph)?;
+            Matrix::from_fn(csr.edges(), 1, |edge, _| (edge - csr.span(csr.targets()[edge] as usize).start) as f32)
+        }
+        Count::Share(index) => {
+            let (groups, table) = (topology.csr(&Adjacency::members(index.clone()))?, topology.table(index)?);
+            Matrix::from_fn(table.len(), 1, |row, _| (groups.span(table[row] as usize).len() as f32).recip())
+        }
+    }
+}
+
+fn gcn_weights(topology: &Topology, adjacency: &Adjacency, field: Option<&str>, loop_weight: f64) -> Result<Matrix> {
+    let (graph, walked) = (topology.graph, topology.csr(adjacency)?);
     let mut matrix = Matrix::zeros(walked.edges(), 1)?;
     let weights = matrix.padded_mut();
-    let mut scales = Vec::with_capacity(plain.rows());
-    for row in 0..plain.rows() {
-        let (mut next, mut own_loop) = (walked.span(row).start, loop_weight as f32);
-        for edge in plain.span(row) {
-            let weight = given.map_or(1.0, |field| field.values.row(edge)[0]);
-            if *adjacency == Adjacency::Looped && plain.indices()[edge] as usize == row {
-                own_loop = weight;
-            } else {
-                weights[next] = weight;
-                next += 1;
+    match (field.map(|name| graph.stored_field(name)).transpose()?, adjacency) {
+        (None, _) => weights.fill(1.0),
+        (Some(given), Adjacency::Edited(plain, Edit::OneLoop)) => {
+            let plain = topology.csr(plain)?;
+            for (edge, origin) in edited(&plain, Edit::OneLoop)?.1.into_iter().enumerate() {
+                let own_loop = || last_loop(&plain, walked.indices()[edge] as usize);
+                let origin = if origin == NEW_LOOP { own_loop() } else { Some(origin as usize) };
+                weights[edge] = origin.map_or(loop_weight as f32, |origin| given.values.row(origin)[0]);
             }
         }
-        if *adjacency == Adjacency::Looped {
-            weights[next] = own_loop;
-        }
+        (Some(given), _) => (0..walked.edges()).for_each(|edge| weights[edge] = given.values.row(edge)[0]),
+    }
+    let mut scales = Vec::with_capacity(walked.rows());
+    for row in 0..walked.rows() {
         let degree: f64 = weights[walked.span(row)].iter().copied().map(f64::from).sum();
         ensure!(
             degree >= 0.0,

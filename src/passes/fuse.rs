@@ -1,21 +1,41 @@
 //! Joins operations so that what lies between them is never stored.
 
+use super::formulas::{form, spare_bindings};
 use super::rewrite::{Rewriter, rewrite};
 use crate::error::Result;
 use crate::ir::{EdgeFunction, Expr, Node, Op, Pointwise, Program, Reduce, Unary, Value};
 
 /// Substitution copies a subtree for each use, so a chain of maps could grow without bound.
-const MAX_EXPRESSION: usize = 48;
+pub const MAX_EXPRESSION: usize = 48;
 
 pub fn fuse(program: &Program) -> Result<Program> {
+    let program = rewrite(program, |rewriter, node| Ok(attention(rewriter, node).map(|node| rewriter.push(node))))?;
+    into_producers(&form(&program)?)
+}
+
+fn into_producers(program: &Program) -> Result<Program> {
     rewrite(program, |rewriter, node| {
-        let fused = match &node.op {
-            Op::Spmm { .. } => attention(rewriter, node),
-            Op::Map(x, map) => into_producer(rewriter, *x, map),
-            _ => None,
-        };
-        Ok(fused.map(|node| rewriter.push(node)))
+        let Op::Map(x, map) = &node.op else { return Ok(None) };
+        let mut leading =
+            std::iter::once((*x, map.clone())).chain((1..=map.operands.len()).map(|at| swapped(*x, map, at)));
+        let fused = leading.find_map(|(x, map)| into_producer(rewriter, x, &map));
+        Ok(fused.filter(|fused| fused.rows == node.rows).map(|node| rewriter.push(node)))
     })
+}
+
+/// The same map, of its operand `at` in place of `x`.
+fn swapped(x: Value, map: &Pointwise, at: usize) -> (Value, Pointwise) {
+    let place = |own: usize| {
+        if own == 0 {
+            at
+        } else if own == at {
+            0
+        } else {
+            own
+        }
+    };
+    let (expr, mut operands) = (map.expr.substitute(&|own| Expr::Operand(place(own))), map.operands.clone());
+    (std::mem::replace(&mut operands[at - 1], x), Pointwise { expr, operands })
 }
 
 fn attention(rewriter: &Rewriter, node: &Node) -> Option<Node> {
@@ -23,8 +43,10 @@ fn attention(rewriter: &Rewriter, node: &Node) -> Option<Node> {
     let Op::EdgeSoftmax { scores, .. } = rewriter.sole_op(weights)? else { return None };
     let Op::Map(sums, map) = rewriter.sole_op(scores)? else { return None };
     let Expr::Unary(Unary::LeakyRelu(slope), argument) = map.expr else { return None };
-    let Op::Sddmm { function: EdgeFunction::Add, source, target, .. } = rewriter.sole_op(sums)? else { return None };
-    (*argument == Expr::Operand(0))
+    let Op::Sddmm { function: EdgeFunction::Add, source, target, graph: scored } = rewriter.sole_op(sums)? else {
+        return None;
+    };
+    (*argument == Expr::Operand(0) && scored == graph)
         .then(|| Node { op: Op::Attention { graph, x, source, target, slope }, ..node.clone() })
 }
 
@@ -32,7 +54,8 @@ fn attention(rewriter: &Rewriter, node: &Node) -> Option<Node> {
 fn room_for_operands(op: &Op) -> usize {
     match op {
         Op::Attention { .. } => 1,
-        Op::Spmm { .. } => 2,
+        Op::Spmm { .. } | Op::KeptSpmm { .. } => 2,
+        Op::Formula(formula) => spare_bindings(formula).unwrap_or(0),
         _ => 4,
     }
 }

@@ -1,25 +1,104 @@
 //! Rewrites of a program that keep its meaning, and its binding to a graph.
 
 mod bind;
+mod formulas;
 mod fuse;
+mod gaps;
+mod hoist;
+mod max_k;
 mod place;
+mod recognize;
+mod relations;
 mod rewrite;
 mod simplify;
+mod topology;
 
 pub use bind::Bound;
+pub use formulas::MAX_TERMS;
 pub use fuse::fuse;
-pub use place::{Costs, Sparsity};
+pub use gaps::mask_gaps;
+pub use topology::Topology;
 
 use crate::error::Result;
-use crate::graph::Graph;
-use crate::ir::Program;
+use crate::ir::{Adjacency, Node, Op, Program};
+
+/// Each round can open the way for another: a split product's parts move ahead of their gathers, and so on.
+const MOST_ROUNDS: usize = 8;
+
+/// A rewrite that can be switched off, to measure it or to rule it out. Results agree either way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pass {
+    /// Multiplies each node once for each relation that it has, and not once for each edge.
+    Compaction,
+    /// Multiplies weights by attention vectors, or by other weights, ahead of time.
+    LinearReordering,
+    /// Aggregates MaxK's output from its kept values and their columns.
+    CompactMaxK,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sparsity {
+    pub rows: usize,
+    pub edges: usize,
+}
+
+/// Rough times, in any one unit, for choosing between equivalent programs.
+pub trait Costs {
+    fn spmm(&self, matrix: Sparsity, width: usize) -> f64;
+    /// An SpMM of rows that are stored as `k` values and their columns.
+    fn kept_spmm(&self, matrix: Sparsity, k: usize, width: usize) -> f64;
+    fn matmul(&self, rows: usize, depth: usize, width: usize) -> f64;
+}
+
+pub struct Planning<'a> {
+    pub topology: &'a Topology<'a>,
+    pub costs: &'a dyn Costs,
+    pub without: &'a [Pass],
+}
+
+impl Planning<'_> {
+    fn runs(&self, pass: Pass) -> bool {
+        !self.without.contains(&pass)
+    }
+
+    fn sparsity(&self, graph: &Adjacency) -> Result<Sparsity> {
+        self.topology.csr(graph).map(|csr| Sparsity { rows: csr.rows(), edges: csr.edges() })
+    }
+
+    /// The cost of summing `x` from its compact form, which is infinite if it has none.
+    fn kept_spmm(&self, matrix: Sparsity, x: &Node) -> f64 {
+        match x.op {
+            Op::MaxK(k, _) if self.runs(Pass::CompactMaxK) => self.costs.kept_spmm(matrix, k, x.width),
+            _ => f64::INFINITY,
+        }
+    }
+}
 
 /// The cheapest equivalent of `program` for this graph, with the graph's data attached.
-pub fn optimize(program: &Program, graph: &Graph, costs: &dyn Costs) -> Result<Bound> {
-    let program = simplify::simplify(program)?;
-    let program = place::place_linear_maps(&program, graph, costs)?;
-    let program = place::use_sparse_features(&program, graph, costs)?;
-    Bound::new(fuse(&program)?, graph)
+pub fn optimize(program: &Program, planning: &Planning) -> Result<Bound> {
+    let mut program = simplify::share(program)?;
+    if planning.runs(Pass::Compaction) {
+        program = relations::compact(&program)?;
+    }
+    for _ in 0..MOST_ROUNDS {
+        let mut next = hoist::hoist(&program, planning)?;
+        if planning.runs(Pass::LinearReordering) {
+            next = relations::reorder(&next, planning)?;
+        }
+        if std::mem::replace(&mut program, next).nodes == program.nodes {
+            break;
+        }
+    }
+    let program = recognize::recognize(&simplify::share(&mask_gaps(&program)?)?)?;
+    let program = place::place_linear_maps(&simplify::fold_scales(&program)?, planning)?;
+    let program = place::use_sparse_features(&program, planning)?;
+    Bound::within(lower(&program, planning)?, planning.topology)
+}
+
+/// Leaves only the operations that back ends have kernels for.
+fn lower(program: &Program, planning: &Planning) -> Result<Program> {
+    fuse(&simplify::share(&max_k::lower(program, planning)?)?)
 }
 
 #[cfg(test)]

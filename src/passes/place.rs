@@ -1,34 +1,15 @@
 //! Chooses where each linear map goes, and whether it reads its input as a sparse matrix.
 
-use super::bind::{csr_of, row_count};
 use super::rewrite::{Rewriter, rewrite};
+use super::{Planning, Sparsity};
 use crate::error::Result;
-use crate::graph::Graph;
 use crate::ir::{Adjacency, Binary, Expr, Node, Op, Program, Reduce, Rows, Value};
-
-#[derive(Clone, Copy)]
-pub struct Sparsity {
-    pub rows: usize,
-    pub edges: usize,
-}
-
-/// Rough times, in any one unit, for choosing between equivalent programs.
-pub trait Costs {
-    fn spmm(&self, matrix: Sparsity, width: usize) -> f64;
-    fn matmul(&self, rows: usize, depth: usize, width: usize) -> f64;
-}
 
 /// A change must promise this much, since the layer's own order fuses best.
 const WORTHWHILE: f64 = 0.9;
 
-struct Placer<'a> {
-    graph: &'a Graph,
-    costs: &'a dyn Costs,
-}
-
 /// `A (X W)` equals `(A X) W` for sums and means, and the narrower side is usually the cheaper.
-pub fn place_linear_maps(program: &Program, graph: &Graph, costs: &dyn Costs) -> Result<Program> {
-    let placer = Placer { graph, costs };
+pub fn place_linear_maps(program: &Program, placer: &Planning) -> Result<Program> {
     rewrite(program, |rewriter, node| match node.op {
         Op::Spmm { .. } => placer.move_after(rewriter, node),
         Op::MatMul(a, weights) => placer.move_before(rewriter, a, weights),
@@ -37,13 +18,12 @@ pub fn place_linear_maps(program: &Program, graph: &Graph, costs: &dyn Costs) ->
 }
 
 /// A product of mostly zero features with weights is an SpMM over their nonzeros.
-pub fn use_sparse_features(program: &Program, graph: &Graph, costs: &dyn Costs) -> Result<Program> {
-    let placer = Placer { graph, costs };
+pub fn use_sparse_features(program: &Program, placer: &Planning) -> Result<Program> {
     rewrite(program, |rewriter, node| {
         let program = &mut rewriter.program;
         let Op::MatMul(x, weights) = node.op else { return Ok(None) };
         let (Op::Input(field), columns) = (program[x].op.clone(), program[x].width) else { return Ok(None) };
-        let dense = costs.matmul(graph.num_nodes(), columns, node.width);
+        let dense = placer.costs.matmul(placer.topology.rows(&node.rows)?, columns, node.width);
         if placer.sparse_product(&program[x], node.width)? >= dense * WORTHWHILE {
             return Ok(None);
         }
@@ -73,20 +53,20 @@ impl Aggregation {
     }
 }
 
-impl Placer<'_> {
+impl Planning<'_> {
     fn sparse_product(&self, x: &Node, width: usize) -> Result<f64> {
         let (Op::Input(field), Rows::Nodes) = (&x.op, &x.rows) else { return Ok(f64::INFINITY) };
-        let edges = self.graph.stored_field(field)?.nonzeros();
-        Ok(self.costs.spmm(Sparsity { rows: self.graph.num_nodes(), edges }, width))
+        let edges = self.topology.graph.stored_field(field)?.nonzeros();
+        Ok(self.costs.spmm(Sparsity { rows: self.topology.rows(&x.rows)?, edges }, width))
     }
 
     /// The costs of mapping `x` to `width` columns before the aggregation, and after it.
     fn both_orders(&self, graph: &Adjacency, x: &Node, width: usize) -> Result<(f64, f64)> {
-        let csr = csr_of(graph, self.graph)?;
-        let matrix = Sparsity { rows: csr.rows(), edges: csr.edges() };
-        let dense = self.costs.matmul(row_count(&x.rows, self.graph)?, x.width, width);
+        let matrix = self.sparsity(graph)?;
+        let dense = self.costs.matmul(self.topology.rows(&x.rows)?, x.width, width);
         let before = dense.min(self.sparse_product(x, width)?) + self.costs.spmm(matrix, width);
-        Ok((before, self.costs.spmm(matrix, x.width) + self.costs.matmul(csr.rows(), x.width, width)))
+        let gathering = self.costs.spmm(matrix, x.width).min(self.kept_spmm(matrix, x));
+        Ok((before, gathering + self.costs.matmul(matrix.rows, x.width, width)))
     }
 
     fn move_after(&self, rewriter: &mut Rewriter, node: &Node) -> Result<Option<Value>> {

@@ -23,7 +23,7 @@ impl Rewriter {
 
     pub fn push(&mut self, node: Node) -> Value {
         self.program.nodes.push(node);
-        self.program.output()
+        self.program.last()
     }
 }
 
@@ -55,7 +55,8 @@ pub fn rewrite(
         rewriter.uses[value.0] += uses;
         renamed.push(value);
     }
-    let rewritten = rewriter.program.ending_at(renamed[program.output().0]);
+    let outputs: Vec<_> = program.outputs().iter().map(|output| renamed[output.0]).collect();
+    let rewritten = rewriter.program.keeping(&outputs);
     rewritten.verify()?;
     Ok(rewritten)
 }

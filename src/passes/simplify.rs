@@ -1,19 +1,23 @@
-//! Shares repeated normalisations, and folds per-column scales such as BatchNorm's into weights.
+//! Shares repeated work, and folds per-column scales such as BatchNorm's into weights.
 
 use super::rewrite::{Rewriter, rewrite};
 use crate::error::Result;
-use crate::ir::{Binary, Expr, Op, Pointwise, Program, Value};
+use crate::ir::{Binary, Expr, Node, Op, Pointwise, Program, Value};
 use crate::matrix::Matrix;
 
 /// Cancelling a shift of this size in `f32` costs about 4e-6.
 const LARGEST_SHIFT: f64 = 32.0;
 
-pub fn simplify(program: &Program) -> Result<Program> {
+pub fn share(program: &Program) -> Result<Program> {
+    rewrite(program, |rewriter, node| {
+        let is_same =
+            |earlier: &Node| (earlier.width, &earlier.op, &earlier.rows) == (node.width, &node.op, &node.rows);
+        Ok(rewriter.program.nodes.iter().position(is_same).map(Value))
+    })
+}
+
+pub fn fold_scales(program: &Program) -> Result<Program> {
     rewrite(program, |rewriter, node| match &node.op {
-        Op::GcnWeights { graph, field, loop_weight } => {
-            let same = |op: &Op| matches!(op, Op::GcnWeights { graph: g, field: f, loop_weight: w } if (g, f, w) == (graph, field, loop_weight));
-            Ok(rewriter.program.values().find(|(_, earlier)| same(&earlier.op)).map(|(value, _)| value))
-        }
         Op::Map(x, map) => {
             let joined =
                 Affine::of(&rewriter.program, map, node.width).map(|affine| affine.after_producer(rewriter, *x));

@@ -1,16 +1,17 @@
 //! Turns a bound program into a plan: a task for each operation, a kernel for each task, and buffers.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
+use super::formula::{self, source_name, table_name};
 use super::layout::layouts;
 use super::memory::Memory;
-use super::prelude::{Operand, Prelude, operand_name};
+use super::prelude::{FormulaText, Operand, Prelude, operand_name};
+use super::tasks::task_of;
 use super::{Chooser, Contents, Dispatch, Layout, Plan, Precision, Stage};
 use crate::error::{Place, Result, error};
-use crate::graph::{Csr, Stats};
-use crate::ir::{EdgeFunction, Op, Value};
-use crate::kernels::{Capabilities, Launch, Operands, Operation, Probe, Task};
+use crate::graph::{Csr, Words};
+use crate::ir::{Op, Value};
+use crate::kernels::{Capabilities, Launch, Operands, Probe};
 use crate::passes::Bound;
 
 pub struct Settings<'a> {
@@ -19,42 +20,18 @@ pub struct Settings<'a> {
     pub chooser: &'a dyn Chooser,
 }
 
-/// The task of each operation that computes something, in order.
-pub fn tasks(bound: &Bound, precision: Precision) -> Vec<(Value, Task)> {
-    let layouts = layouts(bound, precision);
-    bound.program.values().filter_map(|(value, _)| Some((value, task_of(bound, &layouts, value)?))).collect()
-}
-
-fn task_of(bound: &Bound, layouts: &[Layout], value: Value) -> Option<Task> {
-    let (node, width_of) = (&bound.program[value], |value: Value| bound.program[value].width as u32);
-    let (op, read) = match node.op {
-        Op::Spmm { reduce, x, weights, .. } => (Operation::Spmm { reduce, heads: weights.map_or(0, width_of) }, x),
-        Op::Attention { x, source, .. } => (Operation::Attention { heads: width_of(source) }, x),
-        Op::Sddmm { function: EdgeFunction::Add, source, .. } => (Operation::EdgeAdd, source),
-        Op::Sddmm { source, .. } => (Operation::Sddmm { heads: width_of(value) }, source),
-        Op::EdgeSoftmax { scores, .. } => (Operation::Softmax, scores),
-        Op::MatMul(a, _) => (Operation::Gemm { depth: width_of(a) }, a),
-        Op::Normalize(kind, x) => (Operation::RowNorm { kind }, x),
-        Op::Map(x, _) => (Operation::Map, x),
-        _ => return None,
-    };
-    let (rows, graph) = match bound.csr(value) {
-        Ok(csr) => (csr.rows(), csr.stats().clone()),
-        Err(_) => (bound.rows(value), Stats::default()),
-    };
-    let width = width_of(if matches!(op, Operation::Gemm { .. }) { value } else { read });
-    Some(Task { op, rows: rows as u64, width, half: layouts[read.0].half, graph })
-}
-
 /// An operation's operands, under the names that its shaders bind them by.
 fn named_operands(op: &Op) -> Vec<(&'static str, Value)> {
     match *op {
         // Without weights the shader never reads that binding, but it must be given something.
-        Op::Spmm { x, weights, .. } => vec![("x", x), ("weights", weights.unwrap_or(x))],
+        Op::Spmm { x, weights, .. } | Op::KeptSpmm { x, weights, .. } => {
+            vec![("x", x), ("weights", weights.unwrap_or(x))]
+        }
         Op::Attention { x, source, target, .. } => vec![("x", x), ("source_scores", source), ("target_scores", target)],
         Op::Sddmm { source, target, .. } => vec![("x", source), ("y", target)],
-        Op::MatMul(a, b) => vec![("x", a), ("weights", b)],
+        Op::MatMul(a, b) | Op::SegmentMatMul { x: a, weights: b, .. } => vec![("x", a), ("weights", b)],
         Op::EdgeSoftmax { scores: x, .. } | Op::Normalize(_, x) | Op::Map(x, _) => vec![("x", x)],
+        Op::TopK(_, x) | Op::Search(_, x) => vec![("x", x)],
         _ => Vec::new(),
     }
 }
@@ -69,7 +46,7 @@ impl Plan {
     pub fn new(bound: &Bound, settings: &Settings) -> Result<Self> {
         let (layouts, last_uses) = (layouts(bound, settings.precision), bound.last_uses());
         let mut builder = Builder { device: settings.device, memory: Memory::new(), dispatches: Vec::new() };
-        let (mut homes, mut stages) = (Vec::new(), Vec::new());
+        let (mut homes, mut stages, no_graph) = (Vec::new(), Vec::new(), Csr::new(0, vec![0], Vec::new())?);
         for (value, node) in bound.program.values() {
             let (layout, place) = (layouts[value.0], format!("layer `{}`", node.layer));
             builder
@@ -88,8 +65,12 @@ impl Plan {
                 kernel.ok_or_else(|| error!(Input, "{place}: `{}` cannot run {task} on this device", advice.choice))?;
 
             let inputs = named_operands(&node.op);
+            let parts = if let Op::Stack(parts) = &node.op { &parts[..] } else { &[] };
+            let formula = if let Op::Formula(formula) = &node.op { Some(formula) } else { None };
             let operands = Operands {
-                csr: &*bound.csr(value).cloned().or_else(|_| Csr::new(0, vec![0], Vec::new()).map(Arc::new))?,
+                csr: bound.workload(value).map_or(&no_graph, |csr| csr),
+                search: node.op.graph().and_then(|graph| Some((graph.search()?, &**bound.csr(value).ok()?))),
+                parts: &parts.iter().map(|&part| bound.rows(part)).collect::<Vec<_>>(),
                 scalar_stride: inputs.last().map_or(0, |(_, last)| layouts[last.0].stride as u32),
                 out_stride: layout.stride as u32,
                 slope: if let Op::Attention { slope, .. } = node.op { slope as f32 } else { 0.0 },
@@ -106,19 +87,35 @@ impl Plan {
                 half_out: layout.half,
                 expr: node.pointwise().map(|pointwise| pointwise.expr.clone()),
                 operands: fused.iter().map(operand).collect(),
+                formula: formula.map(|formula| FormulaText {
+                    text: formula::wgsl(formula, &layouts),
+                    expr: formula.expr.clone(),
+                    half: formula.terms.iter().any(|term| layouts[term.value.0].half),
+                }),
             };
             let own = inputs.iter().copied().chain([("out", value)]).map(|(name, input)| (name.to_owned(), input));
             let all = own.chain(fused.iter().enumerate().map(|(index, &input)| (operand_name(index), input)));
-            let buffers = all.map(|(name, input)| (name, homes[input.0])).collect();
+            let mut buffers: BTreeMap<_, _> = all.map(|(name, input)| (name, homes[input.0])).collect();
+            if let Some(formula) = formula {
+                let sources = formula.sources().into_iter().enumerate();
+                buffers.extend(sources.map(|(position, (input, _))| (source_name(position), homes[input.0])));
+                for (position, index) in formula.tables().into_iter().enumerate() {
+                    let term = formula.terms.iter().position(|term| term.index.as_ref() == Some(index));
+                    let table = term.and_then(|term| bound.table(value, term));
+                    let table = table.ok_or_else(|| error!(Internal, "{place}: an index has no table"))?;
+                    buffers.insert(table_name(position), builder.table("indices", table).at(&place)?);
+                }
+            }
 
             let first = builder.dispatches.len();
             for launch in (kernel.record)(kernel, &task, &advice.choice.config, &operands) {
+                buffers.extend(launch.part.map(|part| ("x".to_owned(), homes[parts[part].0])));
                 builder.push(launch, &prelude, &buffers).at(&place)?;
             }
             stages.push(Stage { layer: node.layer.clone(), task, advice, dispatches: first..builder.dispatches.len() });
         }
-        let output = bound.program.output().0;
-        Ok(builder.finish(stages, homes[output], layouts[output]))
+        let outputs = bound.program.outputs().into_iter().map(|output| (homes[output.0], layouts[output.0]));
+        Ok(builder.finish(stages, outputs.collect()))
     }
 
     /// One dispatch that measures the device.
@@ -128,7 +125,7 @@ impl Plan {
             [probe.input_bytes(), probe.output_bytes()].map(|bytes| builder.memory.add(Contents::Working, bytes));
         builder.device.check_binding(probe.input_bytes().max(probe.output_bytes()), "a probe")?;
         builder.push(probe.launch(), &Prelude::default(), &[("x".to_owned(), x), ("out".to_owned(), out)].into())?;
-        Ok(builder.finish(Vec::new(), out, Layout::padded(1, 4)))
+        Ok(builder.finish(Vec::new(), vec![(out, Layout::padded(1, 4))]))
     }
 }
 
@@ -146,8 +143,7 @@ impl Builder<'_> {
         let mut buffers = buffers.clone();
         buffers.insert("scratch".to_owned(), Plan::SCRATCH);
         for (name, words) in &launch.tables {
-            self.device.check_binding(4 * words.len() as u64, format_args!("the graph's table of {name}"))?;
-            buffers.insert((*name).to_owned(), self.memory.table(words));
+            buffers.insert((*name).to_owned(), self.table(name, words)?);
         }
         self.memory.reserve_partials(launch.partials);
         self.device.check_binding(self.memory.buffers[Plan::SCRATCH].bytes, "the scratch buffer")?;
@@ -157,7 +153,12 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn finish(self, stages: Vec<Stage>, output: usize, output_layout: Layout) -> Plan {
-        Plan { buffers: self.memory.buffers, dispatches: self.dispatches, stages, output, output_layout }
+    fn table(&mut self, name: &str, words: &Words) -> Result<usize> {
+        self.device.check_binding(4 * words.len() as u64, format_args!("the graph's table of {name}"))?;
+        Ok(self.memory.table(words))
+    }
+
+    fn finish(self, stages: Vec<Stage>, outputs: Vec<(usize, Layout)>) -> Plan {
+        Plan { buffers: self.memory.buffers, dispatches: self.dispatches, stages, outputs }
     }
 }

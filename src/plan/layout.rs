@@ -1,10 +1,12 @@
 //! How each value lies in its buffer.
 
+use std::collections::BTreeSet;
+
 use half::f16;
 
 use super::Precision;
 use crate::error::{Result, error};
-use crate::ir::{EdgeFunction, Node, Op, Program, Rows, Value};
+use crate::ir::{EdgeFunction, Formula, Node, Op, Program, Rows, Sink, Value};
 use crate::matrix::Matrix;
 use crate::passes::Bound;
 
@@ -82,24 +84,41 @@ impl Layout {
 /// The operands that a node's kernels read one `f32` at a time.
 fn read_by_element(node: &Node) -> Vec<Value> {
     match node.op {
-        Op::Spmm { weights, .. } => weights.into_iter().collect(),
+        Op::Spmm { weights, .. } | Op::KeptSpmm { weights, .. } => weights.into_iter().collect(),
         Op::Attention { source, target, .. } | Op::Sddmm { function: EdgeFunction::Add, source, target, .. } => {
             vec![source, target]
         }
         Op::EdgeSoftmax { scores, .. } => vec![scores],
+        Op::Formula(ref formula) => {
+            formula.terms.iter().filter(|term| !term.window.is_aligned()).map(|term| term.value).collect()
+        }
         _ => Vec::new(),
     }
 }
 
 fn is_written_by_element(program: &Program, value: Value) -> bool {
-    program[value].op.is_leaf() || matches!(program[value].op, Op::Sddmm { .. } | Op::EdgeSoftmax { .. })
+    let op = &program[value].op;
+    op.is_leaf()
+        || matches!(op, Op::Sddmm { .. } | Op::EdgeSoftmax { .. } | Op::Formula(Formula { sink: Sink::Fold(_), .. }))
+}
+
+/// The values that a node's kernels can take only in full precision, its own among them.
+fn never_half((value, node): (Value, &Node)) -> Vec<Value> {
+    match &node.op {
+        Op::TopK(..) | Op::Search(..) | Op::Stack(_) => [node.operands(), vec![value]].concat(),
+        Op::KeptSpmm { x, .. } => vec![*x],
+        // Sums of squares soon pass the range of half precision, and the values are narrow anyway.
+        Op::Formula(Formula { sink: Sink::Fold(_), .. }) | Op::Count(_) => vec![value],
+        _ => Vec::new(),
+    }
 }
 
 pub fn layouts(bound: &Bound, precision: Precision) -> Vec<Layout> {
     let program = &bound.program;
     let (mut by_element, mut reads) = (vec![0; program.nodes.len()], program.use_counts());
     program.nodes.iter().flat_map(read_by_element).for_each(|value| by_element[value.0] += 1);
-    reads[program.output().0] -= 1;
+    program.outputs().iter().for_each(|output| reads[output.0] -= 1);
+    let full: BTreeSet<_> = program.values().flat_map(never_half).chain(program.outputs()).collect();
     let layout = |(value, node): (Value, &Node)| {
         let per_edge = matches!(node.rows, Rows::Edges(_));
         if per_edge && is_written_by_element(program, value) && by_element[value.0] == reads[value.0] {
@@ -108,9 +127,9 @@ pub fn layouts(bound: &Bound, precision: Precision) -> Vec<Layout> {
         let is_feature = match node.op {
             Op::Input(_) => !per_edge,
             Op::Argument(_) => false,
-            _ => node.rows == Rows::Nodes && value != program.output(),
+            _ => node.rows.node_type().is_some(),
         };
-        let half = precision == Precision::F16 && is_feature && by_element[value.0] == 0;
+        let half = precision == Precision::F16 && is_feature && by_element[value.0] == 0 && !full.contains(&value);
         Layout { half, ..Layout::padded(bound.rows(value), node.width) }
     };
     program.values().map(layout).collect()

@@ -1,17 +1,20 @@
 //! A program as dispatches on numbered buffers. It is plain data, and printable.
 
 mod build;
+mod formula;
 mod layout;
 mod memory;
 mod prelude;
+mod tasks;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use build::{Settings, tasks};
+pub use build::Settings;
 pub use layout::Layout;
+pub use tasks::tasks;
 
 use crate::error::Result;
 use crate::graph::Words;
@@ -78,13 +81,6 @@ pub trait Chooser {
     fn choose(&self, layer: &str, task: &Task) -> Result<Advice>;
 }
 
-/// The same choice for every task.
-impl Chooser for Choice {
-    fn choose(&self, _: &str, _: &Task) -> Result<Advice> {
-        Ok(Advice::new(self.clone(), Origin::Frozen))
-    }
-}
-
 #[derive(Clone, Debug)]
 pub enum Contents {
     Table(Words),
@@ -140,8 +136,8 @@ pub struct Plan {
     pub buffers: Vec<Buffer>,
     pub dispatches: Vec<Dispatch>,
     pub stages: Vec<Stage>,
-    pub output: usize,
-    pub output_layout: Layout,
+    /// Each output's buffer and layout.
+    pub outputs: Vec<(usize, Layout)>,
 }
 
 impl Plan {
@@ -171,6 +167,6 @@ impl fmt::Display for Plan {
             dispatch.buffers.iter().try_for_each(|(name, buffer)| write!(f, " {name}=b{buffer}"))?;
             writeln!(f)?;
         }
-        writeln!(f, "output b{}", self.output)
+        self.outputs.iter().try_for_each(|(buffer, _)| writeln!(f, "output b{buffer}"))
     }
 }

@@ -22,24 +22,33 @@ pub struct Prelude {
     pub half_out: bool,
     pub expr: Option<Expr>,
     pub operands: Vec<Operand>,
+    pub formula: Option<FormulaText>,
+}
+
+pub struct FormulaText {
+    pub text: String,
+    pub expr: Expr,
+    /// Whether any term is stored in half precision.
+    pub half: bool,
 }
 
 pub fn operand_name(index: usize) -> String {
     format!("operand{}", index + 1)
 }
 
-fn stored_type(half: bool) -> &'static str {
+pub fn stored_type(half: bool) -> &'static str {
     if half { "Half" } else { "vec4<f32>" }
 }
 
-fn converted(half: bool, function: &str, value: &str) -> String {
+pub fn converted(half: bool, function: &str, value: &str) -> String {
     if half { format!("{function}({value})") } else { value.to_owned() }
 }
 
 impl Prelude {
     pub fn shader(&self, launch: &Launch, device: &Capabilities) -> Shader {
         let mut text = String::new();
-        if self.half_x || self.half_y || self.half_out || self.operands.iter().any(|operand| operand.half) {
+        let reads_half = self.half_x || self.half_y || self.formula.as_ref().is_some_and(|formula| formula.half);
+        if reads_half || self.half_out || self.operands.iter().any(|operand| operand.half) {
             text += if device.native_half { "enable f16;\n" } else { "" };
             text += if device.native_half { source!("half_native") } else { source!("half_packed") }.text;
             text += source!("half_range").text;
@@ -51,6 +60,11 @@ impl Prelude {
             );
         }
         text += source!("launch").text;
+        let mut expressions = self.expr.iter().chain(self.formula.iter().map(|formula| &formula.expr));
+        if expressions.any(|expr| expr.count(&|node| matches!(node, Expr::Unary(..))) > 0) {
+            text += source!("activations").text;
+        }
+        text.extend(self.formula.iter().map(|formula| formula.text.as_str()));
         if launch.stores {
             text += &self.epilogue();
         }
@@ -77,9 +91,6 @@ impl Prelude {
         text += &format!(
             "fn epilogue(v0: vec4<f32>, index: u32, vector: u32) -> vec4<f32> {{\n{loads}    return {expr};\n}}\n"
         );
-        if expr.count(&|node| matches!(node, Expr::Unary(..))) > 0 {
-            text += source!("activations").text;
-        }
         text + source!("store").text
     }
 }

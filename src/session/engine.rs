@@ -10,10 +10,10 @@ use crate::device::{Backend, Device};
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Runner, Setup};
 use crate::graph::Graph;
-use crate::ir::{Program, Rows};
+use crate::ir::{Op, Program};
 use crate::matrix::Matrix;
 use crate::nn::Model;
-use crate::passes::{Bound, optimize};
+use crate::passes::{Bound, Planning, Topology, optimize};
 use crate::plan::{Chooser, Plan, Settings};
 use crate::reference;
 use crate::timing::elapsed_ms;
@@ -22,37 +22,48 @@ use crate::tune::{Replay, RoughCosts};
 pub enum Engine {
     Gpu(Box<Runner>),
     Cpu(Box<Executor>),
-    Reference { program: Program, output: Array2<f64> },
+    Reference { program: Program, outputs: Vec<Array2<f64>> },
 }
 
 pub struct Prepared {
     /// As the caller gave it.
     pub given: Graph,
-    /// As it is computed on, perhaps renumbered.
-    stored: Graph,
-    output_rows: Rows,
+    pub output_names: Vec<String>,
+    /// For each output, the caller's place for each stored row, unless they are the same.
+    orders: Vec<Option<Vec<u32>>>,
     pub engine: Engine,
     pub setup: Setup,
 }
 
-/// The graph that the kernels will see, and the program for it after every pass.
-pub fn bind(model: &Model, graph: &Graph, options: &Options) -> Result<(Graph, Bound)> {
-    let stored = if options.reorder { graph.reordered()? } else { graph.clone() };
-    let bound = optimize(&model.program(graph)?, &stored, &RoughCosts)?;
-    Ok((stored, bound))
+/// The program after every pass, bound to the graph, and the order of each output's rows.
+pub fn bind(
+    program: &Program,
+    device: &Device,
+    graph: &Graph,
+    options: &Options,
+) -> Result<(Bound, Vec<Option<Vec<u32>>>)> {
+    // A search breaks ties by the nodes' numbers.
+    let searches = program.nodes.iter().any(|node| matches!(node.op, Op::Search(..)));
+    if options.reorder && searches {
+        log::warn!("the graph of a model that searches for neighbours is not reordered");
+    }
+    let stored = if options.reorder && !searches { graph.reordered()? } else { graph.clone() };
+    let (topology, costs) =
+        (&Topology::new(&stored), if device.is_adapter() { &RoughCosts::ADAPTER } else { &RoughCosts::CPU });
+    let bound = optimize(program, &Planning { topology, costs, without: &options.without })?;
+    let orders = program.outputs().into_iter().map(|output| topology.given_order(&program[output].rows));
+    Ok((bound, orders.collect::<Result<_>>()?))
 }
 
 impl Prepared {
     pub fn new(device: &Device, model: &Model, graph: &Graph, options: &Options) -> Result<Self> {
         let (start, given) = (Instant::now(), graph.clone());
+        let (program, output_names) = model.program(graph)?;
         if let Backend::Reference = device.backend() {
-            let program = model.program(graph)?;
-            let output_rows = program[program.output()].rows.clone();
-            let engine = Engine::Reference { program, output: Array2::default((0, 0)) };
-            return Ok(Self { stored: given.clone(), given, output_rows, engine, setup: Setup::default() });
+            let (orders, engine) = (vec![None; output_names.len()], Engine::Reference { program, outputs: Vec::new() });
+            return Ok(Self { given, output_names, orders, engine, setup: Setup::default() });
         }
-        let (stored, bound) = bind(model, graph, options)?;
-        let output_rows = bound.program[bound.program.output()].rows.clone();
+        let (bound, orders) = bind(&program, device, graph, options)?;
         let (engine, setup) = match device.backend() {
             Backend::Gpu(adapter) => {
                 let (advisor, replay) = (adapter.advisor(), options.frozen.as_ref().map(Replay::new));
@@ -71,7 +82,7 @@ impl Prepared {
                 Setup { prepare_ms: elapsed_ms(start), ..Setup::default() },
             ),
         };
-        Ok(Self { given, stored, output_rows, engine, setup })
+        Ok(Self { given, output_names, orders, engine, setup })
     }
 
     /// One forward pass, waited for. The output stays where it is.
@@ -79,44 +90,52 @@ impl Prepared {
         match &mut self.engine {
             Engine::Gpu(runner) => runner.run(),
             Engine::Cpu(executor) => executor.run(),
-            Engine::Reference { program, output } => {
-                reference::run(program, &self.given).map(|result| *output = result)
-            }
+            Engine::Reference { program, outputs } => reference::run(program, &self.given).map(|new| *outputs = new),
         }
     }
 
-    pub fn output_shape(&self) -> (usize, usize) {
+    fn shape(&self, position: usize) -> (usize, usize) {
         match &self.engine {
-            Engine::Gpu(runner) => (runner.plan.output_layout.rows, runner.plan.output_layout.width),
-            Engine::Cpu(executor) => (executor.output().rows(), executor.output().width()),
-            Engine::Reference { output, .. } => output.dim(),
+            Engine::Gpu(runner) => (runner.plan.outputs[position].1.rows, runner.plan.outputs[position].1.width),
+            Engine::Cpu(executor) => (executor.output(position).rows(), executor.output(position).width()),
+            Engine::Reference { outputs, .. } => outputs[position].dim(),
         }
     }
 
-    /// Copies the latest output, with its rows in the caller's order.
-    pub fn read(&self, mut out: ArrayViewMut2<f32>) -> Result<()> {
-        let (rows, width) = self.output_shape();
+    /// Copies one of the latest outputs, with its rows in the caller's order.
+    pub fn read_into(&self, position: usize, out: ArrayViewMut2<f32>) -> Result<()> {
+        let ((rows, width), order) = (self.shape(position), self.orders[position].as_deref());
         ensure!(
             out.dim() == (rows, width),
             "expected room for {rows} × {width} values, found {} × {}",
             out.nrows(),
             out.ncols()
         );
-        let order = match self.output_rows {
-            Rows::Nodes => self.stored.node_order(),
-            Rows::Edges(_) => self.stored.edge_order(),
-            Rows::Graphs | Rows::Fixed(_) => None,
-        };
         match &self.engine {
-            Engine::Gpu(runner) => copy_finite(&runner.read()?, order, out),
-            Engine::Cpu(executor) => copy_finite(executor.output(), order, out),
-            Engine::Reference { output, .. } => copy_finite(
-                &Matrix::from_fn(rows, width, |row, column| output[[row, column]] as f32)?,
-                None,
-                out.view_mut(),
+            Engine::Gpu(runner) => copy_finite(&runner.read(position)?, order, out),
+            Engine::Cpu(executor) => copy_finite(executor.output(position), order, out),
+            Engine::Reference { outputs, .. } => copy_finite(
+                &Matrix::from_fn(rows, width, |row, column| outputs[position][[row, column]] as f32)?,
+                order,
+                out,
             ),
         }
     }
+
+    pub fn read(&self, position: usize) -> Result<Array2<f32>> {
+        let mut output = Array2::zeros(self.shape(position));
+        self.read_into(position, output.view_mut()).map(|()| output)
+    }
+
+    pub fn read_all(&self) -> Result<Vec<(String, Array2<f32>)>> {
+        self.output_names.iter().enumerate().map(|(position, name)| Ok((name.clone(), self.read(position)?))).collect()
+    }
+}
+
+/// For calls that take or give one matrix.
+pub fn expect_one(output_names: &[String]) -> Result<()> {
+    ensure!(output_names.len() == 1, "the model has several outputs ({}); use `run_all`", output_names.join(", "));
+    Ok(())
 }
 
 fn copy_finite(matrix: &Matrix, order: Option<&[u32]>, mut out: ArrayViewMut2<f32>) -> Result<()> {

@@ -7,14 +7,16 @@ mod options;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use engine::expect_one;
 pub use engine::{Engine, Prepared};
 pub use feedback::{Observation, recorded_jobs};
 use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 pub use options::Options;
 
 use crate::device::{Backend, Device};
-use crate::error::{Result, error};
+use crate::error::{Place, Result, error};
 use crate::graph::Graph;
+use crate::io::Sample;
 use crate::nn::Model;
 use crate::plan::{self, Precision};
 use crate::reference::{self, HALF_TOLERANCE, TOLERANCE};
@@ -54,17 +56,23 @@ impl Session {
         })
     }
 
-    /// The model's output: a row per node, or per graph after pooling.
+    /// The model's output: a row per node, per edge in the order given, or per graph after pooling.
     pub fn run(&mut self, graph: &Graph) -> Result<Array2<f32>> {
         let prepared = self.forward(graph)?;
-        let mut output = Array2::zeros(prepared.output_shape());
-        prepared.read(output.view_mut())?;
-        Ok(output)
+        expect_one(&prepared.output_names)?;
+        prepared.read(0)
+    }
+
+    /// Every output with its name: each node type's, or each of [`Model::with_outputs`].
+    pub fn run_all(&mut self, graph: &Graph) -> Result<Vec<(String, Array2<f32>)>> {
+        self.forward(graph)?.read_all()
     }
 
     /// As [`Self::run`], into an array of the output's shape. On the CPU a repeated call allocates nothing.
     pub fn run_into(&mut self, graph: &Graph, output: ArrayViewMut2<f32>) -> Result<()> {
-        self.forward(graph)?.read(output)
+        let prepared = self.forward(graph)?;
+        expect_one(&prepared.output_names)?;
+        prepared.read_into(0, output)
     }
 
     /// Compares an output with the reference's, and fails if it is off by more than the precision allows.
@@ -72,9 +80,39 @@ impl Session {
     /// Gives the largest difference, each row being scaled by its largest expected magnitude, or by 1 if that
     /// is less. The allowance is 1e-4, or 1e-2 in half precision.
     pub fn verify(&self, graph: &Graph, output: ArrayView2<f32>) -> Result<f64> {
-        let expected = reference::run(&self.model.program(graph)?, graph)?;
+        let (program, names) = self.model.program(graph)?;
+        expect_one(&names)?;
+        self.compare([(output.view(), reference::run(&program, graph)?[0].view())], "the reference")
+    }
+
+    /// Runs the sample that `wgnn.export` stored in the model, and fails unless this device gives PyTorch's answer.
+    ///
+    /// Gives the largest difference, which is measured and limited as in [`Self::verify`].
+    pub fn check_sample(&mut self) -> Result<f64> {
+        let bytes = self.model.attachments.sample.as_ref();
+        let sample =
+            Sample::parse(bytes.ok_or_else(|| error!(Input, "the model holds no sample; `wgnn.export` stores one"))?);
+        let sample = sample.at("the sample")?;
+        let pairs = sample.beside(&self.run_all(&sample.graph).at("the sample")?)?;
+        self.compare(pairs.iter().map(|(actual, expected)| (actual.view(), expected.view())), "PyTorch's")
+    }
+
+    pub(crate) fn verify_all(&self, graph: &Graph, outputs: &[(String, Array2<f32>)]) -> Result<f64> {
+        let expected = reference::run(&self.model.program(graph)?.0, graph)?;
+        self.compare(
+            outputs.iter().zip(&expected).map(|(actual, expected)| (actual.1.view(), expected.view())),
+            "the reference",
+        )
+    }
+
+    fn compare<'a>(
+        &self,
+        pairs: impl IntoIterator<Item = (ArrayView2<'a, f32>, ArrayView2<'a, f64>)>,
+        with: &str,
+    ) -> Result<f64> {
         let tolerance = if self.options.precision == Precision::F16 { HALF_TOLERANCE } else { TOLERANCE };
-        reference::require_within(reference::difference(output, expected.view()), tolerance)
+        let differences = pairs.into_iter().map(|(actual, expected)| reference::difference(actual, expected));
+        reference::require_within(differences.fold(0.0, f64::max), tolerance, with)
     }
 
     /// Measures configurations of the model's kernels on this graph for about `budget`, stores the
@@ -127,8 +165,8 @@ impl Session {
     }
 
     pub(crate) fn jobs(&self, graph: &Graph, label: &str) -> Result<Vec<Job>> {
-        let (_, bound) = engine::bind(&self.model, graph, &self.options)?;
-        let job = |(value, task)| Job { task, csr: bound.csr(value).ok().cloned(), graph: label.to_owned() };
+        let (bound, _) = engine::bind(&self.model.program(graph)?.0, &self.device, graph, &self.options)?;
+        let job = |(value, task)| Job { task, csr: bound.workload(value).cloned(), graph: label.to_owned() };
         Ok(plan::tasks(&bound, self.options.precision).into_iter().map(job).collect())
     }
 

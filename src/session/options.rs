@@ -1,5 +1,6 @@
 //! How a session runs.
 
+use crate::passes::Pass;
 use crate::plan::Precision;
 use crate::tune::FrozenChoices;
 
@@ -10,6 +11,7 @@ pub struct Options {
     pub(crate) reorder: bool,
     pub(crate) feedback: bool,
     pub(crate) frozen: Option<FrozenChoices>,
+    pub(crate) without: Vec<Pass>,
 }
 
 impl Options {
@@ -33,6 +35,12 @@ impl Options {
     /// Times each kernel in every run on an adapter, for [`Session::observations`](crate::Session::observations).
     pub fn feedback(self, feedback: bool) -> Self {
         Self { feedback, ..self }
+    }
+
+    /// Switches a rewrite off.
+    pub fn without(mut self, pass: Pass) -> Self {
+        self.without.push(pass);
+        self
     }
 
     /// Uses these configurations on an adapter, and no others.

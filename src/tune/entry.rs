@@ -93,6 +93,23 @@ impl Entry {
         Ok(())
     }
 
+    /// What `wgnn tune --json` says of it.
+    pub fn summary(&self) -> serde_json::Value {
+        serde_json::json!({
+            "op": self.task.op.name(),
+            "graph": self.graph,
+            "width": self.task.width,
+            "key": self.key,
+            "kernel": self.winner.kernel,
+            "config": self.winner.config,
+            "best_ms": self.best_ms,
+            "default_ms": self.default_ms,
+            "objective": self.objective,
+            "trials": self.trials.len(),
+            "space": self.space,
+        })
+    }
+
     pub fn bucket(&self) -> Key {
         Key::of(&self.task)
     }

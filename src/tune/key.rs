@@ -11,7 +11,7 @@ pub struct Key {
     /// An SpMM's weights per edge: 0, 1, or 2 for more.
     weights: Option<u32>,
     pub width: u32,
-    /// A GEMM's depth, or a head's width.
+    /// A GEMM's depth, a head's width, or k.
     inner: u32,
     size: u64,
     degree: u64,
@@ -26,8 +26,11 @@ fn power_above(base: f64, value: f64) -> u64 {
 fn inner(task: &Task) -> u32 {
     match task.op {
         Operation::Gemm { depth } => depth,
-        Operation::Attention { heads } | Operation::Sddmm { heads } => task.width / heads,
-        _ => 1,
+        Operation::SegmentGemm { depth, blocks } => depth / blocks,
+        Operation::Attention { heads } | Operation::Sddmm { heads } | Operation::Fold { heads, .. } => {
+            task.width / heads
+        }
+        _ => task.op.k().max(1),
     }
 }
 

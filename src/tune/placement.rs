@@ -3,7 +3,16 @@
 use crate::passes::{Costs, Sparsity};
 
 /// In units of one multiply-add of a dense product.
-pub struct RoughCosts;
+pub struct RoughCosts {
+    /// Adding one of MaxK's entries to its own column costs as much as this many floats of a dense row.
+    kept_entry: f64,
+}
+
+impl RoughCosts {
+    /// The CPU adds a dense row in wide vectors, and MaxK's entries one by one.
+    pub const CPU: Self = Self { kept_entry: 12.0 };
+    pub const ADAPTER: Self = Self { kept_entry: 6.0 };
+}
 
 const GATHERED_FLOAT: f64 = 6.0;
 const STREAMED_FLOAT: f64 = 8.0;
@@ -14,6 +23,11 @@ impl Costs for RoughCosts {
     fn spmm(&self, matrix: Sparsity, width: usize) -> f64 {
         let (rows, edges, width) = (matrix.rows as f64, matrix.edges as f64, width as f64);
         GATHERED_FLOAT * edges * (width + EDGE_OVERHEAD) + STREAMED_FLOAT * rows * width
+    }
+
+    fn kept_spmm(&self, matrix: Sparsity, k: usize, width: usize) -> f64 {
+        let (rows, edges, width) = (matrix.rows as f64, matrix.edges as f64, width as f64);
+        GATHERED_FLOAT * edges * (self.kept_entry * k as f64 + EDGE_OVERHEAD) + STREAMED_FLOAT * rows * width
     }
 
     fn matmul(&self, rows: usize, depth: usize, width: usize) -> f64 {

@@ -6,7 +6,6 @@ use super::Meter;
 use crate::error::Result;
 use crate::gpu::{Gpu, Runner};
 use crate::kernels::Choice;
-use crate::plan::{Plan, Settings};
 use crate::reference::TOLERANCE;
 use crate::workload::Workload;
 
@@ -25,16 +24,13 @@ pub struct Contestant {
 impl Contestant {
     pub fn admit(gpu: &Arc<Gpu>, workload: &Workload, choice: &Choice) -> Result<Self> {
         let start = std::time::Instant::now();
-        let plan = Plan::new(
-            &workload.bound,
-            &Settings { device: &gpu.capabilities, precision: workload.precision, chooser: choice },
-        )?;
+        let plan = workload.plan(choice, &gpu.capabilities)?;
         let prepare_ms = crate::timing::elapsed_ms(start);
         let mut runner = Runner::guarded(gpu, plan)?;
         runner.setup.prepare_ms = prepare_ms;
         // Some drivers compile at the first dispatch.
         let first_ms = runner.time(1)?;
-        workload.compare(&runner.read()?, TOLERANCE)?;
+        workload.compare(&runner.read(0)?, TOLERANCE)?;
         if !choice.definition().is_some_and(|kernel| kernel.baseline) {
             runner.check_guards()?;
         }

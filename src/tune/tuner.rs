@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result, error};
 use crate::gpu::{Gpu, WGPU_VERSION};
 use crate::graph::Csr;
 use crate::kernels::{Choice, Task};
-use crate::plan::{Chooser, Plan, Settings};
+use crate::plan::Chooser;
 use crate::timing::{median, rounded, unix_seconds};
 use crate::workload::{Recipe, Workload, lookalike};
 
@@ -134,10 +134,7 @@ impl Tuner<'_> {
 
         let (default, workload) = (advisor.choose("", task)?.choice, job.workload(SEED)?);
         // A workload that is too large fails alike in every configuration.
-        Plan::new(
-            &workload.bound,
-            &Settings { device: capabilities, precision: workload.precision, chooser: &default },
-        )?;
+        workload.plan(&default, capabilities)?;
         let space: Vec<_> =
             choices.iter().map(|choice| (choice.clone(), advisor.model().predict(task, choice).ms)).collect();
         let (earlier, mut tell) = (journal.trials.clone(), |trial| tell(trial, limit.min(space.len())));

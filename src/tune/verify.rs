@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{Contestant, Entry, Job};
 use crate::error::Result;
 use crate::gpu::Gpu;
-use crate::graph::{Graph, is_generator};
+use crate::graph::{EdgeList, Graph, MAIN_EDGES, is_generator};
 use crate::timing::median;
 
 /// Beyond this ratio, either way, a time no longer bears its entry out.
@@ -27,7 +27,10 @@ pub struct Verdict {
 
 pub fn verify(gpu: &Arc<Gpu>, entry: &Entry) -> Result<Verdict> {
     let generated = is_generator(&entry.graph).then(|| Graph::generate(&entry.graph).ok()).flatten();
-    let graphs = generated.into_iter().flat_map(|graph| [Some(graph.csr().clone()), graph.looped().ok()]).flatten();
+    let graphs = generated
+        .into_iter()
+        .flat_map(|graph| [Some(graph.csr().clone()), graph.edge_list(MAIN_EDGES).and_then(EdgeList::looped).ok()])
+        .flatten();
     let csr = graphs.into_iter().find(|csr| *csr.stats() == entry.task.graph);
     let same_graph = csr.is_some() || !entry.task.op.walks_a_graph();
     let verdict = |status, measured_ms, failure| Verdict {

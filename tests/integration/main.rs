@@ -3,7 +3,9 @@
 mod allocation;
 mod bad_input;
 mod commands;
+mod layers;
 mod models;
+mod own_layers;
 mod real_data;
 mod sparse;
 mod support;

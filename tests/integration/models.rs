@@ -1,16 +1,18 @@
 //! Whole models, against PyTorch Geometric's answers.
 
 use wgnn::ndarray::{Array2, array};
-use wgnn::{Device, ErrorKind, Graph, Layer, Model, Options, Precision, Session, Weights};
+use wgnn::{Device, ErrorKind, Graph, Layer, Model, Options, Pass, Precision, Session, Weights};
 
 use crate::support::{Sandbox, assert_close, devices, fixture, gpu, graph, model, read_npy};
 
 fn assert_fixtures_match(device: &Device, options: &Options, tolerance: f32) {
     let files = fixture("models").read_dir().unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
     let names: Vec<_> = files.filter_map(|file| file.strip_suffix(".npy").map(str::to_owned)).collect();
-    assert!(names.len() >= 15);
-    for name in names {
-        let output = Session::with_options(device, &model(&name), options.clone()).unwrap().run(&graph()).unwrap();
+    assert!(names.len() >= 45);
+    // Rounding may change which values or neighbours rank highest.
+    for name in names.into_iter().filter(|name| tolerance <= 1e-4 || !name.starts_with("ranked")) {
+        let graph = if name.starts_with("typed") { Graph::load(fixture("typed.npz")).unwrap() } else { graph() };
+        let output = Session::with_options(device, &model(&name), options.clone()).unwrap().run(&graph).unwrap();
         assert_close(
             &output,
             &read_npy(&fixture(&format!("models/{name}.npy"))),
@@ -28,6 +30,14 @@ fn every_layer_gives_pygs_answer_on_every_back_end() {
 #[test]
 fn reordering_is_invisible() {
     devices().iter().for_each(|device| assert_fixtures_match(device, &Options::new().reorder(true), 1e-4));
+}
+
+#[test]
+fn switching_passes_off_is_invisible() {
+    let options = [Pass::Compaction, Pass::LinearReordering, Pass::CompactMaxK]
+        .into_iter()
+        .fold(Options::new(), Options::without);
+    [Device::cpu(), gpu()].iter().for_each(|device| assert_fixtures_match(device, &options, 1e-4));
 }
 
 #[test]

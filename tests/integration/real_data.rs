@@ -8,8 +8,14 @@ use wgnn::{Graph, Layer, Model, Options, Precision, Session, Weights};
 
 use crate::support::{assert_close, data, devices, gpu, read_npy};
 
-const TRAINED: [(&str, &str); 5] =
-    [("cora-gcn", "81.8"), ("cora-sage", "80.9"), ("cora-gat", "81.9"), ("citeseer-gcn", "71.3"), ("mutag-gin", "")];
+const TRAINED: [(&str, &str); 6] = [
+    ("cora-gcn", "81.8"),
+    ("cora-sage", "80.9"),
+    ("cora-gat", "81.9"),
+    ("citeseer-gcn", "71.3"),
+    ("mutag-gin", ""),
+    ("aifb-rgcn", "94.4"),
+];
 
 fn load(case: &Path) -> (Model, Array2<f32>) {
     (
@@ -19,10 +25,11 @@ fn load(case: &Path) -> (Model, Array2<f32>) {
 }
 
 #[test]
-fn core_cases_give_pygs_answers() {
-    let Some(data) = data("PyG's core cases") else { return };
-    let cases: Vec<_> = data.join("cases/core").read_dir().unwrap().map(|case| case.unwrap().path()).collect();
-    assert!(cases.len() >= 25);
+fn conformance_cases_give_pygs_answers() {
+    let Some(data) = data("PyG's cases") else { return };
+    let groups = ["core", "layers", "relational"].map(|group| data.join("cases").join(group).read_dir().unwrap());
+    let cases: Vec<_> = groups.into_iter().flatten().map(|case| case.unwrap().path()).collect();
+    assert!(cases.len() >= 53);
     for device in devices() {
         for case in &cases {
             let ((model, expected), graph) = (load(case), Graph::load(case.join("graph.npz")).unwrap());
@@ -69,11 +76,42 @@ fn tolokers_needs_few_dispatches_and_little_memory() {
         let mut session =
             Session::new(&gpu(), &Model::new([layer.clone(), Layer::new("ReLU"), layer], weights).unwrap()).unwrap();
         let inference = infer(&mut session, &graph, 0).unwrap();
-        session.verify(&graph, inference.output.view()).unwrap();
+        session.verify(&graph, inference.outputs[0].1.view()).unwrap();
         inference
     };
     assert!(measure(Layer::gcn(64, 64), &[]).dispatches <= 6);
     assert!(measure(Layer::gat(64, 16).option("heads", 4), &["att_src", "att_dst"]).peak_bytes <= 32 << 20);
+}
+
+#[test]
+fn an_rgcn_on_fb15k237_needs_few_dispatches_and_little_memory() {
+    let Some(data) = data("the plan for FB15k-237") else { return };
+    let graph = Graph::load(data.join("graphs/fb15k237.npz")).unwrap();
+    let wave = |at: usize| (at as f32).sin() / 8.0;
+    let values =
+        |shape: &[usize]| Array::from_iter((0..shape.iter().product()).map(wave)).into_shape_with_order(shape).unwrap();
+    let graph = graph.clone().with_features(&values(&[graph.num_nodes(), 64]).into_dimensionality().unwrap()).unwrap();
+    let weights = ["a", "b"].into_iter().fold(Weights::new(), |weights, name| {
+        let shapes = [("weight", &[474, 64, 64][..]), ("root", &[64, 64]), ("bias", &[64])];
+        shapes
+            .into_iter()
+            .fold(weights, |weights, (part, shape)| weights.with(&format!("{name}.{part}"), &values(shape)))
+    });
+    let conv = |name, input| {
+        let sized =
+            Layer::new("RGCNConv").option("in_channels", 64).option("out_channels", 64).option("num_relations", 474);
+        sized.named(name).inputs([input, "edge_type"])
+    };
+    let model = Model::new([conv("a", "x"), Layer::new("ReLU").named("h"), conv("b", "h")], weights).unwrap();
+    let inference = infer(&mut Session::new(&gpu(), &model).unwrap(), &graph, 0).unwrap();
+    assert!(
+        inference.dispatches <= 12 && inference.peak_bytes <= 96 << 20,
+        "{}, {}",
+        inference.dispatches,
+        inference.peak_bytes
+    );
+    let on_cpu = Session::new(&wgnn::Device::cpu(), &model).unwrap().run(&graph).unwrap();
+    assert_close(&inference.outputs[0].1, &on_cpu, 1e-4, "beside the CPU");
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use wgnn::unstable::{Database, Selection, error, is_generator, with_features_from};
-use wgnn::{Device, ErrorKind, FrozenChoices, Graph, Model, Options, Precision, Result, Session};
+use wgnn::unstable::{Database, Selection, Sizes, error, is_generator, with_features_from};
+use wgnn::{Device, ErrorKind, FrozenChoices, Graph, Model, Options, Pass, Precision, Result, Session};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Shared options")]
@@ -46,6 +46,16 @@ impl Storage {
     }
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Rewrite {
+    /// One product for each distinct node and relation, not for each edge
+    Compaction,
+    /// Weights multiplied together ahead of time
+    LinearReordering,
+    /// MaxK aggregated from its kept values
+    CompactMaxk,
+}
+
 /// A model with its graph.
 #[derive(clap::Args)]
 pub struct ModelRun {
@@ -70,6 +80,9 @@ pub struct ModelRun {
     /// Use the configurations in this file, which `explain --freeze` writes
     #[arg(long, value_name = "FILE")]
     frozen: Option<PathBuf>,
+    /// Switch rewrites off, to measure them or rule them out; several with commas
+    #[arg(long, value_name = "PASS", value_delimiter = ',')]
+    without: Vec<Rewrite>,
 }
 
 impl ModelRun {
@@ -77,6 +90,13 @@ impl ModelRun {
         let model = load_model(&self.model, self.weights.as_deref())?;
         let graph = load_graph(&self.graph, self.features.as_deref())?;
         let mut options = self.precision.options().reorder(self.reorder);
+        for rewrite in &self.without {
+            options = options.without(match rewrite {
+                Rewrite::Compaction => Pass::Compaction,
+                Rewrite::LinearReordering => Pass::LinearReordering,
+                Rewrite::CompactMaxk => Pass::CompactMaxK,
+            });
+        }
         if let Some(path) = &self.frozen {
             options = options.frozen(FrozenChoices::load(path)?);
         }
@@ -94,7 +114,7 @@ impl ModelRun {
 /// Single kernels on graphs.
 #[derive(clap::Args)]
 pub struct Workloads {
-    /// spmm, attention, sddmm, softmax, gemm, row_norm, edge_add or map; several with commas
+    /// spmm, attention, sddmm, softmax, gemm, traverse, maxk_spmm, top_k and so on; several with commas
     #[arg(long, value_delimiter = ',')]
     op: Vec<String>,
     /// Columns of the features; several with commas
@@ -106,6 +126,9 @@ pub struct Workloads {
     /// A GEMM's inner size [default: its width]
     #[arg(long, requires = "op")]
     depth: Option<u32>,
+    /// The values that MaxK keeps, or the neighbours that a search finds [default: 16]
+    #[arg(long, requires = "op")]
+    k: Option<u32>,
     /// A graph file, or a generator such as rmat:nodes=65536,edges=1000000,seed=1; may be repeated
     #[arg(long)]
     pub graph: Vec<PathBuf>,
@@ -122,8 +145,7 @@ impl Workloads {
         Ok(Selection {
             ops: self.op.clone(),
             widths: self.width.clone(),
-            heads: self.heads,
-            depth: self.depth,
+            sizes: Sizes { heads: self.heads, depth: self.depth, k: self.k },
             half,
             graphs,
         })

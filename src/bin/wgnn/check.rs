@@ -1,10 +1,12 @@
 //! `wgnn check`.
 
+use std::path::{Path, PathBuf};
+
 use serde_json::json;
 use wgnn::unstable::{Depth, Outcome, check, error};
-use wgnn::{ErrorKind, Result};
+use wgnn::{ErrorKind, Model, Result, Session};
 
-use crate::args::Shared;
+use crate::args::{Shared, Storage};
 use crate::output::{print, progress};
 
 #[derive(clap::Args)]
@@ -12,9 +14,18 @@ pub struct Args {
     /// Also run every configuration that the tuner may pick, on a few of the cases
     #[arg(long)]
     exhaustive: bool,
+    /// In place of the kernels, replay the sample that `wgnn.export` stored in this model, against PyTorch's answer
+    #[arg(long, conflicts_with = "exhaustive")]
+    model: Option<PathBuf>,
+    /// How an adapter stores the model's features
+    #[arg(long, default_value = "f32", requires = "model")]
+    precision: Storage,
 }
 
 pub fn run(shared: &Shared, args: &Args) -> Result<()> {
+    if let Some(path) = &args.model {
+        return replay(shared, path, args.precision);
+    }
     let device = shared.open_device()?;
     let (bar, mut outcomes) = (progress("checking"), Vec::new());
     check(&device, if args.exhaustive { Depth::Exhaustive } else { Depth::Rotating }, &mut |outcome| {
@@ -44,4 +55,14 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
     } else {
         Err(error(ErrorKind::Numeric, format!("{failed} checks failed on {}", device.name())))
     }
+}
+
+fn replay(shared: &Shared, path: &Path, precision: Storage) -> Result<()> {
+    let (model, device) = (Model::load(path)?, shared.open_device()?);
+    let difference = Session::with_options(&device, &model, precision.options())?
+        .check_sample()
+        .map_err(|cause| error(cause.kind(), format!("{} on {}: {cause}", path.display(), device.name())))?;
+    print(shared.json, &json!({"device": device.name(), "passed": 1, "failed": 0, "difference": difference}), || {
+        format!("{}: the sample is within {difference:.1e} of PyTorch's answer", device.name())
+    })
 }

@@ -1,11 +1,11 @@
 //! `wgnn infer`.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use wgnn::unstable::{Inference, accuracy, infer, write_matrix};
-use wgnn::{Graph, Result, Session};
+use wgnn::unstable::{Inference, accuracy, error, infer, verify_all, write_matrices, write_matrix};
+use wgnn::{ErrorKind, Graph, Result, Session};
 
 use crate::args::{ModelRun, Shared, expect_extension};
 use crate::output::{figure, mebibytes, percent, print};
@@ -14,7 +14,7 @@ use crate::output::{figure, mebibytes, percent, print};
 pub struct Args {
     #[command(flatten)]
     run: ModelRun,
-    /// Where to write the output, as .npy
+    /// Where to write the output: a .npy, or a .npz with every output under its name
     #[arg(long)]
     output: Option<PathBuf>,
     /// Compare the output with the f64 reference, and fail if it is off
@@ -29,7 +29,9 @@ pub struct Args {
 pub struct Summary {
     #[serde(flatten)]
     inference: Inference,
+    /// The first output's.
     shape: (usize, usize),
+    shapes: BTreeMap<String, (usize, usize)>,
     timed_runs: usize,
     accuracy: BTreeMap<&'static str, f64>,
     /// From the reference, if it was asked for.
@@ -37,11 +39,22 @@ pub struct Summary {
 }
 
 pub fn run(shared: &Shared, args: &Args) -> Result<()> {
-    args.output.iter().try_for_each(|path| expect_extension(path, "npy"))?;
+    let is_archive = |path: &Path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz"));
+    args.output.iter().filter(|path| !is_archive(path)).try_for_each(|path| expect_extension(path, "npy"))?;
     let (mut session, graph) = args.run.open(shared)?;
     let summary = args.run.blame(Summary::of(&mut session, &graph, args.repeat, args.verify))?;
-    if let Some(path) = &args.output {
-        write_matrix(path, summary.inference.output.view())?;
+    match (&args.output, &summary.inference.outputs[..]) {
+        (None, _) => {}
+        (Some(path), outputs) if is_archive(path) => write_matrices(path, outputs)?,
+        (Some(path), [(_, output)]) => write_matrix(path, output.view())?,
+        (Some(path), outputs) => {
+            let message = format!(
+                "{}: the model has {} outputs, so expected a name that ends in .npz",
+                path.display(),
+                outputs.len()
+            );
+            return Err(error(ErrorKind::Input, message));
+        }
     }
     print(shared.json, &summary, || summary.text())
 }
@@ -49,10 +62,11 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
 impl Summary {
     pub fn of(session: &mut Session, graph: &Graph, repeats: usize, verify: bool) -> Result<Self> {
         let inference = infer(session, graph, repeats)?;
-        let output = inference.output.view();
-        let difference = verify.then(|| session.verify(graph, output)).transpose()?;
+        let output = inference.outputs[0].1.view();
+        let difference = verify.then(|| verify_all(session, graph, &inference.outputs)).transpose()?;
         Ok(Self {
             shape: output.dim(),
+            shapes: inference.outputs.iter().map(|(name, output)| (name.clone(), output.dim())).collect(),
             timed_runs: repeats.max(1),
             accuracy: accuracy(graph, output),
             difference,
@@ -62,7 +76,11 @@ impl Summary {
 
     pub fn text(&self) -> String {
         let Inference { device, median_ms, spread, dispatches, peak_bytes, setup, origins, .. } = &self.inference;
-        let mut lines = vec![("device", device.clone()), ("output", format!("{} × {}", self.shape.0, self.shape.1))];
+        let mut lines = vec![("device", device.clone())];
+        for (name, (rows, width)) in &self.shapes {
+            let name = if self.shapes.len() > 1 { format!(" ({name})") } else { String::new() };
+            lines.push(("output", format!("{rows} × {width}{name}")));
+        }
         let runs = match self.timed_runs {
             1 => "one run".to_owned(),
             runs => format!("median of {runs}, spread {}", percent(*spread)),

@@ -42,7 +42,7 @@ enum Command {
     Tune(tune::Args),
     /// Time kernels; with no workload, the standard suite
     Bench(bench::Args),
-    /// Compare every kernel with the reference
+    /// Compare every kernel with the reference, or an exported model with PyTorch's answer
     Check(check::Args),
     /// Inspect, combine and verify tuning databases
     #[command(subcommand)]

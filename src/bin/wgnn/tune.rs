@@ -107,7 +107,7 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
     bar.finish_and_clear();
 
     let Tuned { skipped, unfinished, .. } = &tuned;
-    let results: Vec<_> = tuned.entries.iter().map(result).collect();
+    let results: Vec<_> = tuned.entries.iter().map(Entry::summary).collect();
     print(
         shared.json,
         &json!({"device": device.name(), "results": results, "skipped": skipped, "unfinished": unfinished}),
@@ -125,22 +125,6 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
             format!("{}\n{}\n\n{outcome}{left}", device.name(), rates(&calibration))
         },
     )
-}
-
-fn result(entry: &Entry) -> serde_json::Value {
-    json!({
-        "op": entry.task.op.name(),
-        "graph": entry.graph,
-        "width": entry.task.width,
-        "key": entry.key,
-        "kernel": entry.winner.kernel,
-        "config": entry.winner.config,
-        "best_ms": entry.best_ms,
-        "default_ms": entry.default_ms,
-        "objective": entry.objective,
-        "trials": entry.trials.len(),
-        "space": entry.space,
-    })
 }
 
 fn entry_table(entries: &[Entry]) -> String {

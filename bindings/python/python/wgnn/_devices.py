@@ -1,0 +1,57 @@
+"""Adapters, and tuning them."""
+
+import json
+import os
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+from ._errors import InputError
+
+if TYPE_CHECKING:
+    from ._session import Graph
+
+Path = str | os.PathLike[str]
+
+
+_open = cache(_native.Device)
+
+
+def open_device(name: str | int, database: Path | None = None) -> _native.Device:
+    """Opened once, so that sessions share its compiled kernels."""
+    return _open(str(name), None if database is None else os.fspath(database))
+
+
+def duration(budget: float) -> timedelta:
+    if not 0 <= budget <= timedelta.max.total_seconds() / 2:
+        raise InputError(f"budget: expected a number of seconds, found {budget}")
+    return timedelta(seconds=budget)
+
+
+def adapters() -> list[dict[str, Any]]:
+    """Each adapter with its driver, limits and tuning state, as `wgnn adapters --json` lists them."""
+    listed: list[dict[str, Any]] = json.loads(_native.adapters())
+    return listed
+
+
+def tune(
+    op: str | Sequence[str] = (),
+    width: int | Sequence[int] = (),
+    graph: "Graph | None" = None,
+    *,
+    device: str | int = "gpu",
+    budget: float = 60,
+    database: Path | None = None,
+) -> list[dict[str, Any]]:
+    """Finds and stores an adapter's fastest configurations, in about `budget` seconds, as `wgnn tune` does.
+
+    What is not given takes its standard values. To tune a model, use `Session.tune`.
+    """
+    ops, widths = [op] if isinstance(op, str) else list(op), [width] if isinstance(width, int) else list(width)
+    native = open_device(device, database)
+    entries: list[dict[str, Any]] = json.loads(
+        native.tune(ops, widths, graph._native if graph else None, duration(budget))
+    )
+    return entries

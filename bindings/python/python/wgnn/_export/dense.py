@@ -1,0 +1,355 @@
+"""Linear maps, reductions, norms and recurrent cells, within rows or over all of them."""
+
+import math
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+
+from .columns import width_of
+from .pointwise import pointwise
+from .symbols import ALL, Largest, Matrix, Symbol, require
+from .tracer import Call, handles
+
+#: A reduction over up to so many slices is written as a chain of them, which moves no columns.
+LONGEST_CHAIN = 16
+
+
+def linear_layer(call: Call, x: Matrix, weight: torch.Tensor, bias: torch.Tensor | None) -> Matrix:
+    sizes = {"in_features": weight.size(1), "out_features": weight.size(0), "bias": bias is not None}
+    return call.recorder.apply(
+        "Linear", x, weight.size(0), weights=call.recorder.store({"weight": weight, "bias": bias}), **sizes
+    )
+
+
+def by_basis(call: Call, x: torch.Tensor) -> Matrix:
+    """A call that is affine in each row of `x`, as the matrix that its answers for unit rows make."""
+    matrix = call.matrix(x)
+    require(matrix.axis is not None, "it multiplies a value that has lost its dimension of rows")
+    # More rows than any other dimension has, so that they are known again in the result. The last is zero.
+    axis, count = (
+        matrix.axis or 0,
+        max([matrix.width, *(size for size in call.result.shape if size != x.size(matrix.axis or 0))]) + 1,
+    )
+    basis = torch.eye(count, matrix.width, dtype=x.dtype).reshape(count, *x.movedim(axis, 0).shape[1:]).movedim(0, axis)
+    answers = call.again(lambda given: basis if given is x else given)
+    require(list(answers.shape).count(count) == 1, f"it sums over {matrix.rows}, or pairs them with each other")
+    axis = answers.shape.index(count)
+    table = answers.movedim(axis, 0).reshape(count, -1)
+    result = linear_layer(call, matrix, (table[: matrix.width] - table[-1]).T, table[-1] if table[-1].any() else None)
+    return result.choose(range(result.width), axis)
+
+
+@handles("linear")
+def _linear(call: Call, input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Matrix:
+    require(not call.tracer.symbols_in([weight, bias]), "its weights depend on the graph")
+    x = call.matrix(input)
+    if x.width == input.size(-1) and weight.ndim == 2 and x.axis != input.ndim - 1:
+        return linear_layer(call, x, weight, bias)
+    return by_basis(call, input)
+
+
+@handles("matmul", "mm", "bmm", "mv", "rmatmul")
+def _matmul(call: Call, a: torch.Tensor, b: torch.Tensor) -> Symbol | None:
+    if call.name == "rmatmul":
+        return call.composed(lambda: torch.matmul(b, a))
+    if call.symbol(a) is not None and call.symbol(b) is not None:
+        require(min(a.ndim, b.ndim) > 2, "it multiplies rows with other rows")
+        return call.composed(lambda: (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(dim=-2))
+    if a.ndim == b.ndim == 2 and call.symbol(b) is None and call.matrix(a).axis == 0:
+        return linear_layer(call, call.matrix(a), b.T, None)
+    return by_basis(call, b if call.symbol(a) is None else a)
+
+
+@handles("addmm")
+def _addmm(
+    call: Call, x: torch.Tensor, a: torch.Tensor, b: torch.Tensor, *, beta: float = 1, alpha: float = 1
+) -> Symbol | None:
+    return call.composed(lambda: beta * x + alpha * (a @ b))
+
+
+@handles("einsum")
+def _einsum(call: Call, equation: str, *operands: Any) -> Symbol | None:
+    factors = list(operands[0] if isinstance(operands[0], list | tuple) else operands)
+    traced = [factor for factor in factors if call.symbol(factor) is not None]
+    if len(traced) == 1:
+        return by_basis(call, traced[0])
+    given, kept = equation.replace(" ", "").split("->")
+    letters = kept + "".join(sorted(set(given) - set(kept) - {","}))
+
+    def aligned(factor: torch.Tensor, own: str) -> torch.Tensor:
+        ordered = factor.permute(sorted(range(len(own)), key=lambda at: letters.index(own[at])))
+        return ordered[tuple(slice(None) if letter in own else None for letter in letters)]
+
+    def steps() -> torch.Tensor:
+        product = reduce(torch.mul, map(aligned, factors, given.split(",")))
+        return product.sum(dim=tuple(range(len(kept), len(letters)))) if letters != kept else product
+
+    return call.composed(steps)
+
+
+@handles("cumsum", "conv1d")
+def _other_linear(call: Call, x: torch.Tensor, *_: Any, **__: Any) -> Matrix:
+    dimension = call.kwargs.get("dim", call.args[1] if len(call.args) > 1 else 0)
+    require(call.name != "cumsum" or dimension % x.ndim != call.matrix(x).axis, f"it sums along {call.matrix(x).rows}")
+    require(call.name != "conv1d" or call.matrix(x).axis == 0 and x.ndim == 3, f"it slides along {call.matrix(x).rows}")
+    require(len(call.tracer.symbols_in([call.args, call.kwargs])) == 1, "its weights depend on the graph")
+    return by_basis(call, x)
+
+
+def _dimensions(x: torch.Tensor, dim: Any) -> list[int]:
+    listed = [] if dim is None else [dim] if isinstance(dim, int) else list(dim)
+    return sorted(dimension % x.ndim for dimension in listed) if listed else list(range(x.ndim))
+
+
+@handles("sum", "mean", "amax", "amin")
+def _reduce(
+    call: Call, x: torch.Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None, axis: Any = None
+) -> Matrix:
+    matrix, recorder, how = call.matrix(x), call.recorder, call.name.removeprefix("a")
+    reduced = _dimensions(x, dim if axis is None else axis)
+    one_row = [1 if dimension == matrix.axis else size for dimension, size in enumerate(x.shape)]
+    places = np.moveaxis(np.arange(matrix.width).reshape(one_row), reduced, range(-len(reduced), 0))
+    runs = places.reshape(-1, math.prod(one_row[dimension] for dimension in reduced))
+    heads, length = runs.shape
+    is_in_order = np.array_equal(runs.flatten(), np.arange(matrix.width))
+    if length <= LONGEST_CHAIN and (length == 1 or not is_in_order or len(matrix.sources) == length):
+        tree: Any = "$0"
+        for at in range(1, length):
+            tree = ["add" if how in ("sum", "mean") else how, tree, f"${at}"]
+        parts = [matrix.choose(column) for column in runs.T]
+        result = recorder.expression(["div", tree, length] if how == "mean" else tree, *parts) if length > 1 else matrix
+    elif is_in_order or how in ("max", "min"):
+        result = recorder.apply("ReduceColumns", matrix.choose(runs), heads, reduce=how, heads=heads)
+    else:
+        shares = torch.zeros(heads, matrix.width).scatter(1, torch.tensor(runs), 1 / length if how == "mean" else 1)
+        result = linear_layer(call, matrix, shares, None)
+    if matrix.axis in reduced:
+        return recorder.apply("Scatter", result, rows=ALL, reduce=how, side="all").choose(range(heads), None)
+    moved = 0 if keepdim else sum(dimension < (matrix.axis or 0) for dimension in reduced)
+    return result.choose(range(heads), None if matrix.axis is None else matrix.axis - moved)
+
+
+@handles("max", "min")
+def _extreme(call: Call, x: torch.Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+    if isinstance(dim, torch.Tensor):
+        return pointwise(call, lambda a, b: [call.name, a, b], x, dim)
+    values = _reduce(call, x, dim, keepdim)
+    return (
+        values
+        if dim is None
+        else [values, call.tracer.broken(f"`{call.name}`", "the places of extremes are not values")]
+    )
+
+
+@handles("topk")
+def _largest(
+    call: Call, x: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> list[Symbol]:
+    matrix = call.matrix(x)
+    require(x.ndim == 2 and dim % 2 == 1 and matrix.axis == 0 and largest, "only each row's largest values can be kept")
+    return [Largest("values", matrix, k), Largest("indices", matrix, k)]
+
+
+@handles("var", "std")
+def _spread(
+    call: Call,
+    x: torch.Tensor,
+    dim: Any = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Symbol | None:
+    dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
+    reduced, lost = _dimensions(x, dim), int(unbiased) if correction is None else correction
+
+    def steps() -> torch.Tensor:
+        squares = (x - x.mean(reduced, keepdim=True)).square()
+        # The number of rows is counted as the model runs.
+        count = (
+            (squares * 0 + 1).sum(reduced, keepdim)
+            if call.matrix(x).axis in reduced
+            else math.prod(x.size(at) for at in reduced)
+        )
+        variance = squares.sum(reduced, keepdim) / (count - lost) if lost else squares.mean(reduced, keepdim)
+        return variance.sqrt() if call.name == "std" else variance
+
+    return call.composed(steps)
+
+
+def _length(x: torch.Tensor, p: Any, dim: Any, keepdim: bool) -> torch.Tensor:
+    if p in ("fro", None, 2):
+        return x.square().sum(dim, keepdim).sqrt()
+    require(isinstance(p, int | float) and p > 0, f"it takes the norm {p}")
+    return x.abs().amax(dim, keepdim) if p == math.inf else x.abs().pow(p).sum(dim, keepdim).pow(1 / p)
+
+
+@handles("norm", "vector_norm")
+def _norm(
+    call: Call,
+    x: torch.Tensor,
+    p: Any = 2,
+    dim: Any = None,
+    keepdim: bool = False,
+    *,
+    ord: Any = None,
+    dtype: Any = None,
+) -> Symbol | None:
+    return call.composed(lambda: _length(x, p if ord is None else ord, _dimensions(x, dim), keepdim))
+
+
+@handles("normalize")
+def _normalize(call: Call, x: torch.Tensor, p: float = 2, dim: int = 1, eps: float = 1e-12) -> Symbol | None:
+    return call.composed(lambda: x / _length(x, p, dim, True).clamp(min=eps))
+
+
+@handles("cosine_similarity")
+def _cosine(call: Call, a: torch.Tensor, b: torch.Tensor, dim: int = 1, eps: float = 1e-8) -> Symbol | None:
+    return call.composed(
+        lambda: (a * b).sum(dim) / (_length(a, 2, dim, False).clamp(min=eps) * _length(b, 2, dim, False).clamp(min=eps))
+    )
+
+
+@handles("cross")
+def _cross(call: Call, a: torch.Tensor, b: torch.Tensor, dim: int = -1) -> Symbol | None:
+    return call.composed(lambda: a.roll(-1, dim) * b.roll(1, dim) - a.roll(1, dim) * b.roll(-1, dim))
+
+
+@handles("softmax", "log_softmax", "logsumexp")
+def _softmax(call: Call, x: torch.Tensor, dim: int | None = None, keepdim: bool = False, **_: Any) -> Symbol | None:
+    matrix, dim = call.matrix(x), (int(x.ndim not in (0, 1, 3)) if dim is None else dim) % x.ndim
+    if call.name != "logsumexp" and dim != matrix.axis and x.size(dim) == matrix.width:
+        return call.recorder.apply("Softmax" if call.name == "softmax" else "LogSoftmax", matrix)
+
+    def steps() -> torch.Tensor:
+        peak = x.amax(dim, keepdim=True)
+        total = (x - peak).exp().sum(dim, keepdim=True)
+        if call.name == "logsumexp":
+            return total.log() + peak if keepdim else (total.log() + peak).squeeze(dim)
+        return (x - peak).exp() / total if call.name == "softmax" else x - peak - total.log()
+
+    return call.composed(steps)
+
+
+def _standardized(x: torch.Tensor, dim: list[int], eps: float) -> torch.Tensor:
+    return (x - x.mean(dim, keepdim=True)) / (x.var(dim, unbiased=False, keepdim=True) + eps).sqrt()
+
+
+def _affine(x: torch.Tensor, weight: torch.Tensor | None, bias: torch.Tensor | None) -> torch.Tensor:
+    scaled = x if weight is None else x * weight
+    return scaled if bias is None else scaled + bias
+
+
+@handles("layer_norm")
+def _layer_norm(
+    call: Call, x: torch.Tensor, normalized_shape: list[int], weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Symbol | None:
+    matrix, has_own = (
+        call.matrix(x),
+        not call.tracer.symbols_in([weight, bias]) and (weight is not None or bias is None),
+    )
+    if list(normalized_shape) == [matrix.width] and matrix.axis != x.ndim - 1 and has_own:
+        options: dict[str, Any] = {
+            "elementwise_affine": weight is not None,
+            "bias": bias is not None,
+            "weights": call.recorder.store({"weight": weight, "bias": bias}),
+        }
+        return call.recorder.apply("LayerNorm", matrix, normalized_shape=matrix.width, eps=eps, **options)
+    return call.composed(lambda: _affine(_standardized(x, list(range(-len(normalized_shape), 0)), eps), weight, bias))
+
+
+@handles("rms_norm")
+def _rms_norm(
+    call: Call, x: torch.Tensor, normalized_shape: list[int], weight: Any = None, eps: float | None = None
+) -> Symbol | None:
+    dim, least = list(range(-len(normalized_shape), 0)), torch.finfo(x.dtype).eps if eps is None else eps
+    return call.composed(lambda: _affine(x / (x.square().mean(dim, keepdim=True) + least).sqrt(), weight, None))
+
+
+@handles("batch_norm")
+def _batch_norm(
+    call: Call,
+    x: torch.Tensor,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Symbol | None:
+    matrix = call.matrix(x)
+    require(x.ndim == 2 and matrix.axis == 0, "only a matrix with a column for each feature can be normalised")
+    if training:
+        return call.composed(lambda: _affine(_standardized(x, [0], eps), weight, bias))
+    stored = call.recorder.store(
+        {"running_mean": running_mean, "running_var": running_var, "weight": weight, "bias": bias}
+    )
+    return call.recorder.apply(
+        "BatchNorm1d", matrix, num_features=matrix.width, eps=eps, affine=weight is not None, weights=stored
+    )
+
+
+@handles("glu")
+def _gated(call: Call, x: torch.Tensor, dim: int = -1) -> Symbol | None:
+    return call.composed(lambda: x.chunk(2, dim)[0] * x.chunk(2, dim)[1].sigmoid())
+
+
+@handles("gru_cell", "lstm_cell")
+def _cell(
+    call: Call,
+    x: torch.Tensor,
+    state: Any,
+    w_in: torch.Tensor,
+    w_state: torch.Tensor,
+    b_in: Any = None,
+    b_state: Any = None,
+) -> Any:
+    def gates(given: torch.Tensor, weight: torch.Tensor, bias: Any, count: int) -> list[torch.Tensor]:
+        biases = [None] * count if bias is None else bias.chunk(count)
+        return [torch.nn.functional.linear(given, *own) for own in zip(weight.chunk(count), biases, strict=True)]
+
+    with call.tracer:
+        if call.name == "gru_cell":
+            new, old = gates(x, w_in, b_in, 3), gates(state, w_state, b_state, 3)
+            candidate = (new[2] + (new[0] + old[0]).sigmoid() * old[2]).tanh()
+            results = [torch.lerp(candidate, state, (new[1] + old[1]).sigmoid())]
+        else:
+            take, keep, value, show = map(torch.add, gates(x, w_in, b_in, 4), gates(state[0], w_state, b_state, 4))
+            cell = keep.sigmoid() * state[1] + take.sigmoid() * value.tanh()
+            results = [show.sigmoid() * cell.tanh(), cell]
+    return [call.symbol(result) for result in results]
+
+
+@handles("embedding")
+def _embedding(
+    call: Call,
+    input: torch.Tensor,
+    weight: torch.Tensor,
+    padding_idx: Any = None,
+    max_norm: Any = None,
+    *_: Any,
+    **__: Any,
+) -> Matrix:
+    require(max_norm is None, "`max_norm` changes its weights as it runs")
+    return looked_up(call, input, weight)
+
+
+@handles("one_hot")
+def _one_hot(call: Call, x: torch.Tensor, num_classes: int = -1) -> Matrix:
+    require(num_classes > 0, "without `num_classes` its width depends on the example")
+    return looked_up(call, x, torch.eye(num_classes))
+
+
+def looked_up(call: Call, numbers: torch.Tensor, table: torch.Tensor) -> Matrix:
+    """Each number's row of a constant table, side by side."""
+    x, recorder = call.matrix(numbers), call.recorder
+    require(call.symbol(table) is None and numbers.dtype != torch.bool, "it indexes by values that depend on the graph")
+    rows = table if table.ndim == 2 else table.reshape(len(table), -1)
+    options = {"num_embeddings": len(rows), "embedding_dim": rows.size(1), "weights": recorder.store({"weight": rows})}
+    parts = [recorder.add("Lookup", [recorder.name_of(x.choose([column]))], **options) for column in range(x.width)]
+    return Matrix(
+        x.rows, x.axis, tuple((name, rows.size(1)) for name in parts), np.arange(width_of(call.result, x.axis))
+    )

@@ -1,0 +1,248 @@
+"""Operations on each element, as `Expression` layers and activations."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from .columns import width_of
+from .symbols import ALL, Largest, Matrix, Symbol, require
+from .tracer import Call, handles
+
+LARGEST = 3e38
+Tree = Any
+
+
+def pointwise(call: Call, build: Callable[..., Tree], *operands: Any) -> Matrix:
+    """`build` is given a number or an input's name for each operand, after torch's broadcasting."""
+    shape, recorder = call.result.shape, call.recorder
+    traced = [(call.matrix(value), value) for value in operands if call.symbol(value) is not None]
+    placed = {
+        (x.rows, None if x.axis is None else x.axis + len(shape) - value.ndim) for x, value in traced if x.rows != ALL
+    }
+    require(
+        len(placed) <= 1,
+        f"it mixes {' with '.join(sorted(str(rows) for rows, _ in placed))}, or pairs all rows with all",
+    )
+    rows, axis = placed.pop() if placed else (ALL, None)
+    one_row = [1 if dimension == axis else size for dimension, size in enumerate(shape)]
+    inputs: list[Matrix] = []
+
+    def operand(value: Any) -> Tree:
+        if call.symbol(value) is None and torch.as_tensor(value).numel() == 1:
+            require(not math.isnan(value), "it has a NaN")
+            return max(-LARGEST, min(float(value), LARGEST))
+        if call.symbol(value) is None:
+            own = value.reshape([1] * (len(shape) - value.ndim) + list(value.shape))
+            x = (
+                recorder.constant(own, rows, axis)
+                if axis is not None and own.size(axis) != 1
+                else recorder.parameter(value)
+            )
+        else:
+            x = call.matrix(value)
+        own_row = [
+            1 if dimension == axis else size for dimension, size in enumerate(value.shape, len(shape) - value.ndim)
+        ]
+        require(math.prod(own_row) == x.width, "it pairs rows with columns")
+        positions = np.broadcast_to(np.arange(x.width).reshape(own_row), one_row).flatten()
+        # An `Expression` repeats each column of a narrower input.
+        is_spread = np.array_equal(positions, np.arange(x.width).repeat(len(positions) // x.width))
+        inputs.append(x if is_spread else x.choose(positions))
+        return f"${len(inputs) - 1}"
+
+    tree = build(*map(operand, operands))
+    result, width = recorder.expression(tree, *inputs), width_of(call.result, axis)
+    return result.choose(np.arange(result.width).repeat(width // result.width), axis)
+
+
+def _not(x: Tree) -> Tree:
+    return ["equal", x, 0]
+
+
+def _equal(a: Tree, b: Tree) -> Tree:
+    if b in (LARGEST, -LARGEST):
+        return ["mul", ["is_inf", a], ["less", 0, a] if b > 0 else ["less", a, 0]]
+    return ["equal", a, b]
+
+
+def _is_true(x: Tree) -> Tree:
+    return _not(_not(x))
+
+
+RULES: dict[str, Callable[..., Tree]] = {
+    **{
+        name: lambda x, name=name: [name, x]
+        for name in ("abs", "sqrt", "square", "floor", "exp", "log", "sin", "cos", "erf")
+    },
+    "tanh": lambda x: ["tanh", x],
+    "sigmoid expit": lambda x: ["sigmoid", x],
+    "neg negative": lambda x: ["mul", x, -1],
+    "reciprocal": lambda x: ["div", 1, x],
+    "rsqrt": lambda x: ["pow", x, -0.5],
+    "ceil": lambda x: ["mul", ["floor", ["mul", x, -1]], -1],
+    "sign sgn": lambda x: ["sub", ["less", 0, x], ["less", x, 0]],
+    "log1p": lambda x: ["log", ["add", x, 1]],
+    "log2": lambda x: ["div", ["log", x], math.log(2)],
+    "log10": lambda x: ["div", ["log", x], math.log(10)],
+    "expm1": lambda x: ["sub", ["exp", x], 1],
+    "softsign": lambda x: ["div", x, ["add", ["abs", x], 1]],
+    "isinf": lambda x: ["is_inf", x],
+    "isnan": lambda x: ["is_nan", x],
+    "isfinite": lambda x: _not(["add", ["is_inf", x], ["is_nan", x]]),
+    "invert logical_not": _not,
+    "rsub": lambda a, b: ["sub", b, a],
+    "rtruediv rdiv": lambda a, b: ["div", b, a],
+    "pow": lambda a, b: ["pow", a, b],
+    "rpow": lambda a, b: ["pow", b, a],
+    "maximum": lambda a, b: ["max", a, b],
+    "minimum": lambda a, b: ["min", a, b],
+    "clamp_min": lambda a, b: ["max", a, b],
+    "clamp_max": lambda a, b: ["min", a, b],
+    "lt less": lambda a, b: ["less", a, b],
+    "gt greater": lambda a, b: ["less", b, a],
+    "le less_equal": lambda a, b: _not(["less", b, a]),
+    "ge greater_equal": lambda a, b: _not(["less", a, b]),
+    "eq": _equal,
+    "ne not_equal": lambda a, b: _not(_equal(a, b)),
+    "and logical_and": lambda a, b: ["mul", _is_true(a), _is_true(b)],
+    "or logical_or": lambda a, b: ["max", _is_true(a), _is_true(b)],
+    "masked_fill": lambda x, mask, value: ["where", mask, value, x],
+    "lerp": lambda start, end, weight: ["add", start, ["mul", weight, ["sub", end, start]]],
+}
+for _names, _rule in RULES.items():
+    handles(*_names.split())(
+        lambda call, *operands, rule=_rule, **named: pointwise(call, rule, *operands, *named.values())
+    )
+
+
+@handles("add", "radd", "sub", "subtract")
+def _sum(call: Call, a: Any, other: Any, *, alpha: float = 1) -> Matrix:
+    require(call.result.dtype != torch.bool, "it adds truth values")
+    function = "sub" if call.name.startswith("sub") else "add"
+    return pointwise(call, lambda a, b: [function, a, b if alpha == 1 else ["mul", b, alpha]], a, other)
+
+
+@handles("mul", "rmul", "multiply")
+def _product(call: Call, a: Any, other: Any) -> Matrix:
+    for x, mask in ((call.symbol(a), call.symbol(other)), (call.symbol(other), call.symbol(a))):
+        if isinstance(mask, Largest) and mask.part == "mask" and mask.of is x:
+            return call.recorder.apply("MaxK", mask.of, k=mask.k)
+    return pointwise(call, lambda a, b: ["mul", a, b], a, other)
+
+
+@handles("div", "truediv", "true_divide", "divide")
+def _quotient(call: Call, a: Any, other: Any, *, rounding_mode: str | None = None) -> Matrix:
+    require(rounding_mode is None, "it rounds")
+    return pointwise(call, lambda a, b: ["div", a, b], a, other)
+
+
+@handles("addcmul", "addcdiv")
+def _scaled_sum(call: Call, x: Any, a: Any, b: Any, *, value: float = 1) -> Matrix:
+    return pointwise(call, lambda x, a, b: ["add", x, ["mul", [call.name[-3:], a, b], value]], x, a, b)
+
+
+@handles("where")
+def _where(call: Call, first: Any, second: Any, other: Any) -> Matrix:
+    is_method = call.function is not torch.where
+    return pointwise(
+        call, lambda *parts: ["where", *parts], *((second, first) if is_method else (first, second)), other
+    )
+
+
+@handles("clamp", "clip")
+def _clamp(call: Call, x: Any, min: Any = None, max: Any = None) -> Matrix:
+    bounds = {function: bound for function, bound in (("max", min), ("min", max)) if bound is not None}
+
+    def build(tree: Tree, *limits: Tree) -> Tree:
+        for function, limit in zip(bounds, limits, strict=True):
+            tree = [function, tree, limit]
+        return tree
+
+    return pointwise(call, build, x, *bounds.values())
+
+
+@handles("nan_to_num")
+def _finite(
+    call: Call, x: Any, nan: float | None = 0, posinf: float | None = None, neginf: float | None = None
+) -> Matrix:
+    high, low = LARGEST if posinf is None else posinf, -LARGEST if neginf is None else neginf
+    return pointwise(
+        call,
+        lambda x: ["where", ["is_nan", x], nan or 0, ["where", ["is_inf", x], ["where", ["less", x, 0], low, high], x]],
+        x,
+    )
+
+
+@handles("hardsigmoid", "hardswish")
+def _hard(call: Call, x: Any, inplace: bool = False) -> Matrix:
+    def gate(x: Tree) -> Tree:
+        return ["min", ["max", ["add", ["div", x, 6], 0.5], 0], 1]
+
+    return pointwise(call, gate if call.name == "hardsigmoid" else lambda x: ["mul", x, gate(x)], x)
+
+
+@handles("log_sigmoid")
+def _log_sigmoid(call: Call, x: torch.Tensor) -> Symbol | None:
+    return call.composed(lambda: -torch.nn.functional.softplus(-x))
+
+
+@handles("celu")
+def _celu(call: Call, x: torch.Tensor, alpha: float = 1, inplace: bool = False) -> Symbol | None:
+    return call.composed(lambda: alpha * torch.nn.functional.elu(x / alpha))
+
+
+@handles("prelu")
+def _prelu(call: Call, x: torch.Tensor, weight: torch.Tensor) -> Matrix:
+    slopes = weight if x.ndim <= 2 else weight.reshape(-1, *[1] * (x.ndim - 2))
+    return pointwise(call, lambda x, slope: ["add", ["relu", x], ["mul", ["min", x, 0], slope]], x, slopes)
+
+
+#: Each function's layer, and the names of the arguments that follow its input.
+ACTIVATIONS = {
+    "relu": ("ReLU",),
+    "relu6": ("ReLU6",),
+    "leaky_relu": ("LeakyReLU", "negative_slope"),
+    "elu": ("ELU", "alpha"),
+    "selu": ("SELU",),
+    "gelu": ("GELU", "approximate"),
+    "silu": ("SiLU",),
+    "mish": ("Mish",),
+    "softplus": ("Softplus", "beta", "threshold"),
+    "hardtanh": ("Hardtanh", "min_val", "max_val"),
+}
+
+
+@handles(*ACTIVATIONS)
+def _activation(call: Call, input: torch.Tensor, *given: Any, inplace: bool = False, **named: Any) -> Matrix:
+    kind, *names = ACTIVATIONS[call.name]
+    return call.recorder.apply(kind, call.matrix(input), **dict(zip(names, given, strict=False)), **named)
+
+
+@handles("dropout", "alpha_dropout", "feature_alpha_dropout", "dropout1d")
+def _dropout(
+    call: Call, x: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Symbol | None:
+    require(not training or p == 0, "it drops values even in evaluation mode; pass training=self.training")
+    return call.symbol(x)
+
+
+@handles("clone", "detach", "contiguous", "cpu", "data", "requires_grad")
+def _same(call: Call, x: torch.Tensor, *_: Any, **__: Any) -> Symbol | None:
+    return call.symbol(x)
+
+
+@handles("to", "type", "type_as", "float", "double", "long", "int", "bool")
+def _convert(call: Call, x: torch.Tensor, *_: Any, **__: Any) -> Symbol | None:
+    symbol, wanted = call.symbol(x), getattr(call.result, "dtype", x.dtype)
+    if symbol is None or wanted == x.dtype or (isinstance(symbol, Matrix) and wanted in (torch.float32, torch.float64)):
+        return symbol
+    if wanted == torch.bool:
+        return pointwise(call, _is_true, x)
+    require(not wanted.is_floating_point, f"it converts to {wanted}")
+    require(not x.is_floating_point() or bool((x == call.result).all()), "it rounds to whole numbers")
+    if x.is_floating_point() and not call.recorder.layers.keys().isdisjoint(name for name, _ in call.matrix(x).sources):
+        return pointwise(call, lambda x: ["mul", ["floor", ["abs", x]], RULES["sign sgn"](x)], x)
+    return symbol

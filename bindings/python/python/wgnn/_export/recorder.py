@@ -1,0 +1,125 @@
+"""The description and the weights, as they are written."""
+
+from collections.abc import Iterable, Mapping
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .symbols import ALL, Matrix, Rows, require
+
+Layer = dict[str, Any]
+
+#: With more runs of columns than this, it is shorter to join their layers whole and choose from that.
+MOST_RUNS = 16
+
+
+def names_in(entry: Any) -> list[str]:
+    """The names in a layer's `inputs`, however they are grouped."""
+    if isinstance(entry, dict | list):
+        return [name for part in (entry.values() if isinstance(entry, dict) else entry) for name in names_in(part)]
+    return [] if entry is None else [entry]
+
+
+class Recorder:
+    def __init__(self, model: torch.nn.Module) -> None:
+        self.layers: dict[str, Layer] = {}
+        self.weights: dict[str, dict[str, NDArray[np.float32]]] = {}
+        #: The module that is running, after which layers are named.
+        self.module = ""
+        #: The node types that the model has parameters for each node of, and how many.
+        self.fixed_nodes: dict[str, int] = {}
+        #: The graph's fields that a layer reads without naming them.
+        self.implied: dict[str, list[str]] = {}
+        self._paths = {id(tensor): name for name, tensor in model.state_dict(keep_vars=True).items()}
+        self._written: dict[Any, str] = {}
+
+    def add(self, kind: str, inputs: Iterable[Any] = (), **options: Any) -> str:
+        """Writes a layer, unless the very same one is there, and gives its name."""
+        layer = {"type": kind, "inputs": list(inputs), **options}
+        if layer.get("edges") == "edge_index":
+            del layer["edges"]
+            options["edges"] = "edge_index"
+        key = repr(layer)
+        if key not in self._written:
+            name = self._written[key] = f"{self.module}:{kind}{len(self.layers)}"
+            self.layers[name] = {"name": name, **layer}
+            self.implied[name] = names_in(options.get("edges"))
+        return self._written[key]
+
+    def store(self, tensors: Mapping[str, torch.Tensor | None], prefix: str | None = None) -> str:
+        """Keeps a layer's weights, under their names in the model if they have any, and gives their prefix."""
+        arrays = {key: tensor.detach().float().numpy() for key, tensor in tensors.items() if tensor is not None}
+        require(all(np.isfinite(array).all() for array in arrays.values()), "its weights are not all finite")
+        key, first = next(iter(tensors.items()), ("", None))
+        path = self._paths.get(id(first), "")
+        wanted = (
+            prefix
+            or (path.removesuffix(key).removesuffix(".") if path.endswith(key) else "")
+            or f"{self.module}:constant"
+        )
+        for candidate in (wanted, *(f"{wanted}:{number}" for number in range(1, len(self.weights) + 2))):
+            held = self.weights.setdefault(candidate, arrays)
+            if held.keys() == arrays.keys() and all(np.array_equal(held[key], arrays[key]) for key in held):
+                break
+        return candidate
+
+    def name_of(self, matrix: Matrix) -> str:
+        """A layer that holds the matrix."""
+        names, widths = zip(*matrix.sources, strict=True)
+        starts = np.cumsum([0, *widths])
+        owners = np.searchsorted(starts, matrix.columns, side="right") - 1
+        runs = [
+            (owner, [int(column - starts[owner]) for _, column in run])
+            for owner, run in groupby(zip(owners, matrix.columns, strict=True), key=lambda pair: pair[0])
+        ]
+        if len(runs) > MOST_RUNS:
+            return self.add("Columns", [self.add("Concat", names)], columns=matrix.columns.tolist())
+        parts = [
+            names[owner] if own == list(range(widths[owner])) else self.add("Columns", [names[owner]], columns=own)
+            for owner, own in runs
+        ]
+        return parts[0] if len(parts) == 1 else self.add("Concat", parts)
+
+    def apply(self, kind: str, x: Matrix, width: int | None = None, rows: Rows | None = None, **options: Any) -> Matrix:
+        return Matrix.of(self.add(kind, [self.name_of(x)], **options), rows or x.rows, x.axis, width or x.width)
+
+    def expression(self, tree: Any, *inputs: Matrix) -> Matrix:
+        name = self.add("Expression", map(self.name_of, inputs), expression=tree)
+        leader = next((x for x in inputs if x.rows != ALL), inputs[0])
+        return Matrix.of(name, leader.rows, leader.axis, max(x.width for x in inputs))
+
+    def parameter(self, values: torch.Tensor) -> Matrix:
+        name = self.add("Parameter", width=values.numel(), weights=self.store({"": values}))
+        return Matrix.of(name, ALL, None, values.numel())
+
+    def constant(self, tensor: torch.Tensor, rows: Rows, axis: int) -> Matrix:
+        """A constant that has these rows. If they are all alike, it is one row that stands for any number."""
+        table = tensor if (axis, tensor.ndim) == (0, 2) else tensor.movedim(axis, 0).unsqueeze(-1).flatten(1)
+        if not len(table) or bool((table == table[:1]).all()):
+            return self.parameter(table[0] if len(table) else table.new_zeros(table.size(1)))
+        require(rows.kind == "nodes", f"it has a constant for each of the example's {rows}, which other graphs lack")
+        require(
+            self.fixed_nodes.setdefault(rows.name, len(table)) == len(table), "its tables of nodes differ in length"
+        )
+        sizes = {"num_embeddings": len(table), "embedding_dim": table.size(1)}
+        name = self.add("Embedding", node_type=rows.name, weights=self.store({"weight": table}), **sizes)
+        return Matrix.of(name, rows, axis, table.size(1))
+
+    def needed_by(self, outputs: Iterable[str]) -> tuple[list[Layer], set[str]]:
+        """The layers that the outputs depend on, and the graph's fields."""
+        needed = set(outputs)
+        for name in reversed(self.layers):
+            if name in needed:
+                needed.update(names_in(self.layers[name]["inputs"]), self.implied[name])
+        return [layer for name, layer in self.layers.items() if name in needed], needed - self.layers.keys()
+
+    def tensors_of(self, layers: Iterable[Layer]) -> dict[str, NDArray[np.float32]]:
+        prefixes = {layer["weights"] for layer in layers if "weights" in layer}
+        return {
+            f"{prefix}.{key}".removesuffix("."): array
+            for prefix in prefixes
+            for key, array in self.weights[prefix].items()
+        }

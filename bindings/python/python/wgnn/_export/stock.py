@@ -1,0 +1,139 @@
+"""PyG's own layers, each exported as the one layer of its name. With an option that the layer lacks, it is traced."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch_geometric.nn as pyg
+
+from .._values import typed_name
+from .graph import REDUCTIONS, edges_of
+from .symbols import Edges, Matrix, Rows, Symbol, require
+from .tracer import Call
+
+CHANNELS = "in_channels out_channels"
+ATTENTION = f"{CHANNELS} heads concat edge_dim"
+GAT = f"{ATTENTION} negative_slope add_self_loops fill_value residual"
+RELATIONS = f"{CHANNELS} num_relations num_bases num_blocks"
+
+#: For each class, the arguments that it keeps as attributes, and the attribute that is `None` without a bias.
+LAYERS: dict[type, tuple[str, str]] = {
+    pyg.GCNConv: (f"{CHANNELS} improved add_self_loops normalize", "bias"),
+    pyg.SAGEConv: (f"{CHANNELS} normalize root_weight project", "lin_l.bias"),
+    pyg.GraphConv: (CHANNELS, "lin_rel.bias"),
+    pyg.GATConv: (GAT, "bias"),
+    pyg.GATv2Conv: (f"{GAT} share_weights", "bias"),
+    pyg.TransformerConv: (f"{ATTENTION} beta root_weight", "lin_skip.bias"),
+    pyg.SGConv: (f"{CHANNELS} K add_self_loops", "lin.bias"),
+    pyg.TAGConv: (f"{CHANNELS} K normalize", "bias"),
+    pyg.ChebConv: (f"{CHANNELS} normalization", "bias"),
+    pyg.APPNP: ("K alpha add_self_loops normalize", ""),
+    pyg.LGConv: ("normalize", ""),
+    pyg.RGCNConv: (RELATIONS, "bias"),
+    pyg.FastRGCNConv: (RELATIONS, "bias"),
+    pyg.RGATConv: (
+        f"{RELATIONS} mod attention_mechanism attention_mode heads dim concat negative_slope edge_dim",
+        "bias",
+    ),
+}
+#: The arguments of `forward` that are a layer's further inputs, in their order.
+EDGE_INPUTS = ("edge_type", "edge_weight", "edge_attr")
+
+
+def is_stock(module: torch.nn.Module) -> bool:
+    return type(module) in LAYERS or type(module) is pyg.HGTConv
+
+
+def describe(call: Call, module: Any, forward: Callable[..., Any], path: str) -> Any:
+    """The symbols of the layer's results. It raises `Unsupported` for what only tracing can express."""
+    given = {
+        name: value
+        for name, value in inspect.signature(forward).bind(*call.args, **call.kwargs).arguments.items()
+        if value is not None
+    }
+    require(
+        module.flow == "source_to_target" and isinstance(module.aggr, str) and module.aggr in REDUCTIONS,
+        "its aggregation",
+    )
+    state = {
+        key: tensor
+        for key, tensor in module.state_dict(keep_vars=True).items()
+        if not torch.nn.parameter.is_lazy(tensor)
+    }
+    call.tracer.read.update(map(id, state.values()))
+    weights = call.recorder.store(state, path or "model")
+    if type(module) is pyg.HGTConv:
+        return _transformer_by_type(call, module, given, weights)
+
+    require(set(given) <= {"x", "edge_index", *EDGE_INPUTS}, "its further arguments")
+    edges = edges_of(call, given["edge_index"])
+    walked, carry = _as_walked(call, edges)
+    inputs = [
+        _features(call, module, given.get("x"), walked),
+        *(carry(given[name]) for name in EDGE_INPUTS if name in given),
+    ]
+    name = call.recorder.add(type(module).__name__, inputs, edges=walked.name, weights=weights, **_options(module))
+    return Matrix.of(name, walked.targets, 0, call.result.size(1))
+
+
+def _options(module: Any) -> dict[str, Any]:
+    names, bias = LAYERS[type(module)]
+    options = {name: getattr(module, name) for name in names.split()} | {"aggr": REDUCTIONS[module.aggr]}
+    require(not isinstance(options.get("fill_value"), torch.Tensor), "its `fill_value`")
+    if bias:
+        owner, _, attribute = bias.rpartition(".")
+        options["bias"] = getattr(module.get_submodule(owner), attribute) is not None
+    if isinstance(module, pyg.ChebConv):
+        options["K"] = len(module.lins)
+    if isinstance(module, pyg.RGCNConv):
+        options["root_weight"] = module.root is not None
+    return options
+
+
+def _as_walked(call: Call, edges: Edges) -> tuple[Edges, Callable[[torch.Tensor], str]]:
+    """The edges as a list of their own, and what names an edge value on that list."""
+    recorder = call.recorder
+    walked = (
+        Edges(recorder.add("reverse_edges", edges=edges.name), edges.targets, edges.sources)
+        if edges.is_flipped
+        else edges
+    )
+
+    def carry(values: torch.Tensor) -> str:
+        name = recorder.name_of(call.with_rows(values, edges.rows))
+        return recorder.add("CarryEdges", [name], edges=walked.name) if edges.is_flipped else name
+
+    return walked, carry
+
+
+def _features(call: Call, module: Any, x: Any, edges: Edges) -> Any:
+    if x is None:
+        call.recorder.fixed_nodes[edges.sources.name] = module.in_channels_l
+        return None
+    pair = x if isinstance(x, tuple | list) else (x, x)
+    require(all(part is not None and part.ndim == 2 for part in pair), "its features")
+    sources, targets = (
+        call.recorder.name_of(call.with_rows(part, rows))
+        for part, rows in zip(pair, (edges.sources, edges.targets), strict=True)
+    )
+    return sources if sources == targets else [sources, targets]
+
+
+def _transformer_by_type(call: Call, module: Any, given: dict[str, Any], weights: str) -> list[Symbol]:
+    lists = [typed_name("edge_index", edge_type) for edge_type in given["edge_index_dict"]]
+    found = [edges_of(call, edges) for edges in given["edge_index_dict"].values()]
+    require(
+        all(edges.name == name and not edges.is_flipped for edges, name in zip(found, lists, strict=True)),
+        "it takes the graph's own edges",
+    )
+    parts = {kind: call.recorder.name_of(call.with_rows(x, Rows("nodes", kind))) for kind, x in given["x_dict"].items()}
+    sizes = {"in_channels": -1, "out_channels": module.out_channels, "heads": module.heads}
+    name = call.recorder.add(
+        "HGTConv", [parts], metadata=[list(module.node_types), list(module.edge_types)], weights=weights, **sizes
+    )
+    call.recorder.implied[name] += lists
+    return [
+        Matrix.of(call.recorder.add("Select", [name], node_type=kind), Rows("nodes", kind), 0, module.out_channels)
+        for kind in call.result
+    ]

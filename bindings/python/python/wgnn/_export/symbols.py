@@ -1,0 +1,115 @@
+"""What the tracer knows about a tensor that depends on the model's inputs. Any other tensor is a constant."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Unsupported(Exception):
+    """Why an operation cannot be exported. The tracer adds the place."""
+
+
+def require(condition: Any, why: str) -> None:
+    if not condition:
+        raise Unsupported(why)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What a matrix has a row for. `name` is a node type, or a list of edges."""
+
+    kind: Literal["nodes", "edges", "graphs", "all"]
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.kind} of `{self.name}`" if self.name else self.kind
+
+
+GRAPHS = Rows("graphs")
+#: One row for the whole input.
+ALL = Rows("all")
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """A tensor whose dimension `axis` counts `rows`. Its other dimensions, flattened, are `columns`.
+
+    Those number the columns of `sources`, which are layers with their widths, side by side. So reshaping, slicing and
+    joining write no layer until a value is needed. Without an `axis` the whole tensor is the only row.
+    """
+
+    rows: Rows
+    axis: int | None
+    sources: tuple[tuple[str, int], ...]
+    columns: NDArray[np.int64]
+
+    @staticmethod
+    def of(name: str, rows: Rows, axis: int | None, width: int) -> "Matrix":
+        return Matrix(rows, axis, ((name, width),), np.arange(width))
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
+    def choose(self, positions: Any, axis: int | None = 0) -> "Matrix":
+        return replace(self, axis=axis, columns=self.columns[np.asarray(positions).flatten()])
+
+
+@dataclass(frozen=True)
+class Edges:
+    """An `edge_index`. If it is flipped, its first row holds the targets of the list `name`."""
+
+    name: str
+    sources: Rows
+    targets: Rows
+    is_flipped: bool = False
+
+    @property
+    def rows(self) -> Rows:
+        return Rows("edges", self.name)
+
+    def end(self, row: int) -> "Index":
+        is_target = bool(row) != self.is_flipped
+        side, nodes = ("target", self.targets) if is_target else ("source", self.sources)
+        return Index((Step(side, self.rows, nodes),))
+
+
+@dataclass(frozen=True)
+class Step:
+    side: str
+    domain: Rows
+    range: Rows
+
+    def options(self) -> dict[str, Any]:
+        edges = {"edges": self.domain.name} if self.domain.kind == "edges" and self.side != "all" else {}
+        return {"side": self.side, **edges}
+
+
+@dataclass(frozen=True)
+class Index:
+    """Row numbers, such as one end of each edge or each node's graph, or one looked up in another."""
+
+    steps: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Largest:
+    """What `topk` found in each row of a matrix: the `values`, their `indices`, or a `mask` of them."""
+
+    part: Literal["values", "indices", "mask"]
+    of: Matrix
+    k: int
+
+
+@dataclass(frozen=True)
+class Broken:
+    """The result of what cannot be exported. That is an error only if the output depends on it."""
+
+    message: str
+    #: Whether it follows from the graph's structure alone, and so may be read as a size.
+    is_size: bool = False
+
+
+Symbol = Matrix | Edges | Index | Largest | Broken

@@ -1,0 +1,100 @@
+"""Running a model."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from . import _native, _signature
+from ._devices import Path, duration, open_device
+from ._errors import InputError
+from ._signature import Signature
+from ._values import Array, as_field, flatten, is_data, is_tensor
+
+
+def _plain_fields(positional: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Array]:
+    if len(positional) > 1 or not all(map(is_data, positional)):
+        raise InputError("expected one Data, or fields by name, as in run(x=x, edge_index=edge_index)")
+    held = flatten({"": positional[0]} if positional else {})
+    # A Data may hold anything, such as names.
+    fields = {name: part for name, part in held.items() if is_tensor(part) or name.startswith("num_nodes")}
+    return {name: as_field(part, name) for name, part in (fields | flatten(named)).items()}
+
+
+class Graph:
+    """A graph's fields, copied and sorted once. Running on the same `Graph` again only computes.
+
+    It takes a `Data`, or fields under PyG's names. `Session.graph` takes an exported model's own arguments.
+    """
+
+    def __init__(self, *data: Any, **fields: Any) -> None:
+        self._native = _native.Graph(_plain_fields(data, fields))
+
+    @classmethod
+    def load(cls, source: Path) -> "Graph":
+        """A graph file, or a generator such as `rmat:nodes=1000,edges=9000,features=16`."""
+        return cls._around(_native.Graph.load(source))
+
+    @classmethod
+    def _around(cls, native: _native.Graph) -> "Graph":
+        graph = cls.__new__(cls)
+        graph._native = native
+        return graph
+
+
+class Session:
+    """A model on a device. Other Python threads run while it computes, and may share it.
+
+    `model` is a file's path or its bytes; `weights` goes with a `model.json`. `device` is `auto` (the best
+    hardware GPU, or else the CPU), `gpu`, `cpu`, `reference`, or an adapter's number or part of its name.
+    """
+
+    def __init__(
+        self,
+        model: Path | bytes,
+        device: str | int = "auto",
+        *,
+        weights: Path | None = None,
+        precision: Literal["f32", "f16"] = "f32",
+        reorder: bool = False,
+        database: Path | None = None,
+    ) -> None:
+        if precision not in ("f32", "f16"):
+            raise InputError(f"precision: expected f32 or f16, found {precision!r}")
+        if isinstance(model, bytes) and weights is not None:
+            raise InputError("weights: a model that is given as bytes holds its own")
+        loaded = _native.Model.from_bytes(model) if isinstance(model, bytes) else _native.Model.load(model, weights)
+        stored = loaded.metadata(_signature.KEY)
+        self._signature = Signature.from_json(stored) if stored else None
+        self._device = open_device(device, database)
+        self._native = _native.Session(self._device, loaded, precision == "f16", reorder)
+
+    @property
+    def device(self) -> str:
+        """The device's name, which says so if it is a software adapter."""
+        return self._device.name()
+
+    def graph(self, /, *arguments: Any, **named: Any) -> Graph:
+        """The `Graph` that `run` makes of these arguments, to run on many times."""
+        if len(arguments) == 1 and isinstance(arguments[0], Graph) and not named:
+            return arguments[0]
+        if self._signature is None:
+            return Graph(*arguments, **named)
+        return Graph._around(_native.Graph(self._signature.graph_fields(self._signature.bind(arguments, named))))
+
+    def run(self, /, *arguments: Any, **named: Any) -> Any:
+        """Takes the arguments of the exported `forward`, a `Data` or a `Graph`, in NumPy, SciPy or CPU torch values.
+
+        Gives NumPy arrays, shaped and arranged as `forward` gave its tensors. A model that was not exported takes
+        its fields by name, and gives one matrix, or a dictionary if it has several.
+        """
+        outputs = dict(self._native.run(self.graph(*arguments, **named)._native))
+        if self._signature is not None:
+            return self._signature.rebuild(outputs)
+        return next(iter(outputs.values())) if len(outputs) == 1 else outputs
+
+    def check(self) -> float:
+        """Runs the stored sample, raises unless this device gives PyTorch's answer, and gives the difference."""
+        return self._native.check_sample()
+
+    def tune(self, graph: Graph, budget: float = 60) -> None:
+        """Measures this model's kernels on the graph for about `budget` seconds, stores the winners, and uses them."""
+        self._native.tune(self.graph(graph)._native, duration(budget))

@@ -1,0 +1,82 @@
+"""NumPy, SciPy, torch and PyG values as named arrays, without importing the last three."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import InputError
+
+Array = NDArray[Any]
+
+
+def is_tensor(value: Any) -> bool:
+    return hasattr(value, "requires_grad") and hasattr(value, "layout")
+
+
+def is_data(value: Any) -> bool:
+    """Whether it is PyG's `Data`, `HeteroData` or a batch of either."""
+    return hasattr(type(value), "node_stores")
+
+
+def is_sparse(value: Any) -> bool:
+    return hasattr(value, "tocsr") or (is_tensor(value) and "sparse" in str(value.layout))
+
+
+def as_array(value: Any, name: str) -> Array:
+    """In 32-bit floats or 64-bit integers, row by row."""
+    if is_tensor(value):
+        if value.device.type != "cpu":
+            raise InputError(f"{name}: expected a tensor on the CPU, found one on {value.device}; call .cpu()")
+        dense = value.detach().to_dense() if is_sparse(value) else value.detach()
+        value = (dense.float() if dense.is_floating_point() else dense).numpy()
+    try:
+        array = np.asarray(value.toarray() if is_sparse(value) else value)
+    except ValueError as cause:
+        raise InputError(f"{name}: expected an array: {cause}") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name}: expected real numbers, found {type(value).__name__} of {array.dtype}")
+    return np.asarray(array, dtype=np.float32 if array.dtype.kind == "f" else np.int64, order="C")
+
+
+def as_field(value: Any, name: str) -> Array:
+    """With each row's values side by side, however many dimensions they have."""
+    if is_sparse(value) and name.split(".")[0].endswith("_index"):
+        raise InputError(f"{name}: expected a 2 × E array, sources above targets, found a sparse matrix")
+    array = as_array(value, name)
+    return array.reshape(len(array), math.prod(array.shape[1:])) if array.ndim > 2 else array
+
+
+def typed_name(name: str, kind: Any) -> str:
+    """`x.paper` for a node type, and `edge_index.paper.cites.paper` for an edge type."""
+    return name if kind is None else ".".join([name, *(kind if isinstance(kind, tuple) else [str(kind)])])
+
+
+def parts_of(name: str, value: Any) -> list[tuple[str, Any, Callable[[Any, Any], None] | None]]:
+    """What an argument holds, each under its own name, and how to replace it in a copy of the argument."""
+
+    def in_store(kind: Any, key: str) -> Callable[[Any, Any], None]:
+        return lambda data, new: (data if kind is None else data[kind]).__setitem__(key, new)
+
+    def under(kind: Any) -> Callable[[Any, Any], None]:
+        return lambda parts, new: parts.__setitem__(kind, new)
+
+    if is_data(value):
+        stores = [(getattr(store, "_key", None), store) for store in value.stores]
+        return [
+            (typed_name(key, kind), part, in_store(kind, key)) for kind, store in stores for key, part in store.items()
+        ]
+    if isinstance(value, Mapping):
+        return [(typed_name(name.removesuffix("_dict"), kind), part, under(kind)) for kind, part in value.items()]
+    return [(name, value, None)]
+
+
+def flatten(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for argument, value in arguments.items():
+        for name, part, _ in parts_of(argument, value):
+            if part is not None and flat.setdefault(name, part) is not part:
+                raise InputError(f"two inputs are named `{name}`; a model takes one graph")
+    return flat

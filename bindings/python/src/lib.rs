@@ -1,0 +1,63 @@
+//! `wgnn._native`: a thin shell over the library, for the Python package's own use.
+
+mod calls;
+mod model;
+mod sparse;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use calls::detached;
+use model::{Graph, Model, Session};
+use pyo3::prelude::*;
+use wgnn::unstable::{self, Database, Selection, Sizes, TuneSettings};
+
+#[pyclass(frozen)]
+struct Device(wgnn::Device);
+
+#[pymethods]
+impl Device {
+    #[new]
+    fn new(py: Python, name: &str, database: Option<PathBuf>) -> PyResult<Self> {
+        let device = detached(py, || wgnn::Device::named(name))?;
+        Ok(Self(if let Some(folder) = database { device.with_database(folder) } else { device }))
+    }
+
+    fn name(&self) -> String {
+        self.0.name()
+    }
+
+    /// The entries that tuning these operations stored, as JSON. What is left empty takes its standard values.
+    fn tune(
+        &self,
+        py: Python,
+        ops: Vec<String>,
+        widths: Vec<u32>,
+        graph: Option<&Graph>,
+        budget: Duration,
+    ) -> PyResult<String> {
+        let graphs = graph.map(|graph| ("a graph in memory".to_owned(), graph.0.clone())).into_iter().collect();
+        let selection = Selection { ops, widths, sizes: Sizes::default(), half: false, graphs };
+        let settings = TuneSettings { budget: Some(budget), exhaustive: false, meter: None };
+        let tuned = detached(py, || unstable::tune(&self.0, &selection.jobs()?, &settings, &mut |_| ()))?;
+        Ok(serde_json::Value::from_iter(tuned.entries.iter().map(unstable::Entry::summary)).to_string())
+    }
+}
+
+/// As `wgnn adapters --json` lists them.
+#[pyfunction]
+fn adapters(py: Python) -> PyResult<String> {
+    detached(py, || Ok(serde_json::json!(unstable::list_adapters(&Database::from_environment())).to_string()))
+}
+
+#[pymodule]
+fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    calls::collect_warnings();
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<Device>()?;
+    module.add_class::<Graph>()?;
+    module.add_class::<Model>()?;
+    module.add_class::<Session>()?;
+    module.add_class::<sparse::Sparse>()?;
+    module.add_function(wrap_pyfunction!(adapters, module)?)
+}

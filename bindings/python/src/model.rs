@@ -1,0 +1,122 @@
+//! Graphs, models and sessions.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use numpy::{PyArray2, PyReadonlyArrayDyn, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+use wgnn::unstable::{self, Array};
+use wgnn::{Options, Precision, Weights};
+
+use crate::Device;
+use crate::calls::{detached, raised};
+
+#[derive(FromPyObject)]
+enum Values<'py> {
+    Floats(PyReadonlyArrayDyn<'py, f32>),
+    Integers(PyReadonlyArrayDyn<'py, i64>),
+}
+
+#[pyclass(frozen)]
+pub struct Graph(pub wgnn::Graph);
+
+#[pymethods]
+impl Graph {
+    /// The arrays lie row by row. The interpreter is held while they are copied, so that no thread changes them.
+    #[new]
+    fn new(fields: BTreeMap<String, Values>) -> PyResult<Self> {
+        let mut arrays = BTreeMap::new();
+        for (name, values) in &fields {
+            let array = match values {
+                Values::Floats(values) => Array::of_floats(values.shape(), values.as_slice()?),
+                Values::Integers(values) => Array::of_integers(values.shape(), values.as_slice()?),
+            };
+            arrays.insert(name.clone(), array);
+        }
+        unstable::graph_from_arrays(arrays).map(Self).map_err(raised)
+    }
+
+    #[staticmethod]
+    fn load(py: Python, source: PathBuf) -> PyResult<Self> {
+        let generator = source.to_str().filter(|text| unstable::is_generator(text) && !source.exists());
+        detached(py, || generator.map_or_else(|| wgnn::Graph::load(&source), wgnn::Graph::generate)).map(Self)
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Model(wgnn::Model);
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn new(
+        py: Python,
+        description: &str,
+        tensors: BTreeMap<String, PyReadonlyArrayDyn<f32>>,
+        sample: Option<Vec<u8>>,
+        metadata: BTreeMap<String, String>,
+    ) -> PyResult<Self> {
+        let weights =
+            tensors.iter().fold(Weights::new(), |weights, (name, tensor)| weights.with(name, tensor.as_array()));
+        detached(py, || unstable::described_model(description, weights, sample, metadata)).map(Self)
+    }
+
+    #[staticmethod]
+    fn load(py: Python, path: PathBuf, weights: Option<PathBuf>) -> PyResult<Self> {
+        let load = || {
+            weights.map_or_else(|| wgnn::Model::load(&path), |weights| wgnn::Model::load_with_weights(&path, weights))
+        };
+        detached(py, load).map(Self)
+    }
+
+    #[staticmethod]
+    fn from_bytes(py: Python, bytes: &[u8]) -> PyResult<Self> {
+        detached(py, || wgnn::Model::from_bytes(bytes)).map(Self)
+    }
+
+    fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {
+        detached(py, || self.0.save(path))
+    }
+
+    fn metadata(&self, key: &str) -> Option<&str> {
+        unstable::metadata(&self.0, key)
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Session(Mutex<wgnn::Session>);
+
+impl Session {
+    /// The lock is taken without the interpreter, so that threads which share a session cannot block each other for good.
+    fn with<T: Send>(
+        &self,
+        py: Python,
+        work: impl FnOnce(&mut wgnn::Session) -> wgnn::Result<T> + Send,
+    ) -> PyResult<T> {
+        detached(py, || work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+}
+
+#[pymethods]
+impl Session {
+    #[new]
+    fn new(py: Python, device: &Device, model: &Model, half: bool, reorder: bool) -> PyResult<Self> {
+        let options = Options::new().precision(if half { Precision::F16 } else { Precision::F32 }).reorder(reorder);
+        detached(py, || wgnn::Session::with_options(&device.0, &model.0, options)).map(|session| Self(session.into()))
+    }
+
+    fn run<'py>(&self, py: Python<'py>, graph: &Graph) -> PyResult<Vec<(String, Bound<'py, PyArray2<f32>>)>> {
+        let outputs = self.with(py, |session| session.run_all(&graph.0))?;
+        Ok(outputs.into_iter().map(|(name, output)| (name, PyArray2::from_owned_array(py, output))).collect())
+    }
+
+    fn check_sample(&self, py: Python) -> PyResult<f64> {
+        self.with(py, wgnn::Session::check_sample)
+    }
+
+    fn tune(&self, py: Python, graph: &Graph, budget: Duration) -> PyResult<()> {
+        self.with(py, |session| session.tune(&graph.0, budget))
+    }
+}

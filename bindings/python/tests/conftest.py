@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+
+FIXTURES = Path(__file__).resolve().parents[3] / "tests" / "fixtures"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_database(tmp_path_factory):
+    os.environ["WGNN_DB"] = str(tmp_path_factory.mktemp("db"))
+
+
+@pytest.fixture
+def fixtures():
+    return FIXTURES
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"

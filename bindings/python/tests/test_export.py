@@ -1,0 +1,291 @@
+import json
+import subprocess
+import sys
+import types
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+import torch_geometric
+import torch_geometric.nn as pyg
+import wgnn
+from models import MODELS, OwnGCN, Residual, Tutorial, batch_of, graph, mlp, typed_graph
+from safetensors import safe_open
+from torch import nn
+from torch_geometric.data import Data
+
+pytestmark = pytest.mark.filterwarnings("error:.*(reads|passed over):UserWarning")
+
+
+def arguments_for(names, size, seed):
+    if names[0].endswith("_dict"):
+        return tuple(getattr(typed_graph(size, seed), name) for name in names)
+    data = batch_of([size // 2, 3, size // 3, 5][: 2 + seed], seed) if "batch" in names else graph(size, seed)
+    return tuple(data if name == "data" else data[name] for name in names)
+
+
+def trained(make, arguments):
+    """With no parameter or statistic left at a default that would hide its being ignored."""
+    torch.manual_seed(1)
+    model = make()
+    model(*arguments)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.1 * torch.randn_like(parameter)
+    return model
+
+
+def answer(model, *arguments):
+    for module in model.modules():
+        vars(module).update({name: None for name in vars(module) if name.startswith("_cached")})
+    with torch.no_grad():
+        return model.eval()(*arguments)
+
+
+def assert_same(actual, expected):
+    if isinstance(expected, dict):
+        assert list(actual) == list(expected)
+        return assert_same(tuple(actual.values()), tuple(expected.values()))
+    if isinstance(expected, tuple):
+        return [assert_same(*pair) for pair in zip(actual, expected, strict=True)]
+    assert (actual.shape, actual.dtype) == (tuple(expected.shape), expected.numpy().dtype)
+    np.testing.assert_allclose(actual, expected.numpy(), rtol=1e-4, atol=1e-4)
+
+
+def layer_types(path):
+    with safe_open(path, "numpy") as file:
+        return [layer["type"] for layer in json.loads(file.metadata()["wgnn.model"])["layers"]]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_an_exported_model_gives_pytorchs_answer_on_another_graph(name, path):
+    make, names = MODELS[name]
+    example, other = arguments_for(names, 60, 1), arguments_for(names, 150, 2)
+    model = trained(make, example)
+    wgnn.export(model, example, path)
+    assert model.training
+    expected = answer(model, *other)
+    for device in ("cpu", "gpu", "reference"):
+        session = wgnn.Session(path, device)
+        assert_same(session.run(*other), expected)
+        assert session.check() <= 1e-4
+
+
+def test_tensors_and_data_serve_alike(path):
+    data, other = batch_of([9, 12], 1), batch_of([20], 2)
+    model = trained(Residual, (data.x, data.edge_index, data.batch))
+    expected = answer(model, other.x, other.edge_index, other.batch)
+    for example in (data, {"batch": data.batch, "x": data.x, "edge_index": data.edge_index}):
+        wgnn.export(model, example, path)
+        session = wgnn.Session(path.read_bytes())
+        assert_same(session.run(other), expected)
+        assert_same(
+            session.run(x=other.x.double().numpy(), edge_index=other.edge_index.int(), batch=other.batch.tolist()),
+            expected,
+        )
+        assert_same(session.run(session.graph(other)), expected)
+
+
+def test_a_typed_graph_is_an_example_too(path):
+    data, other = typed_graph(30, 1), typed_graph(11, 2)
+    model = trained(MODELS["converted_to_types"][0], (data.x_dict, data.edge_index_dict))
+    wgnn.export(model, data, path)
+    assert_same(wgnn.Session(path).run(other), answer(model, other.x_dict, other.edge_index_dict))
+
+
+def test_stock_layers_keep_their_names_and_an_own_layer_is_fused(path):
+    data = graph(40, 1)
+    wgnn.export(Tutorial(), data, path)
+    assert layer_types(path) == ["GCNConv", "ReLU", "GCNConv", "LogSoftmax"]
+    with safe_open(path, "numpy") as file:
+        assert set(file.keys()) == {*Tutorial().state_dict(), "wgnn.sample"}
+    wgnn.export(OwnGCN(), data, path)
+    assert layer_types(path).count("Scatter") == 1
+
+
+def test_a_model_with_a_table_of_nodes_takes_other_edges(path):
+    class Recommender(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.conv, self.featureless = nn.Embedding(500, 4), pyg.LGConv(), pyg.RGCNConv(500, 4, 3)
+
+        def forward(self, edge_index, edge_type):
+            hops = [
+                self.table.weight,
+                self.conv(self.table.weight, edge_index),
+                self.featureless(None, edge_index, edge_type),
+            ]
+            return torch.stack(hops).mean(dim=0)
+
+    model, data, other = Recommender(), graph(400, 1), graph(100, 2)
+    wgnn.export(model, (data.edge_index, data.edge_type), path)
+    session = wgnn.Session(path)
+    assert_same(session.run(other), answer(model, other.edge_index, other.edge_type))
+    assert session.check() <= 1e-4
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """Brute force in place of the compiled searches, where PyG has none installed."""
+    if getattr(torch_geometric.typing, "WITH_KNN", "torch_cluster" in sys.modules):
+        return
+
+    def nearest(x, ptr, most, radius=float("inf"), skips_itself=False):
+        pairs = []
+        for first, end in zip(*((ptr[:-1], ptr[1:]) if ptr is not None else ([0], [len(x)])), strict=True):
+            for centre in range(first, end):
+                distances = (x[first:end] - x[centre]).norm(dim=1)
+                near = [first + at for at in distances.argsort(stable=True) if distances[at] < radius]
+                pairs += [(centre, other) for other in near if not (skips_itself and other == centre)][:most]
+        return torch.tensor(pairs).T
+
+    def outside_torch(search):
+        def call(*arguments):
+            with torch._C.DisableTorchFunction():
+                return search(*arguments)
+
+        return call
+
+    operations = types.SimpleNamespace(
+        knn=outside_torch(lambda x, _, ptr, __, k, *___: nearest(x, ptr, k)),
+        radius=outside_torch(lambda x, _, ptr, __, r, most, ___, skips_itself: nearest(x, ptr, most, r, skips_itself)),
+    )
+    monkeypatch.setattr(torch.ops, "pyg", operations, raising=False)
+    monkeypatch.setattr(torch_geometric.typing, "WITH_KNN", True)
+    monkeypatch.setattr(torch_geometric.typing, "WITH_RADIUS", True)
+
+
+def test_point_clouds(searches, path):
+    class Clouds(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.dynamic, self.local = pyg.DynamicEdgeConv(mlp(6, 8, 8), k=4), pyg.PointNetConv(mlp(11, 8, 8))
+            self.last = pyg.GCNConv(8, 3)
+
+        def forward(self, data):
+            x = self.dynamic(data.pos, data.batch)
+            x = self.local(x, data.pos, pyg.radius_graph(data.pos, 1.2, data.batch, max_num_neighbors=100))
+            return pyg.global_max_pool(self.last(x, pyg.knn_graph(x, 3, data.batch)), data.batch)
+
+    model, (data, other) = (
+        Clouds(),
+        (Data(pos=both.pos, batch=both.batch) for both in (batch_of([30, 20], 1), batch_of([9, 40, 25], 2))),
+    )
+    wgnn.export(model, data, path)
+    for device in ("cpu", "gpu"):
+        assert_same(wgnn.Session(path, device).run(pos=other.pos, batch=other.batch), answer(model, other))
+
+
+class Calls(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x, edge_index):
+        return self.function(x, edge_index)
+
+
+def overwrites_a_view(x, _):
+    y = x * 2
+    y[:, :2].zero_()
+    return y
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x, _: torch.fft.fft(x).real, "`fft_fft`.*no such operation"),
+        (lambda x, _: x.sort(dim=1).values, "`sort`"),
+        (lambda x, _: x @ x.T, "multiplies rows with other rows"),
+        (lambda x, _: x[1:], "selects, moves or mixes nodes"),
+        (lambda x, _: x.cumsum(0), "sums along nodes"),
+        (lambda x, _: x if x.sum() > 0 else -x, "depend on the example's values"),
+        (lambda x, _: x * x.max().item(), "depend on the example's values"),
+        (lambda x, _: F.dropout(x, 0.5), "training=self.training"),
+        (lambda x, _: x.argmax(dim=1), "`argmax`"),
+        (lambda x, edges: x[edges[:, edges[0] > 3][0]], "cannot export"),
+        (overwrites_a_view, "changed in place"),
+    ],
+)
+def test_what_cannot_be_exported_is_named_with_its_place(function, cause, path):
+    data = graph(20, 1)
+    with pytest.raises(wgnn.ExportError, match=cause) as caught:
+        wgnn.export(Calls(function), (data.x, data.edge_index), path)
+    assert f"{__file__}:" in str(caught.value)
+    assert not path.exists()
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x, _: x / x.size(0), "on a smaller graph .* differs from PyTorch's"),
+        (lambda x, _: x + torch.rand(8), "on the example .* differs from PyTorch's"),
+    ],
+)
+def test_a_mismatch_is_refused_and_the_old_file_stays(function, cause, path):
+    data = graph(20, 1)
+    path.write_text("old")
+    with pytest.raises(wgnn.ExportError, match=cause):
+        wgnn.export(Calls(function), (data.x, data.edge_index), path)
+    assert path.read_text() == "old"
+
+
+def test_what_the_output_does_not_depend_on_may_be_anything(path):
+    data = graph(20, 1)
+    wgnn.export(Calls(lambda x, _: [x.sort().values, x.relu()][1]), (data.x, data.edge_index), path)
+    assert layer_types(path) == ["ReLU"]
+
+
+def test_the_sample_is_small_optional_and_can_fail(path):
+    data = graph(5000, 1)
+    wgnn.export(Tutorial(), data, path)
+    assert path.stat().st_size < 10_000
+    damaged = bytearray(path.read_bytes())
+    start = 8 + int.from_bytes(damaged[:8], "little")
+    start += json.loads(damaged[8:start])["conv2.bias"]["data_offsets"][0]
+    damaged[start : start + 4] = np.float32(0.01).tobytes()
+    with pytest.raises(wgnn.Error, match="differs from PyTorch's"):
+        wgnn.Session(bytes(damaged)).check()
+    wgnn.export(Tutorial(), data, path, sample=False)
+    with pytest.raises(wgnn.InputError, match="holds no sample"):
+        wgnn.Session(path).check()
+
+
+def test_a_weight_that_is_never_read_is_reported(path):
+    model = Tutorial()
+    model.forgotten = nn.Linear(2, 2, bias=False)
+    with pytest.warns(UserWarning, match="never reads these weights.*forgotten.weight"):
+        wgnn.export(model, graph(20, 1), path)
+
+
+def test_an_input_that_would_be_ignored_is_refused(path):
+    class Pooled(nn.Module):
+        def forward(self, x, batch=None, scale=1.0):
+            return pyg.global_mean_pool(x, batch) * scale
+
+    data = batch_of([5, 6], 1)
+    wgnn.export(Pooled(), {"x": data.x, "scale": 2.0}, path)
+    session = wgnn.Session(path)
+    assert_same(session.run(data.x, 2.0), data.x.mean(0, keepdim=True) * 2)
+    for call, cause in [
+        (lambda: session.run(x=data.x, edge_weight=data.edge_weight), "exported without `edge_weight`"),
+        (lambda: session.run(data), "would mix these graphs"),
+        (lambda: session.run(data.x, scale=3.0), "exported for scale=2.0"),
+        (lambda: session.run(), "reads x"),
+    ]:
+        with pytest.raises(wgnn.InputError, match=cause):
+            call()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+def test_weights_of_any_precision(dtype, path):
+    model, data = Tutorial().to(dtype), graph(20, 1)
+    wgnn.export(model, data, path)
+    assert_same(wgnn.Session(path).run(data), answer(model.float(), data))
+
+
+def test_running_needs_no_pytorch(path):
+    wgnn.export(Tutorial(), graph(20, 1), path)
+    script = "import sys, wgnn; wgnn.Session(sys.argv[1]).check(); assert not {'torch', 'scipy'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", script, path], check=True)

@@ -1,0 +1,238 @@
+//! Works out a formula a tile at a time: each term is gathered into the first-level cache, and the
+//! epilogue's instructions then run over them.
+
+use std::ops::Range;
+
+use fearless_simd::{Level, dispatch};
+
+use super::epilogue::{CHUNK, Epilogue, TEMPORARIES};
+use super::executor::Store;
+use super::gather::{Spans, prefetch};
+use crate::ir::{Formula, Reduce, Term, Value, Window};
+use crate::matrix::{LINE, Matrix, stride_for};
+use crate::passes::{Bound, MAX_TERMS};
+
+const ROWS_AHEAD: usize = 8;
+
+pub struct Evaluator<'a> {
+    pub formula: &'a Formula,
+    pub instructions: &'a Epilogue,
+    pub bound: &'a Bound,
+    pub value: Value,
+    pub store: &'a Store,
+    pub level: Level,
+}
+
+#[repr(align(64))]
+pub struct Tile {
+    values: [f32; CHUNK],
+    temporaries: [[f32; CHUNK]; MAX_TERMS + TEMPORARIES],
+}
+
+impl Tile {
+    pub fn new() -> Self {
+        Self { values: [0.0; CHUNK], temporaries: [[0.0; CHUNK]; MAX_TERMS + TEMPORARIES] }
+    }
+}
+
+impl Evaluator<'_> {
+    /// The runs of columns that fit a tile, padding included.
+    fn strips(&self) -> impl Iterator<Item = Range<usize>> {
+        let stride = stride_for(self.formula.width);
+        (0..stride).step_by(CHUNK).map(move |first| first..stride.min(first + CHUNK))
+    }
+
+    /// Fills the tile with as many of these rows as fit, and says which that was.
+    fn evaluate(&self, rows: Range<usize>, columns: &Range<usize>, tile: &mut Tile) -> Range<usize> {
+        let rows = rows.start..rows.end.min(rows.start + CHUNK / columns.len());
+        let filled = rows.len() * columns.len();
+        dispatch!(self.level, _simd => {
+            for (at, (term, out)) in self.formula.terms.iter().zip(&mut tile.temporaries).enumerate() {
+                let table = self.bound.table(self.value, at).map(|table| table.as_slice());
+                let reader = Reader { term, matrix: self.store.get(term.value), table, width: self.formula.width };
+                reader.read(rows.start, columns, &mut out[..filled]);
+            }
+        });
+        self.instructions.run(self.level, self.store, 0, &mut tile.values[..filled], &mut tile.temporaries);
+        rows
+    }
+
+    /// Gives `take` each tile's rows, columns and values.
+    fn each_tile(
+        &self,
+        rows: Range<usize>,
+        tile: &mut Tile,
+        mut take: impl FnMut(Range<usize>, &Range<usize>, &[f32]),
+    ) {
+        for columns in self.strips() {
+            let mut next = rows.start;
+            while next < rows.end {
+                let done = self.evaluate(next..rows.end, &columns, tile);
+                next = done.end;
+                take(
+                    done.start - rows.start..done.end - rows.start,
+                    &columns,
+                    &tile.values[..done.len() * columns.len()],
+                );
+            }
+        }
+    }
+
+    pub fn store(&self, rows: Range<usize>, out: &mut [f32]) {
+        let stride = stride_for(self.formula.width);
+        self.each_tile(rows, &mut Tile::new(), |rows, columns, values| {
+            if columns.len() == stride {
+                return out[rows.start * stride..][..values.len()].copy_from_slice(values);
+            }
+            for (row, values) in rows.zip(values.chunks_exact(columns.len())) {
+                out[row * stride..][columns.clone()].copy_from_slice(values);
+            }
+        });
+    }
+
+    pub fn fold(&self, reduce: Reduce, heads: usize, rows: Range<usize>, out: &mut [f32]) {
+        let (stride, run) = (stride_for(heads), self.formula.width / heads);
+        out.fill(nothing(reduce));
+        self.each_tile(rows, &mut Tile::new(), |rows, columns, values| {
+            dispatch!(self.level, _simd => {
+                let touched = columns.start / run..columns.end.div_ceil(run).min(heads);
+                for (row, values) in rows.zip(values.chunks_exact(columns.len())) {
+                    for head in touched.clone() {
+                        let (first, end) = ((head * run).max(columns.start), ((head + 1) * run).min(columns.end));
+                        let (total, values) = (&mut out[row * stride + head], &values[first - columns.start..end - columns.start]);
+                        *total = match reduce {
+                            Reduce::Max => folded(*total, values, larger),
+                            Reduce::Min => folded(*total, values, smaller),
+                            _ => *total + folded(0.0, values, |a, b| a + b),
+                        };
+                    }
+                }
+            });
+        });
+        if reduce == Reduce::Mean {
+            out.iter_mut().for_each(|total| *total /= run as f32);
+        }
+    }
+
+    /// Reduces each span's messages into a row of `out`. A tile runs on across spans, so short ones cost no more.
+    pub fn scatter(&self, reduce: Reduce, spans: Spans, rows: Range<usize>, out: &mut [f32], tile: &mut Tile) {
+        let stride = stride_for(self.formula.width);
+        let last_edge = rows.clone().map(|row| spans.get(row).1.end).max().unwrap_or(0);
+        for columns in self.strips() {
+            let mut held = 0..0;
+            dispatch!(self.level, _simd => {
+                for (row, out) in rows.clone().zip(out.chunks_exact_mut(stride)) {
+                    let (edges, out) = (spans.get(row).1, &mut out[columns.clone()]);
+                    out.fill(if edges.is_empty() { 0.0 } else { nothing(reduce) });
+                    for edge in edges.clone() {
+                        if !held.contains(&edge) {
+                            held = self.evaluate(edge..last_edge, &columns, tile);
+                        }
+                        let pairs = out.iter_mut().zip(&tile.values[(edge - held.start) * columns.len()..]);
+                        match reduce {
+                            Reduce::Max => pairs.for_each(|(total, &value)| *total = larger(*total, value)),
+                            Reduce::Min => pairs.for_each(|(total, &value)| *total = smaller(*total, value)),
+                            _ => pairs.for_each(|(total, value)| *total += value),
+                        }
+                    }
+                    if reduce == Reduce::Mean && matches!(spans, Spans::Rows(_)) {
+                        out.iter_mut().for_each(|total| *total /= edges.len().max(1) as f32);
+                    }
+                }
+            });
+        }
+    }
+}
+
+fn nothing(reduce: Reduce) -> f32 {
+    match reduce {
+        Reduce::Max => f32::NEG_INFINITY,
+        Reduce::Min => f32::INFINITY,
+        _ => 0.0,
+    }
+}
+
+#[inline(always)]
+fn larger(a: f32, b: f32) -> f32 {
+    if a < b || b.is_nan() { b } else { a }
+}
+
+#[inline(always)]
+fn smaller(a: f32, b: f32) -> f32 {
+    if a > b || b.is_nan() { b } else { a }
+}
+
+/// In eight chains, so that it vectorises. Each begins at `start`.
+#[inline(always)]
+fn folded(start: f32, values: &[f32], join: impl Fn(f32, f32) -> f32) -> f32 {
+    let ((eights, rest), mut chains) = (values.as_chunks::<8>(), [start; 8]);
+    for eight in eights {
+        for lane in 0..8 {
+            chains[lane] = join(chains[lane], eight[lane]);
+        }
+    }
+    let fours: [f32; 4] = std::array::from_fn(|lane| join(chains[lane], chains[lane + 4]));
+    rest.iter().copied().fold(join(join(fours[0], fours[2]), join(fours[1], fours[3])), &join)
+}
+
+struct Reader<'a> {
+    term: &'a Term,
+    matrix: &'a Matrix,
+    table: Option<&'a [u32]>,
+    /// The formula's.
+    width: usize,
+}
+
+impl Reader<'_> {
+    /// Where the operand's row for this one begins.
+    #[inline(always)]
+    fn start(&self, row: usize) -> usize {
+        let own = if self.term.index.is_some() { 0 } else { row };
+        self.table.map_or(own, |table| table[row] as usize) * self.matrix.stride() + self.term.window.first
+    }
+
+    #[inline(always)]
+    fn read(&self, first_row: usize, columns: &Range<usize>, out: &mut [f32]) {
+        let Window { at, count, repeat, .. } = self.term.window;
+        if count == self.width && repeat == 1 {
+            return match columns.len() {
+                1 => self.copy::<1>(first_row, columns, out),
+                2 => self.copy::<2>(first_row, columns, out),
+                4 => self.copy::<4>(first_row, columns, out),
+                8 => self.copy::<8>(first_row, columns, out),
+                _ => self.copy::<LINE>(first_row, columns, out),
+            };
+        }
+        out.fill(0.0);
+        let (first, end) = (at.max(columns.start), (at + count).min(columns.end));
+        if first >= end {
+            return;
+        }
+        let (first_read, first_run) = ((first - at) / repeat, repeat - (first - at) % repeat);
+        for (row, out) in (first_row..).zip(out.chunks_exact_mut(columns.len())) {
+            let values = &self.matrix.padded()[self.start(row) + first_read..];
+            let out = &mut out[first - columns.start..end - columns.start];
+            if repeat == 1 {
+                out.copy_from_slice(&values[..end - first]);
+            } else {
+                let (head, rest) = out.split_at_mut(first_run.min(end - first));
+                head.fill(values[0]);
+                rest.chunks_mut(repeat).zip(&values[1..]).for_each(|(run, &value)| run.fill(value));
+            }
+        }
+    }
+
+    /// Whole runs of `N`. What lies past the operand's columns lands in the padding.
+    #[inline(always)]
+    fn copy<const N: usize>(&self, first_row: usize, columns: &Range<usize>, out: &mut [f32]) {
+        let values = self.matrix.padded();
+        for (row, out) in (first_row..).zip(out.chunks_exact_mut(columns.len())) {
+            let coming = self.table.and_then(|table| table.get(row + ROWS_AHEAD));
+            let (start, coming) = (self.start(row), coming.map(|&coming| coming as usize * self.matrix.stride()));
+            for (run, column) in out.as_chunks_mut::<N>().0.iter_mut().zip(columns.clone().step_by(N)) {
+                coming.inspect(|coming| prefetch(values, coming + self.term.window.first + column));
+                run.copy_from_slice(&values[start + column..][..N]);
+            }
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! One operation: how its work is shared among threads, and which kernel does it.
+
+use std::ops::Range;
+
+use fearless_simd::Level;
+
+use super::attention::{self, Attention};
+use super::edges::{self, Sddmm};
+use super::epilogue::Epilogue;
+use super::executor::Store;
+use super::formula::{Evaluator, Tile};
+use super::gather::Traversal;
+use super::gemm::{self, Gemm};
+use super::max_k::{self, KeptSpmm};
+use super::parts::{Parts, blocks};
+use super::spmm::Spmm;
+use super::{knn, row_norm};
+use crate::error::{Result, error};
+use crate::ir::{Adjacency, Formula, Kept, Op, Sink, Value};
+use crate::matrix::{LINE, Matrix};
+use crate::passes::Bound;
+
+enum Sharing {
+    Rows(Parts),
+    /// With room for the partial results of long rows.
+    Edges(Traversal, Matrix),
+}
+
+pub struct Step {
+    pub value: Value,
+    pub buffer: usize,
+    sharing: Sharing,
+    epilogue: Epilogue,
+    /// Empty unless the operation is a formula.
+    formula: Epilogue,
+}
+
+fn share(bound: &Bound, value: Value) -> Result<Sharing> {
+    let (program, rows) = (&bound.program, bound.rows(value));
+    let (width, vectors) = (program[value].width, program[value].width.div_ceil(LINE));
+    let traversal = |work, partial_width| {
+        Traversal::new(bound.csr(value)?, work, partial_width)
+            .map(|(traversal, partials)| Sharing::Edges(traversal, partials))
+    };
+    let evenly = |work: usize| Ok(Sharing::Rows(Parts::new(rows, |_| work)));
+    match &program[value].op {
+        Op::Spmm { .. } => traversal(2 + 2 * vectors, width),
+        Op::KeptSpmm { k, .. } => traversal(4 + 2 * k, width),
+        Op::Attention { source, .. } => {
+            traversal(10 + 2 * vectors, attention::partial_width(width, program[*source].width))
+        }
+        Op::Formula(formula) => {
+            let work = 8 + 2 * formula.expr.count(&|_| true) * formula.width.div_ceil(LINE);
+            if let Sink::Scatter(..) = formula.sink { traversal(work, width) } else { evenly(work) }
+        }
+        Op::MatMul(a, _) => evenly(program[*a].width * vectors),
+        Op::SegmentMatMul { x, blocks, .. } => {
+            bound.csr(value)?.targets();
+            evenly(program[*x].width / blocks * vectors)
+        }
+        Op::Sddmm { source, .. } => {
+            bound.csr(value)?.targets();
+            evenly(8 * width + 2 * program[*source].width.div_ceil(LINE))
+        }
+        Op::EdgeSoftmax { .. } => {
+            let csr = bound.csr(value)?;
+            Ok(Sharing::Rows(Parts::new(csr.rows(), |row| (csr.span(row).len() + 2) * 8 * width)))
+        }
+        Op::Normalize(_, x) | Op::TopK(_, x) => evenly(8 * program[*x].width),
+        _ => evenly(4 * vectors),
+    }
+}
+
+impl Step {
+    pub fn new(bound: &Bound, value: Value, buffer: usize) -> Result<Self> {
+        let formula = match &bound.program[value].op {
+            Op::Formula(formula) => Epilogue::of_formula(bound, value, formula)?,
+            _ => Epilogue::default(),
+        };
+        Ok(Self { value, buffer, sharing: share(bound, value)?, epilogue: Epilogue::compile(bound, value)?, formula })
+    }
+
+    pub fn is_parallel(&self) -> bool {
+        match &self.sharing {
+            Sharing::Rows(parts) => parts.is_parallel(),
+            Sharing::Edges(traversal, _) => traversal.is_parallel(),
+        }
+    }
+
+    pub fn run(&mut self, bound: &mut Bound, level: Level, store: &Store, out: &mut Matrix) -> Result<()> {
+        let (Op::Search(Adjacency::Found(search), points), Some(clouds)) =
+            (&bound.program[self.value].op, bound.workload(self.value))
+        else {
+            return self.compute(bound, level, store, out);
+        };
+        let sources = knn::search(level, search, store.get(*points), [clouds, bound.csr(self.value)?], out)?;
+        bound.fill(self.value, sources)
+    }
+
+    fn compute(&mut self, bound: &Bound, level: Level, store: &Store, out: &mut Matrix) -> Result<()> {
+        let (value, width, stride, epilogue) = (self.value, out.width(), out.stride(), &self.epilogue);
+        let finish = |start: usize, block: &mut [f32]| epilogue.apply(level, store, start, block);
+        let mut by_blocks = |parts: &Parts, fill: &(dyn Fn(Range<usize>, &mut [f32]) + Sync)| {
+            parts.run(out.padded_mut(), &|row| row * stride, &|rows, out| {
+                for (rows, out) in blocks(rows, out, stride) {
+                    fill(rows.clone(), out);
+                    finish(rows.start * stride, out);
+                }
+            });
+        };
+        let copy = |x: Value, first: usize, out: &mut [f32]| {
+            out.copy_from_slice(&store.get(x).padded()[first * stride..][..out.len()])
+        };
+        let evaluator = |formula| Evaluator { formula, instructions: &self.formula, bound, value, store, level };
+        match (&bound.program[value].op, &mut self.sharing) {
+            (&Op::Spmm { reduce, x, weights, .. }, Sharing::Edges(traversal, partials)) => {
+                let csr = &**bound.csr(value)?;
+                let spmm = Spmm { csr, reduce, x: store.get(x), weights: weights.map(|w| store.get(w)) };
+                traversal.reduce(
+                    (csr, reduce),
+                    [partials, out],
+                    &finish,
+                    || (),
+                    |spans, rows, out, ()| {
+                        spmm.block(level, spans, rows, out);
+                    },
+                );
+            }
+            (&Op::KeptSpmm { reduce, k, x, weights, .. }, Sharing::Edges(traversal, partials)) => {
+                let (csr, kept) = (&**bound.csr(value)?, Kept { k, width });
+                let spmm = KeptSpmm { csr, reduce, kept, x: store.get(x), weights: weights.map(|w| store.get(w)) };
+                traversal.reduce(
+                    (csr, reduce),
+                    [partials, out],
+                    &finish,
+                    || (),
+                    |spans, rows, out, ()| {
+                        spmm.block(spans, rows, out);
+                    },
+                );
+            }
+            (&Op::Attention { x, source, target, slope, .. }, Sharing::Edges(traversal, partials)) => {
+                let [x, source, target] = [x, source, target].map(|value| store.get(value));
+                let attention = Attention { csr: bound.csr(value)?, x, source, target, slope: slope as f32 };
+                attention.run(level, traversal, partials, out, &finish);
+            }
+            (
+                Op::Formula(formula @ Formula { sink: Sink::Scatter(_, reduce), .. }),
+                Sharing::Edges(traversal, partials),
+            ) => {
+                let (walked, evaluator) = ((&**bound.csr(value)?, *reduce), evaluator(formula));
+                traversal.reduce(walked, [partials, out], &finish, Tile::new, |spans, rows, out, tile| {
+                    evaluator.scatter(*reduce, spans, rows, out, tile);
+                });
+            }
+            (Op::Formula(formula), Sharing::Rows(parts)) => {
+                parts.run(out.padded_mut(), &|row| row * stride, &|rows, out| match formula.sink {
+                    Sink::Fold(reduce) => evaluator(formula).fold(reduce, width, rows, out),
+                    _ => evaluator(formula).store(rows, out),
+                });
+            }
+            (&Op::MatMul(a, b), Sharing::Rows(parts)) => {
+                let gemm = Gemm::new(store.get(a), store.get(b));
+                by_blocks(parts, &|rows, out| gemm.block(level, rows, out));
+            }
+            (&Op::SegmentMatMul { x, weights, blocks, .. }, Sharing::Rows(parts)) => {
+                let (csr, factors) = (bound.csr(value)?, [store.get(x), store.get(weights)]);
+                by_blocks(parts, &|edges, out| gemm::segments(level, csr, factors, blocks, edges, out));
+            }
+            (&Op::Sddmm { function, source, target, .. }, Sharing::Rows(parts)) => {
+                let (source, target) = (store.get(source), store.get(target));
+                let sddmm = Sddmm { csr: bound.csr(value)?, function, source, target };
+                by_blocks(parts, &|edges, out| sddmm.block(level, edges, out, stride));
+            }
+            (&Op::EdgeSoftmax { scores, .. }, Sharing::Rows(parts)) => {
+                let csr = bound.csr(value)?;
+                parts.run(out.padded_mut(), &|row| csr.offsets()[row] as usize * stride, &|rows, out| {
+                    edges::softmax(level, csr, store.get(scores), rows, out);
+                });
+            }
+            (&Op::Normalize(kind, x), Sharing::Rows(parts)) => by_blocks(parts, &|rows, out| {
+                copy(x, rows.start, out);
+                row_norm::normalize(level, kind, out, width, stride);
+            }),
+            (&Op::TopK(k, x), Sharing::Rows(parts)) => {
+                let kept = Kept { k, width: store.get(x).width() };
+                by_blocks(parts, &|rows, out| max_k::top_k(level, kept, store.get(x), rows, out));
+            }
+            (&Op::Map(x, _), Sharing::Rows(parts)) => by_blocks(parts, &|rows, out| copy(x, rows.start, out)),
+            (Op::Stack(parts), _) => {
+                let mut first = 0;
+                for &part in parts {
+                    copy(part, 0, &mut out.padded_mut()[first * stride..][..bound.rows(part) * stride]);
+                    first += bound.rows(part);
+                }
+            }
+            _ => return Err(error!(Internal, "the CPU has no kernel for {value}")),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! Node types, edge types, and further lists of edges.
+
+use super::{EdgeList, Graph, MAIN_EDGES, Owner, check_size, ends_of, owner_of, split_type};
+use crate::error::{Place, Result, ensure, error};
+use crate::matrix::Matrix;
+
+impl Graph {
+    /// A graph with so many nodes of each type, and no edges yet. Each type's nodes count from 0.
+    ///
+    /// Its fields and edges are named as in PyG, with their type after a dot.
+    ///
+    /// ```
+    /// use wgnn::{Graph, ndarray::array};
+    ///
+    /// let graph = Graph::from_node_types([("author", 1), ("paper", 2)])?
+    ///     .with_edges("edge_index.author.writes.paper", [(0, 0), (0, 1)])?
+    ///     .with_field("x.author", &array![[1.0, 2.0]])?
+    ///     .with_field("x.paper", &array![[3.0], [4.0]])?;
+    /// assert_eq!((graph.num_nodes(), graph.num_edges()), (3, 2));
+    /// # Ok::<(), wgnn::Error>(())
+    /// ```
+    pub fn from_node_types<'a>(counts: impl IntoIterator<Item = (&'a str, usize)>) -> Result<Self> {
+        let mut graph = Self::from_edges(0, [])?;
+        for (name, count) in counts {
+            ensure!(!name.is_empty() && !name.contains('.'), "expected a node type with no dot, found `{name}`");
+            check_size(count, 0).at(name)?;
+            ensure!(graph.node_types.insert(name.to_owned(), count).is_none(), "the node type `{name}` is given twice");
+        }
+        Ok(graph)
+    }
+
+    /// Adds a list of `(source, target)` pairs beside the graph's own.
+    ///
+    /// The name is `edge_index.SOURCE.RELATION.TARGET` for an edge type. Other lists, such as the pairs to score
+    /// in link prediction, have names like `edge_label_index`, followed in the same way by their type if any.
+    pub fn with_edges(mut self, name: &str, edges: impl IntoIterator<Item = (u32, u32)>) -> Result<Self> {
+        let [sources, targets] = self.end_counts(name)?;
+        ensure!(name != MAIN_EDGES && !self.other_edges.contains_key(name), "the graph already has `{name}`");
+        let edges = EdgeList::new(sources, targets, &edges.into_iter().collect::<Vec<_>>()).at(name)?;
+        self.other_edges.insert(name.to_owned(), edges);
+        Ok(self)
+    }
+
+    /// Sets `edge_type`: each edge's relation, in the order the edges were given.
+    pub fn with_edge_types(self, relations: &[u32]) -> Result<Self> {
+        self.with_matrix("edge_type", Matrix::from_fn(relations.len(), 1, |edge, _| relations[edge] as f32)?)
+    }
+
+    /// A point cloud needs no edges, but a model that walks them must not take their absence for an empty list.
+    pub(crate) fn without_main_edges(mut self, found: &str) -> Self {
+        self.set_unusable(MAIN_EDGES, error!(Input, "expected `edge_index`, found {found}"));
+        self
+    }
+
+    pub(crate) fn node_types(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.node_types.iter().map(|(name, &count)| (name.as_str(), count))
+    }
+
+    /// The nodes without a type have the empty one.
+    pub(crate) fn node_count(&self, node_type: &str) -> Result<usize> {
+        let types = || self.node_types.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+        match (node_type, self.node_types.is_empty()) {
+            ("", true) => Ok(self.csr().rows()),
+            ("", false) => Err(error!(Input, "expected a graph without node types, found one with {}", types())),
+            (_, true) => Err(error!(Input, "expected the node type `{node_type}`, found a graph without types")),
+            (_, false) => (self.node_types.get(node_type).copied())
+                .ok_or_else(|| error!(Input, "expected the node type `{node_type}`, found only {}", types())),
+        }
+    }
+
+    /// How many sources and targets the named list of edges can reach.
+    pub(crate) fn end_counts(&self, name: &str) -> Result<[usize; 2]> {
+        let (source, target) = ends_of(name).ok_or_else(|| {
+            error!(Input, "expected a name like edge_label_index or edge_index.SOURCE.RELATION.TARGET, found `{name}`")
+        })?;
+        Ok([self.node_count(source).at(name)?, self.node_count(target).at(name)?])
+    }
+
+    pub(crate) fn edge_list(&self, name: &str) -> Result<&EdgeList> {
+        if name == MAIN_EDGES {
+            self.node_count("")?;
+            return self.why_unusable(name).map_or(Ok(&self.main_edges), Err);
+        }
+        self.other_edges.get(name).map(|edges| &**edges).ok_or_else(|| {
+            self.why_unusable(name).unwrap_or_else(|| {
+                let held: Vec<_> = self.edge_lists().map(|(name, _)| name).collect();
+                error!(Input, "the graph has no `{name}` (its edges: {})", held.join(", "))
+            })
+        })
+    }
+
+    pub(crate) fn edge_lists(&self) -> impl Iterator<Item = (&str, &EdgeList)> {
+        let main = self.edge_list(MAIN_EDGES).ok().map(|edges| (MAIN_EDGES, edges));
+        main.into_iter().chain(self.other_edges.iter().map(|(name, edges)| (name.as_str(), &**edges)))
+    }
+
+    /// The list of edges that a field has a row for, if it is such a field.
+    pub(super) fn edges_of(&self, field: &str) -> Result<Option<&EdgeList>> {
+        match owner_of(field) {
+            Owner::Edges(list) => self.edge_list(&list).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    /// The types for which the graph has this field.
+    pub(crate) fn types_with<'a>(&'a self, field: &'a str) -> impl Iterator<Item = &'a str> {
+        let names = self.fields().map(|(name, _)| name).chain(self.unusable_fields().map(|(name, _)| name));
+        names.map(split_type).filter(move |&(own, kind)| own == field && !kind.is_empty()).map(|(_, kind)| kind)
+    }
+}

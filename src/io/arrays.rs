@@ -1,0 +1,123 @@
+//! A graph from arrays under PyG's field names, whether they come from a file or from memory.
+
+use std::collections::BTreeMap;
+
+use ndarray::Array2;
+
+use super::npy::Array;
+use crate::error::{Place, Result, ensure, error};
+use crate::graph::{Graph, MAIN_EDGES, Owner, Split, ends_of, is_edge_list, owner_of, pairs_of, split_type, with_type};
+
+type Arrays<'a> = BTreeMap<String, Result<Array<'a>>>;
+
+/// Files carry all sorts of things. Unless it is one of these, a bad array matters only to a model that reads it.
+const ESSENTIAL: [&str; 3] = ["x", "batch", MAIN_EDGES];
+
+pub fn graph_from_arrays(mut arrays: Arrays) -> Result<Graph> {
+    let mut graph = nodes_and_main_edges(&arrays)?;
+    arrays.retain(|name, _| name != MAIN_EDGES && split_type(name).0 != "num_nodes");
+    let (edge_lists, fields): (Vec<_>, Vec<_>) = arrays.into_iter().partition(|(name, _)| is_edge_list(name));
+    for (name, array) in edge_lists.into_iter().chain(fields) {
+        match array.at(&name).and_then(|array| with_entry(graph.clone(), &name, &array)) {
+            Ok(extended) => graph = extended,
+            Err(cause) if ESSENTIAL.contains(&split_type(&name).0) => return Err(cause),
+            Err(cause) => graph.set_unusable(&name, cause),
+        }
+    }
+    Ok(graph)
+}
+
+fn get<'a>(arrays: &'a Arrays, name: &str) -> Result<Option<&'a Array<'a>>> {
+    arrays.get(name).map(|array| array.as_ref().map_err(Clone::clone)).transpose().at(name)
+}
+
+fn nodes_and_main_edges(arrays: &Arrays) -> Result<Graph> {
+    let mut types = Vec::new();
+    for name in arrays.keys() {
+        match split_type(name) {
+            ("x" | "num_nodes", node_type) => types.push(node_type),
+            (MAIN_EDGES, _) => types.extend(ends_of(name).into_iter().flat_map(<[&str; 2]>::from)),
+            _ => {}
+        }
+    }
+    types.sort_unstable();
+    types.dedup();
+    if let Some(node_type) = types.last().filter(|last| !last.is_empty()) {
+        ensure!(
+            !types.contains(&""),
+            "it has the node type `{node_type}`, and also an `x`, `edge_index` or `num_nodes` without a type"
+        );
+        let count = |node_type| Ok((node_type, node_count(arrays, node_type)?.unwrap_or(0)));
+        return Graph::from_node_types(types.into_iter().map(count).collect::<Result<Vec<_>>>()?);
+    }
+    let names = arrays.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+    let nodes = node_count(arrays, "")?.ok_or_else(|| error!(Input, "expected `edge_index` or `x`, found {names}"))?;
+    match get(arrays, MAIN_EDGES)? {
+        Some(edges) => Graph::from_edge_index(nodes, &node_numbers(edges).at(MAIN_EDGES)?),
+        None => Ok(Graph::from_edges(nodes, [])?.without_main_edges(&names)),
+    }
+}
+
+fn node_numbers(array: &Array) -> Result<Array2<i64>> {
+    Array2::from_shape_vec(array.dimensions(), array.to_integers()?).map_err(|cause| error!(Input, "{cause}"))
+}
+
+/// As stated, or else the rows of a field, or else up to the largest node that an edge names.
+fn node_count(arrays: &Arrays, node_type: &str) -> Result<Option<usize>> {
+    let stated = with_type("num_nodes", node_type);
+    if let Some(array) = get(arrays, &stated)? {
+        return match array.to_integers().at(&stated)?[..] {
+            [count] if count >= 0 => Ok(Some(count as usize)),
+            ref other => Err(error!(Input, "{stated}: expected one count, found {:?}", &other[..other.len().min(4)])),
+        };
+    }
+    for field in ["x", "batch", "pos"] {
+        if let Some(array) = get(arrays, &with_type(field, node_type))? {
+            return Ok(Some(array.dimensions().0));
+        }
+    }
+    let mut count = None;
+    for name in arrays.keys().filter(|name| split_type(name).0 == MAIN_EDGES) {
+        let (Some(ends), Some(array)) = (ends_of(name), get(arrays, name)?) else { continue };
+        for (end, nodes) in <[&str; 2]>::from(ends).into_iter().zip(node_numbers(array).at(name)?.rows()) {
+            let reach = nodes.iter().max().map_or(0, |&last| last.saturating_add(1).max(0) as usize);
+            count = count.max((end == node_type).then_some(reach));
+        }
+    }
+    Ok(count)
+}
+
+fn with_entry(mut graph: Graph, name: &str, array: &Array) -> Result<Graph> {
+    let column = || {
+        ensure!(array.dimensions().1 == 1, "{name}: expected one column, found the shape {:?}", array.shape);
+        array.to_integers().at(name)
+    };
+    if is_edge_list(name) {
+        let pairs = pairs_of(node_numbers(array).at(name)?.view(), graph.end_counts(name)?).at(name)?;
+        return graph.with_edges(name, pairs);
+    }
+    if let Some(split) = Split::ALL.into_iter().find(|split| name.strip_suffix("_mask") == Some(split.name())) {
+        let flags = column()?;
+        ensure!(
+            array.is_boolean() || flags.iter().all(|flag| (0..=1).contains(flag)),
+            "{name}: expected true or false"
+        );
+        graph.set_mask(split, flags.iter().map(|&flag| flag != 0).collect());
+        return Ok(graph);
+    }
+    match (split_type(name).0, owner_of(name)) {
+        ("y", Owner::Nodes("")) => {
+            graph.set_labels(column()?);
+            Ok(graph)
+        }
+        ("batch", Owner::Nodes(node_type)) => {
+            let number = |(node, id): (usize, i64)| {
+                u32::try_from(id)
+                    .map_err(|_| error!(Input, "{name}: node {node}: expected a graph's number, found {id}"))
+            };
+            let numbers = column()?.into_iter().enumerate().map(number).collect::<Result<Vec<_>>>()?;
+            graph.with_typed_batch(node_type, &numbers)
+        }
+        _ => graph.with_matrix(name, array.to_matrix().at(name)?),
+    }
+}

@@ -1,0 +1,286 @@
+//! The sets of rows that values have, and the graphs and maps between them. Each is a description, which
+//! binding works out for the graph at hand.
+
+use std::sync::Arc;
+
+use crate::graph::{MAIN_EDGES, ends_of};
+
+/// What a value has one row for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rows {
+    /// Of a graph without types.
+    Nodes,
+    Typed(Arc<str>),
+    /// Several sets, one below the other.
+    Stacked(Arc<[Rows]>),
+    /// The graphs of a batch.
+    Graphs,
+    Edges(Adjacency),
+    Fixed(usize),
+}
+
+impl Rows {
+    pub fn nodes(node_type: &str) -> Self {
+        if node_type.is_empty() { Self::Nodes } else { Self::Typed(node_type.into()) }
+    }
+
+    /// If the rows are nodes, their type, which may be empty.
+    pub fn node_type(&self) -> Option<&str> {
+        match self {
+            Self::Nodes => Some(""),
+            Self::Typed(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// The search that finds these rows, if they are edges that are found while the model runs.
+    pub fn search(&self) -> Option<&Search> {
+        if let Self::Edges(graph) = self { graph.search() } else { None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Side {
+    Source,
+    Target,
+}
+
+/// A change to a list of edges. New loops follow all other edges, in the order of their nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Edit {
+    RemoveLoops,
+    AddLoops,
+    /// Both of the above, in that order.
+    OneLoop,
+    Reverse,
+}
+
+impl Edit {
+    pub fn removes_loops(self) -> bool {
+        matches!(self, Self::RemoveLoops | Self::OneLoop)
+    }
+
+    pub fn adds_loops(self) -> bool {
+        matches!(self, Self::AddLoops | Self::OneLoop)
+    }
+}
+
+/// The edges from which a new loop takes its features.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fill {
+    Nothing,
+    /// Those into its node that the edit keeps.
+    Incoming,
+    /// The last loop that its node had.
+    LastLoop,
+}
+
+/// A bipartite graph that an operation walks.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Adjacency {
+    /// One of the user's lists of edges.
+    Given(Arc<str>),
+    Edited(Arc<Adjacency>, Edit),
+    /// From each edge of a graph to what an edit makes of it, and to the new loops that it fills.
+    Carried(Arc<Adjacency>, Edit, Fill),
+    /// From each row to the row that an index gives for it.
+    Members(Arc<Index>),
+    /// A graph's own edges, coming from the rows that an index gives for them.
+    Through(Arc<Adjacency>, Arc<Index>),
+    /// Graphs with the same targets, one after the other.
+    Merged(Arc<[Adjacency]>),
+    /// From nodes to relations. The edges are what a product by relation has a row for.
+    Pairs(Arc<Pairs>),
+    Found(Arc<Search>),
+    /// From each column of a node field to the nodes where it is not zero.
+    Nonzeros {
+        field: String,
+        columns: usize,
+    },
+    /// A sparse matrix, which need not be square.
+    Matrix {
+        columns: usize,
+    },
+    /// The same, as the rows that each of so many relations multiplies.
+    Segments {
+        relations: usize,
+        columns: usize,
+    },
+}
+
+/// The node and the relation of each edge.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Pairs {
+    pub nodes: Index,
+    pub relations: Index,
+    /// Whether edges with the same node and relation share a pair.
+    pub compact: bool,
+}
+
+/// Edges from each point's nearest neighbours in its own graph, nearest first. Ties go to the lower index.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Search {
+    /// Tells searches of different points apart.
+    pub id: usize,
+    pub points: Rows,
+    pub most: usize,
+    /// The bits of an `f64`. Neighbours are nearer than that.
+    pub radius: Option<u64>,
+    /// Whether a point may be its own neighbour.
+    pub finds_itself: bool,
+    /// What is done to the edges that were found. It never reverses them.
+    pub edit: Option<Edit>,
+}
+
+impl Search {
+    /// Whether only the search itself can tell how many edges a point gets. Each then has room for the most.
+    pub fn leaves_gaps(&self) -> bool {
+        self.radius.is_some() || self.finds_itself && self.edit.is_some_and(Edit::removes_loops)
+    }
+}
+
+impl Adjacency {
+    pub fn main() -> Self {
+        Self::Given(MAIN_EDGES.into())
+    }
+
+    pub fn members(index: Index) -> Self {
+        Self::Members(Arc::new(index))
+    }
+
+    pub fn through(&self, index: Index) -> Self {
+        match self {
+            Self::Through(graph, _) => graph.through(index),
+            _ if index == self.end(Side::Source) => self.clone(),
+            _ => Self::Through(Arc::new(self.clone()), Arc::new(index)),
+        }
+    }
+
+    pub fn sources(&self) -> Rows {
+        match self {
+            Self::Given(name) => Rows::nodes(ends_of(name).map_or("", |ends| ends.0)),
+            Self::Edited(graph, Edit::Reverse) => graph.targets(),
+            Self::Edited(graph, _) => graph.sources(),
+            Self::Carried(graph, ..) => graph.edges(),
+            Self::Members(index) => index.domain(),
+            Self::Through(_, index) => index.range(),
+            Self::Merged(graphs) => {
+                let mut sets: Vec<_> = graphs.iter().map(Self::sources).collect();
+                sets.sort();
+                sets.dedup();
+                if sets.len() == 1 { sets.remove(0) } else { Rows::Stacked(sets.into()) }
+            }
+            Self::Pairs(pairs) => pairs.nodes.range(),
+            Self::Found(search) => search.points.clone(),
+            Self::Nonzeros { columns, .. } | Self::Matrix { columns } | Self::Segments { columns, .. } => {
+                Rows::Fixed(*columns)
+            }
+        }
+    }
+
+    pub fn targets(&self) -> Rows {
+        match self {
+            Self::Given(name) => Rows::nodes(ends_of(name).map_or("", |ends| ends.1)),
+            Self::Edited(graph, Edit::Reverse) => graph.sources(),
+            Self::Edited(graph, _) | Self::Through(graph, _) => graph.targets(),
+            Self::Carried(graph, edit, _) => Rows::Edges(Self::Edited(graph.clone(), *edit)),
+            Self::Members(index) => index.range(),
+            Self::Merged(graphs) => graphs.first().map_or(Rows::Fixed(0), Self::targets),
+            Self::Pairs(pairs) => pairs.relations.range(),
+            Self::Found(search) => search.points.clone(),
+            Self::Nonzeros { .. } | Self::Matrix { .. } => Rows::Nodes,
+            Self::Segments { relations, .. } => Rows::Fixed(*relations),
+        }
+    }
+
+    pub fn edges(&self) -> Rows {
+        Rows::Edges(if let Self::Through(graph, _) = self { (**graph).clone() } else { self.clone() })
+    }
+
+    /// From each edge to the row at that end.
+    pub fn end(&self, side: Side) -> Index {
+        match (self, side) {
+            (Self::Through(_, index), Side::Source) => (**index).clone(),
+            (Self::Through(graph, _), Side::Target) => graph.end(side),
+            _ => Index::End(self.clone(), side),
+        }
+    }
+
+    pub fn search(&self) -> Option<&Search> {
+        match self {
+            Self::Found(search) => Some(search),
+            Self::Through(graph, _) => graph.search(),
+            _ => None,
+        }
+    }
+}
+
+/// For each row of its domain, a row of its range.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Index {
+    Same(Rows),
+    /// To a single row.
+    All(Rows),
+    End(Adjacency, Side),
+    /// From nodes to their graphs.
+    Batch(Rows),
+    /// To the number by which the user knows each row. There must be so many rows.
+    Number(Rows, usize),
+    /// To the whole numbers below `count` that a column of a field holds.
+    Field {
+        name: Arc<str>,
+        column: usize,
+        rows: Rows,
+        count: usize,
+    },
+    /// From the edges of merged graphs to the position of the graph that each came from.
+    Part(Arc<[Adjacency]>),
+    /// To the cell, counted row by row, in the row that the first gives and the column that the second does.
+    Cell(Arc<Index>, Arc<Index>),
+    /// From each edge to its pair.
+    Pair(Arc<Pairs>),
+    Then(Arc<Index>, Arc<Index>),
+}
+
+impl Index {
+    pub fn then(&self, next: &Self) -> Self {
+        match (self, next) {
+            (_, Self::All(_)) => Self::All(self.domain()),
+            _ => Self::Then(Arc::new(self.clone()), Arc::new(next.clone())),
+        }
+    }
+
+    pub fn domain(&self) -> Rows {
+        match self {
+            Self::Same(rows) | Self::All(rows) | Self::Batch(rows) | Self::Number(rows, _) => rows.clone(),
+            Self::Field { rows, .. } => rows.clone(),
+            Self::End(graph, _) => graph.edges(),
+            Self::Part(graphs) => Rows::Edges(Adjacency::Merged(graphs.clone())),
+            Self::Cell(first, _) | Self::Then(first, _) => first.domain(),
+            Self::Pair(pairs) => pairs.nodes.domain(),
+        }
+    }
+
+    pub fn range(&self) -> Rows {
+        match self {
+            Self::Same(rows) => rows.clone(),
+            Self::All(_) => Rows::Fixed(1),
+            Self::End(graph, Side::Source) => graph.sources(),
+            Self::End(graph, Side::Target) => graph.targets(),
+            Self::Batch(_) => Rows::Graphs,
+            Self::Number(_, count) | Self::Field { count, .. } => Rows::Fixed(*count),
+            Self::Part(graphs) => Rows::Fixed(graphs.len()),
+            Self::Cell(rows, columns) => match (rows.range(), columns.range()) {
+                (Rows::Fixed(rows), Rows::Fixed(columns)) => Rows::Fixed(rows.saturating_mul(columns)),
+                _ => Rows::Fixed(0),
+            },
+            Self::Pair(pairs) => Rows::Edges(Adjacency::Pairs(pairs.clone())),
+            Self::Then(_, next) => next.range(),
+        }
+    }
+
+    /// Whether the host can work it out before the model runs.
+    pub fn is_known(&self) -> bool {
+        !matches!(self, Self::End(Adjacency::Found(_), Side::Source))
+    }
+}

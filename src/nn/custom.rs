@@ -1,0 +1,172 @@
+//! Layers of your own, from gathers, expressions, linear maps and reductions. They need no shader, run on
+//! every device, and are saved with their model.
+//!
+//! A message that is a pointwise expression becomes part of the traversal, so it is never stored, and a linear
+//! map of gathered rows is applied to the nodes before they are gathered.
+//!
+//! ```
+//! use wgnn::custom::Value;
+//! use wgnn::ndarray::array;
+//! use wgnn::{Device, Graph, Layer, Model, Reduce, Session, Weights};
+//!
+//! // x'ᵢ = xᵢ + Σⱼ sigmoid(W [xᵢ | xⱼ] + b) · (xⱼ - xᵢ)
+//! let x = Value::input(0);
+//! let gate = Value::concat([x.target(), x.source()]).linear("gate", 2, 1).call("sigmoid");
+//! let layer = Layer::custom(&(&x + (gate * (x.source() - x.target())).reduce(Reduce::Sum)));
+//!
+//! let weights = Weights::new().with("mix.gate.weight", &array![[0.0, 0.0]]).with("mix.gate.bias", &array![0.0]);
+//! let model = Model::new([layer.named("mix")], weights)?;
+//! let graph = Graph::from_edges(2, [(0, 1)])?.with_features(&array![[4.0], [2.0]])?;
+//! assert_eq!(Session::new(&Device::cpu(), &model)?.run(&graph)?, array![[4.0], [3.0]]);
+//! # Ok::<(), wgnn::Error>(())
+//! ```
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Value as Json, json};
+
+use super::Layer;
+use crate::ir::Reduce;
+
+/// A matrix inside a custom layer, with a row for each node, edge or graph. Clones stand for the same one.
+///
+/// The arithmetic operators work element by element, with numbers too. An operand whose width divides the other's
+/// repeats each column, so a number for each head scales that head. [`Model::new`](crate::Model::new) checks shapes.
+#[derive(Clone, Debug)]
+pub struct Value(Arc<Source>);
+
+#[derive(Debug)]
+enum Source {
+    Input(usize),
+    Layer(Layer, Vec<Value>),
+}
+
+impl Value {
+    /// The entry at this position of the layer's `inputs`. Without any, 0 is the previous layer's output.
+    pub fn input(position: usize) -> Self {
+        Self(Arc::new(Source::Input(position)))
+    }
+
+    /// A weight of so many numbers, as one row that stands for all.
+    pub fn parameter(name: &str, width: usize) -> Self {
+        Self::from_layer(Layer::new("Parameter").named(name).option("width", width), [])
+    }
+
+    /// The number of edges into each node.
+    pub fn degree() -> Self {
+        Self::from_layer(Layer::new("Degree"), [])
+    }
+
+    /// Any layer of any inputs. Its weights are under its name, inside the custom layer's.
+    pub fn from_layer(layer: Layer, inputs: impl IntoIterator<Item = Self>) -> Self {
+        Self(Arc::new(Source::Layer(layer, inputs.into_iter().collect())))
+    }
+
+    /// The parts side by side.
+    pub fn concat(parts: impl IntoIterator<Item = Self>) -> Self {
+        Self::from_layer(Layer::new("Concat"), parts)
+    }
+
+    /// Any layer of this one input, such as an activation or a norm.
+    pub fn apply(&self, layer: Layer) -> Self {
+        Self::from_layer(layer, [self.clone()])
+    }
+
+    /// For each edge, its source's row.
+    pub fn source(&self) -> Self {
+        self.apply(Layer::new("Gather").option("side", "source"))
+    }
+
+    /// For each edge, its target's row.
+    pub fn target(&self) -> Self {
+        self.apply(Layer::new("Gather").option("side", "target"))
+    }
+
+    /// `torch.nn.Linear`, with the weights `NAME.weight` and `NAME.bias`.
+    pub fn linear(&self, name: &str, in_features: usize, out_features: usize) -> Self {
+        self.apply(Layer::linear(in_features, out_features).named(name))
+    }
+
+    /// A function of each element, by its name in an `Expression`: `"relu"`, `"exp"`, `"sqrt"` and so on.
+    pub fn call(&self, function: &str) -> Self {
+        expression(json!([function, "$0"]), [self])
+    }
+
+    /// Combines the rows of the edges into each node.
+    pub fn reduce(&self, reduce: Reduce) -> Self {
+        self.apply(Layer::new("Scatter").option("reduce", json!(reduce)))
+    }
+
+    /// Makes one column of each of `heads` equal runs of columns.
+    pub fn reduce_columns(&self, reduce: Reduce, heads: usize) -> Self {
+        self.apply(Layer::new("ReduceColumns").option("reduce", json!(reduce)).option("heads", heads))
+    }
+
+    /// A softmax over the edges into each node, column by column.
+    pub fn edge_softmax(&self) -> Self {
+        self.apply(Layer::new("EdgeSoftmax"))
+    }
+
+    /// Lists what the value needs and then its own layer, each once, and gives its name.
+    fn write(&self, layers: &mut Vec<Json>, names: &mut BTreeMap<*const Source, String>) -> String {
+        let (layer, inputs) = match (&*self.0, names.get(&Arc::as_ptr(&self.0))) {
+            (_, Some(name)) => return name.clone(),
+            (Source::Input(position), _) => return format!("${position}"),
+            (Source::Layer(layer, inputs), _) => (layer, inputs),
+        };
+        let inputs: Vec<_> = inputs.iter().map(|input| input.write(layers, names)).collect();
+        let mut layer = layer.clone().option("inputs", inputs);
+        // Several layers may share weights, but not a name.
+        if let Some(name) = layer.0.remove("name") {
+            layer.0.entry("weights").or_insert(name);
+        }
+        let name = format!("_{}", layers.len());
+        layers.push(layer.into());
+        names.insert(Arc::as_ptr(&self.0), name.clone());
+        name
+    }
+}
+
+impl Layer {
+    /// A layer whose output is this value. See [`custom`](crate::custom).
+    pub fn custom(output: &Value) -> Self {
+        let mut layers = Vec::new();
+        output.apply(Self::new("Identity")).write(&mut layers, &mut BTreeMap::new());
+        Self::new("Block").option("layers", layers)
+    }
+}
+
+fn expression<const N: usize>(tree: Json, inputs: [&Value; N]) -> Value {
+    Value::from_layer(Layer::new("Expression").option("expression", tree), inputs.map(Value::clone))
+}
+
+macro_rules! operator {
+    ($name:ident $method:ident: $($left:ty, $right:ty => |$a:ident, $b:ident| $body:expr;)*) => {$(
+        impl std::ops::$name<$right> for $left {
+            type Output = Value;
+
+            fn $method(self, other: $right) -> Value {
+                let ($a, $b) = (self, other);
+                $body
+            }
+        }
+    )*};
+}
+
+macro_rules! operators {
+    ($($name:ident $method:ident),*) => {$(
+        operator!($name $method:
+            &Value, &Value => |a, b| expression(json!([stringify!($method), "$0", "$1"]), [a, b]);
+            &Value, f64 => |a, b| expression(json!([stringify!($method), "$0", b]), [a]);
+            f64, &Value => |a, b| expression(json!([stringify!($method), a, "$0"]), [b]);
+            &Value, Value => |a, b| std::ops::$name::$method(a, &b);
+            Value, &Value => |a, b| std::ops::$name::$method(&a, b);
+            Value, Value => |a, b| std::ops::$name::$method(&a, &b);
+            Value, f64 => |a, b| std::ops::$name::$method(&a, b);
+            f64, Value => |a, b| std::ops::$name::$method(a, &b);
+        );
+    )*};
+}
+
+operators!(Add add, Sub sub, Mul mul, Div div);

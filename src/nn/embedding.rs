@@ -1,0 +1,56 @@
+//! Rows that are parameters. `Embedding` gives node `i` its `i`-th row, `Lookup` gives each row the one that a
+//! field numbers, and `Parameter` is one row that stands for all.
+
+use super::{Build, Kind, Named, Scope};
+use crate::error::{Result, error};
+use crate::ir::{Index, Op, Rows, Value};
+
+pub const KINDS: &[Kind] = &[
+    Kind {
+        name: "Embedding",
+        inputs: &[],
+        arguments: &["num_embeddings", "embedding_dim", "padding_idx", "sparse", "node_type"],
+        build: Build::Any(|scope| {
+            let nodes = Rows::nodes(scope.args.text("node_type", Some(""))?);
+            look_up(scope, |_, count| Ok(Index::Number(nodes, count))).map(Named::Rows)
+        }),
+    },
+    Kind {
+        name: "Lookup",
+        inputs: &["numbers"],
+        arguments: &["num_embeddings", "embedding_dim"],
+        build: Build::Rows(|scope, numbers| look_up(scope, |scope, count| index_of(scope, numbers, count))),
+    },
+    Kind {
+        name: "Parameter",
+        inputs: &[],
+        arguments: &["width"],
+        build: Build::Any(|scope| scope.row("", scope.args.count("width", None)?).map(Named::Rows)),
+    },
+];
+
+fn look_up(scope: &mut Scope, index: impl FnOnce(&Scope, usize) -> Result<Index>) -> Result<Value> {
+    let (count, width) = (scope.args.count("num_embeddings", None)?, scope.args.count("embedding_dim", None)?);
+    let (index, table) = (index(scope, count)?, scope.matrix("weight", count, width)?);
+    Ok(scope.program.gather(index, table))
+}
+
+/// The whole numbers below `count` that a value holds. The host checks them, so they must come from the graph.
+pub fn index_of(scope: &Scope, numbers: Value, count: usize) -> Result<Index> {
+    scope.expect_width(numbers, 1)?;
+    let field = |name: &str, column| Index::Field {
+        name: name.into(),
+        column,
+        rows: scope.program[numbers].rows.clone(),
+        count,
+    };
+    let (whole, column) =
+        if let Op::Slice(whole, column) = scope.program[numbers].op { (whole, column) } else { (numbers, 0) };
+    match &scope.program[whole].op {
+        Op::Input(name) => Ok(field(name, column)),
+        Op::Gather(index, inner) if whole == numbers => Ok(index.then(&index_of(scope, *inner, count)?)),
+        _ => {
+            Err(error!(Input, "expected whole numbers from a column of one of the graph's fields, found computed ones"))
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! What the relational layers share: a matrix for each relation, and the product of each edge's row with its own.
+
+use std::sync::Arc;
+
+use super::Scope;
+use super::embedding::index_of;
+use crate::error::{Place, Result, ensure, error};
+use crate::ir::{Adjacency, Index, Pairs, Value};
+
+/// Each relation's matrix, in the form that a segment product takes.
+pub struct Matrices {
+    pub weights: Value,
+    pub blocks: usize,
+}
+
+impl Matrices {
+    /// `count` matrices of `blocks` blocks, each `depth` by `width`. `entry` takes a matrix, a block, a row and a column.
+    pub fn new(
+        scope: &mut Scope,
+        [count, blocks, depth, width]: [usize; 4],
+        entry: impl Fn(usize, usize, usize, usize) -> f32,
+    ) -> Result<Self> {
+        // Kernels take whole vectors, so smaller blocks are joined, with zeros between them.
+        let is_whole = |joined: &usize| {
+            blocks.is_multiple_of(*joined) && [depth, width].iter().all(|size| (size * joined).is_multiple_of(4))
+        };
+        let joined = (1..blocks).find(is_whole).unwrap_or(blocks);
+        let height = (joined * depth).next_multiple_of(4);
+        let weights = scope.constant(count.saturating_mul(height), blocks * width, |row, column| {
+            let (block, inner) = (column / width, row % height);
+            if inner / depth == block % joined {
+                entry(row / height, block, inner % depth, column % width)
+            } else {
+                0.0
+            }
+        })?;
+        Ok(Self { weights, blocks: blocks / joined })
+    }
+
+    /// Whole, in blocks, or mixed from bases, as the arguments say. `bases` names the mixture and the bases.
+    pub fn of_layer(scope: &mut Scope, bases: [&str; 2], from: usize, to: usize) -> Result<Self> {
+        let count = scope.args.count("num_relations", None)?;
+        if let Some(blocks) = scope.args.optional_count("num_blocks")? {
+            ensure!(scope.args.is_none("num_bases"), "`num_bases` and `num_blocks` exclude each other, as in PyG");
+            ensure!(
+                from.is_multiple_of(blocks) && to.is_multiple_of(blocks),
+                "{blocks} blocks cannot share {from} × {to} weights equally"
+            );
+            let shape @ [_, _, depth, width] = [count, blocks, from / blocks, to / blocks];
+            let values = scope.tensor("weight", &shape)?;
+            return Self::new(scope, shape, |matrix, block, row, column| {
+                values[((matrix * blocks + block) * depth + row) * width + column]
+            });
+        }
+        let entry = whole(scope, bases, from, to)?;
+        Self::new(scope, [count, 1, from, to], |matrix, _, row, column| entry(matrix, row * to + column))
+    }
+
+    /// For each edge, the row of `x` that `nodes` gives it, times its relation's matrix.
+    pub fn per_edge(&self, scope: &mut Scope, nodes: Index, relations: &Index, x: Value) -> Value {
+        let pairs = Arc::new(Pairs { nodes, relations: relations.clone(), compact: false });
+        let products = scope.program.segment_matmul(&Adjacency::Pairs(pairs.clone()), x, self.weights, self.blocks);
+        scope.program.gather(Index::Pair(pairs), products)
+    }
+}
+
+/// Gives an element of a relation's matrix, counted row by row.
+pub fn whole<'a>(
+    scope: &mut Scope<'a>,
+    [mixture, bases]: [&str; 2],
+    from: usize,
+    to: usize,
+) -> Result<Box<dyn Fn(usize, usize) -> f32 + 'a>> {
+    let count = scope.args.count("num_relations", None)?;
+    let Some(mixed) = scope.args.optional_count("num_bases")? else {
+        let values = scope.tensor("weight", &[count, from, to])?;
+        return Ok(Box::new(move |matrix, at| values[matrix * from * to + at]));
+    };
+    let (shares, values) = (scope.tensor(mixture, &[count, mixed])?, scope.tensor(bases, &[mixed, from, to])?);
+    Ok(Box::new(move |matrix, at| {
+        let term = |basis: usize| f64::from(shares[matrix * mixed + basis]) * f64::from(values[basis * from * to + at]);
+        (0..mixed).map(term).sum::<f64>() as f32
+    }))
+}
+
+/// Each edge's relation, from the layer's second input.
+pub fn edge_types(scope: &Scope) -> Result<Index> {
+    let types =
+        scope.edge_input(1)?.ok_or_else(|| error!(Input, "`inputs`: expected `edge_type` second, found nothing"))?;
+    index_of(scope, types, scope.args.count("num_relations", None)?).at("edge types")
+}
+
+/// The edges that share a relation and a target.
+pub fn neighbourhoods(graph: &Adjacency, relations: &Index) -> Arc<Pairs> {
+    Arc::new(Pairs { nodes: graph.end(crate::ir::Side::Target), relations: relations.clone(), compact: true })
+}

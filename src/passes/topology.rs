@@ -1,0 +1,226 @@
+//! Works out the graphs and indexes that a program describes, each once, in the order that kernels store rows.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::error::{Result, ensure, error, zeroed};
+use crate::graph::{Csr, Graph, Words, check_size};
+use crate::ir::{Adjacency, Edit, Fill, Index, Pairs, Rows, Search, Side};
+
+/// The origin of a loop that an edit added.
+pub const NEW_LOOP: u32 = u32::MAX;
+
+pub struct Topology<'a> {
+    pub graph: &'a Graph,
+    csrs: RefCell<BTreeMap<Adjacency, Arc<Csr>>>,
+    tables: RefCell<BTreeMap<Index, Words>>,
+}
+
+fn cached<K: Ord + Clone, V: Clone>(
+    cache: &RefCell<BTreeMap<K, V>>,
+    key: &K,
+    make: impl FnOnce() -> Result<V>,
+) -> Result<V> {
+    let held = cache.borrow().get(key).cloned();
+    held.map_or_else(|| make().map(|made| cache.borrow_mut().entry(key.clone()).or_insert(made).clone()), Ok)
+}
+
+fn stored_pairs(csr: &Csr) -> impl Iterator<Item = (u32, u32)> + '_ {
+    csr.indices().iter().copied().zip(csr.targets().iter().copied())
+}
+
+/// The graph after an edit, and the edge that each of its edges was before.
+pub fn edited(csr: &Csr, edit: Edit) -> Result<(Csr, Vec<u32>)> {
+    if edit == Edit::Reverse {
+        let turned: Vec<_> = stored_pairs(csr).map(|(source, target)| (target, source)).collect();
+        return Csr::from_edges(csr.columns(), csr.rows(), &turned);
+    }
+    let mut origins = Vec::new();
+    let edited = Csr::from_rows(csr.rows(), csr.columns(), |row, sources| {
+        for edge in csr.span(row).filter(|&edge| !edit.removes_loops() || csr.indices()[edge] as usize != row) {
+            sources.push(csr.indices()[edge]);
+            origins.push(edge as u32);
+        }
+        if edit.adds_loops() {
+            sources.push(row as u32);
+            origins.push(NEW_LOOP);
+        }
+    })?;
+    Ok((edited, origins))
+}
+
+pub fn last_loop(csr: &Csr, node: usize) -> Option<usize> {
+    csr.span(node).rfind(|&edge| csr.indices()[edge] as usize == node)
+}
+
+fn carried(before: &Csr, edit: Edit, fill: Fill) -> Result<Csr> {
+    let (after, origins) = edited(before, edit)?;
+    Csr::from_rows(after.edges(), before.edges(), |edge, sources| {
+        let node = after.targets()[edge] as usize;
+        match (origins[edge], fill) {
+            (NEW_LOOP, Fill::Nothing) => {}
+            (NEW_LOOP, Fill::Incoming) => sources.extend(&origins[after.span(node).start..edge]),
+            (NEW_LOOP, Fill::LastLoop) => sources.extend(last_loop(before, node).map(|edge| edge as u32)),
+            (origin, _) => sources.push(origin),
+        }
+    })
+}
+
+impl<'a> Topology<'a> {
+    pub fn new(graph: &'a Graph) -> Self {
+        Self { graph, csrs: RefCell::default(), tables: RefCell::default() }
+    }
+
+    pub fn rows(&self, rows: &Rows) -> Result<usize> {
+        match rows {
+            Rows::Nodes => self.graph.node_count(""),
+            Rows::Typed(name) => self.graph.node_count(name),
+            Rows::Stacked(sets) => sets.iter().map(|set| self.rows(set)).sum(),
+            Rows::Graphs => Ok(self.graph.num_graphs()),
+            Rows::Edges(graph) => Ok(self.csr(graph)?.edges()),
+            Rows::Fixed(count) => Ok(*count),
+        }
+    }
+
+    pub fn csr(&self, adjacency: &Adjacency) -> Result<Arc<Csr>> {
+        cached(&self.csrs, adjacency, || {
+            let csr = match adjacency {
+                Adjacency::Given(name) => return Ok(self.graph.edge_list(name)?.csr.clone()),
+                Adjacency::Matrix { .. } | Adjacency::Segments { .. } => return Ok(self.graph.csr().clone()),
+                Adjacency::Nonzeros { field, .. } => return Ok(self.graph.stored_field(field)?.compressed()?.0),
+                Adjacency::Edited(graph, edit) => match (&**graph, edit) {
+                    (Adjacency::Given(name), Edit::OneLoop) => return self.graph.edge_list(name)?.looped(),
+                    _ => edited(&*self.known(graph)?, *edit)?.0,
+                },
+                Adjacency::Carried(graph, edit, fill) => carried(&*self.known(graph)?, *edit, *fill)?,
+                Adjacency::Members(index) => Csr::grouping(self.rows(&index.range())?, &self.known_table(index)?)?,
+                Adjacency::Through(graph, index) => {
+                    self.csr(graph)?.with_sources(self.rows(&index.range())?, self.known_table(index)?)?
+                }
+                Adjacency::Merged(graphs) => self.merged(graphs)?,
+                Adjacency::Pairs(pairs) => self.paired(pairs)?,
+                Adjacency::Found(search) => self.room_for(search)?,
+            };
+            Ok(Arc::new(csr))
+        })
+    }
+
+    pub fn table(&self, index: &Index) -> Result<Words> {
+        cached(&self.tables, index, || {
+            let count = || self.rows(&index.domain());
+            let table = match index {
+                Index::End(graph, Side::Source) => return Ok(self.csr(graph)?.indices().clone()),
+                Index::End(graph, Side::Target) => return Ok(self.csr(graph)?.targets().clone()),
+                Index::Batch(rows) => return self.graph.batch(rows.node_type().unwrap_or("")),
+                Index::Same(_) => (0..count()? as u32).collect(),
+                Index::All(_) => zeroed(count()?)?,
+                Index::Number(rows, count) => {
+                    self.graph.expect_nodes(rows.node_type().unwrap_or(""), *count)?;
+                    (0..*count).map(|node| self.graph.given_node(node) as u32).collect()
+                }
+                Index::Field { name, column, count, .. } => self.graph.numbers(name, *column, *count)?,
+                Index::Cell(rows, columns) => {
+                    check_size(self.rows(&index.range())?, 0)?;
+                    let width = self.rows(&columns.range())? as u32;
+                    let (rows, columns) = (self.known_table(rows)?, self.known_table(columns)?);
+                    rows.iter().zip(columns.iter()).map(|(row, column)| row * width + column).collect()
+                }
+                Index::Then(first, next) => {
+                    let next = self.known_table(next)?;
+                    self.known_table(first)?.iter().map(|&row| next[row as usize]).collect()
+                }
+                Index::Part(graphs) => return self.made_with(&Adjacency::Merged(graphs.clone()), index),
+                Index::Pair(pairs) => return self.made_with(&Adjacency::Pairs(pairs.clone()), index),
+            };
+            Ok(Arc::new(table))
+        })
+    }
+
+    /// A table that building this graph leaves behind.
+    fn made_with(&self, adjacency: &Adjacency, index: &Index) -> Result<Words> {
+        self.csr(adjacency)?;
+        self.tables.borrow().get(index).cloned().ok_or_else(|| error!(Internal, "{adjacency} left no table"))
+    }
+
+    fn known(&self, graph: &Adjacency) -> Result<Arc<Csr>> {
+        self.known_table(&graph.end(Side::Source))?;
+        self.csr(graph)
+    }
+
+    fn known_table(&self, index: &Index) -> Result<Words> {
+        let has_gaps = index.domain().search().is_some_and(Search::leaves_gaps);
+        ensure!(index.is_known() && !has_gaps, "edges that a search finds can only send messages to their targets");
+        self.table(index)
+    }
+
+    fn merged(&self, graphs: &Arc<[Adjacency]>) -> Result<Csr> {
+        let merged = Adjacency::Merged(graphs.clone());
+        let (sources, mut edges, mut parts) = (merged.sources(), Vec::new(), Vec::new());
+        check_size(self.rows(&sources)?, 0)?;
+        for (graph, part) in graphs.iter().zip(0..) {
+            let sets = if let Rows::Stacked(sets) = &sources { &sets[..] } else { &[] };
+            let above = sets.iter().take_while(|set| **set != graph.sources());
+            let first = above.map(|set| self.rows(set)).sum::<Result<usize>>()? as u32;
+            edges.extend(stored_pairs(&*self.known(graph)?).map(|(source, target)| (first + source, target)));
+            parts.resize(edges.len(), part);
+        }
+        let (csr, order) = Csr::from_edges(self.rows(&merged.targets())?, self.rows(&sources)?, &edges)?;
+        let parts = order.iter().map(|&edge| parts[edge as usize]).collect();
+        self.tables.borrow_mut().insert(Index::Part(graphs.clone()), Arc::new(parts));
+        Ok(csr)
+    }
+
+    /// Within a relation the nodes ascend, so that a product reads their rows in order.
+    fn paired(&self, pairs: &Arc<Pairs>) -> Result<Csr> {
+        let (nodes, columns) = (self.known_table(&pairs.nodes)?, self.rows(&pairs.nodes.range())?);
+        let by_relation = Csr::grouping(self.rows(&pairs.relations.range())?, &self.known_table(&pairs.relations)?)?;
+        let (mut pair_of, mut edges) = (zeroed::<u32>(nodes.len())?, Vec::new());
+        let csr = Csr::from_rows(by_relation.rows(), columns, |relation, sources| {
+            edges.clear();
+            edges.extend(by_relation.sources(relation).iter().map(|&edge| (nodes[edge as usize], edge)));
+            edges.sort_unstable();
+            for sharing in edges.chunk_by(|a, b| pairs.compact && a.0 == b.0) {
+                sharing.iter().for_each(|&(_, edge)| pair_of[edge as usize] = sources.len() as u32);
+                sources.push(sharing[0].0);
+            }
+        })?;
+        self.tables.borrow_mut().insert(Index::Pair(pairs.clone()), Arc::new(pair_of));
+        Ok(csr)
+    }
+
+    /// The rows that a search will fill. Until then every edge is a loop, so that each index is in range.
+    fn room_for(&self, search: &Search) -> Result<Csr> {
+        let clouds = self.csr(&Adjacency::members(Index::Batch(search.points.clone())))?;
+        let batch = self.table(&Index::Batch(search.points.clone()))?;
+        let room = |point: usize| {
+            let candidates = clouds.span(batch[point] as usize).len() - usize::from(!search.finds_itself);
+            candidates.min(search.most) + usize::from(search.edit.is_some_and(Edit::adds_loops))
+        };
+        check_size(batch.len(), (0..batch.len()).map(room).sum())?;
+        Csr::from_rows(batch.len(), batch.len(), |point, sources| {
+            sources.resize(sources.len() + room(point), point as u32)
+        })
+    }
+
+    /// Each stored row's place in the user's order, unless they are the same.
+    pub fn given_order(&self, rows: &Rows) -> Result<Option<Vec<u32>>> {
+        match rows {
+            Rows::Nodes => Ok(self.graph.node_order().map(|order| order.to_vec())),
+            Rows::Edges(Adjacency::Given(name)) => Ok(self.graph.edge_list(name)?.order.clone()),
+            Rows::Edges(Adjacency::Edited(graph, edit)) => {
+                let ((after, origins), before) =
+                    (edited(&*self.csr(graph)?, *edit)?, self.given_order(&graph.edges())?);
+                let mut ranking: Vec<usize> = (0..origins.len()).collect();
+                ranking.sort_by_key(|&edge| match origins[edge] {
+                    NEW_LOOP => (true, self.graph.given_node(after.targets()[edge] as usize) as u32),
+                    origin => (false, before.as_ref().map_or(origin, |order| order[origin as usize])),
+                });
+                let mut order = zeroed(ranking.len())?;
+                ranking.into_iter().zip(0..).for_each(|(edge, place)| order[edge] = place);
+                Ok(Some(order))
+            }
+            _ => Ok(None),
+        }
+    }
+}

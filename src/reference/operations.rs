@@ -1,0 +1,197 @@
+//! Each operation's arithmetic.
+
+use ndarray::{ArrayView2, Axis, s};
+
+use super::Values;
+use super::structure::{Edge, Structure};
+use crate::error::{Result, ensure, error, zeroed};
+use crate::ir::{Adjacency, Count, EdgeFunction, Edit, Node, Op, Reduce, RowNorm, Value};
+
+fn zeros(rows: usize, width: usize) -> Result<Values> {
+    Values::from_shape_vec((rows, width), zeroed(rows.saturating_mul(width))?)
+        .map_err(|cause| error!(Internal, "{cause}"))
+}
+
+fn field(structure: &Structure, name: &str) -> Result<Values> {
+    structure.graph.field_of_checked_size(name)?;
+    Ok(structure.graph.field(name).unwrap_or_default().mapv(f64::from))
+}
+
+pub fn evaluate(node: &Node, values: &[Values], structure: &mut Structure) -> Result<Values> {
+    let fused = || error!(Internal, "the reference runs programs before any pass, and `{}` has had one", node.layer);
+    if let Op::Search(Adjacency::Found(search), points) = &node.op {
+        structure.search(search, &values[points.0])?;
+    }
+    let (of, shape) = (|value: &Value| &values[value.0], (structure.rows(&node.rows)?, node.width));
+    let edges = node.op.graph().map_or(Ok(Vec::new()), |graph| structure.edges(graph))?;
+    let joined = |axis: usize, parts: &[Value]| {
+        let parts: Vec<ArrayView2<f64>> = parts.iter().map(|part| of(part).view()).collect();
+        ndarray::concatenate(Axis(axis), &parts).map_err(|cause| error!(Internal, "{cause}"))
+    };
+    Ok(match &node.op {
+        _ if node.epilogue.is_some() => return Err(fused()),
+        Op::Attention { .. } | Op::NonzeroValues(_) | Op::Argument(_) | Op::Count(Count::Place(_)) => {
+            return Err(fused());
+        }
+        Op::Formula(_) | Op::TopK(..) | Op::KeptSpmm { .. } => return Err(fused()),
+        Op::Input(name) => field(structure, name)?,
+        Op::Constant(matrix) => matrix.to_array().mapv(f64::from),
+        Op::GcnWeights { graph, field, loop_weight } => gcn_weights(structure, graph, field.as_deref(), *loop_weight)?,
+        Op::Count(Count::Degree(_)) | Op::Search(..) => tally(edges.iter().map(|edge| edge.1), shape.0)?,
+        Op::Count(Count::Share(index)) => {
+            let table = structure.table(index)?;
+            tally(table.iter().copied(), structure.rows(&index.range())?)?.select(Axis(0), &table).recip()
+        }
+        Op::Map(x, map) => Values::from_shape_fn(shape, |(row, column)| {
+            map.expr.evaluate(&|operand| {
+                let matrix = of(if operand == 0 { x } else { &map.operands[operand - 1] });
+                matrix[[if matrix.nrows() == 1 { 0 } else { row }, column]]
+            })
+        }),
+        Op::MatMul(a, b) => {
+            let mut product = zeros(shape.0, shape.1)?;
+            for ((row, inner), &factor) in of(a).indexed_iter().filter(|(_, factor)| **factor != 0.0) {
+                product.row_mut(row).scaled_add(factor, &of(b).row(inner));
+            }
+            product
+        }
+        Op::SegmentMatMul { x, weights, blocks, .. } => segment_matmul(&edges, of(x), of(weights), *blocks),
+        Op::Spmm { reduce, x, weights, .. } => spmm(&edges, shape.0, *reduce, of(x), weights.as_ref().map(of))?,
+        Op::Scatter { reduce, messages, .. } => {
+            let own_rows: Vec<_> = edges.iter().map(|edge| edge.1).enumerate().collect();
+            spmm(&own_rows, shape.0, *reduce, of(messages), None)?
+        }
+        Op::Sddmm { function, source, target, .. } => sddmm(&edges, *function, of(source), of(target), node.width)?,
+        Op::EdgeSoftmax { graph, scores } => edge_softmax(&edges, structure.rows(&graph.targets())?, of(scores)),
+        Op::Normalize(kind, x) => normalize(*kind, of(x).clone()),
+        Op::Gather(index, x) => {
+            let table = structure.table(index)?;
+            Values::from_shape_fn(shape, |(row, column)| of(x)[[table[row], column]])
+        }
+        Op::Slice(x, first) => of(x).slice(s![.., *first..first + node.width]).to_owned(),
+        Op::Spread(x) => Values::from_shape_fn(shape, |(row, at)| of(x)[[row, at / (node.width / of(x).ncols())]]),
+        Op::Fold(reduce, x) => {
+            let run = of(x).ncols() / node.width;
+            let runs: Vec<_> = (0..of(x).ncols()).map(|column| (column, column / run)).collect();
+            spmm(&runs, node.width, *reduce, &of(x).t().to_owned(), None)?.reversed_axes()
+        }
+        Op::Concat(parts) => joined(1, parts)?,
+        Op::Stack(parts) => joined(0, parts)?,
+        Op::MaxK(k, x) => max_k(*k, of(x).clone()),
+    })
+}
+
+/// How often each number below `count` occurs.
+fn tally(numbers: impl Iterator<Item = usize>, count: usize) -> Result<Values> {
+    let mut counts = zeros(count, 1)?;
+    numbers.for_each(|number| counts[[number, 0]] += 1.0);
+    Ok(counts)
+}
+
+fn gcn_weights(structure: &Structure, graph: &Adjacency, name: Option<&str>, loop_weight: f64) -> Result<Values> {
+    let (edges, nodes) = (structure.edges(graph)?, structure.rows(&graph.targets())?);
+    let mut weights: Vec<f64> = match name {
+        Some(name) => field(structure, name)?.into_iter().collect(),
+        None => vec![1.0; edges.len()],
+    };
+    if let (Adjacency::Edited(given, Edit::OneLoop), Some(_)) = (graph, name) {
+        let (mut others, mut loops) = (Vec::new(), vec![loop_weight; nodes]);
+        for ((source, target), weight) in structure.edges(given)?.into_iter().zip(weights) {
+            if source == target {
+                loops[source] = weight;
+            } else {
+                others.push(weight);
+            }
+        }
+        weights = [others, loops].concat();
+    }
+    let mut degrees = vec![0.0; nodes];
+    edges.iter().zip(&weights).for_each(|(&(_, target), weight)| degrees[target] += weight);
+    for (node, &degree) in degrees.iter().enumerate() {
+        ensure!(
+            degree >= 0.0,
+            "{}: node {node}: its incoming weights sum to {degree}, and GCN needs the square root of that degree",
+            name.unwrap_or_default()
+        );
+    }
+    Ok(Values::from_shape_fn((weights.len(), 1), |(edge, _)| {
+        let product = degrees[edges[edge].0] * degrees[edges[edge].1];
+        if product == 0.0 { 0.0 } else { weights[edge] / product.sqrt() }
+    }))
+}
+
+fn segment_matmul(edges: &[Edge], x: &Values, weights: &Values, blocks: usize) -> Values {
+    let (depth, width) = (x.ncols() / blocks, weights.ncols() / blocks);
+    Values::from_shape_fn((edges.len(), weights.ncols()), |(edge, column)| {
+        let ((source, matrix), first) = (edges[edge], column / width * depth);
+        let term =
+            |inner: usize| x[[source, first + inner]] * weights[[matrix * depth.next_multiple_of(4) + inner, column]];
+        (0..depth).map(term).sum()
+    })
+}
+
+fn spmm(edges: &[Edge], targets: usize, reduce: Reduce, x: &Values, weights: Option<&Values>) -> Result<Values> {
+    let mut out = zeros(targets, x.ncols())?;
+    let mut counts = vec![0usize; targets];
+    let head_width = x.ncols() / weights.map_or(1, Values::ncols);
+    for (edge, &(source, target)) in edges.iter().enumerate() {
+        for (column, (total, &value)) in out.row_mut(target).iter_mut().zip(x.row(source)).enumerate() {
+            let message = weights.map_or(value, |weights| value * weights[[edge, column / head_width]]);
+            *total = match reduce {
+                _ if counts[target] == 0 => message,
+                Reduce::Sum | Reduce::Mean => *total + message,
+                Reduce::Max => total.max(message),
+                Reduce::Min => total.min(message),
+            };
+        }
+        counts[target] += 1;
+    }
+    if reduce == Reduce::Mean {
+        out.axis_iter_mut(Axis(0)).zip(counts).for_each(|(mut row, count)| row /= count.max(1) as f64);
+    }
+    Ok(out)
+}
+
+fn sddmm(edges: &[Edge], function: EdgeFunction, sources: &Values, targets: &Values, width: usize) -> Result<Values> {
+    let mut out = zeros(edges.len(), width)?;
+    let head_width = sources.ncols() / width;
+    for (edge, &(source, target)) in edges.iter().enumerate() {
+        for (column, (a, b)) in sources.row(source).iter().zip(targets.row(target)).enumerate() {
+            out[[edge, column / head_width]] += if function == EdgeFunction::Add { a + b } else { a * b };
+        }
+    }
+    Ok(out)
+}
+
+fn edge_softmax(edges: &[Edge], targets: usize, scores: &Values) -> Values {
+    let at_target = |(edge, head): (usize, usize)| [edges[edge].1, head];
+    let mut largest = Values::from_elem((targets, scores.ncols()), f64::NEG_INFINITY);
+    scores.indexed_iter().for_each(|(at, &score)| largest[at_target(at)] = largest[at_target(at)].max(score));
+    let powers = Values::from_shape_fn(scores.dim(), |at| (scores[at] - largest[at_target(at)]).exp());
+    let mut sums = Values::zeros(largest.dim());
+    powers.indexed_iter().for_each(|(at, power)| sums[at_target(at)] += power);
+    Values::from_shape_fn(scores.dim(), |at| powers[at] / sums[at_target(at)])
+}
+
+fn normalize(kind: RowNorm, mut x: Values) -> Values {
+    for mut row in x.rows_mut() {
+        let largest = row.fold(f64::NEG_INFINITY, |a, &b| a.max(b));
+        let sum: f64 = row.iter().map(|value| (value - largest).exp()).sum();
+        let length = row.dot(&row).sqrt().max(1e-12);
+        row.mapv_inplace(|value| match kind {
+            RowNorm::Softmax => (value - largest).exp() / sum,
+            RowNorm::LogSoftmax => value - largest - sum.ln(),
+            RowNorm::UnitLength => value / length,
+        });
+    }
+    x
+}
+
+fn max_k(k: usize, mut x: Values) -> Values {
+    for mut row in x.rows_mut() {
+        let mut ranking: Vec<_> = (0..row.len()).collect();
+        ranking.sort_by(|&a, &b| row[b].total_cmp(&row[a]));
+        ranking[k..].iter().for_each(|&column| row[column] = 0.0);
+    }
+    x
+}

@@ -1,0 +1,150 @@
+//! One operation on seeded data. Checks, the tuner and benchmarks all run these.
+
+mod writer;
+
+use std::sync::{Arc, OnceLock};
+
+use ndarray::Array2;
+use writer::Writer;
+
+use crate::error::{Result, ensure, error};
+use crate::graph::{Csr, Graph};
+use crate::ir::{Expr, Kept, Op, Program};
+use crate::kernels::{Capabilities, Choice, Operation, Task, built_in_choice};
+use crate::matrix::Matrix;
+use crate::passes::{Bound, fuse, mask_gaps};
+use crate::plan::{self, Advice, Chooser, Origin, Plan, Precision, Settings};
+use crate::random::Random;
+use crate::reference;
+
+/// How to make a workload from a graph.
+#[derive(Clone, Debug)]
+pub struct Recipe {
+    pub op: Operation,
+    pub width: u32,
+    pub half: bool,
+    pub seed: u64,
+    /// The range of the features and scores.
+    pub range: (f32, f32),
+    /// Applied to the result, with a row as operand 1 and a whole matrix as operand 2.
+    pub epilogue: Option<Expr>,
+    /// Whether to take the operation's rarer paths: ties, columns that are not aligned, a radius, added loops.
+    pub is_awkward: bool,
+}
+
+impl Recipe {
+    /// The values lean positive, so that long sums do not cancel to a size that only rounding decides.
+    pub fn new(op: Operation, width: u32) -> Self {
+        Self { op, width, half: false, seed: 1, range: (-0.5, 1.0), epilogue: None, is_awkward: false }
+    }
+
+    pub fn for_task(task: &Task, seed: u64) -> Self {
+        Self { half: task.half, seed, ..Self::new(task.op, task.width) }
+    }
+}
+
+pub struct Workload {
+    /// As a layer would write it.
+    pub program: Program,
+    pub graph: Graph,
+    pub bound: Bound,
+    pub task: Task,
+    pub precision: Precision,
+    expected: OnceLock<Result<Array2<f64>>>,
+}
+
+impl Workload {
+    /// A dense operation takes only its row count from `csr`.
+    pub fn new(recipe: &Recipe, csr: &Arc<Csr>) -> Result<Self> {
+        recipe.op.check(recipe.width)?;
+        let graph = Graph::from_csr(csr.clone(), None);
+        let mut writer = Writer { recipe, program: Program::default(), graph, random: Random::new(recipe.seed) };
+        writer.program.layer = recipe.op.name().into();
+        let result = writer.operation()?;
+        if let Some(expr) = &recipe.epilogue {
+            writer.epilogue(result, expr)?;
+        }
+        let Writer { program, mut graph, .. } = writer;
+        let lowered = fuse(&mask_gaps(&with_one_kernel_for_max_k(program.clone(), &mut graph)?)?)?;
+        let (bound, precision) =
+            (Bound::new(lowered, &graph)?, if recipe.half { Precision::F16 } else { Precision::F32 });
+        let own = plan::tasks(&bound, precision).into_iter().find(|(_, task)| task.op.name() == recipe.op.name());
+        let (_, task) = own.ok_or_else(|| error!(Internal, "a workload lacks its operation"))?;
+        Ok(Self { program, graph, bound, task, precision, expected: OnceLock::new() })
+    }
+
+    /// With this choice for its own operation.
+    pub fn plan(&self, choice: &Choice, device: &Capabilities) -> Result<Plan> {
+        plan_with(&self.bound, self.precision, choice, device)
+    }
+
+    /// How far a result is from the reference's. An error if that is more than `tolerance`.
+    pub fn compare(&self, actual: &Matrix, tolerance: f64) -> Result<f64> {
+        let run = || reference::run(&self.program, &self.graph).map(|mut outputs| outputs.swap_remove(0));
+        let (expected, mut dense) = (self.expected.get_or_init(run).as_ref().map_err(Clone::clone)?, actual.to_array());
+        if let Operation::TopK { k } = self.task.op {
+            let kept = Kept { k: k as usize, width: expected.ncols() };
+            dense = Array2::zeros(expected.dim());
+            for (row, mut values) in dense.rows_mut().into_iter().enumerate() {
+                for (column, value) in kept.entries(actual.row(row)) {
+                    *values.get_mut(column).ok_or_else(|| error!(Numeric, "row {row} keeps the column {column}"))? +=
+                        value;
+                }
+            }
+        }
+        reference::require_within(reference::difference(dense.view(), expected.view()), tolerance, "the reference")
+    }
+}
+
+/// So that each of MaxK's kernels is timed alone: the choice leaves its compact rows, and the host makes them for the sum.
+fn with_one_kernel_for_max_k(mut program: Program, graph: &mut Graph) -> Result<Program> {
+    let Some(at) = program.nodes.iter().position(|node| matches!(node.op, Op::MaxK(..))) else { return Ok(program) };
+    let (Op::MaxK(k, x), width) = (program.nodes[at].op.clone(), program.nodes[at].width) else { return Ok(program) };
+    let kept = Kept { k, width };
+    (program.nodes[at].op, program.nodes[at].width) = (Op::TopK(k, x), kept.words());
+    if let Some(Op::Spmm { graph: walked, reduce, x, weights }) = program.nodes.get(at + 1).map(|node| node.op.clone())
+    {
+        let dense = graph.stored_field("x")?.values.clone();
+        let mut compact = Matrix::zeros(dense.rows(), kept.words())?;
+        for row in 0..dense.rows() {
+            let mut entries: Vec<_> = dense.row(row).iter().copied().enumerate().collect();
+            entries.sort_by(|a, b| b.1.total_cmp(&a.1));
+            entries[..k].sort_by_key(|entry| entry.0);
+            kept.pack(entries.into_iter(), compact.row_mut(row));
+        }
+        graph.set_field("kept", Arc::new(compact));
+        program.nodes[at].op = Op::Input("kept".to_owned());
+        program.nodes[at + 1].op = Op::KeptSpmm { graph: walked, reduce, k, x, weights };
+    }
+    Ok(program)
+}
+
+/// One choice for the tasks of its own operation, and the default for any other.
+struct OneChoice<'a>(&'a Choice, &'a Capabilities);
+
+impl Chooser for OneChoice<'_> {
+    fn choose(&self, _: &str, task: &Task) -> Result<Advice> {
+        let is_another = self.0.definition().is_some_and(|kernel| kernel.op != task.op.name());
+        Ok(Advice::new(if is_another { built_in_choice(task, self.1)? } else { self.0.clone() }, Origin::Frozen))
+    }
+}
+
+pub fn plan_with(bound: &Bound, precision: Precision, choice: &Choice, device: &Capabilities) -> Result<Plan> {
+    Plan::new(bound, &Settings { device, precision, chooser: &OneChoice(choice, device) })
+}
+
+/// A graph with a task's rows and degrees, and sources drawn at random, for when only its statistics are known.
+pub fn lookalike(task: &Task, seed: u64) -> Result<Arc<Csr>> {
+    let (stats, mut random) = (&task.graph, Random::new(seed));
+    crate::graph::check_size(task.rows.max(stats.columns) as usize, stats.edges as usize)?;
+    ensure!(stats.edges == 0 || stats.columns > 0, "a graph with edges needs columns");
+    let spread_evenly =
+        |&(rows, edges): &(u64, u64)| (0..rows).map(move |row| edges / rows + u64::from(row < edges % rows));
+    let mut degrees: Vec<u64> = stats.degrees.iter().flat_map(spread_evenly).collect();
+    degrees.resize(task.rows as usize, 0);
+    random.shuffle(&mut degrees);
+    let columns = stats.columns as usize;
+    let fill =
+        |row: usize, sources: &mut Vec<u32>| sources.extend((0..degrees[row]).map(|_| random.below(columns) as u32));
+    Csr::from_rows(degrees.len(), columns, fill).map(Arc::new)
+}

@@ -1,0 +1,162 @@
+//! Writes each operation as a layer would, on seeded inputs.
+
+use std::sync::Arc;
+
+use super::Recipe;
+use crate::error::Result;
+use crate::graph::Graph;
+use crate::ir::{Adjacency, EdgeFunction, Edit, Expr, Index, Op, Program, Reduce, Rows, Search, Side, Unary, Value};
+use crate::kernels::Operation;
+use crate::matrix::Matrix;
+use crate::passes::Topology;
+use crate::random::Random;
+
+const X: Expr = Expr::Operand(0);
+const Y: Expr = Expr::Operand(1);
+const Z: Expr = Expr::Operand(2);
+
+pub struct Writer<'a> {
+    pub recipe: &'a Recipe,
+    pub program: Program,
+    pub graph: Graph,
+    pub random: Random,
+}
+
+impl Writer<'_> {
+    fn input(&mut self, name: &str, rows: Rows, width: u32, (low, high): (f32, f32)) -> Result<Value> {
+        let count = Topology::new(&self.graph).rows(&rows)?;
+        // Half precision holds sixteenths exactly, so the usual tolerance applies to it too. They also tie often,
+        // and their distances are exact, so that both sides rank them alike.
+        let is_coarse = self.recipe.half || self.recipe.is_awkward || matches!(self.recipe.op, Operation::Knn { .. });
+        let exact = |value: f32| if is_coarse { (value * 16.0).round() / 16.0 } else { value };
+        let values = Matrix::from_fn(count, width as usize, |_, _| exact(self.random.between(low, high)))?;
+        self.graph.set_field(name, Arc::new(values));
+        Ok(self.program.input(name, rows, width as usize))
+    }
+
+    pub fn operation(&mut self) -> Result<Value> {
+        let Recipe { op, width, range, .. } = *self.recipe;
+        let graph = Adjacency::Matrix { columns: self.graph.csr().columns() };
+        let edges = Rows::Edges(graph.clone());
+        let x = match op {
+            Operation::Knn { k } => return self.search(k as usize),
+            Operation::SegmentGemm { depth, .. } => self.input("x", graph.sources(), depth, range),
+            Operation::Softmax => self.input("edge_scores", edges.clone(), width, range),
+            Operation::Gemm { depth } => self.input("x", Rows::Nodes, depth, range),
+            Operation::Attention { .. } => self.input("x", graph.sources(), width, (-0.5, 1.0)),
+            _ => self.input("x", if op.walks_a_graph() { graph.sources() } else { Rows::Nodes }, width, range),
+        }?;
+        Ok(match op {
+            Operation::Spmm { reduce, heads } => {
+                let weights = (heads > 0).then(|| self.input("edge_weight", edges, heads, (0.125, 1.0))).transpose()?;
+                self.program.spmm(&graph, reduce, x, weights)
+            }
+            Operation::Attention { heads } => {
+                let source = self.input("source", graph.sources(), heads, range)?;
+                let target = self.input("target", Rows::Nodes, heads, range)?;
+                let sums = self.program.sddmm(&graph, EdgeFunction::Add, source, target);
+                let scores = self.program.map(sums, &[], X.apply(Unary::LeakyRelu(0.2)));
+                let weights = self.program.edge_softmax(&graph, scores);
+                self.program.spmm(&graph, Reduce::Sum, x, Some(weights))
+            }
+            Operation::Sddmm { .. } | Operation::EdgeAdd => {
+                let heads = op.heads() as usize;
+                let function = if op == Operation::EdgeAdd { EdgeFunction::Add } else { EdgeFunction::Dot { heads } };
+                let y = self.input("y", Rows::Nodes, width, range)?;
+                self.program.sddmm(&graph, function, x, y)
+            }
+            Operation::Softmax => self.program.edge_softmax(&graph, x),
+            Operation::Gemm { depth } => {
+                let bound = (depth as f32).sqrt().recip();
+                let weights =
+                    self.program.constant(self.random.matrix(depth as usize, width as usize, -bound, bound)?);
+                self.program.matmul(x, weights)
+            }
+            Operation::RowNorm { kind } => self.program.normalize(kind, x),
+            Operation::Map | Operation::Knn { .. } => self.program.map(x, &[], X),
+            Operation::Formula => self.formula(x)?,
+            Operation::Fold { reduce, heads } => {
+                let values = self.formula(x)?;
+                self.program.push(Op::Fold(reduce, values), Rows::Nodes, heads as usize)
+            }
+            Operation::Traverse { reduce } => {
+                let own = self.input("y", Rows::Nodes, width, range)?;
+                let (source, target) =
+                    (self.program.at_end(&graph, Side::Source, x), self.program.at_end(&graph, Side::Target, own));
+                let weights = self.input("edge_weight", edges, 1, (0.125, 1.0))?;
+                let weights = self.program.spread(weights, width as usize);
+                let messages = self.program.map(source, &[target, weights], (X + Y).apply(Unary::LeakyRelu(0.5)) * Z);
+                self.program.scatter(&graph, reduce, messages)
+            }
+            Operation::SegmentGemm { depth, blocks } => {
+                let (depth, rows) = ((depth / blocks) as usize, self.graph.csr().rows());
+                let (height, bound) = (depth.next_multiple_of(4), (depth as f32).sqrt().recip());
+                let entry = |row: usize, _| if row % height < depth { self.random.between(-bound, bound) } else { 0.0 };
+                let weights = self.program.constant(Matrix::from_fn(rows * height, width as usize, entry)?);
+                let by_relation = Adjacency::Segments { relations: rows, columns: self.graph.csr().columns() };
+                self.program.segment_matmul(&by_relation, x, weights, blocks as usize)
+            }
+            Operation::TopK { k } => self.program.push_like(x, Op::MaxK(k as usize, x)),
+            Operation::MaxkSpmm { reduce, heads, k } => {
+                let weights = (heads > 0).then(|| self.input("edge_weight", edges, 1, (0.125, 1.0))).transpose()?;
+                let kept = self.program.push_like(x, Op::MaxK(k as usize, x));
+                self.program.spmm(&graph, reduce, kept, weights)
+            }
+            Operation::Stack => {
+                let few = self.input("y", Rows::Fixed(3), width, range)?;
+                self.program.push(
+                    Op::Stack(vec![few, x]),
+                    Rows::Stacked([Rows::Fixed(3), Rows::Nodes].into()),
+                    width as usize,
+                )
+            }
+        })
+    }
+
+    /// `x` times a number for each row, plus a row that is looked up.
+    fn formula(&mut self, mut x: Value) -> Result<Value> {
+        let (&Recipe { width, range, is_awkward, .. }, count) = (self.recipe, 50);
+        let (columns, numbers) =
+            (width as usize, Matrix::from_fn(self.graph.num_nodes(), 1, |_, _| self.random.below(count) as f32)?);
+        self.graph.set_field("numbers", Arc::new(numbers));
+        let table = self.input("table", Rows::Fixed(count), width, range)?;
+        let rows =
+            self.program.gather(Index::Field { name: "numbers".into(), column: 0, rows: Rows::Nodes, count }, table);
+        let heads = if is_awkward { (2..width).find(|&heads| width.is_multiple_of(heads)).unwrap_or(1) } else { 1 };
+        let scales = self.input("scales", Rows::Nodes, heads, (0.125, 1.0))?;
+        let scales = self.program.spread(scales, columns);
+        if is_awkward && columns > 1 {
+            let cut = columns / 2;
+            let parts = [self.program.slice(x, cut, columns - cut), self.program.slice(x, 0, cut)];
+            x = self.program.concat(&parts);
+        }
+        Ok(self.program.map(x, &[scales, rows], X * Y + Z))
+    }
+
+    /// A cloud for each of the graph's rows, with a point for each of its edges. A sum shows which edges were found.
+    fn search(&mut self, most: usize) -> Result<Value> {
+        let (&Recipe { width, range, is_awkward, .. }, mut batch) = (self.recipe, self.graph.csr().targets().to_vec());
+        self.random.shuffle(&mut batch);
+        self.graph = Graph::from_edges(batch.len(), [])?.with_batch(&batch)?;
+        let points = self.input("x", Rows::Nodes, width, range)?;
+        let radius = is_awkward.then(|| (0.4 * f64::from(width).sqrt()).to_bits());
+        let edit = is_awkward.then_some(Edit::OneLoop);
+        let search = Search { id: 0, points: Rows::Nodes, most, radius, finds_itself: most.is_multiple_of(2), edit };
+        let graph = Adjacency::Found(search.into());
+        self.program.push(Op::Search(graph.clone(), points), Rows::Nodes, 1);
+        let marks = self.input("y", Rows::Nodes, 4, (-4.0, 4.0))?;
+        Ok(self.program.spmm(&graph, Reduce::Sum, marks, None))
+    }
+
+    pub fn epilogue(&mut self, result: Value, expr: &Expr) -> Result<Value> {
+        let width = self.program[result].width;
+        let mut operands = Vec::new();
+        if expr.uses(1) + expr.uses(2) > 0 {
+            operands.push(self.program.constant(self.random.matrix(1, width, -1.0, 1.0)?));
+        }
+        if expr.uses(2) > 0 {
+            operands.push(self.input("residual", Rows::Nodes, width as u32, (-1.0, 1.0))?);
+        }
+        Ok(self.program.map(result, &operands, expr.clone()))
+    }
+}
