@@ -12,6 +12,8 @@ pub const LINE: usize = 16;
 /// What lies between `width` and `stride` is unspecified.
 pub struct Matrix {
     rows: usize,
+    /// The rows that there is room for.
+    capacity: usize,
     width: usize,
     stride: usize,
     storage: Storage,
@@ -57,7 +59,16 @@ impl Matrix {
             .checked_mul(stride)
             .filter(|&len| len < isize::MAX as usize / 8)
             .ok_or_else(|| error!(OutOfMemory, "a {rows} × {width} matrix does not fit in memory"))?;
-        Ok(Self { rows, width, stride, storage: Storage::zeroed(len + LINE)? })
+        Ok(Self { rows, capacity: rows, width, stride, storage: Storage::zeroed(len + LINE)? })
+    }
+
+    /// Keeps its memory if that is enough. The values are then unspecified.
+    pub fn set_rows(&mut self, rows: usize) -> Result<()> {
+        if rows > self.capacity {
+            *self = Self::zeros(rows.max(self.capacity + self.capacity / 2), self.width)?;
+        }
+        self.rows = rows;
+        Ok(())
     }
 
     pub fn from_fn(rows: usize, width: usize, mut value: impl FnMut(usize, usize) -> f32) -> Result<Self> {

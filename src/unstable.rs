@@ -7,7 +7,7 @@ use std::path::Path;
 
 pub use crate::check::{Depth, Outcome, check};
 pub use crate::cpu::description as cpu_description;
-pub use crate::gpu::{Adapter, Class, Gpu, Identity, Setup, Switches};
+pub use crate::gpu::{Activity, Adapter, Class, Gpu, Identity, Setup, Switches};
 pub use crate::graph::is_generator;
 pub use crate::io::{Array, graph_from_arrays, read, write_atomically, write_graph, write_matrices, write_matrix};
 pub use crate::kernels::{Capabilities, Choice, Operation, Reflection, Shader, Sizes, Task};

@@ -91,8 +91,9 @@ fn plan(case: &Case, workload: &Workload, choice: &Choice, device: &Capabilities
     let mut bound = workload.bound.clone();
     if case.half_output {
         // A plan's output is never half, so a copy follows the kernel.
-        bound.program.listed_outputs = vec![bound.program.map(bound.program.output(0), &[], Expr::Operand(0))];
-        bound = Bound::new(bound.program, &workload.graph)?;
+        let mut program = (*bound.program).clone();
+        program.listed_outputs = vec![program.map(program.output(0), &[], Expr::Operand(0))];
+        bound = Bound::new(program, &workload.graph)?;
     }
     plan_with(&bound, workload.precision, choice, device)
 }

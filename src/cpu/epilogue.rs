@@ -52,8 +52,8 @@ impl Compiler<'_> {
             (&Expr::Constant(number), _) => Source::Repeated { values: vec![number as f32; CHUNK], period: 1 },
             (&Expr::Operand(index @ 0), _) | (&Expr::Operand(index), None) => Source::Temporary(index),
             (Expr::Operand(index), Some(operands)) => {
-                let operand = operands[index - 1];
-                match self.bound.leaf(operand).filter(|row| row.rows() != self.bound.rows(self.value)) {
+                let (operand, program) = (operands[index - 1], &self.bound.program);
+                match self.bound.leaf(operand).filter(|_| program[operand].rows != program[self.value].rows) {
                     Some(row) => {
                         let period = row.stride();
                         let values = row.padded()[..period].iter().copied().cycle().take(period + CHUNK).collect();

@@ -6,7 +6,7 @@ use fearless_simd::Level;
 
 use super::step::Step;
 use crate::error::Result;
-use crate::ir::Value;
+use crate::ir::{Node, Value};
 use crate::matrix::Matrix;
 use crate::passes::Bound;
 
@@ -47,25 +47,40 @@ impl Executor {
     pub fn new(bound: Bound, level: Level) -> Result<Self> {
         let last_uses = bound.last_uses();
         let (mut store, mut steps) = (Store { places: Vec::new(), buffers: Vec::new() }, Vec::new());
-        let mut busy_until: Vec<usize> = Vec::new();
+        // For each buffer, a value that it holds and the last operation that reads it.
+        let mut tenants: Vec<(&Node, usize)> = Vec::new();
         for (value, node) in bound.program.values() {
             if let Some(matrix) = bound.leaf(value) {
                 store.places.push(Place::Host(matrix.clone()));
                 continue;
             }
-            let shape = (bound.rows(value), node.width);
-            let is_free =
-                |(matrix, &until): (&Matrix, &usize)| until < value.0 && (matrix.rows(), matrix.width()) == shape;
-            let buffer = store.buffers.iter().zip(&busy_until).position(is_free).unwrap_or(busy_until.len());
-            if buffer == busy_until.len() {
-                store.buffers.push(Matrix::zeros(shape.0, shape.1)?);
-                busy_until.push(0);
+            // By the kind of rows and not their number, so that the sharing holds on any graph.
+            let is_free = |&(held, until): &(&Node, usize)| {
+                until < value.0 && (held.width, &held.rows) == (node.width, &node.rows)
+            };
+            let buffer = tenants.iter().position(is_free).unwrap_or(tenants.len());
+            if buffer == tenants.len() {
+                store.buffers.push(Matrix::zeros(bound.rows(value), node.width)?);
+                tenants.push((node, 0));
             }
-            busy_until[buffer] = last_uses[value.0];
+            tenants[buffer].1 = last_uses[value.0];
             store.places.push(Place::Buffer(buffer));
             steps.push(Step::new(&bound, value, buffer)?);
         }
         Ok(Self { bound, level, steps, store, placeholder: Matrix::zeros(0, 1)? })
+    }
+
+    /// Moves to the same program bound to another graph. If this fails, the executor is of no more use.
+    pub fn follow(&mut self, bound: Bound) -> Result<()> {
+        for (place, (value, _)) in self.store.places.iter_mut().zip(bound.program.values()) {
+            match (place, bound.leaf(value)) {
+                (Place::Buffer(index), _) => self.store.buffers[*index].set_rows(bound.rows(value))?,
+                (Place::Host(held), leaf) => *held = leaf.unwrap_or(held).clone(),
+            }
+        }
+        self.steps.iter_mut().try_for_each(|step| step.follow(&bound))?;
+        self.bound = bound;
+        Ok(())
     }
 
     pub fn run(&mut self) -> Result<()> {

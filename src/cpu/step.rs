@@ -80,6 +80,10 @@ impl Step {
         Ok(Self { value, buffer, sharing: share(bound, value)?, epilogue: Epilogue::compile(bound, value)?, formula })
     }
 
+    pub fn follow(&mut self, bound: &Bound) -> Result<()> {
+        share(bound, self.value).map(|sharing| self.sharing = sharing)
+    }
+
     pub fn is_parallel(&self) -> bool {
         match &self.sharing {
             Sharing::Rows(parts) => parts.is_parallel(),

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Arc, PoisonError, Weak};
 
 use wgpu::BufferUsages;
@@ -13,7 +14,7 @@ use crate::matrix::Matrix;
 use crate::plan::Layout;
 
 /// Running out of memory in a write loses the device, so transfers stay small.
-const TRANSFER_BYTES: usize = 4 << 20;
+pub const TRANSFER_BYTES: usize = 4 << 20;
 /// A NaN as one `f32`, and as two `f16`.
 pub const POISON: u32 = 0x7FC0_7FC0;
 
@@ -29,6 +30,7 @@ pub struct DeviceBuffer {
 impl Gpu {
     pub(super) fn create(&self, size: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
         let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+        self.activity().allocations += 1;
         self.guard(|| Ok(self.device.create_buffer(&descriptor)))
     }
 
@@ -91,30 +93,43 @@ impl Gpu {
     pub fn upload(&self, matrix: &Arc<Matrix>, layout: Layout, guard: u64) -> Result<Arc<DeviceBuffer>> {
         self.capabilities.check_binding(layout.bytes(), format_args!("a {} × {} matrix", layout.rows, layout.width))?;
         self.shared(matrix, Some(layout), layout.bytes() + guard, |buffer| {
-            layout.check_range(matrix)?;
-            let height = (TRANSFER_BYTES / layout.row_bytes()).max(1);
-            for first in (0..layout.rows).step_by(height) {
-                let bytes = layout.encode(matrix, first..layout.rows.min(first + height));
-                self.write(buffer, first as u64 * layout.row_bytes() as u64, &bytes)?;
-            }
+            self.write_matrix(buffer, matrix, layout)?;
             self.poison(buffer, layout.bytes())
+        })
+    }
+
+    pub(super) fn write_matrix(&self, buffer: &wgpu::Buffer, matrix: &Matrix, layout: Layout) -> Result<()> {
+        layout.check_range(matrix)?;
+        let height = (TRANSFER_BYTES / layout.row_bytes()).max(1);
+        (0..layout.rows).step_by(height).try_for_each(|first| {
+            let bytes = layout.encode(matrix, first..layout.rows.min(first + height));
+            self.write(buffer, first as u64 * layout.row_bytes() as u64, &bytes)
         })
     }
 
     /// The words of a buffer from byte `from` to byte `to`.
     pub(super) fn read(&self, buffer: &DeviceBuffer, from: u64, to: u64) -> Result<Vec<u32>> {
+        if from >= to {
+            return Ok(Vec::new());
+        }
+        self.read_through(&self.readable(Self::staging_bytes(to - from))?, buffer, from..to)
+    }
+
+    pub(super) fn read_through(
+        &self,
+        staging: &wgpu::Buffer,
+        buffer: &DeviceBuffer,
+        bytes: Range<u64>,
+    ) -> Result<Vec<u32>> {
         let mut words = Vec::new();
-        if from < to {
-            let staging = self.readable((to - from).min(TRANSFER_BYTES as u64))?;
-            for start in (from..to).step_by(TRANSFER_BYTES) {
-                let bytes = staging.size().min(to - start);
-                self.guard(|| {
-                    let mut encoder = self.encoder();
-                    encoder.copy_buffer_to_buffer(&buffer.handle, start, &staging, 0, bytes);
-                    self.finish(encoder, &[&staging])?;
-                    take_mapped(&staging, |mapped| words.extend_from_slice(&mapped[..bytes as usize / 4]))
-                })?;
-            }
+        for start in bytes.clone().step_by(staging.size() as usize) {
+            let length = staging.size().min(bytes.end - start);
+            self.guard(|| {
+                let mut encoder = self.encoder();
+                encoder.copy_buffer_to_buffer(&buffer.handle, start, staging, 0, length);
+                self.finish(encoder, &[staging])?;
+                take_mapped(staging, |mapped| words.extend_from_slice(&mapped[..length as usize / 4]))
+            })?;
         }
         Ok(words)
     }

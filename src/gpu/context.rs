@@ -1,7 +1,7 @@
 //! An open device. Every call on it goes through [`Gpu::guard`], so that failures come back as errors.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use wgpu::{ErrorFilter, Features};
@@ -30,6 +30,14 @@ impl Switches {
     }
 }
 
+/// What has been asked of a device since it was opened.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Activity {
+    pub compilations: u64,
+    pub allocations: u64,
+    pub submissions: u64,
+}
+
 pub struct Gpu {
     pub adapter: Adapter,
     /// Those of the open device, which may be less than the adapter's.
@@ -39,6 +47,7 @@ pub struct Gpu {
     pub(super) queue: wgpu::Queue,
     pub(super) pipelines: Mutex<pipelines::Cache>,
     pub(super) uploads: Mutex<buffers::Cache>,
+    activity: Mutex<Activity>,
     /// Why the device is of no more use.
     failure: Arc<OnceLock<String>>,
 }
@@ -70,12 +79,16 @@ impl Gpu {
         });
         // The default handler panics.
         device.on_uncaptured_error(Arc::new(move |cause| drop(on_error.set(cause.to_string()))));
-        let (pipelines, uploads) = Default::default();
-        Ok(Arc::new(Self { adapter, capabilities, switches, device, queue, pipelines, uploads, failure }))
+        let (pipelines, uploads, activity) = Default::default();
+        Ok(Arc::new(Self { adapter, capabilities, switches, device, queue, pipelines, uploads, activity, failure }))
     }
 
     pub fn has_timestamps(&self) -> bool {
         self.device.features().contains(Features::TIMESTAMP_QUERY)
+    }
+
+    pub fn activity(&self) -> MutexGuard<'_, Activity> {
+        self.activity.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn is_lost(&self) -> bool {
@@ -104,6 +117,7 @@ impl Gpu {
 
     /// Submits the commands and waits, with `mapped` readable afterwards.
     pub(super) fn finish(&self, encoder: wgpu::CommandEncoder, mapped: &[&wgpu::Buffer]) -> Result<()> {
+        self.activity().submissions += 1;
         let submission_index = self.queue.submit([encoder.finish()]);
         let (sender, receiver) = std::sync::mpsc::channel();
         for buffer in mapped {

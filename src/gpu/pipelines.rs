@@ -24,6 +24,7 @@ impl Gpu {
         if let Some(pipeline) = cache().get(shader) {
             return Ok(pipeline.clone());
         }
+        self.activity().compilations += 1;
         let pipeline = Arc::new(self.guard(|| self.compile(shader)).at(format_args!("compiling {}", shader.name))?);
         let mut cache = cache();
         if cache.len() >= MOST_CACHED {

@@ -33,6 +33,8 @@ pub struct Graph {
     unusable: BTreeMap<String, crate::Error>,
     /// For each type of node, the graph that each belongs to.
     batches: BTreeMap<String, Words>,
+    /// The graphs of the batch, if more than the numbers above reach.
+    pub(super) least_graphs: usize,
     labels: Option<Arc<Vec<i64>>>,
     masks: BTreeMap<Split, Arc<Vec<bool>>>,
 }
@@ -78,6 +80,7 @@ impl Graph {
             fields: BTreeMap::new(),
             unusable: BTreeMap::new(),
             batches: BTreeMap::new(),
+            least_graphs: 0,
             labels: None,
             masks: BTreeMap::new(),
         }
@@ -146,6 +149,7 @@ impl Graph {
         let last = batch.iter().copied().max().unwrap_or(0) as usize;
         ensure!(last < MAX_NODES, "batch: expected graph numbers below {MAX_NODES}, found {last}");
         self.batches.insert(node_type.to_owned(), Arc::new(batch.to_vec()));
+        self.least_graphs = 0;
         Ok(self)
     }
 
@@ -213,7 +217,7 @@ impl Graph {
 
     pub(crate) fn num_graphs(&self) -> usize {
         let in_batch = |batch: &Words| batch.iter().max().map_or(0, |&last| last as usize + 1);
-        self.batches.values().map(in_batch).max().unwrap_or(1)
+        self.batches.values().map(in_batch).max().unwrap_or(1).max(self.least_graphs)
     }
 
     /// The graph that each node of this type belongs to.
@@ -280,6 +284,17 @@ impl Graph {
         let found = self.node_count(node_type)?;
         ensure!(found == count, "it has weights for each of {count} nodes, and the graph has {found}");
         Ok(())
+    }
+
+    /// Whether the graphs have the same types, lists of edges, and fields of the same widths.
+    pub(crate) fn has_parts_of(&self, other: &Self) -> bool {
+        fn widths(graph: &Graph) -> impl Iterator<Item = (&str, usize)> {
+            graph.fields().map(|(name, field)| (name, field.values.width()))
+        }
+        widths(self).eq(widths(other))
+            && self.node_types.keys().eq(other.node_types.keys())
+            && self.other_edges.keys().eq(other.other_edges.keys())
+            && self.unusable.keys().eq(other.unusable.keys())
     }
 
     /// Whether a model would read the very same memory from both graphs.

@@ -1,5 +1,6 @@
 //! Graphs: compressed rows, statistics, work schedules, generators and reordering.
 
+mod batch;
 mod csr;
 mod data;
 mod edge_list;

@@ -46,7 +46,7 @@ impl Graph {
         if let Some(batch) = self.batches().get("") {
             graph = graph.with_batch(&old_of.iter().map(|&old| batch[old as usize]).collect::<Vec<_>>())?;
         }
-        graph.node_order = Some(Arc::new(old_of));
+        (graph.node_order, graph.least_graphs) = (Some(Arc::new(old_of)), self.least_graphs);
         Ok(graph)
     }
 }

@@ -1,5 +1,6 @@
 //! `model.json`, and the single file that holds it together with the weights.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 
@@ -8,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::{json_from, read, safetensors, write_atomically};
 use crate::error::{Place, Result, ensure, error};
-use crate::nn::{Attachments, Layer, Model, Weights};
+use crate::nn::{Attachments, Expects, Layer, Model, Weights};
 
 const FORMAT: u64 = 1;
 const DESCRIPTION_KEY: &str = "wgnn.model";
@@ -20,6 +21,10 @@ struct Description {
     layers: Vec<Map<String, Value>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     outputs: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    fields: BTreeMap<String, usize>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    one_graph: bool,
 }
 
 fn parse(bytes: &[u8]) -> Result<Description> {
@@ -31,7 +36,8 @@ fn parse(bytes: &[u8]) -> Result<Description> {
 
 impl Description {
     fn with(self, weights: Weights, attachments: Attachments) -> Result<Model> {
-        Model::assemble(self.layers.into_iter().map(Layer).collect(), self.outputs, weights, attachments)
+        let expects = Expects { widths: self.fields, one_graph: self.one_graph };
+        Model::assemble(self.layers.into_iter().map(Layer).collect(), self.outputs, expects, weights, attachments)
     }
 }
 
@@ -73,7 +79,8 @@ impl Model {
     /// Writes a single-file model.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let layers = self.layers.iter().map(|layer| layer.0.clone()).collect();
-        let description = Description { format: FORMAT, layers, outputs: self.outputs.to_vec() };
+        let Expects { widths: fields, one_graph } = (*self.expects).clone();
+        let description = Description { format: FORMAT, layers, outputs: self.outputs.to_vec(), fields, one_graph };
         let text = serde_json::to_string(&description).map_err(|cause| error!(Internal, "{cause}"))?;
         let metadata = self.attachments.metadata.clone().into_iter().chain([(DESCRIPTION_KEY.to_owned(), text)]);
         let bytes = safetensors::encode(&self.weights, self.attachments.sample.as_deref(), metadata.collect())?;

@@ -102,6 +102,17 @@ impl<'a> Array<'a> {
             let values = self.data.as_chunks::<4>().0;
             return Matrix::from_fn(rows, width, |row, column| f32::from_le_bytes(values[row * width + column]));
         }
+        if matches!(self.kind, TypeChar::Int | TypeChar::Uint) && self.size > 2 {
+            // PyTorch computes exactly with integers, so a difference of two timestamps would silently be another.
+            for (row, column) in (0..rows).flat_map(|row| (0..width).map(move |column| (row, column))) {
+                let value = self.get(row, column);
+                ensure!(
+                    value.abs() <= f64::from(1 << f32::MANTISSA_DIGITS),
+                    "row {row}, column {column}: {value} is beyond the whole numbers that f32 holds exactly, \
+                     which end at 2^24; store floats if rounding does no harm"
+                );
+            }
+        }
         Matrix::from_fn(rows, width, |row, column| self.get(row, column) as f32)
     }
 

@@ -110,8 +110,8 @@ fn record(kernel: &Kernel, task: &Task, config: &Config, _: &Operands) -> Vec<La
     let (rows, split) = (task.rows as usize, config.get("SPLIT"));
     let product = Launch::new(kernel.sources, task, config, rows, 0).groups(groups(task, config));
     let plain = kernel.with(&[("GROUP", 64), ("SPLIT", split)]).config;
-    let combine = Launch::new(kernel.combine, task, &plain, if split > 1 { rows } else { 0 }, task.vectors());
-    [product, combine].map(|launch| launch.partials(partials(task, config)).storing()).into()
+    let combine = (split > 1).then(|| Launch::new(kernel.combine, task, &plain, rows, task.vectors()));
+    [product].into_iter().chain(combine).map(|launch| launch.partials(partials(task, config)).storing()).collect()
 }
 
 fn work(task: &Task, config: &Config) -> Work {

@@ -51,7 +51,7 @@ fn run_length(task: &Task) -> u64 {
 }
 
 fn runs(task: &Task) -> u64 {
-    u64::from(task.graph.max_degree).div_ceil(run_length(task))
+    u64::from(task.graph.max_degree).div_ceil(run_length(task)).max(1)
 }
 
 fn record(kernel: &Kernel, task: &Task, config: &Config, operands: &Operands) -> Vec<Launch> {

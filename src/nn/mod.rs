@@ -45,7 +45,7 @@ mod weights;
 pub use kind::layer_types;
 use kind::{Build, Kind};
 pub use layer::Layer;
-pub use model::{Attachments, Model};
+pub use model::{Attachments, Expects, Model};
 use scope::{Ends, Named, Scope};
 pub use weights::{Tensor, Weights};
 

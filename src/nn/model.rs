@@ -25,8 +25,17 @@ pub struct Model {
     pub(crate) weights: Arc<Weights>,
     /// The layers whose values are the outputs. If there are none, the last one's is.
     pub(crate) outputs: Arc<[String]>,
+    pub(crate) expects: Arc<Expects>,
     pub(crate) attachments: Arc<Attachments>,
     unused: Arc<[String]>,
+}
+
+/// What the layers take for granted of a graph, and would not notice the lack of.
+#[derive(Clone, Debug, Default)]
+pub struct Expects {
+    pub widths: BTreeMap<String, usize>,
+    /// Whether they would mix the graphs of a batch.
+    pub one_graph: bool,
 }
 
 /// What a model's file holds beside the model, and saving keeps.
@@ -45,18 +54,19 @@ struct Written {
 impl Model {
     /// Checks every layer's arguments and weights, and warns of weights that no layer reads.
     pub fn new(layers: impl IntoIterator<Item = Layer>, weights: Weights) -> Result<Self> {
-        Self::assemble(layers.into_iter().collect(), Vec::new(), weights, Attachments::default())
+        Self::assemble(layers.into_iter().collect(), Vec::new(), Expects::default(), weights, Attachments::default())
     }
 
     pub(crate) fn assemble(
         layers: Vec<Layer>,
         outputs: Vec<String>,
+        expects: Expects,
         weights: Weights,
         attachments: Attachments,
     ) -> Result<Self> {
         let (layers, outputs, weights, attachments) =
             (layers.into(), outputs.into(), weights.into(), attachments.into());
-        let mut model = Self { layers, weights, outputs, attachments, unused: Arc::default() };
+        let mut model = Self { layers, weights, outputs, expects: expects.into(), attachments, unused: Arc::default() };
         let used = model.write(None)?.used;
         let is_unused = |name: &&String| !used.contains(*name) && !name.ends_with("num_batches_tracked");
         model.unused = model.weights.0.keys().filter(is_unused).cloned().collect();
@@ -84,9 +94,23 @@ impl Model {
 
     /// The operations as the layers write them, for graphs with fields like this one's, and the outputs' names.
     pub(crate) fn program(&self, graph: &Graph) -> Result<(Program, Vec<String>)> {
+        self.check_batch(graph)?;
+        for (name, field) in graph.fields() {
+            let found = field.values.width();
+            let width = self.expects.widths.get(name).copied().unwrap_or(found);
+            ensure!(found == width, "{name}: expected {width} columns, found {found}");
+        }
         let Written { program, output_names, .. } = self.write(Some(graph))?;
         program.verify()?;
         Ok((program, output_names))
+    }
+
+    pub(crate) fn check_batch(&self, graph: &Graph) -> Result<()> {
+        ensure!(
+            !self.expects.one_graph || graph.num_graphs() <= 1,
+            "the model was made without `batch`, and would mix these graphs; export it with one"
+        );
+        Ok(())
     }
 
     fn write(&self, graph: Option<&Graph>) -> Result<Written> {

@@ -11,7 +11,7 @@ use crate::matrix::Matrix;
 /// A verified program in which every index that an operation can reach is in range.
 #[derive(Clone)]
 pub struct Bound {
-    pub program: Program,
+    pub program: Arc<Program>,
     values: Vec<Attached>,
 }
 
@@ -33,6 +33,15 @@ impl Bound {
 
     pub fn within(program: Program, topology: &Topology) -> Result<Self> {
         program.verify()?;
+        Self::attached(Arc::new(program), topology)
+    }
+
+    /// The same program on another graph, whose fields must be as wide.
+    pub fn on(&self, topology: &Topology) -> Result<Self> {
+        Self::attached(self.program.clone(), topology)
+    }
+
+    fn attached(program: Arc<Program>, topology: &Topology) -> Result<Self> {
         let attached = |node: &Node| attach(node, topology).at(format_args!("layer `{}`", node.layer));
         let values = program.nodes.iter().map(attached).collect::<Result<_>>()?;
         Ok(Self { program, values })

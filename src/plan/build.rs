@@ -11,7 +11,7 @@ use super::{Chooser, Contents, Dispatch, Layout, Plan, Precision, Stage};
 use crate::error::{Place, Result, error};
 use crate::graph::{Csr, Words};
 use crate::ir::{Op, Value};
-use crate::kernels::{Capabilities, Launch, Operands, Probe};
+use crate::kernels::{Capabilities, Launch, Operands, Probe, Shader};
 use crate::passes::Bound;
 
 pub struct Settings<'a> {
@@ -40,12 +40,18 @@ struct Builder<'a> {
     device: &'a Capabilities,
     memory: Memory,
     dispatches: Vec<Dispatch>,
+    idle_shaders: Vec<Shader>,
 }
 
 impl Plan {
     pub fn new(bound: &Bound, settings: &Settings) -> Result<Self> {
         let (layouts, last_uses) = (layouts(bound, settings.precision), bound.last_uses());
-        let mut builder = Builder { device: settings.device, memory: Memory::new(), dispatches: Vec::new() };
+        let mut builder = Builder {
+            device: settings.device,
+            memory: Memory::new(),
+            dispatches: Vec::new(),
+            idle_shaders: Vec::new(),
+        };
         let (mut homes, mut stages, no_graph) = (Vec::new(), Vec::new(), Csr::new(0, vec![0], Vec::new())?);
         for (value, node) in bound.program.values() {
             let (layout, place) = (layouts[value.0], format!("layer `{}`", node.layer));
@@ -54,6 +60,9 @@ impl Plan {
                 .check_binding(layout.bytes(), format_args!("a {} × {} value", layout.rows, layout.width))
                 .at(&place)?;
             homes.push(match (&node.op, bound.leaf(value)) {
+                (Op::Constant(matrix), _) => {
+                    builder.memory.add(Contents::Weights(matrix.clone(), layout), layout.bytes())
+                }
                 (_, Some(matrix)) => builder.memory.add(Contents::Host(matrix.clone(), layout), layout.bytes()),
                 (Op::Argument(index), _) => builder.memory.add(Contents::Argument(*index), layout.bytes()),
                 _ => builder.memory.working(layout.bytes(), value.0, last_uses[value.0]),
@@ -120,7 +129,7 @@ impl Plan {
 
     /// One dispatch that measures the device.
     pub fn probe(probe: Probe, device: &Capabilities) -> Result<Self> {
-        let mut builder = Builder { device, memory: Memory::new(), dispatches: Vec::new() };
+        let mut builder = Builder { device, memory: Memory::new(), dispatches: Vec::new(), idle_shaders: Vec::new() };
         let [x, out] =
             [probe.input_bytes(), probe.output_bytes()].map(|bytes| builder.memory.add(Contents::Working, bytes));
         builder.device.check_binding(probe.input_bytes().max(probe.output_bytes()), "a probe")?;
@@ -132,6 +141,7 @@ impl Plan {
 impl Builder<'_> {
     fn push(&mut self, launch: Launch, prelude: &Prelude, buffers: &BTreeMap<String, usize>) -> Result<()> {
         if launch.groups == 0 {
+            self.idle_shaders.push(prelude.shader(&launch, self.device));
             return Ok(());
         }
         // Shaders number their teams in 32 bits, the spare workgroups' too.
@@ -159,6 +169,12 @@ impl Builder<'_> {
     }
 
     fn finish(self, stages: Vec<Stage>, outputs: Vec<(usize, Layout)>) -> Plan {
-        Plan { buffers: self.memory.buffers, dispatches: self.dispatches, stages, outputs }
+        Plan {
+            buffers: self.memory.buffers,
+            dispatches: self.dispatches,
+            idle_shaders: self.idle_shaders,
+            stages,
+            outputs,
+        }
     }
 }

@@ -84,6 +84,8 @@ pub trait Chooser {
 #[derive(Clone, Debug)]
 pub enum Contents {
     Table(Words),
+    /// The model's own, which stay as the graph changes.
+    Weights(Arc<Matrix>, Layout),
     Host(Arc<Matrix>, Layout),
     /// The caller's own buffer.
     Argument(usize),
@@ -135,6 +137,8 @@ pub struct Stage {
 pub struct Plan {
     pub buffers: Vec<Buffer>,
     pub dispatches: Vec<Dispatch>,
+    /// Those that another graph would need, and this one gives no work.
+    pub idle_shaders: Vec<Shader>,
     pub stages: Vec<Stage>,
     /// Each output's buffer and layout.
     pub outputs: Vec<(usize, Layout)>,
@@ -145,8 +149,8 @@ impl Plan {
     pub const SCRATCH: usize = 0;
     pub const SCRATCH_HEADER: u64 = 16;
 
-    pub fn bytes(&self) -> u64 {
-        self.buffers.iter().map(|buffer| buffer.bytes).sum()
+    pub fn output_bytes(&self) -> u64 {
+        self.outputs.iter().map(|(_, layout)| layout.filled_bytes()).sum()
     }
 }
 
@@ -155,6 +159,7 @@ impl fmt::Display for Plan {
         for (index, buffer) in self.buffers.iter().enumerate() {
             let role = match buffer.contents {
                 Contents::Table(_) => "indices",
+                Contents::Weights(..) => "weights",
                 Contents::Host(..) => "uploaded",
                 Contents::Argument(_) => "argument",
                 Contents::Working => "working",

@@ -1,12 +1,13 @@
-//! A model made ready for one graph on one back end.
+//! A model made ready for a graph on one back end, and then for each graph that follows.
 
 use std::time::Instant;
 
 use ndarray::{Array2, ArrayViewMut2, aview1};
 
 use super::Options;
+use super::kept::Kept;
 use crate::cpu::{Executor, Level};
-use crate::device::{Backend, Device};
+use crate::device::{Backend, Device, TunedGpu};
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Runner, Setup};
 use crate::graph::Graph;
@@ -14,7 +15,7 @@ use crate::ir::{Op, Program};
 use crate::matrix::Matrix;
 use crate::nn::Model;
 use crate::passes::{Bound, Planning, Topology, optimize};
-use crate::plan::{Chooser, Plan, Settings};
+use crate::plan::{Chooser, Plan, Settings, Stage};
 use crate::reference;
 use crate::timing::elapsed_ms;
 use crate::tune::{Replay, RoughCosts};
@@ -25,34 +26,51 @@ pub enum Engine {
     Reference { program: Program, outputs: Vec<Array2<f64>> },
 }
 
+/// For each output, the caller's place for each stored row, unless they are the same.
+type Orders = Vec<Option<Vec<u32>>>;
+
 pub struct Prepared {
     /// As the caller gave it.
     pub given: Graph,
     pub output_names: Vec<String>,
-    /// For each output, the caller's place for each stored row, unless they are the same.
-    orders: Vec<Option<Vec<u32>>>,
+    orders: Orders,
+    /// The reference has none.
+    bound: Option<Bound>,
     pub engine: Engine,
     pub setup: Setup,
 }
 
-/// The program after every pass, bound to the graph, and the order of each output's rows.
-pub fn bind(
-    program: &Program,
-    device: &Device,
-    graph: &Graph,
-    options: &Options,
-) -> Result<(Bound, Vec<Option<Vec<u32>>>)> {
+/// The graph as the kernels will see it.
+fn stored(graph: &Graph, program: &Program, options: &Options) -> Result<Graph> {
     // A search breaks ties by the nodes' numbers.
-    let searches = program.nodes.iter().any(|node| matches!(node.op, Op::Search(..)));
-    if options.reorder && searches {
-        log::warn!("the graph of a model that searches for neighbours is not reordered");
+    let searches = || program.nodes.iter().any(|node| matches!(node.op, Op::Search(..)));
+    match options.reorder {
+        true if searches() => log::warn!("the graph of a model that searches for neighbours is not reordered"),
+        true => return graph.reordered(),
+        false => {}
     }
-    let stored = if options.reorder && !searches { graph.reordered()? } else { graph.clone() };
-    let (topology, costs) =
-        (&Topology::new(&stored), if device.is_adapter() { &RoughCosts::ADAPTER } else { &RoughCosts::CPU });
+    Ok(graph.clone())
+}
+
+fn orders(bound: &Bound, topology: &Topology) -> Result<Orders> {
+    bound.program.outputs().into_iter().map(|output| topology.given_order(&bound.program[output].rows)).collect()
+}
+
+/// The program after every pass, bound to the graph, and the order of each output's rows.
+pub fn bind(program: &Program, device: &Device, graph: &Graph, options: &Options) -> Result<(Bound, Orders)> {
+    let (stored, costs) =
+        (stored(graph, program, options)?, if device.is_adapter() { &RoughCosts::ADAPTER } else { &RoughCosts::CPU });
+    let topology = &Topology::new(&stored);
     let bound = optimize(program, &Planning { topology, costs, without: &options.without })?;
-    let orders = program.outputs().into_iter().map(|output| topology.given_order(&program[output].rows));
-    Ok((bound, orders.collect::<Result<_>>()?))
+    orders(&bound, topology).map(|orders| (bound, orders))
+}
+
+/// With the frozen configurations, or else with those of `earlier` stages as far as they go.
+fn plan(bound: &Bound, adapter: &TunedGpu, options: &Options, earlier: &[Stage]) -> Result<Plan> {
+    let (advisor, device) = (adapter.advisor(), &adapter.gpu.capabilities);
+    let (kept, replay) = (Kept::new(earlier, device, &*advisor), options.frozen.as_ref().map(Replay::new));
+    let chooser = replay.as_ref().map_or(&kept as &dyn Chooser, |replay| replay);
+    Plan::new(bound, &Settings { device, precision: options.precision, chooser })
 }
 
 impl Prepared {
@@ -61,28 +79,51 @@ impl Prepared {
         let (program, output_names) = model.program(graph)?;
         if let Backend::Reference = device.backend() {
             let (orders, engine) = (vec![None; output_names.len()], Engine::Reference { program, outputs: Vec::new() });
-            return Ok(Self { given, output_names, orders, engine, setup: Setup::default() });
+            return Ok(Self { given, output_names, orders, bound: None, engine, setup: Setup::default() });
         }
         let (bound, orders) = bind(&program, device, graph, options)?;
         let (engine, setup) = match device.backend() {
             Backend::Gpu(adapter) => {
-                let (advisor, replay) = (adapter.advisor(), options.frozen.as_ref().map(Replay::new));
-                let chooser = replay.as_ref().map_or(&*advisor as &dyn Chooser, |replay| replay);
-                let plan = Plan::new(
-                    &bound,
-                    &Settings { device: &adapter.gpu.capabilities, precision: options.precision, chooser },
-                )?;
-                let prepare_ms = elapsed_ms(start);
-                let runner = Runner::new(&adapter.gpu, plan, &[])?;
+                let plan = plan(&bound, adapter, options, &[])?;
+                let (prepare_ms, mut runner) = (elapsed_ms(start), Runner::reusable(&adapter.gpu, plan)?);
+                runner.settle()?;
                 let setup = Setup { prepare_ms, ..runner.setup };
                 (Engine::Gpu(Box::new(runner)), setup)
             }
             _ => (
-                Engine::Cpu(Box::new(Executor::new(bound, Level::new())?)),
+                Engine::Cpu(Box::new(Executor::new(bound.clone(), Level::new())?)),
                 Setup { prepare_ms: elapsed_ms(start), ..Setup::default() },
             ),
         };
-        Ok(Self { given, output_names, orders, engine, setup })
+        Ok(Self { given, output_names, orders, bound: Some(bound), engine, setup })
+    }
+
+    /// The same program on another graph, unless the layers would write another for it. Nothing changes yet.
+    pub fn rebound(&self, graph: &Graph, options: &Options) -> Result<Option<(Bound, Orders)>> {
+        let is_alike = graph.has_parts_of(&self.given) && graph.batches().is_empty() == self.given.batches().is_empty();
+        let Some(earlier) = self.bound.as_ref().filter(|_| is_alike) else { return Ok(None) };
+        let stored = stored(graph, &earlier.program, options)?;
+        let topology = &Topology::new(&stored);
+        let bound = earlier.on(topology)?;
+        orders(&bound, topology).map(|orders| Some((bound, orders)))
+    }
+
+    /// Moves to what [`Self::rebound`] gave, with the configurations and the memory that it has.
+    pub fn follow(
+        mut self,
+        device: &Device,
+        graph: &Graph,
+        (bound, orders): (Bound, Orders),
+        options: &Options,
+    ) -> Result<Self> {
+        match (&mut self.engine, device.backend()) {
+            (Engine::Gpu(runner), Backend::Gpu(adapter)) => {
+                runner.follow(plan(&bound, adapter, options, &runner.plan.stages)?)
+            }
+            (Engine::Cpu(executor), _) => executor.follow(bound.clone()),
+            _ => Err(error!(Internal, "only an adapter or the CPU can follow a graph")),
+        }?;
+        Ok(Self { given: graph.clone(), orders, bound: Some(bound), ..self })
     }
 
     /// One forward pass, waited for. The output stays where it is.

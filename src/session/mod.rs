@@ -2,6 +2,7 @@
 
 mod engine;
 mod feedback;
+mod kept;
 mod options;
 
 use std::path::Path;
@@ -14,7 +15,7 @@ use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 pub use options::Options;
 
 use crate::device::{Backend, Device};
-use crate::error::{Place, Result, error};
+use crate::error::{ErrorKind, Place, Result, error};
 use crate::graph::Graph;
 use crate::io::Sample;
 use crate::nn::Model;
@@ -25,8 +26,9 @@ use feedback::Feedback;
 
 /// A model on a device.
 ///
-/// The first run on a graph plans, compiles and uploads. Later runs on that graph, or on a clone of it,
-/// only compute.
+/// The first run plans, compiles and uploads. Later runs on that graph, or on a clone of it, only compute. Another
+/// graph with the same fields keeps the plan and its configurations, and the memory as far as it fits, until
+/// [`Session::specialize`].
 pub struct Session {
     device: Device,
     model: Model,
@@ -75,6 +77,18 @@ impl Session {
         prepared.read_into(0, output)
     }
 
+    /// Plans afresh for graphs like this one, and frees what earlier graphs took. The first run does the same.
+    ///
+    /// Graphs that follow compile nothing, unless a kernel's configuration cannot run them, and allocate nothing on
+    /// the device while they are no larger. So give it a graph as large as those to come.
+    pub fn specialize(&mut self, graph: &Graph) -> Result<()> {
+        self.prepared = None;
+        match &self.prepare(graph)?.engine {
+            Engine::Gpu(runner) => runner.compile_idle(),
+            _ => Ok(()),
+        }
+    }
+
     /// Compares an output with the reference's, and fails if it is off by more than the precision allows.
     ///
     /// Gives the largest difference, each row being scaled by its largest expected magnitude, or by 1 if that
@@ -88,12 +102,14 @@ impl Session {
     /// Runs the sample that `wgnn.export` stored in the model, and fails unless this device gives PyTorch's answer.
     ///
     /// Gives the largest difference, which is measured and limited as in [`Self::verify`].
-    pub fn check_sample(&mut self) -> Result<f64> {
+    pub fn check_sample(&self) -> Result<f64> {
         let bytes = self.model.attachments.sample.as_ref();
         let sample =
             Sample::parse(bytes.ok_or_else(|| error!(Input, "the model holds no sample; `wgnn.export` stores one"))?);
         let sample = sample.at("the sample")?;
-        let pairs = sample.beside(&self.run_all(&sample.graph).at("the sample")?)?;
+        // In a session of its own, so that this one does not specialise on so small a graph.
+        let mut own = Self::with_options(&self.device, &self.model, self.options.clone())?;
+        let pairs = sample.beside(&own.run_all(&sample.graph).at("the sample")?)?;
         self.compare(pairs.iter().map(|(actual, expected)| (actual.view(), expected.view())), "PyTorch's")
     }
 
@@ -153,12 +169,16 @@ impl Session {
         prepare(&mut self.prepared, &self.device, &self.model, graph, &self.options)
     }
 
-    pub(crate) fn forward(&mut self, graph: &Graph) -> Result<&Prepared> {
+    fn forward(&mut self, graph: &Graph) -> Result<&Prepared> {
+        if self.prepared.is_none() {
+            self.specialize(graph)?;
+        }
         let prepared = prepare(&mut self.prepared, &self.device, &self.model, graph, &self.options)?;
         match (&mut prepared.engine, self.device.backend()) {
             (Engine::Gpu(runner), Backend::Gpu(adapter)) if self.options.feedback => {
                 self.feedback.run(runner, &adapter.advisor())
             }
+            (Engine::Gpu(runner), _) => runner.run_to_read(),
             _ => prepared.forward(),
         }?;
         Ok(prepared)
@@ -192,12 +212,20 @@ fn prepare<'a>(
     graph: &Graph,
     options: &Options,
 ) -> Result<&'a mut Prepared> {
-    // The last graph's buffers are freed before the next one's are made.
-    let prepared = match slot.take().filter(|prepared| prepared.given.shares_inputs_with(graph)) {
-        Some(prepared) => prepared,
-        None => Prepared::new(device, model, graph, options)?,
+    let is_ready = |prepared: &Prepared| prepared.given.shares_inputs_with(graph);
+    // A graph that is refused leaves the session as it was.
+    model.check_batch(graph)?;
+    let rebound = slot.as_ref().filter(|prepared| !is_ready(prepared)).map(|prepared| prepared.rebound(graph, options));
+    let kept = match (rebound.transpose()?.flatten(), slot.take()) {
+        (Some(rebound), Some(earlier)) => match earlier.follow(device, graph, rebound, options) {
+            // What suited the first graph may store more per edge than this one has room for.
+            Err(cause) if cause.kind() == ErrorKind::OutOfMemory => None,
+            followed => Some(followed?),
+        },
+        // The last graph's buffers are freed before the next one's are made.
+        (_, earlier) => earlier.filter(is_ready),
     };
-    Ok(slot.insert(prepared))
+    Ok(slot.insert(kept.map_or_else(|| Prepared::new(device, model, graph, options), Ok)?))
 }
 
 impl std::fmt::Debug for Session {

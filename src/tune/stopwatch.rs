@@ -27,6 +27,7 @@ impl Contestant {
         let plan = workload.plan(choice, &gpu.capabilities)?;
         let prepare_ms = crate::timing::elapsed_ms(start);
         let mut runner = Runner::guarded(gpu, plan)?;
+        runner.settle()?;
         runner.setup.prepare_ms = prepare_ms;
         // Some drivers compile at the first dispatch.
         let first_ms = runner.time(1)?;

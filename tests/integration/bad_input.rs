@@ -33,7 +33,8 @@ fn bad_graphs_are_named_and_the_old_output_is_kept() {
     let features = |value: f32| ("x", npy(&[2, 6], &[0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, value, 0.0, 0.0, 0.0, 0.0]));
     let edges = |target: i64| ("edge_index", npy(&[2, 2], &[0, 1, 1, target]));
     let whole = std::fs::read(fixture("graph.npz")).unwrap();
-    let cases: [(Vec<u8>, &[&str]); 9] = [
+    let cases: [(Vec<u8>, &[&str]); 10] = [
+        (npz(&[("x", npy(&[2, 1], &[0, (1i64 << 24) + 1])), edges(0)]), &["x: row 1, column 0", "16777217"]),
         (npz(&[features(1.0), edges(2)]), &["edge 1", "target node 2", "2 nodes"]),
         (npz(&[features(1.0), edges(-1)]), &["node -1"]),
         (npz(&[features(1.0), edges(1 << 32)]), &["node 4294967296"]),
@@ -147,4 +148,19 @@ fn no_damage_to_a_file_causes_a_panic() {
         refused += usize::from(Graph::load(sandbox.path("damaged.npz")).is_err());
     }
     assert!(refused > 5000, "{refused}");
+}
+
+#[test]
+fn a_description_can_refuse_other_widths_and_batches() {
+    let sandbox = Sandbox::new();
+    let description = json!({"format": 1, "layers": [{"type": "ReLU"}], "fields": {"x": 2}, "one_graph": true});
+    sandbox.write("model.json", description.to_string());
+    Model::load(sandbox.path("model.json")).unwrap().save(sandbox.path("saved")).unwrap();
+    let wide = |columns| Graph::from_edges(2, []).unwrap().with_features(&Array2::ones((2, columns))).unwrap();
+    for device in devices() {
+        let mut session = Session::new(&device, &Model::load(sandbox.path("saved")).unwrap()).unwrap();
+        session.run(&wide(2).with_batch(&[0, 0]).unwrap()).unwrap();
+        assert!(session.run(&wide(2).with_batch(&[0, 1]).unwrap()).unwrap_err().to_string().contains("would mix"));
+        assert!(session.run(&wide(3)).unwrap_err().to_string().contains("x: expected 2 columns, found 3"));
+    }
 }

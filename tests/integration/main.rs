@@ -8,5 +8,6 @@ mod models;
 mod own_layers;
 mod real_data;
 mod sparse;
+mod streams;
 mod support;
 mod tuning;

@@ -113,7 +113,11 @@ impl Session {
     }
 
     fn check_sample(&self, py: Python) -> PyResult<f64> {
-        self.with(py, wgnn::Session::check_sample)
+        self.with(py, |session| session.check_sample())
+    }
+
+    fn specialize(&self, py: Python, graph: &Graph) -> PyResult<()> {
+        self.with(py, |session| session.specialize(&graph.0))
     }
 
     fn tune(&self, py: Python, graph: &Graph, budget: Duration) -> PyResult<()> {

@@ -91,6 +91,10 @@ class Session:
             return self._signature.rebuild(outputs)
         return next(iter(outputs.values())) if len(outputs) == 1 else outputs
 
+    def specialize(self, graph: Graph) -> None:
+        """Plans afresh for graphs like this one. Otherwise a session keeps the plan that it made for its first."""
+        self._native.specialize(self.graph(graph)._native)
+
     def check(self) -> float:
         """Runs the stored sample, raises unless this device gives PyTorch's answer, and gives the difference."""
         return self._native.check_sample()

@@ -1,0 +1,70 @@
+//! Gives a plan's buffers their contents, and its dispatches their buffers.
+
+use std::sync::Arc;
+
+use super::pipelines::Pipeline;
+use super::pool::Pool;
+use super::{DeviceBuffer, Gpu};
+use crate::error::{Result, error};
+use crate::plan::{Buffer, Contents, Dispatch, Plan};
+
+/// Where a graph's tables and fields go.
+#[derive(Clone, Copy)]
+pub enum Inputs<'a> {
+    /// Into buffers that every runner of that graph shares, with so many bytes of guard. The caller's own are listed.
+    Shared(&'a [Arc<DeviceBuffer>], u64),
+    /// Into the runner's own, which the next graph's overwrite.
+    Own,
+}
+
+pub fn fill_buffers(gpu: &Gpu, plan: &Plan, inputs: Inputs, pool: &mut Pool) -> Result<Vec<Arc<DeviceBuffer>>> {
+    let (arguments, guard) =
+        if let Inputs::Shared(arguments, guard) = inputs { (arguments, guard) } else { (&[][..], 0) };
+    let is_own = |buffer: &&Buffer| match buffer.contents {
+        Contents::Working | Contents::Scratch => true,
+        Contents::Table(_) | Contents::Host(..) => matches!(inputs, Inputs::Own),
+        Contents::Weights(..) | Contents::Argument(_) => false,
+    };
+    let sizes: Vec<_> = plan.buffers.iter().filter(is_own).map(|buffer| buffer.bytes + guard).collect();
+    let mut own = pool.storage(gpu, &sizes)?.into_iter();
+    let fill = |buffer: &Buffer| match (&buffer.contents, is_own(&buffer).then(|| own.next()).flatten()) {
+        (Contents::Table(words), Some(own)) => gpu.write(&own.handle, 0, bytemuck::cast_slice(words)).map(|()| own),
+        (Contents::Host(matrix, layout), Some(own)) => gpu.write_matrix(&own.handle, matrix, *layout).map(|()| own),
+        (Contents::Scratch, Some(own)) => gpu.write(&own.handle, 0, &[0; Plan::SCRATCH_HEADER as usize]).map(|()| own),
+        (_, Some(own)) => Ok(own),
+        (Contents::Table(words), None) => gpu.upload_table(words),
+        (Contents::Host(matrix, layout) | Contents::Weights(matrix, layout), None) => {
+            gpu.upload(matrix, *layout, guard)
+        }
+        (Contents::Argument(index), None) => {
+            (arguments.get(*index).filter(|given| given.handle.size() >= buffer.bytes).cloned())
+                .ok_or_else(|| error!(Internal, "argument {index} is missing or too small"))
+        }
+        (Contents::Working | Contents::Scratch, None) => Err(error!(Internal, "the pool gave too few buffers")),
+    };
+    plan.buffers.iter().map(fill).collect()
+}
+
+pub fn bind(
+    gpu: &Gpu,
+    dispatch: &Dispatch,
+    pipeline: &Pipeline,
+    params: &wgpu::Buffer,
+    buffers: &[Arc<DeviceBuffer>],
+) -> Result<wgpu::BindGroup> {
+    let unknown = |name: &str| error!(Internal, "the plan gives {} no `{name}`", dispatch.shader.name);
+    let word = |name: &String| dispatch.params.get(name.as_str()).copied().ok_or_else(|| unknown(name));
+    let words: Vec<u32> = pipeline.reflection.params.iter().map(word).collect::<Result<_>>()?;
+    gpu.write(params, 0, bytemuck::cast_slice(&words))?;
+
+    let mut entries = vec![wgpu::BindGroupEntry { binding: 0, resource: params.as_entire_binding() }];
+    for binding in &pipeline.reflection.storage {
+        let index = *dispatch.buffers.get(&binding.name).ok_or_else(|| unknown(&binding.name))?;
+        entries.push(wgpu::BindGroupEntry {
+            binding: binding.number,
+            resource: buffers[index].handle.as_entire_binding(),
+        });
+    }
+    let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
+    gpu.guard(|| Ok(gpu.device.create_bind_group(&descriptor)))
+}

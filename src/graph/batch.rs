@@ -1,0 +1,63 @@
+//! Many graphs as one.
+
+use std::collections::BTreeMap;
+
+use super::{Graph, MAIN_EDGES, Owner, check_size, ends_of, owner_of};
+use crate::error::{Place, Result, ensure, error};
+
+impl Graph {
+    /// The graphs side by side as one batch, as PyG's `Batch` has them. They must have the same fields and types.
+    ///
+    /// A model then runs on all of them in one call. Its output has their nodes, edges or graphs in this order.
+    ///
+    /// ```
+    /// use wgnn::{Graph, ndarray::array};
+    ///
+    /// let pair = Graph::from_edges(2, [(0, 1)])?.with_features(&array![[1.0], [2.0]])?;
+    /// assert_eq!(Graph::batch_of([&pair, &pair])?.edges(), [(0, 1), (2, 3)]);
+    /// # Ok::<(), wgnn::Error>(())
+    /// ```
+    pub fn batch_of<'a>(graphs: impl IntoIterator<Item = &'a Self>) -> Result<Self> {
+        let graphs: Vec<_> = graphs.into_iter().collect();
+        let first = *graphs.first().ok_or_else(|| error!(Input, "expected at least one graph to batch, found none"))?;
+        let types: Vec<_> =
+            if first.node_types.is_empty() { vec![""] } else { first.node_types().map(|(name, _)| name).collect() };
+        let mut batches: BTreeMap<&str, Vec<u32>> = types.iter().map(|&name| (name, Vec::new())).collect();
+        let (mut edges, mut earlier_graphs) = (BTreeMap::<&str, Vec<(u32, u32)>>::new(), 0);
+        for (position, graph) in graphs.iter().enumerate() {
+            ensure!(
+                graph.has_parts_of(first),
+                "graph {position}: expected the fields, widths and types of graph 0, found others"
+            );
+            for (name, list) in graph.edge_lists() {
+                let (source, target) = ends_of(name).unwrap_or_default();
+                let [source, target] = [source, target].map(|end| batches[end].len() as u32);
+                edges.entry(name).or_default().extend(list.pairs().into_iter().map(|(a, b)| (source + a, target + b)));
+            }
+            for (name, batch) in &mut batches {
+                batch.extend(graph.batch(name)?.iter().map(|own| earlier_graphs as u32 + own));
+                check_size(batch.len().max(earlier_graphs + graph.num_graphs()), 0)?;
+            }
+            earlier_graphs += graph.num_graphs();
+        }
+        let mut joined = match batches.get("") {
+            Some(batch) => Self::from_edges(batch.len(), edges.remove(MAIN_EDGES).unwrap_or_default())?,
+            None => Self::from_node_types(batches.iter().map(|(&name, batch)| (name, batch.len())))?,
+        };
+        first.unusable_fields().for_each(|(name, why)| joined.set_unusable(name, why.clone()));
+        joined = edges.into_iter().try_fold(joined, |joined, (name, pairs)| joined.with_edges(name, pairs))?;
+        joined = batches.iter().try_fold(joined, |joined, (name, batch)| joined.with_typed_batch(name, batch))?;
+        // A graph without nodes still has its row in what is pooled.
+        joined.least_graphs = earlier_graphs;
+        first.fields().try_fold(joined, |joined, (name, _)| {
+            if owner_of(name) == Owner::Graphs {
+                graphs.iter().try_for_each(|graph| graph.field_of_checked_size(name).map(drop))?;
+            }
+            let parts: Vec<_> = graphs.iter().filter_map(|graph| graph.field(name)).collect();
+            let views: Vec<_> = parts.iter().map(|part| part.view()).collect();
+            let values =
+                ndarray::concatenate(ndarray::Axis(0), &views).map_err(|cause| error!(Internal, "{cause}")).at(name)?;
+            joined.with_field(name, &values)
+        })
+    }
+}
