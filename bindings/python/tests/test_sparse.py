@@ -42,6 +42,7 @@ def test_bad_input_names_its_cause(device):
     for arguments, cause in [
         ((MATRIX, np.ones((3, 2))), "expected 9 rows"),
         ((DENSE, np.ones((9, 2))), "expected a sparse matrix"),
+        ((torch.ones(2, 9).to_sparse(1), np.ones((9, 2))), "found a hybrid tensor"),
         ((MATRIX, np.ones((9, 2)), "median"), "expected sum, mean, max or min"),
     ]:
         with pytest.raises(wgnn.InputError, match=cause):

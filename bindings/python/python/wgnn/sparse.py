@@ -50,6 +50,8 @@ def _rows(matrix: Any) -> Any:
     """A copy in compressed rows, sorted and without repeats."""
     if not is_sparse(matrix) or len(matrix.shape) != 2:
         raise InputError(f"expected a sparse matrix of SciPy's or torch's, found {type(matrix).__name__}")
+    if is_tensor(matrix) and matrix.dense_dim():
+        raise InputError("expected a matrix that is sparse in both dimensions, found a hybrid tensor")
     from scipy.sparse import csr_array
 
     if is_tensor(matrix):
