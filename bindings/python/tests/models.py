@@ -288,7 +288,7 @@ class Relations(nn.Module):
         self.first, self.second = pyg.RGCNConv(8, 8, 3, num_bases=2), pyg.RGATConv(8, 4, 3, heads=2)
 
     def forward(self, x, edge_index, edge_type):
-        return self.second(self.first(x, edge_index, edge_type).tanh(), edge_index, edge_type)
+        return self.second(self.first(x, edge_index, edge_type.long()).tanh(), edge_index, edge_type)
 
 
 @model("x", "edge_index", "edge_attr", "edge_weight")
@@ -316,7 +316,13 @@ class OtherConvolutions(nn.Module):
             ]
         )
         self.plain = nn.ModuleList(
-            [pyg.EdgeConv(mlp(16, 8, 4)), pyg.FiLMConv(8, 4), pyg.AGNNConv(), pyg.FeaStConv(8, 4, heads=2)]
+            [
+                pyg.HypergraphConv(8, 4),
+                pyg.EdgeConv(mlp(16, 8, 4)),
+                pyg.FiLMConv(8, 4),
+                pyg.AGNNConv(),
+                pyg.FeaStConv(8, 4, heads=2),
+            ]
         )
         self.deep = pyg.GCN2Conv(8, 0.1, 0.5, 1)
 
@@ -327,6 +333,35 @@ class OtherConvolutions(nn.Module):
             *(conv(x, edge_index) for conv in self.plain),
             self.deep(x, x.relu(), edge_index),
         )
+
+
+@model("x", "edge_index", "batch")
+class VirtualNode(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.virtual, self.token, self.mix = nn.Embedding(1, 8), nn.Parameter(torch.randn(1, 2)), mlp(8, 8, 8)
+
+    def forward(self, x, edge_index, batch):
+        virtual = self.virtual(torch.zeros(batch[-1].item() + 1).to(edge_index.dtype))
+        virtual = self.mix(pyg.global_add_pool(x + virtual[batch], batch) + virtual)
+        return x + virtual[batch], torch.cat([virtual, self.token.expand(batch.max() + 1, -1)], dim=1)
+
+
+@model("x", "batch")
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru, self.deep = nn.GRU(8, 8), nn.GRU(4, 3, num_layers=2, bias=False)
+        self.jump, self.pool = pyg.JumpingKnowledge("lstm", 8, 2), pyg.Set2Set(8, 2)
+
+    def forward(self, x, batch):
+        out, state = self.gru(x.relu().unsqueeze(0), x.unsqueeze(0))
+        return self.pool(self.jump([out.squeeze(0), x]), batch), state, *self.deep(torch.stack(x.chunk(2, dim=1)))
+
+
+@model("x", "edge_index")
+def autoencoder():
+    return pyg.GAE(pyg.GCN(8, 4, 1))
 
 
 @model("x", "edge_index")

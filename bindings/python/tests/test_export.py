@@ -6,10 +6,10 @@ import types
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 import torch_geometric
 import torch_geometric.nn as pyg
 import wgnn
+from checks import Calls, answer, assert_same, trained
 from models import MODELS, OwnGCN, Residual, Tutorial, batch_of, graph, mlp, typed_graph
 from safetensors import safe_open
 from torch import nn
@@ -23,34 +23,6 @@ def arguments_for(names, size, seed):
         return tuple(getattr(typed_graph(size, seed), name) for name in names)
     data = batch_of([size // 2, 3, size // 3, 5][: 2 + seed], seed) if "batch" in names else graph(size, seed)
     return tuple(data if name == "data" else data[name] for name in names)
-
-
-def trained(make, arguments):
-    """With no parameter or statistic left at a default that would hide its being ignored."""
-    torch.manual_seed(1)
-    model = make()
-    model(*arguments)
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter += 0.1 * torch.randn_like(parameter)
-    return model
-
-
-def answer(model, *arguments):
-    for module in model.modules():
-        vars(module).update({name: None for name in vars(module) if name.startswith("_cached")})
-    with torch.no_grad():
-        return model.eval()(*arguments)
-
-
-def assert_same(actual, expected):
-    if isinstance(expected, dict):
-        assert list(actual) == list(expected)
-        return assert_same(tuple(actual.values()), tuple(expected.values()))
-    if isinstance(expected, tuple):
-        return [assert_same(*pair) for pair in zip(actual, expected, strict=True)]
-    assert (actual.shape, actual.dtype) == (tuple(expected.shape), expected.numpy().dtype)
-    np.testing.assert_allclose(actual, expected.numpy(), rtol=1e-4, atol=1e-4)
 
 
 def layer_types(path):
@@ -177,63 +149,9 @@ def test_point_clouds(searches, path):
         assert_same(wgnn.Session(path, device).run(pos=other.pos, batch=other.batch), answer(model, other))
 
 
-class Calls(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x, edge_index):
-        return self.function(x, edge_index)
-
-
-def overwrites_a_view(x, _):
-    y = x * 2
-    y[:, :2].zero_()
-    return y
-
-
-@pytest.mark.parametrize(
-    ("function", "cause"),
-    [
-        (lambda x, _: torch.fft.fft(x).real, "`fft_fft`.*no such operation"),
-        (lambda x, _: x.sort(dim=1).values, "`sort`"),
-        (lambda x, _: x @ x.T, "multiplies rows with other rows"),
-        (lambda x, _: x[1:], "selects, moves or mixes nodes"),
-        (lambda x, _: x.cumsum(0), "sums along nodes"),
-        (lambda x, _: x if x.sum() > 0 else -x, "depend on the example's values"),
-        (lambda x, _: x * x.max().item(), "depend on the example's values"),
-        (lambda x, _: F.dropout(x, 0.5), "training=self.training"),
-        (lambda x, _: x.argmax(dim=1), "`argmax`"),
-        (lambda x, edges: x[edges[:, edges[0] > 3][0]], "cannot export"),
-        (overwrites_a_view, "changed in place"),
-    ],
-)
-def test_what_cannot_be_exported_is_named_with_its_place(function, cause, path):
-    data = graph(20, 1)
-    with pytest.raises(wgnn.ExportError, match=cause) as caught:
-        wgnn.export(Calls(function), (data.x, data.edge_index), path)
-    assert f"{__file__}:" in str(caught.value)
-    assert not path.exists()
-
-
-@pytest.mark.parametrize(
-    ("function", "cause"),
-    [
-        (lambda x, _: x / x.size(0), "on a smaller graph .* differs from PyTorch's"),
-        (lambda x, _: x + torch.rand(8), "on the example .* differs from PyTorch's"),
-    ],
-)
-def test_a_mismatch_is_refused_and_the_old_file_stays(function, cause, path):
-    data = graph(20, 1)
-    path.write_text("old")
-    with pytest.raises(wgnn.ExportError, match=cause):
-        wgnn.export(Calls(function), (data.x, data.edge_index), path)
-    assert path.read_text() == "old"
-
-
 def test_what_the_output_does_not_depend_on_may_be_anything(path):
     data = graph(20, 1)
-    wgnn.export(Calls(lambda x, _: [x.sort().values, x.relu()][1]), (data.x, data.edge_index), path)
+    wgnn.export(Calls(lambda x: [x.sort().values, x.relu()][1]), (data.x,), path)
     assert layer_types(path) == ["ReLU"]
 
 
@@ -246,7 +164,7 @@ def test_the_sample_is_small_optional_and_can_fail(path):
     start += json.loads(damaged[8:start])["conv2.bias"]["data_offsets"][0]
     damaged[start : start + 4] = np.float32(0.01).tobytes()
     with pytest.raises(wgnn.Error, match="differs from PyTorch's"):
-        wgnn.Session(bytes(damaged)).check()
+        wgnn.Session(damaged).check()
     wgnn.export(Tutorial(), data, path, sample=False)
     with pytest.raises(wgnn.InputError, match="holds no sample"):
         wgnn.Session(path).check()
@@ -272,6 +190,7 @@ def test_an_input_that_would_be_ignored_is_refused(path):
         (lambda: session.run(x=data.x, edge_weight=data.edge_weight), "exported without `edge_weight`"),
         (lambda: session.run(data), "would mix these graphs"),
         (lambda: session.run(data.x, scale=3.0), "exported for scale=2.0"),
+        (lambda: session.run(data.x, scale=None), "exported for scale=2.0"),
         (lambda: session.run(), "reads x"),
     ]:
         with pytest.raises(wgnn.InputError, match=cause):

@@ -44,6 +44,8 @@ def test_bad_input_names_its_cause(fixtures, tmp_path):
         (lambda: session.run(x), "fields by name"),
         (lambda: wgnn.Session(tmp_path / "missing.safetensors"), "missing.safetensors"),
         (lambda: wgnn.Session(b"no model"), "safetensors"),
+        (lambda: wgnn.Session(bytearray(b"no model")), "safetensors"),
+        (lambda: wgnn.Session(None), "expected a path or bytes"),
         (lambda: wgnn.tune("spmm", budget=-1), "budget"),
     ]:
         with pytest.raises(wgnn.InputError, match=cause):

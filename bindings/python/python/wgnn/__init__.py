@@ -33,10 +33,10 @@ def export(model: Any, example: Any, path: str | os.PathLike[str], *, sample: bo
     """Writes a PyTorch Geometric model as one file, which runs on graphs of any size.
 
     `example` holds the arguments of `forward`: a tuple of them, a dictionary by name, or a `Data` or `HeteroData`.
-    The model is traced in evaluation mode, and left as it was. Both sides then run on the example and on a small
-    part of it, and if they disagree, or an operation cannot be exported, this raises `ExportError` and writes nothing.
+    The model is traced in evaluation mode, and left as it was. Both sides then run on the example and on graphs
+    made of it. If they disagree, or an operation cannot be exported, this raises `ExportError` and writes nothing.
 
-    That small part is stored with PyTorch's answer, for `wgnn check --model`. It holds the example's own values, so
+    A small part is stored with PyTorch's answer, for `wgnn check --model`. It holds the example's own values, so
     pass `sample=False` if they are private.
     """
     from ._export import export_model

@@ -1,5 +1,6 @@
 """Running a model."""
 
+import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -13,10 +14,10 @@ from ._values import Array, as_field, flatten, is_data, is_tensor
 def _plain_fields(positional: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Array]:
     if len(positional) > 1 or not all(map(is_data, positional)):
         raise InputError("expected one Data, or fields by name, as in run(x=x, edge_index=edge_index)")
-    held = flatten({"": positional[0]} if positional else {})
+    held, given = (flatten(own, lambda *_: False) for own in ({"": positional[0]} if positional else {}, named))
     # A Data may hold anything, such as names.
     fields = {name: part for name, part in held.items() if is_tensor(part) or name.startswith("num_nodes")}
-    return {name: as_field(part, name) for name, part in (fields | flatten(named)).items()}
+    return {name: as_field(part, name) for name, part in (fields | given).items()}
 
 
 class Graph:
@@ -49,7 +50,7 @@ class Session:
 
     def __init__(
         self,
-        model: Path | bytes,
+        model: Path | bytes | bytearray | memoryview,
         device: str | int = "auto",
         *,
         weights: Path | None = None,
@@ -59,6 +60,9 @@ class Session:
     ) -> None:
         if precision not in ("f32", "f16"):
             raise InputError(f"precision: expected f32 or f16, found {precision!r}")
+        model = bytes(model) if isinstance(model, bytearray | memoryview) else model
+        if not isinstance(model, bytes | str | os.PathLike):
+            raise InputError(f"model: expected a path or bytes, found {type(model).__name__}")
         if isinstance(model, bytes) and weights is not None:
             raise InputError("weights: a model that is given as bytes holds its own")
         loaded = _native.Model.from_bytes(model) if isinstance(model, bytes) else _native.Model.load(model, weights)

@@ -5,16 +5,39 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from enum import Enum
 from typing import Any
 
 import numpy as np
 
 from ._errors import InputError
-from ._values import Array, as_field, flatten, is_data, typed_name
+from ._values import Array, as_field, flatten, is_data, item_name, root_of, typed_name, whole_of
 
 KEY = "wgnn.python"
 FORMAT = 1
+
+
+def as_constant(value: Any) -> str | None:
+    """Text that is the same only for the same setting, or `None` for what may hold a graph's values."""
+    if isinstance(value, list | tuple | Mapping):
+        parts = [as_constant(part) for part in (value.items() if isinstance(value, Mapping) else value)]
+        return None if None in parts else f"[{', '.join(map(str, parts))}]"
+    plain = value.item() if isinstance(value, np.generic) else value
+    is_setting = isinstance(plain, bool | int | float | str | Enum | None) or type(plain).__name__ in (
+        "device",
+        "dtype",
+    )
+    return repr(plain) if is_setting else None
+
+
+def shaped(rows: Array, entry: Mapping[str, Any]) -> Array:
+    """An output as `forward` gave it."""
+    array = rows.reshape(len(rows), *entry["shape"]).astype(entry["dtype"], copy=False)
+    # `squeeze` removes the rows' dimension only where there is one row.
+    if len(array) == 1 and (entry["axis"] is None or entry.get("squeezes")):
+        return array[0, ...]
+    return np.moveaxis(array, 0, entry["axis"] or 0)
 
 
 @dataclass
@@ -22,13 +45,19 @@ class Signature:
     arguments: list[str]
     #: The field for each input that the model reads.
     fields: dict[str, str]
-    #: The other inputs that the example had. What is not a tensor is kept as its `repr`, and may not change.
+    #: The other inputs that the example had. A setting that the model saw is kept as text, and may not change.
     others: dict[str, str | None]
     #: For each node type, an input that has a row per node, or their number if the model fixes it.
     node_counts: dict[str, str | int]
     #: Whether the model would mix the graphs of a batch.
     takes_one_graph: bool
     result: Any
+    #: What the model looked for in a `Data`, found or not. `x.*` stands for every type's `x`, and `*` for any name.
+    asked: list[str] = field(default_factory=list)
+    #: The inputs that state the number of graphs.
+    graph_counts: list[str] = field(default_factory=list)
+    #: The shape of one row of each input.
+    row_shapes: dict[str, list[int]] = field(default_factory=dict)
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)})
@@ -53,34 +82,87 @@ class Signature:
         return {**dict(zip(self.arguments, positional, strict=False)), **named}
 
     def graph_fields(self, arguments: Mapping[str, Any]) -> dict[str, Array]:
-        given = flatten(arguments)
-        self._refuse_what_would_be_ignored(arguments, given)
+        given = flatten(arguments, self._has_items)
+        passed = flatten({name: value for name, value in arguments.items() if not is_data(value)}, self._has_items)
+        data = next(filter(is_data, arguments.values()), None)
+        self._refuse_what_would_be_ignored(given, passed)
+        self._refuse_other_settings({**arguments, **given}, data)
         if missing := [name for name in self.fields if name not in given]:
             raise InputError(
                 f"the model reads {', '.join(missing)}, and was given only {', '.join(given) or 'nothing'}"
             )
-        fields = {field: as_field(given[name], field) for name, field in self.fields.items()}
+        fields: dict[str, Array] = {}
+        for name, own in self.fields.items():
+            array = self._field(name, given[name])
+            if fields.setdefault(own, array) is not array and not np.array_equal(fields[own], array):
+                raise InputError(f"{name}: expected the same as the other `{own}`, as it was in the example")
+        self._refuse_empty_last_graphs(given, data, fields)
+        return fields | self._node_counts(given)
+
+    def _has_items(self, name: str, value: Any) -> bool:
+        """Whether it had in the example. Any other list is an array."""
+        first = item_name(name, 0).partition(".")[0].removesuffix("0]")
+        return isinstance(value, list | tuple) and any(own.startswith(first) for own in (*self.fields, *self.others))
+
+    def _field(self, name: str, value: Any) -> Array:
+        array, expected = as_field(value, self.fields[name]), self.row_shapes.get(name)
+        if array.ndim == 0:
+            raise InputError(f"{name}: expected an array, found the number {value}")
+        # A row's values may come side by side, but not in another arrangement.
+        if expected is not None and len(shape := np.shape(value)) > 2 and list(shape[1:]) != expected:
+            raise InputError(f"{name}: expected rows of the shape {tuple(expected)}, found {tuple(shape[1:])}")
+        return array
+
+    def _node_counts(self, given: Mapping[str, Any]) -> dict[str, Array]:
+        counts = {}
         for kind, source in self.node_counts.items():
             name = typed_name("num_nodes", kind or None)
-            if isinstance(source, int) or source in given:
-                fields[name] = np.array(
-                    source if isinstance(source, int) else np.shape(given[source])[0], dtype=np.int64
-                )
-            elif name in given:
-                fields[name] = as_field(given[name], name)
-        return fields
+            if isinstance(source, int):
+                counts[name] = np.array(source, dtype=np.int64)
+                continue
+            rows = np.shape(given[source])[:1] if source in given else ()
+            is_needed = not self.asked or self._was_asked(source)
+            if name in given:
+                counts[name] = as_field(given[name], name)
+                if is_needed and rows and not np.array_equal(counts[name].flatten(), rows):
+                    raise InputError(f"{name}: expected {rows[0]}, the rows of `{source}`, found {given[name]}")
+            elif rows:
+                counts[name] = np.array(rows[0], dtype=np.int64)
+            elif is_needed:
+                raise InputError(f"the model counts the nodes by `{source}`; pass it, or `{name}`")
+        return counts
 
-    def _refuse_what_would_be_ignored(self, arguments: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-        for name, value in flatten({name: value for name, value in arguments.items() if not is_data(value)}).items():
-            if name not in self.fields and name not in self.others and name.split(".")[0] != "num_nodes":
-                raise InputError(f"the model was exported without `{name}`; it reads {', '.join(self.fields)}")
-            if self.others.get(name) not in (None, repr(value)):
-                raise InputError(f"the model was exported for {name}={self.others[name]}, found {value!r}")
-        for name in given:
-            if self.takes_one_graph and name.split(".")[0] == "batch" and as_field(given[name], name).any():
+    def _was_asked(self, name: str) -> bool:
+        return not {whole_of(name), f"{root_of(name)}.*", "*"}.isdisjoint(self.asked)
+
+    def _refuse_what_would_be_ignored(self, given: Mapping[str, Any], passed: Mapping[str, Any]) -> None:
+        """`passed` is what did not come in a `Data`, which may hold more than the model wants."""
+        for name, value in given.items():
+            if self.takes_one_graph and root_of(name) == "batch" and as_field(value, name).any():
                 raise InputError(
                     "the model was exported without `batch`, and would mix these graphs; export it with one"
                 )
+            if name in self.fields or name in self.others or name in self.graph_counts or root_of(name) == "num_nodes":
+                continue
+            if name in passed or self._was_asked(name) or name.startswith("edge_index."):
+                raise InputError(f"the model was exported without `{name}`; it reads {', '.join(self.fields)}")
+
+    def _refuse_other_settings(self, given: Mapping[str, Any], data: Any) -> None:
+        """An argument that is left out keeps the example's value. A `Data` that lacks an attribute does not."""
+        for name, constant in self.others.items():
+            if constant is not None and (name in given or (data is not None and self._was_asked(name))):
+                value = given[name] if name in given else getattr(data, name, None)
+                if as_constant(value) != constant:
+                    raise InputError(f"the model was exported for {name}={constant}, found {value!r}")
+
+    def _refuse_empty_last_graphs(self, given: Mapping[str, Any], data: Any, fields: Mapping[str, Array]) -> None:
+        """wgnn counts the graphs by `batch`."""
+        batches = [array for name, array in fields.items() if root_of(name) == "batch"]
+        for name in self.graph_counts if batches else []:
+            stated = given.get(name, getattr(data, name, None))
+            count = max(int(batch.max(initial=-1)) + 1 for batch in batches)
+            if stated is not None and not np.array_equal(stated, count):
+                raise InputError(f"{name}: expected {count}, the graphs that `batch` reaches, found {stated}")
 
     def rebuild(self, outputs: Mapping[str, Array], part: Any = None) -> Any:
         kind, content = part or self.result
@@ -90,9 +172,4 @@ class Signature:
             return {
                 tuple(key) if isinstance(key, list) else key: self.rebuild(outputs, inner) for key, inner in content
             }
-        rows = outputs[content["output"]]
-        shaped = rows.reshape(len(rows), *content["shape"]).astype(content["dtype"], copy=False)
-        if content["axis"] is not None:
-            return np.moveaxis(shaped, 0, content["axis"])
-        # `squeeze` removes the rows' dimension only where there is one row.
-        return shaped[0, ...] if len(shaped) == 1 else shaped
+        return None if kind == "none" else shaped(outputs[content["output"]], content)

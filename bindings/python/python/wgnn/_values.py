@@ -1,7 +1,8 @@
 """NumPy, SciPy, torch and PyG values as named arrays, without importing the last three."""
 
 import math
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,26 @@ def typed_name(name: str, kind: Any) -> str:
     return name if kind is None else ".".join([name, *(kind if isinstance(kind, tuple) else [str(kind)])])
 
 
+def item_name(name: str, position: int) -> str:
+    """`xs[0]` for an item of a list or tuple, before any type."""
+    base, dot, kind = name.partition(".")
+    return f"{base}[{position}]{dot}{kind}"
+
+
+def whole_of(name: str) -> str:
+    """The list or tuple that an item is in. Any other name stays."""
+    return re.sub(r"^([^.[]*)(\[\d+\])+", r"\1", name)
+
+
+def root_of(name: str) -> str:
+    """Without its type or position."""
+    return whole_of(name).split(".")[0]
+
+
+def holds_tensors(_: str, value: Any) -> bool:
+    return isinstance(value, list | tuple) and any(is_tensor(item) or holds_tensors(_, item) for item in value)
+
+
 def parts_of(name: str, value: Any) -> list[tuple[str, Any, Callable[[Any, Any], None] | None]]:
     """What an argument holds, each under its own name, and how to replace it in a copy of the argument."""
 
@@ -73,10 +94,20 @@ def parts_of(name: str, value: Any) -> list[tuple[str, Any, Callable[[Any, Any],
     return [(name, value, None)]
 
 
-def flatten(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def flatten(arguments: Mapping[str, Any], has_items: Callable[[str, Any], bool] = holds_tensors) -> dict[str, Any]:
+    """Every input by name. `has_items` tells a list of inputs from one that is an array."""
+
+    def items(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if has_items(name, value):
+            for position, item in enumerate(value):
+                yield from items(item_name(name, position), item)
+        elif value is not None:
+            yield name, value
+
     flat: dict[str, Any] = {}
     for argument, value in arguments.items():
-        for name, part, _ in parts_of(argument, value):
-            if part is not None and flat.setdefault(name, part) is not part:
-                raise InputError(f"two inputs are named `{name}`; a model takes one graph")
+        for whole, part, _ in parts_of(argument, value):
+            for name, item in items(whole, part):
+                if flat.setdefault(name, item) is not item:
+                    raise InputError(f"two inputs are named `{name}`; a model takes one graph")
     return flat

@@ -63,7 +63,26 @@ def _reshape(call: Call, x: torch.Tensor, *_: Any, **__: Any) -> Any:
 
 @handles(*OTHERS)
 def _rearrange(call: Call, first: Any, *_: Any, **__: Any) -> Any:
+    if call.name in ("split", "tensor_split"):
+        dimension = call.kwargs.get("dim", call.args[2] if len(call.args) > 2 else 0)
+        require(dimension % first.ndim != call.matrix(first).axis, f"it splits {call.matrix(first).rows}")
     return rearranged(call, tensors_in(first))
+
+
+def require_every_row(x: torch.Tensor, key: Any, matrix: Matrix) -> None:
+    """A slice such as `x[:1000]` takes every row of a small example, but not of a larger graph."""
+    if matrix.axis is None:
+        return
+    parts = [part for part in (key if isinstance(key, tuple) else (key,)) if part is not None]
+    spans = [part.ndim if getattr(part, "dtype", None) == torch.bool else int(part is not ...) for part in parts]
+    dimension, count = 0, x.size(matrix.axis)
+    for part, span in zip(parts, spans, strict=True):
+        if dimension == matrix.axis and isinstance(part, slice):
+            require(
+                (part.start or 0) >= -count and (part.stop or 0) <= count,
+                f"on a larger graph it would select among {matrix.rows}",
+            )
+        dimension += x.ndim - sum(spans) if part is ... else span
 
 
 def rearranged(call: Call, inputs: list[torch.Tensor]) -> list[Symbol]:

@@ -1,4 +1,4 @@
-"""Linear maps, reductions, norms and recurrent cells, within rows or over all of them."""
+"""Linear maps, reductions, norms and lookups, within rows or over all of them."""
 
 import math
 from functools import reduce
@@ -51,7 +51,8 @@ def _linear(call: Call, input: torch.Tensor, weight: torch.Tensor, bias: torch.T
 
 
 @handles("matmul", "mm", "bmm", "mv", "rmatmul")
-def _matmul(call: Call, a: torch.Tensor, b: torch.Tensor) -> Symbol | None:
+def _matmul(call: Call, a: torch.Tensor, *second: torch.Tensor, **named: torch.Tensor) -> Symbol | None:
+    (b,) = (*second, *named.values())
     if call.name == "rmatmul":
         return call.composed(lambda: torch.matmul(b, a))
     if call.symbol(a) is not None and call.symbol(b) is not None:
@@ -64,9 +65,9 @@ def _matmul(call: Call, a: torch.Tensor, b: torch.Tensor) -> Symbol | None:
 
 @handles("addmm")
 def _addmm(
-    call: Call, x: torch.Tensor, a: torch.Tensor, b: torch.Tensor, *, beta: float = 1, alpha: float = 1
+    call: Call, x: torch.Tensor, mat1: torch.Tensor, mat2: torch.Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Symbol | None:
-    return call.composed(lambda: beta * x + alpha * (a @ b))
+    return call.composed(lambda: beta * x + alpha * (mat1 @ mat2))
 
 
 @handles("einsum")
@@ -104,11 +105,10 @@ def _dimensions(x: torch.Tensor, dim: Any) -> list[int]:
 
 
 @handles("sum", "mean", "amax", "amin")
-def _reduce(
-    call: Call, x: torch.Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None, axis: Any = None
-) -> Matrix:
+def _reduce(call: Call, x: torch.Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Matrix:
     matrix, recorder, how = call.matrix(x), call.recorder, call.name.removeprefix("a")
-    reduced = _dimensions(x, dim if axis is None else axis)
+    require(call.name != "sum" or dtype is None or dtype.is_floating_point or not x.is_floating_point(), "it rounds")
+    reduced = _dimensions(x, dim)
     one_row = [1 if dimension == matrix.axis else size for dimension, size in enumerate(x.shape)]
     places = np.moveaxis(np.arange(matrix.width).reshape(one_row), reduced, range(-len(reduced), 0))
     runs = places.reshape(-1, math.prod(one_row[dimension] for dimension in reduced))
@@ -132,9 +132,9 @@ def _reduce(
 
 
 @handles("max", "min")
-def _extreme(call: Call, x: torch.Tensor, dim: Any = None, keepdim: bool = False) -> Any:
-    if isinstance(dim, torch.Tensor):
-        return pointwise(call, lambda a, b: [call.name, a, b], x, dim)
+def _extreme(call: Call, x: torch.Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
+    if isinstance(other := dim if other is None else other, torch.Tensor):
+        return pointwise(call, lambda a, b: [call.name, a, b], x, other)
     values = _reduce(call, x, dim, keepdim)
     return (
         values
@@ -206,15 +206,23 @@ def _normalize(call: Call, x: torch.Tensor, p: float = 2, dim: int = 1, eps: flo
 
 
 @handles("cosine_similarity")
-def _cosine(call: Call, a: torch.Tensor, b: torch.Tensor, dim: int = 1, eps: float = 1e-8) -> Symbol | None:
-    return call.composed(
-        lambda: (a * b).sum(dim) / (_length(a, 2, dim, False).clamp(min=eps) * _length(b, 2, dim, False).clamp(min=eps))
-    )
+def _cosine(call: Call, x1: torch.Tensor, x2: torch.Tensor, dim: int = 1, eps: float = 1e-8) -> Symbol | None:
+    def length(x: torch.Tensor) -> torch.Tensor:
+        return _length(x, 2, dim, False).clamp(min=eps)
+
+    return call.composed(lambda: (x1 * x2).sum(dim) / (length(x1) * length(x2)))
+
+
+@handles("pairwise_distance")
+def _distance(
+    call: Call, x1: torch.Tensor, x2: torch.Tensor, p: float = 2, eps: float = 1e-6, keepdim: bool = False
+) -> Symbol | None:
+    return call.composed(lambda: _length(x1 - x2 + eps, p, -1, keepdim))
 
 
 @handles("cross")
-def _cross(call: Call, a: torch.Tensor, b: torch.Tensor, dim: int = -1) -> Symbol | None:
-    return call.composed(lambda: a.roll(-1, dim) * b.roll(1, dim) - a.roll(1, dim) * b.roll(-1, dim))
+def _cross(call: Call, a: torch.Tensor, other: torch.Tensor, dim: int = -1) -> Symbol | None:
+    return call.composed(lambda: a.roll(-1, dim) * other.roll(1, dim) - a.roll(1, dim) * other.roll(-1, dim))
 
 
 @handles("softmax", "log_softmax", "logsumexp")
@@ -297,32 +305,6 @@ def _gated(call: Call, x: torch.Tensor, dim: int = -1) -> Symbol | None:
     return call.composed(lambda: x.chunk(2, dim)[0] * x.chunk(2, dim)[1].sigmoid())
 
 
-@handles("gru_cell", "lstm_cell")
-def _cell(
-    call: Call,
-    x: torch.Tensor,
-    state: Any,
-    w_in: torch.Tensor,
-    w_state: torch.Tensor,
-    b_in: Any = None,
-    b_state: Any = None,
-) -> Any:
-    def gates(given: torch.Tensor, weight: torch.Tensor, bias: Any, count: int) -> list[torch.Tensor]:
-        biases = [None] * count if bias is None else bias.chunk(count)
-        return [torch.nn.functional.linear(given, *own) for own in zip(weight.chunk(count), biases, strict=True)]
-
-    with call.tracer:
-        if call.name == "gru_cell":
-            new, old = gates(x, w_in, b_in, 3), gates(state, w_state, b_state, 3)
-            candidate = (new[2] + (new[0] + old[0]).sigmoid() * old[2]).tanh()
-            results = [torch.lerp(candidate, state, (new[1] + old[1]).sigmoid())]
-        else:
-            take, keep, value, show = map(torch.add, gates(x, w_in, b_in, 4), gates(state[0], w_state, b_state, 4))
-            cell = keep.sigmoid() * state[1] + take.sigmoid() * value.tanh()
-            results = [show.sigmoid() * cell.tanh(), cell]
-    return [call.symbol(result) for result in results]
-
-
 @handles("embedding")
 def _embedding(
     call: Call,
@@ -349,7 +331,7 @@ def looked_up(call: Call, numbers: torch.Tensor, table: torch.Tensor) -> Matrix:
     require(call.symbol(table) is None and numbers.dtype != torch.bool, "it indexes by values that depend on the graph")
     rows = table if table.ndim == 2 else table.reshape(len(table), -1)
     options = {"num_embeddings": len(rows), "embedding_dim": rows.size(1), "weights": recorder.store({"weight": rows})}
-    parts = [recorder.add("Lookup", [recorder.name_of(x.choose([column]))], **options) for column in range(x.width)]
+    parts = [recorder.add("Lookup", [recorder.numbers_in(x.choose([column]))], **options) for column in range(x.width)]
     return Matrix(
         x.rows, x.axis, tuple((name, rows.size(1)) for name in parts), np.arange(width_of(call.result, x.axis))
     )

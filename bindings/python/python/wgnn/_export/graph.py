@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 
-from .columns import rearranged
+from .columns import rearranged, require_every_row
 from .dense import looked_up
+from .escapes import ADVICE
 from .pointwise import pointwise
+from .recorder import batch_of
 from .symbols import ALL, GRAPHS, Edges, Index, Largest, Matrix, Rows, Step, Symbol, Unsupported, require
 from .tracer import Call, handles, tensors_in
 
@@ -34,28 +36,21 @@ def gathered(call: Call, x: torch.Tensor, index: torch.Tensor, axis: int) -> Sym
         nodes = [rows for rows, count in call.tracer.counts.items() if rows.kind == "nodes" and count == len(index)]
         require(len(nodes) == 1, "it repeats a row, and not once for each node")
         return call.tracer.repeated(call.matrix(x), nodes[0], axis)
-    matrix = call.with_rows(x, steps[-1].range, axis)
+    recorder, given = call.recorder, call.with_rows(x, steps[-1].range, axis)
+    # Truncating last leaves a `Lookup` its way to the field.
+    matrix = (untruncated := recorder.before_truncation(given)) or given
     for step in reversed(steps):
         own: dict[str, Any] = {"node_type": step.domain.name} if step.side == "graph" else {}
-        matrix = noting_batch(
-            call, call.recorder.apply("Gather", matrix, rows=step.domain, **step.options(), **own), step
+        matrix = recorder.noting_batch(
+            recorder.apply("Gather", matrix, rows=step.domain, **step.options(), **own), step
         )
-    return matrix
+    return recorder.truncated(matrix) if untruncated else matrix
 
 
-def noting_batch(call: Call, matrix: Matrix, step: Step) -> Matrix:
-    if step.side == "graph":
-        call.recorder.implied[matrix.sources[0][0]].append(batch_of(step.domain))
-    return matrix
-
-
-def batch_of(nodes: Rows) -> str:
-    return f"batch.{nodes.name}".removesuffix(".")
-
-
-def degree(call: Call, step: Step) -> Matrix:
-    nodes = {"node_type": step.domain.name} if step.domain.kind == "nodes" else {}
-    return noting_batch(call, Matrix.of(call.recorder.add("Degree", **step.options(), **nodes), step.range, 0, 1), step)
+def require_size(call: Call, index: torch.Tensor, is_stated: bool) -> None:
+    """wgnn gives a row for every node or graph, and torch only up to the last that an edge names."""
+    by_edges = index_of(call, index).steps[0].domain.kind == "edges"
+    require(is_stated or not by_edges, f"its result would end at the last row that an edge names; {ADVICE}")
 
 
 def scattered(call: Call, source: torch.Tensor, index: torch.Tensor, axis: int, how: str) -> Matrix:
@@ -66,17 +61,17 @@ def scattered(call: Call, source: torch.Tensor, index: torch.Tensor, axis: int, 
 
     def along(x: Matrix, path: tuple[Step, ...], how: str) -> Matrix:
         for step in path:
-            x = noting_batch(
-                call, call.recorder.apply("Scatter", x, rows=step.range, reduce=how, **step.options()), step
+            x = call.recorder.noting_batch(
+                call.recorder.apply("Scatter", x, rows=step.range, reduce=how, **step.options()), step
             )
         return replace(x, axis=None if x.rows == ALL else axis)
 
     if symbol is None and how == "sum" and source.numel() == source.size(axis) and bool((source == 1).all()):
-        return along(degree(call, steps[0]), steps[1:], how)
+        return along(call.recorder.degree(steps[0]), steps[1:], how)
     x = call.with_rows(source, steps[0].domain, axis)
     if len(steps) == 1 or how == "sum":
         return along(x, steps, how)
-    counts = along(degree(call, steps[0]), steps[1:], "sum")
+    counts = along(call.recorder.degree(steps[0]), steps[1:], "sum")
     return call.recorder.expression(["div", "$0", ["max", "$1", 1]], along(x, steps, "sum"), counts)
 
 
@@ -101,6 +96,7 @@ def _get(call: Call, x: torch.Tensor, key: Any) -> Any:
     if isinstance(symbol, Index):
         require(is_whole and isinstance(keys[0], slice) and keys[0] == slice(None), "it selects among node numbers")
         return symbol
+    require_every_row(x, key, call.matrix(x))
     return rearranged(call, [x])
 
 
@@ -112,10 +108,16 @@ def _set(call: Call, x: torch.Tensor, key: Any, value: Any) -> Any:
     if call.symbol(value) is None:
         chosen = torch.zeros_like(x, dtype=torch.bool)
         require(not call.tracer.symbols_in(key), "it assigns to a selection of rows")
+        require_every_row(x, key, call.matrix(x))
         chosen[key] = True
         require(call.matrix(x).axis == 0 and bool((chosen == chosen[:1]).all()), "it assigns to a selection of rows")
         return pointwise(call, lambda *parts: ["where", *parts], chosen[:1], call.result[:1] * chosen[:1], x)
-    return rearranged(call, [x, value])
+    if value.dtype != x.dtype:
+        return call.composed(lambda: call.function(x, key, value.to(x.dtype)))
+    (result,) = rearranged(call, [x, value])
+    if isinstance(result, Matrix):
+        require_every_row(x, key, result)
+    return result
 
 
 @handles("unbind", "flip", "stack")
@@ -156,11 +158,13 @@ def _scatter_into(
     x: torch.Tensor,
     dim: int,
     index: torch.Tensor,
-    src: torch.Tensor,
+    src: Any = None,
     reduce: str = "sum",
     *,
+    source: Any = None,
     include_self: bool = True,
 ) -> Symbol | None:
+    src = source if src is None else src
     require(call.name.startswith("index") or index.shape == src.shape, "it scatters parts of rows")
     result = scattered(call, src, index, dim % x.ndim, reduce)
     if call.symbol(x) is None and not x.any() and (reduce == "sum" or not include_self):
@@ -191,12 +195,14 @@ def _keep_largest(
 
 @handles("bincount")
 def _count(call: Call, index: torch.Tensor, weights: torch.Tensor | None = None, minlength: int = 0) -> Matrix:
+    require_size(call, index, minlength == len(call.result))
     return scattered(call, torch.ones(len(index)) if weights is None else weights, index, 0, "sum")
 
 
 def _scatter(
     call: Call, src: torch.Tensor, index: torch.Tensor, dim: int = 0, dim_size: Any = None, reduce: str = "sum"
 ) -> Matrix:
+    require_size(call, index, dim_size is not None)
     return scattered(call, src, index, dim % src.ndim, reduce)
 
 
@@ -230,6 +236,10 @@ def _edit(
     call: Call, edge_index: torch.Tensor, edge_attr: Any = None, fill_value: Any = None, num_nodes: Any = None
 ) -> list[Symbol]:
     before = edges_of(call, edge_index)
+    require(
+        call.name == "remove_self_loops" or num_nodes is not None,
+        f"it would add loops only up to the last node that an edge names; {ADVICE}",
+    )
     after = replace(before, name=call.recorder.add(call.name, edges=before.name))
     call.tracer.edges.setdefault(after.name, after)
     if edge_attr is None:

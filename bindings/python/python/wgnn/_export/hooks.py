@@ -33,6 +33,7 @@ def _intercepted(function: Any, tracer: Tracer, handler: Callable[..., Any]) -> 
         if threading.get_ident() != thread or tracer.is_paused:
             return original(*args, **kwargs)
         with tracer.paused():
+            args, kwargs = tracer.with_plain_sizes(function.__name__, args, kwargs)
             call = Call(tracer, function.__name__, original, args, kwargs, original(*args, **kwargs))
             return tracer.record(call, handler) if tracer.symbols_in([args, kwargs]) else call.result
 

@@ -1,59 +1,23 @@
 """The example: what each of its tensors stands for, and the field that it becomes."""
 
-import copy
-import inspect
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain, combinations, islice
+from numbers import Integral
 from typing import Any
 
 import torch
 
-from .._errors import ExportError
-from .._values import flatten, is_data, parts_of
+from .._values import flatten, is_data, root_of, typed_name
 from .symbols import GRAPHS, Broken, Edges, Index, Matrix, Rows, Step, Symbol
 
 #: Names that PyG gives to values for each node, which settle a count that nodes and edges share.
 NODE_NAMES = ("x", "pos", "z", "h", "batch")
-
-
-def bind(model: torch.nn.Module, example: Any) -> dict[str, Any]:
-    """The example's arguments by name, in the order of `forward`."""
-    parameters = inspect.signature(model.forward).parameters
-    names = [name for name, own in parameters.items() if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)]
-    if isinstance(example, Mapping) and not is_data(example) and all(name in parameters for name in example):
-        return {name: example[name] for name in names if name in example}
-    if is_data(example) and len(names) > 1 and parameters[names[1]].default is inspect.Parameter.empty:
-        # As in model(data.x, data.edge_index), where to_hetero's model takes a dictionary for each.
-        is_typed = hasattr(type(example), "node_types")
-        held = {
-            name: example.collect(name.removesuffix("_dict"), allow_empty=True) or None
-            if is_typed
-            else getattr(example, name, None)
-            for name in names
-        }
-        return {name: value for name, value in held.items() if value is not None}
-    positional = example if isinstance(example, tuple | list) else (example,)
-    if len(positional) > len(names):
-        raise ExportError(
-            f"the example has {len(positional)} arguments, and `forward` names only {', '.join(names) or 'none'}"
-        )
-    return dict(zip(names, positional, strict=False))
-
-
-def with_values(arguments: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    """The same arguments, with these in place of the parts of the same names. The originals do not change."""
-    changed: dict[str, Any] = {}
-    for argument, value in arguments.items():
-        changed[argument] = copy.copy(value) if is_data(value) else dict(value) if isinstance(value, Mapping) else value
-        for name, _, put in parts_of(argument, value):
-            if name in values and put is not None:
-                put(changed[argument], values[name])
-            elif name in values:
-                changed[argument] = values[name]
-        if is_data(value) and "batch" in values and hasattr(value, "_num_graphs"):
-            changed[argument]._num_graphs = int(values["batch"].max()) + 1
-    return changed
+#: Names that PyG gives to the number of graphs.
+GRAPH_COUNTS = ("batch_size", "num_graphs")
+MOST_READINGS = 32
 
 
 @dataclass
@@ -70,31 +34,77 @@ class Input:
 
 
 def _split(name: str) -> tuple[str, str]:
+    """What a field would be called, and its type."""
     base, _, kind = name.partition(".")
-    return base, kind
+    return re.sub(r"\[(\d+)\]", r"_\1", base), kind
 
 
 class Example:
-    def __init__(self, arguments: Mapping[str, Any]) -> None:
-        self.arguments, self.values = arguments, flatten(arguments)
+    """`per_edge` names the `ambiguous` inputs that have a row for each edge. The others have one for each node."""
+
+    def __init__(self, arguments: Mapping[str, Any], per_edge: Collection[str] = ()) -> None:
+        self.arguments, self.values, self.per_edge = arguments, flatten(arguments), per_edge
+        #: The inputs that came in a `Data`.
+        self.attributes = flatten({name: value for name, value in arguments.items() if is_data(value)}).keys()
         self.tensors: dict[str, torch.Tensor] = {
             name: value for name, value in self.values.items() if isinstance(value, torch.Tensor)
         }
-        for name, value in self.values.items():
-            if (isinstance(value, torch.Tensor) and value.layout != torch.strided) or type(
-                value
-            ).__name__ == "SparseTensor":
-                raise ExportError(f"`{name}` is sparse; export with dense features and an `edge_index`")
         self.inputs: dict[str, Input] = {}
         self.counts: dict[Rows, int] = {}
+        #: The inputs that may have a row for each node or for each edge.
+        self.ambiguous: list[str] = []
         for name in sorted(filter(self._is_edge_list, self.tensors), key=lambda name: _split(name)[0] != "edge_index"):
             self._add_edges(name)
         for name in sorted(self.tensors.keys() - self.inputs.keys(), key=self._priority):
             self._add_values(name)
+        #: The inputs that state the number of graphs. A sampler's `batch_size` counts something else.
+        self.graph_counts = [
+            name
+            for name in GRAPH_COUNTS
+            if isinstance(count := self.values.get(name), Integral) and count == self.counts.get(GRAPHS)
+        ]
 
-    def _priority(self, name: str) -> tuple[int, int]:
+    @property
+    def node_sets(self) -> set[Rows]:
+        lists = [own.symbol for own in self.inputs.values() if isinstance(own.symbol, Edges)]
+        ends = {end for edges in lists for end in (edges.sources, edges.targets)}
+        return ends | {rows for rows in self.counts if rows.kind == "nodes"}
+
+    def ends_at(self, nodes: Rows) -> list[torch.Tensor]:
+        """Each row of a list of edges that numbers these nodes."""
+        return [
+            self.tensors[name][row]
+            for name, own in self.inputs.items()
+            if isinstance(own.symbol, Edges)
+            for row, end in enumerate((own.symbol.sources, own.symbol.targets))
+            if end == nodes
+        ]
+
+    def count_of(self, rows: Rows) -> int:
+        """Nodes that no input has a row for are as many as is stated, or as the edges reach."""
+        if rows in self.counts or rows == GRAPHS:
+            return self.counts.get(rows, 1)
+        reach = max((int(end.max()) + 1 for end in self.ends_at(rows) if len(end)), default=0)
+        return int(self.values.get(typed_name("num_nodes", rows.name or None), reach))
+
+    def _priority(self, name: str) -> tuple[int, bool, bool, int]:
+        """What surely counts the nodes comes first, and `batch` before what has a row for each graph."""
         base = _split(name)[0]
-        return NODE_NAMES.index(base) if base in NODE_NAMES else len(NODE_NAMES), list(self.tensors).index(name)
+        return (
+            NODE_NAMES.index(base) if base in NODE_NAMES else len(NODE_NAMES),
+            not self._is_batch(name),
+            self.tensors[name].shape[:1] in [(count,) for count in self.counts.values()],
+            list(self.tensors).index(name),
+        )
+
+    def _is_batch(self, name: str) -> bool:
+        """By its name, or for an item of a tuple, which has none, by numbering graphs in order."""
+        tensor = self.tensors[name]
+        if tensor.ndim != 1 or tensor.is_floating_point() or tensor.dtype == torch.bool:
+            return False
+        if name.partition(".")[0].endswith("]") and len(tensor) and not root_of(name).endswith("batch"):
+            return int(tensor[0]) == 0 and set(tensor.diff().unique().tolist()) in ({0}, {0, 1})
+        return root_of(name).endswith("batch")
 
     def _is_edge_list(self, name: str) -> bool:
         tensor, base = self.tensors[name], _split(name)[0]
@@ -118,34 +128,38 @@ class Example:
         self.inputs[name] = Input(field, Edges(field, Rows("nodes", ends[0]), Rows("nodes", ends[-1])))
         self.counts[Rows("edges", field)] = self.tensors[name].size(1)
 
-    def _add_values(self, name: str) -> None:
+    def _rows_of(self, name: str) -> Rows | None:
         tensor, (base, kind) = self.tensors[name], _split(name)
-        nodes, edges = Rows("nodes", kind), Rows("edges", f"edge_index.{kind}".removesuffix("."))
-        is_for_edges = base.startswith("edge") or "." in kind
-        count = len(tensor) if tensor.ndim else -1
-        if (
-            nodes not in self.counts
-            and not is_for_edges
-            and count >= 0
-            and (base in NODE_NAMES or count != self.counts.get(edges))
+        nodes, edges = Rows("nodes", kind), Rows("edges", typed_name("edge_index", kind or None))
+        if tensor.ndim == 0 or base == "ptr":
+            return None
+        fits_edges = len(tensor) == self.counts.get(edges)
+        if (base.startswith("edge") and edges in self.counts) or "." in kind or name in self.per_edge:
+            return edges if fits_edges else None
+        if nodes not in self.counts and (base in NODE_NAMES or len(tensor) >= self.count_of(nodes)):
+            self.counts[nodes] = int(self.values.get(typed_name("num_nodes", kind or None), len(tensor)))
+        if len(tensor) == self.counts.get(nodes):
+            self.ambiguous += [name] if fits_edges and base not in NODE_NAMES else []
+            return nodes
+        return edges if fits_edges else GRAPHS if len(tensor) == self.count_of(GRAPHS) else None
+
+    def _add_batch(self, name: str, nodes: Rows) -> None:
+        tensor, field = self.tensors[name], typed_name("batch", nodes.name or None)
+        if any(
+            own.field == field and not torch.equal(self.tensors[other], tensor) for other, own in self.inputs.items()
         ):
-            self.counts[nodes] = int(self.values.get(f"num_nodes.{kind}".removesuffix("."), count))
-        rows = next(
-            (
-                rows
-                for rows in ([edges] if is_for_edges else [nodes, edges, GRAPHS])
-                if self.counts.get(rows, int(rows == GRAPHS) or None) == count
-            ),
-            None,
-        )
-        if rows is None or base == "ptr":
-            self.inputs[name] = Input(
-                name,
-                Broken(f"cannot export the input `{name}`: it has no row for each node, edge or graph", base == "ptr"),
-            )
-        elif base.endswith("batch") and rows == nodes and tensor.ndim == 1 and not tensor.is_floating_point():
-            self.counts[GRAPHS] = max(self.counts.get(GRAPHS, 0), int(tensor.max()) + 1 if count else 0)
-            self.inputs[name] = Input(f"batch.{kind}".removesuffix("."), Index((Step("graph", nodes, GRAPHS),)))
+            self.inputs[name] = Input(name, Broken(f"cannot export the input `{name}`: a graph has one `batch`"))
+        else:
+            self.counts[GRAPHS] = max(self.counts.get(GRAPHS, 0), int(tensor.max()) + 1 if len(tensor) else 0)
+            self.inputs[name] = Input(field, Index((Step("graph", nodes, GRAPHS),)))
+
+    def _add_values(self, name: str) -> None:
+        tensor, (base, kind), rows = self.tensors[name], _split(name), self._rows_of(name)
+        if rows is None:
+            why = f"cannot export the input `{name}`: it has no row for each node, edge or graph"
+            self.inputs[name] = Input(name, Broken(why, is_size=base == "ptr"))
+        elif rows.kind == "nodes" and self._is_batch(name):
+            self._add_batch(name, rows)
         else:
             prefix = {"edges": "edge_", "graphs": "graph_"}.get(rows.kind, "")
             # These names mean something of their own in a graph's file.
@@ -158,3 +172,11 @@ class Example:
                 f"{prefix or 'node_'}{base}_values" if is_reserved else base, "" if rows == GRAPHS else kind
             )
             self.inputs[name] = Input(field, Matrix.of(field, rows, 0, math.prod(tensor.shape[1:])))
+
+
+def readings(arguments: Mapping[str, Any]) -> Iterator[Example]:
+    """Where there may be as many nodes as edges, only the model's use of an input shows what its rows are."""
+    yield (first := Example(arguments))
+    choices = chain.from_iterable(combinations(first.ambiguous, size + 1) for size in range(len(first.ambiguous)))
+    for per_edge in islice(choices, MOST_READINGS):
+        yield Example(arguments, per_edge)

@@ -8,7 +8,8 @@ import torch
 
 from .._errors import ExportError
 from .._values import flatten
-from .inputs import with_values
+from .arguments import invoke, with_values
+from .places import placed
 
 
 def copy_for_evaluation(model: torch.nn.Module) -> torch.nn.Module:
@@ -30,26 +31,35 @@ def copy_for_evaluation(model: torch.nn.Module) -> torch.nn.Module:
     return copied
 
 
-def converted(arguments: Mapping[str, Any], dtype: torch.dtype) -> dict[str, Any]:
-    """With plain tensors of their own on the CPU, since a model may change its inputs in place."""
-    tensors = {name: value for name, value in flatten(arguments).items() if isinstance(value, torch.Tensor)}
+def copies(tensors: Mapping[str, torch.Tensor], dtype: torch.dtype) -> dict[str, torch.Tensor]:
+    """Plain tensors of their own on the CPU, since a model may change its inputs in place."""
     plain = {
         name: getattr(value, "as_tensor", value.detach)().detach().cpu().clone() for name, value in tensors.items()
     }
-    return with_values(
-        arguments, {name: value.to(dtype) if value.is_floating_point() else value for name, value in plain.items()}
-    )
+    return {name: value.to(dtype) if value.is_floating_point() else value for name, value in plain.items()}
 
 
-def answer(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
-    with torch.no_grad():
-        return model(**converted(arguments, torch.float32))
+def converted(arguments: Mapping[str, Any], dtype: torch.dtype) -> dict[str, Any]:
+    tensors = {name: value for name, value in flatten(arguments).items() if isinstance(value, torch.Tensor)}
+    return with_values(arguments, copies(tensors, dtype))
+
+
+def described(cause: Exception) -> str:
+    return f"{type(cause).__name__}: {cause}"
+
+
+def required_answer(model: torch.nn.Module, arguments: Mapping[str, Any], place: str) -> Any:
+    try:
+        with torch.no_grad():
+            return invoke(model, converted(arguments, torch.float32))
+    except Exception as cause:
+        raise ExportError(placed(f"the model itself fails on {place}", described(cause), cause=cause)) from cause
 
 
 def precise_answer(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
     """In double precision, or `None` for a model that cannot run so. PyG's own long sums round more than wgnn's."""
     try:
         with torch.no_grad():
-            return copy_for_evaluation(model).double()(**converted(arguments, torch.float64))
-    except RuntimeError:
+            return invoke(copy_for_evaluation(model).double(), converted(arguments, torch.float64))
+    except Exception:
         return None

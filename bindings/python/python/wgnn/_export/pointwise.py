@@ -68,7 +68,7 @@ def _equal(a: Tree, b: Tree) -> Tree:
     return ["equal", a, b]
 
 
-def _is_true(x: Tree) -> Tree:
+def is_true(x: Tree) -> Tree:
     return _not(_not(x))
 
 
@@ -107,15 +107,21 @@ RULES: dict[str, Callable[..., Tree]] = {
     "ge greater_equal": lambda a, b: _not(["less", a, b]),
     "eq": _equal,
     "ne not_equal": lambda a, b: _not(_equal(a, b)),
-    "and logical_and": lambda a, b: ["mul", _is_true(a), _is_true(b)],
-    "or logical_or": lambda a, b: ["max", _is_true(a), _is_true(b)],
+    "and logical_and": lambda a, b: ["mul", is_true(a), is_true(b)],
+    "or logical_or": lambda a, b: ["max", is_true(a), is_true(b)],
     "masked_fill": lambda x, mask, value: ["where", mask, value, x],
     "lerp": lambda start, end, weight: ["add", start, ["mul", weight, ["sub", end, start]]],
 }
+#: The names of the rules' further operands, in the order that they take them.
+OPERANDS = ("input", "other", "exponent", "mask", "value", "end", "weight", "min", "max")
+
+
+def _in_order(given: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+    return [*given, *(named[name] for name in sorted(named, key=OPERANDS.index))]
+
+
 for _names, _rule in RULES.items():
-    handles(*_names.split())(
-        lambda call, *operands, rule=_rule, **named: pointwise(call, rule, *operands, *named.values())
-    )
+    handles(*_names.split())(lambda call, *given, rule=_rule, **named: pointwise(call, rule, *_in_order(given, named)))
 
 
 @handles("add", "radd", "sub", "subtract")
@@ -133,23 +139,17 @@ def _product(call: Call, a: Any, other: Any) -> Matrix:
     return pointwise(call, lambda a, b: ["mul", a, b], a, other)
 
 
-@handles("div", "truediv", "true_divide", "divide")
-def _quotient(call: Call, a: Any, other: Any, *, rounding_mode: str | None = None) -> Matrix:
-    require(rounding_mode is None, "it rounds")
-    return pointwise(call, lambda a, b: ["div", a, b], a, other)
-
-
 @handles("addcmul", "addcdiv")
-def _scaled_sum(call: Call, x: Any, a: Any, b: Any, *, value: float = 1) -> Matrix:
-    return pointwise(call, lambda x, a, b: ["add", x, ["mul", [call.name[-3:], a, b], value]], x, a, b)
+def _scaled_sum(call: Call, x: Any, tensor1: Any, tensor2: Any, *, value: float = 1) -> Matrix:
+    return pointwise(call, lambda x, a, b: ["add", x, ["mul", [call.name[-3:], a, b], value]], x, tensor1, tensor2)
 
 
 @handles("where")
-def _where(call: Call, first: Any, second: Any, other: Any) -> Matrix:
-    is_method = call.function is not torch.where
-    return pointwise(
-        call, lambda *parts: ["where", *parts], *((second, first) if is_method else (first, second)), other
-    )
+def _where(call: Call, *given: Any, condition: Any = None, **named: Any) -> Matrix:
+    operands = _in_order(given, named)
+    if call.function is not torch.where:
+        operands.insert(0, operands.pop(1) if condition is None else condition)
+    return pointwise(call, lambda test, chosen, other: ["where", test, chosen, other], *operands)
 
 
 @handles("clamp", "clip")
@@ -229,20 +229,6 @@ def _dropout(
     return call.symbol(x)
 
 
-@handles("clone", "detach", "contiguous", "cpu", "data", "requires_grad")
+@handles("clone", "detach", "contiguous", "cpu", "data", "requires_grad", "deepcopy")
 def _same(call: Call, x: torch.Tensor, *_: Any, **__: Any) -> Symbol | None:
     return call.symbol(x)
-
-
-@handles("to", "type", "type_as", "float", "double", "long", "int", "bool")
-def _convert(call: Call, x: torch.Tensor, *_: Any, **__: Any) -> Symbol | None:
-    symbol, wanted = call.symbol(x), getattr(call.result, "dtype", x.dtype)
-    if symbol is None or wanted == x.dtype or (isinstance(symbol, Matrix) and wanted in (torch.float32, torch.float64)):
-        return symbol
-    if wanted == torch.bool:
-        return pointwise(call, _is_true, x)
-    require(not wanted.is_floating_point, f"it converts to {wanted}")
-    require(not x.is_floating_point() or bool((x == call.result).all()), "it rounds to whole numbers")
-    if x.is_floating_point() and not call.recorder.layers.keys().isdisjoint(name for name, _ in call.matrix(x).sources):
-        return pointwise(call, lambda x: ["mul", ["floor", ["abs", x]], RULES["sign sgn"](x)], x)
-    return symbol

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .symbols import ALL, Matrix, Rows, require
+from .symbols import ALL, Matrix, Rows, Step, require
 
 Layer = dict[str, Any]
 
@@ -23,6 +23,10 @@ def names_in(entry: Any) -> list[str]:
     return [] if entry is None else [entry]
 
 
+def batch_of(nodes: Rows) -> str:
+    return f"batch.{nodes.name}".removesuffix(".")
+
+
 class Recorder:
     def __init__(self, model: torch.nn.Module) -> None:
         self.layers: dict[str, Layer] = {}
@@ -35,6 +39,8 @@ class Recorder:
         self.implied: dict[str, list[str]] = {}
         self._paths = {id(tensor): name for name, tensor in model.state_dict(keep_vars=True).items()}
         self._written: dict[Any, str] = {}
+        #: What each layer that truncates was given.
+        self._truncated: dict[str, Matrix] = {}
 
     def add(self, kind: str, inputs: Iterable[Any] = (), **options: Any) -> str:
         """Writes a layer, unless the very same one is there, and gives its name."""
@@ -51,7 +57,8 @@ class Recorder:
 
     def store(self, tensors: Mapping[str, torch.Tensor | None], prefix: str | None = None) -> str:
         """Keeps a layer's weights, under their names in the model if they have any, and gives their prefix."""
-        arrays = {key: tensor.detach().float().numpy() for key, tensor in tensors.items() if tensor is not None}
+        # The model may yet change a constant in place.
+        arrays = {key: own.detach().float().numpy().copy() for key, own in tensors.items() if own is not None}
         require(all(np.isfinite(array).all() for array in arrays.values()), "its weights are not all finite")
         key, first = next(iter(tensors.items()), ("", None))
         path = self._paths.get(id(first), "")
@@ -90,6 +97,41 @@ class Recorder:
         name = self.add("Expression", map(self.name_of, inputs), expression=tree)
         leader = next((x for x in inputs if x.rows != ALL), inputs[0])
         return Matrix.of(name, leader.rows, leader.axis, max(x.width for x in inputs))
+
+    def noting_batch(self, matrix: Matrix, step: Step) -> Matrix:
+        if step.side == "graph":
+            self.implied[matrix.sources[0][0]].append(batch_of(step.domain))
+        return matrix
+
+    def degree(self, step: Step) -> Matrix:
+        nodes = {"node_type": step.domain.name} if step.domain.kind == "nodes" else {}
+        return self.noting_batch(Matrix.of(self.add("Degree", **step.options(), **nodes), step.range, 0, 1), step)
+
+    def truncated(self, x: Matrix) -> Matrix:
+        x = self.before_truncation(x) or x
+        size = ["floor", ["abs", "$0"]]
+        result = self.expression(["where", ["less", "$0", 0], ["sub", 0, size], size], x)
+        self._truncated[result.sources[0][0]] = x
+        return result
+
+    def before_truncation(self, x: Matrix) -> Matrix | None:
+        """For the layers that take whole numbers only from a field, and refuse a fraction themselves."""
+        first = 0
+        for name, width in x.sources:
+            if name in self._truncated and np.all((first <= x.columns) & (x.columns < first + width)):
+                return self._truncated[name].choose(x.columns - first, x.axis)
+            first += width
+        return None
+
+    def numbers_in(self, column: Matrix) -> str:
+        """A layer that holds one column of whole numbers, which wgnn checks before it runs."""
+        name = self.name_of(self.before_truncation(column) or column)
+        layer = self.layers.get(name)
+        while layer and layer["type"] == "Gather":
+            layer = self.layers.get(layer["inputs"][0])
+        is_field = not layer or (layer["type"] == "Columns" and layer["inputs"][0] not in self.layers)
+        require(is_field, "it looks up numbers that were computed, and not a column of an input")
+        return name
 
     def parameter(self, values: torch.Tensor) -> Matrix:
         name = self.add("Parameter", width=values.numel(), weights=self.store({"": values}))

@@ -71,7 +71,7 @@ def describe(call: Call, module: Any, forward: Callable[..., Any], path: str) ->
     walked, carry = _as_walked(call, edges)
     inputs = [
         _features(call, module, given.get("x"), walked),
-        *(carry(given[name]) for name in EDGE_INPUTS if name in given),
+        *(carry(_edge_values(call, name, given[name], edges)) for name in EDGE_INPUTS if name in given),
     ]
     name = call.recorder.add(type(module).__name__, inputs, edges=walked.name, weights=weights, **_options(module))
     return Matrix.of(name, walked.targets, 0, call.result.size(1))
@@ -91,7 +91,12 @@ def _options(module: Any) -> dict[str, Any]:
     return options
 
 
-def _as_walked(call: Call, edges: Edges) -> tuple[Edges, Callable[[torch.Tensor], str]]:
+def _edge_values(call: Call, name: str, values: torch.Tensor, edges: Edges) -> Matrix:
+    matrix = call.with_rows(values, edges.rows)
+    return (call.recorder.before_truncation(matrix) if name == "edge_type" else None) or matrix
+
+
+def _as_walked(call: Call, edges: Edges) -> tuple[Edges, Callable[[Matrix], str]]:
     """The edges as a list of their own, and what names an edge value on that list."""
     recorder = call.recorder
     walked = (
@@ -100,8 +105,8 @@ def _as_walked(call: Call, edges: Edges) -> tuple[Edges, Callable[[torch.Tensor]
         else edges
     )
 
-    def carry(values: torch.Tensor) -> str:
-        name = recorder.name_of(call.with_rows(values, edges.rows))
+    def carry(values: Matrix) -> str:
+        name = recorder.name_of(values)
         return recorder.add("CarryEdges", [name], edges=walked.name) if edges.is_flipped else name
 
     return walked, carry

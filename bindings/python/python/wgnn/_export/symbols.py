@@ -93,6 +93,10 @@ class Index:
 
     steps: tuple[Step, ...]
 
+    @property
+    def is_batch(self) -> bool:
+        return [step.side for step in self.steps] == ["graph"]
+
 
 @dataclass(frozen=True)
 class Largest:
@@ -108,8 +112,10 @@ class Broken:
     """The result of what cannot be exported. That is an error only if the output depends on it."""
 
     message: str
-    #: Whether it follows from the graph's structure alone, and so may be read as a size.
+    #: Whether it counts the graphs of the batch, and so may be read as a size.
     is_size: bool = False
+    #: Whether even its length depends on the graph's values.
+    is_selection: bool = False
 
 
 Symbol = Matrix | Edges | Index | Largest | Broken

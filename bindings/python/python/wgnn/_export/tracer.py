@@ -1,50 +1,28 @@
 """Follows the model as it runs on the example, and gives each torch call to the handler of its name."""
 
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import torch
-import torch_geometric
 from torch.overrides import TorchFunctionMode
 
 from .._errors import ExportError
+from . import escapes, places
 from .recorder import Recorder
-from .symbols import ALL, Broken, Edges, Index, Matrix, Rows, Symbol, Unsupported, require
+from .symbols import ALL, Broken, Edges, Index, Matrix, Rows, Step, Symbol, Unsupported, require
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 #: Each takes the call and then the call's own arguments, and gives a symbol for the result, or one for each result.
 HANDLERS: dict[str, Callable[..., Any]] = {}
 
-#: These read a tensor's shape or type, and not its values.
-BLIND = {
-    *("size", "shape", "dim", "ndim", "ndimension", "numel", "nelement", "len", "dtype", "device", "layout", "stride"),
-    *("requires_grad", "grad_fn", "grad", "names", "element_size", "get_device", "repr", "format", "hash", "_version"),
-    *("zeros_like", "ones_like", "empty_like", "full_like", "new_zeros", "new_ones", "new_empty", "new_full", "_base"),
-    *("new_tensor", "register_hook", "retain_grad", "data_ptr"),
-}
-#: These take the tensor's values out of torch.
-ESCAPES = {
-    "item",
-    "bool",
-    "int",
-    "float",
-    "index",
-    "tolist",
-    "numpy",
-    "array",
-    "is_nonzero",
-    "equal",
-    "allclose",
-    "contains",
-}
-LIBRARIES = tuple(
-    str(Path(file).parent) + "/" for file in (torch.__file__, torch_geometric.__file__, Path(__file__).parent)
-)
+#: What torch's functions call their first argument. `where` has both of the first two.
+FIRST_ARGUMENTS = ("condition", "input", "tensors", "data", "obj", "x", "x1", "A")
+#: torch takes NumPy's names too.
+SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
+IN_PLACE_OPERATORS = {"add", "sub", "mul", "truediv", "div", "floordiv", "mod", "pow", "and", "or", "xor"}
 
 
 def handles(*names: str) -> Callable[[Handler], Handler]:
@@ -56,6 +34,8 @@ def handles(*names: str) -> Callable[[Handler], Handler]:
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, slice):
+        return tensors_in([value.start, value.stop, value.step])
     if isinstance(value, list | tuple | dict):
         return [
             tensor for part in (value.values() if isinstance(value, dict) else value) for tensor in tensors_in(part)
@@ -68,11 +48,21 @@ def name_of(function: Any) -> tuple[str, bool]:
     name: str = getattr(function, "__name__", repr(function))
     if name == "__get__":
         return function.__self__.__name__, False
-    if name.startswith("__i") and name[3:-2] in {"add", "sub", "mul", "truediv", "div", "pow", "and", "or"}:
+    if name.startswith("__i") and name[3:-2] in IN_PLACE_OPERATORS:
         return name[3:-2], True
     if name.startswith("__"):
         return name[2:-2], name == "__setitem__"
     return name.removesuffix("_").removeprefix("linalg_").removeprefix("special_"), name.endswith("_")
+
+
+def in_one_form(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments of the same call, as handlers take them: the first by position, the rest by torch's names."""
+    kwargs = {key: value for key, value in kwargs.items() if key != "out" or value is not None}
+    if name not in HANDLERS and name not in escapes.LIKE:
+        return args, kwargs
+    if not args and (first := next((key for key in FIRST_ARGUMENTS if key in kwargs), None)):
+        args = (kwargs.pop(first),)
+    return args, {SYNONYMS.get(key, key): value for key, value in kwargs.items()}
 
 
 @dataclass
@@ -134,7 +124,11 @@ class Tracer(TorchFunctionMode):
         self.read: set[int] = set()
         #: For each list of edges, a list's symbol.
         self.edges: dict[str, Edges] = {}
+        #: The step from nodes to their graphs, if the example has a `batch`.
+        self._batch: Step | None = None
         self._is_paused = False
+        #: For each view that indexing made: itself, the tensor that it is part of, and the key.
+        self._slices: dict[int, tuple[torch.Tensor, torch.Tensor, Any]] = {}
         # Each holds its tensor, so that no other takes its `id`.
         self._known: dict[int, tuple[torch.Tensor, int, Symbol]] = {}
 
@@ -153,6 +147,8 @@ class Tracer(TorchFunctionMode):
     def bind(self, tensor: torch.Tensor, symbol: Symbol) -> None:
         if isinstance(symbol, Edges):
             self.edges.setdefault(symbol.name, symbol)
+        if isinstance(symbol, Index) and symbol.is_batch:
+            self._batch = self._batch or symbol.steps[0]
         self._known[id(tensor)] = (tensor, 0 if tensor.is_inference() else tensor._version, symbol)
 
     def symbol(self, value: Any) -> Symbol | None:
@@ -168,50 +164,69 @@ class Tracer(TorchFunctionMode):
         if rows.kind == "edges":
             step = self.edges[rows.name].end(1).steps[0]
             x = self.recorder.apply("Gather", self.repeated(row, step.range, axis), rows=rows, **step.options())
+        elif rows.kind == "graphs":
+            # No layer gathers onto graphs, but their sizes have a row for each.
+            sizes = self.recorder.degree(self._batch or Step("graph", Rows("nodes"), rows))
+            x = self.recorder.expression(["where", ["less", "$0", 0], "$0", "$1"], sizes, row)
         else:
-            require(rows.kind == "nodes", "it repeats one row for each graph")
             x = self.recorder.apply("Gather", row, rows=rows, side="all", node_type=rows.name)
         return x.choose(range(x.width), axis)
 
-    def broken(self, what: str, why: str, is_size: bool = False) -> Broken:
-        frames = [frame for frame in traceback.extract_stack() if not frame.filename.startswith(LIBRARIES)]
-        # PyG and torch.fx generate code of their own.
-        written = [
-            frame
-            for frame in frames
-            if not any(
-                mark in frame.filename for mark in ("_propagate", "_edge_updater", "sequential_", "<eval_with_key>")
-            )
-        ]
-        frame, module = written[-1], f", in the module `{self.recorder.module}`" if self.recorder.module else ""
-        return Broken(
-            f"cannot export {what} at {frame.filename}:{frame.lineno}{module}: {why}\n    {frame.line}", is_size
-        )
+    def broken(self, what: str, why: str) -> Broken:
+        return Broken(places.placed(f"cannot export {what}", why, self.recorder.module))
 
     def __torch_function__(
         self, function: Any, _: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs = {key: value for key, value in (kwargs or {}).items() if key != "out" or value is not None}
         name, overwrites = name_of(function)
-        if name in BLIND or (name.startswith("is_") and name not in ESCAPES):
+        if self._is_paused:
+            if not escapes.is_blind(name):
+                self.read.update(map(id, tensors_in([args, kwargs])))
+            return function(*args, **(kwargs or {}))
+        args, kwargs = self.with_plain_sizes(name, *in_one_form(name, args, kwargs or {}))
+        if escapes.is_blind(name) and not self._sees_values(name, args, kwargs):
             return function(*args, **kwargs)
         self.read.update(map(id, tensors_in([args, kwargs])))
-        if self._is_paused or not self.symbols_in([args, kwargs]):
-            return function(*args, **kwargs)
-        if (overwrites or kwargs.get("inplace")) and name != "requires_grad":
-            return self._overwrite(name, function, args, kwargs)
-        if "out" in kwargs:
+        if not self.symbols_in([args, kwargs]):
+            result = function(*args, **kwargs)
+        elif (overwrites or kwargs.get("inplace")) and name != "requires_grad":
+            result = self._overwrite(name, function, args, kwargs)
+        elif "out" in kwargs:
             result = function(*args, **kwargs)
             self._bind_all(result, self.broken(f"`{name}`", "it writes to `out`"))
-            return result
-        result = function(*args, **kwargs)
-        return self.record(Call(self, name, function, args, kwargs, result), HANDLERS.get(name))
+        else:
+            result = function(*args, **kwargs)
+            self.record(Call(self, name, function, args, kwargs, result), HANDLERS.get(name))
+        if name == "getitem" and result._base is not None and not tensors_in(args[1]):
+            self._slices[id(result)] = (result, *args)
+        return result
+
+    def _sees_values(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """Whether a call that is blind to its first argument's values depends on the graph's all the same."""
+        if name in escapes.MEASURES | escapes.LIKE and escapes.is_selection(self.symbol(args[0])):
+            return True
+        return name in escapes.LIKE | escapes.NEW and bool(self.symbols_in([args[1:], kwargs]))
+
+    def with_plain_sizes(
+        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """With an integer for each size such as `batch.max() + 1`."""
+
+        def plain(value: Any) -> Any:
+            if isinstance(value, list | tuple) and tensors_in(value):
+                return tuple(map(plain, value))
+            return int(value) if escapes.is_size(self.symbol(value)) and value.ndim == 0 else value
+
+        if name not in escapes.SIZED:
+            return args, kwargs
+        first = int(name not in escapes.FACTORIES)
+        return (*args[:first], *plain(args[first:])), {key: plain(value) for key, value in kwargs.items()}
 
     def symbols_in(self, value: Any) -> list[Symbol]:
         return [symbol for tensor in tensors_in(value) if (symbol := self.symbol(tensor)) is not None]
 
     def record(self, call: Call, handler: Callable[..., Any] | None) -> Any:
-        if call.name in ESCAPES and not tensors_in(call.result):
+        if call.name in escapes.ESCAPES | escapes.MEASURES and not tensors_in(call.result):
             self._refuse_escape(call)
         else:
             self._bind_all(call.result, self._symbols_for(call, handler))
@@ -225,27 +240,45 @@ class Tracer(TorchFunctionMode):
             return copy
 
         call = Call(self, name, on_copy, args, kwargs, on_copy(*args, **kwargs))
-        symbols, result = self._symbols_for(call, HANDLERS.get(name)), function(*args, **kwargs)
+        self._bind_all(call.result, self._symbols_for(call, HANDLERS.get(name)))
+        changes = [(args[0], call.result)]
+        if args[0].shape != call.result.shape:
+            self._slices.pop(id(args[0]), None)
+        changes += self._written_through(*changes[0])
+        result = function(*args, **kwargs)
         if args[0]._base is not None:
             self.bind(args[0]._base, self.broken("a tensor", "it was changed in place through a view of it"))
-        self._bind_all(args[0], symbols)
+        for tensor, copy in changes:
+            self._bind_all(tensor, self.symbol(copy))
         return result
+
+    def _written_through(self, view: torch.Tensor, new: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """Each tensor that a view is a slice of, beside a copy that has the view's new values."""
+        while id(view) in self._slices:
+            _, view, key = self._slices[id(view)]
+            with self:
+                (whole := view.clone())[key] = new
+            yield view, (new := whole)
 
     def _symbols_for(self, call: Call, handler: Callable[..., Any] | None) -> Any:
         given = self.symbols_in([call.args, call.kwargs])
-        is_size = all(
-            isinstance(symbol, Edges | Index) or (isinstance(symbol, Broken) and symbol.is_size) for symbol in given
+        if not (broken := [symbol for symbol in given if isinstance(symbol, Broken)]):
+            try:
+                if handler is None:
+                    raise Unsupported("wgnn has no such operation")
+                return handler(call, *call.args, **call.kwargs)
+            except ExportError:
+                raise
+            except Unsupported as why:
+                broken = [self.broken(f"`{call.name}`", str(why))]
+            except Exception as cause:
+                broken = [self.broken(f"`{call.name}`", f"this form of it is not supported ({cause})")]
+        keys = [tensor for tensor in tensors_in(call.args[1:]) if self.symbol(tensor) is not None]
+        return replace(
+            broken[0],
+            is_size=escapes.counts_graphs(call.name, given),
+            is_selection=escapes.selects(call.name, call.args, keys) or any(own.is_selection for own in broken),
         )
-        if broken := [symbol for symbol in given if isinstance(symbol, Broken)]:
-            return Broken(broken[0].message, is_size)
-        try:
-            if handler is None:
-                raise Unsupported("wgnn has no such operation")
-            return handler(call, *call.args, **call.kwargs)
-        except Unsupported as why:
-            return self.broken(f"`{call.name}`", str(why), is_size)
-        except (TypeError, RuntimeError, IndexError, ValueError) as cause:
-            return self.broken(f"`{call.name}`", f"this form of it is not supported ({cause})", is_size)
 
     def _bind_all(self, result: Any, symbols: Any) -> None:
         tensors = tensors_in(result)
@@ -257,8 +290,13 @@ class Tracer(TorchFunctionMode):
 
     def _refuse_escape(self, call: Call) -> None:
         """A branch or a number that came from the example's values would be wrong for any other graph."""
-        if all(isinstance(symbol, Broken) and symbol.is_size for symbol in self.symbols_in(call.args)):
+        given = self.symbols_in([call.args, call.kwargs])
+        if (call.name in escapes.AS_INTEGER and all(map(escapes.is_size, given))) or places.cannot_change_the_result():
             return
-        message = self.broken(f"`{call.name}`", "Python would then depend on the example's values").message
-        if not message.rsplit("\n", 1)[-1].strip().startswith(("assert ", "print(")):
-            raise ExportError(message)
+        if call.name in escapes.MEASURES and isinstance(given[0], Broken):
+            raise ExportError(given[0].message)
+        is_count = call.name in escapes.AS_INTEGER and isinstance(call.result, int)
+        advice = f". If it counts nodes by their edges, {escapes.ADVICE}" if is_count else ""
+        raise ExportError(
+            self.broken(f"`{call.name}`", f"Python would then depend on the example's values{advice}").message
+        )

@@ -1,0 +1,80 @@
+"""Runs the exported model beside PyTorch's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import _native
+from .._devices import open_device
+from .._errors import Error, ExportError
+from .._signature import shaped
+from .._values import Array
+from . import original
+from .traced import Traced
+from .tracer import tensors_in
+
+#: As in `wgnn infer --verify`: of each row's largest magnitude, or of a floor if that is more.
+TOLERANCE = 1e-4
+
+
+def is_finite(result: Any) -> bool:
+    return all(bool(tensor.isfinite().all()) for tensor in tensors_in(result))
+
+
+def _floor(tensor: torch.Tensor) -> float:
+    """1, unless the example's whole output is smaller, when any answer would pass."""
+    return min(1.0, float(np.abs(tensor.double().numpy()).max(initial=0.0))) or 1.0
+
+
+def _difference(actual: Array, expected: Array, floor: float) -> float:
+    scale = np.abs(expected).max(axis=1, keepdims=True, initial=floor)
+    return float(np.nan_to_num(np.abs(actual - expected) / scale, nan=np.inf, posinf=np.inf).max(initial=0.0))
+
+
+def _as_matrix(tensor: torch.Tensor, entry: dict[str, Any], like: Array) -> Array | None:
+    """PyTorch's tensor laid out as an output, unless the user would get that output in another shape."""
+    expected: Array = tensor.double().numpy()
+    # `squeeze` drops the rows' dimension where there is one row, which only such a graph can show.
+    if len(like) == 1 and list(expected.shape) == entry["shape"]:
+        entry["squeezes"] = True
+        return expected.reshape(like.shape)
+    if shaped(like, entry).shape != expected.shape:
+        return None
+    return (np.moveaxis(expected, entry["axis"], 0) if entry["axis"] else expected).reshape(like.shape)
+
+
+class Comparison:
+    def __init__(self, traced: Traced, model: torch.nn.Module, on_example: Any) -> None:
+        self.traced, self.model = traced, model
+        self.floors = [_floor(tensor) for tensor in tensors_in(on_example)]
+
+    def require_same(self, arguments: Mapping[str, Any], result: Any, place: str, causes: str) -> dict[str, Array]:
+        """PyTorch's outputs, once wgnn has given the same. `result` is PyTorch's on these arguments."""
+        try:
+            session = _native.Session(open_device("cpu"), self.traced.model(), False, False)
+            actual = dict(session.run(_native.Graph(self.traced.signature.graph_fields(arguments))))
+        except Error as cause:
+            raise ExportError(f"the exported model fails on {place}: {cause}") from cause
+        found = self._matched(actual, result)
+        if isinstance(found, str) and (precise := original.precise_answer(self.model, arguments)) is not None:
+            found = self._matched(actual, precise)
+        if isinstance(found, str):
+            raise ExportError(f"on {place} the exported model's output {found}. {causes}")
+        return found
+
+    def _matched(self, actual: Mapping[str, Array], result: Any) -> dict[str, Array] | str:
+        """PyTorch's outputs, or how wgnn's differ."""
+        tensors, results = tensors_in(result), self.traced.results
+        if not len(tensors) == len(results) == len(self.floors):
+            return f"has {len(results)} tensors, and PyTorch's has {len(tensors)}"
+        outputs = {}
+        for (entry, _), tensor, floor in zip(results, tensors, self.floors, strict=True):
+            own = actual[entry["output"]]
+            if (expected := _as_matrix(tensor, entry, own)) is None:
+                return f"is {shaped(own, entry).shape}, and PyTorch's is {tuple(tensor.shape)}"
+            if (difference := _difference(own, expected, floor)) > TOLERANCE:
+                return f"differs from PyTorch's by {difference:.1e}, and {TOLERANCE:.0e} is allowed"
+            outputs[entry["output"]] = expected
+        return outputs

@@ -1,0 +1,46 @@
+"""Where in the user's code something happens."""
+
+import inspect
+import re
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+import torch_geometric
+from torch_geometric.nn import HypergraphConv
+
+TORCH, PYG, WGNN = (
+    f"{Path(file).parent}/" for file in (torch.__file__, torch_geometric.__file__, Path(__file__).parent)
+)
+#: PyG and torch.fx generate code of their own.
+GENERATED = ("_propagate", "_edge_updater", "sequential_", "<eval_with_key>")
+#: It counts hyperedges by the last that is named, and no further one would reach a node.
+COUNTS_HYPEREDGES = (inspect.getfile(HypergraphConv), "forward")
+
+
+def users_frame(frames: Iterable[traceback.FrameSummary]) -> traceback.FrameSummary | None:
+    """The innermost that the user wrote."""
+    written = [
+        frame
+        for frame in frames
+        if not frame.filename.startswith((TORCH, PYG, WGNN)) and not any(mark in frame.filename for mark in GENERATED)
+    ]
+    return written[-1] if written else None
+
+
+def placed(what: str, why: str, module: str = "", cause: BaseException | None = None) -> str:
+    """A message with the line that is running, or that raised `cause`."""
+    frame = users_frame(traceback.extract_tb(cause.__traceback__) if cause else traceback.extract_stack())
+    inside = f", in the module `{module}`" if module else ""
+    if frame is None:
+        return f"{what}{inside}: {why}"
+    return f"{what} at {frame.filename}:{frame.lineno}{inside}: {why}\n    {frame.line}"
+
+
+def cannot_change_the_result() -> bool:
+    """Whether the running line, the user's or PyG's, only asserts or prints, or sizes what it reads back itself."""
+    frames = [frame for frame in traceback.extract_stack() if not frame.filename.startswith((TORCH, WGNN))]
+    return (frames[-1].filename, frames[-1].name) == COUNTS_HYPEREDGES or any(
+        frame and re.match(r"assert\b|print\(", frame.line or "") for frame in (frames[-1], users_frame(frames))
+    )

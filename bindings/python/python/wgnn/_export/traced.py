@@ -1,0 +1,129 @@
+"""A model's description, weights and signature, from one run on the example."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from .. import _native, _signature
+from .._errors import ExportError
+from .._signature import Signature, as_constant
+from .._values import is_data, root_of, whole_of
+from . import original, recurrent, rounding  # noqa: F401 (the last two register their handlers)
+from .arguments import invoke, with_values
+from .asking import watch
+from .hooks import following
+from .inputs import Example
+from .recorder import Recorder
+from .symbols import Broken, Matrix
+from .tracer import Tracer
+
+
+class Traced:
+    """`asked` holds the names that were looked for in a `Data` to make the example's arguments."""
+
+    def __init__(self, model: torch.nn.Module, example: Example, asked: set[str]) -> None:
+        self.example, self.asked, self.recorder = example, set(asked), Recorder(model)
+        self.tracer = Tracer(self.recorder, example.counts)
+        tensors = original.copies(example.tensors, torch.float32)
+        for name, own in example.inputs.items():
+            self.tracer.bind(tensors[name], own.symbol)
+        arguments = with_values(example.arguments, tensors)
+        for data in filter(is_data, arguments.values()):
+            watch(data, self.asked)
+        with torch.no_grad(), following(model, self.tracer):
+            result = invoke(model, arguments)
+        self.unread = [name for name, weight in model.named_parameters() if id(weight) not in self.tracer.read]
+        #: Each of the result's tensors, in order: its entry in the signature, and its symbol.
+        self.results: list[tuple[dict[str, Any], Matrix]] = []
+        structure = self._describe(result)
+        if not self.results:
+            raise ExportError("expected `forward` to return a tensor, found only None")
+        self.outputs = list(dict.fromkeys(entry["output"] for entry, _ in self.results))
+        self.layers, fields = self.recorder.needed_by(self.outputs)
+        # A value for each edge needs its list, even if no layer walks that.
+        fields |= {
+            own.rows.name
+            for own in example.inputs.values()
+            if own.field in fields and own.rows and own.rows.kind == "edges"
+        }
+        self.read = {name: own for name, own in example.inputs.items() if own.field in fields}
+        self.finds_edges = any(layer["type"] in ("knn_graph", "radius_graph") for layer in self.layers)
+        self.signature = self._sign(structure)
+
+    def _describe(self, part: Any) -> Any:
+        if part is None:
+            return ["none", None]
+        if isinstance(part, tuple | list) and part:
+            return ["tuple", [self._describe(inner) for inner in part]]
+        if isinstance(part, Mapping) and part:
+            return ["dict", [[key, self._describe(inner)] for key, inner in part.items()]]
+        symbol = self.tracer.symbol(part)
+        if isinstance(symbol, Broken):
+            raise ExportError(symbol.message)
+        if not isinstance(symbol, Matrix):
+            found = "node numbers or a constant" if isinstance(part, torch.Tensor) else type(part).__name__
+            raise ExportError(
+                f"expected `forward` to return computed tensors, or tuples or dictionaries of them, found {found}"
+            )
+        name = self.recorder.name_of(symbol)
+        name = name if name in self.recorder.layers else self.recorder.add("Identity", [name])
+        shape = [size for dimension, size in enumerate(part.shape) if dimension != symbol.axis]
+        entry = {"output": name, "shape": shape, "axis": symbol.axis, "dtype": part.numpy().dtype.name}
+        self.results.append((entry, symbol))
+        return ["array", entry]
+
+    def _is_seen(self, name: str) -> bool:
+        """Whether `forward` got hold of an input."""
+        return name not in self.example.attributes or whole_of(name) in self.asked
+
+    def _other(self, name: str, value: Any) -> str | None:
+        """What an input that is no field must stay, if anything."""
+        is_size = root_of(name) == "num_nodes" or name in self.example.graph_counts
+        if is_size or name in self.example.tensors or not self._is_seen(name):
+            return None
+        if (constant := as_constant(value)) is None:
+            raise ExportError(
+                f"cannot export the input `{name}`: its {type(value).__name__} would become a constant of the model; "
+                "pass a tensor, or a list or tuple of them"
+            )
+        return constant
+
+    def _sign(self, structure: Any) -> Signature:
+        example = self.example
+        by_node = [
+            (own.rows.name, name) for name, own in example.inputs.items() if own.rows and own.rows.kind == "nodes"
+        ]
+        preferred_last = sorted(reversed(by_node), key=lambda entry: (entry[1] in self.read, self._is_seen(entry[1])))
+        counts: dict[str, str | int] = dict(preferred_last)
+        has_batch = any(root_of(own.field) == "batch" for own in example.inputs.values())
+        pools = any(layer["type"] in ("Scatter", "Degree") and layer["side"] == "all" for layer in self.layers)
+        return Signature(
+            arguments=list(example.arguments),
+            fields={name: own.field for name, own in self.read.items()},
+            others={name: self._other(name, value) for name, value in example.values.items() if name not in self.read},
+            node_counts=counts | self.recorder.fixed_nodes,
+            takes_one_graph=(pools or self.finds_edges) and not has_batch,
+            result=structure,
+            asked=sorted(self.asked),
+            graph_counts=sorted({*filter(self._is_seen, example.graph_counts), *self.asked & {"num_graphs"}}),
+            row_shapes={name: list(example.tensors[name].shape[1:]) for name, own in self.read.items() if own.rows},
+        )
+
+    def model(self, stored_sample: bytes | None = None) -> _native.Model:
+        # wgnn searches within each graph of a batch, and a search that was given no `batch` does not.
+        searches_across = self.finds_edges and "batch" not in map(root_of, self.signature.fields.values())
+        description = {
+            "format": 1,
+            "layers": self.layers,
+            "outputs": self.outputs,
+            "fields": {own.field: own.symbol.width for own in self.read.values() if isinstance(own.symbol, Matrix)},
+            "one_graph": self.signature.takes_one_graph or searches_across,
+        }
+        return _native.Model(
+            json.dumps(description),
+            self.recorder.tensors_of(self.layers),
+            stored_sample,
+            {_signature.KEY: self.signature.to_json()},
+        )

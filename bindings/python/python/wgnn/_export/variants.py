@@ -1,0 +1,147 @@
+"""Other graphs made of the example. Comparing on them shows a size that was exported as a constant."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._values import Array, typed_name
+from .arguments import with_values
+from .inputs import Example
+from .symbols import GRAPHS, Edges, Index, Rows
+
+MOST_NODES = 48
+MOST_EDGES = 256
+MOST_GRAPHS = 3
+
+
+class Variant:
+    """A type of node whose number the model fixes keeps every node, and its graphs."""
+
+    def __init__(self, example: Example, fixed_nodes: Mapping[str, int]) -> None:
+        self.example, self.fixed = example, {Rows("nodes", kind) for kind in fixed_nodes}
+        self.batches = {
+            own.symbol.steps[0].domain: example.tensors[name]
+            for name, own in example.inputs.items()
+            if isinstance(own.symbol, Index)
+        }
+        if not self.batches or not self.fixed.isdisjoint(self.batches):
+            self.fixed.add(GRAPHS)
+
+    def _arguments(self, values: dict[str, Any], counts: Mapping[Rows, int]) -> dict[str, Any]:
+        """With these tensors, and the sizes that go with them."""
+        for rows, count in counts.items():
+            if rows.kind == "nodes" and rows not in self.fixed:
+                values[typed_name("num_nodes", rows.name or None)] = count
+        if GRAPHS not in self.fixed:
+            values |= dict.fromkeys(["_num_graphs", *self.example.graph_counts], counts[GRAPHS])
+            for name, own in self.example.inputs.items():
+                if isinstance(own.symbol, Index):
+                    ends = values[name].bincount(minlength=counts[GRAPHS]).cumsum(0)
+                    starts = name.replace("batch", "ptr", 1) if "batch" in name else "ptr"
+                    values[starts] = torch.cat([ends.new_zeros(1), ends])
+        return with_values(self.example.arguments, values)
+
+
+class Part(Variant):
+    """Some nodes of each type from the first graphs, and some of the edges among them."""
+
+    def __init__(
+        self, example: Example, fixed_nodes: Mapping[str, int], graphs: int, most_edges: int = MOST_EDGES
+    ) -> None:
+        super().__init__(example, fixed_nodes)
+        self.lists = {name: own.symbol for name, own in example.inputs.items() if isinstance(own.symbol, Edges)}
+        self.kept = {nodes: self._choose(nodes, graphs) for nodes in example.node_sets}
+        for name, edges in self.lists.items():
+            sources, targets = example.tensors[name]
+            inside = torch.isin(sources, self.kept[edges.sources]) & torch.isin(targets, self.kept[edges.targets])
+            self.kept[edges.rows] = inside.nonzero().flatten()[: min(most_edges, max(1, len(sources) - 1))]
+        self.kept[GRAPHS] = (
+            torch.arange(example.counts.get(GRAPHS, 1))
+            if GRAPHS in self.fixed
+            else torch.cat([batch[self.kept[nodes]].long() for nodes, batch in self.batches.items()]).unique()
+        )
+
+    def _choose(self, nodes: Rows, graphs: int) -> torch.Tensor:
+        count = self.example.count_of(nodes)
+        if nodes in self.batches:
+            batch = self.batches[nodes]
+            ranking = [
+                int(node)
+                for graph in torch.cat(list(self.batches.values())).unique()[:graphs]
+                for node in (batch == graph).nonzero()[: MOST_NODES // MOST_GRAPHS]
+            ]
+        else:
+            # The ends of each list's first edges come first, in turn, so that every list keeps some.
+            ends = self.example.ends_at(nodes)
+            turns = [(place, int(node)) for end in ends for place, node in enumerate(end[:MOST_EDGES])]
+            ranking = [node for _, node in sorted(turns)] + list(range(min(count, MOST_NODES)))
+        return torch.tensor(
+            sorted(list(dict.fromkeys(ranking))[: max(1, min(MOST_NODES, count - 1))]), dtype=torch.long
+        )
+
+    def _renumbered(self, numbers: torch.Tensor, rows: Rows) -> torch.Tensor:
+        if rows in self.fixed:
+            return numbers
+        return torch.searchsorted(self.kept[rows], numbers.contiguous()).to(numbers.dtype)
+
+    def arguments(self) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for name, own in self.example.inputs.items():
+            tensor, rows = self.example.tensors[name], own.rows
+            if isinstance(edges := own.symbol, Edges):
+                ends = zip(tensor[:, self.kept[edges.rows]], (edges.sources, edges.targets), strict=True)
+                values[name] = torch.stack([self._renumbered(*end) for end in ends])
+            elif rows is None:
+                continue
+            elif isinstance(own.symbol, Index):
+                values[name] = tensor if rows in self.fixed else self._renumbered(tensor[self.kept[rows]], GRAPHS)
+            elif rows in self.fixed:
+                # Zeros take no room once they are compressed.
+                values[name] = torch.zeros_like(tensor).index_copy(0, self.kept[rows], tensor[self.kept[rows]])
+            else:
+                values[name] = tensor[self.kept[rows]]
+        return self._arguments(values, {rows: len(kept) for rows, kept in self.kept.items()})
+
+    def answered_rows(self, rows: Rows, count: int) -> Array:
+        is_fixed = rows.kind == "nodes" and rows in self.fixed
+        chosen: Array = self.kept[rows].numpy() if is_fixed else np.arange(min(count, MOST_EDGES))
+        return chosen
+
+
+class Doubled(Variant):
+    """The example beside a copy of itself."""
+
+    def arguments(self) -> dict[str, Any]:
+        counts = {rows: self.example.count_of(rows) for rows in (*self.example.node_sets, GRAPHS)}
+        shifts = {rows: 0 if rows in self.fixed else count for rows, count in counts.items()}
+        values: dict[str, Any] = {}
+        for name, own in self.example.inputs.items():
+            tensor = self.example.tensors[name]
+            if isinstance(edges := own.symbol, Edges):
+                shift = tensor.new_tensor([[shifts[edges.sources]], [shifts[edges.targets]]])
+                values[name] = torch.cat([tensor, tensor + shift], dim=1)
+            elif own.rows is not None and own.rows not in self.fixed:
+                values[name] = torch.cat([tensor, tensor + shifts[GRAPHS] if isinstance(own.symbol, Index) else tensor])
+        return self._arguments(values, {rows: 2 * count for rows, count in counts.items()})
+
+
+def small_parts(example: Example, fixed_nodes: Mapping[str, int]) -> Iterator[Part]:
+    """One that drops a graph of the batch, and then, for a model that needs several, one that need not."""
+    graphs = example.count_of(GRAPHS)
+    for kept in dict.fromkeys(max(1, min(MOST_GRAPHS, most)) for most in (graphs - 1, graphs)):
+        yield Part(example, fixed_nodes, kept)
+
+
+def extremes(
+    example: Example, fixed_nodes: Mapping[str, int], finds_edges: bool
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each with what to call it."""
+    if example.count_of(GRAPHS) > 2:
+        yield "one graph of the batch", Part(example, fixed_nodes, 1).arguments()
+    if any(rows.kind == "edges" for rows in example.counts):
+        yield "a graph without edges", Part(example, fixed_nodes, MOST_GRAPHS, most_edges=0).arguments()
+    # Two copies in one graph would tie for every neighbour.
+    if GRAPHS in example.counts or not finds_edges:
+        yield "the example doubled", Doubled(example, fixed_nodes).arguments()
