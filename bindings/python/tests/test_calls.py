@@ -60,6 +60,8 @@ def checks_its_input(x, edge_index):
         in_place,
         rounded,
         checks_its_input,
+        lambda x: x.masked_fill(x < 0.5, -torch.inf).amax(dim=1).nan_to_num(neginf=0),
+        lambda x: x.pow((x * 2).floor().clamp(0, 3)),
         lambda edge_attr, edge_index: edge_attr.relu(),
         lambda edge_attr: edge_attr.relu(),
         lambda x, edge_index: edge_index[1].bincount(minlength=len(x)),

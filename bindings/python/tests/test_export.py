@@ -208,3 +208,11 @@ def test_running_needs_no_pytorch(path):
     wgnn.export(Tutorial(), graph(20, 1), path)
     script = "import sys, wgnn; wgnn.Session(sys.argv[1]).check(); assert not {'torch', 'scipy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script, path], check=True)
+
+
+def test_the_readmes_code_runs(fixtures, tmp_path, monkeypatch):
+    code = (fixtures.parents[1] / "README.md").read_text().split("```python")[1].split("```")[0]
+    model, data = pyg.GCNConv(8, 3), graph(20, 1)
+    monkeypatch.chdir(tmp_path)
+    exec(code, scope := {"wgnn": wgnn, "model": model, "x": data.x, "edge_index": data.edge_index})
+    assert_same(scope["logits"], answer(model, data.x, data.edge_index))

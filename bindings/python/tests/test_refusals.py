@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import torch_geometric.nn as pyg
 import wgnn
 from checks import Calls, taken_by
-from models import batch_of, graph
+from models import METADATA, batch_of, graph, typed_graph
 from torch_geometric.utils import add_remaining_self_loops, add_self_loops, degree, scatter
 
 
@@ -146,3 +146,10 @@ def with_attributes(**attributes):
 def test_an_example_that_cannot_serve(function, example, cause, path):
     with pytest.raises(wgnn.ExportError, match=cause):
         wgnn.export(Calls(function), example, path)
+
+
+def test_edge_types_in_an_order_that_pygs_hgt_mistakes(path):
+    data, conv = typed_graph(20, 1), pyg.HGTConv(-1, 8, METADATA)
+    conv(data.x_dict, data.edge_index_dict)
+    with pytest.raises(wgnn.ExportError, match="order of its `metadata`"):
+        wgnn.export(conv, (data.x_dict, dict(reversed(data.edge_index_dict.items()))), path)

@@ -62,9 +62,14 @@ def _not(x: Tree) -> Tree:
     return ["equal", x, 0]
 
 
+def _is_infinite(x: Tree) -> Tree:
+    """An infinite constant, such as a mask's, is exported as `LARGEST`, since fast math has no infinities."""
+    return ["less", LARGEST / 4, ["abs", x]]
+
+
 def _equal(a: Tree, b: Tree) -> Tree:
     if b in (LARGEST, -LARGEST):
-        return ["mul", ["is_inf", a], ["less", 0, a] if b > 0 else ["less", a, 0]]
+        return ["mul", _is_infinite(a), ["less", 0, a] if b > 0 else ["less", a, 0]]
     return ["equal", a, b]
 
 
@@ -89,9 +94,9 @@ RULES: dict[str, Callable[..., Tree]] = {
     "log10": lambda x: ["div", ["log", x], math.log(10)],
     "expm1": lambda x: ["sub", ["exp", x], 1],
     "softsign": lambda x: ["div", x, ["add", ["abs", x], 1]],
-    "isinf": lambda x: ["is_inf", x],
+    "isinf": _is_infinite,
     "isnan": lambda x: ["is_nan", x],
-    "isfinite": lambda x: _not(["add", ["is_inf", x], ["is_nan", x]]),
+    "isfinite": lambda x: _not(["add", _is_infinite(x), ["is_nan", x]]),
     "invert logical_not": _not,
     "rsub": lambda a, b: ["sub", b, a],
     "rtruediv rdiv": lambda a, b: ["div", b, a],
@@ -171,7 +176,12 @@ def _finite(
     high, low = LARGEST if posinf is None else posinf, -LARGEST if neginf is None else neginf
     return pointwise(
         call,
-        lambda x: ["where", ["is_nan", x], nan or 0, ["where", ["is_inf", x], ["where", ["less", x, 0], low, high], x]],
+        lambda x: [
+            "where",
+            ["is_nan", x],
+            nan or 0,
+            ["where", _is_infinite(x), ["where", ["less", x, 0], low, high], x],
+        ],
         x,
     )
 

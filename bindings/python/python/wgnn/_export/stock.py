@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch_geometric.nn as pyg
 
+from .._errors import ExportError
 from .._values import typed_name
 from .graph import REDUCTIONS, edges_of
 from .symbols import Edges, Matrix, Rows, Symbol, require
@@ -126,6 +127,9 @@ def _features(call: Call, module: Any, x: Any, edges: Edges) -> Any:
 
 
 def _transformer_by_type(call: Call, module: Any, given: dict[str, Any], weights: str) -> list[Symbol]:
+    if (order := list(given["edge_index_dict"])) != [kind for kind in module.edge_types if kind in order]:
+        why = "PyG's own layer gives edge types each other's weights unless they come in the order of its `metadata`"
+        raise ExportError(call.tracer.broken("`HGTConv`", why).message)
     lists = [typed_name("edge_index", edge_type) for edge_type in given["edge_index_dict"]]
     found = [edges_of(call, edges) for edges in given["edge_index_dict"].values()]
     require(
