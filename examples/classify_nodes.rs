@@ -1,6 +1,6 @@
 //! Builds a GCN in Rust, and uses it to find two groups of friends from one known member of each.
 //!
-//!     cargo run --release --example classify_nodes
+//!     cargo run --release --example classify_nodes [DEVICE]
 
 use wgnn::ndarray::Array2;
 use wgnn::{Device, Graph, Layer, Model, Session, Weights};
@@ -19,7 +19,7 @@ fn main() -> wgnn::Result<()> {
     let weights = Weights::new().with("first.lin.weight", &Array2::eye(2)).with("second.lin.weight", &Array2::eye(2));
     let model = Model::new([spread("first"), spread("second")], weights)?;
 
-    let device = Device::auto()?;
+    let device = Device::named(&std::env::args().nth(1).unwrap_or("auto".into()))?;
     let scores = Session::new(&device, &model)?.run(&graph)?;
     println!("on {}", device.name());
     for (node, row) in scores.rows().into_iter().enumerate() {

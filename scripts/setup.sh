@@ -1,4 +1,4 @@
-# What scripts/demo, scripts/test and .ci/run share. It is sourced, from the repository's root.
+# What the scripts and .ci/run share. It is sourced, from the repository's root.
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
@@ -7,6 +7,20 @@ as_root() {
 apt_install() {
     as_root apt-get update -qq
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+# usage: require_programs PROGRAM:DEBIAN_PACKAGE...
+require_programs() {
+    local entry missing=()
+    for entry; do command -v "${entry%%:*}" >/dev/null || missing+=("${entry#*:}"); done
+    [ ${#missing[@]} = 0 ] || apt_install "${missing[@]}"
+}
+
+require_micromamba() {
+    if ! command -v micromamba >/dev/null; then
+        echo "micromamba is needed; see https://mamba.readthedocs.io" >&2
+        exit 1
+    fi
 }
 
 require_cargo() {

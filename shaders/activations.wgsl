@@ -82,6 +82,20 @@ fn is_nan(x: vec4<f32>) -> vec4<f32> {
     return vec4<f32>((bitcast<vec4<u32>>(x) & vec4(0x7fffffffu)) > vec4(0x7f800000u));
 }
 
+// The built-in ones drop a NaN.
+fn larger(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
+    return select(select(max(a, b), a, is_nan(a) > vec4(0.0)), b, is_nan(b) > vec4(0.0));
+}
+
+fn smaller(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
+    return -larger(-a, -b);
+}
+
+fn over_zero(x: vec4<f32>) -> vec4<f32> {
+    let infinite = (bitcast<vec4<u32>>(x) & vec4(0x80000000u)) | vec4(0x7f800000u);
+    return bitcast<vec4<f32>>(select(infinite, vec4(0x7fc00000u), (x == vec4(0.0)) | (is_nan(x) > vec4(0.0))));
+}
+
 // In two halves, so that it overflows and vanishes where it should on any driver.
 fn exponential(x: vec4<f32>) -> vec4<f32> {
     let half = exp(0.5 * clamp(x, vec4(-170.0), vec4(170.0)));
@@ -94,8 +108,29 @@ fn logarithm(x: vec4<f32>) -> vec4<f32> {
     return select(select(log(x), outside, x <= vec4(0.0)), x, is_nan(x) + is_infinite(x) > vec4(0.0));
 }
 
-// The built-in ones need only be within 5e-4. This is the sine of x plus so many half turns.
-fn turned_sine(x: vec4<f32>, half_turns: f32) -> vec4<f32> {
+// An angle less its whole turns, after Payne and Hanek: the fraction of its mantissa times 64 bits of 1 / 2π.
+fn within_a_turn(x: f32) -> f32 {
+    let bits = bitcast<u32>(x);
+    let exponent = (bits >> 23u) & 0xffu;
+    if exponent < 140u || exponent == 0xffu {
+        return x;
+    }
+    var inverse = array(0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u);
+    let word = (exponent - 118u) / 32u;
+    let shift = (exponent - 118u) % 32u;
+    let upper = vec2(inverse[word], inverse[word + 1u]) << vec2(shift);
+    let window = upper | ((vec2(inverse[word + 1u], inverse[word + 2u]) >> vec2(1u)) >> vec2(31u - shift));
+    let mantissa = (bits & 0x7fffffu) | 0x800000u;
+    let turn = mantissa * window.x + u32(f32(mantissa) * f32(window.y) * 2.3283064e-10);
+    return sign(x) * f32(bitcast<i32>(turn)) * 1.4629181e-9;
+}
+
+// The built-in ones need only be within 5e-4. This is the sine of the angle plus so many half turns.
+fn turned_sine(angle: vec4<f32>, half_turns: f32) -> vec4<f32> {
+    var x = angle;
+    if any(abs(x) >= vec4(8192.0)) {
+        x = vec4(within_a_turn(x.x), within_a_turn(x.y), within_a_turn(x.z), within_a_turn(x.w));
+    }
     let whole = round(x * 0.31830987 + half_turns);
     let taken = whole - half_turns;
     // Pi in three parts, the first two of which multiply exactly.

@@ -36,11 +36,16 @@ fn main(workgroup: Workgroup, thread: Thread) {
         if HEAD_WIDTH % 4u != 0u {
             values = select(nothing, values, columns_of(vector) / HEAD_WIDTH == vec4(head));
         }
-        totals = select(totals + values, max(totals, values), REDUCE >= MAX);
+        if REDUCE >= MAX {
+            totals = max(totals, refusing_nan(values));
+        } else {
+            totals += values;
+        }
     }
     var total: f32;
     if REDUCE >= MAX {
-        total = team_max(workgroup, place, vec4(max(max(totals.x, totals.y), max(totals.z, totals.w)))).x * sign;
+        let own = max(max(totals.x, totals.y), max(totals.z, totals.w));
+        total = with_infinities(team_max(workgroup, place, vec4(own))).x * sign;
     } else {
         total = team_sum(workgroup, place, vec4((totals.x + totals.y) + (totals.z + totals.w))).x;
     }

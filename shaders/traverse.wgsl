@@ -4,7 +4,12 @@
 override SPREAD: u32 = (ROW + VECTORS - 1u) / VECTORS;
 
 fn take_in(accumulator: u32) -> vec4<f32> {
-    return formula(min(first_vector + accumulator * SPREAD, ROW - 1u));
+    let vector = min(first_vector + accumulator * SPREAD, ROW - 1u);
+    let values = formula(vector);
+    if REDUCE >= MAX {
+        return refusing_nan(select(vec4(0.0), values, columns_of(vector) < vec4(WIDTH)));
+    }
+    return values;
 }
 
 @compute @workgroup_size(GROUP)

@@ -1,11 +1,11 @@
 //! Where models run.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::cpu;
-use crate::error::{Result, error};
-use crate::gpu::{Adapter, Class, Gpu, Identity, Switches};
+use crate::error::{Result, ensure, error};
+use crate::gpu::{Adapter, Class, Gpu, Identity, Switches, off_thread};
 use crate::tune::{Advisor, Calibration, Database};
 
 /// A GPU adapter, the CPU, or the reference. Clones share it.
@@ -50,6 +50,7 @@ impl Device {
 
     /// The best hardware GPU, or else the CPU. A software adapter is slower than the CPU, and never chosen.
     pub fn auto() -> Result<Self> {
+        ensure!(!cfg!(target_family = "wasm"), "in a browser, open a device with `named_async`");
         match Adapter::best() {
             Ok(adapter) if !adapter.is_software() => Self::open(adapter, Switches::from_environment()),
             _ => Ok(Self::cpu()),
@@ -82,9 +83,44 @@ impl Device {
         }
     }
 
+    /// As [`Self::named`], without blocking the thread. In a browser it is the only way to an adapter.
+    pub async fn named_async(name: &str) -> Result<Self> {
+        let name = name.to_lowercase();
+        #[cfg(target_family = "wasm")]
+        if name == "auto" || name == "gpu" {
+            return match Adapter::of_browser().await {
+                found if name == "auto" && found.as_ref().ok().is_none_or(Adapter::is_software) => Ok(Self::cpu()),
+                found => Gpu::request(found?, Switches::default()).await.map(Self::on),
+            };
+        }
+        off_thread(async move { Self::named(&name) }).await
+    }
+
     pub(crate) fn open(adapter: Adapter, switches: Switches) -> Result<Self> {
-        let (gpu, database) = (Gpu::open(adapter, switches)?, Database::from_environment());
-        Ok(Self::new(Backend::Gpu(TunedGpu { gpu, database, advisor: Arc::default() })))
+        Gpu::open(adapter, switches).map(Self::on)
+    }
+
+    pub(crate) fn on(gpu: Arc<Gpu>) -> Self {
+        Self::new(Backend::Gpu(TunedGpu { gpu, database: Database::from_environment(), advisor: Arc::default() }))
+    }
+
+    /// The same device, opened again if it was lost.
+    pub(crate) fn revived(&self) -> Result<Self> {
+        let mut device = self.clone();
+        if let Backend::Gpu(adapter) = &mut device.backend {
+            adapter.gpu = adapter.gpu.revived()?;
+        }
+        Ok(device)
+    }
+
+    /// Keeps compiled pipelines in this folder, or nowhere, in place of `WGNN_CACHE` or the user's cache folder.
+    ///
+    /// It holds for the device's clones too. Only Vulkan has such a cache.
+    pub fn with_pipeline_cache(self, folder: Option<&Path>) -> Self {
+        if let Backend::Gpu(adapter) = &self.backend {
+            adapter.gpu.keep_pipelines_in(folder.map(Path::to_owned));
+        }
+        self
     }
 
     /// Keeps tuning entries in this folder, in place of `WGNN_DB` or the user's data folder.

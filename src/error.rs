@@ -15,8 +15,13 @@ pub enum ErrorKind {
     NoAdapter,
     /// The work needs more memory, or a larger buffer, than there is.
     OutOfMemory,
-    /// The adapter or its driver failed.
+    /// The adapter or its driver failed, or dropped work.
     Device,
+    /// The device is gone, as after a reset of its driver. A session's next run opens it again, unless it is the
+    /// application's own.
+    DeviceLost,
+    /// The adapter did not finish within [`Options::timeout`](crate::Options::timeout).
+    Timeout,
     /// A result overflowed its precision, or disagrees with the reference.
     Numeric,
     /// A fault in wgnn itself.
@@ -42,6 +47,11 @@ impl Error {
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Whether the same call might succeed on another device.
+    pub(crate) fn is_of_device(&self) -> bool {
+        matches!(self.kind, ErrorKind::OutOfMemory | ErrorKind::Device | ErrorKind::DeviceLost | ErrorKind::Timeout)
     }
 }
 

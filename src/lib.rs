@@ -9,7 +9,7 @@
 //! ```
 //!
 //! Models can also be built from [`Layer`]s and [`Weights`], [`custom`] makes layers of your own, and [`sparse`]
-//! has the kernels on their own.
+//! has the kernels on their own. [`wgpu31`] runs a model on an application's own device.
 //! Nothing here prints or exits: warnings go to the `log` crate, and bad input is an [`Error`].
 
 mod check;
@@ -36,7 +36,12 @@ mod timing;
 mod tune;
 #[doc(hidden)]
 pub mod unstable;
+pub mod wgpu31;
 mod workload;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct EmbeddingManual;
 
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};

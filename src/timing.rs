@@ -1,6 +1,6 @@
 //! Summaries of repeated measurements.
 
-use std::time::{Instant, SystemTime};
+use web_time::{Instant, SystemTime};
 
 pub fn unix_seconds() -> u64 {
     SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_secs())

@@ -5,9 +5,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-pub use crate::check::{Depth, Outcome, check};
+pub use crate::check::{Depth, Outcome, check, shader_variants};
 pub use crate::cpu::description as cpu_description;
-pub use crate::gpu::{Activity, Adapter, Class, Gpu, Identity, Setup, Switches};
+pub use crate::gpu::{Activity, Adapter, Class, Fault, Gpu, Identity, Setup, Switches};
 pub use crate::graph::is_generator;
 pub use crate::io::{Array, graph_from_arrays, read, write_atomically, write_graph, write_matrices, write_matrix};
 pub use crate::kernels::{Capabilities, Choice, Operation, Reflection, Shader, Sizes, Task};
@@ -25,6 +25,10 @@ pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
 
 pub fn with_features_from(graph: Graph, path: &Path) -> Result<Graph> {
     crate::error::Place::in_file(graph.with_matrix("x", crate::io::read_matrix(path)?), path)
+}
+
+pub fn batch_of_nodes(graph: &Graph) -> Result<Vec<u32>> {
+    Ok(graph.batch("")?.to_vec())
 }
 
 pub fn model_jobs(session: &Session, graph: &Graph, label: &str) -> Result<Vec<Job>> {

@@ -3,12 +3,14 @@
 mod cases;
 #[cfg(test)]
 mod tests;
+mod variants;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use cases::{Case, cases};
 use serde::Serialize;
+pub use variants::shader_variants;
 
 use crate::cpu::{Executor, Level};
 use crate::device::{Backend, Device};

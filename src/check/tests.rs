@@ -8,7 +8,7 @@ use super::*;
 use crate::gpu::Switches;
 use crate::graph::Csr;
 use crate::ir::{Reduce, RowNorm};
-use crate::kernels::{Operation, Probe, Shader};
+use crate::kernels::{Operation, Shader};
 use crate::testing::{gpu, seeded};
 use crate::workload::Recipe;
 use crate::{ErrorKind, cpu};
@@ -50,20 +50,9 @@ fn the_cpu_matches_the_reference_with_each_instruction_set() {
     }
 }
 
-/// The plans that a rotating check runs on a device.
-fn rotated_plans(device: &Capabilities) -> Vec<Plan> {
-    let (mut rotation, mut plans) = (Rotation::default(), Vec::new());
-    for case in cases() {
-        let workload = case.workload().unwrap();
-        let choices = rotation.choices(&case, &workload.task, device, Depth::Rotating);
-        plans.extend(choices.iter().map(|choice| plan(&case, &workload, choice, device).unwrap()));
-    }
-    plans
-}
-
 #[test]
 fn the_cases_reach_every_value_of_every_knob_and_pass_65535_workgroups() {
-    let mut plans = rotated_plans(&GENEROUS);
+    let mut plans = variants::rotated_plans(&GENEROUS).unwrap();
     plans.retain(|plan| !plan.dispatches.is_empty());
     let tried: Vec<_> = plans.iter().map(|plan| &plan.stages[0].advice.choice).collect();
     for kernel in KERNELS.iter().filter(|kernel| !kernel.baseline) {
@@ -100,31 +89,7 @@ fn translate(shader: &Shader) -> Result<(), Box<dyn std::error::Error>> {
 
 #[test]
 fn every_shader_variant_translates_to_spirv_msl_and_hlsl() {
-    let mut plans = [rotated_plans(&GENEROUS), rotated_plans(&Capabilities::PORTABLE)].concat();
-    for kernel in KERNELS {
-        let is_suited = |case: &Case| {
-            case.recipe.op.name() == kernel.op
-                && !matches!(case.shape, Shape::NoNodes | Shape::NoEdges | Shape::Rows(0))
-        };
-        let case = cases().into_iter().find(is_suited).unwrap();
-        let workload = case.workload().unwrap();
-        let choices = kernel.choices().into_iter().filter(|choice| choice.can_run(&workload.task, &GENEROUS));
-        let before = plans.len();
-        plans.extend(choices.map(|choice| plan(&case, &workload, &choice, &GENEROUS).unwrap()));
-        assert!(plans.len() > before, "{} cannot run {case}", kernel.name);
-    }
-    let probes = [
-        Probe::Copy { bytes: 4096 },
-        Probe::Gather { working_set: 4096, bytes: 1 << 20 },
-        Probe::Arithmetic { operations: 1 << 24 },
-    ];
-    plans.extend(probes.map(|probe| Plan::probe(probe, &GENEROUS).unwrap()));
-
-    let mut shaders: BTreeSet<_> = BTreeSet::new();
-    for mut shader in plans.into_iter().flat_map(|plan| plan.dispatches).map(|dispatch| dispatch.shader) {
-        shader.overrides.retain(|name, _| shader.text.contains(&format!("override {name}:")));
-        shaders.insert(shader);
-    }
+    let shaders = shader_variants(&GENEROUS).unwrap();
     for shader in &shaders {
         translate(shader).unwrap_or_else(|cause| panic!("{} with {:?}: {cause}", shader.name, shader.overrides));
     }
@@ -179,9 +144,9 @@ fn a_lost_device_is_an_error() {
         .unwrap();
     let mut runner = Runner::new(&gpu, plan, &[]).unwrap();
     runner.run().unwrap();
-    gpu.destroy();
-    assert_eq!(runner.run().unwrap_err().kind(), ErrorKind::Device);
-    assert_eq!(runner.read(0).unwrap_err().kind(), ErrorKind::Device);
+    gpu.inject(crate::gpu::Fault::Loss, 0);
+    assert_eq!(runner.run().unwrap_err().kind(), ErrorKind::DeviceLost);
+    assert_eq!(runner.read(0).unwrap_err().kind(), ErrorKind::DeviceLost);
 }
 
 #[test]

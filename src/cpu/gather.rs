@@ -160,6 +160,7 @@ fn join(partials: &Matrix, pieces: Range<usize>, reduce: Reduce, degree: usize, 
         *slot = match reduce {
             Reduce::Sum => parts.sum(),
             Reduce::Mean => parts.sum::<f64>() / degree as f64,
+            _ if parts.clone().any(f64::is_nan) => f64::NAN,
             Reduce::Max => parts.fold(f64::NEG_INFINITY, f64::max),
             Reduce::Min => parts.fold(f64::INFINITY, f64::min),
         } as f32;

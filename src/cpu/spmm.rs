@@ -92,6 +92,12 @@ impl Spmm<'_> {
     }
 }
 
+/// A NaN on either side wins, which the instruction for a maximum does not promise.
+#[inline(always)]
+fn larger<S: Simd, V: Floats<S>>(total: V, values: V) -> V {
+    (values.simd_gt(total) | !values.simd_eq(values)).select(values, total)
+}
+
 /// Reads `N` vectors of each edge's row. What makes its unchecked loads sound is asserted once, in `new`.
 struct Walk<'a, S, V, const N: usize, const MODE: u8> {
     indices: &'a [u32],
@@ -141,8 +147,11 @@ impl<'a, S: Simd, V: Floats<S>, const N: usize, const MODE: u8> Walk<'a, S, V, N
                 edge += 2;
             }
             for vector in 0..N {
-                totals[vector] =
-                    if MODE == EXTREME { totals[vector].max(others[vector]) } else { totals[vector] + others[vector] };
+                totals[vector] = if MODE == EXTREME {
+                    larger(totals[vector], others[vector])
+                } else {
+                    totals[vector] + others[vector]
+                };
             }
         }
         for edge in edge..edges.end {
@@ -175,7 +184,7 @@ impl<'a, S: Simd, V: Floats<S>, const N: usize, const MODE: u8> Walk<'a, S, V, N
             *total = match MODE {
                 SUM => *total + values,
                 WEIGHTED_SUM => values.mul_add(V::splat(simd, weight), *total),
-                _ => total.max(values * (weight * self.sign)),
+                _ => larger(*total, values * (weight * self.sign)),
             };
         }
     }

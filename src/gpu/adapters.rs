@@ -1,6 +1,6 @@
 //! Finds adapters, ranks them, and names them in a way that outlasts a driver update.
 
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use wgpu::{Backend, Backends, DeviceType, Features};
@@ -13,7 +13,7 @@ const INSTALL_ADVICE: &str = "install a GPU driver, or software Vulkan (Debian: 
 /// Some drivers crash when instances or devices are created at the same time.
 pub(super) fn creation_lock() -> MutexGuard<'static, ()> {
     static LOCK: Mutex<()> = Mutex::new(());
-    LOCK.lock().unwrap_or_else(PoisonError::into_inner)
+    super::locked(&LOCK)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -80,8 +80,9 @@ fn vendor_of(id: u32, name: &str) -> String {
 
 #[derive(Clone, Serialize)]
 pub struct Adapter {
+    /// None for an application's device.
     #[serde(skip)]
-    pub(super) handle: wgpu::Adapter,
+    pub(super) handle: Option<wgpu::Adapter>,
     pub identity: Identity,
     pub full_name: String,
     pub driver: String,
@@ -91,7 +92,33 @@ pub struct Adapter {
 
 impl Adapter {
     fn describe(handle: wgpu::Adapter) -> Self {
-        let (info, features) = (handle.get_info(), handle.features());
+        Self { handle: Some(handle.clone()), ..Self::with(handle.get_info(), &handle.limits(), handle.features()) }
+    }
+
+    pub(super) fn of_device(device: &wgpu::Device) -> Self {
+        Self::with(device.adapter_info(), &device.limits(), device.features())
+    }
+
+    /// A browser offers one adapter at a time.
+    #[cfg(target_family = "wasm")]
+    pub async fn of_browser() -> Result<Self> {
+        let options = wgpu::RequestAdapterOptions {
+            power_preference: wgpu::PowerPreference::HighPerformance,
+            ..Default::default()
+        };
+        let missing = || error!(NoAdapter, "this browser offers no WebGPU adapter to this page");
+        if !wgpu::util::is_browser_webgpu_supported().await {
+            return Err(missing());
+        }
+        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle());
+        instance.request_adapter(&options).await.map(Self::describe).map_err(|_| missing())
+    }
+
+    fn with(mut info: wgpu::AdapterInfo, limits: &wgpu::Limits, features: Features) -> Self {
+        // Browsers keep the name from pages.
+        if info.name.is_empty() {
+            "an unnamed adapter".clone_into(&mut info.name);
+        }
         let class = match info.device_type {
             DeviceType::DiscreteGpu => Class::Discrete,
             DeviceType::IntegratedGpu => Class::Integrated,
@@ -102,11 +129,15 @@ impl Adapter {
         Self {
             identity: Identity { name, backend: info.backend.to_string(), vendor, class },
             driver: format!("{} {}", info.driver, info.driver_info).trim().to_owned(),
-            capabilities: capabilities(&info, &handle.limits(), features),
+            capabilities: capabilities(&info, limits, features),
             timestamps: features.contains(Features::TIMESTAMP_QUERY),
             full_name: info.name,
-            handle,
+            handle: None,
         }
+    }
+
+    pub fn is_an_applications(&self) -> bool {
+        self.handle.is_none()
     }
 
     pub fn is_software(&self) -> bool {
@@ -181,7 +212,7 @@ fn enumerate(backends: Backends) -> Vec<Adapter> {
     descriptor.backends &= backends & wgpu::Instance::enabled_backend_features();
     // Debug builds would otherwise run other shaders than release builds do.
     descriptor.flags = wgpu::InstanceFlags::empty().with_env();
-    if descriptor.backends.is_empty() {
+    if descriptor.backends.is_empty() || cfg!(target_family = "wasm") {
         return Vec::new();
     }
     let _lock = creation_lock();

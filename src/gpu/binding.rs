@@ -23,20 +23,19 @@ pub fn fill_buffers(gpu: &Gpu, plan: &Plan, inputs: Inputs, pool: &mut Pool) -> 
     let is_own = |buffer: &&Buffer| match buffer.contents {
         Contents::Working | Contents::Scratch => true,
         Contents::Table(_) | Contents::Host(..) => matches!(inputs, Inputs::Own),
-        Contents::Weights(..) | Contents::Argument(_) => false,
+        Contents::Weights(..) | Contents::Argument(..) => false,
     };
     let sizes: Vec<_> = plan.buffers.iter().filter(is_own).map(|buffer| buffer.bytes + guard).collect();
     let mut own = pool.storage(gpu, &sizes)?.into_iter();
     let fill = |buffer: &Buffer| match (&buffer.contents, is_own(&buffer).then(|| own.next()).flatten()) {
         (Contents::Table(words), Some(own)) => gpu.write(&own.handle, 0, bytemuck::cast_slice(words)).map(|()| own),
         (Contents::Host(matrix, layout), Some(own)) => gpu.write_matrix(&own.handle, matrix, *layout).map(|()| own),
-        (Contents::Scratch, Some(own)) => gpu.write(&own.handle, 0, &[0; Plan::SCRATCH_HEADER as usize]).map(|()| own),
         (_, Some(own)) => Ok(own),
         (Contents::Table(words), None) => gpu.upload_table(words),
         (Contents::Host(matrix, layout) | Contents::Weights(matrix, layout), None) => {
             gpu.upload(matrix, *layout, guard)
         }
-        (Contents::Argument(index), None) => {
+        (Contents::Argument(index, _), None) => {
             (arguments.get(*index).filter(|given| given.handle.size() >= buffer.bytes).cloned())
                 .ok_or_else(|| error!(Internal, "argument {index} is missing or too small"))
         }
@@ -45,26 +44,54 @@ pub fn fill_buffers(gpu: &Gpu, plan: &Plan, inputs: Inputs, pool: &mut Pool) -> 
     plan.buffers.iter().map(fill).collect()
 }
 
+/// An application's buffer, and the parameters that say how its rows lie.
+pub struct Outer<'a> {
+    pub name: &'static str,
+    pub binding: wgpu::BufferBinding<'a>,
+    pub params: [(&'static str, u32); 2],
+}
+
+/// A dispatch that is ready to be recorded.
+pub struct Step {
+    pipeline: Arc<Pipeline>,
+    group: wgpu::BindGroup,
+    grid: (u32, u32),
+}
+
+impl Step {
+    pub fn dispatch(&self, pass: &mut wgpu::ComputePass) {
+        pass.set_pipeline(&self.pipeline.handle);
+        pass.set_bind_group(0, &self.group, &[]);
+        pass.dispatch_workgroups(self.grid.0, self.grid.1, 1);
+    }
+}
+
 pub fn bind(
     gpu: &Gpu,
     dispatch: &Dispatch,
-    pipeline: &Pipeline,
+    pipeline: Arc<Pipeline>,
     params: &wgpu::Buffer,
     buffers: &[Arc<DeviceBuffer>],
-) -> Result<wgpu::BindGroup> {
+    outer: Option<Outer>,
+) -> Result<Step> {
     let unknown = |name: &str| error!(Internal, "the plan gives {} no `{name}`", dispatch.shader.name);
-    let word = |name: &String| dispatch.params.get(name.as_str()).copied().ok_or_else(|| unknown(name));
+    let word = |name: &String| {
+        let of_outer = || outer.iter().flat_map(|outer| outer.params).find(|(own, _)| own == name).map(|param| param.1);
+        dispatch.params.get(name.as_str()).copied().or_else(of_outer).ok_or_else(|| unknown(name))
+    };
     let words: Vec<u32> = pipeline.reflection.params.iter().map(word).collect::<Result<_>>()?;
     gpu.write(params, 0, bytemuck::cast_slice(&words))?;
 
     let mut entries = vec![wgpu::BindGroupEntry { binding: 0, resource: params.as_entire_binding() }];
     for binding in &pipeline.reflection.storage {
-        let index = *dispatch.buffers.get(&binding.name).ok_or_else(|| unknown(&binding.name))?;
-        entries.push(wgpu::BindGroupEntry {
-            binding: binding.number,
-            resource: buffers[index].handle.as_entire_binding(),
-        });
+        let resource = match (dispatch.buffers.get(&binding.name), &outer) {
+            (Some(&index), _) => buffers[index].handle.as_entire_binding(),
+            (_, Some(outer)) if outer.name == binding.name => wgpu::BindingResource::Buffer(outer.binding.clone()),
+            _ => return Err(unknown(&binding.name)),
+        };
+        entries.push(wgpu::BindGroupEntry { binding: binding.number, resource });
     }
     let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
-    gpu.guard(|| Ok(gpu.device.create_bind_group(&descriptor)))
+    let group = gpu.guard(|| Ok(gpu.device.create_bind_group(&descriptor)))?;
+    Ok(Step { pipeline, group, grid: dispatch.grid() })
 }

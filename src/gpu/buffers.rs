@@ -3,18 +3,22 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Arc, PoisonError, Weak};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use wgpu::BufferUsages;
 
-use super::Gpu;
+use super::header::next_serial;
+use super::{Gpu, TIMEOUT, block, locked};
 use crate::error::{Result, error};
 use crate::graph::Words;
 use crate::matrix::Matrix;
-use crate::plan::Layout;
+use crate::plan::{Layout, Plan};
 
 /// Running out of memory in a write loses the device, so transfers stay small.
-pub const TRANSFER_BYTES: usize = 4 << 20;
+const TRANSFER_BYTES: usize = 4 << 20;
+/// Writes wait in staging memory for the next submission. Beyond this they get one of their own.
+const MOST_UNSENT_BYTES: usize = 32 << 20;
 /// A NaN as one `f32`, and as two `f16`.
 pub const POISON: u32 = 0x7FC0_7FC0;
 
@@ -43,21 +47,22 @@ impl Gpu {
         self.create(bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)
     }
 
-    pub(super) fn encoder(&self) -> wgpu::CommandEncoder {
-        self.device.create_command_encoder(&wgpu::CommandEncoderDescriptor::default())
-    }
-
     pub(super) fn write(&self, buffer: &wgpu::Buffer, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.guard(|| {
-            for (piece, at) in bytes.chunks(TRANSFER_BYTES).zip((offset..).step_by(TRANSFER_BYTES)) {
+        for (piece, at) in bytes.chunks(TRANSFER_BYTES).zip((offset..).step_by(TRANSFER_BYTES)) {
+            self.guard(|| {
                 self.queue.write_buffer(buffer, at, piece);
-                // Waiting frees the staging memory.
-                if piece.len() > TRANSFER_BYTES / 2 {
-                    self.finish(self.encoder(), &[])?;
-                }
+                Ok(())
+            })?;
+            let unsent = {
+                let mut unsent = locked(&self.unsent_bytes);
+                *unsent += piece.len();
+                *unsent
+            };
+            if unsent > MOST_UNSENT_BYTES {
+                self.flush(TIMEOUT)?;
             }
-            Ok(())
-        })
+        }
+        Ok(())
     }
 
     pub(super) fn poison(&self, buffer: &wgpu::Buffer, from: u64) -> Result<()> {
@@ -72,7 +77,7 @@ impl Gpu {
         fill: impl FnOnce(&wgpu::Buffer) -> Result<()>,
     ) -> Result<Arc<DeviceBuffer>> {
         let key = (Arc::as_ptr(host).addr(), layout, bytes);
-        let cache = || self.uploads.lock().unwrap_or_else(PoisonError::into_inner);
+        let cache = || locked(&self.uploads);
         if let Some(buffer) = cache().get(&key).and_then(Weak::upgrade) {
             return Ok(buffer);
         }
@@ -112,31 +117,42 @@ impl Gpu {
         if from >= to {
             return Ok(Vec::new());
         }
-        self.read_through(&self.readable(Self::staging_bytes(to - from))?, buffer, from..to)
+        block(self.read_through(&self.readable(self.staging_bytes(to - from))?, buffer, from..to, TIMEOUT))
     }
 
-    pub(super) fn read_through(
+    pub(super) async fn read_through(
         &self,
         staging: &wgpu::Buffer,
         buffer: &DeviceBuffer,
         bytes: Range<u64>,
+        timeout: Duration,
     ) -> Result<Vec<u32>> {
-        let mut words = Vec::new();
-        for start in bytes.clone().step_by(staging.size() as usize) {
-            let length = staging.size().min(bytes.end - start);
-            self.guard(|| {
-                let mut encoder = self.encoder();
+        let (mut words, room) = (Vec::new(), staging.size() - Plan::SCRATCH_HEADER);
+        for start in bytes.clone().step_by(room as usize) {
+            // The first word shows that the queue's write ran, and clearing the second that the copy did.
+            let (length, serial) = (room.min(bytes.end - start), next_serial());
+            self.write(staging, length, bytemuck::cast_slice(&[serial, POISON]))?;
+            let copy = |encoder: &mut wgpu::CommandEncoder| {
                 encoder.copy_buffer_to_buffer(&buffer.handle, start, staging, 0, length);
-                self.finish(encoder, &[staging])?;
-                take_mapped(staging, |mapped| words.extend_from_slice(&mapped[..length as usize / 4]))
-            })?;
+                encoder.clear_buffer(staging, length + 4, Some(4));
+            };
+            self.finish(&[staging], timeout, copy).await?;
+            let (values, stamp) = (..length as usize / 4, length as usize / 4..length as usize / 4 + 2);
+            let take = |mapped: &[u32]| (mapped[stamp] == [serial, 0]).then(|| words.extend(&mapped[values]));
+            (self.guard(|| take_mapped(staging, take))?)
+                .ok_or_else(|| error!(Device, "{} dropped work: the result was not copied", self.adapter))?;
         }
         Ok(words)
     }
 
-    /// The memory that reading `bytes` back takes on the device.
-    pub(super) fn staging_bytes(bytes: u64) -> u64 {
-        bytes.min(TRANSFER_BYTES as u64)
+    /// The most bytes that are read back at a time.
+    pub(super) fn transfer_bytes(&self) -> u64 {
+        (TRANSFER_BYTES as u64).min(self.capabilities.binding_bytes.saturating_sub(Plan::SCRATCH_HEADER) / 16 * 16)
+    }
+
+    /// The memory that reading `bytes` back takes on the device, with room for the proof that they are new.
+    pub(super) fn staging_bytes(&self, bytes: u64) -> u64 {
+        bytes.min(self.transfer_bytes()).max(16) + Plan::SCRATCH_HEADER
     }
 
     pub fn download(&self, buffer: &DeviceBuffer, layout: Layout) -> Result<Matrix> {

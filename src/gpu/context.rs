@@ -1,18 +1,20 @@
-//! An open device. Every call on it goes through [`Gpu::guard`], so that failures come back as errors.
+//! An open device: wgnn's own, or an application's.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
 
-use wgpu::{ErrorFilter, Features};
+use wgpu::Features;
 
 use super::adapters::{Adapter, capabilities, creation_lock};
+use super::disk_cache::DiskCache;
+use super::guard::Injection;
+use super::waiting::Deferred;
 use super::{buffers, pipelines};
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
 use crate::kernels::Capabilities;
 
-/// Far beyond any sound submission, even on a software adapter.
-const TIMEOUT: Duration = Duration::from_secs(600);
+/// wgnn needs none of these, and uses those that a device has.
+pub const USEFUL_FEATURES: Features =
+    Features::SUBGROUP.union(Features::SHADER_F16).union(Features::TIMESTAMP_QUERY).union(Features::PIPELINE_CACHE);
 
 /// Ways to run an adapter other than as shipped.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,41 +48,109 @@ pub struct Gpu {
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
     pub(super) pipelines: Mutex<pipelines::Cache>,
+    pub(super) disk_cache: Mutex<DiskCache>,
     pub(super) uploads: Mutex<buffers::Cache>,
+    pub(super) unsent_bytes: Mutex<usize>,
+    pub(super) injection: Mutex<Option<Injection>>,
+    pub(super) deferred: Deferred,
+    /// Why the device is of no more use, as its handlers heard. An application's has none of ours.
+    pub(super) failure: Arc<OnceLock<String>>,
     activity: Mutex<Activity>,
-    /// Why the device is of no more use.
-    failure: Arc<OnceLock<String>>,
+    successor: Mutex<Option<Arc<Self>>>,
+}
+
+/// Nothing behind these locks is left half changed by a panic.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Gpu {
     pub fn open(adapter: Adapter, switches: Switches) -> Result<Arc<Self>> {
-        let handle = &adapter.handle;
-        let (required_features, required_limits) = if switches.portable {
-            (Features::empty(), wgpu::Limits::default().or_worse_values_from(&handle.limits()))
-        } else {
-            (
-                handle.features() & (Features::SUBGROUP | Features::SHADER_F16 | Features::TIMESTAMP_QUERY),
-                handle.limits(),
+        let _lock = creation_lock();
+        super::block(Self::request(adapter, switches))
+    }
+
+    pub async fn request(adapter: Adapter, switches: Switches) -> Result<Arc<Self>> {
+        let handle = adapter.handle.as_ref().ok_or_else(|| {
+            error!(
+                DeviceLost,
+                "{adapter} was lost; it is the application's device, so give wgnn the one that replaces it"
             )
+        })?;
+        let (required_features, required_limits) = match switches.portable {
+            true => (Features::empty(), wgpu::Limits::default().or_worse_values_from(&handle.limits())),
+            false => (handle.features() & USEFUL_FEATURES, handle.limits()),
         };
-        let capabilities = capabilities(&handle.get_info(), &required_limits, required_features);
         let descriptor =
             wgpu::DeviceDescriptor { label: Some("wgnn"), required_features, required_limits, ..Default::default() };
-        let opened = {
-            let _lock = creation_lock();
-            pollster::block_on(handle.request_device(&descriptor))
-        };
+        let opened = handle.request_device(&descriptor).await;
         let (device, queue) = opened.map_err(|cause| error!(Device, "cannot open {adapter}: {cause}"))?;
 
-        let failure = Arc::new(OnceLock::new());
-        let (on_loss, on_error) = (failure.clone(), failure.clone());
-        device.set_device_lost_callback(move |reason, message| {
-            drop(on_loss.set(format!("it was lost ({reason:?}) {message}")))
-        });
+        let gpu = Self::around(adapter, device, queue, switches);
+        let (on_loss, on_error) = (gpu.failure.clone(), gpu.failure.clone());
+        gpu.device.set_device_lost_callback(move |reason, message| drop(on_loss.set(format!("{reason:?} {message}"))));
         // The default handler panics.
-        device.on_uncaptured_error(Arc::new(move |cause| drop(on_error.set(cause.to_string()))));
-        let (pipelines, uploads, activity) = Default::default();
-        Ok(Arc::new(Self { adapter, capabilities, switches, device, queue, pipelines, uploads, activity, failure }))
+        gpu.device.on_uncaptured_error(Arc::new(move |cause| drop(on_error.set(cause.to_string()))));
+        Ok(gpu)
+    }
+
+    /// An application's device, whose handlers stay its own.
+    pub fn adopt(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Arc<Self>> {
+        ensure!(device.queue() == *queue, "expected the device's own queue, found another device's");
+        let (limits, defaults) = (device.limits(), wgpu::Limits::default());
+        macro_rules! at_least {
+            ($($limit:ident: $least:expr),*) => {$(
+                ensure!(
+                    limits.$limit >= $least,
+                    "the device's `{}` is {}, and the kernels need {}; ask for that in its `required_limits`",
+                    stringify!($limit), limits.$limit, $least
+                );
+            )*};
+        }
+        at_least!(
+            max_storage_buffers_per_shader_stage: Capabilities::PORTABLE.storage_buffers,
+            max_compute_workgroups_per_dimension: defaults.max_compute_workgroups_per_dimension,
+            max_compute_invocations_per_workgroup: 64,
+            max_compute_workgroup_size_x: 64
+        );
+        let switches = Switches { portable: false, ..Switches::from_environment() };
+        Ok(Self::around(Adapter::of_device(device), device.clone(), queue.clone(), switches))
+    }
+
+    fn around(adapter: Adapter, device: wgpu::Device, queue: wgpu::Queue, switches: Switches) -> Arc<Self> {
+        Arc::new(Self {
+            capabilities: capabilities(&device.adapter_info(), &device.limits(), device.features()),
+            adapter,
+            switches,
+            device,
+            queue,
+            pipelines: Mutex::default(),
+            disk_cache: Mutex::new(DiskCache::from_environment()),
+            uploads: Mutex::default(),
+            unsent_bytes: Mutex::default(),
+            injection: Mutex::default(),
+            deferred: Deferred::default(),
+            failure: Arc::default(),
+            activity: Mutex::default(),
+            successor: Mutex::default(),
+        })
+    }
+
+    /// This device, or if it was lost the one that is opened in its place, which all its users share.
+    pub fn revived(self: &Arc<Self>) -> Result<Arc<Self>> {
+        if !self.is_lost() {
+            return Ok(self.clone());
+        }
+        if cfg!(target_family = "wasm") {
+            return Err(error!(DeviceLost, "{} was lost; open another", self.adapter));
+        }
+        let mut successor = locked(&self.successor);
+        if let Some(working) = successor.as_ref().filter(|next| !next.is_lost()) {
+            return Ok(working.clone());
+        }
+        let fresh = Self::open(self.adapter.clone(), self.switches)?;
+        fresh.keep_pipelines_in(locked(&self.disk_cache).folder.clone());
+        Ok(successor.insert(fresh).clone())
     }
 
     pub fn has_timestamps(&self) -> bool {
@@ -88,56 +158,6 @@ impl Gpu {
     }
 
     pub fn activity(&self) -> MutexGuard<'_, Activity> {
-        self.activity.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn is_lost(&self) -> bool {
-        self.failure.get().is_some()
-    }
-
-    pub(super) fn guard<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let scopes = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
-        let [validation, internal, memory] = scopes.map(|filter| self.device.push_error_scope(filter));
-        // wgpu can panic on a lost device, which bypasses the scopes.
-        let outcome = catch_unwind(AssertUnwindSafe(work));
-        let [memory, internal, validation] =
-            [memory, internal, validation].map(|scope| pollster::block_on(scope.pop()));
-        if memory.is_some() {
-            return Err(error!(OutOfMemory, "{} is out of memory", self.adapter));
-        }
-        if internal.is_some() || validation.is_some() {
-            // A loss shows first as invalid objects, and is announced only by a poll.
-            let _ = catch_unwind(AssertUnwindSafe(|| self.device.poll(wgpu::PollType::Poll)));
-        }
-        match self.failure.get().cloned().or(internal.or(validation).map(|cause| cause.to_string())) {
-            Some(cause) => Err(error!(Device, "{} failed: {}", self.adapter, cause.trim())),
-            None => outcome.unwrap_or_else(|_| Err(error!(Device, "{} failed inside its driver", self.adapter))),
-        }
-    }
-
-    /// Submits the commands and waits, with `mapped` readable afterwards.
-    pub(super) fn finish(&self, encoder: wgpu::CommandEncoder, mapped: &[&wgpu::Buffer]) -> Result<()> {
-        self.activity().submissions += 1;
-        let submission_index = self.queue.submit([encoder.finish()]);
-        let (sender, receiver) = std::sync::mpsc::channel();
-        for buffer in mapped {
-            let sender = sender.clone();
-            buffer.map_async(wgpu::MapMode::Read, .., move |outcome| drop(sender.send(outcome)));
-        }
-        drop(sender);
-        let waited = self.device.poll(wgpu::PollType::Wait { submission_index, timeout: Some(TIMEOUT) });
-        waited.map_err(|cause| error!(Device, "{} did not finish: {cause}", self.adapter))?;
-        // Another thread's poll may be the one that delivers the answer.
-        for _ in mapped {
-            let answer = receiver.recv_timeout(TIMEOUT).map_err(|cause| cause.to_string());
-            let answer = answer.and_then(|outcome| outcome.map_err(|cause| cause.to_string()));
-            answer.map_err(|cause| error!(Device, "cannot read from {}: {cause}", self.adapter))?;
-        }
-        Ok(())
-    }
-
-    #[cfg(test)]
-    pub fn destroy(&self) {
-        self.device.destroy();
+        locked(&self.activity)
     }
 }

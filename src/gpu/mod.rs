@@ -4,15 +4,24 @@ mod adapters;
 mod binding;
 mod buffers;
 mod context;
+mod disk_cache;
+mod guard;
+mod header;
 mod pipelines;
 mod pool;
+mod recording;
 mod runner;
 mod stopwatch;
+mod waiting;
 
 pub use adapters::{Adapter, Class, Identity};
 pub use buffers::DeviceBuffer;
-pub use context::{Activity, Gpu, Switches};
+use context::locked;
+pub use context::{Activity, Gpu, Switches, USEFUL_FEATURES};
+pub use guard::Fault;
+pub use recording::{Rows, Tickets, Verdict};
 pub use runner::{Runner, Setup};
+pub use waiting::{TIMEOUT, block, off_thread};
 
 /// The release of wgpu that tuning entries name.
 pub const WGPU_VERSION: &str = "31";

@@ -1,9 +1,9 @@
 //! Compiles each shader once for a device.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
-use super::Gpu;
+use super::{Gpu, locked};
 use crate::error::{Place, Result};
 use crate::kernels::{Reflection, Shader};
 
@@ -20,12 +20,14 @@ pub struct Pipeline {
 
 impl Gpu {
     pub(super) fn pipeline(&self, shader: &Shader) -> Result<Arc<Pipeline>> {
-        let cache = || self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
+        let cache = || locked(&self.pipelines);
         if let Some(pipeline) = cache().get(shader) {
             return Ok(pipeline.clone());
         }
         self.activity().compilations += 1;
-        let pipeline = Arc::new(self.guard(|| self.compile(shader)).at(format_args!("compiling {}", shader.name))?);
+        let on_disk = self.pipeline_cache();
+        let compiled = self.guard(|| self.compile(shader, on_disk.as_ref()));
+        let pipeline = Arc::new(compiled.at(format_args!("compiling {}", shader.name))?);
         let mut cache = cache();
         if cache.len() >= MOST_CACHED {
             cache.clear();
@@ -34,7 +36,7 @@ impl Gpu {
         Ok(pipeline)
     }
 
-    fn compile(&self, shader: &Shader) -> Result<Pipeline> {
+    fn compile(&self, shader: &Shader, cache: Option<&wgpu::PipelineCache>) -> Result<Pipeline> {
         let (label, checked, reflection) = (Some(shader.name), self.switches.checked, shader.reflect()?);
         let checks =
             if checked { wgpu::ShaderRuntimeChecks::checked() } else { wgpu::ShaderRuntimeChecks::unchecked() };
@@ -69,7 +71,7 @@ impl Gpu {
                 // Every kernel writes its workgroup memory before it reads it.
                 zero_initialize_workgroup_memory: checked,
             },
-            cache: None,
+            cache,
         });
         Ok(Pipeline { handle, layout, reflection })
     }

@@ -39,6 +39,12 @@ impl Pool {
         Ok(chosen.into_iter().flatten().collect())
     }
 
+    /// Another with as much room.
+    pub fn twin(&self, gpu: &Gpu) -> Result<Self> {
+        let storage = self.storage.iter().map(|held| gpu.storage(held.handle.size()).map(Arc::new));
+        Ok(Self { storage: storage.collect::<Result<_>>()?, ..Self::default() })
+    }
+
     pub fn params(&mut self, gpu: &Gpu, count: usize) -> Result<&[wgpu::Buffer]> {
         while self.params.len() < count {
             self.params.push(gpu.create(Self::PARAMS_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?);
@@ -50,7 +56,7 @@ impl Pool {
     pub fn staging(&mut self, gpu: &Gpu, bytes: u64) -> Result<wgpu::Buffer> {
         let buffer = match self.staging.take() {
             Some(held) if held.size() >= bytes => held,
-            Some(_) => gpu.readable(with_room(bytes, u64::MAX))?,
+            Some(_) => gpu.readable(with_room(bytes, gpu.staging_bytes(u64::MAX)))?,
             None => gpu.readable(bytes)?,
         };
         Ok(self.staging.insert(buffer).clone())

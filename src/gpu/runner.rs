@@ -2,21 +2,20 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
-use super::binding::{Inputs, bind, fill_buffers};
-use super::buffers::{POISON, TRANSFER_BYTES, take_mapped};
-use super::pipelines::Pipeline;
+use web_time::Instant;
+
+use super::binding::{Inputs, Step, bind, fill_buffers};
+use super::buffers::{POISON, take_mapped};
+use super::header::Header;
 use super::pool::Pool;
 use super::stopwatch::{Spans, Stopwatch};
-use super::{DeviceBuffer, Gpu};
+use super::{DeviceBuffer, Gpu, TIMEOUT, block};
 use crate::error::{Result, error};
 use crate::matrix::Matrix;
-use crate::plan::{Contents, Dispatch, Plan};
+use crate::plan::{Contents, Plan};
 use crate::timing::elapsed_ms;
-
-/// As in `shaders/launch.wgsl`.
-const OVERFLOWED_HALF: u32 = 1;
 
 const GUARD_BYTES: u64 = 4096;
 
@@ -29,20 +28,23 @@ pub struct Setup {
 }
 
 pub struct Runner {
-    gpu: Arc<Gpu>,
+    pub(super) gpu: Arc<Gpu>,
     pub plan: Plan,
     pub setup: Setup,
     /// Whether the latest time came from the device's own clock.
     pub used_timestamps: bool,
+    pub timeout: Duration,
     pool: Pool,
-    buffers: Vec<Arc<DeviceBuffer>>,
-    steps: Vec<(Arc<Pipeline>, wgpu::BindGroup)>,
+    pub(super) buffers: Vec<Arc<DeviceBuffer>>,
+    pub(super) steps: Vec<Step>,
     /// Takes the scratch header, and after it the outputs if they are small. Larger ones pass through it in pieces.
     staging: wgpu::Buffer,
-    /// The outputs' words, one after the other, if the latest run brought them back.
-    fetched: Option<Vec<u32>>,
-    /// What the scratch header's count of finished dispatches must be.
-    finished: u32,
+    /// Each output's words, once the latest run's have been brought back.
+    fetched: Vec<Vec<u32>>,
+    /// As it was last read.
+    pub(super) header: Header,
+    /// Each recording holds a clone.
+    pub(super) lease: Arc<()>,
     stopwatch: Option<Stopwatch>,
 }
 
@@ -74,6 +76,11 @@ impl Runner {
         Self::build(&self.gpu.clone(), plan, Inputs::Own, std::mem::take(&mut self.pool)).map(|next| *self = next)
     }
 
+    /// A second runner with as much room, for a plan that cannot wait for this one's buffers.
+    pub fn beside(&self, plan: Plan) -> Result<Self> {
+        Self::build(&self.gpu, plan, Inputs::Own, self.pool.twin(&self.gpu)?)
+    }
+
     /// With poison in every buffer that kernels write, and after every matrix. See [`Self::check_guards`].
     pub fn guarded(gpu: &Arc<Gpu>, plan: Plan) -> Result<Self> {
         let fits = plan.buffers.iter().all(|buffer| buffer.bytes + GUARD_BYTES <= gpu.capabilities.binding_bytes);
@@ -92,13 +99,15 @@ impl Runner {
 
         let buffers = fill_buffers(gpu, &plan, inputs, &mut pool)?;
         let params = pool.params(gpu, plan.dispatches.len() + plan.idle_shaders.len())?;
-        let bind = |((dispatch, pipeline), params): ((&Dispatch, Arc<Pipeline>), &wgpu::Buffer)| {
-            bind(gpu, dispatch, &pipeline, params, &buffers).map(|group| (pipeline, group))
-        };
+        let bind = |((dispatch, pipeline), params)| bind(gpu, dispatch, pipeline, params, &buffers, None);
         let steps = plan.dispatches.iter().zip(pipelines).zip(params).map(bind).collect::<Result<_>>()?;
-        let staging = pool.staging(gpu, Plan::SCRATCH_HEADER + Gpu::staging_bytes(plan.output_bytes()))?;
+        let staging =
+            pool.staging(gpu, gpu.staging_bytes(if plan.crossings.is_empty() { plan.output_bytes() } else { 0 }))?;
+        // Last, so that finding it again shows that the writes before it were not dropped.
+        let header = Header::fresh();
+        gpu.write(&buffers[Plan::SCRATCH].handle, 0, bytemuck::bytes_of(&header))?;
         let setup = Setup { prepare_ms: 0.0, compile_ms, upload_ms: elapsed_ms(start) - compile_ms };
-        let (gpu, fetched, stopwatch) = (gpu.clone(), None, None);
+        let (gpu, fetched, stopwatch) = (gpu.clone(), Vec::new(), None);
         Ok(Self {
             gpu,
             plan,
@@ -109,7 +118,9 @@ impl Runner {
             steps,
             staging,
             fetched,
-            finished: 0,
+            header,
+            lease: Arc::default(),
+            timeout: TIMEOUT,
             stopwatch,
         })
     }
@@ -117,14 +128,17 @@ impl Runner {
     /// Waits for the uploads, which otherwise go with the first run, and counts that time as theirs.
     pub fn settle(&mut self) -> Result<()> {
         let start = Instant::now();
-        self.gpu.guard(|| self.gpu.finish(self.gpu.encoder(), &[]))?;
+        self.gpu.flush(self.timeout)?;
         self.setup.upload_ms += elapsed_ms(start);
         Ok(())
     }
 
     /// Compiles what other graphs may need and this one does not.
     pub fn compile_idle(&self) -> Result<()> {
-        self.plan.idle_shaders.iter().try_for_each(|shader| self.gpu.pipeline(shader).map(drop))
+        let crossings = self.plan.crossings.iter().map(|crossing| &crossing.dispatch.shader);
+        self.plan.idle_shaders.iter().chain(crossings).try_for_each(|shader| self.gpu.pipeline(shader).map(drop))?;
+        self.gpu.save_pipelines();
+        Ok(())
     }
 
     /// The buffers that kernels write, and the byte at which their values begin.
@@ -143,93 +157,98 @@ impl Runner {
     }
 
     pub fn run(&mut self) -> Result<()> {
-        self.submit(std::slice::from_ref(&(0..self.steps.len())), 1, Purpose::Run).map(drop)
+        block(self.submit(None, 1, Purpose::Run)).map(drop)
     }
 
-    /// As [`Self::run`]. Outputs of up to 4 MiB come back with the same submission.
-    pub fn run_to_read(&mut self) -> Result<()> {
-        let is_small = self.plan.output_bytes() <= TRANSFER_BYTES as u64;
-        self.submit(
-            std::slice::from_ref(&(0..self.steps.len())),
-            1,
-            if is_small { Purpose::Fetch } else { Purpose::Run },
-        )
-        .map(drop)
+    /// Runs, and brings the outputs back. Those of up to 4 MiB come with the same submission.
+    pub async fn run_and_fetch(&mut self) -> Result<()> {
+        let is_small = self.plan.output_bytes() <= self.gpu.transfer_bytes();
+        self.submit(None, 1, if is_small { Purpose::Fetch } else { Purpose::Run }).await?;
+        self.fetch().await
+    }
+
+    /// Brings the latest run's outputs back, so that reading them asks nothing more of the device.
+    pub async fn fetch(&mut self) -> Result<()> {
+        while self.fetched.len() < self.plan.outputs.len() {
+            self.fetched.push(self.words_of(self.fetched.len()).await?);
+        }
+        Ok(())
+    }
+
+    async fn words_of(&self, position: usize) -> Result<Vec<u32>> {
+        let bytes = 0..self.plan.outputs[position].1.filled_bytes();
+        self.gpu.read_through(&self.staging, self.output(position), bytes, self.timeout).await
     }
 
     /// The milliseconds of one run, from `repeats` of them in one submission.
     pub fn time(&mut self, repeats: u32) -> Result<f64> {
-        let (wall_ms, spans) = self.submit(std::slice::from_ref(&(0..self.steps.len())), repeats, Purpose::Time)?;
+        let (wall_ms, spans) = block(self.submit(None, repeats, Purpose::Time))?;
         Ok(spans.map_or(wall_ms, |spans| spans[0].1) / f64::from(repeats))
     }
 
     /// Runs once, and gives the start and length in milliseconds of each run of dispatches.
     pub fn time_each(&mut self, passes: &[Range<usize>]) -> Result<Spans> {
         if self.gpu.has_timestamps()
-            && let (_, Some(spans)) = self.submit(passes, 1, Purpose::Time)?
+            && let (_, Some(spans)) = block(self.submit(Some(passes), 1, Purpose::Time))?
         {
             return Ok(spans);
         }
         let start = Instant::now();
-        let alone = |pass| Ok((elapsed_ms(start), self.submit(std::slice::from_ref(pass), 1, Purpose::Run)?.0));
-        passes.iter().map(alone).collect()
+        let alone = |pass: &[_]| Ok((elapsed_ms(start), block(self.submit(Some(pass), 1, Purpose::Run))?.0));
+        passes.chunks(1).map(alone).collect()
     }
 
-    /// Gives the wall time, and each pass's span if timestamps were asked for and work.
-    fn submit(&mut self, passes: &[Range<usize>], repeats: u32, purpose: Purpose) -> Result<(f64, Option<Spans>)> {
-        let (timed, fetches) = (purpose == Purpose::Time, purpose == Purpose::Fetch);
-        self.fetched = None;
+    /// Without `passes`, one has every dispatch. Gives the wall time, and each pass's span if timestamps were asked
+    /// for and work.
+    async fn submit(
+        &mut self,
+        passes: Option<&[Range<usize>]>,
+        repeats: u32,
+        purpose: Purpose,
+    ) -> Result<(f64, Option<Spans>)> {
+        let (timed, whole) = (purpose == Purpose::Time, 0..self.steps.len());
+        let passes = passes.unwrap_or(std::slice::from_ref(&whole));
+        self.fetched.clear();
         if timed && self.stopwatch.is_none() {
             self.stopwatch = Stopwatch::new(&self.gpu, self.steps.len().max(self.plan.stages.len()))?;
         }
         let (gpu, stopwatch) = (&self.gpu, self.stopwatch.as_ref().filter(|_| timed && !passes.is_empty()));
-        let (wall_ms, spans, mut words) = gpu.guard(|| {
-            let (start, mut encoder) = (Instant::now(), gpu.encoder());
+        let outputs = self.plan.outputs.iter().filter(|_| purpose == Purpose::Fetch);
+        let outputs = outputs.map(|(index, layout)| (*index, layout.filled_bytes()));
+        let copied = [(Plan::SCRATCH, Plan::SCRATCH_HEADER)].into_iter().chain(outputs);
+        let record = |encoder: &mut wgpu::CommandEncoder| {
             for (number, dispatches) in passes.iter().enumerate() {
                 let timestamp_writes = stopwatch.map(|stopwatch| stopwatch.around(number));
                 let mut pass =
                     encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
-                for index in (0..repeats).flat_map(|_| dispatches.clone()) {
-                    let (across, lines) = self.plan.dispatches[index].grid();
-                    pass.set_pipeline(&self.steps[index].0.handle);
-                    pass.set_bind_group(0, &self.steps[index].1, &[]);
-                    pass.dispatch_workgroups(across, lines, 1);
-                }
+                (0..repeats).flat_map(|_| &self.steps[dispatches.clone()]).for_each(|step| step.dispatch(&mut pass));
             }
-            let outputs =
-                self.plan.outputs.iter().filter(|_| fetches).map(|(index, layout)| (*index, layout.filled_bytes()));
-            let mut filled = 0;
-            for (index, bytes) in [(Plan::SCRATCH, Plan::SCRATCH_HEADER)].into_iter().chain(outputs) {
+            copied.clone().fold(0, |filled, (index, bytes)| {
                 encoder.copy_buffer_to_buffer(&self.buffers[index].handle, 0, &self.staging, filled, bytes);
-                filled += bytes;
-            }
-            let mut mapped = vec![&self.staging];
-            if let Some(stopwatch) = stopwatch {
-                stopwatch.resolve(&mut encoder, passes.len());
-                mapped.push(&stopwatch.readable);
-            }
-            gpu.finish(encoder, &mapped)?;
-            let wall_ms = elapsed_ms(start);
-            let spans = stopwatch.map(|stopwatch| stopwatch.read(gpu, passes.len(), wall_ms)).transpose()?.flatten();
-            Ok((wall_ms, spans, take_mapped(&self.staging, |words| words[..filled as usize / 4].to_vec())?))
-        })?;
-        self.used_timestamps = spans.is_some();
-        self.confirm([words[0], words[1]], repeats * passes.iter().map(|pass| pass.len() as u32).sum::<u32>())?;
-        self.fetched = fetches.then(|| words.split_off(Plan::SCRATCH_HEADER as usize / 4));
-        Ok((wall_ms, spans))
-    }
+                filled + bytes
+            });
+            stopwatch.inspect(|stopwatch| stopwatch.resolve(encoder, passes.len()));
+        };
+        let mapped: Vec<_> =
+            [&self.staging].into_iter().chain(stopwatch.map(|stopwatch| &stopwatch.readable)).collect();
+        let start = Instant::now();
+        gpu.finish(&mapped, self.timeout, record).await?;
+        let wall_ms = elapsed_ms(start);
 
-    fn confirm(&mut self, [finished, fault]: [u32; 2], submitted: u32) -> Result<()> {
-        let ran = finished.wrapping_sub(std::mem::replace(&mut self.finished, finished));
-        let adapter = &self.gpu.adapter;
-        match fault {
-            _ if ran != submitted => {
-                Err(error!(Device, "{adapter} dropped work: {ran} of {submitted} dispatches finished"))
-            }
-            0 => Ok(()),
-            OVERFLOWED_HALF => Err(error!(Numeric, "a value exceeds 65,504, the range of half precision; use f32")),
-            _ => Err(error!(Device, "{adapter} does not fill its subgroups; set WGNN_PORTABLE=1 to do without them")),
-        }
+        let split = |mut words: &[u32]| -> Vec<Vec<u32>> {
+            copied.filter_map(|(_, bytes)| words.split_off(..bytes as usize / 4).map(<[u32]>::to_vec)).collect()
+        };
+        let (spans, mut parts) = gpu.guard(|| {
+            let spans = stopwatch.map(|stopwatch| stopwatch.read(gpu, passes.len(), wall_ms)).transpose()?;
+            Ok((spans.flatten(), take_mapped(&self.staging, split)?))
+        })?;
+        let header: Header = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&parts.remove(0)));
+        let (before, submitted) = (self.header, repeats * passes.iter().map(|pass| pass.len() as u32).sum::<u32>());
+        // After a fault the count goes on, so that the next run finds the same fault and no dropped work.
+        self.header = if header.is_of_same_plan(before) { header } else { before };
+        header.confirm(before, submitted, &gpu.adapter)?;
+        (self.fetched, self.used_timestamps) = (parts, spans.is_some());
+        Ok((wall_ms, spans))
     }
 
     pub fn output(&self, position: usize) -> &Arc<DeviceBuffer> {
@@ -242,13 +261,11 @@ impl Runner {
     }
 
     pub fn read(&self, position: usize) -> Result<Matrix> {
-        let (above, layout) = (&self.plan.outputs[..position], self.plan.outputs[position].1);
-        if let Some(words) = &self.fetched {
-            let first: u64 = above.iter().map(|(_, layout)| layout.filled_bytes() / 4).sum();
-            return layout.decode(bytemuck::cast_slice(&words[first as usize..]));
+        let layout = self.plan.outputs[position].1;
+        match self.fetched.get(position) {
+            Some(words) => layout.decode(bytemuck::cast_slice(words)),
+            None => layout.decode(bytemuck::cast_slice(&block(self.words_of(position))?)),
         }
-        let words = self.gpu.read_through(&self.staging, self.output(position), 0..layout.filled_bytes())?;
-        layout.decode(bytemuck::cast_slice(&words))
     }
 
     /// After a guarded run: nothing was written past a buffer's end, and the output's padding is zero.

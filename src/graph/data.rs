@@ -31,6 +31,8 @@ pub struct Graph {
     fields: BTreeMap<String, Arc<Field>>,
     /// Fields of a file that no model can use, and why. They matter only if a model asks for one.
     unusable: BTreeMap<String, crate::Error>,
+    /// The widths of the fields that only a device holds. They are a program's arguments, in this order.
+    lent: BTreeMap<String, usize>,
     /// For each type of node, the graph that each belongs to.
     batches: BTreeMap<String, Words>,
     /// The graphs of the batch, if more than the numbers above reach.
@@ -79,6 +81,7 @@ impl Graph {
             node_order: None,
             fields: BTreeMap::new(),
             unusable: BTreeMap::new(),
+            lent: BTreeMap::new(),
             batches: BTreeMap::new(),
             least_graphs: 0,
             labels: None,
@@ -127,6 +130,27 @@ impl Graph {
     pub(crate) fn set_field(&mut self, name: &str, values: Arc<Matrix>) {
         self.unusable.remove(name);
         self.fields.insert(name.to_owned(), Arc::new(Field::new(values)));
+    }
+
+    /// The graph with these fields, of these widths, in a device's buffers in place of any that it has.
+    pub(crate) fn lending<'a>(&self, fields: impl IntoIterator<Item = (&'a str, usize)>) -> Result<Self> {
+        let mut graph = self.clone();
+        for (name, width) in fields {
+            ensure!((1..=1 << 24).contains(&width), "{name}: expected from 1 to 2^24 columns, found {width}");
+            ensure!(graph.lent.insert(name.to_owned(), width).is_none(), "the input `{name}` is given twice");
+            graph.fields.remove(name);
+            graph.unusable.remove(name);
+        }
+        Ok(graph)
+    }
+
+    pub(crate) fn lent_fields(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.lent.iter().map(|(name, &width)| (name.as_str(), width))
+    }
+
+    /// Of every field, wherever it is held.
+    pub(crate) fn widths(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.fields().map(|(name, field)| (name, field.values.width())).chain(self.lent_fields())
     }
 
     pub(crate) fn set_unusable(&mut self, name: &str, why: crate::Error) {
@@ -288,10 +312,8 @@ impl Graph {
 
     /// Whether the graphs have the same types, lists of edges, and fields of the same widths.
     pub(crate) fn has_parts_of(&self, other: &Self) -> bool {
-        fn widths(graph: &Graph) -> impl Iterator<Item = (&str, usize)> {
-            graph.fields().map(|(name, field)| (name, field.values.width()))
-        }
-        widths(self).eq(widths(other))
+        self.widths().eq(other.widths())
+            && self.lent == other.lent
             && self.node_types.keys().eq(other.node_types.keys())
             && self.other_edges.keys().eq(other.other_edges.keys())
             && self.unusable.keys().eq(other.unusable.keys())
@@ -306,6 +328,7 @@ impl Graph {
             && same(&self.other_edges, &other.other_edges)
             && same(&self.batches, &other.batches)
             && same(&self.fields, &other.fields)
+            && self.lent == other.lent
     }
 }
 

@@ -104,7 +104,7 @@ impl Graph {
 
     /// The types for which the graph has this field.
     pub(crate) fn types_with<'a>(&'a self, field: &'a str) -> impl Iterator<Item = &'a str> {
-        let names = self.fields().map(|(name, _)| name).chain(self.unusable_fields().map(|(name, _)| name));
+        let names = self.widths().map(|(name, _)| name).chain(self.unusable_fields().map(|(name, _)| name));
         names.map(split_type).filter(move |&(own, kind)| own == field && !kind.is_empty()).map(|(_, kind)| kind)
     }
 }

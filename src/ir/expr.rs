@@ -97,6 +97,16 @@ impl Expr {
         self.count(&|node| *node == Self::Operand(operand))
     }
 
+    fn divides_by_zero(&self) -> bool {
+        matches!(self, Self::Binary(Binary::Div, _, divisor) if matches!(**divisor, Self::Constant(zero) if zero as f32 == 0.0))
+    }
+
+    /// Whether its WGSL needs `shaders/activations.wgsl`.
+    pub fn calls_functions(&self) -> bool {
+        let calls = |node: &Self| matches!(node, Self::Unary(..) | Self::Binary(Binary::Max | Binary::Min, ..));
+        self.count(&|node| calls(node) || node.divides_by_zero()) > 0
+    }
+
     /// The exact meaning, in `f64`.
     pub fn evaluate(&self, operand: &impl Fn(usize) -> f64) -> f64 {
         match self {
@@ -173,6 +183,7 @@ impl Binary {
             Self::Sub => a - b,
             Self::Mul => a * b,
             Self::Div => a / b,
+            Self::Max | Self::Min if a.is_nan() || b.is_nan() => f64::NAN,
             Self::Max => a.max(b),
             Self::Min => a.min(b),
             Self::Less => (a < b).into(),
@@ -197,12 +208,14 @@ impl fmt::Display for Expr {
                 Binary::Add => write!(f, "({a} + {b})"),
                 Binary::Sub => write!(f, "({a} - {b})"),
                 Binary::Mul => write!(f, "({a} * {b})"),
+                // A shader's compiler may make anything of a division by a constant zero.
+                Binary::Div if self.divides_by_zero() => write!(f, "over_zero({a})"),
                 Binary::Div => write!(f, "({a} / {b})"),
-                Binary::Max => write!(f, "max({a}, {b})"),
-                Binary::Min => write!(f, "min({a}, {b})"),
+                Binary::Max => write!(f, "larger({a}, {b})"),
+                Binary::Min => write!(f, "smaller({a}, {b})"),
                 Binary::Less => write!(f, "vec4<f32>(({a}) < ({b}))"),
                 Binary::Equal => write!(f, "vec4<f32>({a} == {b})"),
-                Binary::Where => write!(f, "select(vec4(0f), {a}, {b} != vec4(0f))"),
+                Binary::Where => write!(f, "select({a}, vec4(0f), {b} == vec4(0f))"),
             },
         }
     }

@@ -3,6 +3,7 @@
 
 mod attention;
 mod calibrate;
+mod crossing;
 mod edge_softmax;
 mod formula;
 mod gemm;
@@ -24,6 +25,7 @@ mod team;
 mod work;
 
 pub use calibrate::Probe;
+pub use crossing::crossing;
 pub use kernel::{Capabilities, Choice, Config, Kernel};
 pub use launch::{Launch, Operands};
 pub use operation::{Operation, Sizes};

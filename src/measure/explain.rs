@@ -1,6 +1,6 @@
 //! A model's plan, with each operation's predicted and measured time.
 
-use std::time::Instant;
+use web_time::Instant;
 
 use serde::Serialize;
 
@@ -60,6 +60,7 @@ pub fn explain(session: &mut Session, graph: &Graph) -> Result<Explanation> {
     let device = session.device().clone();
     let calibration = device.calibration(false)?;
     let prepared = session.prepare(graph)?;
+    prepared.settle()?;
     prepared.forward()?;
     let (steps, peak_bytes, listing) = match (&mut prepared.engine, device.backend()) {
         (Engine::Gpu(runner), Backend::Gpu(adapter)) => {

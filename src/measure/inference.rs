@@ -1,7 +1,7 @@
 //! Runs a model, and times it with its data in place.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use web_time::Instant;
 
 use ndarray::Array2;
 use serde::Serialize;
@@ -34,6 +34,7 @@ pub struct Inference {
 pub fn infer(session: &mut Session, graph: &Graph, repeats: usize) -> Result<Inference> {
     let device = session.device().name();
     let prepared = session.prepare(graph)?;
+    prepared.settle()?;
     let mut samples = Vec::new();
     for _ in 0..=repeats {
         let start = Instant::now();

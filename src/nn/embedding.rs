@@ -48,6 +48,8 @@ pub fn index_of(scope: &Scope, numbers: Value, count: usize) -> Result<Index> {
         if let Op::Slice(whole, column) = scope.program[numbers].op { (whole, column) } else { (numbers, 0) };
     match &scope.program[whole].op {
         Op::Input(name) => Ok(field(name, column)),
+        Op::Map(copied, map) if whole == numbers && map.expr == super::X => index_of(scope, *copied, count),
+        Op::Argument(_) => Err(error!(Input, "numbers that pick rows must be in the graph, and not in a buffer")),
         Op::Gather(index, inner) if whole == numbers => Ok(index.then(&index_of(scope, *inner, count)?)),
         _ => {
             Err(error!(Input, "expected whole numbers from a column of one of the graph's fields, found computed ones"))

@@ -136,7 +136,15 @@ fn power(base: Expr, exponent: Expr) -> Result<Expr> {
         }
         (_, &Expr::Constant(whole)) if whole % 2.0 == 1.0 => power(base.clone(), (whole - 1.0).into())? * base,
         (_, &Expr::Constant(whole)) if whole % 2.0 == 0.0 => by_logarithm(base.apply(Unary::Abs)),
-        _ => by_logarithm(base),
+        (_, Expr::Constant(_)) => by_logarithm(base),
+        // A base below zero has powers for whole exponents only, whose parity gives the sign.
+        _ => {
+            let is_whole = exponent.clone().apply(Unary::Floor).join(Binary::Equal, exponent.clone());
+            let parity = exponent.clone() - (exponent.clone() * 0.5).apply(Unary::Floor) * 2.0;
+            let is_negative = base.clone().join(Binary::Less, 0.0);
+            let size = by_logarithm(base * (is_negative.clone() * is_whole * -2.0 + 1.0));
+            exponent.clone().choose(size * (is_negative * parity * -2.0 + 1.0), 1.0)
+        }
     })
 }
 

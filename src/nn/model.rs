@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde_json::{Map, Value as Json};
+
 use super::args::Args;
 use super::scope::Context;
 use super::{Layer, Named, Scope, Weights, X, hetero};
 use crate::error::{Result, ensure, error};
 use crate::graph::Graph;
-use crate::ir::{Adjacency, Program};
+use crate::ir::{Adjacency, Op, Program};
 
 /// A trained network. It never changes, and clones share their data.
 ///
@@ -49,6 +51,13 @@ struct Written {
     program: Program,
     output_names: Vec<String>,
     used: BTreeSet<String>,
+}
+
+fn works_in_place(layer: &Map<String, Json>) -> bool {
+    fn holds_one(entry: &Json) -> bool {
+        entry.as_object().is_some_and(works_in_place) || entry.as_array().is_some_and(|list| list.iter().any(holds_one))
+    }
+    layer.get("inplace").is_some_and(|flag| flag == true) || layer.values().any(holds_one)
 }
 
 impl Model {
@@ -95,13 +104,16 @@ impl Model {
     /// The operations as the layers write them, for graphs with fields like this one's, and the outputs' names.
     pub(crate) fn program(&self, graph: &Graph) -> Result<(Program, Vec<String>)> {
         self.check_batch(graph)?;
-        for (name, field) in graph.fields() {
-            let found = field.values.width();
+        for (name, found) in graph.widths() {
             let width = self.expects.widths.get(name).copied().unwrap_or(found);
             ensure!(found == width, "{name}: expected {width} columns, found {found}");
         }
         let Written { program, output_names, .. } = self.write(Some(graph))?;
         program.verify()?;
+        for (position, (name, _)) in graph.lent_fields().enumerate() {
+            let is_read = program.nodes.iter().any(|node| node.op == Op::Argument(position));
+            ensure!(is_read, "the model does not read the input `{name}`");
+        }
         Ok((program, output_names))
     }
 
@@ -116,8 +128,9 @@ impl Model {
     fn write(&self, graph: Option<&Graph>) -> Result<Written> {
         let layers: Vec<_> = self.layers.iter().map(|layer| &layer.0).collect();
         let assumed_types = hetero::types_named_in(&layers);
-        let mut context = Context { graph: graph.cloned(), assumed_types, ..Context::default() };
-        let (mut program, no_arguments) = (Program::default(), serde_json::Map::new());
+        let overwrites = layers.iter().any(|layer| works_in_place(layer));
+        let mut context = Context { graph: graph.cloned(), assumed_types, overwrites, ..Context::default() };
+        let (mut program, no_arguments) = (Program::default(), Map::new());
         let (last, named) = Scope {
             program: &mut program,
             args: Args(&no_arguments),

@@ -7,7 +7,7 @@ use super::attention::Heads;
 use super::relations::{Matrices, edge_types, neighbourhoods};
 use super::{Build, Ends, Kind, Scope, X, Y, Z, columns};
 use crate::error::{Result, ensure, error};
-use crate::ir::{Index, Reduce, Side, Unary, Value};
+use crate::ir::{Binary, Expr, Index, Reduce, Side, Unary, Value};
 
 pub const KIND: Kind = Kind {
     name: "RGATConv",
@@ -41,9 +41,20 @@ fn build(scope: &mut Scope, ends: &Ends) -> Result<Value> {
     let sources = matrices.per_edge(scope, graph.end(Side::Source), &relations, ends.sources);
     let targets = matrices.per_edge(scope, graph.end(Side::Target), &relations, ends.targets);
     let scores = scores(scope, heads, sources, targets)?;
-    let attention = match args.choice("attention_mechanism", &["across-relation", "within-relation"])? {
-        "across-relation" => scope.program.edge_softmax(graph, scores),
-        _ => softmax_within(scope, &Index::Pair(neighbourhoods(graph, &relations)), scores),
+    let is_across = args.choice("attention_mechanism", &["across-relation", "within-relation"])? == "across-relation";
+    let groups = if is_across { graph.end(Side::Target) } else { Index::Pair(neighbourhoods(graph, &relations)) };
+    let attention = match args.text_or_none("mod", "")? {
+        Some("f-additive") => {
+            // PyG adds 1 only to weights that have not underflowed, which in f32 they do below 2⁻¹⁵⁰.
+            let (gaps, sums) = gaps_and_sums(scope, &groups, scores);
+            let is_positive = Expr::from(-150.0 * std::f64::consts::LN_2).join(Binary::Less, X - Y.apply(Unary::Log));
+            scope.program.map(gaps, &[sums], X.apply(Unary::Exp) / Y + is_positive)
+        }
+        _ if is_across => scope.program.edge_softmax(graph, scores),
+        _ => {
+            let (gaps, sums) = gaps_and_sums(scope, &groups, scores);
+            scope.program.map(gaps, &[sums], X.apply(Unary::Exp) / Y)
+        }
     };
 
     // Each head has `dim` attentions, and its values count once for each.
@@ -73,14 +84,15 @@ fn scores(scope: &mut Scope, heads: Heads, sources: Value, targets: Value) -> Re
     Ok(if is_additive { scope.program.map(scores, &[], X.apply(leaky)) } else { scores })
 }
 
-fn softmax_within(scope: &mut Scope, groups: &Index, scores: Value) -> Value {
+/// For each edge, how far its score is below its group's largest, and the denominator of that group's softmax.
+fn gaps_and_sums(scope: &mut Scope, groups: &Index, scores: Value) -> (Value, Value) {
     let program = &mut *scope.program;
     let largest = program.group(groups.clone(), Reduce::Max, scores);
     let largest = program.gather(groups.clone(), largest);
-    let powers = program.map(scores, &[largest], (X - Y).apply(Unary::Exp));
+    let gaps = program.map(scores, &[largest], X - Y);
+    let powers = program.map(gaps, &[], X.apply(Unary::Exp));
     let sums = program.group(groups.clone(), Reduce::Sum, powers);
-    let sums = program.gather(groups.clone(), sums);
-    program.map(powers, &[sums], X / Y)
+    (gaps, program.gather(groups.clone(), sums))
 }
 
 fn messages(scope: &mut Scope, channels: usize, values: Value, mut attention: Value) -> Result<Value> {
@@ -89,9 +101,7 @@ fn messages(scope: &mut Scope, channels: usize, values: Value, mut attention: Va
     let (graph, width) = (scope.graph.clone(), scope.program[values].width);
     let (degree, in_each_head) = (scope.program.degree(&graph), (0..width).map(|column| column % channels));
     let change = scope.args.text_or_none("mod", "")?.unwrap_or("");
-    if change == "f-additive" {
-        attention = scope.program.map(attention, &[], X + 1.0);
-    } else if change == "f-scaled" {
+    if change == "f-scaled" {
         let degree = scope.program.at_end(&graph, Side::Target, degree);
         let degree = scope.program.spread(degree, scope.program[attention].width);
         attention = scope.program.map(attention, &[degree], X * Y);

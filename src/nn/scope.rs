@@ -5,13 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value as Json};
 
 use super::args::Args;
-use super::{Build, Kind, Weights};
+use super::{Build, Kind, Weights, X};
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::{Graph, Owner, ends_of, is_edge_list, owner_of, split_type, with_type};
-use crate::ir::{ANY_WIDTH, Adjacency, Program, Rows, Value};
+use crate::ir::{ANY_WIDTH, Adjacency, Op, Program, Rows, Value};
 
 /// Keys that every layer may have.
 const STRUCTURAL: [&str; 4] = ["type", "name", "inputs", "weights"];
+/// Layers that in torch may give the very tensor that they were given.
+const ALIASING: [&str; 5] = ["Identity", "Dropout", "Sequential", "Block", "Select"];
+const MAX_COLUMNS: usize = 1 << 24;
 
 /// What a name in a description stands for.
 #[derive(Clone)]
@@ -42,7 +45,11 @@ pub struct Context {
     pub used: BTreeSet<String>,
     /// The outputs of the layers before this one in its list.
     pub names: BTreeMap<String, Named>,
+    /// Those of the lists that enclose it.
+    pub outer_names: Vec<BTreeMap<String, Named>>,
     pub fields: BTreeMap<String, Value>,
+    /// Whether any layer works in place, so that it matters which values are copies.
+    pub overwrites: bool,
 }
 
 pub struct Scope<'a> {
@@ -64,7 +71,7 @@ impl Scope<'_> {
         given: BTreeMap<String, Named>,
     ) -> Result<(String, BTreeMap<String, Named>)> {
         let (mut last, is_top) = (given.keys().next().cloned(), self.prefix.is_empty());
-        let outer = std::mem::replace(&mut self.context.names, given);
+        self.context.outer_names.push(std::mem::replace(&mut self.context.names, given));
         for (position, &layer) in layers.iter().enumerate() {
             let (args, unnamed) = (Args(layer), format!("_{position}"));
             let name = args.text("name", Some(&unnamed)).at(format_args!("layer {position}"))?;
@@ -80,6 +87,7 @@ impl Scope<'_> {
             self.context.names.insert(name.to_owned(), output);
         }
         let last = last.ok_or_else(|| error!(Input, "expected at least one layer that gives rows, found none"))?;
+        let outer = self.context.outer_names.pop().unwrap_or_default();
         Ok((last, std::mem::replace(&mut self.context.names, outer)))
     }
 
@@ -146,8 +154,14 @@ impl Scope<'_> {
             Owner::Edges(list) => Adjacency::Given(list.into()).edges(),
             Owner::Graphs => Rows::Graphs,
         };
-        let width = self.context.graph.as_ref().map(|graph| graph.stored_field(name).map(|field| field.values.width()));
-        let value = self.program.input(name, rows, width.unwrap_or(Ok(ANY_WIDTH))?);
+        let graph = self.context.graph.as_ref();
+        let value = match graph.and_then(|graph| graph.lent_fields().enumerate().find(|(_, lent)| lent.0 == name)) {
+            Some((position, (_, width))) => self.program.push(Op::Argument(position), rows, width),
+            None => {
+                let width = graph.map(|graph| graph.stored_field(name).map(|field| field.values.width()));
+                self.program.input(name, rows, width.unwrap_or(Ok(ANY_WIDTH))?)
+            }
+        };
         self.context.fields.insert(name.to_owned(), value);
         Ok(value)
     }
@@ -163,7 +177,21 @@ impl Scope<'_> {
         let (args, prefix) = (Args(layer), format!("{}{name}.", self.prefix));
         let kind = Kind::named(args.text("type", None)?)?;
         let (program, context, weights) = (&mut *self.program, &mut *self.context, self.weights);
-        Scope { program, args, inputs, graph, context, weights, prefix }.build(kind).at(kind.name)
+        let earlier = program.nodes.len();
+        let mut output = Scope { program, args, inputs, graph, context, weights, prefix }.build(kind).at(kind.name)?;
+        let values = match &mut output {
+            Named::Rows(value) => vec![value],
+            Named::Typed(parts) => parts.values_mut().collect(),
+            _ => Vec::new(),
+        };
+        for value in values {
+            let width = self.program[*value].width;
+            ensure!(width <= MAX_COLUMNS, "{}: expected at most 2^24 columns, found {width}", kind.name);
+            if self.context.overwrites && value.0 < earlier && !ALIASING.contains(&kind.name) {
+                *value = self.program.map(*value, &[], X);
+            }
+        }
+        Ok(output)
     }
 
     fn build(&mut self, kind: &Kind) -> Result<Named> {
@@ -200,8 +228,10 @@ impl Scope<'_> {
         let output = build(self, x)?;
         if self.args.flag("inplace", false)? {
             // torch overwrites the tensor, under every name that it has.
-            let named = self.context.names.values_mut().flat_map(|named| match named {
+            let lists = self.context.outer_names.iter_mut().chain([&mut self.context.names]);
+            let named = lists.flat_map(BTreeMap::values_mut).flat_map(|named| match named {
                 Named::Rows(value) => vec![value],
+                Named::Pair(sources, targets) => vec![sources, targets],
                 Named::Typed(parts) => parts.values_mut().collect(),
                 _ => Vec::new(),
             });

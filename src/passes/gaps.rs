@@ -46,21 +46,29 @@ struct Gaps<'a> {
 }
 
 impl Gaps<'_> {
-    /// The edge values, with `filler` in every gap.
+    /// The edge values, with `filler` in every gap, or zero where a point has only gaps.
     fn filled(&mut self, values: Value, filler: f64) -> Value {
         let place = self.program.count(Count::Place(self.graph.clone()));
         let degree = self.program.at_end(self.graph, Side::Target, self.degree);
         let is_edge = self.program.map(place, &[degree], X.join(Binary::Less, Y));
         let is_edge = self.program.spread(is_edge, self.program[values].width);
-        self.program.map(values, &[is_edge], if filler == 0.0 { X.join(Binary::Where, Y) } else { Y.choose(X, filler) })
+        if filler == 0.0 {
+            return self.program.map(values, &[is_edge], X.join(Binary::Where, Y));
+        }
+        let degree = self.program.spread(degree, self.program[values].width);
+        self.program.map(
+            values,
+            &[is_edge, degree],
+            Y.choose(X, Expr::from(filler).join(Binary::Where, Expr::Operand(2))),
+        )
     }
 
     fn scatter(&mut self, reduce: Reduce, messages: Value) -> Value {
         let (filler, walked, finish) = match reduce {
             Reduce::Sum => (0.0, reduce, None),
             Reduce::Mean => (0.0, Reduce::Sum, Some(X / Y.join(Binary::Max, 1.0))),
-            Reduce::Max => (-FAR, reduce, Some(X.join(Binary::Where, Y))),
-            Reduce::Min => (FAR, reduce, Some(X.join(Binary::Where, Y))),
+            Reduce::Max => (-FAR, reduce, None),
+            Reduce::Min => (FAR, reduce, None),
         };
         let messages = self.filled(messages, filler);
         let reduced = self.program.scatter(self.graph, walked, messages);

@@ -12,6 +12,12 @@ pub fn recognize(program: &Program) -> Result<Program> {
     rewrite(program, |rewriter, node| {
         Ok(match &node.op {
             Op::Scatter { graph, reduce, messages } => spmm(rewriter, graph, *reduce, *messages),
+            &Op::Spmm { ref graph, reduce, x, weights: Some(weights) } if !suits_spmm(rewriter, reduce, weights) => {
+                let program = &mut rewriter.program;
+                let (rows, weights) = (program.at_end(graph, Side::Source, x), program.spread(weights, node.width));
+                let messages = program.map(rows, &[weights], X * Y);
+                Some(program.scatter(graph, reduce, messages))
+            }
             Op::Spmm { graph, reduce, x, weights } => through(&rewriter.program, graph, *x)
                 .map(|(graph, x)| rewriter.program.spmm(&graph, *reduce, x, *weights)),
             Op::Fold(Reduce::Sum, products) => {
@@ -21,6 +27,11 @@ pub fn recognize(program: &Program) -> Result<Program> {
             _ => None,
         })
     })
+}
+
+/// The SpMM kernels would lose a NaN among the weights of a maximum. The host has checked those that it supplies.
+fn suits_spmm(rewriter: &Rewriter, reduce: Reduce, weights: Value) -> bool {
+    reduce.is_linear() || rewriter.program[weights].op.is_leaf()
 }
 
 /// The graph that reads a gathered `x` from where it was gathered.
@@ -44,7 +55,9 @@ fn both_orders(rewriter: &Rewriter, value: Value, expr: Expr) -> Option<[(Value,
 fn spmm(rewriter: &mut Rewriter, graph: &Adjacency, reduce: Reduce, messages: Value) -> Option<Value> {
     let program = &rewriter.program;
     let weighted = |(rows, weights): (Value, Value)| match program[weights].op {
-        Op::Spread(weights) => Some((gathering(program, graph, rows)?, Some(weights))),
+        Op::Spread(weights) if suits_spmm(rewriter, reduce, weights) => {
+            Some((gathering(program, graph, rows)?, Some(weights)))
+        }
         _ => None,
     };
     let ((graph, x), weights) = match gathering(program, graph, messages) {

@@ -150,7 +150,8 @@ impl<'a> Topology<'a> {
 
     fn known_table(&self, index: &Index) -> Result<Words> {
         let has_gaps = index.domain().search().is_some_and(Search::leaves_gaps);
-        ensure!(index.is_known() && !has_gaps, "edges that a search finds can only send messages to their targets");
+        let is_known = matches!(index, Index::Same(_)) || index.is_known() && !has_gaps;
+        ensure!(is_known, "edges that a search finds can only send messages to their targets");
         self.table(index)
     }
 

@@ -64,7 +64,7 @@ impl Plan {
                     builder.memory.add(Contents::Weights(matrix.clone(), layout), layout.bytes())
                 }
                 (_, Some(matrix)) => builder.memory.add(Contents::Host(matrix.clone(), layout), layout.bytes()),
-                (Op::Argument(index), _) => builder.memory.add(Contents::Argument(*index), layout.bytes()),
+                (Op::Argument(index), _) => builder.memory.add(Contents::Argument(*index, layout), layout.bytes()),
                 _ => builder.memory.working(layout.bytes(), value.0, last_uses[value.0]),
             });
             let Some(task) = task_of(bound, &layouts, value) else { continue };
@@ -94,6 +94,7 @@ impl Plan {
                 half_x: is_half("x"),
                 half_y: is_half("y"),
                 half_out: layout.half,
+                is_extreme: !task.op.reduce().is_linear(),
                 expr: node.pointwise().map(|pointwise| pointwise.expr.clone()),
                 operands: fused.iter().map(operand).collect(),
                 formula: formula.map(|formula| FormulaText {
@@ -175,6 +176,7 @@ impl Builder<'_> {
             idle_shaders: self.idle_shaders,
             stages,
             outputs,
+            crossings: Vec::new(),
         }
     }
 }

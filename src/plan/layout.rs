@@ -6,7 +6,7 @@ use half::f16;
 
 use super::Precision;
 use crate::error::{Result, error};
-use crate::ir::{EdgeFunction, Formula, Node, Op, Program, Rows, Sink, Value};
+use crate::ir::{EdgeFunction, Expr, Formula, Node, Op, Program, Rows, Sink, Unary, Value};
 use crate::matrix::Matrix;
 use crate::passes::Bound;
 
@@ -104,11 +104,14 @@ fn is_written_by_element(program: &Program, value: Value) -> bool {
 
 /// The values that a node's kernels can take only in full precision, its own among them.
 fn never_half((value, node): (Value, &Node)) -> Vec<Value> {
+    let has_squares = |expr: &Expr| expr.count(&|part| matches!(part, Expr::Unary(Unary::Square, _))) > 0;
     match &node.op {
         Op::TopK(..) | Op::Search(..) | Op::Stack(_) => [node.operands(), vec![value]].concat(),
         Op::KeptSpmm { x, .. } => vec![*x],
-        // Sums of squares soon pass the range of half precision, and the values are narrow anyway.
+        // Squares and their sums soon pass the range of half precision, and folded values are narrow anyway.
         Op::Formula(Formula { sink: Sink::Fold(_), .. }) | Op::Count(_) => vec![value],
+        Op::Formula(formula) if has_squares(&formula.expr) => vec![value],
+        _ if node.pointwise().is_some_and(|pointwise| has_squares(&pointwise.expr)) => vec![value],
         _ => Vec::new(),
     }
 }

@@ -27,8 +27,8 @@ impl Memory {
 
     pub fn table(&mut self, words: &Words) -> usize {
         let is_same = |buffer: &Buffer| matches!(&buffer.contents, Contents::Table(held) if Arc::ptr_eq(held, words));
-        let bytes = (4 * words.len().max(1) as u64).next_multiple_of(16);
-        self.buffers.iter().position(is_same).unwrap_or_else(|| self.add(Contents::Table(words.clone()), bytes))
+        let Buffer { contents, bytes } = Buffer::table(words);
+        self.buffers.iter().position(is_same).unwrap_or_else(|| self.add(contents, bytes))
     }
 
     /// The free buffer that is nearest in size, grown if need be, for operations `from` to `until`.

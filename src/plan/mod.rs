@@ -1,6 +1,7 @@
 //! A program as dispatches on numbered buffers. It is plain data, and printable.
 
 mod build;
+mod crossing;
 mod formula;
 mod layout;
 mod memory;
@@ -13,6 +14,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use build::Settings;
+pub use crossing::Crossing;
 pub use layout::Layout;
 pub use tasks::tasks;
 
@@ -88,7 +90,7 @@ pub enum Contents {
     Weights(Arc<Matrix>, Layout),
     Host(Arc<Matrix>, Layout),
     /// The caller's own buffer.
-    Argument(usize),
+    Argument(usize, Layout),
     Working,
     /// Partial results, after a header that counts finished dispatches.
     Scratch,
@@ -98,6 +100,12 @@ pub enum Contents {
 pub struct Buffer {
     pub contents: Contents,
     pub bytes: u64,
+}
+
+impl Buffer {
+    fn table(words: &Words) -> Self {
+        Self { contents: Contents::Table(words.clone()), bytes: (4 * words.len().max(1) as u64).next_multiple_of(16) }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -142,6 +150,8 @@ pub struct Plan {
     pub stages: Vec<Stage>,
     /// Each output's buffer and layout.
     pub outputs: Vec<(usize, Layout)>,
+    /// For a plan that is recorded, the copies from and to the application's buffers.
+    pub crossings: Vec<Crossing>,
 }
 
 impl Plan {
@@ -161,7 +171,7 @@ impl fmt::Display for Plan {
                 Contents::Table(_) => "indices",
                 Contents::Weights(..) => "weights",
                 Contents::Host(..) => "uploaded",
-                Contents::Argument(_) => "argument",
+                Contents::Argument(..) => "argument",
                 Contents::Working => "working",
                 Contents::Scratch => "scratch",
             };

@@ -20,6 +20,8 @@ pub struct Prelude {
     pub half_x: bool,
     pub half_y: bool,
     pub half_out: bool,
+    /// Whether it reduces to a maximum or a minimum.
+    pub is_extreme: bool,
     pub expr: Option<Expr>,
     pub operands: Vec<Operand>,
     pub formula: Option<FormulaText>,
@@ -55,13 +57,17 @@ impl Prelude {
         }
         for (alias, name, half) in [("X", "x", self.half_x), ("Y", "y", self.half_y)] {
             let (stored, widened) = (stored_type(half), converted(half, "from_half", "stored"));
+            let widened = converted(self.is_extreme, "refusing_nan", &widened);
             text += &format!(
                 "alias {alias} = {stored};\nfn widen_{name}(stored: {alias}) -> vec4<f32> {{ return {widened}; }}\n"
             );
         }
         text += source!("launch").text;
+        if self.is_extreme || self.formula.is_some() {
+            text += source!("extremes").text;
+        }
         let mut expressions = self.expr.iter().chain(self.formula.iter().map(|formula| &formula.expr));
-        if expressions.any(|expr| expr.count(&|node| matches!(node, Expr::Unary(..))) > 0) {
+        if expressions.any(Expr::calls_functions) {
             text += source!("activations").text;
         }
         text.extend(self.formula.iter().map(|formula| formula.text.as_str()));
@@ -79,7 +85,7 @@ impl Prelude {
     fn epilogue(&self) -> String {
         let (stored, narrowed) = (stored_type(self.half_out), converted(self.half_out, "checked_half", "value"));
         let mut text = format!("alias Out = {stored};\nfn narrow(value: vec4<f32>) -> Out {{ return {narrowed}; }}\n");
-        let mut loads = String::new();
+        let mut loads = format!("    let v0 = {};\n", converted(self.is_extreme, "with_infinities", "value"));
         for (index, operand) in self.operands.iter().enumerate() {
             let (name, binding, stored) =
                 (operand_name(index), FIRST_OPERAND_BINDING + index, stored_type(operand.half));
@@ -89,7 +95,7 @@ impl Prelude {
         }
         let expr = self.expr.as_ref().unwrap_or(&Expr::Operand(0));
         text += &format!(
-            "fn epilogue(v0: vec4<f32>, index: u32, vector: u32) -> vec4<f32> {{\n{loads}    return {expr};\n}}\n"
+            "fn epilogue(value: vec4<f32>, index: u32, vector: u32) -> vec4<f32> {{\n{loads}    return {expr};\n}}\n"
         );
         text + source!("store").text
     }

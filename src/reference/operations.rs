@@ -140,6 +140,7 @@ fn spmm(edges: &[Edge], targets: usize, reduce: Reduce, x: &Values, weights: Opt
             *total = match reduce {
                 _ if counts[target] == 0 => message,
                 Reduce::Sum | Reduce::Mean => *total + message,
+                _ if total.is_nan() || message.is_nan() => f64::NAN,
                 Reduce::Max => total.max(message),
                 Reduce::Min => total.min(message),
             };

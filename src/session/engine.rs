@@ -1,8 +1,10 @@
 //! A model made ready for a graph on one back end, and then for each graph that follows.
 
-use std::time::Instant;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use ndarray::{Array2, ArrayViewMut2, aview1};
+use web_time::Instant;
 
 use super::Options;
 use super::kept::Kept;
@@ -10,8 +12,8 @@ use crate::cpu::{Executor, Level};
 use crate::device::{Backend, Device, TunedGpu};
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Runner, Setup};
-use crate::graph::Graph;
-use crate::ir::{Op, Program};
+use crate::graph::{Graph, Words};
+use crate::ir::{Op, Program, Value};
 use crate::matrix::Matrix;
 use crate::nn::Model;
 use crate::passes::{Bound, Planning, Topology, optimize};
@@ -26,8 +28,12 @@ pub enum Engine {
     Reference { program: Program, outputs: Vec<Array2<f64>> },
 }
 
-/// For each output, the caller's place for each stored row, unless they are the same.
-type Orders = Vec<Option<Vec<u32>>>;
+/// The caller's place for each stored row, of the arguments and outputs where they are not the same.
+#[derive(Default)]
+pub struct Orders {
+    arguments: BTreeMap<usize, Words>,
+    outputs: BTreeMap<usize, Words>,
+}
 
 pub struct Prepared {
     /// As the caller gave it.
@@ -53,7 +59,19 @@ fn stored(graph: &Graph, program: &Program, options: &Options) -> Result<Graph> 
 }
 
 fn orders(bound: &Bound, topology: &Topology) -> Result<Orders> {
-    bound.program.outputs().into_iter().map(|output| topology.given_order(&bound.program[output].rows)).collect()
+    let (program, mut orders) = (&bound.program, Orders::default());
+    let order = |position, value: Value| {
+        Ok(topology.given_order(&program[value].rows)?.map(|order| (position, Arc::new(order))))
+    };
+    for (value, node) in program.values() {
+        if let Op::Argument(position) = node.op {
+            orders.arguments.extend(order(position, value)?);
+        }
+    }
+    for (position, value) in program.outputs().into_iter().enumerate() {
+        orders.outputs.extend(order(position, value)?);
+    }
+    Ok(orders)
 }
 
 /// The program after every pass, bound to the graph, and the order of each output's rows.
@@ -66,11 +84,16 @@ pub fn bind(program: &Program, device: &Device, graph: &Graph, options: &Options
 }
 
 /// With the frozen configurations, or else with those of `earlier` stages as far as they go.
-fn plan(bound: &Bound, adapter: &TunedGpu, options: &Options, earlier: &[Stage]) -> Result<Plan> {
+fn plan(bound: &Bound, orders: &Orders, adapter: &TunedGpu, options: &Options, earlier: &[Stage]) -> Result<Plan> {
     let (advisor, device) = (adapter.advisor(), &adapter.gpu.capabilities);
     let (kept, replay) = (Kept::new(earlier, device, &*advisor), options.frozen.as_ref().map(Replay::new));
     let chooser = replay.as_ref().map_or(&kept as &dyn Chooser, |replay| replay);
-    Plan::new(bound, &Settings { device, precision: options.precision, chooser })
+    let mut plan = Plan::new(bound, &Settings { device, precision: options.precision, chooser })?;
+    if options.is_recorded {
+        let side = |is_inward| if is_inward { &orders.arguments } else { &orders.outputs };
+        plan.add_crossings(device, |is_inward, position| side(is_inward).get(&position).cloned());
+    }
+    Ok(plan)
 }
 
 impl Prepared {
@@ -78,15 +101,14 @@ impl Prepared {
         let (start, given) = (Instant::now(), graph.clone());
         let (program, output_names) = model.program(graph)?;
         if let Backend::Reference = device.backend() {
-            let (orders, engine) = (vec![None; output_names.len()], Engine::Reference { program, outputs: Vec::new() });
+            let (orders, engine) = (Orders::default(), Engine::Reference { program, outputs: Vec::new() });
             return Ok(Self { given, output_names, orders, bound: None, engine, setup: Setup::default() });
         }
         let (bound, orders) = bind(&program, device, graph, options)?;
         let (engine, setup) = match device.backend() {
             Backend::Gpu(adapter) => {
-                let plan = plan(&bound, adapter, options, &[])?;
-                let (prepare_ms, mut runner) = (elapsed_ms(start), Runner::reusable(&adapter.gpu, plan)?);
-                runner.settle()?;
+                let plan = plan(&bound, &orders, adapter, options, &[])?;
+                let (prepare_ms, runner) = (elapsed_ms(start), Runner::reusable(&adapter.gpu, plan)?);
                 let setup = Setup { prepare_ms, ..runner.setup };
                 (Engine::Gpu(Box::new(runner)), setup)
             }
@@ -98,14 +120,19 @@ impl Prepared {
         Ok(Self { given, output_names, orders, bound: Some(bound), engine, setup })
     }
 
-    /// The same program on another graph, unless the layers would write another for it. Nothing changes yet.
-    pub fn rebound(&self, graph: &Graph, options: &Options) -> Result<Option<(Bound, Orders)>> {
+    /// Whether the layers would write the same program for this graph.
+    pub fn can_follow(&self, graph: &Graph) -> bool {
         let is_alike = graph.has_parts_of(&self.given) && graph.batches().is_empty() == self.given.batches().is_empty();
-        let Some(earlier) = self.bound.as_ref().filter(|_| is_alike) else { return Ok(None) };
+        is_alike && self.bound.is_some()
+    }
+
+    /// The same program on a graph that it can follow. Nothing changes yet.
+    pub fn rebound(&self, graph: &Graph, options: &Options) -> Result<(Bound, Orders)> {
+        let earlier = self.bound.as_ref().ok_or_else(|| error!(Internal, "the reference cannot follow a graph"))?;
         let stored = stored(graph, &earlier.program, options)?;
         let topology = &Topology::new(&stored);
         let bound = earlier.on(topology)?;
-        orders(&bound, topology).map(|orders| Some((bound, orders)))
+        orders(&bound, topology).map(|orders| (bound, orders))
     }
 
     /// Moves to what [`Self::rebound`] gave, with the configurations and the memory that it has.
@@ -118,12 +145,45 @@ impl Prepared {
     ) -> Result<Self> {
         match (&mut self.engine, device.backend()) {
             (Engine::Gpu(runner), Backend::Gpu(adapter)) => {
-                runner.follow(plan(&bound, adapter, options, &runner.plan.stages)?)
+                runner.follow(plan(&bound, &orders, adapter, options, &runner.plan.stages)?)
             }
             (Engine::Cpu(executor), _) => executor.follow(bound.clone()),
             _ => Err(error!(Internal, "only an adapter or the CPU can follow a graph")),
         }?;
         Ok(Self { given: graph.clone(), orders, bound: Some(bound), ..self })
+    }
+
+    /// As [`Self::follow`] on an adapter, in new memory of the same size.
+    pub fn beside(
+        &self,
+        device: &Device,
+        graph: &Graph,
+        (bound, orders): (Bound, Orders),
+        options: &Options,
+    ) -> Result<Self> {
+        let plan = plan(&bound, &orders, device.adapter("recording")?, options, &self.runner()?.plan.stages)?;
+        let (engine, output_names) = (Engine::Gpu(Box::new(self.runner()?.beside(plan)?)), self.output_names.clone());
+        Ok(Self { given: graph.clone(), output_names, orders, bound: Some(bound), engine, setup: self.setup })
+    }
+
+    pub fn runner(&self) -> Result<&Runner> {
+        match &self.engine {
+            Engine::Gpu(runner) => Ok(runner),
+            _ => Err(error!(Internal, "only an adapter has a plan")),
+        }
+    }
+
+    /// Waits for the uploads, so that the first run's time is its own.
+    pub fn settle(&mut self) -> Result<()> {
+        if let Engine::Gpu(runner) = &mut self.engine {
+            runner.settle()?;
+            self.setup.upload_ms = runner.setup.upload_ms;
+        }
+        Ok(())
+    }
+
+    pub fn shapes(&self) -> Vec<(String, (usize, usize))> {
+        self.output_names.iter().enumerate().map(|(position, name)| (name.clone(), self.shape(position))).collect()
     }
 
     /// One forward pass, waited for. The output stays where it is.
@@ -145,7 +205,7 @@ impl Prepared {
 
     /// Copies one of the latest outputs, with its rows in the caller's order.
     pub fn read_into(&self, position: usize, out: ArrayViewMut2<f32>) -> Result<()> {
-        let ((rows, width), order) = (self.shape(position), self.orders[position].as_deref());
+        let ((rows, width), order) = (self.shape(position), self.orders.outputs.get(&position).map(|order| &order[..]));
         ensure!(
             out.dim() == (rows, width),
             "expected room for {rows} × {width} values, found {} × {}",
@@ -166,6 +226,11 @@ impl Prepared {
     pub fn read(&self, position: usize) -> Result<Array2<f32>> {
         let mut output = Array2::zeros(self.shape(position));
         self.read_into(position, output.view_mut()).map(|()| output)
+    }
+
+    pub fn read_only_output(&self) -> Result<Array2<f32>> {
+        expect_one(&self.output_names)?;
+        self.read(0)
     }
 
     pub fn read_all(&self) -> Result<Vec<(String, Array2<f32>)>> {

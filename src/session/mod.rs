@@ -2,20 +2,24 @@
 
 mod engine;
 mod feedback;
+mod fleet;
 mod kept;
 mod options;
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use engine::expect_one;
 pub use engine::{Engine, Prepared};
 pub use feedback::{Observation, recorded_jobs};
+pub use fleet::Fleet;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 pub use options::Options;
+use web_time::Instant;
 
 use crate::device::{Backend, Device};
-use crate::error::{ErrorKind, Place, Result, error};
+use crate::error::{Error, ErrorKind, Place, Result, error};
+use crate::gpu::{block, off_thread};
 use crate::graph::Graph;
 use crate::io::Sample;
 use crate::nn::Model;
@@ -29,12 +33,16 @@ use feedback::Feedback;
 /// The first run plans, compiles and uploads. Later runs on that graph, or on a clone of it, only compute. Another
 /// graph with the same fields keeps the plan and its configurations, and the memory as far as it fits, until
 /// [`Session::specialize`].
+///
+/// A session is `Send`. For several threads, give each its own, on clones of one [`Device`]. After an error it
+/// can be run again.
 pub struct Session {
     device: Device,
     model: Model,
     options: Options,
     prepared: Option<Prepared>,
     feedback: Feedback,
+    fallback: Option<Error>,
 }
 
 impl Session {
@@ -49,30 +57,61 @@ impl Session {
             log::warn!("half precision is for adapters; `{}` keeps its own precision", device.name());
             options.precision = Precision::F32;
         }
-        Ok(Self {
-            device: device.clone(),
-            model: model.clone(),
-            options,
-            prepared: None,
-            feedback: Feedback::default(),
-        })
+        let (device, model) = (device.clone(), model.clone());
+        Ok(Self { device, model, options, prepared: None, feedback: Feedback::default(), fallback: None })
+    }
+
+    /// Where it runs, which after a [fallback](Self::fallback) is the CPU.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The failure that moved the session to the CPU, if [`Options::fall_back_to_cpu`] allowed that.
+    pub fn fallback(&self) -> Option<&Error> {
+        self.fallback.as_ref()
     }
 
     /// The model's output: a row per node, per edge in the order given, or per graph after pooling.
     pub fn run(&mut self, graph: &Graph) -> Result<Array2<f32>> {
-        let prepared = self.forward(graph)?;
-        expect_one(&prepared.output_names)?;
-        prepared.read(0)
+        block(self.forward(graph))?.read_only_output()
     }
 
     /// Every output with its name: each node type's, or each of [`Model::with_outputs`].
     pub fn run_all(&mut self, graph: &Graph) -> Result<Vec<(String, Array2<f32>)>> {
-        self.forward(graph)?.read_all()
+        block(self.forward(graph))?.read_all()
+    }
+
+    /// As [`Self::run`], without blocking the thread, on any executor.
+    ///
+    /// Outside a browser the work is done on a pool of threads. If the future is dropped, the next run plans afresh.
+    pub async fn run_async(&mut self, graph: &Graph) -> Result<Array2<f32>> {
+        self.forward_async(graph, Prepared::read_only_output).await
+    }
+
+    /// As [`Self::run_all`], in the manner of [`Self::run_async`].
+    pub async fn run_all_async(&mut self, graph: &Graph) -> Result<Vec<(String, Array2<f32>)>> {
+        self.forward_async(graph, Prepared::read_all).await
+    }
+
+    async fn forward_async<T: Send + 'static>(&mut self, graph: &Graph, read: fn(&Prepared) -> Result<T>) -> Result<T> {
+        // The state goes with the work, so that a future that is dropped leaves none half changed.
+        let blank = Self {
+            fallback: self.fallback.clone(),
+            ..Self::with_options(&self.device, &self.model, self.options.clone())?
+        };
+        let (mut moved, graph) = (std::mem::replace(self, blank), graph.clone());
+        let work = async move {
+            let outcome = moved.forward(&graph).await.and_then(read);
+            Ok((moved, outcome))
+        };
+        let outcome;
+        (*self, outcome) = off_thread(work).await?;
+        outcome
     }
 
     /// As [`Self::run`], into an array of the output's shape. On the CPU a repeated call allocates nothing.
     pub fn run_into(&mut self, graph: &Graph, output: ArrayViewMut2<f32>) -> Result<()> {
-        let prepared = self.forward(graph)?;
+        let prepared = block(self.forward(graph))?;
         expect_one(&prepared.output_names)?;
         prepared.read_into(0, output)
     }
@@ -82,7 +121,14 @@ impl Session {
     /// Graphs that follow compile nothing, unless a kernel's configuration cannot run them, and allocate nothing on
     /// the device while they are no larger. So give it a graph as large as those to come.
     pub fn specialize(&mut self, graph: &Graph) -> Result<()> {
-        self.prepared = None;
+        self.plan_afresh(graph).or_else(|cause| {
+            self.recover(cause)?;
+            self.plan_afresh(graph)
+        })
+    }
+
+    fn plan_afresh(&mut self, graph: &Graph) -> Result<()> {
+        (self.prepared, self.device) = (None, self.device.revived()?);
         match &self.prepare(graph)?.engine {
             Engine::Gpu(runner) => runner.compile_idle(),
             _ => Ok(()),
@@ -108,7 +154,7 @@ impl Session {
             Sample::parse(bytes.ok_or_else(|| error!(Input, "the model holds no sample; `wgnn.export` stores one"))?);
         let sample = sample.at("the sample")?;
         // In a session of its own, so that this one does not specialise on so small a graph.
-        let mut own = Self::with_options(&self.device, &self.model, self.options.clone())?;
+        let mut own = Self::with_options(&self.device, &self.model, self.options.clone().fall_back_to_cpu(false))?;
         let pairs = sample.beside(&own.run_all(&sample.graph).at("the sample")?)?;
         self.compare(pairs.iter().map(|(actual, expected)| (actual.view(), expected.view())), "PyTorch's")
     }
@@ -155,33 +201,51 @@ impl Session {
     /// The configurations that the session uses for this graph, for [`Options::frozen`].
     pub fn freeze(&mut self, graph: &Graph) -> Result<FrozenChoices> {
         self.device.adapter("freezing")?;
-        match &self.prepare(graph)?.engine {
-            Engine::Gpu(runner) => Ok(FrozenChoices::of(&runner.plan)),
-            _ => Err(error!(Internal, "an adapter's session has no plan")),
-        }
-    }
-
-    pub(crate) fn device(&self) -> &Device {
-        &self.device
+        Ok(FrozenChoices::of(&self.prepare(graph)?.runner()?.plan))
     }
 
     pub(crate) fn prepare(&mut self, graph: &Graph) -> Result<&mut Prepared> {
         prepare(&mut self.prepared, &self.device, &self.model, graph, &self.options)
     }
 
-    fn forward(&mut self, graph: &Graph) -> Result<&Prepared> {
+    /// Runs, and brings the outputs to the host.
+    async fn forward(&mut self, graph: &Graph) -> Result<&Prepared> {
+        if let Err(cause) = self.attempt(graph).await {
+            self.recover(cause)?;
+            self.attempt(graph).await?;
+        }
+        self.prepared.as_ref().ok_or_else(|| error!(Internal, "a run left no plan"))
+    }
+
+    async fn attempt(&mut self, graph: &Graph) -> Result<()> {
         if self.prepared.is_none() {
-            self.specialize(graph)?;
+            self.plan_afresh(graph)?;
         }
         let prepared = prepare(&mut self.prepared, &self.device, &self.model, graph, &self.options)?;
-        match (&mut prepared.engine, self.device.backend()) {
-            (Engine::Gpu(runner), Backend::Gpu(adapter)) if self.options.feedback => {
-                self.feedback.run(runner, &adapter.advisor())
-            }
-            (Engine::Gpu(runner), _) => runner.run_to_read(),
-            _ => prepared.forward(),
-        }?;
-        Ok(prepared)
+        let (Engine::Gpu(runner), Backend::Gpu(adapter)) = (&mut prepared.engine, self.device.backend()) else {
+            return prepared.forward();
+        };
+        runner.timeout = self.options.timeout;
+        if !self.options.feedback {
+            return runner.run_and_fetch().await;
+        }
+        self.feedback.run(runner, &adapter.advisor())?;
+        runner.fetch().await
+    }
+
+    /// Gives the error back, unless the session can go on on the CPU.
+    fn recover(&mut self, cause: Error) -> Result<()> {
+        if !cause.is_of_device() {
+            return Err(cause);
+        }
+        // Nothing that the device holds can be trusted now.
+        self.prepared = None;
+        if !(self.options.falls_back && self.device.is_adapter()) {
+            return Err(cause);
+        }
+        log::warn!("{cause}; the session goes on on the CPU");
+        (self.device, self.options.precision, self.fallback) = (Device::cpu(), Precision::F32, Some(cause));
+        Ok(())
     }
 
     pub(crate) fn jobs(&self, graph: &Graph, label: &str) -> Result<Vec<Job>> {
@@ -215,8 +279,8 @@ fn prepare<'a>(
     let is_ready = |prepared: &Prepared| prepared.given.shares_inputs_with(graph);
     // A graph that is refused leaves the session as it was.
     model.check_batch(graph)?;
-    let rebound = slot.as_ref().filter(|prepared| !is_ready(prepared)).map(|prepared| prepared.rebound(graph, options));
-    let kept = match (rebound.transpose()?.flatten(), slot.take()) {
+    let earlier = slot.as_ref().filter(|prepared| !is_ready(prepared) && prepared.can_follow(graph));
+    let kept = match (earlier.map(|earlier| earlier.rebound(graph, options)).transpose()?, slot.take()) {
         (Some(rebound), Some(earlier)) => match earlier.follow(device, graph, rebound, options) {
             // What suited the first graph may store more per edge than this one has room for.
             Err(cause) if cause.kind() == ErrorKind::OutOfMemory => None,

@@ -1,17 +1,39 @@
 //! How a session runs.
 
+use std::time::Duration;
+
+use crate::gpu::TIMEOUT;
 use crate::passes::Pass;
 use crate::plan::Precision;
 use crate::tune::FrozenChoices;
 
 /// Settings of a [`Session`](crate::Session).
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Options {
     pub(crate) precision: Precision,
     pub(crate) reorder: bool,
     pub(crate) feedback: bool,
     pub(crate) frozen: Option<FrozenChoices>,
     pub(crate) without: Vec<Pass>,
+    pub(crate) timeout: Duration,
+    pub(crate) falls_back: bool,
+    /// Whether plans are for a recorder.
+    pub(super) is_recorded: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            precision: Precision::F32,
+            reorder: false,
+            feedback: false,
+            frozen: None,
+            without: Vec::new(),
+            timeout: TIMEOUT,
+            falls_back: false,
+            is_recorded: false,
+        }
+    }
 }
 
 impl Options {
@@ -35,6 +57,21 @@ impl Options {
     /// Times each kernel in every run on an adapter, for [`Session::observations`](crate::Session::observations).
     pub fn feedback(self, feedback: bool) -> Self {
         Self { feedback, ..self }
+    }
+
+    /// How long to wait for an adapter's work before failing with [`ErrorKind::Timeout`](crate::ErrorKind::Timeout).
+    ///
+    /// The default is ten minutes. The work itself cannot be stopped, and what follows it on the device waits for it.
+    /// A browser has a limit of its own instead.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Moves the session to the CPU for good if its adapter fails, is lost, runs out of memory or times out.
+    ///
+    /// The run then succeeds, a warning is logged, and [`Session::fallback`](crate::Session::fallback) has the cause.
+    pub fn fall_back_to_cpu(self, falls_back: bool) -> Self {
+        Self { falls_back, ..self }
     }
 
     /// Switches a rewrite off.

@@ -1,7 +1,7 @@
 //! A device's rates, measured once.
 
 use std::sync::Arc;
-use std::time::Instant;
+use web_time::Instant;
 
 use serde::{Deserialize, Serialize};
 

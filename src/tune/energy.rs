@@ -1,7 +1,7 @@
 //! Energy counters: RAPL for the processor, NVML for NVIDIA cards.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use web_time::{Duration, Instant};
 
 use crate::error::{Result, error};
 use crate::gpu::{Adapter, Class};

@@ -23,7 +23,7 @@ pub struct Contestant {
 
 impl Contestant {
     pub fn admit(gpu: &Arc<Gpu>, workload: &Workload, choice: &Choice) -> Result<Self> {
-        let start = std::time::Instant::now();
+        let start = web_time::Instant::now();
         let plan = workload.plan(choice, &gpu.capabilities)?;
         let prepare_ms = crate::timing::elapsed_ms(start);
         let mut runner = Runner::guarded(gpu, plan)?;

@@ -1,4 +1,4 @@
-use std::time::Instant;
+use web_time::Instant;
 
 use super::journal::Journal;
 use super::*;
@@ -311,7 +311,7 @@ fn a_run_survives_a_lost_device_and_a_workload_that_is_too_large() {
     let tuner = Tuner { gpu: &gpu, database, calibration, deadline: None, exhaustive: false, meter: None };
     let mut lose_it = |event: Event| {
         if event.trial == 1 {
-            gpu.destroy();
+            gpu.inject(crate::gpu::Fault::Loss, 0);
         }
     };
     let tuned = tuner.run(&jobs, &mut lose_it).unwrap();

@@ -4,11 +4,7 @@ use serde_json::{Value, json};
 use wgnn::ndarray::{Array, Array2, ArrayD, Axis, array, s};
 use wgnn::{Device, ErrorKind, Graph, Layer, Model, Session, Weights};
 
-use crate::support::{Sandbox, assert_close, devices, fixture, graph, model, read_npy};
-
-fn layer(description: Value) -> Layer {
-    description.as_object().unwrap().iter().fold(Layer::new(""), |layer, (key, value)| layer.option(key, value.clone()))
-}
+use crate::support::{Sandbox, assert_close, devices, fixture, graph, layer, model, read_npy};
 
 fn run(layers: &[Layer], weights: Weights, graph: &Graph) -> wgnn::Result<Array2<f32>> {
     Session::new(&Device::cpu(), &Model::new(layers.to_vec(), weights)?)?.run(graph)

@@ -3,6 +3,8 @@
 mod allocation;
 mod bad_input;
 mod commands;
+mod embedding;
+mod extremes;
 mod layers;
 mod models;
 mod own_layers;

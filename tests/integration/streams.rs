@@ -1,25 +1,10 @@
 //! One session on graph after graph.
 
 use wgnn::ndarray::{Array2, Axis, array, concatenate, s};
-use wgnn::unstable::{Activity, gpu_of, infer};
+use wgnn::unstable::{Activity, infer};
 use wgnn::{Device, Graph, Layer, Model, Session, Weights};
 
-use crate::support::{assert_close, devices, fixture, gpu, graph, model};
-
-fn generated(shape: &str, seed: usize) -> Graph {
-    Graph::generate(&format!("{shape},features=6,seed={seed}")).unwrap()
-}
-
-/// What the device was asked for while `work` ran.
-fn activity(device: &Device, work: impl FnOnce()) -> Activity {
-    let now = || *gpu_of(device, "counting").unwrap().activity();
-    let (before, (), after) = (now(), work(), now());
-    Activity {
-        compilations: after.compilations - before.compilations,
-        allocations: after.allocations - before.allocations,
-        submissions: after.submissions - before.submissions,
-    }
-}
+use crate::support::{activity, assert_close, devices, fixture, generated, gpu, graph, model};
 
 #[test]
 fn a_graph_within_capacity_compiles_nothing_allocates_nothing_and_is_one_submission() {

@@ -8,7 +8,8 @@ use std::process::{Command, Output};
 use serde_json::Value;
 use tempfile::TempDir;
 use wgnn::ndarray::{Array2, Zip};
-use wgnn::{Device, Graph, Model};
+use wgnn::unstable::{Activity, gpu_of};
+use wgnn::{Device, Graph, Layer, Model};
 
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
@@ -18,6 +19,10 @@ pub fn model(name: &str) -> Model {
     Model::load(fixture(&format!("models/{name}.safetensors"))).unwrap()
 }
 
+pub fn layer(description: Value) -> Layer {
+    description.as_object().unwrap().iter().fold(Layer::new(""), |layer, (key, value)| layer.option(key, value.clone()))
+}
+
 pub fn graph() -> Graph {
     Graph::load(fixture("graph.npz")).unwrap()
 }
@@ -25,11 +30,26 @@ pub fn graph() -> Graph {
 /// The best adapter, with the shipped entries and none of the user's.
 pub fn gpu() -> Device {
     let device = Device::gpu().unwrap_or_else(|cause| panic!("{cause}; scripts/test does that"));
-    device.with_database(Path::new(env!("CARGO_TARGET_TMPDIR")).join("no-entries"))
+    device.with_database(Path::new(env!("CARGO_TARGET_TMPDIR")).join("no-entries")).with_pipeline_cache(None)
 }
 
 pub fn devices() -> [Device; 3] {
     [Device::reference(), Device::cpu(), gpu()]
+}
+
+pub fn generated(shape: &str, seed: usize) -> Graph {
+    Graph::generate(&format!("{shape},features=6,seed={seed}")).unwrap()
+}
+
+/// What the device was asked for while `work` ran.
+pub fn activity(device: &Device, work: impl FnOnce()) -> Activity {
+    let now = || *gpu_of(device, "counting").unwrap().activity();
+    let (before, (), after) = (now(), work(), now());
+    Activity {
+        compilations: after.compilations - before.compilations,
+        allocations: after.allocations - before.allocations,
+        submissions: after.submissions - before.submissions,
+    }
 }
 
 /// The folder of public graphs and PyG's cases, if it is there.
@@ -94,6 +114,7 @@ impl Sandbox {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_wgnn"));
         command.args(line.split(' ')).current_dir(self.0.path()).env("WGNN_DB", "db").env("WGNN_POWERCAP", "powercap");
+        command.env("WGNN_CACHE", "");
         command
     }
 

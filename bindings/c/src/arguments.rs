@@ -1,0 +1,70 @@
+//! Checks what C passes, as far as it can be checked.
+//!
+//! A reference that may be null is an `Option`, which has a pointer's layout. The `unsafe` functions here trust that a
+//! pointer which is not null is to as many live elements as the caller says.
+
+use std::ffi::{CStr, c_char};
+
+use wgnn::{Error, ErrorKind, Result};
+
+use crate::status::{Status, call};
+
+pub fn bad_input(message: String) -> Error {
+    wgnn::unstable::error(ErrorKind::Input, message)
+}
+
+pub fn given<T>(pointer: Option<T>, name: &str) -> Result<T> {
+    pointer.ok_or_else(|| bad_input(format!("{name}: expected a pointer, found NULL")))
+}
+
+pub unsafe fn optional_text<'a>(pointer: *const c_char, name: &str) -> Result<Option<&'a str>> {
+    let text = (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_str()).transpose();
+    text.map_err(|cause| bad_input(format!("{name}: expected UTF-8: {cause}")))
+}
+
+pub unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<&'a str> {
+    given(unsafe { optional_text(pointer, name) }?, name)
+}
+
+fn check_array<T>(pointer: *const T, count: usize, name: &str) -> Result<()> {
+    match count {
+        _ if pointer.is_null() => Err(bad_input(format!("{name}: expected {count} elements, found NULL"))),
+        _ if !pointer.is_aligned() => Err(bad_input(format!("{name}: the pointer is not aligned"))),
+        _ if count > isize::MAX as usize / size_of::<T>() => {
+            Err(bad_input(format!("{name}: {count} elements are too many")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub unsafe fn array<'a, T>(pointer: *const T, count: usize, name: &str) -> Result<&'a [T]> {
+    if count == 0 {
+        return Ok(&[]);
+    }
+    check_array(pointer, count, name).map(|()| unsafe { std::slice::from_raw_parts(pointer, count) })
+}
+
+/// The memory need not be initialised, so no slice is made of it.
+pub unsafe fn fill<T: Copy>(pointer: *mut T, values: &[T], name: &str) -> Result<()> {
+    if values.is_empty() {
+        return Ok(());
+    }
+    check_array(pointer, values.len(), name).map(|()| unsafe { pointer.copy_from(values.as_ptr(), values.len()) })
+}
+
+/// A call that makes a handle.
+pub unsafe fn make<T>(out: *mut *mut T, work: impl FnOnce() -> Result<T>) -> Status {
+    call(|| unsafe {
+        fill(out, &[std::ptr::null_mut()], "out")?;
+        fill(out, &[Box::into_raw(Box::new(work()?))], "out")
+    })
+}
+
+pub unsafe fn free<T>(handle: *mut T) {
+    if !handle.is_null() {
+        call(|| {
+            drop(unsafe { Box::from_raw(handle) });
+            Ok(())
+        });
+    }
+}

@@ -1,0 +1,183 @@
+//! Sessions, their options and their outputs.
+
+use std::ffi::{CString, c_char};
+use std::time::Duration;
+
+use wgnn::ndarray::Array2;
+use wgnn::{Precision, Result};
+
+use crate::arguments::{bad_input, fill, free, given, make};
+use crate::graph::Graph;
+use crate::model::{Device, Model};
+use crate::status::{Status, c_string, call};
+
+/// Settings for new sessions.
+pub struct Options(wgnn::Options);
+
+fn set(options: Option<&mut Options>, change: impl FnOnce(wgnn::Options) -> wgnn::Options) -> Status {
+    call(|| given(options, "options").map(|options| options.0 = change(options.0.clone())))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_options_new(out: *mut *mut Options) -> Status {
+    unsafe { make(out, || Ok(Options(wgnn::Options::new()))) }
+}
+
+/// Stores node features in half precision on an adapter.
+#[unsafe(no_mangle)]
+pub extern "C" fn wgnn_options_set_half_precision(options: Option<&mut Options>, is_on: bool) -> Status {
+    set(options, |options| options.precision(if is_on { Precision::F16 } else { Precision::F32 }))
+}
+
+/// How long a run waits for an adapter. The default is ten minutes.
+#[unsafe(no_mangle)]
+pub extern "C" fn wgnn_options_set_timeout(options: Option<&mut Options>, milliseconds: u64) -> Status {
+    set(options, |options| options.timeout(Duration::from_millis(milliseconds)))
+}
+
+/// Moves a session to the CPU for good if its adapter fails, is lost, runs out of memory or times out.
+#[unsafe(no_mangle)]
+pub extern "C" fn wgnn_options_set_fall_back_to_cpu(options: Option<&mut Options>, is_on: bool) -> Status {
+    set(options, |options| options.fall_back_to_cpu(is_on))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_options_free(options: *mut Options) {
+    unsafe { free(options) }
+}
+
+/// A model on a device, with its latest outputs. It keeps its plan and its memory from graph to graph.
+///
+/// Text that it gives lasts until it is next passed without const.
+pub struct Session {
+    inner: wgnn::Session,
+    outputs: Vec<(CString, Array2<f32>)>,
+    device_name: CString,
+    fallback: Option<CString>,
+}
+
+impl Session {
+    fn with<T>(&mut self, work: impl FnOnce(&mut wgnn::Session) -> Result<T>) -> Result<T> {
+        let outcome = work(&mut self.inner);
+        if let (None, Some(cause)) = (&self.fallback, self.inner.fallback()) {
+            (self.fallback, self.device_name) =
+                (Some(c_string(&cause.to_string())), c_string(&self.inner.device().name()));
+        }
+        outcome
+    }
+
+    fn output(&self, index: usize) -> Result<&(CString, Array2<f32>)> {
+        self.outputs.get(index).ok_or_else(|| match self.outputs.len() {
+            0 => bad_input("the session has no outputs: it has not run, or its latest run failed".to_owned()),
+            count => bad_input(format!("index: expected a number below {count}, found {index}")),
+        })
+    }
+}
+
+/// `options` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_session_new(
+    device: Option<&Device>,
+    model: Option<&Model>,
+    options: Option<&Options>,
+    out: *mut *mut Session,
+) -> Status {
+    let work = || {
+        let (device, options) = (&given(device, "device")?.0, options.map(|options| options.0.clone()));
+        let inner = wgnn::Session::with_options(device, &given(model, "model")?.0, options.unwrap_or_default())?;
+        Ok(Session { inner, outputs: Vec::new(), device_name: c_string(&device.name()), fallback: None })
+    };
+    unsafe { make(out, work) }
+}
+
+/// Plans afresh for graphs like this one, as the first run does. Those that follow compile nothing, and allocate nothing
+/// on the device while they are no larger.
+#[unsafe(no_mangle)]
+pub extern "C" fn wgnn_session_specialize(session: Option<&mut Session>, graph: Option<&Graph>) -> Status {
+    call(|| given(session, "session")?.with(|session| session.specialize(&given(graph, "graph")?.0)))
+}
+
+/// Runs the model and waits. The outputs replace those of the last run, which a failure also discards.
+#[unsafe(no_mangle)]
+pub extern "C" fn wgnn_session_run(session: Option<&mut Session>, graph: Option<&Graph>) -> Status {
+    call(|| {
+        let session = given(session, "session")?;
+        session.outputs.clear();
+        let outputs = session.with(|session| session.run_all(&given(graph, "graph")?.0))?;
+        session.outputs.extend(outputs.into_iter().map(|(name, values)| (c_string(&name), values)));
+        Ok(())
+    })
+}
+
+/// Most models have one output. Before a run there are none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_session_output_count(session: Option<&Session>, count: *mut usize) -> Status {
+    call(|| unsafe { fill(count, &[given(session, "session")?.outputs.len()], "count") })
+}
+
+/// The output's layer, or its node type.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_session_output_name(
+    session: Option<&Session>,
+    index: usize,
+    name: *mut *const c_char,
+) -> Status {
+    call(|| unsafe { fill(name, &[given(session, "session")?.output(index)?.0.as_ptr()], "name") })
+}
+
+/// An output has a row for each node, for each edge in the order given, or for each graph of the batch.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_session_output_shape(
+    session: Option<&Session>,
+    index: usize,
+    rows: *mut usize,
+    columns: *mut usize,
+) -> Status {
+    call(|| {
+        let values = &given(session, "session")?.output(index)?.1;
+        unsafe { fill(rows, &[values.nrows()], "rows").and_then(|()| fill(columns, &[values.ncols()], "columns")) }
+    })
+}
+
+/// Copies an output. `count` must be its rows times its columns.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_session_read_output(
+    session: Option<&Session>,
+    index: usize,
+    values: *mut f32,
+    count: usize,
+) -> Status {
+    call(|| {
+        let output = given(session, "session")?.output(index)?.1.as_standard_layout();
+        match (output.as_slice(), output.dim()) {
+            (Some(all), _) if all.len() == count => unsafe { fill(values, all, "values") },
+            (_, (rows, columns)) => Err(bad_input(format!("count: expected {rows} × {columns} values, found {count}"))),
+        }
+    })
+}
+
+/// Where it runs, for people. The name says so if the adapter is software.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_session_device_name(session: Option<&Session>, name: *mut *const c_char) -> Status {
+    call(|| unsafe { fill(name, &[given(session, "session")?.device_name.as_ptr()], "name") })
+}
+
+/// Gives the failure that moved the session to the CPU, or NULL if none has.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_session_fallback(session: Option<&Session>, cause: *mut *const c_char) -> Status {
+    call(|| {
+        let text = given(session, "session")?.fallback.as_ref().map_or(std::ptr::null(), |text| text.as_ptr());
+        unsafe { fill(cause, &[text], "cause") }
+    })
+}
+
+/// Runs the sample that an exported model holds, and fails unless this device gives PyTorch's answer.
+#[unsafe(no_mangle)]
+pub extern "C" fn wgnn_session_check_sample(session: Option<&Session>) -> Status {
+    call(|| given(session, "session")?.inner.check_sample().map(drop))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_session_free(session: *mut Session) {
+    unsafe { free(session) }
+}

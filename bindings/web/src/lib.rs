@@ -1,0 +1,72 @@
+//! wgnn for JavaScript. The comments on its items become those of `wgnn.d.ts`.
+
+mod graph;
+mod session;
+
+use js_sys::Reflect;
+use wasm_bindgen::prelude::*;
+use wgnn::ErrorKind;
+
+#[wasm_bindgen(typescript_custom_section)]
+const TYPES: &str = r#"
+/** What calls throw, and promises are rejected with. Later releases may add kinds. */
+export interface WgnnError extends Error {
+    kind: "Input" | "NoAdapter" | "OutOfMemory" | "Device" | "DeviceLost" | "Numeric" | "Internal";
+}
+/** A matrix that lies row by row. */
+export interface Output { name: string; rows: number; columns: number; values: Float32Array; }
+export interface Options {
+    /** "auto" is the default: WebGPU on hardware, or else the CPU. "gpu" takes a software adapter too. */
+    device?: "auto" | "gpu" | "cpu" | "reference";
+    precision?: "f32" | "f16";
+    /** Moves the session to the CPU for good if its adapter fails, is lost or runs out of memory. */
+    fallBackToCpu?: boolean;
+}
+"#;
+
+#[wasm_bindgen]
+extern "C" {
+    #[wasm_bindgen(js_namespace = console)]
+    fn warn(message: &str);
+}
+
+struct Console;
+
+impl log::Log for Console {
+    fn enabled(&self, metadata: &log::Metadata) -> bool {
+        metadata.level() <= log::Level::Warn && metadata.target().starts_with("wgnn")
+    }
+
+    fn log(&self, record: &log::Record) {
+        if self.enabled(record.metadata()) {
+            warn(&format!("wgnn: {}", record.args()));
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+#[wasm_bindgen(start, private)]
+fn start() {
+    if log::set_logger(&Console).is_ok() {
+        log::set_max_level(log::LevelFilter::Warn);
+    }
+}
+
+fn thrown(error: wgnn::Error) -> JsValue {
+    let thrown = js_sys::Error::new(&error.to_string());
+    let _ = Reflect::set(&thrown, &"kind".into(), &format!("{:?}", error.kind()).into());
+    thrown.into()
+}
+
+fn bad_input(message: String) -> JsValue {
+    thrown(wgnn::unstable::error(ErrorKind::Input, message))
+}
+
+/// Bytes as a view or as a buffer. Left to itself, the glue would take an `ArrayBuffer` for no bytes.
+fn bytes(value: &JsValue, name: &str) -> Result<Vec<u8>, JsValue> {
+    match value.is_instance_of::<js_sys::Uint8Array>() || value.is_instance_of::<js_sys::ArrayBuffer>() {
+        true => Ok(js_sys::Uint8Array::new(value).to_vec()),
+        false => Err(bad_input(format!("{name}: expected a Uint8Array or an ArrayBuffer"))),
+    }
+}

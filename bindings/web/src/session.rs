@@ -1,0 +1,119 @@
+//! Sessions.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use async_lock::Mutex;
+use js_sys::{Array, Float32Array, Object, Promise, Reflect};
+use wasm_bindgen::prelude::*;
+use wasm_bindgen_futures::future_to_promise;
+use wgnn::ndarray::Array2;
+use wgnn::{Device, Model, Options, Precision};
+
+use crate::graph::Graph;
+use crate::{bad_input, bytes, thrown};
+
+/// A model on a device. It keeps its plan and its memory from graph to graph. Calls that overlap take turns.
+#[wasm_bindgen]
+pub struct Session(Rc<Shared>);
+
+struct Shared {
+    session: Mutex<wgnn::Session>,
+    /// The device's name and the cause of a fallback, which can be asked for during a run.
+    whereabouts: RefCell<(String, Option<String>)>,
+}
+
+fn settings(given: &JsValue) -> Result<(String, Options), JsValue> {
+    let (mut device, mut options) = ("auto".to_owned(), Options::new());
+    if !given.is_undefined() && !given.is_object() {
+        return Err(bad_input("options: expected an object, as in { device: \"gpu\" }".to_owned()));
+    }
+    for key in given.dyn_ref::<Object>().map(Object::keys).unwrap_or_default() {
+        let (value, key) = (Reflect::get(given, &key)?, key.as_string().unwrap_or_default());
+        match (key.as_str(), value.as_string().as_deref(), value.as_bool()) {
+            _ if value.is_undefined() => {}
+            ("device", Some(name), _) => name.clone_into(&mut device),
+            ("precision", Some("f32"), _) => {}
+            ("precision", Some("f16"), _) => options = options.precision(Precision::F16),
+            ("fallBackToCpu", _, Some(is_on)) => options = options.fall_back_to_cpu(is_on),
+            _ => return Err(bad_input(format!("options: `{key}` is unknown, or has a value that it cannot take"))),
+        }
+    }
+    Ok((device, options))
+}
+
+fn output((name, values): (String, Array2<f32>)) -> Result<JsValue, JsValue> {
+    let (output, (rows, columns)) = (Object::new(), values.dim());
+    let values = Float32Array::from(&Vec::from_iter(values)[..]);
+    let entries: [(_, JsValue); 4] =
+        [("name", name.into()), ("rows", rows.into()), ("columns", columns.into()), ("values", values.into())];
+    entries.iter().try_for_each(|(key, value)| Reflect::set(&output, &(*key).into(), value).map(drop))?;
+    Ok(output.into())
+}
+
+impl Session {
+    fn in_turn(&self, work: impl AsyncFnOnce(&mut wgnn::Session) -> Result<JsValue, JsValue> + 'static) -> Promise {
+        let shared = self.0.clone();
+        future_to_promise(async move {
+            let mut session = shared.session.lock().await;
+            let outcome = work(&mut session).await;
+            shared.whereabouts.replace((session.device().name(), session.fallback().map(ToString::to_string)));
+            outcome
+        })
+    }
+}
+
+#[wasm_bindgen]
+impl Session {
+    /// Opens a single-file model.
+    pub async fn open(
+        #[wasm_bindgen(unchecked_param_type = "Uint8Array | ArrayBuffer")] model: JsValue,
+        #[wasm_bindgen(unchecked_optional_param_type = "Options")] options: JsValue,
+    ) -> Result<Session, JsValue> {
+        let ((device, options), model) =
+            (settings(&options)?, Model::from_bytes(&bytes(&model, "model")?).map_err(thrown)?);
+        let device = Device::named_async(&device).await.map_err(thrown)?;
+        let session = Mutex::new(wgnn::Session::with_options(&device, &model, options).map_err(thrown)?);
+        Ok(Self(Rc::new(Shared { session, whereabouts: RefCell::new((device.name(), None)) })))
+    }
+
+    /// The output of a model that has one: a row for each node, edge or graph.
+    #[wasm_bindgen(unchecked_return_type = "Promise<Output>")]
+    pub fn run(&self, graph: &Graph) -> Promise {
+        let graph = graph.0.clone();
+        self.in_turn(async move |session| {
+            match <[_; 1]>::try_from(session.run_all_async(&graph).await.map_err(thrown)?) {
+                Ok([only]) => output(only),
+                Err(_) => Err(bad_input("the model has several outputs; use `runAll`".to_owned())),
+            }
+        })
+    }
+
+    #[wasm_bindgen(js_name = runAll, unchecked_return_type = "Promise<Output[]>")]
+    pub fn run_all(&self, graph: &Graph) -> Promise {
+        let graph = graph.0.clone();
+        self.in_turn(async move |session| {
+            let outputs = session.run_all_async(&graph).await.map_err(thrown)?;
+            outputs.into_iter().map(output).collect::<Result<Array, _>>().map(Into::into)
+        })
+    }
+
+    /// Plans afresh for graphs like this one, as the first run does.
+    #[wasm_bindgen(unchecked_return_type = "Promise<void>")]
+    pub fn specialize(&self, graph: &Graph) -> Promise {
+        let graph = graph.0.clone();
+        self.in_turn(async move |session| session.specialize(&graph).map(|()| JsValue::UNDEFINED).map_err(thrown))
+    }
+
+    /// Where it runs, for people. The name says so if the adapter is software.
+    #[wasm_bindgen(getter)]
+    pub fn device(&self) -> String {
+        self.0.whereabouts.borrow().0.clone()
+    }
+
+    /// The failure that moved the session to the CPU, if one has.
+    #[wasm_bindgen(getter)]
+    pub fn fallback(&self) -> Option<String> {
+        self.0.whereabouts.borrow().1.clone()
+    }
+}

@@ -1,0 +1,152 @@
+// The package and its page, in a real browser. Each outcome is posted to the server that `browser.py` runs.
+
+import init, { Graph, Session } from "../package/wgnn.js";
+
+const report = (outcome) => fetch("/report", { method: "POST", body: JSON.stringify(outcome) });
+const file = async (path) => (await fetch(`/fixtures/${path}`)).arrayBuffer();
+const open = async (name, options) => Session.open(await file(`models/${name}.safetensors`), options);
+
+function expect(condition, message) {
+  if (!condition) throw new Error(message);
+}
+
+async function expectFailure(call, kind, part) {
+  const error = await (async () => call())().then(() => new Error("it succeeded"), (error) => error);
+  expect(error.kind === kind && error.message.includes(part), `expected ${kind} with "${part}", found ${error.kind}: ${error}`);
+}
+
+// As everywhere: of each row's largest expected magnitude, or of 1 if that is more.
+function expectClose(actual, expected, tolerance, context) {
+  expect(actual.values.length === expected.length && expected.length > 0, `${context}: it has ${actual.values.length} values`);
+  for (let first = 0; first < expected.length; first += actual.columns) {
+    const row = expected.subarray(first, first + actual.columns);
+    const allowed = tolerance * row.reduce((scale, value) => Math.max(scale, Math.abs(value)), 1);
+    const at = row.findIndex((value, column) => !(Math.abs(actual.values[first + column] - value) <= allowed));
+    if (at >= 0) throw new Error(`${context}: ${actual.values[first + at]} is not ${row[at]}`);
+  }
+}
+
+// wgnn keeps its devices to itself, so a test catches them as they are made.
+const devices = [];
+const requestDevice = GPUAdapter.prototype.requestDevice;
+GPUAdapter.prototype.requestDevice = async function (descriptor) {
+  devices.push(await requestDevice.call(this, descriptor));
+  return devices.at(-1);
+};
+
+const TESTS = {
+  async "every fixture gives PyG's answer and the reference's"() {
+    const names = await (await fetch("/fixtures.json")).json();
+    const [plain, typed] = [Graph.fromBytes(await file("graph.npz")), Graph.fromBytes(await file("typed.npz"))];
+    for (const name of names) {
+      const [graph, npy] = [name.startsWith("typed") ? typed : plain, await file(`models/${name}.npy`)];
+      const answers = [new Float32Array(npy.slice(10 + new DataView(npy).getUint16(8, true)))];
+      for (const device of ["reference", "cpu", "gpu"]) {
+        const session = await open(name, { device });
+        const output = await session.run(graph);
+        expect(session.device.includes("webgpu") === (device === "gpu"), `${device} is ${session.device}`);
+        answers.forEach((answer) => expectClose(output, answer, 1e-4, `${name} on ${device}`));
+        answers[1] ??= output.values;
+        session.free();
+      }
+    }
+    return `${names.length} models`;
+  },
+
+  async "overlapping calls on changing graphs take turns, in half precision too"() {
+    const graphs = ["star:nodes=3000", "grid:nodes=9", "grid:nodes=270000"].map((shape) => Graph.generate(`${shape},features=6`));
+    const cpu = await open("gcn", { device: "cpu" });
+    for (const [precision, tolerance] of [["f32", 1e-4], ["f16", 1e-2]]) {
+      const session = await open("gcn", { device: "gpu", precision });
+      const outputs = await Promise.all(graphs.map((graph) => session.run(graph)));
+      for (const [at, graph] of graphs.entries()) {
+        expectClose(outputs[at], (await cpu.run(graph)).values, tolerance, `graph ${at} in ${precision}`);
+      }
+    }
+  },
+
+  async "graphs are built from arrays, and mistakes are named"() {
+    const graph = new Graph(3, [0, 1], new Uint32Array([1, 2]));
+    const session = await open("mean-pool", { device: "gpu" });
+    await expectFailure(() => session.run(graph), "Input", "no field `x`");
+    graph.setField("x", Array(18).fill(0.5), 6);
+    graph.setBatch([0, 1, 1]);
+    await session.specialize(graph);
+    expect((await session.runAll(graph))[0].rows === 2 && graph.edges().join() === "0,1,1,2", "a batch of two");
+    const typed = Graph.typed({ a: 1, b: 2 });
+    typed.addEdges("edge_index.a.to.b", [0], [1]);
+    for (const [call, part] of [
+      [() => new Graph(3, [0], [-1]), "targets: expected a whole number"],
+      [() => new Graph(3, [0.5], [1]), "found 0.5"],
+      [() => new Graph(3, [0, 1], [1]), "one for each source"],
+      [() => new Graph(3, [[0, 1]], [1]), "flat array"],
+      [() => new Graph(2 ** 31, [], []), "nodes"],
+      [() => graph.setField("x", [1, 2, 3], 2), "do not make rows"],
+      [() => graph.setField("x", [1, NaN, 3], 1), "NaN"],
+      [() => typed.addEdges("edge_index.b.to.a", [0], [1]), "node 1"],
+      [() => Graph.fromBytes("graph.npz"), "Uint8Array"],
+      [() => Session.open(new Uint8Array(3)), ""],
+      [() => open("gcn", { devcie: "gpu" }), "`devcie` is unknown"],
+    ]) {
+      await expectFailure(call, "Input", part);
+    }
+  },
+
+  async "a lost device is an error, or a fallback that is reported"() {
+    const graph = Graph.fromBytes(await file("graph.npz"));
+    const [strict, lenient] = [await open("gcn", { device: "gpu" }), await open("gcn", { device: "gpu", fallBackToCpu: true })];
+    const [expected] = await Promise.all([strict.run(graph), lenient.run(graph)]);
+    devices.slice(-2).forEach((device) => device.destroy());
+    await expectFailure(() => strict.run(graph), "DeviceLost", "lost");
+    expectClose(await lenient.run(graph), expected.values, 1e-4, "after falling back");
+    expect(lenient.device === "cpu" && lenient.fallback.includes("lost"), `it is on ${lenient.device}`);
+    expectClose(await (await open("gcn", { device: "gpu" })).run(graph), expected.values, 0, "in a new session");
+  },
+
+  async "the page draws four classes"() {
+    const frame = Object.assign(document.createElement("iframe"), { src: "/package/index.html", width: 900, height: 900 });
+    document.body.append(frame);
+    const find = (selector) => frame.contentDocument?.querySelector(selector);
+    while (!find(".done, .failed")) await new Promise((wake) => setTimeout(wake, 100));
+    expect(find(".done")?.textContent.includes("webgpu"), find("#status").textContent);
+    const canvas = find("canvas");
+    const pixels = new Uint32Array(canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data.buffer);
+    for (const colour of [0xffb27200, 0xff009fe6, 0xff739e00, 0xffa779cc]) {
+      expect(pixels.filter((pixel) => pixel === colour).length > 5000, `little is drawn in ${colour.toString(16)}`);
+    }
+    return find("#legend").textContent;
+  },
+
+  async "every shader variant compiles"() {
+    const adapter = await navigator.gpu.requestAdapter();
+    const requiredFeatures = ["subgroups", "shader-f16"].filter((feature) => adapter.features.has(feature));
+    const requiredLimits = { maxComputeWorkgroupStorageSize: adapter.limits.maxComputeWorkgroupStorageSize };
+    const device = await adapter.requestDevice({ requiredFeatures, requiredLimits });
+    const errorsIn = async (module) => (await module.getCompilationInfo()).messages.filter((message) => message.type === "error");
+    const divergent = "@compute @workgroup_size(2) fn main(@builtin(local_invocation_index) i: u32) { if i == 0 { workgroupBarrier(); } }";
+    expect((await errorsIn(device.createShaderModule({ code: divergent }))).length > 0, "this browser does not check uniformity");
+
+    const [shaders, failures] = [await (await fetch("/shaders.json")).json(), []];
+    let leftOut = 0;
+    for (const { name, text, constants } of shaders) {
+      if (text.includes("enable f16;") && !device.features.has("shader-f16")) {
+        leftOut++;
+        continue;
+      }
+      // naga refuses this line, and browsers require it.
+      const module = device.createShaderModule({ code: (/subgroup[A-Z]/.test(text) ? "enable subgroups;\n" : "") + text });
+      failures.push(...(await errorsIn(module)).map((error) => `${name}: ${error.message}: ${text.split("\n").slice(error.lineNum - 2, error.lineNum)}`));
+      await device.createComputePipelineAsync({ layout: "auto", compute: { module, constants } }).catch((error) => failures.push(`${name}: ${error.message}`));
+    }
+    expect(shaders.length > leftOut && failures.length === 0, [...new Set(failures)].join("\n"));
+    return `${shaders.length - leftOut} sources; ${leftOut} need native f16, which this adapter lacks`;
+  },
+};
+
+await init();
+for (const [name, test] of Object.entries(TESTS)) {
+  const start = performance.now();
+  const outcome = await test().then((note) => ({ passed: true, note }), (error) => ({ passed: false, note: `${error.stack ?? error}` }));
+  await report({ name, seconds: (performance.now() - start) / 1000, ...outcome });
+}
+await report(null);

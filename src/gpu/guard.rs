@@ -1,0 +1,91 @@
+//! Every call on a device goes through [`Gpu::guard`], so that its failures come back as errors of their kind.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use wgpu::ErrorFilter;
+
+use super::{Gpu, locked};
+use crate::error::{Error, Result, error};
+
+/// A failure that tests bring about.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    OutOfMemory,
+    /// The device is really destroyed.
+    Loss,
+    /// A submission is reported as finished, and none of it has run.
+    DroppedWork,
+}
+
+pub struct Injection {
+    fault: Fault,
+    chances_left: u32,
+}
+
+impl Gpu {
+    pub(super) fn guard<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.strikes(Fault::Loss) {
+            self.device.destroy();
+        }
+        if self.strikes(Fault::OutOfMemory) {
+            return Err(self.out_of_memory());
+        }
+        let filters = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
+        let [validation, internal, memory] = filters.map(|filter| self.device.push_error_scope(filter));
+        // wgpu can panic on a lost device, which bypasses the scopes.
+        let outcome = catch_unwind(AssertUnwindSafe(work));
+        let caught = self.deferred.first_of([memory, internal, validation].map(|scope| scope.pop()));
+        self.check(caught)?;
+        outcome.unwrap_or_else(|_| Err(error!(Device, "{} failed inside its driver", self.adapter)))
+    }
+
+    /// A loss comes first, since whatever else failed then is only its symptom.
+    pub(crate) fn check(&self, caught: Option<wgpu::Error>) -> Result<()> {
+        match caught {
+            _ if self.is_lost() => Err(self.loss()),
+            Some(wgpu::Error::OutOfMemory { .. }) => Err(self.out_of_memory()),
+            Some(cause) => Err(error!(Device, "{} failed: {}", self.adapter, cause.to_string().trim())),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn loss(&self) -> Error {
+        let why = self.failure.get().map(|why| format!(": {}", why.trim()));
+        error!(DeviceLost, "{} was lost{}", self.adapter, why.unwrap_or_default())
+    }
+
+    fn out_of_memory(&self) -> Error {
+        error!(OutOfMemory, "{} is out of memory", self.adapter)
+    }
+
+    pub fn is_lost(&self) -> bool {
+        // This needs no handler, which on an application's device is not ours to set.
+        #[cfg(not(target_family = "wasm"))]
+        if self.device.as_core().is_some_and(|core| !core.is_valid()) {
+            return true;
+        }
+        self.failure.get().is_some()
+    }
+
+    /// Lets so many chances for the fault pass, and then takes the next.
+    pub fn inject(&self, fault: Fault, chances_left: u32) {
+        *locked(&self.injection) = Some(Injection { fault, chances_left });
+    }
+
+    /// Takes an injected fault back, and says whether it had yet to strike.
+    pub fn withdraw(&self) -> bool {
+        locked(&self.injection).take().is_some()
+    }
+
+    pub(super) fn strikes(&self, fault: Fault) -> bool {
+        let mut injection = locked(&self.injection);
+        match injection.as_mut().filter(|injection| injection.fault == fault) {
+            Some(Injection { chances_left: 0, .. }) => injection.take().is_some(),
+            Some(Injection { chances_left, .. }) => {
+                *chances_left -= 1;
+                false
+            }
+            None => false,
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Records a plan into an application's encoder, and learns afterwards how it went.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use wgpu::BufferUsages;
+
+use super::binding::{Outer, bind};
+use super::buffers::take_mapped;
+use super::header::Header;
+use super::pool::Pool;
+use super::{Gpu, Runner, locked};
+use crate::error::{Place, Result, ensure, error};
+use crate::plan::{Crossing, Plan};
+
+/// Rows of `f32` in a buffer with the usage `STORAGE`. The graph says how many there are.
+#[derive(Clone, Copy, Debug)]
+pub struct Rows<'a> {
+    buffer: &'a wgpu::Buffer,
+    pub(crate) width: usize,
+    offset: u64,
+    stride: u64,
+}
+
+impl<'a> Rows<'a> {
+    /// So many columns in each row, with the rows one after the other from the buffer's start.
+    pub fn new(buffer: &'a wgpu::Buffer, width: usize) -> Self {
+        Self { buffer, width, offset: 0, stride: (width as u64).saturating_mul(4) }
+    }
+
+    /// The byte at which the first row starts, which is a multiple of 4.
+    pub fn offset(self, bytes: u64) -> Self {
+        Self { offset: bytes, ..self }
+    }
+
+    /// The bytes from one row's start to the next one's, as in a vertex buffer. What lies between is left alone.
+    pub fn stride(self, bytes: u64) -> Self {
+        Self { stride: bytes, ..self }
+    }
+
+    /// The part of the buffer that holds a crossing's rows, once it is sure to.
+    fn checked(self, gpu: &Gpu, crossing: &Crossing) -> Result<Outer<'a>> {
+        let (Self { buffer, width, offset, stride }, layout) = (self, crossing.layout);
+        ensure!(width == layout.width, "expected {} columns, found {width}", layout.width);
+        ensure!(buffer.usage().contains(BufferUsages::STORAGE), "expected a buffer with the usage STORAGE");
+        ensure!(offset % 4 == 0, "expected an offset that is a multiple of 4, found {offset}");
+        let row = 4 * width as u64;
+        ensure!(stride % 4 == 0 && stride >= row, "expected a stride of {row} or more, in steps of 4, found {stride}");
+        let span =
+            (layout.rows as u64).checked_sub(1).map_or(0, |last| last.saturating_mul(stride).saturating_add(row));
+        let (end, size) = (offset.saturating_add(span), buffer.size());
+        ensure!(end <= size, "expected a buffer of {end} bytes, for {} rows, found one of {size}", layout.rows);
+        let start = offset - offset % u64::from(gpu.device.limits().min_storage_buffer_offset_alignment);
+        gpu.capabilities.check_binding(end - start, "it")?;
+        Ok(Outer {
+            name: crossing.outer_name(),
+            binding: wgpu::BufferBinding { buffer, offset: start, size: wgpu::BufferSize::new(end - start) },
+            params: [("outer_first", (offset - start) as u32 / 4), ("outer_stride", (stride / 4) as u32)],
+        })
+    }
+}
+
+/// What one recording needs to itself, since others may go into the same submission.
+struct Ticket {
+    /// Takes the scratch header as it was before the work, and after it.
+    status: wgpu::Buffer,
+    /// What it held after the last recording, and still holds if this one is dropped.
+    stale: Header,
+    params: Pool,
+}
+
+/// The tickets that no recording holds.
+#[derive(Clone, Default)]
+pub struct Tickets(Arc<Mutex<Vec<Ticket>>>);
+
+/// How a recording went, once that is known.
+#[derive(Default)]
+pub struct Verdict {
+    outcome: OnceLock<Result<()>>,
+    is_heard: AtomicBool,
+}
+
+impl Verdict {
+    pub fn hear(&self) -> Option<Result<()>> {
+        self.outcome.get().inspect(|_| self.is_heard.store(true, Ordering::Relaxed)).cloned()
+    }
+}
+
+impl Drop for Verdict {
+    fn drop(&mut self) {
+        if let (Some(Err(cause)), false) = (self.outcome.get(), *self.is_heard.get_mut()) {
+            log::warn!("a recorded run failed, and its receipt was not read: {cause}");
+        }
+    }
+}
+
+/// A recording until the device has finished it, or its encoder is dropped.
+struct Flight {
+    /// Weak, since the device holds this until it is polled.
+    gpu: std::sync::Weak<Gpu>,
+    ticket: Option<Ticket>,
+    tickets: Tickets,
+    verdict: Arc<Verdict>,
+    loaded: Header,
+    dispatches: u32,
+    _lease: Arc<()>,
+}
+
+impl Flight {
+    fn land(mut self, mapped: Result<(), wgpu::BufferAsyncError>) {
+        let (Some(gpu), Some(mut ticket)) = (self.gpu.upgrade(), self.ticket.take()) else { return };
+        let read = |words: &[u32]| bytemuck::pod_read_unaligned::<[Header; 2]>(bytemuck::cast_slice(words));
+        let outcome = gpu.guard(|| {
+            mapped.map_err(|cause| error!(Device, "cannot read from {}: {cause}", gpu.adapter))?;
+            take_mapped(&ticket.status, read)
+        });
+        let outcome = outcome.and_then(|[before, after]| {
+            let is_new = std::mem::replace(&mut ticket.stale, after) != after && after.is_of_same_plan(self.loaded);
+            self.ticket = Some(ticket);
+            after.confirm(if is_new { before } else { after }, self.dispatches, &gpu.adapter)
+        });
+        let _ = self.verdict.outcome.set(outcome);
+    }
+}
+
+impl Drop for Flight {
+    fn drop(&mut self) {
+        locked(&self.tickets.0).extend(self.ticket.take());
+        let never_ran = error!(Input, "the encoder was dropped without being submitted");
+        if self.verdict.outcome.set(Err(never_ran)).is_ok() {
+            // The application meant that, so it is nothing to warn of.
+            self.verdict.is_heard.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+impl Runner {
+    /// Whether a recording may still run, so that the buffers must not be given to another plan.
+    pub fn is_in_flight(&self) -> bool {
+        Arc::strong_count(&self.lease) > 1
+    }
+
+    /// The inputs are in the order of the arguments, with their names. On an error the encoder is as it was.
+    pub fn record(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        inputs: &[(&str, Rows)],
+        outputs: &[(&str, Rows)],
+        tickets: &Tickets,
+    ) -> Result<Arc<Verdict>> {
+        let (gpu, header_bytes) = (&self.gpu, Plan::SCRATCH_HEADER);
+        let outer = |crossing: &Crossing| {
+            let (role, given) = if crossing.is_inward { ("input", inputs) } else { ("output", outputs) };
+            let (name, rows) = given[crossing.position];
+            rows.checked(gpu, crossing).at(format_args!("the {role} `{name}`"))
+        };
+        let outers: Vec<_> = self.plan.crossings.iter().map(outer).collect::<Result<_>>()?;
+
+        let spare = locked(&tickets.0).pop();
+        let fresh = || {
+            gpu.readable(2 * header_bytes).map(|status| Ticket {
+                status,
+                stale: Header::default(),
+                params: Pool::default(),
+            })
+        };
+        let mut ticket = spare.map_or_else(fresh, Ok)?;
+        let (mut inward, mut outward) = (Vec::new(), Vec::new());
+        for ((crossing, outer), params) in
+            self.plan.crossings.iter().zip(outers).zip(ticket.params.params(gpu, self.plan.crossings.len())?)
+        {
+            let pipeline = gpu.pipeline(&crossing.dispatch.shader)?;
+            if crossing.dispatch.groups > 0 {
+                let step = bind(gpu, &crossing.dispatch, pipeline, params, &self.buffers, Some(outer))?;
+                if crossing.is_inward { &mut inward } else { &mut outward }.push(step);
+            }
+        }
+        let steps = inward.iter().chain(&self.steps).chain(&outward);
+        let (verdict, status, scratch) =
+            (Arc::<Verdict>::default(), ticket.status.clone(), &self.buffers[Plan::SCRATCH].handle);
+        // A plan with no work has nothing to confirm, and would look like one that was dropped.
+        if steps.clone().next().is_none() {
+            locked(&tickets.0).push(ticket);
+            let _ = verdict.outcome.set(Ok(()));
+            return Ok(verdict);
+        }
+        let flight = Flight {
+            gpu: Arc::downgrade(gpu),
+            ticket: Some(ticket),
+            tickets: tickets.clone(),
+            verdict: verdict.clone(),
+            loaded: self.header,
+            dispatches: steps.clone().count() as u32,
+            _lease: self.lease.clone(),
+        };
+        gpu.guard(|| {
+            encoder.clear_buffer(scratch, Header::FAULT_OFFSET, Some(4));
+            encoder.copy_buffer_to_buffer(scratch, 0, &status, 0, header_bytes);
+            let descriptor = wgpu::ComputePassDescriptor { label: Some("wgnn"), timestamp_writes: None };
+            let mut pass = encoder.begin_compute_pass(&descriptor);
+            steps.for_each(|step| step.dispatch(&mut pass));
+            drop(pass);
+            encoder.copy_buffer_to_buffer(scratch, 0, &status, header_bytes, header_bytes);
+            encoder.map_buffer_on_submit(&status, wgpu::MapMode::Read, .., move |mapped| flight.land(mapped));
+            Ok(())
+        })?;
+        // The application's own submission will take them along.
+        *locked(&gpu.unsent_bytes) = 0;
+        #[cfg(target_family = "wasm")]
+        gpu.deferred.forget();
+        Ok(verdict)
+    }
+}

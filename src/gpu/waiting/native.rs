@@ -1,0 +1,63 @@
+//! Waiting on a thread, which polls the device.
+
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+
+use crate::error::{Result, error};
+use crate::gpu::Gpu;
+
+/// Makes work that blocks into a future that does not.
+pub async fn off_thread<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    blocking::unblock(|| super::block(work)).await
+}
+
+/// Error scopes answer at once, so nothing is left for later.
+#[derive(Default)]
+pub struct Deferred(());
+
+impl Deferred {
+    pub fn first_of(&self, scopes: [impl Future<Output = Option<wgpu::Error>>; 3]) -> Option<wgpu::Error> {
+        scopes.into_iter().find_map(pollster::block_on)
+    }
+}
+
+pub struct Sent {
+    submission_index: Option<wgpu::SubmissionIndex>,
+    answers: Receiver<Result<(), wgpu::BufferAsyncError>>,
+    mapped: usize,
+}
+
+impl Sent {
+    pub fn new(submission_index: Option<wgpu::SubmissionIndex>, mapped: &[&wgpu::Buffer]) -> Self {
+        let (sender, answers) = channel();
+        for buffer in mapped {
+            let sender = sender.clone();
+            buffer.map_async(wgpu::MapMode::Read, .., move |outcome| drop(sender.send(outcome)));
+        }
+        Self { submission_index, answers, mapped: mapped.len() }
+    }
+
+    pub async fn wait(self, gpu: &Gpu, timeout: Duration) -> Result<()> {
+        let Self { submission_index, answers, mapped } = self;
+        let late = || error!(Timeout, "{} did not finish within {timeout:?}", gpu.adapter);
+        gpu.guard(|| {
+            // DX12 takes 32 bits of milliseconds, and OpenGL 31 bits of nanoseconds, so long waits go in turns.
+            let (start, turn) = (std::time::Instant::now(), Duration::from_secs(1));
+            loop {
+                let timeout_now = Some(turn.min(timeout.saturating_sub(start.elapsed())));
+                let wait = wgpu::PollType::Wait { submission_index: submission_index.clone(), timeout: timeout_now };
+                match gpu.device.poll(wait) {
+                    Ok(_) => break,
+                    Err(wgpu::PollError::Timeout) if start.elapsed() < timeout => {}
+                    Err(wgpu::PollError::Timeout) => return Err(late()),
+                    Err(cause) => return Err(error!(Device, "{} did not finish: {cause}", gpu.adapter)),
+                }
+            }
+            // Another thread's poll may be the one that delivers the answer.
+            (0..mapped).try_for_each(|_| {
+                let answer = answers.recv_timeout(timeout.max(turn)).map_err(|_| late())?;
+                answer.map_err(|cause| error!(Device, "cannot read from {}: {cause}", gpu.adapter))
+            })
+        })
+    }
+}
