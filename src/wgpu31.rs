@@ -86,7 +86,7 @@ impl Recorder {
         Ok(self.fleet.ready_for(&graph.lending(inputs.iter().copied())?)?.shapes())
     }
 
-    /// Adds a run of the model to the encoder, which must be of the same device. On an error nothing is added.
+    /// Adds a run of the model to the encoder, which must be of the same device. If it fails, it adds nothing.
     ///
     /// The fields that `inputs` names come from those buffers, and the rest from the graph. Numbers that pick rows,
     /// such as `edge_type`, must be in the graph, since the host checks them. `outputs` has a place for each of the

@@ -47,12 +47,16 @@ impl Gpu {
         self.create(bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)
     }
 
+    fn enqueue(&self, buffer: &wgpu::Buffer, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.guard(|| {
+            self.queue.write_buffer(buffer, offset, bytes);
+            Ok(())
+        })
+    }
+
     pub(super) fn write(&self, buffer: &wgpu::Buffer, offset: u64, bytes: &[u8]) -> Result<()> {
         for (piece, at) in bytes.chunks(TRANSFER_BYTES).zip((offset..).step_by(TRANSFER_BYTES)) {
-            self.guard(|| {
-                self.queue.write_buffer(buffer, at, piece);
-                Ok(())
-            })?;
+            self.enqueue(buffer, at, piece)?;
             let unsent = {
                 let mut unsent = locked(&self.unsent_bytes);
                 *unsent += piece.len();
@@ -129,20 +133,46 @@ impl Gpu {
     ) -> Result<Vec<u32>> {
         let (mut words, room) = (Vec::new(), staging.size() - Plan::SCRATCH_HEADER);
         for start in bytes.clone().step_by(room as usize) {
-            // The first word shows that the queue's write ran, and clearing the second that the copy did.
-            let (length, serial) = (room.min(bytes.end - start), next_serial());
-            self.write(staging, length, bytemuck::cast_slice(&[serial, POISON]))?;
+            let length = room.min(bytes.end - start);
             let copy = |encoder: &mut wgpu::CommandEncoder| {
-                encoder.copy_buffer_to_buffer(&buffer.handle, start, staging, 0, length);
-                encoder.clear_buffer(staging, length + 4, Some(4));
+                encoder.copy_buffer_to_buffer(&buffer.handle, start, staging, 0, length)
             };
-            self.finish(&[staging], timeout, copy).await?;
-            let (values, stamp) = (..length as usize / 4, length as usize / 4..length as usize / 4 + 2);
-            let take = |mapped: &[u32]| (mapped[stamp] == [serial, 0]).then(|| words.extend(&mapped[values]));
-            (self.guard(|| take_mapped(staging, take))?)
-                .ok_or_else(|| error!(Device, "{} dropped work: the result was not copied", self.adapter))?;
+            self.stamped(staging, length, timeout, copy, |copied| words.extend(copied)).await?;
         }
         Ok(words)
+    }
+
+    /// Submits what `fill` records, and gives `take` the staging buffer's first bytes once that is proven to have run.
+    async fn stamped(
+        &self,
+        staging: &wgpu::Buffer,
+        length: u64,
+        timeout: Duration,
+        fill: impl FnOnce(&mut wgpu::CommandEncoder),
+        take: impl FnOnce(&[u32]),
+    ) -> Result<()> {
+        // The first word shows that the queue's writes ran, and clearing the second that the commands did.
+        let (serial, end) = (next_serial(), length as usize / 4);
+        self.enqueue(staging, length, bytemuck::cast_slice(&[serial, POISON]))?;
+        let record = |encoder: &mut wgpu::CommandEncoder| {
+            fill(encoder);
+            encoder.clear_buffer(staging, length + 4, Some(4));
+        };
+        self.finish(&[staging], timeout, record).await?;
+        let take = |mapped: &[u32]| (mapped[end..end + 2] == [serial, 0]).then(|| take(&mapped[..end]));
+        self.guard(|| take_mapped(staging, take))?.ok_or_else(|| self.dropped("a transfer did not run"))
+    }
+
+    /// Waits for what has been written, which frees the memory that it passes through. A browser sees to that itself.
+    pub(super) fn flush(&self, timeout: Duration) -> Result<()> {
+        if cfg!(target_family = "wasm") {
+            return Ok(());
+        }
+        let spare = locked(&self.flush_stamp).take();
+        let stamp = spare.map_or_else(|| self.readable(Plan::SCRATCH_HEADER), Ok)?;
+        block(self.stamped(&stamp, 0, timeout, |_| (), |_| ()))?;
+        *locked(&self.flush_stamp) = Some(stamp);
+        Ok(())
     }
 
     /// The most bytes that are read back at a time.

@@ -1,6 +1,7 @@
 //! An open device: wgnn's own, or an application's.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use wgpu::Features;
 
@@ -51,12 +52,17 @@ pub struct Gpu {
     pub(super) disk_cache: Mutex<DiskCache>,
     pub(super) uploads: Mutex<buffers::Cache>,
     pub(super) unsent_bytes: Mutex<usize>,
+    /// What [`Self::flush`] reads its proof back through.
+    pub(super) flush_stamp: Mutex<Option<wgpu::Buffer>>,
+    /// How often work was found to be dropped. A submission carries everyone's writes, so all may have lost some.
+    pub(super) drops: AtomicU32,
     pub(super) injection: Mutex<Option<Injection>>,
     pub(super) deferred: Deferred,
     /// Why the device is of no more use, as its handlers heard. An application's has none of ours.
     pub(super) failure: Arc<OnceLock<String>>,
     activity: Mutex<Activity>,
-    successor: Mutex<Option<Arc<Self>>>,
+    /// The latest device that was opened in place of a lost one. All of one line share it.
+    successor: Arc<Mutex<Weak<Self>>>,
 }
 
 /// Nothing behind these locks is left half changed by a panic.
@@ -128,11 +134,13 @@ impl Gpu {
             disk_cache: Mutex::new(DiskCache::from_environment()),
             uploads: Mutex::default(),
             unsent_bytes: Mutex::default(),
+            flush_stamp: Mutex::default(),
+            drops: AtomicU32::default(),
             injection: Mutex::default(),
             deferred: Deferred::default(),
             failure: Arc::default(),
             activity: Mutex::default(),
-            successor: Mutex::default(),
+            successor: Arc::default(),
         })
     }
 
@@ -145,12 +153,14 @@ impl Gpu {
             return Err(error!(DeviceLost, "{} was lost; open another", self.adapter));
         }
         let mut successor = locked(&self.successor);
-        if let Some(working) = successor.as_ref().filter(|next| !next.is_lost()) {
-            return Ok(working.clone());
+        if let Some(working) = successor.upgrade().filter(|next| !next.is_lost()) {
+            return Ok(working);
         }
-        let fresh = Self::open(self.adapter.clone(), self.switches)?;
+        let mut fresh = Self::open(self.adapter.clone(), self.switches)?;
+        Arc::get_mut(&mut fresh).into_iter().for_each(|fresh| fresh.successor = self.successor.clone());
         fresh.keep_pipelines_in(locked(&self.disk_cache).folder.clone());
-        Ok(successor.insert(fresh).clone())
+        *successor = Arc::downgrade(&fresh);
+        Ok(fresh)
     }
 
     pub fn has_timestamps(&self) -> bool {
@@ -159,5 +169,15 @@ impl Gpu {
 
     pub fn activity(&self) -> MutexGuard<'_, Activity> {
         locked(&self.activity)
+    }
+}
+
+/// A browser would otherwise keep the memory until it collects its garbage.
+#[cfg(target_family = "wasm")]
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        if !self.adapter.is_an_applications() {
+            self.device.destroy();
+        }
     }
 }

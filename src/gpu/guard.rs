@@ -1,6 +1,7 @@
 //! Every call on a device goes through [`Gpu::guard`], so that its failures come back as errors of their kind.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering;
 
 use wgpu::ErrorFilter;
 
@@ -32,11 +33,15 @@ impl Gpu {
         }
         let filters = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
         let [validation, internal, memory] = filters.map(|filter| self.device.push_error_scope(filter));
-        // wgpu can panic on a lost device, which bypasses the scopes.
-        let outcome = catch_unwind(AssertUnwindSafe(work));
+        let outcome = self.contain(work);
         let caught = self.deferred.first_of([memory, internal, validation].map(|scope| scope.pop()));
-        self.check(caught)?;
-        outcome.unwrap_or_else(|_| Err(error!(Device, "{} failed inside its driver", self.adapter)))
+        self.check(caught).and(outcome)
+    }
+
+    /// wgpu can panic on a lost device, which bypasses the scopes.
+    pub(super) fn contain<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        catch_unwind(AssertUnwindSafe(work))
+            .unwrap_or_else(|_| Err(error!(Device, "{} failed inside its driver", self.adapter)))
     }
 
     /// A loss comes first, since whatever else failed then is only its symptom.
@@ -52,6 +57,21 @@ impl Gpu {
     pub(super) fn loss(&self) -> Error {
         let why = self.failure.get().map(|why| format!(": {}", why.trim()));
         error!(DeviceLost, "{} was lost{}", self.adapter, why.unwrap_or_default())
+    }
+
+    pub(super) fn dropped(&self, evidence: impl std::fmt::Display) -> Error {
+        self.drops.fetch_add(1, Ordering::Relaxed);
+        error!(Device, "{} dropped work: {evidence}", self.adapter)
+    }
+
+    pub(super) fn drops(&self) -> u32 {
+        self.drops.load(Ordering::Relaxed)
+    }
+
+    /// For work on what was uploaded when [`Self::drops`] gave this.
+    pub(super) fn expect_drops(&self, known: u32) -> Result<()> {
+        let doubt = || error!(Device, "{} dropped work, and perhaps this run's uploads with it", self.adapter);
+        (self.drops() == known).then_some(()).ok_or_else(doubt)
     }
 
     fn out_of_memory(&self) -> Error {

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Adapter;
+use super::Gpu;
 use crate::error::{Result, error};
 
 // As in `launch.wgsl`, `crossing.wgsl` and `extremes.wgsl`.
@@ -42,11 +42,11 @@ impl Header {
     }
 
     /// Fails unless all the dispatches that were submitted since `before` have run without a fault.
-    pub fn confirm(self, before: Self, submitted: u32, adapter: &Adapter) -> Result<()> {
+    pub fn confirm(self, before: Self, submitted: u32, gpu: &Gpu) -> Result<()> {
         let ran = self.is_of_same_plan(before).then(|| self.finished.wrapping_sub(before.finished));
         match self.fault {
             _ if ran != Some(submitted) => {
-                Err(error!(Device, "{adapter} dropped work: {} of {submitted} dispatches finished", ran.unwrap_or(0)))
+                Err(gpu.dropped(format_args!("{} of {submitted} dispatches finished", ran.unwrap_or(0))))
             }
             0 => Ok(()),
             OVERFLOWED_HALF => Err(error!(Numeric, "a value exceeds 65,504, the range of half precision; use f32")),
@@ -55,7 +55,10 @@ impl Header {
             }
             OUTPUT_NOT_FINITE => Err(error!(Numeric, "an output is not finite: the model overflows f32 on this graph")),
             NAN_IN_EXTREME => Err(error!(Numeric, "the model takes the maximum or minimum of a NaN on this graph")),
-            _ => Err(error!(Device, "{adapter} does not fill its subgroups; set WGNN_PORTABLE=1 to do without them")),
+            _ => Err(error!(
+                Device,
+                "{} does not fill its subgroups; set WGNN_PORTABLE=1 to do without them", gpu.adapter
+            )),
         }
     }
 }

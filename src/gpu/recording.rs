@@ -9,7 +9,7 @@ use super::binding::{Outer, bind};
 use super::buffers::take_mapped;
 use super::header::Header;
 use super::pool::Pool;
-use super::{Gpu, Runner, locked};
+use super::{Fault, Gpu, Runner, locked};
 use crate::error::{Place, Result, ensure, error};
 use crate::plan::{Crossing, Plan};
 
@@ -103,6 +103,7 @@ struct Flight {
     verdict: Arc<Verdict>,
     loaded: Header,
     dispatches: u32,
+    known_drops: u32,
     _lease: Arc<()>,
 }
 
@@ -117,7 +118,8 @@ impl Flight {
         let outcome = outcome.and_then(|[before, after]| {
             let is_new = std::mem::replace(&mut ticket.stale, after) != after && after.is_of_same_plan(self.loaded);
             self.ticket = Some(ticket);
-            after.confirm(if is_new { before } else { after }, self.dispatches, &gpu.adapter)
+            after.confirm(if is_new { before } else { after }, self.dispatches, &gpu)?;
+            gpu.expect_drops(self.known_drops)
         });
         let _ = self.verdict.outcome.set(outcome);
     }
@@ -191,9 +193,15 @@ impl Runner {
             verdict: verdict.clone(),
             loaded: self.header,
             dispatches: steps.clone().count() as u32,
+            known_drops: self.known_drops,
             _lease: self.lease.clone(),
         };
         gpu.guard(|| {
+            // The mapping waits for the submission, whatever is recorded after it.
+            encoder.map_buffer_on_submit(&status, wgpu::MapMode::Read, .., move |mapped| flight.land(mapped));
+            if gpu.strikes(Fault::DroppedWork) {
+                return Ok(());
+            }
             encoder.clear_buffer(scratch, Header::FAULT_OFFSET, Some(4));
             encoder.copy_buffer_to_buffer(scratch, 0, &status, 0, header_bytes);
             let descriptor = wgpu::ComputePassDescriptor { label: Some("wgnn"), timestamp_writes: None };
@@ -201,7 +209,6 @@ impl Runner {
             steps.for_each(|step| step.dispatch(&mut pass));
             drop(pass);
             encoder.copy_buffer_to_buffer(scratch, 0, &status, header_bytes, header_bytes);
-            encoder.map_buffer_on_submit(&status, wgpu::MapMode::Read, .., move |mapped| flight.land(mapped));
             Ok(())
         })?;
         // The application's own submission will take them along.

@@ -43,6 +43,8 @@ pub struct Runner {
     fetched: Vec<Vec<u32>>,
     /// As it was last read.
     pub(super) header: Header,
+    /// The device's count of dropped work, before the first of its uploads.
+    pub(super) known_drops: u32,
     /// Each recording holds a clone.
     pub(super) lease: Arc<()>,
     stopwatch: Option<Stopwatch>,
@@ -73,12 +75,19 @@ impl Runner {
         let weights = weights.filter(|(planned, _)| matches!(planned.contents, Contents::Weights(..)));
         let _weights: Vec<_> = weights.map(|(_, buffer)| buffer).collect();
         self.steps.clear();
-        Self::build(&self.gpu.clone(), plan, Inputs::Own, std::mem::take(&mut self.pool)).map(|next| *self = next)
+        Self::build(&self.gpu.clone(), plan, Inputs::Own, std::mem::take(&mut self.pool))
+            .map(|next| *self = Self { known_drops: self.known_drops, ..next })
     }
 
     /// A second runner with as much room, for a plan that cannot wait for this one's buffers.
     pub fn beside(&self, plan: Plan) -> Result<Self> {
         Self::build(&self.gpu, plan, Inputs::Own, self.pool.twin(&self.gpu)?)
+            .map(|twin| Self { known_drops: self.known_drops, ..twin })
+    }
+
+    /// Whether what it has uploaded is surely on the device.
+    pub fn is_sound(&self) -> bool {
+        !self.gpu.is_lost() && self.gpu.drops() == self.known_drops
     }
 
     /// With poison in every buffer that kernels write, and after every matrix. See [`Self::check_guards`].
@@ -92,7 +101,7 @@ impl Runner {
     }
 
     fn build(gpu: &Arc<Gpu>, plan: Plan, inputs: Inputs, mut pool: Pool) -> Result<Self> {
-        let start = Instant::now();
+        let (start, known_drops) = (Instant::now(), gpu.drops());
         let pipelines: Vec<_> =
             plan.dispatches.iter().map(|dispatch| gpu.pipeline(&dispatch.shader)).collect::<Result<_>>()?;
         let compile_ms = elapsed_ms(start);
@@ -119,6 +128,7 @@ impl Runner {
             staging,
             fetched,
             header,
+            known_drops,
             lease: Arc::default(),
             timeout: TIMEOUT,
             stopwatch,
@@ -246,7 +256,8 @@ impl Runner {
         let (before, submitted) = (self.header, repeats * passes.iter().map(|pass| pass.len() as u32).sum::<u32>());
         // After a fault the count goes on, so that the next run finds the same fault and no dropped work.
         self.header = if header.is_of_same_plan(before) { header } else { before };
-        header.confirm(before, submitted, &gpu.adapter)?;
+        header.confirm(before, submitted, gpu)?;
+        gpu.expect_drops(self.known_drops)?;
         (self.fetched, self.used_timestamps) = (parts, spans.is_some());
         Ok((wall_ms, spans))
     }

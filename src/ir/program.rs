@@ -190,7 +190,8 @@ impl Program {
 
     /// Whether the value is one row that a `Map` on other rows takes for all of them.
     pub fn is_row(&self, value: Value) -> bool {
-        self[value].rows == Rows::Fixed(1) && self[value].op.is_leaf()
+        // Back ends may copy such a row when they plan, and a count changes with the graph.
+        self[value].rows == Rows::Fixed(1) && self[value].op.is_leaf() && !matches!(self[value].op, Op::Count(_))
     }
 
     /// The operation that finds a graph's edges, if one does.

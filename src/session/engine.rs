@@ -166,6 +166,10 @@ impl Prepared {
         Ok(Self { given: graph.clone(), output_names, orders, bound: Some(bound), engine, setup: self.setup })
     }
 
+    pub fn is_sound(&self) -> bool {
+        !matches!(&self.engine, Engine::Gpu(runner) if !runner.is_sound())
+    }
+
     pub fn runner(&self) -> Result<&Runner> {
         match &self.engine {
             Engine::Gpu(runner) => Ok(runner),

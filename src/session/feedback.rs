@@ -109,7 +109,7 @@ fn jobs_for(tasks: Vec<Task>) -> Vec<Job> {
     tasks.into_iter().map(|task| Job { task, csr: None, graph: "recorded statistics".to_owned() }).collect()
 }
 
-/// The jobs in a file that [`Feedback::save`] wrote.
+/// The jobs in a file that `Session::save_workloads` wrote.
 pub fn recorded_jobs(path: &Path) -> Result<Vec<Job>> {
     let Workloads { tasks, .. } = read_versioned(&io::read(path)?, FORMAT).in_file(path)?;
     tasks.iter().try_for_each(Task::check).in_file(path)?;

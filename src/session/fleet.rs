@@ -28,6 +28,7 @@ impl Fleet {
     }
 
     pub fn ready_for(&mut self, graph: &Graph) -> Result<&Prepared> {
+        self.members.retain(Prepared::is_sound);
         let member = match self.members.iter().position(|member| member.given.shares_inputs_with(graph)) {
             Some(position) => self.members.remove(position),
             None => self.prepare(graph)?,

@@ -42,7 +42,8 @@ pub struct Session {
     options: Options,
     prepared: Option<Prepared>,
     feedback: Feedback,
-    fallback: Option<Error>,
+    /// With the device that failed, since closing it would wait for work that may never end.
+    fallback: Option<(Error, Device)>,
 }
 
 impl Session {
@@ -68,7 +69,7 @@ impl Session {
 
     /// The failure that moved the session to the CPU, if [`Options::fall_back_to_cpu`] allowed that.
     pub fn fallback(&self) -> Option<&Error> {
-        self.fallback.as_ref()
+        self.fallback.as_ref().map(|(cause, _)| cause)
     }
 
     /// The model's output: a row per node, per edge in the order given, or per graph after pooling.
@@ -204,6 +205,10 @@ impl Session {
         Ok(FrozenChoices::of(&self.prepare(graph)?.runner()?.plan))
     }
 
+    pub(crate) fn model(&self) -> &Model {
+        &self.model
+    }
+
     pub(crate) fn prepare(&mut self, graph: &Graph) -> Result<&mut Prepared> {
         prepare(&mut self.prepared, &self.device, &self.model, graph, &self.options)
     }
@@ -218,7 +223,7 @@ impl Session {
     }
 
     async fn attempt(&mut self, graph: &Graph) -> Result<()> {
-        if self.prepared.is_none() {
+        if !self.prepared.as_ref().is_some_and(Prepared::is_sound) {
             self.plan_afresh(graph)?;
         }
         let prepared = prepare(&mut self.prepared, &self.device, &self.model, graph, &self.options)?;
@@ -244,7 +249,8 @@ impl Session {
             return Err(cause);
         }
         log::warn!("{cause}; the session goes on on the CPU");
-        (self.device, self.options.precision, self.fallback) = (Device::cpu(), Precision::F32, Some(cause));
+        self.fallback = Some((cause, std::mem::replace(&mut self.device, Device::cpu())));
+        self.options.precision = Precision::F32;
         Ok(())
     }
 
@@ -277,7 +283,7 @@ fn prepare<'a>(
     options: &Options,
 ) -> Result<&'a mut Prepared> {
     let is_ready = |prepared: &Prepared| prepared.given.shares_inputs_with(graph);
-    // A graph that is refused leaves the session as it was.
+    // A graph that does not suit the model leaves the session as it was.
     model.check_batch(graph)?;
     let earlier = slot.as_ref().filter(|prepared| !is_ready(prepared) && prepared.can_follow(graph));
     let kept = match (earlier.map(|earlier| earlier.rebound(graph, options)).transpose()?, slot.take()) {

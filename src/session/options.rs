@@ -62,7 +62,7 @@ impl Options {
     /// How long to wait for an adapter's work before failing with [`ErrorKind::Timeout`](crate::ErrorKind::Timeout).
     ///
     /// The default is ten minutes. The work itself cannot be stopped, and what follows it on the device waits for it.
-    /// A browser has a limit of its own instead.
+    /// Uploads of over 32 MiB keep the default. A browser has a limit of its own instead.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }

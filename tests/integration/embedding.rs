@@ -29,7 +29,10 @@ impl App {
         let adapter = adapter.get_or_insert_with(|| {
             // wgnn's own instances come first, since some drivers cannot make two at once.
             drop(gpu());
-            let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
+            // Switching DX12's debug layer on would remove the devices that exist.
+            let (flags, rest) =
+                (wgpu::InstanceFlags::empty(), wgpu::InstanceDescriptor::new_without_display_handle_from_env());
+            let instance = wgpu::Instance::new(wgpu::InstanceDescriptor { flags, ..rest });
             pollster::block_on(instance.request_adapter(&Default::default())).unwrap()
         });
         let required_limits = required_limits.or_worse_values_from(&adapter.limits());
@@ -279,6 +282,44 @@ fn a_fault_at_any_point_is_an_error_of_its_kind_and_the_next_run_is_right() {
         }
         assert!(errors >= 5, "{fault:?} was an error only {errors} times");
     }
+}
+
+#[test]
+fn a_dropped_recording_fails_and_all_on_its_device_upload_again() {
+    let (app, model, graph) = (App::new(), model("gcn"), graph());
+    let (device, expected) = (app.shared(), expected(&model, &graph));
+    let (mut recorder, output) = (Recorder::new(&device, &model).unwrap(), app.buffer(&(&expected * 0.0)));
+    let mut record = || {
+        app.submit(|encoder| recorder.record(encoder, &graph, &[], &[Rows::new(&output, expected.ncols())]).unwrap())
+    };
+    record().wait().unwrap();
+    let mut session = Session::new(&device, &model).unwrap();
+    session.run(&graph).unwrap();
+
+    gpu_of(&device, "injecting").unwrap().inject(Fault::DroppedWork, 0);
+    let error = record().wait().unwrap_err();
+    assert!(error.kind() == ErrorKind::Device && error.to_string().contains("dropped work"), "{error}");
+    assert!(activity(&device, || record().wait().unwrap()).allocations > 0);
+    assert!(
+        activity(&device, || assert_close(&session.run(&graph).unwrap(), &expected, 1e-4, "beside it")).allocations > 0
+    );
+    assert_close(&app.read(&output, expected.ncols()), &expected, 1e-4, "after a drop");
+}
+
+#[test]
+fn a_dropped_upload_is_an_error_and_one_loss_costs_other_sessions_nothing() {
+    let (device, model) = (gpu(), Model::new([Layer::new("global_add_pool")], Weights::new()).unwrap());
+    let large = Graph::from_edges(9000, []).unwrap().with_features(&Array2::ones((9000, 1000))).unwrap();
+    let [mut first, mut second] = [(); 2].map(|()| Session::new(&device, &model).unwrap());
+    let gpu = gpu_of(&device, "injecting").unwrap();
+    gpu.inject(Fault::DroppedWork, 0);
+    assert!(first.run(&large).unwrap_err().to_string().contains("a transfer did not run"));
+    second.run(&graph()).unwrap();
+    gpu.inject(Fault::Loss, 0);
+    assert_eq!(first.run(&graph()).unwrap_err().kind(), ErrorKind::DeviceLost);
+    assert_eq!(second.run(&graph()).unwrap(), first.run(&graph()).unwrap());
+    let [first, second] = [&first, &second].map(|session| gpu_of(session.device(), "comparing").unwrap());
+    assert!(Arc::ptr_eq(first, second));
 }
 
 #[test]

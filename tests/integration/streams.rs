@@ -99,3 +99,17 @@ fn a_batch_gives_each_graphs_own_output() {
     }
     assert!(Graph::batch_of([&plain[0], &graph()]).unwrap_err().to_string().contains("graph 1: expected the fields"));
 }
+
+#[test]
+fn a_count_of_all_nodes_follows_the_graph() {
+    let share =
+        Layer::new("Expression").inputs(["x", "n"]).option("expression", serde_json::json!(["div", "$0", "$1"]));
+    let model = Model::new([Layer::new("Degree").named("n").option("side", "all"), share], Weights::new()).unwrap();
+    for device in devices() {
+        let mut session = Session::new(&device, &model).unwrap();
+        for nodes in [2, 8] {
+            let graph = Graph::from_edges(nodes, []).unwrap().with_features(&Array2::ones((nodes, 1))).unwrap();
+            assert_eq!(session.run(&graph).unwrap()[[0, 0]], 1.0 / nodes as f32, "on {}", device.name());
+        }
+    }
+}

@@ -54,10 +54,12 @@ pub unsafe fn fill<T: Copy>(pointer: *mut T, values: &[T], name: &str) -> Result
 
 /// A call that makes a handle.
 pub unsafe fn make<T>(out: *mut *mut T, work: impl FnOnce() -> Result<T>) -> Status {
-    call(|| unsafe {
-        fill(out, &[std::ptr::null_mut()], "out")?;
-        fill(out, &[Box::into_raw(Box::new(work()?))], "out")
-    })
+    let mut made = std::ptr::null_mut();
+    let status =
+        call(|| check_array(out, 1, "out").and_then(|()| work()).map(|handle| made = Box::into_raw(Box::new(handle))));
+    // Only now, since `out` may be where an argument was.
+    let _ = unsafe { fill(out, &[made], "out") };
+    status
 }
 
 pub unsafe fn free<T>(handle: *mut T) {

@@ -85,7 +85,9 @@ static void graphs_in_memory(const wgnn_device *device) {
 
     OK(wgnn_graph_set_batch(graph, NULL, batch, 3));
     REFUSED(wgnn_graph_batch((const wgnn_graph *[]){graph, NULL}, 2, &both), "NULL");
-    OK(wgnn_graph_batch((const wgnn_graph *[]){graph, graph}, 2, &both));
+    wgnn_graph *pair[] = {graph, graph};
+    OK(wgnn_graph_batch((const wgnn_graph *const *)pair, 2, &pair[0]));
+    both = pair[0];
     OK(wgnn_session_specialize(session, both));
     expect_output(session, both, (const float[]){0, 4, 0, 4}, 4);
 

@@ -44,11 +44,6 @@ impl Gpu {
         sent.wait(self, timeout).await
     }
 
-    /// Waits for what has been written, which frees the memory that it passes through. A browser sees to that itself.
-    pub(super) fn flush(&self, timeout: Duration) -> Result<()> {
-        if cfg!(target_family = "wasm") { Ok(()) } else { block(self.finish(&[], timeout, |_| ())) }
-    }
-
     /// Waits for all that has been submitted, by anyone, and runs its callbacks.
     pub fn drain(&self, timeout: Duration) -> Result<()> {
         block(platform::Sent::new(None, &[]).wait(self, timeout))

@@ -40,7 +40,8 @@ impl Sent {
     pub async fn wait(self, gpu: &Gpu, timeout: Duration) -> Result<()> {
         let Self { submission_index, answers, mapped } = self;
         let late = || error!(Timeout, "{} did not finish within {timeout:?}", gpu.adapter);
-        gpu.guard(|| {
+        // Not in error scopes, which would take the errors of the application's callbacks.
+        let outcome = gpu.contain(|| {
             // DX12 takes 32 bits of milliseconds, and OpenGL 31 bits of nanoseconds, so long waits go in turns.
             let (start, turn) = (std::time::Instant::now(), Duration::from_secs(1));
             loop {
@@ -58,6 +59,7 @@ impl Sent {
                 let answer = answers.recv_timeout(timeout.max(turn)).map_err(|_| late())?;
                 answer.map_err(|cause| error!(Device, "cannot read from {}: {cause}", gpu.adapter))
             })
-        })
+        });
+        gpu.check(None).and(outcome)
     }
 }
