@@ -46,6 +46,7 @@ struct EmbeddingManual;
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
 pub use graph::Graph;
+pub use io::{Column, Ids, ReadOptions};
 pub use ir::Reduce;
 pub use nn::{Layer, Model, Weights, custom};
 pub use passes::Pass;

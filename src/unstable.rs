@@ -9,7 +9,7 @@ pub use crate::check::{Depth, Outcome, check, shader_variants};
 pub use crate::cpu::description as cpu_description;
 pub use crate::gpu::{Activity, Adapter, Class, Fault, Gpu, Identity, Setup, Switches};
 pub use crate::graph::is_generator;
-pub use crate::io::{Array, graph_from_arrays, read, write_atomically, write_graph, write_matrices, write_matrix};
+pub use crate::io::{Array, OutputFormat, graph_from_arrays, read, read_as_anything, write_atomically, write_graph};
 pub use crate::kernels::{Capabilities, Choice, Operation, Reflection, Shader, Sizes, Task};
 pub use crate::measure::*;
 pub use crate::plan::{Chooser, Origin};
@@ -17,14 +17,25 @@ pub use crate::random::Random;
 pub use crate::session::{TuneSettings, recorded_jobs, tune};
 pub use crate::timing::{median, quantile, rounded, spread};
 pub use crate::tune::*;
-use crate::{Device, Error, ErrorKind, Graph, Model, Result, Session, Weights};
+use crate::{Device, Error, ErrorKind, Graph, Model, ReadOptions, Result, Session, Weights};
 
 pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
     Error::new(kind, message)
 }
 
-pub fn with_features_from(graph: Graph, path: &Path) -> Result<Graph> {
-    crate::error::Place::in_file(graph.with_matrix("x", crate::io::read_matrix(path)?), path)
+/// The graph, and for people the form that it was found in.
+pub fn load_or_generate(source: &Path, options: &ReadOptions) -> Result<(Graph, String)> {
+    crate::io::load(source, options, true)
+}
+
+pub fn write_outputs(
+    path: &Path,
+    outputs: &[(String, ndarray::Array2<f32>)],
+    session: &Session,
+    graph: &Graph,
+) -> Result<()> {
+    let (program, _) = session.model().program(graph)?;
+    crate::io::write_outputs(path, outputs, graph, &program[program.output(0)].rows)
 }
 
 pub fn batch_of_nodes(graph: &Graph) -> Result<Vec<u32>> {

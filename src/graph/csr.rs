@@ -8,9 +8,11 @@ use super::{Division, Schedule, Stats};
 use crate::error::{Result, ensure, zeroed};
 
 /// The most nodes in a graph. Kernels index in 32 bits.
-pub const MAX_NODES: usize = 1 << 30;
+pub const MAX_NODES: usize = if cfg!(fuzzing) { 1 << 12 } else { 1 << 30 };
 /// The most edges in a graph. With a loop added to every node, they still count in 32 bits.
-pub const MAX_EDGES: usize = 1 << 31;
+pub const MAX_EDGES: usize = if cfg!(fuzzing) { 1 << 14 } else { 1 << 31 };
+/// The most columns in a field or a layer's output.
+pub const MAX_COLUMNS: usize = 1 << 24;
 
 /// An index table that plans share, and that devices upload once.
 pub type Words = Arc<Vec<u32>>;

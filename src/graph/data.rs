@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ndarray::{Array2, AsArray, Ix2};
 
-use super::{Csr, EdgeList, Field, MAIN_EDGES, MAX_NODES, Owner, Words, owner_of, pairs_of};
+use super::{Csr, EdgeList, Field, MAIN_EDGES, MAX_COLUMNS, MAX_NODES, NodeIds, Owner, Words, owner_of, pairs_of};
 use crate::error::{Place, Result, ensure, error};
 use crate::matrix::Matrix;
 
@@ -28,6 +28,7 @@ pub struct Graph {
     pub(super) node_types: BTreeMap<String, usize>,
     /// Each stored node's number in the user's graph, if they were renumbered.
     pub(super) node_order: Option<Words>,
+    pub(super) node_ids: Option<Arc<NodeIds>>,
     fields: BTreeMap<String, Arc<Field>>,
     /// Fields of a file that no model can use, and why. They matter only if a model asks for one.
     unusable: BTreeMap<String, crate::Error>,
@@ -61,7 +62,11 @@ impl Split {
 impl Graph {
     /// A graph of `(source, target)` pairs, in any order. Repeated edges all count.
     pub fn from_edges(num_nodes: usize, edges: impl IntoIterator<Item = (u32, u32)>) -> Result<Self> {
-        EdgeList::new(num_nodes, num_nodes, &edges.into_iter().collect::<Vec<_>>()).map(Self::around)
+        Self::from_pairs(num_nodes, &edges.into_iter().collect::<Vec<_>>())
+    }
+
+    pub(crate) fn from_pairs(num_nodes: usize, edges: &[(u32, u32)]) -> Result<Self> {
+        EdgeList::new(num_nodes, num_nodes, edges).map(Self::around)
     }
 
     /// A graph from PyG's `edge_index`: 2 × E, sources above targets.
@@ -79,6 +84,7 @@ impl Graph {
             other_edges: BTreeMap::new(),
             node_types: BTreeMap::new(),
             node_order: None,
+            node_ids: None,
             fields: BTreeMap::new(),
             unusable: BTreeMap::new(),
             lent: BTreeMap::new(),
@@ -136,7 +142,7 @@ impl Graph {
     pub(crate) fn lending<'a>(&self, fields: impl IntoIterator<Item = (&'a str, usize)>) -> Result<Self> {
         let mut graph = self.clone();
         for (name, width) in fields {
-            ensure!((1..=1 << 24).contains(&width), "{name}: expected from 1 to 2^24 columns, found {width}");
+            ensure!((1..=MAX_COLUMNS).contains(&width), "{name}: expected from 1 to 2^24 columns, found {width}");
             ensure!(graph.lent.insert(name.to_owned(), width).is_none(), "the input `{name}` is given twice");
             graph.fields.remove(name);
             graph.unusable.remove(name);

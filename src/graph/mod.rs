@@ -3,20 +3,23 @@
 mod batch;
 mod csr;
 mod data;
+mod direction;
 mod edge_list;
 mod field;
 mod generate;
+mod ids;
 mod names;
 mod reorder;
 mod schedule;
 mod stats;
 mod typed;
 
-pub use csr::{Csr, MAX_NODES, Words, check_size};
+pub use csr::{Csr, MAX_COLUMNS, MAX_NODES, Words, check_size};
 pub use data::{Graph, Split};
 pub use edge_list::{EdgeList, pairs_of};
 pub use field::Field;
 pub use generate::is_generator;
+pub use ids::NodeIds;
 pub use names::{MAIN_EDGES, Owner, ends_of, is_edge_list, owner_of, split_type, with_type};
 pub use schedule::{Division, Order, Schedule, piece_length};
 pub use stats::Stats;

@@ -58,7 +58,10 @@ fn nodes_and_main_edges(arrays: &Arrays) -> Result<Graph> {
     }
 }
 
+/// A list of pairs is turned. With two edges nothing shows it, and PyG's form is meant.
 fn node_numbers(array: &Array) -> Result<Array2<i64>> {
+    let turned = (matches!(array.shape[..], [edges, 2] if edges != 2)).then(|| array.transposed());
+    let array = turned.as_ref().unwrap_or(array);
     Array2::from_shape_vec(array.dimensions(), array.to_integers()?).map_err(|cause| error!(Input, "{cause}"))
 }
 

@@ -1,34 +1,104 @@
-//! Picks a graph's reader from the file's first bytes.
+//! A graph from its files.
 
-use std::io::Read;
+use std::collections::HashSet;
 use std::path::Path;
 
-use super::{edge_list, npy, npz, read};
+use super::file::text_from;
+use super::kind::{Kind, unpacked};
+use super::node_table::{Content, NodeTable};
+use super::{ReadOptions, edge_list, join, matrix_market, npz, read, safetensors, scipy, tu};
 use crate::error::{Place, Result, ensure, error};
-use crate::graph::Graph;
-
-const GZIP_MAGIC: &[u8] = b"\x1F\x8B";
+use crate::graph::{Graph, is_generator};
 
 impl Graph {
-    /// Reads a `.npz` with PyG's field names, or a text edge list, which may be gzipped.
+    /// Reads an edge list, a Matrix Market file, SciPy's sparse `.npz`, a `.npz` or safetensors with PyG's field
+    /// names, or a TU dataset's folder. A file may be gzipped.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        parse(&read(path)?).in_file(path)
+        Self::load_with(path, &ReadOptions::new())
+    }
+
+    /// As [`Self::load`], with features and labels from other files, and with what the files leave open.
+    ///
+    /// ```no_run
+    /// let options = wgnn::ReadOptions::new().features("people.csv").undirected(true);
+    /// let graph = wgnn::Graph::load_with("friendships.csv", &options)?;
+    /// println!("the first row of an output is {}'s", graph.node_id(0));
+    /// # Ok::<(), wgnn::Error>(())
+    /// ```
+    pub fn load_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self> {
+        load(path.as_ref(), options, false).map(|(graph, _)| graph)
     }
 
     /// As [`Self::load`], from the file's bytes.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        parse(bytes)
+        parse(bytes, &ReadOptions::new(), None).map(|(graph, _)| graph)
     }
 }
 
-fn parse(packed: &[u8]) -> Result<Graph> {
-    let (mut bytes, mut unpacked) = (packed, Vec::new());
-    if packed.starts_with(GZIP_MAGIC) {
-        let read = flate2::read::MultiGzDecoder::new(packed).read_to_end(&mut unpacked);
-        read.map_err(|cause| error!(Input, "the gzip data is truncated or damaged: {cause}"))?;
-        bytes = &unpacked;
+/// The graph, and for people the form that it was found in.
+pub fn load(path: &Path, options: &ReadOptions, may_generate: bool) -> Result<(Graph, String)> {
+    ensure!(options.empty.is_none_or(f32::is_finite), "`--empty`: expected a finite number");
+    let table =
+        |path: &Option<_>, content| path.as_deref().map(|path| NodeTable::load(path, content, options)).transpose();
+    let (features, labels) = (table(&options.features, Content::Features)?, table(&options.labels, Content::Labels)?);
+    let (mut graph, form) = match path.to_str().filter(|text| may_generate && is_generator(text) && !path.exists()) {
+        Some(recipe) => (Graph::generate(recipe)?, "a generator".to_owned()),
+        None if path.is_dir() => (tu::load(path, options)?, "a TU dataset".to_owned()),
+        None => parse(&read(path)?, options, features.as_ref().or(labels.as_ref())).in_file(path)?,
+    };
+    if let (Some(table), Some(path)) = (features, &options.features) {
+        graph = join::rows_for(&graph, table, options.empty).and_then(|x| graph.with_matrix("x", x)).in_file(path)?;
     }
-    ensure!(!bytes.starts_with(npy::MAGIC), "expected a .npz with `edge_index`, found a single .npy array");
-    if bytes.starts_with(npz::MAGIC) { npz::parse(bytes) } else { edge_list::parse(bytes) }
+    if let (Some(table), Some(path)) = (labels, &options.labels) {
+        graph.set_labels(classes(&graph, table).in_file(path)?);
+    }
+    if options.transpose {
+        graph = graph.transposed().in_file(path)?;
+    }
+    Ok((if options.undirected { graph.undirected().in_file(path)? } else { graph }, form))
+}
+
+fn classes(graph: &Graph, table: NodeTable) -> Result<Vec<i64>> {
+    let is_by_graph = table.ids.is_none() && !graph.batches().is_empty() && table.values.rows() == graph.num_graphs();
+    let values = if is_by_graph { table.values } else { join::rows_for(graph, table, Some(-1.0))? };
+    let class = |row: usize| match *values.row(row) {
+        [class] if class.fract() == 0.0 => Ok(class as i64),
+        _ => Err(error!(
+            Input,
+            "row {row}: expected one whole number, found {:?}",
+            &values.row(row)[..values.width().min(4)]
+        )),
+    };
+    (0..values.rows()).map(class).collect()
+}
+
+/// `table` says which nodes an edge list has beyond those that its edges name.
+pub fn parse(bytes: &[u8], options: &ReadOptions, table: Option<&NodeTable>) -> Result<(Graph, String)> {
+    let bytes = unpacked(bytes)?;
+    let (graph, form) = match Kind::of(&bytes)? {
+        Kind::Npy => return Err(error!(Input, "expected a .npz with `edge_index`, found a single .npy array")),
+        Kind::Npz => match npz::unpack(&bytes)? {
+            arrays if scipy::is_matrix(&arrays) => (scipy::parse(&arrays)?.to_graph()?, "SciPy's sparse matrix"),
+            arrays => (npz::graph(arrays)?, "NumPy's arrays"),
+        },
+        Kind::Safetensors => (safetensors::graph(&bytes)?, "safetensors"),
+        Kind::Text => match text_from(&bytes)? {
+            text if matrix_market::is_one(&text) => (matrix_market::parse(&text)?.to_graph()?, "Matrix Market"),
+            text => {
+                let known: HashSet<_> =
+                    table.iter().flat_map(|table| table.ids.iter().flatten()).map(|(id, _)| id).collect();
+                let mut listed = edge_list::parse(&text, options, |id| known.contains(id))?;
+                drop(text);
+                drop(bytes);
+                let form = std::mem::take(&mut listed.form);
+                return Ok((join::graph_of(listed, table, options.ids)?, form));
+            }
+        },
+    };
+    let is_for_lists = options.ids.is_some()
+        || options.header.is_some()
+        || !options.columns.is_empty()
+        || !options.relations.is_empty();
+    ensure!(!is_for_lists, "`--ids`, `--header`, `--columns` and `--relations` are for edge lists, and this is {form}");
+    Ok((graph, form.to_owned()))
 }

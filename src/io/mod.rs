@@ -2,16 +2,32 @@
 
 mod arrays;
 mod edge_list;
+mod entries;
 mod file;
+mod fuzzing;
 mod graph;
+mod join;
+mod kind;
+mod matrix_market;
 mod model;
+mod node_table;
 mod npy;
 mod npz;
+mod options;
+mod outputs;
+mod plain_edges;
 mod safetensors;
 mod sample;
+mod scipy;
+mod text;
+mod tu;
 
 pub use arrays::graph_from_arrays;
 pub use file::{json_from, read, write_atomically};
-pub use npy::{Array, read_matrix, write_matrix};
-pub use npz::{write_graph, write_matrices};
+pub use fuzzing::read_as_anything;
+pub use graph::load;
+pub use npy::Array;
+pub use npz::write_graph;
+pub use options::{Column, Ids, ReadOptions};
+pub use outputs::{OutputFormat, write_outputs};
 pub use sample::Sample;

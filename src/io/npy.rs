@@ -7,8 +7,9 @@ use half::f16;
 use ndarray::ArrayView2;
 use npyz::{AutoSerialize, DType, Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 
-use super::{read, write_atomically};
-use crate::error::{Place, Result, ensure, error};
+use super::write_atomically;
+use crate::error::{Result, ensure, error};
+use crate::graph::MAX_COLUMNS;
 use crate::matrix::Matrix;
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
@@ -27,14 +28,7 @@ pub struct Array<'a> {
 
 impl<'a> Array<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        check_header(bytes)?;
-        let mut data = bytes;
-        let header =
-            NpyHeader::from_reader(&mut data).map_err(|cause| error!(Input, "damaged .npy header: {cause}"))?;
-        ensure!(
-            !header.uses_pickled_array(),
-            "it holds pickled objects, which are never loaded; save a numeric array, as with `array.astype(\"float32\")`"
-        );
+        let (header, data) = split(bytes)?;
         let unsupported = || error!(Input, "expected real numbers, found the type {}", header.dtype().descr());
         let DType::Plain(element) = header.dtype() else { return Err(unsupported()) };
         let (kind, size) = (element.type_char(), element.size_field() as usize);
@@ -64,9 +58,19 @@ impl<'a> Array<'a> {
     }
 
     fn in_memory(shape: &[usize], data: &'a [u8], kind: TypeChar, size: usize) -> Result<Self> {
+        Self::little_endian(shape, data, kind, size)
+            .map(|array| Self { big_endian: cfg!(target_endian = "big"), ..array })
+    }
+
+    pub(super) fn little_endian(shape: &[usize], data: &'a [u8], kind: TypeChar, size: usize) -> Result<Self> {
         ensure!(shape.len() <= 2, "expected one or two dimensions, found the shape {shape:?}");
         ensure!(shape.iter().product::<usize>() * size == data.len(), "the values do not have the shape {shape:?}");
-        Ok(Self { shape: shape.to_vec(), data, kind, size, big_endian: cfg!(target_endian = "big"), by_column: false })
+        Ok(Self { shape: shape.to_vec(), data, kind, size, big_endian: false, by_column: false })
+    }
+
+    /// Of a matrix.
+    pub(super) fn transposed(&self) -> Self {
+        Self { shape: self.shape.iter().rev().copied().collect(), by_column: !self.by_column, ..*self }
     }
 
     /// A vector counts as a column.
@@ -97,12 +101,7 @@ impl<'a> Array<'a> {
 
     pub fn to_matrix(&self) -> Result<Matrix> {
         let (rows, width) = self.dimensions();
-        ensure!(width > 0, "expected at least one column, found the shape {:?}", self.shape);
-        if (self.kind, self.size, self.big_endian, self.by_column) == (TypeChar::Float, 4, false, false) {
-            let values = self.data.as_chunks::<4>().0;
-            return Matrix::from_fn(rows, width, |row, column| f32::from_le_bytes(values[row * width + column]));
-        }
-        if matches!(self.kind, TypeChar::Int | TypeChar::Uint) && self.size > 2 {
+        if matches!(self.kind, TypeChar::Int | TypeChar::Uint) && self.size > 2 && width > 0 {
             // PyTorch computes exactly with integers, so a difference of two timestamps would silently be another.
             for (row, column) in (0..rows).flat_map(|row| (0..width).map(move |column| (row, column))) {
                 let value = self.get(row, column);
@@ -112,6 +111,20 @@ impl<'a> Array<'a> {
                      which end at 2^24; store floats if rounding does no harm"
                 );
             }
+        }
+        self.to_rounded_matrix()
+    }
+
+    pub(super) fn to_rounded_matrix(&self) -> Result<Matrix> {
+        let (rows, width) = self.dimensions();
+        ensure!(
+            (1..=MAX_COLUMNS).contains(&width),
+            "expected at least one column and at most 2^24, found the shape {:?}",
+            self.shape
+        );
+        if (self.kind, self.size, self.big_endian, self.by_column) == (TypeChar::Float, 4, false, false) {
+            let values = self.data.as_chunks::<4>().0;
+            return Matrix::from_fn(rows, width, |row, column| f32::from_le_bytes(values[row * width + column]));
         }
         Matrix::from_fn(rows, width, |row, column| self.get(row, column) as f32)
     }
@@ -129,6 +142,17 @@ impl<'a> Array<'a> {
         };
         (0..self.data.len() / self.size).map(integer).collect()
     }
+}
+
+fn split(bytes: &[u8]) -> Result<(NpyHeader, &[u8])> {
+    check_header(bytes)?;
+    let mut data = bytes;
+    let header = NpyHeader::from_reader(&mut data).map_err(|cause| error!(Input, "damaged .npy header: {cause}"))?;
+    ensure!(
+        !header.uses_pickled_array(),
+        "it holds pickled objects, which are never loaded; save a numeric array, as with `array.astype(\"float32\")`"
+    );
+    Ok((header, data))
 }
 
 /// Refuses what the header's parser would allocate for, recurse on or overflow on.
@@ -151,9 +175,32 @@ fn check_header(bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-pub fn read_matrix(path: &Path) -> Result<Matrix> {
-    let bytes = read(path)?;
-    Array::parse(&bytes).and_then(|array| array.to_matrix()).in_file(path)
+/// NumPy's strings, of bytes or of Unicode.
+pub fn texts(bytes: &[u8]) -> Result<Vec<String>> {
+    let (header, data) = split(bytes)?;
+    let element = if let DType::Plain(element) = header.dtype() { Some(element) } else { None };
+    let letter_bytes = match element.as_ref().map(|element| (element.type_char(), element.endianness())) {
+        Some((TypeChar::ByteStr, _)) => 1,
+        Some((TypeChar::UnicodeStr, Endianness::Little)) => 4,
+        _ => return Err(error!(Input, "expected text, found the type {}", header.dtype().descr())),
+    };
+    let size = element.map_or(0, |element| element.size_field()).saturating_mul(letter_bytes as u64);
+    ensure!(
+        size > 0 && u128::from(header.len()) * u128::from(size) == data.len() as u128,
+        "the text is truncated or damaged"
+    );
+    let letter = |bytes: &[u8]| char::from_u32(bytes.iter().rfold(0, |code, &byte| code << 8 | u32::from(byte)));
+    let text =
+        |bytes: &[u8]| bytes.chunks(letter_bytes).map(letter).take_while(|&letter| letter != Some('\0')).collect();
+    data.chunks(size as usize).map(text).collect::<Option<_>>().ok_or_else(|| error!(Input, "the text is not Unicode"))
+}
+
+pub fn encode_texts(out: impl Write, texts: &[String]) -> io::Result<()> {
+    let longest = texts.iter().map(|text| text.chars().count()).max().unwrap_or(0).max(1);
+    let element = DType::Plain(format!("<U{longest}").parse().map_err(io::Error::other)?);
+    let mut writer = WriteOptions::<str>::new().dtype(element).shape(&[texts.len() as u64]).writer(out).begin_nd()?;
+    texts.iter().try_for_each(|text| writer.push(text))?;
+    writer.finish()
 }
 
 pub fn encode<T: AutoSerialize>(

@@ -1,11 +1,14 @@
-//! Weights as safetensors, with what else a model's file holds.
+//! Safetensors: weights, with what else a model's file holds, and graphs.
 
 use std::collections::HashMap;
 
 use half::{bf16, f16};
-use safetensors::tensor::{Dtype, SafeTensors, TensorView};
+use npyz::TypeChar;
+use safetensors::tensor::{Dtype, SafeTensorError, SafeTensors, TensorView};
 
-use crate::error::{Result, ensure, error};
+use super::{Array, graph_from_arrays};
+use crate::error::{Error, Result, ensure, error};
+use crate::graph::Graph;
 use crate::nn::{Attachments, Tensor, Weights};
 
 /// The tensor of bytes that holds a sample.
@@ -16,8 +19,6 @@ pub fn parse(bytes: &[u8]) -> Result<(Weights, Attachments)> {
         !matches!(bytes, [b'P', b'K', 3, 4, ..] | [0x80, 2, 0x8A, ..]),
         "this is a PyTorch pickle, which is never loaded; save it with `safetensors.torch.save_file(model.state_dict(), path)`"
     );
-    let damaged =
-        |cause| error!(Input, "expected a safetensors file, found one that is truncated or damaged ({cause})");
     let (_, metadata) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
     let (mut weights, mut sample) = (Weights::new(), None);
     for (name, view) in SafeTensors::deserialize(bytes).map_err(damaged)?.iter() {
@@ -36,6 +37,33 @@ pub fn parse(bytes: &[u8]) -> Result<(Weights, Attachments)> {
         weights.0.insert(name.to_owned(), Tensor { shape: view.shape().to_vec(), values });
     }
     Ok((weights, Attachments { sample, metadata: metadata.metadata().clone().into_iter().flatten().collect() }))
+}
+
+fn damaged(cause: SafeTensorError) -> Error {
+    error!(Input, "expected a safetensors file, found one that is truncated or damaged ({cause})")
+}
+
+/// Tensors under PyG's field names.
+pub fn graph(bytes: &[u8]) -> Result<Graph> {
+    let tensors = SafeTensors::deserialize(bytes).map_err(damaged)?.tensors();
+    // NumPy, whose types the arrays have, lacks this one.
+    let widen = |view: &TensorView| {
+        (view.dtype() == Dtype::BF16).then(|| decode(view.data(), |bytes| bf16::from_le_bytes(bytes).to_f32()))
+    };
+    let widened: Vec<_> = tensors.iter().map(|(_, view)| widen(view)).collect();
+    let arrays = tensors.iter().zip(&widened).map(|((name, view), widened)| {
+        let as_kind = |kind| Array::little_endian(view.shape(), view.data(), kind, view.dtype().bitsize() / 8);
+        let array = match (view.dtype(), widened) {
+            (_, Some(values)) => Array::of_floats(view.shape(), values),
+            (Dtype::BOOL, _) => as_kind(TypeChar::Bool),
+            (Dtype::U8 | Dtype::U16 | Dtype::U32 | Dtype::U64, _) => as_kind(TypeChar::Uint),
+            (Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64, _) => as_kind(TypeChar::Int),
+            (Dtype::F16 | Dtype::F32 | Dtype::F64, _) => as_kind(TypeChar::Float),
+            (other, _) => Err(error!(Input, "expected real numbers, found {other:?}")),
+        };
+        (name.clone(), array)
+    });
+    graph_from_arrays(arrays.collect())
 }
 
 fn decode<const SIZE: usize>(data: &[u8], element: impl Fn([u8; SIZE]) -> f32) -> Vec<f32> {

@@ -5,6 +5,7 @@ mod adapters;
 mod bench;
 mod explain;
 mod inference;
+mod inspect;
 mod suite;
 
 pub use accuracy::accuracy;
@@ -12,4 +13,5 @@ pub use adapters::{Listed, list_adapters};
 pub use bench::{BENCH_FORMAT, Bench, BenchRun, Measurement, RunConditions};
 pub use explain::{Explanation, explain};
 pub use inference::{Inference, infer};
+pub use inspect::{Degrees, Inspection, inspect};
 pub use suite::{Selection, default_shaders};

@@ -7,14 +7,13 @@ use serde_json::{Map, Value as Json};
 use super::args::Args;
 use super::{Build, Kind, Weights, X};
 use crate::error::{Place, Result, ensure, error};
-use crate::graph::{Graph, Owner, ends_of, is_edge_list, owner_of, split_type, with_type};
+use crate::graph::{Graph, MAX_COLUMNS, Owner, ends_of, is_edge_list, owner_of, split_type, with_type};
 use crate::ir::{ANY_WIDTH, Adjacency, Op, Program, Rows, Value};
 
 /// Keys that every layer may have.
 const STRUCTURAL: [&str; 4] = ["type", "name", "inputs", "weights"];
 /// Layers that in torch may give the very tensor that they were given.
 const ALIASING: [&str; 5] = ["Identity", "Dropout", "Sequential", "Block", "Select"];
-const MAX_COLUMNS: usize = 1 << 24;
 
 /// What a name in a description stands for.
 #[derive(Clone)]

@@ -1,30 +1,10 @@
 //! Bad input gets an error that names the place and the cause, exit status 2, and no output.
 
-use std::io::Write;
-
-use npyz::WriterBuilder;
 use serde_json::json;
 use wgnn::ndarray::{Array2, array};
 use wgnn::{Device, ErrorKind, Graph, Layer, Model, Options, Session, Weights};
 
-use crate::support::{Sandbox, devices, fixture, model};
-
-fn npy<T: npyz::AutoSerialize + Copy>(shape: &[u64], values: &[T]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    let mut writer = npyz::WriteOptions::new().default_dtype().shape(shape).writer(&mut bytes).begin_nd().unwrap();
-    writer.extend(values.iter().copied()).unwrap();
-    writer.finish().unwrap();
-    bytes
-}
-
-fn npz(arrays: &[(&str, Vec<u8>)]) -> Vec<u8> {
-    let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
-    for (name, bytes) in arrays {
-        archive.start_file(format!("{name}.npy"), zip::write::SimpleFileOptions::default()).unwrap();
-        archive.write_all(bytes).unwrap();
-    }
-    archive.finish().unwrap().into_inner()
-}
+use crate::support::{Sandbox, devices, fixture, model, npy, npz};
 
 #[test]
 fn bad_graphs_are_named_and_the_old_output_is_kept() {
@@ -95,7 +75,7 @@ fn bad_flags_are_named() {
     let sandbox = Sandbox::new();
     let infer = "infer --model gcn.safetensors --graph graph.npz";
     sandbox.fails(&format!("{infer} --device nonesuch"), 2, &["`nonesuch`", "auto, gpu, cpu"]);
-    sandbox.fails(&format!("{infer} --output out.csv"), 2, &["out.csv", ".npy"]);
+    sandbox.fails(&format!("{infer} --output out.txt"), 2, &["out.txt", ".npy"]);
     sandbox.fails(&format!("{infer} --output absent/out.npy"), 1, &["absent/out.npy", "cannot write"]);
     sandbox.fails("bench --op spam", 2, &["`spam`", "spmm"]);
     sandbox.fails("bench --op spmm --width 0 --graph star:nodes=5", 2, &["width", "found 0"]);

@@ -54,7 +54,7 @@ fn infer_writes_the_output_and_takes_separate_features() {
     let edges: String = graph().edges().iter().map(|(source, target)| format!("{source}\t{target}\n")).collect();
     // GCN gives every node a loop anyway, and this one tells the reader of the isolated last nodes.
     sandbox.write("edges.txt", edges + "47 47\n");
-    wgnn::unstable::write_matrix(&sandbox.path("x.npy"), graph().field("x").unwrap().view()).unwrap();
+    sandbox.write("x.npy", crate::support::npy(&[48, 6], graph().field("x").unwrap().as_slice().unwrap()));
     let run = sandbox.json("infer --device gpu --model gcn.safetensors --graph edges.txt --features x.npy --output out.npy --verify --repeat 3");
     assert_positive(&run, &["median_ms", "dispatches", "peak_bytes", "difference"]);
     assert_close(&read_npy(&sandbox.path("out.npy")), &read_npy(&fixture("models/gcn.npy")), 1e-4, "infer");

@@ -5,6 +5,7 @@ mod bad_input;
 mod commands;
 mod embedding;
 mod extremes;
+mod files;
 mod layers;
 mod models;
 mod own_layers;

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+use npyz::WriterBuilder;
 use serde_json::Value;
 use tempfile::TempDir;
 use wgnn::ndarray::{Array2, Zip};
@@ -64,6 +65,23 @@ pub fn data(left_out: &str) -> Option<PathBuf> {
     let notice = format!("WGNN_DATA names no data folder, so this is left out: {left_out}\n");
     std::io::stderr().write_all(notice.as_bytes()).unwrap();
     None
+}
+
+pub fn npy<T: npyz::AutoSerialize + Copy>(shape: &[u64], values: &[T]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let mut writer = npyz::WriteOptions::new().default_dtype().shape(shape).writer(&mut bytes).begin_nd().unwrap();
+    writer.extend(values.iter().copied()).unwrap();
+    writer.finish().unwrap();
+    bytes
+}
+
+pub fn npz(arrays: &[(&str, Vec<u8>)]) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, bytes) in arrays {
+        archive.start_file(format!("{name}.npy"), zip::write::SimpleFileOptions::default()).unwrap();
+        archive.write_all(bytes).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
 }
 
 pub fn read_npy(path: &Path) -> Array2<f32> {

@@ -108,7 +108,7 @@ wgnn_status wgnn_graph_new(size_t num_nodes,
 wgnn_status wgnn_graph_new_typed(const char *const *names, const size_t *counts, size_t num_types, wgnn_graph **out);
 
 /**
- * Reads a .npz with PyG's field names, or an edge list.
+ * Reads a .npz with PyG's field names, an edge list, or any other graph file that the command does.
  */
 wgnn_status wgnn_graph_load(const char *path, wgnn_graph **out);
 

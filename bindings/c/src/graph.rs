@@ -53,7 +53,7 @@ pub unsafe extern "C" fn wgnn_graph_new_typed(
     }
 }
 
-/// Reads a .npz with PyG's field names, or an edge list.
+/// Reads a .npz with PyG's field names, an edge list, or any other graph file that the command does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_graph_load(path: *const c_char, out: *mut *mut Graph) -> Status {
     unsafe { make(out, || wgnn::Graph::load(text(path, "path")?).map(Graph)) }

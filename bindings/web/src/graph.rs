@@ -74,7 +74,7 @@ impl Graph {
         wgnn::Graph::from_node_types(names.iter().map(String::as_str).zip(counts)).map(Self).map_err(thrown)
     }
 
-    /// Reads a .npz with PyG's field names, or an edge list.
+    /// Reads a .npz with PyG's field names, an edge list, or any other graph file that the command does.
     #[wasm_bindgen(js_name = fromBytes)]
     pub fn from_bytes(
         #[wasm_bindgen(unchecked_param_type = "Uint8Array | ArrayBuffer")] file: &JsValue,

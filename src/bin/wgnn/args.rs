@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use wgnn::unstable::{Database, Selection, Sizes, error, is_generator, with_features_from};
+use wgnn::unstable::{Database, Selection, Sizes, error, is_generator};
 use wgnn::{Device, ErrorKind, FrozenChoices, Graph, Model, Options, Pass, Precision, Result, Session};
+
+use crate::reading::Reading;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Shared options")]
@@ -65,12 +67,9 @@ pub struct ModelRun {
     /// The safetensors weights of a model.json
     #[arg(long)]
     weights: Option<PathBuf>,
-    /// A .npz, an edge list, or a generator such as rmat:nodes=1000,edges=9000,features=16
+    /// A graph file, a TU dataset's folder, or a generator such as rmat:nodes=1000,edges=9000,features=16
     #[arg(long)]
     graph: PathBuf,
-    /// A .npy of node features, in place of the graph's own
-    #[arg(long)]
-    features: Option<PathBuf>,
     /// How an adapter stores features; sums are always f32
     #[arg(long, default_value = "f32")]
     precision: Storage,
@@ -83,12 +82,14 @@ pub struct ModelRun {
     /// Switch rewrites off, to measure them or rule them out; several with commas
     #[arg(long, value_name = "PASS", value_delimiter = ',')]
     without: Vec<Rewrite>,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 impl ModelRun {
     pub fn open(&self, shared: &Shared) -> Result<(Session, Graph)> {
         let model = load_model(&self.model, self.weights.as_deref())?;
-        let graph = load_graph(&self.graph, self.features.as_deref())?;
+        let (graph, _) = self.reading.load(&self.graph)?;
         let mut options = self.precision.options().reorder(self.reorder);
         for rewrite in &self.without {
             options = options.without(match rewrite {
@@ -135,12 +136,14 @@ pub struct Workloads {
     /// How an adapter stores features; sums are always f32
     #[arg(long, default_value = "f32")]
     pub precision: Storage,
+    #[command(flatten)]
+    pub reading: Reading,
 }
 
 impl Workloads {
     pub fn selection(&self) -> Result<Selection> {
         let graphs =
-            self.graph.iter().map(|source| Ok((label(source), load_graph(source, None)?))).collect::<Result<_>>()?;
+            self.graph.iter().map(|source| Ok((label(source), self.reading.load(source)?.0))).collect::<Result<_>>()?;
         let half = self.precision == Storage::F16;
         Ok(Selection {
             ops: self.op.clone(),
@@ -158,14 +161,6 @@ pub fn load_model(model: &Path, weights: Option<&Path>) -> Result<Model> {
 
 fn generator(source: &Path) -> Option<&str> {
     source.to_str().filter(|text| is_generator(text) && !source.exists())
-}
-
-pub fn load_graph(source: &Path, features: Option<&Path>) -> Result<Graph> {
-    let graph = generator(source).map_or_else(|| Graph::load(source), Graph::generate)?;
-    match features {
-        Some(path) => with_features_from(graph, path),
-        None => Ok(graph),
-    }
 }
 
 /// Without its folder, since results get shared.

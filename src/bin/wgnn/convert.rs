@@ -6,8 +6,9 @@ use serde_json::json;
 use wgnn::Result;
 use wgnn::unstable::write_graph;
 
-use crate::args::{Shared, expect_extension, load_graph};
+use crate::args::{Shared, expect_extension};
 use crate::output::print;
+use crate::reading::Reading;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,11 +16,13 @@ pub struct Args {
     input: PathBuf,
     /// The .npz to write
     output: PathBuf,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 pub fn run(shared: &Shared, args: &Args) -> Result<()> {
     expect_extension(&args.output, "npz")?;
-    let graph = load_graph(&args.input, None)?;
+    let (graph, _) = args.reading.load(&args.input)?;
     write_graph(&args.output, &graph)?;
     let (nodes, edges) = (graph.num_nodes(), graph.num_edges());
     print(shared.json, &json!({"nodes": nodes, "edges": edges}), || format!("{nodes} nodes, {edges} edges"))

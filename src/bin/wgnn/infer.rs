@@ -1,20 +1,20 @@
 //! `wgnn infer`.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::Serialize;
-use wgnn::unstable::{Inference, accuracy, error, infer, verify_all, write_matrices, write_matrix};
-use wgnn::{ErrorKind, Graph, Result, Session};
+use wgnn::unstable::{Inference, OutputFormat, accuracy, infer, verify_all, write_outputs};
+use wgnn::{Graph, Result, Session};
 
-use crate::args::{ModelRun, Shared, expect_extension};
+use crate::args::{ModelRun, Shared};
 use crate::output::{figure, mebibytes, percent, print};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     run: ModelRun,
-    /// Where to write the output: a .npy, or a .npz with every output under its name
+    /// Where to write the output: a .npy, a .csv with your ids, or a .npz or .safetensors with every output by name
     #[arg(long)]
     output: Option<PathBuf>,
     /// Compare the output with the f64 reference, and fail if it is off
@@ -39,23 +39,10 @@ pub struct Summary {
 }
 
 pub fn run(shared: &Shared, args: &Args) -> Result<()> {
-    let is_archive = |path: &Path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz"));
-    args.output.iter().filter(|path| !is_archive(path)).try_for_each(|path| expect_extension(path, "npy"))?;
+    args.output.as_deref().map(OutputFormat::of).transpose()?;
     let (mut session, graph) = args.run.open(shared)?;
     let summary = args.run.blame(Summary::of(&mut session, &graph, args.repeat, args.verify))?;
-    match (&args.output, &summary.inference.outputs[..]) {
-        (None, _) => {}
-        (Some(path), outputs) if is_archive(path) => write_matrices(path, outputs)?,
-        (Some(path), [(_, output)]) => write_matrix(path, output.view())?,
-        (Some(path), outputs) => {
-            let message = format!(
-                "{}: the model has {} outputs, so expected a name that ends in .npz",
-                path.display(),
-                outputs.len()
-            );
-            return Err(error(ErrorKind::Input, message));
-        }
-    }
+    args.output.iter().try_for_each(|path| write_outputs(path, &summary.inference.outputs, &session, &graph))?;
     print(shared.json, &summary, || summary.text())
 }
 

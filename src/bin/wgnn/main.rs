@@ -9,7 +9,9 @@ mod db;
 mod demo;
 mod explain;
 mod infer;
+mod inspect;
 mod output;
+mod reading;
 mod report;
 mod tune;
 
@@ -51,6 +53,8 @@ enum Command {
     Report(report::Args),
     /// Write a graph file or a generated graph as .npz
     Convert(convert::Args),
+    /// Show what was understood of a graph: counts, degrees, repeats, self loops and isolated nodes
+    Inspect(inspect::Args),
 }
 
 fn main() -> ExitCode {
@@ -68,6 +72,7 @@ fn main() -> ExitCode {
         Command::Db(command) => db::run(&shared, &command),
         Command::Report(args) => report::run(&shared, &args),
         Command::Convert(args) => convert::run(&shared, &args),
+        Command::Inspect(args) => inspect::run(&shared, &args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -10,7 +10,7 @@ use wgnn::unstable::{
 };
 use wgnn::{Device, ErrorKind, Result, Session};
 
-use crate::args::{Shared, Workloads, label, load_graph, load_model};
+use crate::args::{Shared, Workloads, label, load_model};
 use crate::bench::rates;
 use crate::output::{figure, optional, print, progress, table};
 
@@ -30,9 +30,6 @@ pub struct Args {
     /// The safetensors weights of a model.json
     #[arg(long, requires = "model")]
     weights: Option<PathBuf>,
-    /// A .npy of node features, in place of the graph's own
-    #[arg(long, requires = "model")]
-    features: Option<PathBuf>,
     /// Tune what an application recorded with `Session::save_workloads`
     #[arg(long = "workloads", value_name = "FILE", conflicts_with_all = ["model", "op", "width", "graph", "precision"])]
     recorded: Option<PathBuf>,
@@ -70,8 +67,7 @@ impl Args {
             &load_model(model, self.weights.as_deref())?,
             self.workloads.precision.options(),
         )?;
-        let of_graph =
-            |source: &PathBuf| model_jobs(&session, &load_graph(source, self.features.as_deref())?, &label(source));
+        let of_graph = |source: &PathBuf| model_jobs(&session, &self.workloads.reading.load(source)?.0, &label(source));
         Ok(self.workloads.graph.iter().map(of_graph).collect::<Result<Vec<_>>>()?.concat())
     }
 

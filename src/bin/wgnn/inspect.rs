@@ -1,0 +1,72 @@
+//! `wgnn inspect`.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use serde::Serialize;
+use wgnn::Result;
+use wgnn::unstable::{Degrees, Inspection, inspect};
+
+use crate::args::Shared;
+use crate::output::{figure, print};
+use crate::reading::Reading;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A graph file or a generator
+    #[arg(required_unless_present = "graph")]
+    input: Option<PathBuf>,
+    /// The same, as the other commands take it
+    #[arg(long, conflicts_with = "input")]
+    graph: Option<PathBuf>,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    read_as: String,
+    load_ms: f64,
+    #[serde(flatten)]
+    found: Inspection,
+}
+
+pub fn run(shared: &Shared, args: &Args) -> Result<()> {
+    let start = Instant::now();
+    let (graph, read_as) = args.reading.load(&args.input.clone().or(args.graph.clone()).unwrap_or_default())?;
+    let summary = Summary { read_as, load_ms: start.elapsed().as_secs_f64() * 1e3, found: inspect(&graph)? };
+    print(shared.json, &summary, || summary.text())
+}
+
+impl Summary {
+    fn text(&self) -> String {
+        let (found, mut lines) = (&self.found, Vec::new());
+        let mut line = |name: &str, value: String| lines.push(format!("{name:15} {value}\n"));
+        line("read as", self.read_as.clone());
+        line("nodes", format!("{}, of which {} are isolated", found.nodes, found.isolated_nodes));
+        found.node_types.iter().for_each(|(name, count)| line(&format!("  {name}"), count.to_string()));
+        if found.node_types.is_empty() {
+            line("first ids", found.first_ids.join(", "));
+        }
+        if found.graphs != 1 {
+            line("graphs", found.graphs.to_string());
+        }
+        let degrees =
+            |own: &Degrees| format!("{} to {}, median {}, mean {}", own.min, own.max, own.median, figure(own.mean));
+        for (name, own) in &found.edge_lists {
+            let direction = if own.symmetric { "each has its reverse" } else { "directed" };
+            line(
+                name,
+                format!("{} edges, {} repeats, {} self loops; {direction}", own.edges, own.repeats, own.self_loops),
+            );
+            line("  in-degree", degrees(&own.in_degree));
+            line("  out-degree", degrees(&own.out_degree));
+        }
+        found.fields.iter().for_each(|(name, (rows, columns))| line(name, format!("{rows} × {columns}")));
+        if found.labelled > 0 {
+            line("labels", format!("{} in {} classes", found.labelled, found.classes));
+        }
+        found.unusable.values().for_each(|why| line("not usable", why.clone()));
+        lines.concat()
+    }
+}

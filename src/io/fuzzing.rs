@@ -1,0 +1,41 @@
+//! One entry to every parser, for the fuzzer and for the inputs that it has found.
+
+use super::node_table::{Content, NodeTable};
+use super::{Column, Ids, ReadOptions, Sample, graph, join, tu};
+use crate::nn::{Attachments, Model, Weights};
+use crate::{Graph, Result};
+
+/// The first byte picks the parser, and the second its options. It must return, whatever the rest is.
+pub fn read_as_anything(input: &[u8]) -> Result<()> {
+    let [parser, flags, bytes @ ..] = input else { return Ok(()) };
+    let is_set = |bit: u8| flags >> bit & 1 == 1;
+    let options = ReadOptions {
+        ids: [None, Some(Ids::FromZero), Some(Ids::FromOne), Some(Ids::Names)][usize::from(flags % 4)],
+        header: is_set(2).then_some(is_set(3)),
+        features_header: is_set(2).then_some(is_set(3)),
+        id_column: is_set(4).then_some(is_set(3)),
+        empty: is_set(5).then_some(0.0),
+        columns: if is_set(6) {
+            vec![Column::Source, Column::Relation, Column::Target, Column::Feature]
+        } else {
+            Vec::new()
+        },
+        ..ReadOptions::new()
+    };
+    let content = if is_set(7) { Content::Labels } else { Content::Features };
+    let text = String::from_utf8_lossy(bytes);
+    match parser % 8 {
+        0 => graph::parse(bytes, &options, None)?.0.undirected()?.transposed().map(drop),
+        1 => NodeTable::parse(bytes, content, &options).map(drop),
+        2 => {
+            let (edges, table) = text.split_once('~').unwrap_or_default();
+            let table = NodeTable::parse(table.as_bytes(), content, &options)?;
+            join::rows_for(&graph::parse(edges.as_bytes(), &options, Some(&table))?.0, table, options.empty).map(drop)
+        }
+        3 => tu::numbers(bytes).map(drop),
+        4 => Model::from_bytes(bytes).map(drop),
+        5 => Model::described(&text, Weights::new(), Attachments::default()).map(drop),
+        6 => Sample::parse(bytes).map(drop),
+        _ => Graph::generate(&text).map(drop),
+    }
+}

@@ -1,0 +1,124 @@
+//! What a graph's files do not say for themselves.
+
+use std::path::PathBuf;
+
+/// What the nodes of an edge list are called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Ids {
+    /// Their positions, counted from 0. Those that no edge names are isolated.
+    FromZero,
+    /// Their positions, counted from 1.
+    FromOne,
+    /// Names, which may be numbers.
+    Names,
+}
+
+/// What a column of an edge list holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Column {
+    /// The node that the edge leaves.
+    Source,
+    /// The node that it enters.
+    Target,
+    /// `edge_weight`.
+    Weight,
+    /// `edge_type`, as a number or a name.
+    Relation,
+    /// A column of `edge_attr`.
+    Feature,
+    /// Nothing that is wanted.
+    Skip,
+}
+
+/// How [`Graph::load_with`](crate::Graph::load_with) reads. An error about an ambiguous file names the command's flag
+/// that settles it, and the method here has the same name.
+#[derive(Clone, Debug, Default)]
+pub struct ReadOptions {
+    pub(crate) features: Option<PathBuf>,
+    pub(crate) labels: Option<PathBuf>,
+    pub(crate) undirected: bool,
+    pub(crate) transpose: bool,
+    pub(crate) ids: Option<Ids>,
+    pub(crate) columns: Vec<Column>,
+    pub(crate) relations: Vec<String>,
+    pub(crate) header: Option<bool>,
+    pub(crate) features_header: Option<bool>,
+    pub(crate) id_column: Option<bool>,
+    pub(crate) empty: Option<f32>,
+    pub(crate) decimal_comma: bool,
+    pub(crate) attributes: bool,
+}
+
+impl ReadOptions {
+    /// Nothing is assumed.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Takes `x` from a `.npy`, a CSV, a Matrix Market file or SciPy's `.npz`. Rows that have ids are joined by them.
+    pub fn features(self, path: impl Into<PathBuf>) -> Self {
+        Self { features: Some(path.into()), ..self }
+    }
+
+    /// Takes each node's class from such a file.
+    pub fn labels(self, path: impl Into<PathBuf>) -> Self {
+        Self { labels: Some(path.into()), ..self }
+    }
+
+    /// Adds the reverse of each edge that lacks one with the same values.
+    pub fn undirected(self, undirected: bool) -> Self {
+        Self { undirected, ..self }
+    }
+
+    /// Reverses every edge.
+    pub fn transpose(self, transpose: bool) -> Self {
+        Self { transpose, ..self }
+    }
+
+    /// What an edge list's ids are.
+    pub fn ids(self, ids: Ids) -> Self {
+        Self { ids: Some(ids), ..self }
+    }
+
+    /// What each column of an edge list holds.
+    pub fn columns(self, columns: impl IntoIterator<Item = Column>) -> Self {
+        Self { columns: columns.into_iter().collect(), ..self }
+    }
+
+    /// The names of the relations, in the order that the model numbers them.
+    pub fn relations(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { relations: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Whether an edge list's first row is a header.
+    pub fn header(self, has_one: bool) -> Self {
+        Self { header: Some(has_one), ..self }
+    }
+
+    /// Whether the first row of the features, and of the labels, is a header.
+    pub fn features_header(self, has_one: bool) -> Self {
+        Self { features_header: Some(has_one), ..self }
+    }
+
+    /// Whether the first column of the features holds ids.
+    pub fn id_column(self, has_one: bool) -> Self {
+        Self { id_column: Some(has_one), ..self }
+    }
+
+    /// What an empty cell of weights or features stands for.
+    pub fn empty(self, value: f32) -> Self {
+        Self { empty: Some(value), ..self }
+    }
+
+    /// Reads `1,234` as a little over 1.
+    pub fn decimal_comma(self, decimal_comma: bool) -> Self {
+        Self { decimal_comma, ..self }
+    }
+
+    /// Puts a TU dataset's attributes before its one-hot labels, as PyG's `use_node_attr` and `use_edge_attr` do.
+    pub fn attributes(self, attributes: bool) -> Self {
+        Self { attributes, ..self }
+    }
+}

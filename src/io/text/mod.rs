@@ -1,0 +1,10 @@
+//! Tables in text, as people and spreadsheets save them.
+
+mod cells;
+mod heading;
+mod numbers;
+mod table;
+
+pub use cells::{Separator, lines};
+pub use numbers::{Id, Numbers, quoted};
+pub use table::{Row, Table};
