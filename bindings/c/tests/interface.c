@@ -141,7 +141,7 @@ static void files_and_options(const wgnn_device *device, bool is_adapter) {
     wgnn_model_free(model);
 
     /* No adapter finishes so much in no time. */
-    enum { NODES = 1 << 18 };
+    enum { NODES = 1 << 20 };
     float *x = calloc(NODES * 8, sizeof(float));
     wgnn_graph *graph;
     const char *cause, *name;
