@@ -76,6 +76,14 @@ impl NodeTable {
             (Register::default(), Register::default(), Numbers::new(table.separator, options));
         let (mut values, mut rows) = (Vec::new(), 0);
         table.for_each_row(|row| {
+            if rows == 0 && id_column.is_none() && table.header.is_none() && options.features_header.is_none() {
+                // pandas writes such a header, and every node would get the row before its own.
+                let counts = (0..table.width).all(|column| row.cell(column) == column.to_string());
+                ensure!(
+                    !counts || content == Content::Labels || table.width == 1 && !table.body.contains('.'),
+                    "it numbers the columns, so it may be a header; say which with `--features-header yes` or `no`"
+                );
+            }
             if let Some(column) = id_column {
                 let position = nodes.number(&row, column)? as usize;
                 let (id, line) = &nodes.ids[position];

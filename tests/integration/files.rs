@@ -115,6 +115,7 @@ fn what_is_ambiguous_names_the_flag_that_settles_it() {
             new().columns([Column::Source, Column::Relation, Column::Target]),
             "a b",
         ),
+        ("0 1", Some("0,1\n0.5,2\n1.5,3"), "line 1: it numbers the columns", new().features_header(true), "0 1"),
         ("5 6\n6 7", three, "--id-column yes", new().id_column(true), "5 6 7"),
         ("0 1\n1 2", three, "--id-column no", new().id_column(false), "0 1 2"),
         ("a,b\nb,a", Some("id,f\na,1"), "no row for the node `b`", new().empty(0.0), "a b"),
