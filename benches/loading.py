@@ -2,7 +2,7 @@
 
 usage: loading.py WGNN
 
-wgnn's time includes sorting the edges into compressed rows, which pandas does not do. It needs pandas, and Linux.
+Parsing includes reading the file. Loading also sorts the edges into compressed rows. It needs pandas, and Linux.
 """
 
 import json
@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-ROUNDS = 5
+ROUNDS = 9
 MODEL = Path(__file__).resolve().parent.parent / "tests" / "fixtures" / "models" / "gcn.safetensors"
 #: A process inherits its parent's peak memory, so a small one stands between.
 PEAK = """
@@ -51,13 +51,13 @@ def against_pandas(path: Path) -> None:
         return 1e3 * (time.perf_counter() - start)
 
     turns = [
-        (wgnn("inspect", path)[0]["load_ms"], min(pandas_ms(), pandas_ms(dtype=np.int32, na_filter=False)))
-        for _ in range(ROUNDS)
+        (wgnn("inspect", path)[0], min(pandas_ms(), pandas_ms(dtype=np.int32, na_filter=False))) for _ in range(ROUNDS)
     ]
-    ratios = [peer / ours for ours, peer in turns]
-    ours, peer = map(statistics.median, zip(*turns, strict=True))
-    ratio = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-    print(f"{path.stem} edges: wgnn {ours:.0f} ms, pandas {peer:.0f} ms, {ratio}")
+    print(f"{path.stem} edges: pandas {statistics.median(peer for _, peer in turns):.0f} ms")
+    for key in ("parse_ms", "load_ms"):
+        ratios = [peer / ours[key] for ours, peer in turns]
+        ratio = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(f"  {key} {statistics.median(ours[key] for ours, _ in turns):.0f}, {ratio}")
 
 
 def cost(files: list[Any]) -> tuple[float, int]:

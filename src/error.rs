@@ -88,9 +88,3 @@ impl<T> Place for Result<T> {
         self.map_err(|error| Error::new(error.kind, format!("{place}: {}", error.message)))
     }
 }
-
-/// A zeroed vector whose size comes from input, so that failing to get it must not abort.
-pub(crate) fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
-    bytemuck::try_zeroed_vec(len)
-        .map_err(|()| error!(OutOfMemory, "cannot allocate {len} values of {} bytes", size_of::<T>()))
-}

@@ -12,6 +12,7 @@
 //! has the kernels on their own. [`wgpu31`] runs a model on an application's own device.
 //! Nothing here prints or exits: warnings go to the `log` crate, and bad input is an [`Error`].
 
+mod allocation;
 mod check;
 mod cpu;
 mod device;

@@ -2,7 +2,8 @@
 
 use ndarray::{Array2, ArrayView2};
 
-use crate::error::{Result, error, zeroed};
+use crate::allocation::zeroed;
+use crate::error::{Result, error};
 
 /// Floats in a cache line. As many follow the last row, so a vector load may start in any column.
 pub const LINE: usize = 16;

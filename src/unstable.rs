@@ -9,7 +9,9 @@ pub use crate::check::{Depth, Outcome, check, shader_variants};
 pub use crate::cpu::description as cpu_description;
 pub use crate::gpu::{Activity, Adapter, Class, Fault, Gpu, Identity, Setup, Switches};
 pub use crate::graph::is_generator;
-pub use crate::io::{Array, OutputFormat, graph_from_arrays, read, read_as_anything, write_atomically, write_graph};
+pub use crate::io::{
+    Array, Found, OutputFormat, graph_from_arrays, read, read_as_anything, write_atomically, write_graph,
+};
 pub use crate::kernels::{Capabilities, Choice, Operation, Reflection, Shader, Sizes, Task};
 pub use crate::measure::*;
 pub use crate::plan::{Chooser, Origin};
@@ -23,8 +25,7 @@ pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
     Error::new(kind, message)
 }
 
-/// The graph, and for people the form that it was found in.
-pub fn load_or_generate(source: &Path, options: &ReadOptions) -> Result<(Graph, String)> {
+pub fn load_or_generate(source: &Path, options: &ReadOptions) -> Result<(Graph, Found)> {
     crate::io::load(source, options, true)
 }
 

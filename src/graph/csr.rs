@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use super::sort::{self, Sorted};
 use super::{Division, Schedule, Stats};
-use crate::error::{Result, ensure, zeroed};
+use crate::allocation::zeroed;
+use crate::error::{Result, ensure};
 
 /// The most nodes in a graph. Kernels index in 32 bits.
 pub const MAX_NODES: usize = if cfg!(fuzzing) { 1 << 12 } else { 1 << 30 };
@@ -52,11 +54,10 @@ impl Csr {
     }
 
     fn checked(columns: usize, offsets: Words, indices: Words, of_rows: Arc<OfRows>) -> Result<Self> {
-        let largest = indices.iter().copied().max();
+        let largest = indices.iter().fold(0, |largest, &index| index.max(largest));
         ensure!(
-            largest.is_none_or(|index| (index as usize) < columns),
-            "expected column indices below {columns}, found {}",
-            largest.unwrap_or(0)
+            indices.is_empty() || (largest as usize) < columns,
+            "expected column indices below {columns}, found {largest}"
         );
         Ok(Self { columns, offsets, indices, stats: OnceLock::new(), of_rows })
     }
@@ -72,29 +73,18 @@ impl Csr {
     /// Also returns, for each stored edge, its position among the pairs.
     pub fn from_edges(rows: usize, columns: usize, edges: &[(u32, u32)]) -> Result<(Self, Vec<u32>)> {
         check_size(rows.max(columns), edges.len())?;
-        let mut offsets = zeroed::<u32>(rows + 2)?;
-        for (edge, &(source, target)) in edges.iter().enumerate() {
+        let largest = edges.iter().fold((0, 0), |most, edge| (edge.0.max(most.0), edge.1.max(most.1)));
+        let are_within = (largest.0 as usize) < columns && (largest.1 as usize) < rows;
+        for (edge, &(source, target)) in edges.iter().enumerate().take_while(|_| !are_within) {
             for (side, node, count) in [("source", source, columns), ("target", target, rows)] {
                 ensure!(
                     (node as usize) < count,
                     "edge {edge}: {side} node {node} is out of range for a graph of {count} nodes"
                 );
             }
-            offsets[target as usize + 2] += 1;
         }
-        for row in 2..offsets.len() {
-            offsets[row] += offsets[row - 1];
-        }
-        // Entry `row + 1` is the row's cursor, and ends as the next row's start.
-        let (mut indices, mut order) = (zeroed(edges.len())?, zeroed(edges.len())?);
-        for (edge, &(source, target)) in edges.iter().enumerate() {
-            let cursor = &mut offsets[target as usize + 1];
-            indices[*cursor as usize] = source;
-            order[*cursor as usize] = edge as u32;
-            *cursor += 1;
-        }
-        offsets.pop();
-        Ok((Self::new(columns, offsets, indices)?, order))
+        let Sorted { offsets, sources, order } = sort::by_target(rows, edges)?;
+        Ok((Self::new(columns, offsets, sources)?, order))
     }
 
     /// Builds each row in turn: `fill` pushes the row's sources.

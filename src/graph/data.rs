@@ -257,7 +257,7 @@ impl Graph {
             return Ok(batch.clone());
         }
         ensure!(self.batches.is_empty(), "the graph has a `batch` for other node types, and none for `{node_type}`");
-        crate::error::zeroed(nodes).map(Arc::new)
+        crate::allocation::zeroed(nodes).map(Arc::new)
     }
 
     pub(super) fn why_unusable(&self, name: &str) -> Option<crate::Error> {

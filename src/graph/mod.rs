@@ -11,6 +11,7 @@ mod ids;
 mod names;
 mod reorder;
 mod schedule;
+mod sort;
 mod stats;
 mod typed;
 

@@ -1,6 +1,7 @@
 //! Whole-file reads, and writes that leave either the old file or the new one.
 
-use std::io::{self, BufWriter, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
@@ -10,7 +11,36 @@ use crate::error::{Place, Result, error};
 pub const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path).map_err(|cause| error!(Input, "cannot read it: {cause}")).in_file(path)
+    let read = || {
+        let mut file = File::open(path)?;
+        let mut bytes = read_in_parallel(&mut file)?;
+        file.read_to_end(&mut bytes).map(|_| bytes)
+    };
+    read().map_err(|cause| error!(Input, "cannot read it: {cause}")).in_file(path)
+}
+
+/// As much as a large file holds now. A small one, or a pipe, is left unread.
+#[cfg(unix)]
+fn read_in_parallel(file: &mut File) -> io::Result<Vec<u8>> {
+    use std::io::{Seek, SeekFrom};
+    use std::os::unix::fs::FileExt;
+
+    use rayon::prelude::*;
+
+    const PIECE: usize = 4 << 20;
+    let size = usize::try_from(file.metadata()?.len()).unwrap_or(usize::MAX);
+    if size <= PIECE {
+        return Ok(Vec::new());
+    }
+    let mut bytes = crate::allocation::zeroed(size).map_err(io::Error::other)?;
+    let fill = |(number, piece)| file.read_exact_at(piece, (number * PIECE) as u64);
+    bytes.par_chunks_mut(PIECE).enumerate().try_for_each(fill)?;
+    file.seek(SeekFrom::Start(size as u64)).map(|_| bytes)
+}
+
+#[cfg(not(unix))]
+fn read_in_parallel(_: &mut File) -> io::Result<Vec<u8>> {
+    Ok(Vec::new())
 }
 
 /// Text as editors and shells save it: UTF-8, or UTF-16 with a byte-order mark.
@@ -39,10 +69,7 @@ pub fn json_from<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 }
 
 /// Writes beside `path`, and renames only when everything is on the disk.
-pub fn write_atomically(
-    path: &Path,
-    fill: impl FnOnce(&mut BufWriter<&std::fs::File>) -> io::Result<()>,
-) -> Result<()> {
+pub fn write_atomically(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
     let write = || {
         // Through a link, so that it stays one.
         let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
@@ -51,7 +78,7 @@ pub fn write_atomically(
             return Err(io::Error::other("it is not a regular file"));
         }
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let create = |name: &Path| std::fs::File::create_new(name);
+        let create = |name: &Path| File::create_new(name);
         let temporary = tempfile::Builder::new().prefix(".wgnn-").suffix(".tmp").make_in(folder, create)?;
         if let Some(metadata) = existing {
             temporary.as_file().set_permissions(metadata.permissions())?;

@@ -25,12 +25,13 @@ pub fn read_as_anything(input: &[u8]) -> Result<()> {
     let content = if is_set(7) { Content::Labels } else { Content::Features };
     let text = String::from_utf8_lossy(bytes);
     match parser % 8 {
-        0 => graph::parse(bytes, &options, None)?.0.undirected()?.transposed().map(drop),
+        0 => graph::parse(bytes.into(), &options, None)?.0.undirected()?.transposed().map(drop),
         1 => NodeTable::parse(bytes, content, &options).map(drop),
         2 => {
             let (edges, table) = text.split_once('~').unwrap_or_default();
             let table = NodeTable::parse(table.as_bytes(), content, &options)?;
-            join::rows_for(&graph::parse(edges.as_bytes(), &options, Some(&table))?.0, table, options.empty).map(drop)
+            join::rows_for(&graph::parse(edges.as_bytes().into(), &options, Some(&table))?.0, table, options.empty)
+                .map(drop)
         }
         3 => tu::numbers(bytes).map(drop),
         4 => Model::from_bytes(bytes).map(drop),

@@ -1,7 +1,10 @@
 //! A graph from its files.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::path::Path;
+
+use web_time::Instant;
 
 use super::file::text_from;
 use super::kind::{Kind, unpacked};
@@ -31,20 +34,33 @@ impl Graph {
 
     /// As [`Self::load`], from the file's bytes.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        parse(bytes, &ReadOptions::new(), None).map(|(graph, _)| graph)
+        parse(bytes.into(), &ReadOptions::new(), None).map(|(graph, _)| graph)
     }
 }
 
-/// The graph, and for people the form that it was found in.
-pub fn load(path: &Path, options: &ReadOptions, may_generate: bool) -> Result<(Graph, String)> {
+/// How a graph was read.
+pub struct Found {
+    /// For people.
+    pub form: String,
+    /// When an edge list's text had become numbers, which had yet to be sorted.
+    pub parsed: Option<Instant>,
+}
+
+impl From<&str> for Found {
+    fn from(form: &str) -> Self {
+        Self { form: form.to_owned(), parsed: None }
+    }
+}
+
+pub fn load(path: &Path, options: &ReadOptions, may_generate: bool) -> Result<(Graph, Found)> {
     ensure!(options.empty.is_none_or(f32::is_finite), "`--empty`: expected a finite number");
     let table =
         |path: &Option<_>, content| path.as_deref().map(|path| NodeTable::load(path, content, options)).transpose();
     let (features, labels) = (table(&options.features, Content::Features)?, table(&options.labels, Content::Labels)?);
     let (mut graph, form) = match path.to_str().filter(|text| may_generate && is_generator(text) && !path.exists()) {
-        Some(recipe) => (Graph::generate(recipe)?, "a generator".to_owned()),
-        None if path.is_dir() => (tu::load(path, options)?, "a TU dataset".to_owned()),
-        None => parse(&read(path)?, options, features.as_ref().or(labels.as_ref())).in_file(path)?,
+        Some(recipe) => (Graph::generate(recipe)?, "a generator".into()),
+        None if path.is_dir() => (tu::load(path, options)?, "a TU dataset".into()),
+        None => parse(read(path)?.into(), options, features.as_ref().or(labels.as_ref())).in_file(path)?,
     };
     if let (Some(table), Some(path)) = (features, &options.features) {
         graph = join::rows_for(&graph, table, options.empty).and_then(|x| graph.with_matrix("x", x)).in_file(path)?;
@@ -73,7 +89,7 @@ fn classes(graph: &Graph, table: NodeTable) -> Result<Vec<i64>> {
 }
 
 /// `table` says which nodes an edge list has beyond those that its edges name.
-pub fn parse(bytes: &[u8], options: &ReadOptions, table: Option<&NodeTable>) -> Result<(Graph, String)> {
+pub fn parse(bytes: Cow<[u8]>, options: &ReadOptions, table: Option<&NodeTable>) -> Result<(Graph, Found)> {
     let bytes = unpacked(bytes)?;
     let (graph, form) = match Kind::of(&bytes)? {
         Kind::Npy => return Err(error!(Input, "expected a .npz with `edge_index`, found a single .npy array")),
@@ -90,8 +106,8 @@ pub fn parse(bytes: &[u8], options: &ReadOptions, table: Option<&NodeTable>) -> 
                 let mut listed = edge_list::parse(&text, options, |id| known.contains(id))?;
                 drop(text);
                 drop(bytes);
-                let form = std::mem::take(&mut listed.form);
-                return Ok((join::graph_of(listed, table, options.ids)?, form));
+                let found = Found { form: std::mem::take(&mut listed.form), parsed: Some(Instant::now()) };
+                return Ok((join::graph_of(listed, table, options.ids)?, found));
             }
         },
     };
@@ -100,5 +116,5 @@ pub fn parse(bytes: &[u8], options: &ReadOptions, table: Option<&NodeTable>) -> 
         || !options.columns.is_empty()
         || !options.relations.is_empty();
     ensure!(!is_for_lists, "`--ids`, `--header`, `--columns` and `--relations` are for edge lists, and this is {form}");
-    Ok((graph, form.to_owned()))
+    Ok((graph, form.into()))
 }

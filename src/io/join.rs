@@ -21,8 +21,13 @@ pub fn graph_of(mut listed: Listed, table: Option<&NodeTable>, ids: Option<Ids>)
     let number = |(id, _): &(Id, usize)| if let Id::Number(number) = id { Some(*number) } else { None };
     let numbers: Option<Vec<_>> = listed.ids.iter().map(number).collect();
     let own = |end: u32| numbers.as_ref().and_then(|numbers| numbers.get(end as usize).copied()).unwrap_or(end.into());
-    let ends = listed.edges.iter().flat_map(|&(source, target)| [own(source), own(target)]);
-    let (least, largest) = ends.fold((u64::MAX, 0), |(least, largest), end| (least.min(end), largest.max(end)));
+    let (least, largest) = match numbers.as_deref() {
+        Some(numbers @ [_, ..]) => extremes(numbers.iter().copied(), u64::MAX),
+        _ => {
+            let (least, largest) = extremes(listed.edges.iter().flat_map(|&edge| <[u32; 2]>::from(edge)), u32::MAX);
+            (least.into(), largest.into())
+        }
+    };
     let (named, rows) = (table.and_then(|table| table.ids.as_deref()), table.map(|table| table.values.rows()));
     let first_name = listed.ids.iter().find(|(id, _)| matches!(id, Id::Name(_)));
 
@@ -77,6 +82,10 @@ pub fn graph_of(mut listed: Listed, table: Option<&NodeTable>, ids: Option<Ids>)
     }
     let graph = listed.values.put_on(Graph::from_pairs(nodes, &listed.edges)?)?;
     Ok(if first == 0 { graph } else { graph.with_node_ids(NodeIds::Numbers((1..=nodes as u64).collect())) })
+}
+
+fn extremes<T: Ord + Copy + Default>(values: impl Iterator<Item = T>, most: T) -> (T, T) {
+    values.fold((most, T::default()), |(least, largest), value| (least.min(value), largest.max(value)))
 }
 
 /// Such as -1 or 0.5, which is more likely a fault than a name. Zeros in front are a way to write names.

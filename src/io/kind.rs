@@ -35,12 +35,12 @@ impl Kind {
 }
 
 /// Without its gzip, if it has any.
-pub fn unpacked(bytes: &[u8]) -> Result<Cow<'_, [u8]>> {
+pub fn unpacked(bytes: Cow<[u8]>) -> Result<Cow<[u8]>> {
     if !bytes.starts_with(b"\x1F\x8B\x08") {
-        return Ok(bytes.into());
+        return Ok(bytes);
     }
     let mut unpacked = Vec::new();
-    let read = flate2::read::MultiGzDecoder::new(bytes).take(MAX_UNPACKED_BYTES + 1).read_to_end(&mut unpacked);
+    let read = flate2::read::MultiGzDecoder::new(&bytes[..]).take(MAX_UNPACKED_BYTES + 1).read_to_end(&mut unpacked);
     read.map_err(|cause| match cause.kind() {
         std::io::ErrorKind::OutOfMemory => error!(OutOfMemory, "it unpacks to more than fits in memory"),
         _ => error!(Input, "the gzip data is truncated or damaged: {cause}"),

@@ -25,7 +25,7 @@ mod tu;
 pub use arrays::graph_from_arrays;
 pub use file::{json_from, read, write_atomically};
 pub use fuzzing::read_as_anything;
-pub use graph::load;
+pub use graph::{Found, load};
 pub use npy::Array;
 pub use npz::write_graph;
 pub use options::{Column, Ids, ReadOptions};

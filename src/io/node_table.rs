@@ -34,7 +34,7 @@ impl NodeTable {
     }
 
     pub fn parse(bytes: &[u8], content: Content, options: &ReadOptions) -> Result<Self> {
-        let bytes = unpacked(bytes)?;
+        let bytes = unpacked(bytes.into())?;
         let values = match Kind::of(&bytes)? {
             Kind::Npy => Array::parse(&bytes)?.to_matrix(),
             Kind::Npz => {

@@ -67,7 +67,7 @@ fn one_hot(labels: Array2<f64>) -> Result<Array2<f64>> {
         );
         meanings.extend((0..=(largest - least) as usize).map(|step| (column, least + step as f64)));
     }
-    let mut values = crate::error::zeroed(labels.nrows().saturating_mul(meanings.len()))?;
+    let mut values = crate::allocation::zeroed(labels.nrows().saturating_mul(meanings.len()))?;
     for (value, (row, &(column, label))) in
         values.iter_mut().zip((0..labels.nrows()).flat_map(|row| meanings.iter().map(move |meaning| (row, meaning))))
     {

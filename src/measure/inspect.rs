@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::error::{Result, zeroed};
+use crate::allocation::zeroed;
+use crate::error::Result;
 use crate::graph::{Csr, Graph, MAIN_EDGES, ends_of, split_type};
 
 #[derive(Serialize)]

@@ -4,7 +4,8 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::error::{Result, ensure, error, zeroed};
+use crate::allocation::zeroed;
+use crate::error::{Result, ensure, error};
 use crate::graph::{Csr, Graph, Words, check_size};
 use crate::ir::{Adjacency, Edit, Fill, Index, Pairs, Rows, Search, Side};
 

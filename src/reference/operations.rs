@@ -4,7 +4,8 @@ use ndarray::{ArrayView2, Axis, s};
 
 use super::Values;
 use super::structure::{Edge, Structure};
-use crate::error::{Result, ensure, error, zeroed};
+use crate::allocation::zeroed;
+use crate::error::{Result, ensure, error};
 use crate::ir::{Adjacency, Count, EdgeFunction, Edit, Node, Op, Reduce, RowNorm, Value};
 
 fn zeros(rows: usize, width: usize) -> Result<Values> {

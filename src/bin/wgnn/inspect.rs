@@ -27,14 +27,18 @@ pub struct Args {
 struct Summary {
     read_as: String,
     load_ms: f64,
+    /// The part of that in which an edge list is read and parsed.
+    parse_ms: Option<f64>,
     #[serde(flatten)]
     found: Inspection,
 }
 
 pub fn run(shared: &Shared, args: &Args) -> Result<()> {
     let start = Instant::now();
-    let (graph, read_as) = args.reading.load(&args.input.clone().or(args.graph.clone()).unwrap_or_default())?;
-    let summary = Summary { read_as, load_ms: start.elapsed().as_secs_f64() * 1e3, found: inspect(&graph)? };
+    let (graph, read) = args.reading.load(&args.input.clone().or(args.graph.clone()).unwrap_or_default())?;
+    let ms_until = |end: Instant| (end - start).as_secs_f64() * 1e3;
+    let (load_ms, parse_ms) = (ms_until(Instant::now()), read.parsed.map(ms_until));
+    let summary = Summary { read_as: read.form, load_ms, parse_ms, found: inspect(&graph)? };
     print(shared.json, &summary, || summary.text())
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use clap::builder::BoolishValueParser;
-use wgnn::unstable::load_or_generate;
+use wgnn::unstable::{Found, load_or_generate};
 use wgnn::{Column, Graph, Ids, ReadOptions, Result};
 
 const HEADING: &str = "Reading graphs";
@@ -79,8 +79,7 @@ fn set<T>(options: ReadOptions, value: Option<T>, with: fn(ReadOptions, T) -> Re
 }
 
 impl Reading {
-    /// The graph, and the form that it was found in.
-    pub fn load(&self, source: &Path) -> Result<(Graph, String)> {
+    pub fn load(&self, source: &Path) -> Result<(Graph, Found)> {
         let ids = self.ids.map(|ids| [Ids::FromZero, Ids::FromOne, Ids::Names][ids as usize]);
         let columns = [Column::Source, Column::Target, Column::Weight, Column::Relation, Column::Feature, Column::Skip];
         let mut options = ReadOptions::new()
