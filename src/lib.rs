@@ -30,6 +30,7 @@ mod plan;
 mod random;
 mod reference;
 mod session;
+mod size;
 pub mod sparse;
 #[cfg(test)]
 mod testing;

@@ -1,5 +1,8 @@
 //! The host's dense matrix, laid out for the CPU kernels.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use ndarray::{Array2, ArrayView2};
 
 use crate::allocation::zeroed;
@@ -31,6 +34,10 @@ enum Storage {
     },
     #[cfg(target_os = "linux")]
     HugePages(memmap2::MmapMut),
+    /// Another's values from this one on. They cannot be written, and nor can a file's.
+    Shared(Arc<Matrix>, usize),
+    /// From this byte on. Its rows have no padding, and nothing follows them.
+    File(memmap2::Mmap, usize),
 }
 
 impl Storage {
@@ -61,6 +68,27 @@ impl Matrix {
             .filter(|&len| len < isize::MAX as usize / 8)
             .ok_or_else(|| error!(OutOfMemory, "a {rows} × {width} matrix does not fit in memory"))?;
         Ok(Self { rows, capacity: rows, width, stride, storage: Storage::zeroed(len + LINE)? })
+    }
+
+    /// Some rows of another, in its memory.
+    pub fn view(of: &Arc<Self>, rows: Range<usize>) -> Self {
+        let storage = Storage::Shared(of.clone(), rows.start * of.stride);
+        Self { rows: rows.len(), capacity: 0, width: of.width, stride: of.stride, storage }
+    }
+
+    /// The rows that end a file, unless they are not aligned.
+    pub fn in_file(file: memmap2::Mmap, rows: usize, width: usize) -> Option<Self> {
+        let start = file.len().checked_sub(rows.checked_mul(width)?.checked_mul(4)?)?;
+        bytemuck::try_cast_slice::<u8, f32>(&file[start..]).ok()?;
+        Some(Self { rows, capacity: 0, width, stride: width, storage: Storage::File(file, start) })
+    }
+
+    /// The matrix itself, or a copy of it if its rows do not lie as the CPU's kernels need.
+    pub fn for_kernels(self: &Arc<Self>) -> Result<Arc<Self>> {
+        match self.storage {
+            Storage::Shared(..) | Storage::File(..) => self.rows_at(0..self.rows).map(Arc::new),
+            _ => Ok(self.clone()),
+        }
     }
 
     /// Keeps its memory if that is enough. The values are then unspecified.
@@ -106,14 +134,20 @@ impl Matrix {
         self.stride
     }
 
-    /// Every row with its padding, and then [`LINE`] more floats.
-    pub fn padded(&self) -> &[f32] {
-        let all = match &self.storage {
+    #[inline]
+    fn values(&self) -> &[f32] {
+        match &self.storage {
             Storage::Heap { values, first } => &values[*first..],
             #[cfg(target_os = "linux")]
             Storage::HugePages(map) => bytemuck::cast_slice(map),
-        };
-        &all[..self.rows * self.stride + LINE]
+            Storage::Shared(other, first) => &other.values()[*first..],
+            Storage::File(map, start) => bytemuck::cast_slice(&map[*start..]),
+        }
+    }
+
+    /// Every row with its padding, and then [`LINE`] more floats. See [`Self::for_kernels`].
+    pub fn padded(&self) -> &[f32] {
+        &self.values()[..self.rows * self.stride + LINE]
     }
 
     /// Every row with its padding.
@@ -122,13 +156,14 @@ impl Matrix {
             Storage::Heap { values, first } => &mut values[*first..],
             #[cfg(target_os = "linux")]
             Storage::HugePages(map) => bytemuck::cast_slice_mut(map),
+            Storage::Shared(..) | Storage::File(..) => &mut [],
         };
         &mut all[..self.rows * self.stride]
     }
 
     #[inline]
     pub fn row(&self, row: usize) -> &[f32] {
-        &self.padded()[row * self.stride..][..self.width]
+        &self.values()[row * self.stride..][..self.width]
     }
 
     #[inline]
@@ -139,9 +174,13 @@ impl Matrix {
 
     /// The matrix whose row `i` is this one's row `order[i]`.
     pub fn gather(&self, order: &[u32]) -> Result<Self> {
+        self.rows_at(order.iter().map(|&row| row as usize))
+    }
+
+    pub fn rows_at(&self, order: impl ExactSizeIterator<Item = usize>) -> Result<Self> {
         let mut gathered = Self::zeros(order.len(), self.width)?;
-        for (row, &from) in order.iter().enumerate() {
-            gathered.row_mut(row).copy_from_slice(self.row(from as usize));
+        for (row, from) in order.enumerate() {
+            gathered.row_mut(row).copy_from_slice(self.row(from));
         }
         Ok(gathered)
     }

@@ -22,14 +22,15 @@ use sprs::{CsMat, CsMatViewI, SpIndex};
 
 use crate::cpu::{Executor, Level};
 use crate::device::{Backend, Device};
-use crate::error::{Place, Result, ensure, error};
-use crate::gpu::{DeviceBuffer, Runner};
+use crate::error::{ErrorKind, Place, Result, ensure, error};
+use crate::gpu::{DeviceBuffer, Runner, block};
 use crate::graph::{Csr, Graph, check_size};
 use crate::ir::{Adjacency, EdgeFunction, Op, Program, Reduce, Rows, Value};
 use crate::matrix::Matrix;
-use crate::passes::Bound;
-use crate::plan::{Layout, Plan, Precision, Settings};
+use crate::passes::{Bound, Cuts, Topology};
+use crate::plan::{Laid, Layout, Plan, Precision};
 use crate::reference;
+use crate::session::{self, Engine, Options};
 
 /// The matrix product `A X`, with each row's terms combined by `reduce`. An empty row gives zeros.
 pub fn spmm<'a, I: SpIndex, P: SpIndex>(
@@ -59,6 +60,8 @@ pub fn edge_softmax<I: SpIndex, P: SpIndex>(device: &Device, scores: CsMatViewI<
 }
 
 /// A dense matrix on a device. It never changes, and clones share it.
+///
+/// One that is larger than an adapter binds waits on the host, and is uploaded in tiles for each call.
 #[derive(Clone)]
 pub struct DenseMatrix {
     device: Device,
@@ -83,10 +86,19 @@ impl DenseMatrix {
 
     fn place(device: &Device, layout: Layout, matrix: Matrix) -> Result<Self> {
         let values = match device.backend() {
-            Backend::Gpu(adapter) => Values::Adapter(adapter.gpu.upload(&Arc::new(matrix), layout, 0)?),
+            Backend::Gpu(adapter) if layout.bytes() <= adapter.gpu.capabilities.binding_bytes => {
+                Values::Adapter(adapter.gpu.upload(&Arc::new(matrix), layout, 0)?)
+            }
             _ => Values::Host(Arc::new(matrix)),
         };
         Ok(Self { device: device.clone(), layout, values })
+    }
+
+    fn on_host(&self) -> Result<Arc<Matrix>> {
+        match &self.values {
+            Values::Host(matrix) => Ok(matrix.clone()),
+            Values::Adapter(buffer) => self.device.adapter("reading")?.gpu.download(buffer, self.layout).map(Arc::new),
+        }
     }
 
     /// Rows and columns.
@@ -96,10 +108,7 @@ impl DenseMatrix {
 
     /// Copies the values to the host. It is an error if any has overflowed.
     pub fn download(&self) -> Result<Array2<f32>> {
-        let matrix = match &self.values {
-            Values::Host(matrix) => matrix.clone(),
-            Values::Adapter(buffer) => Arc::new(self.device.adapter("reading")?.gpu.download(buffer, self.layout)?),
-        };
+        let matrix = self.on_host()?;
         match matrix.first_beyond(f32::MAX) {
             Some((row, column, value)) => {
                 Err(error!(Numeric, "the result overflows f32: it is {value} at row {row}, column {column}"))
@@ -183,11 +192,7 @@ impl SparseMatrix {
     }
 
     /// Runs the one operation that `write` adds after its arguments.
-    fn call(
-        &self,
-        arguments: &[(&DenseMatrix, Rows)],
-        write: impl FnOnce(&mut Program) -> Value,
-    ) -> Result<DenseMatrix> {
+    fn call(&self, arguments: &[(&DenseMatrix, Rows)], write: impl Fn(&mut Program) -> Value) -> Result<DenseMatrix> {
         let device = &self.values.device;
         let (mut program, mut graph, mut buffers) =
             (Program::default(), Graph::from_csr(self.csr.clone(), None), Vec::new());
@@ -210,13 +215,13 @@ impl SparseMatrix {
         let on_host = |matrix: Arc<Matrix>| (Layout::padded(matrix.rows(), matrix.width()), Values::Host(matrix));
         let (layout, values) = match device.backend() {
             Backend::Gpu(adapter) => {
-                let settings = Settings {
-                    device: &adapter.gpu.capabilities,
-                    precision: Precision::F32,
-                    chooser: &*adapter.advisor(),
+                let laid = || Bound::new(program, &graph).map(|bound| Laid::new(bound, Precision::F32));
+                let plan = |laid: Laid| Plan::of(&laid, &adapter.gpu.capabilities, &*adapter.advisor());
+                let plan = match (buffers.len() == arguments.len()).then(|| laid().and_then(plan)) {
+                    Some(plan) if !plan.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::OutOfMemory) => plan?,
+                    _ => return self.call_in_tiles(arguments, write),
                 };
-                let mut runner =
-                    Runner::new(&adapter.gpu, Plan::new(&Bound::new(program, &graph)?, &settings)?, &buffers)?;
+                let mut runner = Runner::new(&adapter.gpu, plan, &buffers)?;
                 runner.run()?;
                 let mut kept = self.tables.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
                 let new: Vec<_> = runner
@@ -237,6 +242,30 @@ impl SparseMatrix {
             )?)),
         };
         Ok(DenseMatrix { device: device.clone(), layout, values })
+    }
+
+    /// As [`Self::call`] on an adapter that cannot bind it all.
+    fn call_in_tiles(
+        &self,
+        arguments: &[(&DenseMatrix, Rows)],
+        write: impl Fn(&mut Program) -> Value,
+    ) -> Result<DenseMatrix> {
+        let (device, options) = (&self.values.device, &Options::new());
+        let (mut program, mut graph) = (Program::default(), Graph::from_csr(self.csr.clone(), None));
+        program.layer = "sparse".into();
+        for (index, (argument, rows)) in arguments.iter().enumerate() {
+            graph.set_field(&index.to_string(), argument.on_host()?);
+            program.input(&index.to_string(), rows.clone(), argument.layout.width);
+        }
+        write(&mut program);
+        let topology = &Topology::new(&graph);
+        let bind = |cuts| session::bind(&program, device, topology, options, cuts);
+        let (mut engine, _) = Engine::new(device, options, (&bind(Cuts::default())?, &bind), |_| Ok(()))?;
+        block(engine.forward(options, true))?;
+        let (rows, width) = engine.shape(0);
+        let is_per_edge = matches!(program[program.last()].rows, Rows::Edges(_));
+        let layout = if is_per_edge { Layout::tight(rows, width) } else { Layout::padded(rows, width) };
+        DenseMatrix::place(device, layout, engine.with_output(0, |result| result.rows_at(0..rows))?)
     }
 }
 

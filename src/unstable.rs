@@ -17,6 +17,7 @@ pub use crate::measure::*;
 pub use crate::plan::{Chooser, Origin};
 pub use crate::random::Random;
 pub use crate::session::{TuneSettings, recorded_jobs, tune};
+pub use crate::size::Size;
 pub use crate::timing::{median, quantile, rounded, spread};
 pub use crate::tune::*;
 use crate::{Device, Error, ErrorKind, Graph, Model, ReadOptions, Result, Session, Weights};

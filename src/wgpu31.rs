@@ -65,7 +65,7 @@ impl Recorder {
         Self::with_options(device, model, Options::new())
     }
 
-    /// A recorder with these options, which cannot include feedback or falling back.
+    /// A recorder with these options, which cannot include feedback, falling back or a memory limit.
     pub fn with_options(device: &Device, model: &Model, options: Options) -> Result<Self> {
         let gpu = device.adapter("recording")?.gpu.clone();
         ensure!(
@@ -73,6 +73,7 @@ impl Recorder {
             "recording needs the application's own device, from `wgpu31::device`"
         );
         ensure!(!options.feedback && !options.falls_back, "a recorder can neither time its kernels nor fall back");
+        ensure!(options.memory_limit.is_none(), "a recorder cannot stream, so it takes no memory limit");
         let timeout = options.timeout;
         Ok(Self { gpu, fleet: Fleet::new(device, model, options), tickets: Tickets::default(), timeout })
     }

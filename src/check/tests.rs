@@ -32,12 +32,12 @@ fn kernels_match_the_reference_as_shipped() {
 
 #[test]
 fn kernels_match_the_reference_with_runtime_checks() {
-    assert_every_case_passes(Switches { checked: true, portable: false });
+    assert_every_case_passes(Switches { checked: true, ..Switches::default() });
 }
 
 #[test]
 fn kernels_match_the_reference_within_default_limits_and_with_packed_halves() {
-    assert_every_case_passes(Switches { checked: false, portable: true });
+    assert_every_case_passes(Switches { portable: true, ..Switches::default() });
 }
 
 #[test]
@@ -116,7 +116,10 @@ fn tampered(tamper: impl FnOnce(&mut Plan)) -> Result<f64> {
 #[test]
 fn faulty_kernels_and_dropped_work_are_caught() {
     let rewritten = |from: &'static str, to: &'static str| {
-        let error = tampered(|plan| plan.dispatches[0].shader.text = plan.dispatches[0].shader.text.replace(from, to));
+        let error = tampered(|plan| {
+            let shader = Arc::make_mut(&mut plan.dispatches[0].shader);
+            shader.text = shader.text.replace(from, to);
+        });
         error.unwrap_err().to_string()
     };
     tampered(|_| ()).unwrap();
@@ -158,7 +161,7 @@ fn the_baseline_is_never_planned_and_is_left_out_where_it_would_be_wrong() {
 }
 
 #[test]
-fn a_value_too_large_for_the_adapter_is_refused() {
+fn a_plan_never_binds_more_than_the_adapter_can() {
     let case = Case::new(Operation::Map, 64, Shape::Rows(100));
     let (workload, tiny) = (case.workload().unwrap(), Capabilities { binding_bytes: 4096, ..Capabilities::PORTABLE });
     let error = plan(&case, &workload, &built_in_choice(&workload.task, &tiny).unwrap(), &tiny).unwrap_err();

@@ -37,6 +37,7 @@ pub fn shader_variants(device: &Capabilities) -> Result<BTreeSet<Shader>> {
         plans.get(before).ok_or_else(unsuited)?;
     }
     plans[0].add_crossings(device, |_, _| None);
+    plans.push(Plan::takes(device)?);
     for probe in [
         Probe::Copy { bytes: 4096 },
         Probe::Gather { working_set: 4096, bytes: 1 << 20 },
@@ -49,5 +50,5 @@ pub fn shader_variants(device: &Capabilities) -> Result<BTreeSet<Shader>> {
         shader.overrides.retain(|name, _| shader.text.contains(&format!("override {name}:")));
         shader
     };
-    Ok(plans.into_iter().flat_map(dispatches).map(|dispatch| declared(dispatch.shader)).collect())
+    Ok(plans.into_iter().flat_map(dispatches).map(|dispatch| declared((*dispatch.shader).clone())).collect())
 }

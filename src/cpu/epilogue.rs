@@ -8,6 +8,7 @@ use super::executor::Store;
 use super::math;
 use crate::error::{Result, error};
 use crate::ir::{Binary, Expr, Formula, Pointwise, Unary, Value};
+use crate::matrix::stride_for;
 use crate::passes::{Bound, MAX_TERMS};
 
 pub const CHUNK: usize = 512;
@@ -55,8 +56,9 @@ impl Compiler<'_> {
                 let (operand, program) = (operands[index - 1], &self.bound.program);
                 match self.bound.leaf(operand).filter(|_| program[operand].rows != program[self.value].rows) {
                     Some(row) => {
-                        let period = row.stride();
-                        let values = row.padded()[..period].iter().copied().cycle().take(period + CHUNK).collect();
+                        let period = stride_for(row.width());
+                        let padded = row.row(0).iter().copied().chain(std::iter::repeat(0.0)).take(period);
+                        let values = padded.cycle().take(period + CHUNK).collect();
                         Source::Repeated { values, period }
                     }
                     None => Source::Matrix(operand),

@@ -6,7 +6,7 @@ use fearless_simd::Level;
 
 use super::step::Step;
 use crate::error::Result;
-use crate::ir::{Node, Value};
+use crate::ir::Value;
 use crate::matrix::Matrix;
 use crate::passes::Bound;
 
@@ -48,20 +48,19 @@ impl Executor {
         let last_uses = bound.last_uses();
         let (mut store, mut steps) = (Store { places: Vec::new(), buffers: Vec::new() }, Vec::new());
         // For each buffer, a value that it holds and the last operation that reads it.
-        let mut tenants: Vec<(&Node, usize)> = Vec::new();
+        let mut tenants: Vec<(Value, usize)> = Vec::new();
         for (value, node) in bound.program.values() {
             if let Some(matrix) = bound.leaf(value) {
-                store.places.push(Place::Host(matrix.clone()));
+                store.places.push(Place::Host(matrix.for_kernels()?));
                 continue;
             }
-            // By the kind of rows and not their number, so that the sharing holds on any graph.
-            let is_free = |&(held, until): &(&Node, usize)| {
-                until < value.0 && (held.width, &held.rows) == (node.width, &node.rows)
-            };
+            // By the kind of rows as well as their number, so that the sharing holds on any graph.
+            let shape = |value: Value| (bound.program[value].width, &bound.program[value].rows, bound.rows(value));
+            let is_free = |&(held, until): &(Value, usize)| until < value.0 && shape(held) == shape(value);
             let buffer = tenants.iter().position(is_free).unwrap_or(tenants.len());
             if buffer == tenants.len() {
                 store.buffers.push(Matrix::zeros(bound.rows(value), node.width)?);
-                tenants.push((node, 0));
+                tenants.push((value, 0));
             }
             tenants[buffer].1 = last_uses[value.0];
             store.places.push(Place::Buffer(buffer));
@@ -75,7 +74,7 @@ impl Executor {
         for (place, (value, _)) in self.store.places.iter_mut().zip(bound.program.values()) {
             match (place, bound.leaf(value)) {
                 (Place::Buffer(index), _) => self.store.buffers[*index].set_rows(bound.rows(value))?,
-                (Place::Host(held), leaf) => *held = leaf.unwrap_or(held).clone(),
+                (Place::Host(held), leaf) => *held = leaf.unwrap_or(held).for_kernels()?,
             }
         }
         self.steps.iter_mut().try_for_each(|step| step.follow(&bound))?;
@@ -129,7 +128,8 @@ impl Executor {
 
     /// The memory of every value and index table that a run touches.
     pub fn bytes(&self) -> u64 {
-        let hosted = self.bound.program.values().filter_map(|(value, _)| self.bound.leaf(value).map(Arc::as_ref));
+        let leaves = self.bound.program.values().filter(|(_, node)| node.op.is_leaf());
+        let hosted = leaves.map(|(value, _)| self.store.get(value));
         let floats: usize = hosted.chain(&self.store.buffers).map(|matrix| matrix.padded().len()).sum();
         let mut graphs: Vec<_> = self.steps.iter().filter_map(|step| self.bound.csr(step.value).ok()).collect();
         graphs.sort_by_key(|csr| Arc::as_ptr(csr));

@@ -18,7 +18,7 @@ use super::{knn, row_norm};
 use crate::error::{Result, error};
 use crate::ir::{Adjacency, Formula, Kept, Op, Sink, Value};
 use crate::matrix::{LINE, Matrix};
-use crate::passes::Bound;
+use crate::passes::{Bound, Move};
 
 enum Sharing {
     Rows(Parts),
@@ -191,6 +191,12 @@ impl Step {
                 by_blocks(parts, &|rows, out| max_k::top_k(level, kept, store.get(x), rows, out));
             }
             (&Op::Map(x, _), Sharing::Rows(parts)) => by_blocks(parts, &|rows, out| copy(x, rows.start, out)),
+            (Op::Take(parts), _) => {
+                for (&part, Move { from, to }) in parts.iter().zip(bound.moves(value)) {
+                    let part = store.get(part);
+                    from.iter().zip(to.iter()).for_each(|(from, to)| out.row_mut(to).copy_from_slice(part.row(from)));
+                }
+            }
             (Op::Stack(parts), _) => {
                 let mut first = 0;
                 for &part in parts {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use wgpu::BufferBinding;
+
 use super::pipelines::Pipeline;
 use super::pool::Pool;
 use super::{DeviceBuffer, Gpu};
@@ -23,7 +25,7 @@ pub fn fill_buffers(gpu: &Gpu, plan: &Plan, inputs: Inputs, pool: &mut Pool) -> 
     let is_own = |buffer: &&Buffer| match buffer.contents {
         Contents::Working | Contents::Scratch => true,
         Contents::Table(_) | Contents::Host(..) => matches!(inputs, Inputs::Own),
-        Contents::Weights(..) | Contents::Argument(..) => false,
+        Contents::Weights(..) | Contents::Mapped(..) | Contents::Argument(..) => false,
     };
     let sizes: Vec<_> = plan.buffers.iter().filter(is_own).map(|buffer| buffer.bytes + guard).collect();
     let mut own = pool.storage(gpu, &sizes)?.into_iter();
@@ -35,6 +37,7 @@ pub fn fill_buffers(gpu: &Gpu, plan: &Plan, inputs: Inputs, pool: &mut Pool) -> 
         (Contents::Host(matrix, layout) | Contents::Weights(matrix, layout), None) => {
             gpu.upload(matrix, *layout, guard)
         }
+        (Contents::Mapped(matrix, layout), None) => gpu.expose(matrix, *layout),
         (Contents::Argument(index, _), None) => {
             (arguments.get(*index).filter(|given| given.handle.size() >= buffer.bytes).cloned())
                 .ok_or_else(|| error!(Internal, "argument {index} is missing or too small"))
@@ -47,7 +50,7 @@ pub fn fill_buffers(gpu: &Gpu, plan: &Plan, inputs: Inputs, pool: &mut Pool) -> 
 /// An application's buffer, and the parameters that say how its rows lie.
 pub struct Outer<'a> {
     pub name: &'static str,
-    pub binding: wgpu::BufferBinding<'a>,
+    pub binding: BufferBinding<'a>,
     pub params: [(&'static str, u32); 2],
 }
 
@@ -59,6 +62,30 @@ pub struct Step {
 }
 
 impl Step {
+    /// `buffer` finds one that the plan has numbered.
+    pub fn new<'a>(
+        gpu: &Gpu,
+        dispatch: &Dispatch,
+        pipeline: Arc<Pipeline>,
+        params: BufferBinding<'a>,
+        buffer: impl Fn(usize) -> BufferBinding<'a>,
+        outer: Option<Outer<'a>>,
+    ) -> Result<Self> {
+        let entry = |binding, buffer| wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(buffer) };
+        let mut entries = vec![entry(0, params)];
+        for binding in &pipeline.reflection.storage {
+            let bound = match (dispatch.buffers.get(&binding.name), &outer) {
+                (Some(&index), _) => buffer(index),
+                (_, Some(outer)) if outer.name == binding.name => outer.binding.clone(),
+                _ => return Err(unknown(dispatch, &binding.name)),
+            };
+            entries.push(entry(binding.number, bound));
+        }
+        let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
+        let group = gpu.guard(|| Ok(gpu.device.create_bind_group(&descriptor)))?;
+        Ok(Self { pipeline, group, grid: dispatch.grid() })
+    }
+
     pub fn dispatch(&self, pass: &mut wgpu::ComputePass) {
         pass.set_pipeline(&self.pipeline.handle);
         pass.set_bind_group(0, &self.group, &[]);
@@ -66,6 +93,19 @@ impl Step {
     }
 }
 
+fn unknown(dispatch: &Dispatch, name: &str) -> crate::Error {
+    error!(Internal, "the plan gives {} no `{name}`", dispatch.shader.name)
+}
+
+pub fn param_words(dispatch: &Dispatch, pipeline: &Pipeline, outer: Option<&Outer>) -> Result<Vec<u32>> {
+    let word = |name: &String| {
+        let of_outer = || outer.iter().flat_map(|outer| outer.params).find(|(own, _)| own == name).map(|param| param.1);
+        dispatch.params.get(name.as_str()).copied().or_else(of_outer).ok_or_else(|| unknown(dispatch, name))
+    };
+    pipeline.reflection.params.iter().map(word).collect()
+}
+
+/// On whole buffers, with its parameters written through the queue.
 pub fn bind(
     gpu: &Gpu,
     dispatch: &Dispatch,
@@ -74,24 +114,7 @@ pub fn bind(
     buffers: &[Arc<DeviceBuffer>],
     outer: Option<Outer>,
 ) -> Result<Step> {
-    let unknown = |name: &str| error!(Internal, "the plan gives {} no `{name}`", dispatch.shader.name);
-    let word = |name: &String| {
-        let of_outer = || outer.iter().flat_map(|outer| outer.params).find(|(own, _)| own == name).map(|param| param.1);
-        dispatch.params.get(name.as_str()).copied().or_else(of_outer).ok_or_else(|| unknown(name))
-    };
-    let words: Vec<u32> = pipeline.reflection.params.iter().map(word).collect::<Result<_>>()?;
-    gpu.write(params, 0, bytemuck::cast_slice(&words))?;
-
-    let mut entries = vec![wgpu::BindGroupEntry { binding: 0, resource: params.as_entire_binding() }];
-    for binding in &pipeline.reflection.storage {
-        let resource = match (dispatch.buffers.get(&binding.name), &outer) {
-            (Some(&index), _) => buffers[index].handle.as_entire_binding(),
-            (_, Some(outer)) if outer.name == binding.name => wgpu::BindingResource::Buffer(outer.binding.clone()),
-            _ => return Err(unknown(&binding.name)),
-        };
-        entries.push(wgpu::BindGroupEntry { binding: binding.number, resource });
-    }
-    let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
-    let group = gpu.guard(|| Ok(gpu.device.create_bind_group(&descriptor)))?;
-    Ok(Step { pipeline, group, grid: dispatch.grid() })
+    gpu.write(params, 0, bytemuck::cast_slice(&param_words(dispatch, &pipeline, outer.as_ref())?))?;
+    let buffer = |index: usize| buffers[index].handle.as_entire_buffer_binding();
+    Step::new(gpu, dispatch, pipeline, params.as_entire_buffer_binding(), buffer, outer)
 }

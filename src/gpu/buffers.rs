@@ -15,15 +15,13 @@ use crate::graph::Words;
 use crate::matrix::Matrix;
 use crate::plan::{Layout, Plan};
 
-/// Running out of memory in a write loses the device, so transfers stay small.
-const TRANSFER_BYTES: usize = 4 << 20;
-/// Writes wait in staging memory for the next submission. Beyond this they get one of their own.
-const MOST_UNSENT_BYTES: usize = 32 << 20;
+const TRANSFER_BYTES: usize = Plan::TRANSFER_BYTES as usize;
+const STORAGE: BufferUsages = BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
 /// A NaN as one `f32`, and as two `f16`.
 pub const POISON: u32 = 0x7FC0_7FC0;
 
-/// By the address of the host's data, its layout, and the buffer's size.
-pub type Cache = BTreeMap<(usize, Option<Layout>, u64), Weak<DeviceBuffer>>;
+/// By the address of the host's data, its layout, and the buffer's size, and whether it is on the device.
+pub type Cache = BTreeMap<(usize, Option<Layout>, u64, bool), Weak<DeviceBuffer>>;
 
 pub struct DeviceBuffer {
     pub(super) handle: wgpu::Buffer,
@@ -33,18 +31,23 @@ pub struct DeviceBuffer {
 
 impl Gpu {
     pub(super) fn create(&self, size: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
-        let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+        let mapped_at_creation = usage.contains(BufferUsages::MAP_WRITE);
+        let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation };
         self.activity().allocations += 1;
         self.guard(|| Ok(self.device.create_buffer(&descriptor)))
     }
 
     pub(super) fn storage(&self, bytes: u64) -> Result<DeviceBuffer> {
-        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        Ok(DeviceBuffer { handle: self.create(bytes, usage)?, _host: None })
+        Ok(DeviceBuffer { handle: self.create(bytes, STORAGE)?, _host: None })
     }
 
     pub(super) fn readable(&self, bytes: u64) -> Result<wgpu::Buffer> {
         self.create(bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)
+    }
+
+    /// It is mapped already.
+    pub(super) fn writable(&self, bytes: u64) -> Result<wgpu::Buffer> {
+        self.create(bytes, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC)
     }
 
     fn enqueue(&self, buffer: &wgpu::Buffer, offset: u64, bytes: &[u8]) -> Result<()> {
@@ -62,7 +65,7 @@ impl Gpu {
                 *unsent += piece.len();
                 *unsent
             };
-            if unsent > MOST_UNSENT_BYTES {
+            if unsent as u64 > Plan::MOST_UNSENT_BYTES {
                 self.flush(TIMEOUT)?;
             }
         }
@@ -77,15 +80,15 @@ impl Gpu {
         &self,
         host: &Arc<T>,
         layout: Option<Layout>,
-        bytes: u64,
+        (bytes, usage): (u64, BufferUsages),
         fill: impl FnOnce(&wgpu::Buffer) -> Result<()>,
     ) -> Result<Arc<DeviceBuffer>> {
-        let key = (Arc::as_ptr(host).addr(), layout, bytes);
+        let key = (Arc::as_ptr(host).addr(), layout, bytes, usage == STORAGE);
         let cache = || locked(&self.uploads);
         if let Some(buffer) = cache().get(&key).and_then(Weak::upgrade) {
             return Ok(buffer);
         }
-        let buffer = Arc::new(DeviceBuffer { _host: Some(host.clone()), ..self.storage(bytes)? });
+        let buffer = Arc::new(DeviceBuffer { _host: Some(host.clone()), handle: self.create(bytes, usage)? });
         fill(&buffer.handle)?;
         let mut cache = cache();
         cache.retain(|_, held| held.strong_count() > 0);
@@ -95,16 +98,23 @@ impl Gpu {
 
     pub fn upload_table(&self, words: &Words) -> Result<Arc<DeviceBuffer>> {
         let bytes = (4 * words.len().max(1) as u64).next_multiple_of(16);
-        self.shared(words, None, bytes, |buffer| self.write(buffer, 0, bytemuck::cast_slice(words)))
+        self.shared(words, None, (bytes, STORAGE), |buffer| self.write(buffer, 0, bytemuck::cast_slice(words)))
     }
 
     /// `guard` bytes of poison follow the matrix.
     pub fn upload(&self, matrix: &Arc<Matrix>, layout: Layout, guard: u64) -> Result<Arc<DeviceBuffer>> {
         self.capabilities.check_binding(layout.bytes(), format_args!("a {} × {} matrix", layout.rows, layout.width))?;
-        self.shared(matrix, Some(layout), layout.bytes() + guard, |buffer| {
+        self.shared(matrix, Some(layout), (layout.bytes() + guard, STORAGE), |buffer| {
             self.write_matrix(buffer, matrix, layout)?;
             self.poison(buffer, layout.bytes())
         })
+    }
+
+    /// Puts the matrix in host memory that shaders can read, which needs [`Self::reads_host_memory`].
+    pub fn expose(&self, matrix: &Arc<Matrix>, layout: Layout) -> Result<Arc<DeviceBuffer>> {
+        // Memory that the host may only write can be the device's own, seen across the bus.
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_DST | BufferUsages::MAP_READ;
+        self.shared(matrix, Some(layout), (layout.bytes(), usage), |buffer| self.write_matrix(buffer, matrix, layout))
     }
 
     pub(super) fn write_matrix(&self, buffer: &wgpu::Buffer, matrix: &Matrix, layout: Layout) -> Result<()> {

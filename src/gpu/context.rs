@@ -12,6 +12,7 @@ use super::waiting::Deferred;
 use super::{buffers, pipelines};
 use crate::error::{Result, ensure, error};
 use crate::kernels::Capabilities;
+use crate::size::Size;
 
 /// wgnn needs none of these, and uses those that a device has.
 pub const USEFUL_FEATURES: Features =
@@ -24,12 +25,16 @@ pub struct Switches {
     pub checked: bool,
     /// Asks for WebGPU's default limits, and no optional feature.
     pub portable: bool,
+    /// Asks for bindings of at most so many bytes, so that small graphs are tiled.
+    pub binding_bytes: Option<u64>,
 }
 
 impl Switches {
     pub fn from_environment() -> Self {
         let is_on = |name| std::env::var_os(name).is_some_and(|value| value == "1");
-        Self { checked: is_on("WGNN_CHECKED"), portable: is_on("WGNN_PORTABLE") }
+        let size = |text: String| text.parse().inspect_err(|cause| log::warn!("WGNN_BINDING_LIMIT: {cause}")).ok();
+        let binding_bytes = std::env::var("WGNN_BINDING_LIMIT").ok().and_then(size).map(|Size(bytes)| bytes);
+        Self { checked: is_on("WGNN_CHECKED"), portable: is_on("WGNN_PORTABLE"), binding_bytes }
     }
 }
 
@@ -39,6 +44,8 @@ pub struct Activity {
     pub compilations: u64,
     pub allocations: u64,
     pub submissions: u64,
+    /// Once it is set to a number: the most that wgpu's allocator has had in use at a submission.
+    pub watched_bytes: Option<u64>,
 }
 
 pub struct Gpu {
@@ -83,12 +90,21 @@ impl Gpu {
                 "{adapter} was lost; it is the application's device, so give wgnn the one that replaces it"
             )
         })?;
-        let (required_features, required_limits) = match switches.portable {
+        let (required_features, mut required_limits) = match switches.portable {
             true => (Features::empty(), wgpu::Limits::default().or_worse_values_from(&handle.limits())),
-            false => (handle.features() & USEFUL_FEATURES, handle.limits()),
+            false => (handle.features() & (USEFUL_FEATURES | Features::MAPPABLE_PRIMARY_BUFFERS), handle.limits()),
         };
-        let descriptor =
-            wgpu::DeviceDescriptor { label: Some("wgnn"), required_features, required_limits, ..Default::default() };
+        let most = &mut required_limits.max_storage_buffer_binding_size;
+        *most = switches.binding_bytes.map_or(*most, |bytes| (bytes / 16 * 16).max(256).min(*most));
+        // By default the allocator reserves 128 MiB at a time, which would defeat a memory limit.
+        let memory_hints = wgpu::MemoryHints::Manual { suballocated_device_memory_block_size: 4 << 20..8 << 20 };
+        let descriptor = wgpu::DeviceDescriptor {
+            label: Some("wgnn"),
+            required_features,
+            required_limits,
+            memory_hints,
+            ..Default::default()
+        };
         let opened = handle.request_device(&descriptor).await;
         let (device, queue) = opened.map_err(|cause| error!(Device, "cannot open {adapter}: {cause}"))?;
 
@@ -119,7 +135,7 @@ impl Gpu {
             max_compute_invocations_per_workgroup: 64,
             max_compute_workgroup_size_x: 64
         );
-        let switches = Switches { portable: false, ..Switches::from_environment() };
+        let switches = Switches { portable: false, binding_bytes: None, ..Switches::from_environment() };
         Ok(Self::around(Adapter::of_device(device), device.clone(), queue.clone(), switches))
     }
 
@@ -165,6 +181,24 @@ impl Gpu {
 
     pub fn has_timestamps(&self) -> bool {
         self.device.features().contains(Features::TIMESTAMP_QUERY)
+    }
+
+    /// Whether shaders can read buffers that lie in host memory.
+    pub fn reads_host_memory(&self) -> bool {
+        self.device.features().contains(Features::MAPPABLE_PRIMARY_BUFFERS)
+    }
+
+    /// The largest buffer, and the alignment of a binding within one.
+    pub fn buffer_limits(&self) -> (u64, u64) {
+        let limits = self.device.limits();
+        let alignment = limits.min_storage_buffer_offset_alignment.max(limits.min_uniform_buffer_offset_alignment);
+        (limits.max_buffer_size.min(u32::MAX.into()), alignment.max(16).into())
+    }
+
+    pub(super) fn watch_memory(&self) {
+        if let Some(most) = &mut self.activity().watched_bytes {
+            *most = self.device.generate_allocator_report().map_or(0, |report| report.total_allocated_bytes).max(*most);
+        }
     }
 
     pub fn activity(&self) -> MutexGuard<'_, Activity> {

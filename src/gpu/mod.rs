@@ -3,15 +3,18 @@
 mod adapters;
 mod binding;
 mod buffers;
+mod cargo;
 mod context;
 mod disk_cache;
 mod guard;
 mod header;
+mod homes;
 mod pipelines;
 mod pool;
 mod recording;
 mod runner;
 mod stopwatch;
+mod streamer;
 mod waiting;
 
 pub use adapters::{Adapter, Class, Identity};
@@ -21,6 +24,7 @@ pub use context::{Activity, Gpu, Switches, USEFUL_FEATURES};
 pub use guard::Fault;
 pub use recording::{Rows, Tickets, Verdict};
 pub use runner::{Runner, Setup};
+pub use streamer::{Interval, Streamer};
 pub use waiting::{TIMEOUT, block, off_thread};
 
 /// The release of wgpu that tuning entries name.

@@ -1,12 +1,14 @@
 //! The buffers that a runner owns, which serve one plan after another.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use wgpu::BufferUsages;
 
 use super::{DeviceBuffer, Gpu};
 use crate::error::Result;
+use crate::plan::Plan;
 
 #[derive(Default)]
 pub struct Pool {
@@ -16,8 +18,6 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub const PARAMS_BYTES: u64 = 32;
-
     /// A buffer for each size. The first plan gets just what it asks for. What a later one outgrows is replaced
     /// with room to spare, so that a stream of graphs soon needs no more.
     pub fn storage(&mut self, gpu: &Gpu, sizes: &[u64]) -> Result<Vec<Arc<DeviceBuffer>>> {
@@ -47,7 +47,7 @@ impl Pool {
 
     pub fn params(&mut self, gpu: &Gpu, count: usize) -> Result<&[wgpu::Buffer]> {
         while self.params.len() < count {
-            self.params.push(gpu.create(Self::PARAMS_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?);
+            self.params.push(gpu.create(Plan::PARAMS_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?);
         }
         Ok(&self.params)
     }
@@ -62,8 +62,8 @@ impl Pool {
         Ok(self.staging.insert(buffer).clone())
     }
 
-    pub fn holds(&self, buffer: &Arc<DeviceBuffer>) -> bool {
-        self.storage.iter().any(|held| Arc::ptr_eq(held, buffer))
+    pub fn addresses(&self) -> BTreeSet<*const DeviceBuffer> {
+        self.storage.iter().map(Arc::as_ptr).collect()
     }
 
     pub fn bytes(&self) -> u64 {

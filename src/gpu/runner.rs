@@ -162,7 +162,10 @@ impl Runner {
 
     /// All the device memory that a run and reading its output take.
     pub fn peak_bytes(&self) -> u64 {
-        let shared = self.plan.buffers.iter().zip(&self.buffers).filter(|(_, buffer)| !self.pool.holds(buffer));
+        let own = self.pool.addresses();
+        let shared = self.plan.buffers.iter().zip(&self.buffers).filter(|(planned, buffer)| {
+            !own.contains(&Arc::as_ptr(buffer)) && !matches!(planned.contents, Contents::Mapped(..))
+        });
         self.pool.bytes() + shared.map(|(planned, _)| planned.bytes).sum::<u64>()
     }
 
@@ -272,11 +275,17 @@ impl Runner {
     }
 
     pub fn read(&self, position: usize) -> Result<Matrix> {
-        let layout = self.plan.outputs[position].1;
-        match self.fetched.get(position) {
-            Some(words) => layout.decode(bytemuck::cast_slice(words)),
-            None => layout.decode(bytemuck::cast_slice(&block(self.words_of(position))?)),
+        let (rows, width) = self.plan.output_shape(position);
+        let (mut matrix, mut filled) = (Matrix::zeros(rows, width)?, 0);
+        for part in self.plan.parts_of(position) {
+            let layout = self.plan.outputs[part].1;
+            match self.fetched.get(part) {
+                Some(words) => layout.decode_into(bytemuck::cast_slice(words), &mut matrix, filled),
+                None => layout.decode_into(bytemuck::cast_slice(&block(self.words_of(part))?), &mut matrix, filled),
+            }
+            filled += layout.rows;
         }
+        Ok(matrix)
     }
 
     /// After a guarded run: nothing was written past a buffer's end, and the output's padding is zero.

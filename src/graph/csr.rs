@@ -41,10 +41,19 @@ struct OfRows {
 
 impl Csr {
     pub fn new(columns: usize, offsets: Vec<u32>, indices: Vec<u32>) -> Result<Self> {
+        Self::sharing(columns, offsets, Arc::new(indices))
+    }
+
+    /// The same edges, in other rows.
+    pub fn with_rows(&self, offsets: Vec<u32>) -> Result<Self> {
+        Self::sharing(self.columns, offsets, self.indices.clone())
+    }
+
+    fn sharing(columns: usize, offsets: Vec<u32>, indices: Words) -> Result<Self> {
         check_size(offsets.len().saturating_sub(1).max(columns), 0)?;
         let spans_edges = offsets.first() == Some(&0) && offsets.last().map(|&end| end as usize) == Some(indices.len());
         ensure!(spans_edges && offsets.is_sorted(), "row offsets must ascend from 0 to {}", indices.len());
-        Self::checked(columns, Arc::new(offsets), Arc::new(indices), Arc::default())
+        Self::checked(columns, Arc::new(offsets), indices, Arc::default())
     }
 
     /// The same rows, whose edges come from other sources.

@@ -7,7 +7,7 @@ use super::edge_list::Register;
 use super::file::text_from;
 use super::kind::{Kind, unpacked};
 use super::text::{Id, Numbers, Table};
-use super::{Array, ReadOptions, matrix_market, npz, read, scipy};
+use super::{Array, ReadOptions, matrix_market, npy, npz, read, scipy};
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::MAX_COLUMNS;
 use crate::matrix::Matrix;
@@ -30,6 +30,11 @@ pub enum Content {
 
 impl NodeTable {
     pub fn load(path: &Path, content: Content, options: &ReadOptions) -> Result<Self> {
+        if let Some(values) =
+            (options.maps_features && content == Content::Features).then(|| npy::mapped(path)).flatten()
+        {
+            return Ok(Self { ids: None, values });
+        }
         Self::parse(&read(path)?, content, options).in_file(path)
     }
 

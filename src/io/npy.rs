@@ -144,6 +144,19 @@ impl<'a> Array<'a> {
     }
 }
 
+/// The matrix in a file whose bytes are its values as they are. Whatever is wrong with another, reading it will say.
+pub fn mapped(path: &Path) -> Option<Matrix> {
+    // Opening a pipe would take its writer from the reader that follows.
+    let file = path.is_file().then(|| std::fs::File::open(path))?.ok()?;
+    // SAFETY: whoever asks for `ReadOptions::map_features` promises that the file does not change.
+    let map = unsafe { memmap2::Mmap::map(&file) }.ok()?;
+    let array = Array::parse(&map).ok()?;
+    let (form, (rows, width)) = ((array.kind, array.size, array.big_endian, array.by_column), array.dimensions());
+    (form == (TypeChar::Float, 4, cfg!(target_endian = "big"), false) && (1..=MAX_COLUMNS).contains(&width))
+        .then_some(())?;
+    Matrix::in_file(map, rows, width)
+}
+
 fn split(bytes: &[u8]) -> Result<(NpyHeader, &[u8])> {
     check_header(bytes)?;
     let mut data = bytes;

@@ -49,6 +49,7 @@ pub struct ReadOptions {
     pub(crate) empty: Option<f32>,
     pub(crate) decimal_comma: bool,
     pub(crate) attributes: bool,
+    pub(crate) maps_features: bool,
 }
 
 impl ReadOptions {
@@ -60,6 +61,16 @@ impl ReadOptions {
     /// Takes `x` from a `.npy`, a CSV, a Matrix Market file or SciPy's `.npz`. Rows that have ids are joined by them.
     pub fn features(self, path: impl Into<PathBuf>) -> Self {
         Self { features: Some(path.into()), ..self }
+    }
+
+    /// Maps the file of [`Self::features`] and reads rows from it as they are needed, if it is a `.npy` of `f32` in
+    /// C order. Any other is read whole.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may write to the file or shorten it while the graph, or a session that has run it, lives.
+    pub unsafe fn map_features(self, maps_features: bool) -> Self {
+        Self { maps_features, ..self }
     }
 
     /// Takes each node's class from such a file.

@@ -65,6 +65,12 @@ impl Formula {
         distinct(self.terms.iter().map(|term| (term.value, term.window.is_aligned())))
     }
 
+    /// The most buffers that it binds. In a block of a tiled program, each way of reading an operand has its own.
+    pub fn bindings(&self) -> usize {
+        let reads = self.terms.iter().map(|term| (term.value, term.window.is_aligned(), &term.index));
+        distinct(reads).len() + self.tables().len()
+    }
+
     /// The indexes that need a table. A traversal knows its own target.
     pub fn tables(&self) -> Vec<&Index> {
         let indexes = self.terms.iter().filter_map(|term| term.index.as_ref());

@@ -12,6 +12,6 @@ mod verify;
 pub use expr::{Binary, Expr, Unary};
 pub use formula::{Formula, Sink, Term, Window};
 pub use kept::Kept;
-pub use op::{Count, EdgeFunction, Op, Pointwise, Reduce, RowNorm, Value};
+pub use op::{Count, EdgeFunction, Op, Pointwise, Reduce, Residence, RowNorm, Value};
 pub use program::{ANY_WIDTH, Node, Program};
 pub use structure::{Adjacency, Edit, Fill, Index, Pairs, Rows, Search, Side};

@@ -72,6 +72,17 @@ pub enum Count {
     Share(Index),
 }
 
+/// Where an adapter finds rows that the host supplies.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Residence {
+    /// They are uploaded with each plan.
+    Uploaded,
+    /// They stay on the device from plan to plan.
+    Kept,
+    /// They stay in host memory that the device can read.
+    Host,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
     /// A field of the graph.
@@ -89,6 +100,10 @@ pub enum Op {
     /// The values of [`Adjacency::Nonzeros`].
     NonzeroValues(String),
     Count(Count),
+    /// Some rows of another leaf. Like `Take`, it is only in programs that are cut from a bound one.
+    Supplied(Residence),
+    /// Chosen rows of these values.
+    Take(Vec<Value>),
     Map(Value, Pointwise),
     MatMul(Value, Value),
     /// For each edge, its source's row times its target's matrix.
@@ -167,7 +182,7 @@ pub enum Op {
 impl Op {
     pub fn operands_mut(&mut self) -> Vec<&mut Value> {
         match self {
-            Self::Input(_) | Self::Argument(_) | Self::Constant(_) => Vec::new(),
+            Self::Input(_) | Self::Argument(_) | Self::Constant(_) | Self::Supplied(_) => Vec::new(),
             Self::GcnWeights { .. } | Self::NonzeroValues(_) | Self::Count(_) => Vec::new(),
             Self::Map(x, map) => std::iter::once(x).chain(&mut map.operands).collect(),
             Self::MatMul(a, b) | Self::Sddmm { source: a, target: b, .. } => vec![a, b],
@@ -178,7 +193,7 @@ impl Op {
             Self::EdgeSoftmax { scores: x, .. } | Self::Scatter { messages: x, .. } => vec![x],
             Self::Normalize(_, x) | Self::Gather(_, x) | Self::Slice(x, _) | Self::Spread(x) => vec![x],
             Self::Fold(_, x) | Self::MaxK(_, x) | Self::TopK(_, x) | Self::Search(_, x) => vec![x],
-            Self::Concat(parts) | Self::Stack(parts) => parts.iter_mut().collect(),
+            Self::Concat(parts) | Self::Stack(parts) | Self::Take(parts) => parts.iter_mut().collect(),
             Self::Attention { x, source, target, .. } => vec![x, source, target],
             Self::Formula(formula) => formula.terms.iter_mut().map(|term| &mut term.value).collect(),
         }
@@ -186,7 +201,7 @@ impl Op {
 
     /// Whether the value is supplied, and not computed.
     pub fn is_leaf(&self) -> bool {
-        matches!(self, Self::Input(_) | Self::Argument(_) | Self::Constant(_))
+        matches!(self, Self::Input(_) | Self::Argument(_) | Self::Constant(_) | Self::Supplied(_))
             || matches!(self, Self::GcnWeights { .. } | Self::NonzeroValues(_) | Self::Count(_))
     }
 

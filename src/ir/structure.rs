@@ -92,6 +92,10 @@ pub enum Adjacency {
     /// From nodes to relations. The edges are what a product by relation has a row for.
     Pairs(Arc<Pairs>),
     Found(Arc<Search>),
+    /// A graph's own edges, into pieces of its rows that have at most so many.
+    Cut(Arc<Adjacency>, usize),
+    /// From those pieces, which are its edges, to their rows.
+    Joined(Arc<Adjacency>, usize),
     /// From each column of a node field to the nodes where it is not zero.
     Nonzeros {
         field: String,
@@ -160,7 +164,8 @@ impl Adjacency {
         match self {
             Self::Given(name) => Rows::nodes(ends_of(name).map_or("", |ends| ends.0)),
             Self::Edited(graph, Edit::Reverse) => graph.targets(),
-            Self::Edited(graph, _) => graph.sources(),
+            Self::Edited(graph, _) | Self::Cut(graph, _) => graph.sources(),
+            Self::Joined(..) => self.edges(),
             Self::Carried(graph, ..) => graph.edges(),
             Self::Members(index) => index.domain(),
             Self::Through(_, index) => index.range(),
@@ -182,7 +187,8 @@ impl Adjacency {
         match self {
             Self::Given(name) => Rows::nodes(ends_of(name).map_or("", |ends| ends.1)),
             Self::Edited(graph, Edit::Reverse) => graph.sources(),
-            Self::Edited(graph, _) | Self::Through(graph, _) => graph.targets(),
+            Self::Edited(graph, _) | Self::Through(graph, _) | Self::Joined(graph, _) => graph.targets(),
+            Self::Cut(graph, longest) => Self::Joined(graph.clone(), *longest).edges(),
             Self::Carried(graph, edit, _) => Rows::Edges(Self::Edited(graph.clone(), *edit)),
             Self::Members(index) => index.range(),
             Self::Merged(graphs) => graphs.first().map_or(Rows::Fixed(0), Self::targets),
@@ -194,14 +200,17 @@ impl Adjacency {
     }
 
     pub fn edges(&self) -> Rows {
-        Rows::Edges(if let Self::Through(graph, _) = self { (**graph).clone() } else { self.clone() })
+        match self {
+            Self::Through(graph, _) | Self::Cut(graph, _) => graph.edges(),
+            _ => Rows::Edges(self.clone()),
+        }
     }
 
     /// From each edge to the row at that end.
     pub fn end(&self, side: Side) -> Index {
         match (self, side) {
             (Self::Through(_, index), Side::Source) => (**index).clone(),
-            (Self::Through(graph, _), Side::Target) => graph.end(side),
+            (Self::Through(graph, _), Side::Target) | (Self::Cut(graph, _), Side::Source) => graph.end(side),
             _ => Index::End(self.clone(), side),
         }
     }

@@ -25,6 +25,7 @@ impl Program {
         let edges = node.op.graph().map_or(Rows::Nodes, super::Adjacency::edges);
         let op_fits = match &node.op {
             Op::Input(_) | Op::Argument(_) => true,
+            Op::Supplied(_) | Op::Take(_) => false,
             Op::Constant(matrix) => node.rows == Rows::Fixed(matrix.rows()) && node.width == matrix.width(),
             Op::GcnWeights { .. } => node.rows == edges && node.width == 1,
             Op::NonzeroValues(_) | Op::Count(_) => node.width == 1,

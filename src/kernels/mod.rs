@@ -20,6 +20,7 @@ mod segment_gemm;
 mod shader;
 mod spmm;
 mod stack;
+mod take;
 mod task;
 mod team;
 mod work;
@@ -31,6 +32,7 @@ pub use launch::{Launch, Operands};
 pub use operation::{Operation, Sizes};
 pub(crate) use shader::source;
 pub use shader::{Reflection, Shader, Source};
+pub use take::take;
 pub use task::Task;
 pub use work::Work;
 

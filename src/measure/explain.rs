@@ -4,13 +4,14 @@ use web_time::Instant;
 
 use serde::Serialize;
 
+use super::Passed;
 use crate::cpu::Executor;
 use crate::device::{Backend, TunedGpu};
 use crate::error::{Result, error};
-use crate::gpu::{Runner, Setup};
+use crate::gpu::{Runner, Setup, block};
 use crate::graph::Graph;
 use crate::kernels::Choice;
-use crate::plan::{self, Origin, Precision};
+use crate::plan::{Laid, Origin, Precision};
 use crate::session::{Engine, Session};
 use crate::timing::{elapsed_ms, median};
 use crate::tune::{Calibration, Metronome, Prediction};
@@ -25,6 +26,8 @@ pub struct Explanation {
     pub setup: Setup,
     pub calibration: Calibration,
     pub steps: Vec<Step>,
+    /// In place of the steps, if the model is streamed.
+    pub phases: Vec<Passed>,
     /// The plan's buffers and dispatches, or on the CPU the program, as text.
     pub listing: String,
 }
@@ -57,21 +60,27 @@ pub struct Span {
 }
 
 pub fn explain(session: &mut Session, graph: &Graph) -> Result<Explanation> {
-    let device = session.device().clone();
+    let (device, options) = (session.device().clone(), session.options().clone());
     let calibration = device.calibration(false)?;
     let prepared = session.prepare(graph)?;
     prepared.settle()?;
-    prepared.forward()?;
+    block(prepared.engine.forward(&options, false))?;
+    let mut phases = Vec::new();
     let (steps, peak_bytes, listing) = match (&mut prepared.engine, device.backend()) {
         (Engine::Gpu(runner), Backend::Gpu(adapter)) => {
             (on_adapter(runner, adapter, &calibration)?, runner.peak_bytes(), runner.plan.to_string())
+        }
+        (Engine::Streamed(streamer), _) => {
+            block(streamer.run(options.timeout))?;
+            phases = Passed::of(streamer);
+            (Vec::new(), streamer.stream.peak_bytes(), streamer.stream.to_string())
         }
         (Engine::Cpu(executor), _) => {
             (on_cpu(executor, &calibration)?, executor.bytes(), executor.bound().program.to_string())
         }
         _ => return Err(error!(Input, "the reference has no plan to explain")),
     };
-    Ok(Explanation { device: device.name(), peak_bytes, setup: prepared.setup, calibration, steps, listing })
+    Ok(Explanation { device: device.name(), peak_bytes, setup: prepared.setup, calibration, steps, phases, listing })
 }
 
 /// The median `(start, length)` of each span over several runs.
@@ -126,7 +135,7 @@ fn on_cpu(executor: &mut Executor, calibration: &Calibration) -> Result<Vec<Step
         executor.run_observed(&mut || ends.push(elapsed_ms(start)))?;
         Ok(ends.windows(2).map(|pair| (pair[0], pair[1] - pair[0])).collect())
     })?;
-    let tasks = plan::tasks(executor.bound(), Precision::F32).into_iter().zip(spans);
+    let tasks = Laid::new(executor.bound().clone(), Precision::F32).tasks().into_iter().zip(spans);
     let steps = tasks.map(|((value, task), (start_ms, measured_ms))| Step {
         layer: executor.bound().program[value].layer.to_string(),
         op: task.op.name(),

@@ -6,8 +6,9 @@ use web_time::Instant;
 use ndarray::Array2;
 use serde::Serialize;
 
+use super::Traffic;
 use crate::error::Result;
-use crate::gpu::Setup;
+use crate::gpu::{Setup, block};
 use crate::graph::Graph;
 use crate::plan::Origin;
 use crate::session::{Engine, Session};
@@ -24,6 +25,7 @@ pub struct Inference {
     /// Off an adapter, the operations that run.
     pub dispatches: usize,
     pub peak_bytes: u64,
+    pub streamed: Option<Traffic>,
     #[serde(flatten)]
     pub setup: Setup,
     /// How many operations took their configuration from each place.
@@ -32,34 +34,32 @@ pub struct Inference {
 
 /// With `repeats` of 0 the one run is what is timed. Otherwise it warms up, and `repeats` more are.
 pub fn infer(session: &mut Session, graph: &Graph, repeats: usize) -> Result<Inference> {
-    let device = session.device().name();
+    let (device, options) = (session.device().name(), session.options().clone());
     let prepared = session.prepare(graph)?;
     prepared.settle()?;
     let mut samples = Vec::new();
     for _ in 0..=repeats {
         let start = Instant::now();
-        prepared.forward()?;
+        block(prepared.engine.forward(&options, false))?;
         samples.push(elapsed_ms(start));
     }
     let outputs = prepared.read_all()?;
 
     let mut origins = BTreeMap::new();
-    let (dispatches, peak_bytes) = match &prepared.engine {
-        Engine::Gpu(runner) => {
-            runner.plan.stages.iter().for_each(|stage| *origins.entry(stage.advice.origin).or_default() += 1);
-            (runner.plan.dispatches.len(), runner.peak_bytes())
-        }
-        Engine::Cpu(executor) => (executor.steps(), executor.bytes()),
-        Engine::Reference { program, .. } => (program.nodes.iter().filter(|node| !node.op.is_leaf()).count(), 0),
-    };
+    prepared.engine.stages().iter().for_each(|stage| *origins.entry(stage.advice.origin).or_default() += 1);
     let samples = &samples[repeats.min(1)..];
     Ok(Inference {
         device,
         outputs,
         median_ms: median(samples),
         spread: spread(samples),
-        dispatches,
-        peak_bytes,
+        dispatches: prepared.engine.dispatches(),
+        peak_bytes: prepared.engine.peak_bytes(),
+        streamed: if let Engine::Streamed(streamer) = &prepared.engine {
+            Some(Traffic::of(&streamer.stream.phases))
+        } else {
+            None
+        },
         setup: prepared.setup,
         origins,
     })

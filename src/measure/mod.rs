@@ -6,6 +6,7 @@ mod bench;
 mod explain;
 mod inference;
 mod inspect;
+mod streamed;
 mod suite;
 
 pub use accuracy::accuracy;
@@ -14,4 +15,5 @@ pub use bench::{BENCH_FORMAT, Bench, BenchRun, Measurement, RunConditions};
 pub use explain::{Explanation, explain};
 pub use inference::{Inference, infer};
 pub use inspect::{Degrees, Inspection, inspect};
+pub use streamed::{Passed, Traffic};
 pub use suite::{Selection, default_shaders};

@@ -74,7 +74,9 @@ pub fn default_shaders(jobs: &[Job], device: &Capabilities) -> Result<Vec<(Task,
     for job in jobs {
         let (workload, choice) = (job.workload(1)?, built_in_choice(&job.task, device)?);
         let plan = workload.plan(&choice, device)?;
-        shaders.extend(plan.dispatches.into_iter().map(|dispatch| (job.task.clone(), choice.clone(), dispatch.shader)));
+        shaders.extend(
+            plan.dispatches.into_iter().map(|dispatch| (job.task.clone(), choice.clone(), (*dispatch.shader).clone())),
+        );
     }
     Ok(shaders)
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::topology::{NEW_LOOP, Topology, edited, last_loop};
 use crate::error::{Place, Result, ensure, error};
-use crate::graph::{Csr, Graph, Words};
+use crate::graph::{Csr, Graph, Picks, Words};
 use crate::ir::{Adjacency, Count, Edit, Index, Node, Op, Program, Value};
 use crate::matrix::Matrix;
 
@@ -15,15 +15,30 @@ pub struct Bound {
     values: Vec<Attached>,
 }
 
-#[derive(Clone)]
-struct Attached {
-    rows: usize,
-    csr: Option<Arc<Csr>>,
+#[derive(Clone, Default)]
+pub struct Attached {
+    pub(super) rows: usize,
+    pub(super) csr: Option<Arc<Csr>>,
     /// For a search, the points of each graph.
-    clouds: Option<Arc<Csr>>,
-    /// For a formula, the table of each term that has an index into more than a single row.
-    tables: Vec<Option<Words>>,
-    leaf: Option<Arc<Matrix>>,
+    pub(super) clouds: Option<Arc<Csr>>,
+    /// For a formula, the table of each term that has an index into more than a single row. For a search, the batch.
+    pub(super) tables: Vec<Option<Words>>,
+    /// For each part of a `Take`.
+    pub(super) moves: Vec<Move>,
+    pub(super) leaf: Option<Arc<Matrix>>,
+}
+
+impl Attached {
+    pub(super) fn of(rows: usize) -> Self {
+        Self { rows, ..Self::default() }
+    }
+}
+
+/// Rows that are copied, and their places, in any order.
+#[derive(Clone)]
+pub struct Move {
+    pub from: Picks,
+    pub to: Picks,
 }
 
 impl Bound {
@@ -33,18 +48,27 @@ impl Bound {
 
     pub fn within(program: Program, topology: &Topology) -> Result<Self> {
         program.verify()?;
-        Self::attached(Arc::new(program), topology)
+        Self::attaching(Arc::new(program), topology)
     }
 
     /// The same program on another graph, whose fields must be as wide.
     pub fn on(&self, topology: &Topology) -> Result<Self> {
-        Self::attached(self.program.clone(), topology)
+        Self::attaching(self.program.clone(), topology)
     }
 
-    fn attached(program: Arc<Program>, topology: &Topology) -> Result<Self> {
+    fn attaching(program: Arc<Program>, topology: &Topology) -> Result<Self> {
         let attached = |node: &Node| attach(node, topology).at(format_args!("layer `{}`", node.layer));
         let values = program.nodes.iter().map(attached).collect::<Result<_>>()?;
         Ok(Self { program, values })
+    }
+
+    /// The caller checks that it stays in range.
+    pub(super) fn of_parts(program: Program, values: Vec<Attached>) -> Self {
+        Self { program: Arc::new(program), values }
+    }
+
+    pub(super) fn attached(&self, value: Value) -> &Attached {
+        &self.values[value.0]
     }
 
     pub fn rows(&self, value: Value) -> usize {
@@ -63,6 +87,22 @@ impl Bound {
 
     pub fn table(&self, value: Value, term: usize) -> Option<&Words> {
         self.values[value.0].tables.get(term)?.as_ref()
+    }
+
+    pub fn moves(&self, value: Value) -> &[Move] {
+        &self.values[value.0].moves
+    }
+
+    /// For a `Take` that only gathers from one value, the row that each of its own comes from.
+    pub(super) fn gathered(&self, value: Value) -> Option<&Words> {
+        if let [Move { from: Picks::List(table), to: Picks::Run(_) }] = self.moves(value) { Some(table) } else { None }
+    }
+
+    /// The search that writes this table while the program runs, if one does.
+    pub(super) fn search_filling(&self, table: &Words) -> Option<Value> {
+        let fills =
+            |own: &Attached| own.clouds.is_some() && own.csr.iter().any(|csr| Arc::ptr_eq(csr.indices(), table));
+        self.values.iter().position(fills).map(Value)
     }
 
     pub fn leaf(&self, value: Value) -> Option<&Arc<Matrix>> {
@@ -120,12 +160,14 @@ fn attach(node: &Node, topology: &Topology) -> Result<Attached> {
     };
     let terms = if let Op::Formula(formula) = &node.op { &formula.terms[..] } else { &[] };
     let indexes = terms.iter().map(|term| term.index.as_ref().filter(|index| !matches!(index, Index::All(_))));
-    let clouds = matches!(node.op, Op::Search(..)).then(|| Adjacency::members(Index::Batch(node.rows.clone())));
+    let batch = matches!(node.op, Op::Search(..)).then(|| Index::Batch(node.rows.clone()));
+    let (clouds, indexes) = (batch.clone().map(Adjacency::members), indexes.chain(batch.as_ref().map(Some)));
     Ok(Attached {
         rows,
         csr: node.op.graph().map(checked_csr).transpose()?,
         clouds: clouds.as_ref().map(checked_csr).transpose()?,
         tables: indexes.map(|index| index.map(checked_table).transpose()).collect::<Result<_>>()?,
+        moves: Vec::new(),
         leaf,
     })
 }

@@ -12,7 +12,7 @@ pub const MAX_TERMS: usize = 10;
 /// The buffers that are left of WebGPU's 8, after the scratch, the output and a traversal's pieces.
 pub fn spare_bindings(formula: &Formula) -> Option<usize> {
     let own = if matches!(formula.sink, Sink::Scatter(..)) { 3 } else { 2 };
-    8usize.checked_sub(own + formula.sources().len() + formula.tables().len())
+    8usize.checked_sub(own + formula.bindings())
 }
 
 fn fits(formula: &Formula) -> bool {

@@ -1,6 +1,9 @@
 //! Rewrites of a program that keep its meaning, and its binding to a graph.
 
+mod access;
+mod assemble;
 mod bind;
+mod excerpt;
 mod formulas;
 mod fuse;
 mod gaps;
@@ -10,13 +13,19 @@ mod place;
 mod recognize;
 mod relations;
 mod rewrite;
+mod shrink;
 mod simplify;
+mod tile;
 mod topology;
 
-pub use bind::Bound;
+pub use assemble::Derived;
+pub use bind::{Bound, Move};
+pub use excerpt::Read;
 pub use formulas::MAX_TERMS;
 pub use fuse::fuse;
 pub use gaps::mask_gaps;
+pub use shrink::Cuts;
+pub use tile::{Block, Misfit, Phase, Room, flatten, tile};
 pub use topology::Topology;
 
 use crate::error::Result;
@@ -55,6 +64,7 @@ pub struct Planning<'a> {
     pub topology: &'a Topology<'a>,
     pub costs: &'a dyn Costs,
     pub without: &'a [Pass],
+    pub cuts: Cuts,
 }
 
 impl Planning<'_> {
@@ -98,7 +108,8 @@ pub fn optimize(program: &Program, planning: &Planning) -> Result<Bound> {
 
 /// Leaves only the operations that back ends have kernels for.
 fn lower(program: &Program, planning: &Planning) -> Result<Program> {
-    fuse(&simplify::share(&max_k::lower(program, planning)?)?)
+    let program = simplify::share(&max_k::lower(program, planning)?)?;
+    fuse(&shrink::shrink(&program, planning.topology, planning.cuts)?)
 }
 
 #[cfg(test)]

@@ -102,6 +102,19 @@ impl<'a> Topology<'a> {
                 Adjacency::Merged(graphs) => self.merged(graphs)?,
                 Adjacency::Pairs(pairs) => self.paired(pairs)?,
                 Adjacency::Found(search) => self.room_for(search)?,
+                Adjacency::Cut(graph, longest) => {
+                    let csr = self.csr(graph)?;
+                    let starts = (0..csr.rows()).flat_map(|row| csr.span(row).step_by(*longest));
+                    csr.with_rows(starts.chain([csr.edges()]).map(|edge| edge as u32).collect())?
+                }
+                Adjacency::Joined(graph, longest) => {
+                    let csr = self.csr(graph)?;
+                    let pieces = |row| csr.span(row).len().div_ceil(*longest) as u32;
+                    let count = (0..csr.rows()).map(pieces).sum::<u32>() as usize;
+                    Csr::from_rows(csr.rows(), count, |row, sources| {
+                        sources.extend((sources.len() as u32..).take(pieces(row) as usize))
+                    })?
+                }
             };
             Ok(Arc::new(csr))
         })

@@ -1,24 +1,18 @@
 //! Turns a bound program into a plan: a task for each operation, a kernel for each task, and buffers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::formula::{self, source_name, table_name};
-use super::layout::layouts;
 use super::memory::Memory;
 use super::prelude::{FormulaText, Operand, Prelude, operand_name};
 use super::tasks::task_of;
-use super::{Chooser, Contents, Dispatch, Layout, Plan, Precision, Stage};
+use super::{Chooser, Contents, Dispatch, Laid, Layout, Plan, Stage};
 use crate::error::{Place, Result, error};
-use crate::graph::{Csr, Words};
-use crate::ir::{Op, Value};
-use crate::kernels::{Capabilities, Launch, Operands, Probe, Shader};
-use crate::passes::Bound;
-
-pub struct Settings<'a> {
-    pub device: &'a Capabilities,
-    pub precision: Precision,
-    pub chooser: &'a dyn Chooser,
-}
+use crate::graph::{Csr, Picks, Words};
+use crate::ir::{Op, Residence, Value};
+use crate::kernels::{Capabilities, Launch, Operands, Probe, Shader, take};
+use crate::passes::Move;
 
 /// An operation's operands, under the names that its shaders bind them by.
 fn named_operands(op: &Op) -> Vec<(&'static str, Value)> {
@@ -40,36 +34,49 @@ struct Builder<'a> {
     device: &'a Capabilities,
     memory: Memory,
     dispatches: Vec<Dispatch>,
-    idle_shaders: Vec<Shader>,
+    idle_shaders: Vec<Arc<Shader>>,
+    /// The blocks of a tiled program repeat a few.
+    shaders: BTreeSet<Arc<Shader>>,
 }
 
 impl Plan {
-    pub fn new(bound: &Bound, settings: &Settings) -> Result<Self> {
-        let (layouts, last_uses) = (layouts(bound, settings.precision), bound.last_uses());
-        let mut builder = Builder {
-            device: settings.device,
-            memory: Memory::new(),
-            dispatches: Vec::new(),
-            idle_shaders: Vec::new(),
-        };
-        let (mut homes, mut stages, no_graph) = (Vec::new(), Vec::new(), Csr::new(0, vec![0], Vec::new())?);
+    pub fn of(Laid { bound, layouts }: &Laid, device: &Capabilities, chooser: &dyn Chooser) -> Result<Self> {
+        let (mut builder, last_uses) = (Builder::new(device), bound.last_uses());
+        let (mut homes, mut stages, no_graph) = (Vec::new(), Vec::<Stage>::new(), Csr::new(0, vec![0], Vec::new())?);
         for (value, node) in bound.program.values() {
             let (layout, place) = (layouts[value.0], format!("layer `{}`", node.layer));
             builder
                 .device
                 .check_binding(layout.bytes(), format_args!("a {} × {} value", layout.rows, layout.width))
                 .at(&place)?;
-            homes.push(match (&node.op, bound.leaf(value)) {
-                (Op::Constant(matrix), _) => {
-                    builder.memory.add(Contents::Weights(matrix.clone(), layout), layout.bytes())
+            let given = match (&node.op, bound.leaf(value).cloned()) {
+                (Op::Constant(_) | Op::Supplied(Residence::Kept), Some(matrix)) => {
+                    Some(Contents::Weights(matrix, layout))
                 }
-                (_, Some(matrix)) => builder.memory.add(Contents::Host(matrix.clone(), layout), layout.bytes()),
-                (Op::Argument(index), _) => builder.memory.add(Contents::Argument(*index, layout), layout.bytes()),
-                _ => builder.memory.working(layout.bytes(), value.0, last_uses[value.0]),
+                (Op::Supplied(Residence::Host), Some(matrix)) => Some(Contents::Mapped(matrix, layout)),
+                (Op::Argument(index), _) => Some(Contents::Argument(*index, layout)),
+                (_, leaf) => leaf.map(|matrix| Contents::Host(matrix, layout)),
+            };
+            homes.push(match given {
+                Some(contents) => builder.memory.add(contents, layout.bytes()),
+                None => builder.memory.working(layout.bytes(), value.0, last_uses[value.0]),
             });
-            let Some(task) = task_of(bound, &layouts, value) else { continue };
-            let advice = settings.chooser.choose(&node.layer, &task).at(&place)?;
-            let kernel = advice.choice.definition().filter(|_| advice.choice.can_run(&task, settings.device));
+            if let Op::Take(parts) = &node.op {
+                for (part, Move { from, to }) in parts.iter().zip(bound.moves(value)) {
+                    // A table that the shader never reads must still be given something.
+                    let [x, out] = [homes[part.0], homes[value.0]];
+                    let buffers = [("x", x), ("read_rows", x), ("written_rows", x), ("out", out)];
+                    let launch = take([from, to], layout.row_bytes(), layouts[part.0].row_bytes(), device);
+                    builder.push(
+                        launch,
+                        &Prelude::default(),
+                        &buffers.map(|(name, at)| (name.to_owned(), at)).into(),
+                    )?;
+                }
+            }
+            let Some(task) = task_of(bound, layouts, value) else { continue };
+            let advice = chooser.choose(&node.layer, &task).at(&place)?;
+            let kernel = advice.choice.definition().filter(|_| advice.choice.can_run(&task, device));
             let kernel =
                 kernel.ok_or_else(|| error!(Input, "{place}: `{}` cannot run {task} on this device", advice.choice))?;
 
@@ -98,7 +105,7 @@ impl Plan {
                 expr: node.pointwise().map(|pointwise| pointwise.expr.clone()),
                 operands: fused.iter().map(operand).collect(),
                 formula: formula.map(|formula| FormulaText {
-                    text: formula::wgsl(formula, &layouts),
+                    text: formula::wgsl(formula, layouts),
                     expr: formula.expr.clone(),
                     half: formula.terms.iter().any(|term| layouts[term.value.0].half),
                 }),
@@ -117,20 +124,31 @@ impl Plan {
                 }
             }
 
-            let first = builder.dispatches.len();
+            // The copies that gather its operands count as its own.
+            let first = stages.last().map_or(0, |stage| stage.dispatches.end);
             for launch in (kernel.record)(kernel, &task, &advice.choice.config, &operands) {
                 buffers.extend(launch.part.map(|part| ("x".to_owned(), homes[parts[part].0])));
                 builder.push(launch, &prelude, &buffers).at(&place)?;
             }
             stages.push(Stage { layer: node.layer.clone(), task, advice, dispatches: first..builder.dispatches.len() });
         }
+        stages.last_mut().into_iter().for_each(|stage| stage.dispatches.end = builder.dispatches.len());
         let outputs = bound.program.outputs().into_iter().map(|output| (homes[output.0], layouts[output.0]));
         Ok(builder.finish(stages, outputs.collect()))
     }
 
+    /// A dispatch of each shader that copies rows, for other compilers to check.
+    pub fn takes(device: &Capabilities) -> Result<Self> {
+        let (mut builder, rows) = (Builder::new(device), &Picks::Run(0..1));
+        for bytes in [4, 16] {
+            builder.push(take([rows, rows], bytes, bytes, device), &Prelude::default(), &BTreeMap::new())?;
+        }
+        Ok(builder.finish(Vec::new(), Vec::new()))
+    }
+
     /// One dispatch that measures the device.
     pub fn probe(probe: Probe, device: &Capabilities) -> Result<Self> {
-        let mut builder = Builder { device, memory: Memory::new(), dispatches: Vec::new(), idle_shaders: Vec::new() };
+        let mut builder = Builder::new(device);
         let [x, out] =
             [probe.input_bytes(), probe.output_bytes()].map(|bytes| builder.memory.add(Contents::Working, bytes));
         builder.device.check_binding(probe.input_bytes().max(probe.output_bytes()), "a probe")?;
@@ -139,10 +157,17 @@ impl Plan {
     }
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    fn new(device: &'a Capabilities) -> Self {
+        let (dispatches, idle_shaders, shaders) = Default::default();
+        Self { device, memory: Memory::new(), dispatches, idle_shaders, shaders }
+    }
+
     fn push(&mut self, launch: Launch, prelude: &Prelude, buffers: &BTreeMap<String, usize>) -> Result<()> {
+        let shader = prelude.shader(&launch, self.device);
         if launch.groups == 0 {
-            self.idle_shaders.push(prelude.shader(&launch, self.device));
+            let shader = self.shared(shader);
+            self.idle_shaders.push(shader);
             return Ok(());
         }
         // Shaders number their teams in 32 bits, the spare workgroups' too.
@@ -158,10 +183,16 @@ impl Builder<'_> {
         }
         self.memory.reserve_partials(launch.partials);
         self.device.check_binding(self.memory.buffers[Plan::SCRATCH].bytes, "the scratch buffer")?;
-        let (shader, groups, mut params) = (prelude.shader(&launch, self.device), launch.groups as u32, launch.params);
+        let (shader, groups, mut params) = (self.shared(shader), launch.groups as u32, launch.params);
         params.insert("groups", groups);
         self.dispatches.push(Dispatch { shader, params, buffers, groups });
         Ok(())
+    }
+
+    fn shared(&mut self, shader: Shader) -> Arc<Shader> {
+        let shared = self.shaders.get(&shader).cloned().unwrap_or_else(|| Arc::new(shader));
+        self.shaders.insert(shared.clone());
+        shared
     }
 
     fn table(&mut self, name: &str, words: &Words) -> Result<usize> {
@@ -175,6 +206,7 @@ impl Builder<'_> {
             dispatches: self.dispatches,
             idle_shaders: self.idle_shaders,
             stages,
+            output_parts: vec![1; outputs.len()],
             outputs,
             crossings: Vec::new(),
         }

@@ -40,7 +40,7 @@ impl Plan {
             let launch = crossing(is_inward, layout.rows, layout.width, layout.stride);
             let launch = launch.param("is_ordered", order.is_some().into());
             let (shader, groups, mut params) =
-                (Prelude::default().shader(&launch, device), launch.groups as u32, launch.params);
+                (Prelude::default().shader(&launch, device).into(), launch.groups as u32, launch.params);
             params.insert("groups", groups);
             // Without an order the shader never reads that binding, but it must be given something.
             self.buffers.push(Buffer::table(&order.unwrap_or_default()));

@@ -6,9 +6,9 @@ use half::f16;
 
 use super::Precision;
 use crate::error::{Result, error};
-use crate::ir::{EdgeFunction, Expr, Formula, Node, Op, Program, Rows, Sink, Unary, Value};
+use crate::ir::{EdgeFunction, Expr, Formula, Node, Op, Program, Residence, Rows, Sink, Unary, Value};
 use crate::matrix::Matrix;
-use crate::passes::Bound;
+use crate::passes::{Bound, Derived};
 
 /// Rows of `stride` elements, of which those past `width` are zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,17 +17,47 @@ pub struct Layout {
     pub width: usize,
     pub stride: usize,
     pub half: bool,
+    /// Whether it is a GEMM's weights, which are read four rows at a time.
+    pub is_factor: bool,
+}
+
+/// A bound program with the layout of each value.
+#[derive(Clone)]
+pub struct Laid {
+    pub bound: Bound,
+    pub layouts: Vec<Layout>,
+}
+
+impl Laid {
+    pub fn new(bound: Bound, precision: Precision) -> Self {
+        Self { layouts: layouts(&bound, precision), bound }
+    }
+
+    /// A program that was cut from this one. Its rows lie as they do here, so that they can be copied as bits.
+    pub fn part(&self, Derived { bound, origins }: &Derived) -> Self {
+        let layout = |((value, node), origin): ((Value, &Node), &Value)| {
+            let layout = Layout { rows: bound.rows(value), ..self.layouts[origin.0] };
+            if node.op == Op::Supplied(Residence::Host) { layout.aligned() } else { layout }
+        };
+        Self { layouts: bound.program.values().zip(origins).map(layout).collect(), bound: bound.clone() }
+    }
 }
 
 impl Layout {
     /// Rows padded for 16-byte loads.
     pub fn padded(rows: usize, width: usize) -> Self {
-        Self { rows, width, stride: width.next_multiple_of(4), half: false }
+        Self { rows, width, stride: width.next_multiple_of(4), half: false, is_factor: false }
     }
 
     /// For values that are only read by element, such as a weight per edge.
     pub fn tight(rows: usize, width: usize) -> Self {
-        Self { rows, width, stride: width, half: false }
+        Self { stride: width, ..Self::padded(rows, width) }
+    }
+
+    /// No row straddles more of a bus's 128-byte reads than it must.
+    pub fn aligned(self) -> Self {
+        let line = if self.half { 64 } else { 32 };
+        Self { stride: self.stride.next_power_of_two().min(self.stride.next_multiple_of(line)), ..self }
     }
 
     pub fn row_bytes(&self) -> usize {
@@ -38,9 +68,10 @@ impl Layout {
         self.rows as u64 * self.row_bytes() as u64
     }
 
-    /// A GEMM reads its weights four rows at a time, and wgpu refuses an empty binding.
+    /// wgpu refuses an empty binding.
     pub fn bytes(&self) -> u64 {
-        (self.rows.max(1).next_multiple_of(4) as u64 * self.row_bytes() as u64).next_multiple_of(16)
+        (self.rows.max(1).next_multiple_of(if self.is_factor { 4 } else { 1 }) as u64 * self.row_bytes() as u64)
+            .next_multiple_of(16)
     }
 
     pub fn check_range(&self, matrix: &Matrix) -> Result<()> {
@@ -57,27 +88,36 @@ impl Layout {
         }
     }
 
-    pub fn encode(&self, matrix: &Matrix, rows: std::ops::Range<usize>) -> Vec<u8> {
-        let mut bytes = vec![0; rows.len() * self.row_bytes()];
-        for (row, stored) in rows.zip(bytes.chunks_exact_mut(self.row_bytes())) {
-            if !self.half {
-                stored[..4 * self.width].copy_from_slice(bytemuck::cast_slice(matrix.row(row)));
-                continue;
-            }
-            for (&value, stored) in matrix.row(row).iter().zip(stored.as_chunks_mut().0) {
-                *stored = f16::from_f32(value).to_ne_bytes();
+    /// A row's bytes. `room` has a row's length, and zeros past its width.
+    #[inline]
+    pub fn stored<'a>(&self, row: &'a [f32], room: &'a mut [u8]) -> &'a [u8] {
+        match self.half {
+            false if self.stride == self.width => return bytemuck::cast_slice(row),
+            false => room[..4 * self.width].copy_from_slice(bytemuck::cast_slice(row)),
+            true => {
+                row.iter().zip(room.as_chunks_mut().0).for_each(|(&value, to)| *to = f16::from_f32(value).to_ne_bytes())
             }
         }
+        room
+    }
+
+    pub fn encode(&self, matrix: &Matrix, rows: std::ops::Range<usize>) -> Vec<u8> {
+        let (mut bytes, mut room) = (Vec::with_capacity(rows.len() * self.row_bytes()), vec![0; self.row_bytes()]);
+        rows.for_each(|row| bytes.extend_from_slice(self.stored(matrix.row(row), &mut room)));
         bytes
     }
 
     /// Outputs are never half.
     pub fn decode(&self, stored: &[f32]) -> Result<Matrix> {
         let mut matrix = Matrix::zeros(self.rows, self.width)?;
-        for (row, values) in stored.chunks_exact(self.stride).take(self.rows).enumerate() {
+        self.decode_into(stored, &mut matrix, 0);
+        Ok(matrix)
+    }
+
+    pub fn decode_into(&self, stored: &[f32], matrix: &mut Matrix, first_row: usize) {
+        for (row, values) in (first_row..).zip(stored.chunks_exact(self.stride).take(self.rows)) {
             matrix.row_mut(row).copy_from_slice(&values[..self.width]);
         }
-        Ok(matrix)
     }
 }
 
@@ -116,12 +156,14 @@ fn never_half((value, node): (Value, &Node)) -> Vec<Value> {
     }
 }
 
-pub fn layouts(bound: &Bound, precision: Precision) -> Vec<Layout> {
+fn layouts(bound: &Bound, precision: Precision) -> Vec<Layout> {
     let program = &bound.program;
     let (mut by_element, mut reads) = (vec![0; program.nodes.len()], program.use_counts());
     program.nodes.iter().flat_map(read_by_element).for_each(|value| by_element[value.0] += 1);
     program.outputs().iter().for_each(|output| reads[output.0] -= 1);
     let full: BTreeSet<_> = program.values().flat_map(never_half).chain(program.outputs()).collect();
+    let factor = |node: &Node| if let Op::MatMul(_, weights) = node.op { Some(weights) } else { None };
+    let factors: BTreeSet<_> = program.nodes.iter().filter_map(factor).collect();
     let layout = |(value, node): (Value, &Node)| {
         let per_edge = matches!(node.rows, Rows::Edges(_));
         if per_edge && is_written_by_element(program, value) && by_element[value.0] == reads[value.0] {
@@ -133,7 +175,7 @@ pub fn layouts(bound: &Bound, precision: Precision) -> Vec<Layout> {
             _ => node.rows.node_type().is_some(),
         };
         let half = precision == Precision::F16 && is_feature && by_element[value.0] == 0 && !full.contains(&value);
-        Layout { half, ..Layout::padded(bound.rows(value), node.width) }
+        Layout { half, is_factor: factors.contains(&value), ..Layout::padded(bound.rows(value), node.width) }
     };
     program.values().map(layout).collect()
 }

@@ -1,5 +1,6 @@
 //! Numbers a plan's buffers. Values whose lifetimes do not meet share one.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Buffer, Contents, Plan};
@@ -9,11 +10,15 @@ pub struct Memory {
     pub buffers: Vec<Buffer>,
     /// The last operation that reads each buffer.
     busy_until: Vec<usize>,
+    working: Vec<usize>,
+    /// By the address of their words.
+    tables: BTreeMap<usize, usize>,
 }
 
 impl Memory {
     pub fn new() -> Self {
-        let mut memory = Self { buffers: Vec::new(), busy_until: Vec::new() };
+        let mut memory =
+            Self { buffers: Vec::new(), busy_until: Vec::new(), working: Vec::new(), tables: BTreeMap::new() };
         memory.add(Contents::Scratch, 0);
         memory.reserve_partials(1);
         memory
@@ -26,16 +31,17 @@ impl Memory {
     }
 
     pub fn table(&mut self, words: &Words) -> usize {
-        let is_same = |buffer: &Buffer| matches!(&buffer.contents, Contents::Table(held) if Arc::ptr_eq(held, words));
-        let Buffer { contents, bytes } = Buffer::table(words);
-        self.buffers.iter().position(is_same).unwrap_or_else(|| self.add(contents, bytes))
+        let (address, Buffer { contents, bytes }) = (Arc::as_ptr(words).addr(), Buffer::table(words));
+        let index = self.tables.get(&address).copied().unwrap_or_else(|| self.add(contents, bytes));
+        *self.tables.entry(address).or_insert(index)
     }
 
     /// The free buffer that is nearest in size, grown if need be, for operations `from` to `until`.
     pub fn working(&mut self, bytes: u64, from: usize, until: usize) -> usize {
-        let free = (0..self.buffers.len()).filter(|&index| self.busy_until[index] < from);
+        let free = self.working.iter().copied().filter(|&index| self.busy_until[index] < from);
         let nearest = free.min_by_key(|&index| self.buffers[index].bytes.abs_diff(bytes));
         let index = nearest.unwrap_or_else(|| self.add(Contents::Working, bytes));
+        self.working.extend(nearest.is_none().then_some(index));
         self.buffers[index].bytes = self.buffers[index].bytes.max(bytes);
         self.busy_until[index] = until;
         index

@@ -2,10 +2,13 @@
 
 mod build;
 mod crossing;
+mod fit;
 mod formula;
 mod layout;
 mod memory;
 mod prelude;
+mod settled;
+mod stream;
 mod tasks;
 
 use std::collections::BTreeMap;
@@ -13,10 +16,10 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use build::Settings;
 pub use crossing::Crossing;
-pub use layout::Layout;
-pub use tasks::tasks;
+pub use fit::{Fitted, Fitter};
+pub use layout::{Laid, Layout};
+pub use stream::{Block, Cargo, Home, Phase, Place, Stream};
 
 use crate::error::Result;
 use crate::graph::Words;
@@ -89,6 +92,8 @@ pub enum Contents {
     /// The model's own, which stay as the graph changes.
     Weights(Arc<Matrix>, Layout),
     Host(Arc<Matrix>, Layout),
+    /// As `Weights`, in host memory that the device reads in place.
+    Mapped(Arc<Matrix>, Layout),
     /// The caller's own buffer.
     Argument(usize, Layout),
     Working,
@@ -110,7 +115,7 @@ impl Buffer {
 
 #[derive(Clone, Debug)]
 pub struct Dispatch {
-    pub shader: Shader,
+    pub shader: Arc<Shader>,
     pub params: BTreeMap<&'static str, u32>,
     /// The buffer for each name that the shader may bind.
     pub buffers: BTreeMap<String, usize>,
@@ -146,10 +151,12 @@ pub struct Plan {
     pub buffers: Vec<Buffer>,
     pub dispatches: Vec<Dispatch>,
     /// Those that another graph would need, and this one gives no work.
-    pub idle_shaders: Vec<Shader>,
+    pub idle_shaders: Vec<Arc<Shader>>,
     pub stages: Vec<Stage>,
-    /// Each output's buffer and layout.
+    /// The buffer and layout of each part of each output.
     pub outputs: Vec<(usize, Layout)>,
+    /// How many parts each output has. It is one, unless the output is too large to bind.
+    pub output_parts: Vec<usize>,
     /// For a plan that is recorded, the copies from and to the application's buffers.
     pub crossings: Vec<Crossing>,
 }
@@ -158,6 +165,36 @@ impl Plan {
     /// The buffer that every dispatch has as `scratch`.
     pub const SCRATCH: usize = 0;
     pub const SCRATCH_HEADER: u64 = 16;
+    pub const PARAMS_BYTES: u64 = 32;
+    /// Running out of memory in a write loses the device, so transfers stay small.
+    pub const TRANSFER_BYTES: u64 = 4 << 20;
+    /// Writes wait in staging memory for the next submission. Beyond this they get one of their own.
+    pub const MOST_UNSENT_BYTES: u64 = 32 << 20;
+
+    /// Its buffers on the device, and the most that transfers to and from them pass through.
+    pub fn most_bytes(&self) -> u64 {
+        let bytes_where = |counts: fn(&Contents) -> bool| -> u64 {
+            self.buffers.iter().filter(|buffer| counts(&buffer.contents)).map(|buffer| buffer.bytes).sum()
+        };
+        // A few words more prove that transfers ran.
+        let small = Self::PARAMS_BYTES * (self.dispatches.len() + self.idle_shaders.len() + 4) as u64;
+        let written = small
+            + bytes_where(|contents| !matches!(contents, Contents::Working | Contents::Scratch | Contents::Mapped(..)));
+        let staged =
+            written.min(Self::MOST_UNSENT_BYTES + Self::TRANSFER_BYTES) + self.output_bytes().min(Self::TRANSFER_BYTES);
+        small + staged + bytes_where(|contents| !matches!(contents, Contents::Mapped(..)))
+    }
+
+    /// An output's places among [`Self::outputs`].
+    pub fn parts_of(&self, position: usize) -> Range<usize> {
+        let first = self.output_parts[..position].iter().sum();
+        first..first + self.output_parts[position]
+    }
+
+    pub fn output_shape(&self, position: usize) -> (usize, usize) {
+        let parts = &self.outputs[self.parts_of(position)];
+        (parts.iter().map(|(_, layout)| layout.rows).sum(), parts[0].1.width)
+    }
 
     pub fn output_bytes(&self) -> u64 {
         self.outputs.iter().map(|(_, layout)| layout.filled_bytes()).sum()
@@ -171,6 +208,7 @@ impl fmt::Display for Plan {
                 Contents::Table(_) => "indices",
                 Contents::Weights(..) => "weights",
                 Contents::Host(..) => "uploaded",
+                Contents::Mapped(..) => "mapped",
                 Contents::Argument(..) => "argument",
                 Contents::Working => "working",
                 Contents::Scratch => "scratch",

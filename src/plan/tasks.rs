@@ -1,16 +1,17 @@
 //! What each operation of a program asks of a kernel.
 
-use super::layout::layouts;
-use super::{Layout, Precision};
+use super::{Laid, Layout};
 use crate::graph::Stats;
 use crate::ir::{EdgeFunction, Op, Sink, Value};
 use crate::kernels::{Operation, Task};
 use crate::passes::Bound;
 
-/// The task of each operation that computes something, in order.
-pub fn tasks(bound: &Bound, precision: Precision) -> Vec<(Value, Task)> {
-    let layouts = layouts(bound, precision);
-    bound.program.values().filter_map(|(value, _)| Some((value, task_of(bound, &layouts, value)?))).collect()
+impl Laid {
+    /// The task of each operation that computes something, in order.
+    pub fn tasks(&self) -> Vec<(Value, Task)> {
+        let task = |(value, _)| Some((value, task_of(&self.bound, &self.layouts, value)?));
+        self.bound.program.values().filter_map(task).collect()
+    }
 }
 
 pub fn task_of(bound: &Bound, layouts: &[Layout], value: Value) -> Option<Task> {

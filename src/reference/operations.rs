@@ -34,7 +34,7 @@ pub fn evaluate(node: &Node, values: &[Values], structure: &mut Structure) -> Re
         Op::Attention { .. } | Op::NonzeroValues(_) | Op::Argument(_) | Op::Count(Count::Place(_)) => {
             return Err(fused());
         }
-        Op::Formula(_) | Op::TopK(..) | Op::KeptSpmm { .. } => return Err(fused()),
+        Op::Formula(_) | Op::TopK(..) | Op::KeptSpmm { .. } | Op::Supplied(_) | Op::Take(_) => return Err(fused()),
         Op::Input(name) => field(structure, name)?,
         Op::Constant(matrix) => matrix.to_array().mapv(f64::from),
         Op::GcnWeights { graph, field, loop_weight } => gcn_weights(structure, graph, field.as_deref(), *loop_weight)?,

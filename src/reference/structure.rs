@@ -68,7 +68,9 @@ impl<'a> Structure<'a> {
             Adjacency::Found(search) => {
                 self.found.get(search).cloned().ok_or_else(|| error!(Internal, "edges are used before their search"))?
             }
-            Adjacency::Nonzeros { .. } => return Err(error!(Internal, "the reference reads features densely")),
+            Adjacency::Nonzeros { .. } | Adjacency::Cut(..) | Adjacency::Joined(..) => {
+                return Err(error!(Internal, "only a pass makes the graph {adjacency}"));
+            }
         })
     }
 

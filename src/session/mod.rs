@@ -5,16 +5,18 @@ mod feedback;
 mod fleet;
 mod kept;
 mod options;
+mod prepared;
 
 use std::path::Path;
 use std::time::Duration;
 
-use engine::expect_one;
-pub use engine::{Engine, Prepared};
+pub use engine::Engine;
 pub use feedback::{Observation, recorded_jobs};
 pub use fleet::Fleet;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 pub use options::Options;
+use prepared::expect_one;
+pub use prepared::{Prepared, bind};
 use web_time::Instant;
 
 use crate::device::{Backend, Device};
@@ -23,7 +25,7 @@ use crate::gpu::{block, off_thread};
 use crate::graph::Graph;
 use crate::io::Sample;
 use crate::nn::Model;
-use crate::plan::{self, Precision};
+use crate::plan::{Laid, Precision};
 use crate::reference::{self, HALF_TOLERANCE, TOLERANCE};
 use crate::tune::{Event, FrozenChoices, Job, Meter, Tuned, Tuner};
 use feedback::Feedback;
@@ -57,6 +59,9 @@ impl Session {
         if !device.is_adapter() && options.precision != Precision::F32 {
             log::warn!("half precision is for adapters; `{}` keeps its own precision", device.name());
             options.precision = Precision::F32;
+        }
+        if !device.is_adapter() && options.memory_limit.take().is_some() {
+            log::warn!("a memory limit is for adapters; `{}` takes the memory that it needs", device.name());
         }
         let (device, model) = (device.clone(), model.clone());
         Ok(Self { device, model, options, prepared: None, feedback: Feedback::default(), fallback: None })
@@ -202,11 +207,15 @@ impl Session {
     /// The configurations that the session uses for this graph, for [`Options::frozen`].
     pub fn freeze(&mut self, graph: &Graph) -> Result<FrozenChoices> {
         self.device.adapter("freezing")?;
-        Ok(FrozenChoices::of(&self.prepare(graph)?.runner()?.plan))
+        Ok(FrozenChoices::of(self.prepare(graph)?.engine.stages()))
     }
 
     pub(crate) fn model(&self) -> &Model {
         &self.model
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        &self.options
     }
 
     pub(crate) fn prepare(&mut self, graph: &Graph) -> Result<&mut Prepared> {
@@ -227,15 +236,14 @@ impl Session {
             self.plan_afresh(graph)?;
         }
         let prepared = prepare(&mut self.prepared, &self.device, &self.model, graph, &self.options)?;
-        let (Engine::Gpu(runner), Backend::Gpu(adapter)) = (&mut prepared.engine, self.device.backend()) else {
-            return prepared.forward();
-        };
-        runner.timeout = self.options.timeout;
-        if !self.options.feedback {
-            return runner.run_and_fetch().await;
+        match (&mut prepared.engine, self.device.backend()) {
+            (Engine::Gpu(runner), Backend::Gpu(adapter)) if self.options.feedback => {
+                runner.timeout = self.options.timeout;
+                self.feedback.run(runner, &adapter.advisor())?;
+                runner.fetch().await
+            }
+            (engine, _) => engine.forward(&self.options, true).await,
         }
-        self.feedback.run(runner, &adapter.advisor())?;
-        runner.fetch().await
     }
 
     /// Gives the error back, unless the session can go on on the CPU.
@@ -250,14 +258,20 @@ impl Session {
         }
         log::warn!("{cause}; the session goes on on the CPU");
         self.fallback = Some((cause, std::mem::replace(&mut self.device, Device::cpu())));
-        self.options.precision = Precision::F32;
+        (self.options.precision, self.options.memory_limit) = (Precision::F32, None);
         Ok(())
     }
 
     pub(crate) fn jobs(&self, graph: &Graph, label: &str) -> Result<Vec<Job>> {
-        let (bound, _) = engine::bind(&self.model.program(graph)?.0, &self.device, graph, &self.options)?;
-        let job = |(value, task)| Job { task, csr: bound.workload(value).cloned(), graph: label.to_owned() };
-        Ok(plan::tasks(&bound, self.options.precision).into_iter().map(job).collect())
+        let jobs = |laid: Laid| {
+            let tasks = laid.tasks().into_iter();
+            tasks.map(move |(value, task)| Job {
+                task,
+                csr: laid.bound.workload(value).cloned(),
+                graph: label.to_owned(),
+            })
+        };
+        Ok(prepared::workloads(&self.device, &self.model, graph, &self.options)?.into_iter().flat_map(jobs).collect())
     }
 
     fn tune_jobs(&mut self, jobs: &[Job], budget: Duration) -> Result<()> {

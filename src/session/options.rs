@@ -1,5 +1,6 @@
 //! How a session runs.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::gpu::TIMEOUT;
@@ -17,6 +18,8 @@ pub struct Options {
     pub(crate) without: Vec<Pass>,
     pub(crate) timeout: Duration,
     pub(crate) falls_back: bool,
+    pub(crate) memory_limit: Option<u64>,
+    pub(crate) offload_dir: Option<PathBuf>,
     /// Whether plans are for a recorder.
     pub(super) is_recorded: bool,
 }
@@ -31,6 +34,8 @@ impl Default for Options {
             without: Vec::new(),
             timeout: TIMEOUT,
             falls_back: false,
+            memory_limit: None,
+            offload_dir: None,
             is_recorded: false,
         }
     }
@@ -55,6 +60,7 @@ impl Options {
     }
 
     /// Times each kernel in every run on an adapter, for [`Session::observations`](crate::Session::observations).
+    /// A streamed run is not timed.
     pub fn feedback(self, feedback: bool) -> Self {
         Self { feedback, ..self }
     }
@@ -72,6 +78,20 @@ impl Options {
     /// The run then succeeds, a warning is logged, and [`Session::fallback`](crate::Session::fallback) has the cause.
     pub fn fall_back_to_cpu(self, falls_back: bool) -> Self {
         Self { falls_back, ..self }
+    }
+
+    /// Keeps what the session holds on an adapter within so many bytes, the memory that transfers pass through included.
+    ///
+    /// A model that needs more is streamed from the host, layer by layer and block by block. If even that does not
+    /// fit, the error names a limit that would. The CPU ignores it.
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
+    }
+
+    /// Keeps a streamed model's values in mapped files in this folder, and not in host memory. The files have no
+    /// names, and are gone when the session is.
+    pub fn offload_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { offload_dir: Some(folder.into()), ..self }
     }
 
     /// Switches a rewrite off.

@@ -8,7 +8,7 @@ use super::json::{read_versioned, write_json};
 use crate::error::{Place, Result, error};
 use crate::io;
 use crate::kernels::{Choice, Operation, Task};
-use crate::plan::{Advice, Chooser, Origin, Plan};
+use crate::plan::{Advice, Chooser, Origin, Stage};
 
 const FORMAT: u64 = 1;
 
@@ -34,8 +34,8 @@ pub struct FrozenChoices {
 }
 
 impl FrozenChoices {
-    pub(crate) fn of(plan: &Plan) -> Self {
-        let steps = plan.stages.iter().map(|stage| Step {
+    pub(crate) fn of(stages: Vec<&Stage>) -> Self {
+        let steps = stages.into_iter().map(|stage| Step {
             layer: stage.layer.to_string(),
             op: stage.task.op,
             width: stage.task.width,

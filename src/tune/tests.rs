@@ -305,7 +305,7 @@ fn with_no_budget_left_each_run_measures_one_more_task() {
 
 #[test]
 fn a_run_survives_a_lost_device_and_a_workload_that_is_too_large() {
-    let (gpu, folder) = (gpu(Switches { checked: false, portable: true }), tempfile::tempdir().unwrap());
+    let (gpu, folder) = (gpu(Switches { portable: true, ..Switches::default() }), tempfile::tempdir().unwrap());
     let (database, calibration) = (&Database(Some(folder.path().to_owned())), &Calibration::typical());
     let jobs = [job("map", 4, GRAPH), job("map", 40_000, GRAPH), job("map", 8, GRAPH)];
     let tuner = Tuner { gpu: &gpu, database, calibration, deadline: None, exhaustive: false, meter: None };

@@ -13,7 +13,7 @@ use crate::ir::{Expr, Kept, Op, Program};
 use crate::kernels::{Capabilities, Choice, Operation, Task, built_in_choice};
 use crate::matrix::Matrix;
 use crate::passes::{Bound, fuse, mask_gaps};
-use crate::plan::{self, Advice, Chooser, Origin, Plan, Precision, Settings};
+use crate::plan::{Advice, Chooser, Laid, Origin, Plan, Precision};
 use crate::random::Random;
 use crate::reference;
 
@@ -68,7 +68,10 @@ impl Workload {
         let lowered = fuse(&mask_gaps(&with_one_kernel_for_max_k(program.clone(), &mut graph)?)?)?;
         let (bound, precision) =
             (Bound::new(lowered, &graph)?, if recipe.half { Precision::F16 } else { Precision::F32 });
-        let own = plan::tasks(&bound, precision).into_iter().find(|(_, task)| task.op.name() == recipe.op.name());
+        let own = Laid::new(bound.clone(), precision)
+            .tasks()
+            .into_iter()
+            .find(|(_, task)| task.op.name() == recipe.op.name());
         let (_, task) = own.ok_or_else(|| error!(Internal, "a workload lacks its operation"))?;
         Ok(Self { program, graph, bound, task, precision, expected: OnceLock::new() })
     }
@@ -130,7 +133,7 @@ impl Chooser for OneChoice<'_> {
 }
 
 pub fn plan_with(bound: &Bound, precision: Precision, choice: &Choice, device: &Capabilities) -> Result<Plan> {
-    Plan::new(bound, &Settings { device, precision, chooser: &OneChoice(choice, device) })
+    Plan::of(&Laid::new(bound.clone(), precision), device, &OneChoice(choice, device))
 }
 
 /// A graph with a task's rows and degrees, and sources drawn at random, for when only its statistics are known.

@@ -50,6 +50,7 @@ pub fn activity(device: &Device, work: impl FnOnce()) -> Activity {
         compilations: after.compilations - before.compilations,
         allocations: after.allocations - before.allocations,
         submissions: after.submissions - before.submissions,
+        watched_bytes: None,
     }
 }
 

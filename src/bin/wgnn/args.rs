@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use wgnn::unstable::{Database, Selection, Sizes, error, is_generator};
+use wgnn::unstable::{Database, Selection, Size, Sizes, error, is_generator};
 use wgnn::{Device, ErrorKind, FrozenChoices, Graph, Model, Options, Pass, Precision, Result, Session};
 
 use crate::reading::Reading;
@@ -17,6 +17,9 @@ pub struct Shared {
     /// The folder of your tuning database [default: WGNN_DB, or in your data folder]
     #[arg(long, global = true, value_name = "DIR")]
     db: Option<PathBuf>,
+    /// The most memory that a model takes on an adapter, such as 64MiB; beyond it the model is streamed
+    #[arg(long, global = true, value_name = "SIZE")]
+    pub memory_limit: Option<Size>,
     /// Print one JSON object
     #[arg(long, global = true)]
     pub json: bool,
@@ -25,6 +28,10 @@ pub struct Shared {
 impl Shared {
     pub fn database(&self) -> Database {
         self.db.clone().map_or_else(Database::from_environment, |folder| Database(Some(folder)))
+    }
+
+    pub fn limited(&self, options: Options) -> Options {
+        self.memory_limit.iter().fold(options, |options, limit| options.memory_limit(limit.0))
     }
 
     pub fn open_device(&self) -> Result<Device> {
@@ -82,6 +89,9 @@ pub struct ModelRun {
     /// Switch rewrites off, to measure them or rule them out; several with commas
     #[arg(long, value_name = "PASS", value_delimiter = ',')]
     without: Vec<Rewrite>,
+    /// Keep a streamed model's values in files in this folder, and not in host memory
+    #[arg(long, value_name = "DIR", requires = "memory_limit")]
+    offload_dir: Option<PathBuf>,
     #[command(flatten)]
     reading: Reading,
 }
@@ -89,8 +99,9 @@ pub struct ModelRun {
 impl ModelRun {
     pub fn open(&self, shared: &Shared) -> Result<(Session, Graph)> {
         let model = load_model(&self.model, self.weights.as_deref())?;
-        let (graph, _) = self.reading.load(&self.graph)?;
-        let mut options = self.precision.options().reorder(self.reorder);
+        let (graph, _) = self.reading.load_or_map(&self.graph, shared.memory_limit.is_some())?;
+        let mut options = shared.limited(self.precision.options().reorder(self.reorder));
+        options = self.offload_dir.iter().fold(options, Options::offload_dir);
         for rewrite in &self.without {
             options = options.without(match rewrite {
                 Rewrite::Compaction => Pass::Compaction,

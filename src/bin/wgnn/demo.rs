@@ -12,7 +12,11 @@ const GRAPH: &str = "planted:nodes=10000,edges=100000,classes=4,features=16,seed
 
 pub fn run(shared: &Shared) -> Result<()> {
     let graph = Graph::generate(GRAPH)?;
-    let mut session = Session::new(&shared.open_device()?, &Model::from_bytes(MODEL)?)?;
+    let mut session = Session::with_options(
+        &shared.open_device()?,
+        &Model::from_bytes(MODEL)?,
+        shared.limited(wgnn::Options::new()),
+    )?;
     let summary = Summary::of(&mut session, &graph, 11, true)?;
     print(shared.json, &summary, || format!("A two-layer GCN labels the communities of {GRAPH}\n\n{}", summary.text()))
 }

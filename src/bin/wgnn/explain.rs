@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use wgnn::Result;
-use wgnn::unstable::{Explanation, explain, write_json};
+use wgnn::unstable::{Explanation, Passed, Traffic, explain, write_json};
 
 use crate::args::{ModelRun, Shared};
 use crate::bench::rates;
@@ -39,9 +39,27 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
     print(shared.json, &explanation, || text(&explanation) + if args.listing { &explanation.listing } else { "" })
 }
 
+pub fn traffic(Traffic { blocks, sent_bytes, returned_bytes }: &Traffic) -> String {
+    format!("{blocks} blocks, {} sent, {} returned", mebibytes(*sent_bytes), mebibytes(*returned_bytes))
+}
+
+fn phase_text(phase: &Passed) -> String {
+    let [measured, host, overlapped] = [phase.measured_ms, phase.host_ms, phase.overlapped_ms].map(figure);
+    let operations: String = phase.operations.iter().map(|operation| format!("  {operation}\n")).collect();
+    let times = format!(
+        "measured {measured} ms; the host packs and unpacks for {host} ms, {overlapped} of them beside the device"
+    );
+    format!("{}, in {}\n{operations}  {times}\n", traffic(&phase.traffic), mebibytes(phase.peak_bytes))
+}
+
 fn text(explanation: &Explanation) -> String {
     let Explanation { device, calibration, steps, peak_bytes, .. } = explanation;
     let mut text = format!("{device}\n{}\n\n", rates(calibration));
+    if let phases @ [_, ..] = &explanation.phases[..] {
+        text.extend(phases.iter().map(phase_text));
+        let measured = figure(phases.iter().map(|phase| phase.measured_ms).sum());
+        return text + &format!("\ntotal: streamed, measured {measured} ms, {}\n", mebibytes(*peak_bytes));
+    }
     for step in steps {
         text += &format!("{}: {}\n", step.layer, step.workload);
         if let Some((choice, origin)) = step.choice.as_ref().zip(step.origin) {
@@ -90,6 +108,16 @@ fn trace(explanation: &Explanation) -> Value {
     for (name, ms) in [("prepare", setup.prepare_ms), ("compile", setup.compile_ms), ("upload", setup.upload_ms)] {
         events.push(slice(1, name, ready, ms, json!({})));
         ready += ms;
+    }
+    for phase in &explanation.phases {
+        for own in &phase.timeline {
+            events.push(slice(1, own.name, ready + own.start_ms, own.ms, json!({})));
+        }
+        // The device takes up a block as one wait ends, and has finished it when the next does.
+        let waits = phase.timeline.iter().filter(|own| own.name == "wait");
+        let ends: Vec<_> = waits.map(|own| ready + own.start_ms + own.ms).collect();
+        let args = json!({"operations": phase.operations});
+        events.extend(ends.windows(2).map(|pair| slice(2, "block", pair[0], pair[1] - pair[0], args.clone())));
     }
     for step in &explanation.steps {
         let args = json!({

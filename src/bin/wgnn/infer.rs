@@ -8,6 +8,7 @@ use wgnn::unstable::{Inference, OutputFormat, accuracy, infer, verify_all, write
 use wgnn::{Graph, Result, Session};
 
 use crate::args::{ModelRun, Shared};
+use crate::explain::traffic;
 use crate::output::{figure, mebibytes, percent, print};
 
 #[derive(clap::Args)]
@@ -78,6 +79,7 @@ impl Summary {
             let [prepare, upload, compile] = [setup.prepare_ms, setup.upload_ms, setup.compile_ms].map(figure);
             lines.push(("set-up", format!("prepare {prepare} ms, upload {upload} ms, compile {compile} ms")));
             lines.push(("plan", format!("{dispatches} dispatches, {}", mebibytes(*peak_bytes))));
+            lines.extend(self.inference.streamed.as_ref().map(|own| ("streamed", traffic(own))));
             lines.push(("configurations", counts.join(", ")));
         } else if device == "cpu" {
             lines.push(("configurations", "none: the CPU kernels need no tuning".to_owned()));

@@ -19,6 +19,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use wgnn::ErrorKind;
+use wgnn::unstable::error;
 
 /// Graph neural networks on any GPU.
 #[derive(Parser)]
@@ -62,6 +63,9 @@ fn main() -> ExitCode {
     output::show_warnings();
     quieten_wayland();
     let outcome = match command {
+        Command::Tune(_) | Command::Bench(_) | Command::Check(_) if shared.memory_limit.is_some() => {
+            Err(error(ErrorKind::Input, "`--memory-limit` is for running a model, and this command would not keep it"))
+        }
         Command::Demo => demo::run(&shared),
         Command::Adapters => adapters::run(&shared),
         Command::Infer(args) => infer::run(&shared, &args),

@@ -80,6 +80,10 @@ fn set<T>(options: ReadOptions, value: Option<T>, with: fn(ReadOptions, T) -> Re
 
 impl Reading {
     pub fn load(&self, source: &Path) -> Result<(Graph, Found)> {
+        self.load_or_map(source, false)
+    }
+
+    pub fn load_or_map(&self, source: &Path, maps_features: bool) -> Result<(Graph, Found)> {
         let ids = self.ids.map(|ids| [Ids::FromZero, Ids::FromOne, Ids::Names][ids as usize]);
         let columns = [Column::Source, Column::Target, Column::Weight, Column::Relation, Column::Feature, Column::Skip];
         let mut options = ReadOptions::new()
@@ -89,6 +93,8 @@ impl Reading {
             .relations(&self.relations)
             .decimal_comma(self.decimal_comma)
             .attributes(self.attributes);
+        // SAFETY: the manual says that the file must not change while the command runs.
+        options = unsafe { options.map_features(maps_features) };
         options = set(options, self.features.clone(), ReadOptions::features);
         options = set(options, self.labels.clone(), ReadOptions::labels);
         options = set(options, ids, ReadOptions::ids);

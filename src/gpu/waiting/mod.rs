@@ -25,6 +25,10 @@ pub fn block<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     }
 }
 
+fn map_mode(buffer: &wgpu::Buffer) -> wgpu::MapMode {
+    if buffer.usage().contains(wgpu::BufferUsages::MAP_WRITE) { wgpu::MapMode::Write } else { wgpu::MapMode::Read }
+}
+
 impl Gpu {
     /// Submits what `fill` records and waits, with `mapped` readable afterwards.
     pub(super) async fn finish(
@@ -33,15 +37,24 @@ impl Gpu {
         timeout: Duration,
         fill: impl FnOnce(&mut wgpu::CommandEncoder),
     ) -> Result<()> {
-        let sent = self.guard(|| {
+        self.send(mapped, fill)?.wait(self, timeout).await
+    }
+
+    /// Submits what `fill` records. The buffers are mapped once it has been waited for.
+    pub(super) fn send(
+        &self,
+        mapped: &[&wgpu::Buffer],
+        fill: impl FnOnce(&mut wgpu::CommandEncoder),
+    ) -> Result<platform::Sent> {
+        self.guard(|| {
             let mut encoder = self.device.create_command_encoder(&wgpu::CommandEncoderDescriptor::default());
             fill(&mut encoder);
             let commands = Some(encoder.finish()).filter(|_| !self.strikes(Fault::DroppedWork));
             self.activity().submissions += 1;
+            self.watch_memory();
             *locked(&self.unsent_bytes) = 0;
             Ok(platform::Sent::new(self.queue.submit(commands), mapped))
-        })?;
-        sent.wait(self, timeout).await
+        })
     }
 
     /// Waits for all that has been submitted, by anyone, and runs its callbacks.

@@ -32,7 +32,7 @@ impl Sent {
         let (sender, answers) = channel();
         for buffer in mapped {
             let sender = sender.clone();
-            buffer.map_async(wgpu::MapMode::Read, .., move |outcome| drop(sender.send(outcome)));
+            buffer.map_async(super::map_mode(buffer), .., move |outcome| drop(sender.send(outcome)));
         }
         Self { submission_index, answers, mapped: mapped.len() }
     }

@@ -41,7 +41,7 @@ impl Sent {
     pub fn new(_: Option<wgpu::SubmissionIndex>, mapped: &[&wgpu::Buffer]) -> Self {
         let answer = |buffer: &&wgpu::Buffer| {
             let (sender, answer) = channel();
-            buffer.map_async(wgpu::MapMode::Read, .., move |outcome| drop(sender.send(outcome)));
+            buffer.map_async(super::map_mode(buffer), .., move |outcome| drop(sender.send(outcome)));
             answer
         };
         Self(mapped.iter().map(answer).collect())

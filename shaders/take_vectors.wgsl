@@ -1,0 +1,3 @@
+// For rows that are whole vectors.
+
+alias Unit = vec4<u32>;

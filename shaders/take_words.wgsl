@@ -1,0 +1,3 @@
+// For rows of any length.
+
+alias Unit = u32;

@@ -1,0 +1,248 @@
+//! A model made ready for a graph on one back end, and then for each graph that follows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ndarray::{Array2, ArrayViewMut2, aview1};
+use web_time::Instant;
+
+use super::Options;
+use super::engine::{Engine, plan_after, with_fitter};
+use crate::device::{Backend, Device};
+use crate::error::{Result, ensure, error};
+use crate::gpu::{Runner, Setup};
+use crate::graph::{Graph, Words};
+use crate::ir::{Op, Program, Value};
+use crate::matrix::Matrix;
+use crate::nn::Model;
+use crate::passes::{Bound, Cuts, Planning, Topology, optimize};
+use crate::plan::{Laid, Plan};
+use crate::timing::elapsed_ms;
+use crate::tune::RoughCosts;
+
+/// The caller's place for each stored row, of the arguments and outputs where they are not the same.
+#[derive(Default)]
+pub struct Orders {
+    arguments: BTreeMap<usize, Words>,
+    outputs: BTreeMap<usize, Words>,
+}
+
+pub struct Prepared {
+    /// As the caller gave it.
+    pub given: Graph,
+    pub output_names: Vec<String>,
+    orders: Orders,
+    /// Unless it is the reference's, or had to be cut.
+    bound: Option<Bound>,
+    pub engine: Engine,
+    pub setup: Setup,
+}
+
+/// The graph as the kernels will see it.
+fn stored(graph: &Graph, program: &Program, options: &Options) -> Result<Graph> {
+    // A search breaks ties by the nodes' numbers.
+    let searches = || program.nodes.iter().any(|node| matches!(node.op, Op::Search(..)));
+    match options.reorder {
+        true if searches() => log::warn!("the graph of a model that searches for neighbours is not reordered"),
+        true => return graph.reordered(),
+        false => {}
+    }
+    Ok(graph.clone())
+}
+
+fn orders(bound: &Bound, topology: &Topology) -> Result<Orders> {
+    let (program, mut orders) = (&bound.program, Orders::default());
+    let order = |position, value: Value| {
+        Ok(topology.given_order(&program[value].rows)?.map(|order| (position, Arc::new(order))))
+    };
+    for (value, node) in program.values() {
+        if let Op::Argument(position) = node.op {
+            orders.arguments.extend(order(position, value)?);
+        }
+    }
+    for (position, value) in program.outputs().into_iter().enumerate() {
+        orders.outputs.extend(order(position, value)?);
+    }
+    Ok(orders)
+}
+
+/// The program after every pass, bound to the graph.
+pub fn bind(program: &Program, device: &Device, topology: &Topology, options: &Options, cuts: Cuts) -> Result<Laid> {
+    let costs = if device.is_adapter() { &RoughCosts::ADAPTER } else { &RoughCosts::CPU };
+    let bound = optimize(program, &Planning { topology, costs, without: &options.without, cuts })?;
+    Ok(Laid::new(bound, options.precision))
+}
+
+/// What a run gives the kernels to do. If it is too large to bind, that is a typical block of each phase.
+pub fn workloads(device: &Device, model: &Model, graph: &Graph, options: &Options) -> Result<Vec<Laid>> {
+    let program = model.program(graph)?.0;
+    let stored = stored(graph, &program, options)?;
+    let topology = &Topology::new(&stored);
+    let bind = |cuts| bind(&program, device, topology, options, cuts);
+    match (device.backend(), bind(Cuts::default())?) {
+        (Backend::Gpu(adapter), whole) => with_fitter(adapter, options, &bind, |fitter| fitter.typical(&whole)),
+        (_, whole) => Ok(vec![whole]),
+    }
+}
+
+impl Orders {
+    /// Gives a recorder's plan its copies from and to the application's buffers.
+    fn cross(&self, plan: &mut Plan, device: &Device, options: &Options) -> Result<()> {
+        if options.is_recorded {
+            if plan.outputs.len() > plan.output_parts.len() {
+                return Err(error!(OutOfMemory, "an output is larger than the device binds; use a session"));
+            }
+            let side = |is_inward| if is_inward { &self.arguments } else { &self.outputs };
+            let order = |is_inward, position| side(is_inward).get(&position).cloned();
+            plan.add_crossings(&device.adapter("recording")?.gpu.capabilities, order);
+        }
+        Ok(())
+    }
+}
+
+impl Prepared {
+    pub fn new(device: &Device, model: &Model, graph: &Graph, options: &Options) -> Result<Self> {
+        let (start, given) = (Instant::now(), graph.clone());
+        let (program, output_names) = model.program(graph)?;
+        if let Backend::Reference = device.backend() {
+            let engine = Engine::Reference { program, graph: graph.clone(), outputs: Vec::new() };
+            return Ok(Self {
+                given,
+                output_names,
+                orders: Orders::default(),
+                bound: None,
+                engine,
+                setup: Setup::default(),
+            });
+        }
+        let stored = stored(graph, &program, options)?;
+        let topology = &Topology::new(&stored);
+        let bind = |cuts| bind(&program, device, topology, options, cuts);
+        let whole = bind(Cuts::default())?;
+        let orders = orders(&whole.bound, topology)?;
+        let (engine, is_whole) =
+            Engine::new(device, options, (&whole, &bind), |plan| orders.cross(plan, device, options))?;
+        let setup = engine.setup();
+        let setup = Setup { prepare_ms: elapsed_ms(start) - setup.compile_ms - setup.upload_ms, ..setup };
+        Ok(Self { given, output_names, orders, bound: is_whole.then_some(whole.bound), engine, setup })
+    }
+
+    fn next_plan(&self, device: &Device, (bound, orders): &(Bound, Orders), options: &Options) -> Result<Plan> {
+        let laid = Laid::new(bound.clone(), options.precision);
+        let mut plan = plan_after(&self.runner()?.plan.stages, &laid, device.adapter("planning")?, options)?;
+        orders.cross(&mut plan, device, options).map(|()| plan)
+    }
+
+    /// Whether the layers would write the same program for this graph.
+    pub fn can_follow(&self, graph: &Graph) -> bool {
+        let is_alike = graph.has_parts_of(&self.given) && graph.batches().is_empty() == self.given.batches().is_empty();
+        is_alike && self.bound.is_some()
+    }
+
+    /// The same program on a graph that it can follow. Nothing changes yet.
+    pub fn rebound(&self, graph: &Graph, options: &Options) -> Result<(Bound, Orders)> {
+        let earlier = self.bound.as_ref().ok_or_else(|| error!(Internal, "the reference cannot follow a graph"))?;
+        let stored = stored(graph, &earlier.program, options)?;
+        let topology = &Topology::new(&stored);
+        let bound = earlier.on(topology)?;
+        orders(&bound, topology).map(|orders| (bound, orders))
+    }
+
+    /// Moves to what [`Self::rebound`] gave, with the configurations and the memory that it has.
+    pub fn follow(mut self, device: &Device, graph: &Graph, next: (Bound, Orders), options: &Options) -> Result<Self> {
+        match &mut self.engine {
+            Engine::Cpu(executor) => executor.follow(next.0.clone())?,
+            _ => {
+                let plan = self.next_plan(device, &next, options)?;
+                self.engine.follow(plan, options.memory_limit)?;
+            }
+        }
+        Ok(Self { given: graph.clone(), orders: next.1, bound: Some(next.0), ..self })
+    }
+
+    /// As [`Self::follow`] on an adapter, in new memory of the same size.
+    pub fn beside(&self, device: &Device, graph: &Graph, next: (Bound, Orders), options: &Options) -> Result<Self> {
+        let runner = self.runner()?.beside(self.next_plan(device, &next, options)?)?;
+        let (engine, output_names) = (Engine::Gpu(Box::new(runner)), self.output_names.clone());
+        Ok(Self { given: graph.clone(), output_names, orders: next.1, bound: Some(next.0), engine, setup: self.setup })
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.engine.is_sound()
+    }
+
+    pub fn runner(&self) -> Result<&Runner> {
+        match &self.engine {
+            Engine::Gpu(runner) => Ok(runner),
+            Engine::Streamed(_) => {
+                Err(error!(OutOfMemory, "the model fits the device only if it is streamed; use a session"))
+            }
+            _ => Err(error!(Internal, "only an adapter has a plan")),
+        }
+    }
+
+    /// Waits for the uploads, so that the first run's time is its own.
+    pub fn settle(&mut self) -> Result<()> {
+        if let Engine::Gpu(runner) = &mut self.engine {
+            runner.settle()?;
+            self.setup.upload_ms = runner.setup.upload_ms;
+        }
+        Ok(())
+    }
+
+    pub fn shapes(&self) -> Vec<(String, (usize, usize))> {
+        self.output_names
+            .iter()
+            .enumerate()
+            .map(|(position, name)| (name.clone(), self.engine.shape(position)))
+            .collect()
+    }
+
+    /// Copies one of the latest outputs, with its rows in the caller's order.
+    pub fn read_into(&self, position: usize, out: ArrayViewMut2<f32>) -> Result<()> {
+        let ((rows, width), order) =
+            (self.engine.shape(position), self.orders.outputs.get(&position).map(|order| &order[..]));
+        ensure!(
+            out.dim() == (rows, width),
+            "expected room for {rows} × {width} values, found {} × {}",
+            out.nrows(),
+            out.ncols()
+        );
+        self.engine.with_output(position, |matrix| copy_finite(matrix, order, out))
+    }
+
+    pub fn read(&self, position: usize) -> Result<Array2<f32>> {
+        let mut output = Array2::zeros(self.engine.shape(position));
+        self.read_into(position, output.view_mut()).map(|()| output)
+    }
+
+    pub fn read_only_output(&self) -> Result<Array2<f32>> {
+        expect_one(&self.output_names)?;
+        self.read(0)
+    }
+
+    pub fn read_all(&self) -> Result<Vec<(String, Array2<f32>)>> {
+        self.output_names.iter().enumerate().map(|(position, name)| Ok((name.clone(), self.read(position)?))).collect()
+    }
+}
+
+/// For calls that take or give one matrix.
+pub fn expect_one(output_names: &[String]) -> Result<()> {
+    ensure!(output_names.len() == 1, "the model has several outputs ({}); use `run_all`", output_names.join(", "));
+    Ok(())
+}
+
+fn copy_finite(matrix: &Matrix, order: Option<&[u32]>, mut out: ArrayViewMut2<f32>) -> Result<()> {
+    let given = |row: usize| order.map_or(row, |order| order[row] as usize);
+    if let Some((row, column, value)) = matrix.first_beyond(f32::MAX) {
+        return Err(error!(
+            Numeric,
+            "the output is {value} at row {}, column {column}: the model overflows f32 on this graph",
+            given(row)
+        ));
+    }
+    for row in 0..matrix.rows() {
+        out.row_mut(given(row)).assign(&aview1(matrix.row(row)));
+    }
+    Ok(())
+}
