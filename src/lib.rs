@@ -53,6 +53,6 @@ pub use ir::Reduce;
 pub use nn::{Layer, Model, Weights, custom};
 pub use passes::Pass;
 pub use plan::Precision;
-pub use session::{Observation, Options, Session};
+pub use session::{Batches, ColdPath, FeatureTraffic, Observation, Options, Ranking, Session};
 pub use tune::FrozenChoices;
 pub use {ndarray, sprs};

@@ -83,6 +83,10 @@ impl Matrix {
         Some(Self { rows, capacity: 0, width, stride: width, storage: Storage::File(file, start) })
     }
 
+    pub fn is_in_file(&self) -> bool {
+        matches!(self.storage, Storage::File(..))
+    }
+
     /// The matrix itself, or a copy of it if its rows do not lie as the CPU's kernels need.
     pub fn for_kernels(self: &Arc<Self>) -> Result<Arc<Self>> {
         match self.storage {

@@ -14,6 +14,11 @@ impl Random {
         Self(Xoshiro256PlusPlus::seed_from_u64(seed))
     }
 
+    /// One of many, which have nothing in common if any part of their keys differs.
+    pub fn keyed<const N: usize>(key: [u64; N]) -> Self {
+        key.into_iter().fold(Self::new(0), |mut mixed, part| Self::new(mixed.0.next_u64() ^ part))
+    }
+
     /// Uniform in `0..bound`.
     pub fn below(&mut self, bound: usize) -> usize {
         ((u128::from(self.0.next_u64()) * bound as u128) >> 64) as usize

@@ -9,18 +9,22 @@ pub use crate::check::{Depth, Outcome, check, shader_variants};
 pub use crate::cpu::description as cpu_description;
 pub use crate::gpu::{Activity, Adapter, Class, Fault, Gpu, Identity, Setup, Switches};
 pub use crate::graph::is_generator;
+use crate::io::Roll;
 pub use crate::io::{
     Array, Found, OutputFormat, graph_from_arrays, read, read_as_anything, write_atomically, write_graph,
 };
+use crate::ir::Rows;
 pub use crate::kernels::{Capabilities, Choice, Operation, Reflection, Shader, Sizes, Task};
 pub use crate::measure::*;
+use crate::plan::Layout;
 pub use crate::plan::{Chooser, Origin};
 pub use crate::random::Random;
+use crate::session::NodeOutput;
 pub use crate::session::{TuneSettings, recorded_jobs, tune};
 pub use crate::size::Size;
 pub use crate::timing::{median, quantile, rounded, spread};
 pub use crate::tune::*;
-use crate::{Device, Error, ErrorKind, Graph, Model, ReadOptions, Result, Session, Weights};
+use crate::{Batches, Device, Error, ErrorKind, Graph, Model, ReadOptions, Result, Session, Weights};
 
 pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
     Error::new(kind, message)
@@ -35,9 +39,32 @@ pub fn write_outputs(
     outputs: &[(String, ndarray::Array2<f32>)],
     session: &Session,
     graph: &Graph,
+    chosen: Option<&[u32]>,
 ) -> Result<()> {
     let (program, _) = session.model().program(graph)?;
-    crate::io::write_outputs(path, outputs, graph, &program[program.output(0)].rows)
+    let rows = if chosen.is_some() { &Rows::Nodes } else { &program[program.output(0)].rows };
+    crate::io::write_outputs(path, outputs, graph, (rows, chosen))
+}
+
+/// The nodes that a file lists, or that `source` itself does with commas, among those of the output.
+pub fn chosen_nodes(source: &Path, session: &Session, graph: &Graph, batches: &Batches) -> Result<Vec<u32>> {
+    Roll::new(graph, &NodeOutput::of(session.model(), graph, batches)?.node_type)?.chosen(source)
+}
+
+/// What a cache of all the node features that the output depends on would take.
+pub fn feature_bytes(session: &Session, graph: &Graph, batches: &Batches) -> Result<u64> {
+    let output = NodeOutput::of(session.model(), graph, batches)?;
+    let bytes = |(name, width)| Ok(Layout::padded(graph.stored_field(name)?.values.rows(), width).filled_bytes());
+    output.features(session.model(), graph).into_iter().map(bytes).sum()
+}
+
+pub fn verify_nodes(
+    session: &Session,
+    graph: &Graph,
+    chosen: (&[u32], &Batches),
+    output: &ndarray::Array2<f32>,
+) -> Result<f64> {
+    session.verify_nodes(graph, chosen, output.view())
 }
 
 pub fn batch_of_nodes(graph: &Graph) -> Result<Vec<u32>> {
@@ -69,6 +96,11 @@ pub fn metadata<'a>(model: &'a Model, key: &str) -> Option<&'a str> {
 
 pub fn calibration(device: &Device, afresh: bool) -> Result<Calibration> {
     device.calibration(afresh)
+}
+
+/// The best adapter, as if its bindings ended at so many bytes.
+pub fn gpu_binding(bytes: u64) -> Result<Device> {
+    Device::open(Adapter::best()?, Switches { binding_bytes: Some(bytes), ..Switches::from_environment() })
 }
 
 pub fn gpu_of<'a>(device: &'a Device, purpose: &str) -> Result<&'a std::sync::Arc<Gpu>> {

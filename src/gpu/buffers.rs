@@ -12,6 +12,7 @@ use super::header::next_serial;
 use super::{Gpu, TIMEOUT, block, locked};
 use crate::error::{Result, error};
 use crate::graph::Words;
+use crate::ir::Residence;
 use crate::matrix::Matrix;
 use crate::plan::{Layout, Plan};
 
@@ -111,10 +112,17 @@ impl Gpu {
     }
 
     /// Puts the matrix in host memory that shaders can read, which needs [`Self::reads_host_memory`].
-    pub fn expose(&self, matrix: &Arc<Matrix>, layout: Layout) -> Result<Arc<DeviceBuffer>> {
+    pub(super) fn expose(&self, matrix: &Arc<Matrix>, layout: Layout) -> Result<Arc<DeviceBuffer>> {
         // Memory that the host may only write can be the device's own, seen across the bus.
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_DST | BufferUsages::MAP_READ;
         self.shared(matrix, Some(layout), (layout.bytes(), usage), |buffer| self.write_matrix(buffer, matrix, layout))
+    }
+
+    /// Puts the matrix where plans will look for it, and waits, so that the memory that it passed through is free.
+    pub fn hold(&self, matrix: &Arc<Matrix>, layout: Layout, residence: Residence) -> Result<Arc<DeviceBuffer>> {
+        let buffer =
+            if residence == Residence::Host { self.expose(matrix, layout) } else { self.upload(matrix, layout, 0) }?;
+        self.flush(TIMEOUT).map(|()| buffer)
     }
 
     pub(super) fn write_matrix(&self, buffer: &wgpu::Buffer, matrix: &Matrix, layout: Layout) -> Result<()> {

@@ -195,9 +195,14 @@ impl Gpu {
         (limits.max_buffer_size.min(u32::MAX.into()), alignment.max(16).into())
     }
 
+    /// By wgpu's own count, where it keeps one.
+    pub fn allocated_bytes(&self) -> Option<u64> {
+        self.device.generate_allocator_report().map(|report| report.total_allocated_bytes)
+    }
+
     pub(super) fn watch_memory(&self) {
         if let Some(most) = &mut self.activity().watched_bytes {
-            *most = self.device.generate_allocator_report().map_or(0, |report| report.total_allocated_bytes).max(*most);
+            *most = self.allocated_bytes().unwrap_or(0).max(*most);
         }
     }
 

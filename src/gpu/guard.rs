@@ -64,12 +64,12 @@ impl Gpu {
         error!(Device, "{} dropped work: {evidence}", self.adapter)
     }
 
-    pub(super) fn drops(&self) -> u32 {
+    pub(crate) fn drops(&self) -> u32 {
         self.drops.load(Ordering::Relaxed)
     }
 
     /// For work on what was uploaded when [`Self::drops`] gave this.
-    pub(super) fn expect_drops(&self, known: u32) -> Result<()> {
+    pub(crate) fn expect_drops(&self, known: u32) -> Result<()> {
         let doubt = || error!(Device, "{} dropped work, and perhaps this run's uploads with it", self.adapter);
         (self.drops() == known).then_some(()).ok_or_else(doubt)
     }

@@ -79,6 +79,11 @@ impl Runner {
             .map(|next| *self = Self { known_drops: self.known_drops, ..next })
     }
 
+    /// Whether following a plan that takes so many bytes keeps the limit, even if every buffer must be replaced.
+    pub fn has_room(&self, bytes: u64, limit: Option<u64>) -> bool {
+        limit.is_none_or(|limit| self.peak_bytes() + bytes / 2 * 3 <= limit)
+    }
+
     /// A second runner with as much room, for a plan that cannot wait for this one's buffers.
     pub fn beside(&self, plan: Plan) -> Result<Self> {
         Self::build(&self.gpu, plan, Inputs::Own, self.pool.twin(&self.gpu)?)

@@ -20,9 +20,7 @@ impl Graph {
     pub fn batch_of<'a>(graphs: impl IntoIterator<Item = &'a Self>) -> Result<Self> {
         let graphs: Vec<_> = graphs.into_iter().collect();
         let first = *graphs.first().ok_or_else(|| error!(Input, "expected at least one graph to batch, found none"))?;
-        let types: Vec<_> =
-            if first.node_types.is_empty() { vec![""] } else { first.node_types().map(|(name, _)| name).collect() };
-        let mut batches: BTreeMap<&str, Vec<u32>> = types.iter().map(|&name| (name, Vec::new())).collect();
+        let mut batches: BTreeMap<&str, Vec<u32>> = first.node_sets().map(|(name, _)| (name, Vec::new())).collect();
         let (mut edges, mut earlier_graphs) = (BTreeMap::<&str, Vec<(u32, u32)>>::new(), 0);
         for (position, graph) in graphs.iter().enumerate() {
             ensure!(

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ndarray::{Array2, AsArray, Ix2};
 
+use super::sample::Origin;
 use super::{Csr, EdgeList, Field, MAIN_EDGES, MAX_COLUMNS, MAX_NODES, NodeIds, Owner, Words, owner_of, pairs_of};
 use crate::error::{Place, Result, ensure, error};
 use crate::matrix::Matrix;
@@ -28,6 +29,8 @@ pub struct Graph {
     pub(super) node_types: BTreeMap<String, usize>,
     /// Each stored node's number in the user's graph, if they were renumbered.
     pub(super) node_order: Option<Words>,
+    /// For each type of node, if this is a sample of the user's graph.
+    pub(super) origins: BTreeMap<String, Origin>,
     pub(super) node_ids: Option<Arc<NodeIds>>,
     fields: BTreeMap<String, Arc<Field>>,
     /// Fields of a file that no model can use, and why. They matter only if a model asks for one.
@@ -84,6 +87,7 @@ impl Graph {
             other_edges: BTreeMap::new(),
             node_types: BTreeMap::new(),
             node_order: None,
+            origins: BTreeMap::new(),
             node_ids: None,
             fields: BTreeMap::new(),
             unusable: BTreeMap::new(),
@@ -309,11 +313,12 @@ impl Graph {
         (0..values.rows()).map(number).collect()
     }
 
-    /// For a model that has parameters for each node.
-    pub(crate) fn expect_nodes(&self, node_type: &str, count: usize) -> Result<()> {
-        let found = self.node_count(node_type)?;
+    /// The row that each node has in a model's parameters, which must be for as many nodes as the user's graph has.
+    pub(crate) fn numbering(&self, node_type: &str, count: usize) -> Result<Vec<u32>> {
+        let (own, origin) = (self.node_count(node_type)?, self.origins.get(node_type));
+        let found = origin.map_or(own, |origin| origin.count);
         ensure!(found == count, "it has weights for each of {count} nodes, and the graph has {found}");
-        Ok(())
+        Ok((0..own).map(|node| origin.map_or(self.given_node(node) as u32, |origin| origin.nodes[node])).collect())
     }
 
     /// Whether the graphs have the same types, lists of edges, and fields of the same widths.

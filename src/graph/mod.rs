@@ -1,4 +1,4 @@
-//! Graphs: compressed rows, statistics, work schedules, generators and reordering.
+//! Graphs: compressed rows, statistics, work schedules, generators, reordering and sampling.
 
 mod batch;
 mod csr;
@@ -10,7 +10,9 @@ mod generate;
 mod ids;
 mod names;
 mod picks;
+mod ranking;
 mod reorder;
+mod sample;
 mod schedule;
 mod sort;
 mod stats;
@@ -24,5 +26,6 @@ pub use generate::is_generator;
 pub use ids::NodeIds;
 pub use names::{MAIN_EDGES, Owner, ends_of, is_edge_list, owner_of, split_type, with_type};
 pub use picks::Picks;
+pub use ranking::Scores;
 pub use schedule::{Division, Order, Schedule, piece_length};
 pub use stats::Stats;

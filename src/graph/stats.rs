@@ -48,6 +48,12 @@ impl Stats {
         self.edges as f64 / self.rows().max(1.0)
     }
 
+    /// The mean of the rows that have edges, and at least 1.
+    pub fn typical_degree(&self) -> f64 {
+        let filled: f64 = self.classes().filter(|&(_, degree)| degree > 0.0).map(|(rows, _)| rows).sum();
+        (self.edges as f64 / filled.max(1.0)).max(1.0)
+    }
+
     /// The length of the row that a random edge lies in, over the mean: 1 for a regular graph.
     pub fn skew(&self) -> f64 {
         let squares: f64 = self.classes().map(|(rows, degree)| rows * degree * degree).sum();

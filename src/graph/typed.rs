@@ -56,6 +56,11 @@ impl Graph {
         self.node_types.iter().map(|(name, &count)| (name.as_str(), count))
     }
 
+    /// As [`Self::node_types`], with the empty type in a graph that has none.
+    pub(crate) fn node_sets(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.node_types().chain(self.node_types.is_empty().then(|| ("", self.csr().rows())))
+    }
+
     /// The nodes without a type have the empty one.
     pub(crate) fn node_count(&self, node_type: &str) -> Result<usize> {
         let types = || self.node_types.keys().map(String::as_str).collect::<Vec<_>>().join(", ");

@@ -13,7 +13,7 @@ use crate::graph::MAX_COLUMNS;
 use crate::matrix::Matrix;
 
 /// The empty one is pandas' index.
-const ID_NAMES: [&str; 9] = ["id", "node", "nodeid", "nodename", "name", "index", "vertex", "vertexid", ""];
+pub const ID_NAMES: [&str; 9] = ["id", "node", "nodeid", "nodename", "name", "index", "vertex", "vertexid", ""];
 const LABEL_NAMES: [&str; 6] = ["label", "labels", "class", "y", "target", "category"];
 
 pub struct NodeTable {

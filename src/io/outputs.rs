@@ -33,8 +33,13 @@ impl OutputFormat {
     }
 }
 
-/// `first_rows` says what the first output has a row for.
-pub fn write_outputs(path: &Path, outputs: &[(String, Array2<f32>)], graph: &Graph, first_rows: &Rows) -> Result<()> {
+/// `first_rows` says what the first output has a row for, unless it has one for each of the `chosen` nodes.
+pub fn write_outputs(
+    path: &Path,
+    outputs: &[(String, Array2<f32>)],
+    graph: &Graph,
+    (first_rows, chosen): (&Rows, Option<&[u32]>),
+) -> Result<()> {
     match (OutputFormat::of(path)?, outputs) {
         (OutputFormat::Npz, _) => npz::write_matrices(path, outputs),
         (OutputFormat::Safetensors, _) => {
@@ -43,12 +48,15 @@ pub fn write_outputs(path: &Path, outputs: &[(String, Array2<f32>)], graph: &Gra
             write_atomically(path, |out| out.write_all(&bytes))
         }
         (OutputFormat::Npy, [(_, only)]) => {
-            if graph.node_ids().is_some_and(|ids| !ids.are_consecutive()) && *first_rows == Rows::Nodes {
+            if graph.node_ids().is_some_and(|ids| !ids.are_consecutive())
+                && *first_rows == Rows::Nodes
+                && chosen.is_none()
+            {
                 log::warn!("{} has no ids, so its rows are in wgnn's order; a .csv has them", path.display());
             }
             npy::write_matrix(path, only.view())
         }
-        (OutputFormat::Csv, [(_, only)]) => write_csv(path, only, graph, first_rows),
+        (OutputFormat::Csv, [(_, only)]) => write_csv(path, only, graph, first_rows, chosen),
         _ => Err(error!(
             Input,
             "the model has {} outputs, so expected a name that ends in .npz or .safetensors",
@@ -67,10 +75,10 @@ fn as_text(name: &str) -> Cow<'_, str> {
     }
 }
 
-fn write_csv(path: &Path, values: &Array2<f32>, graph: &Graph, rows: &Rows) -> Result<()> {
+fn write_csv(path: &Path, values: &Array2<f32>, graph: &Graph, rows: &Rows, chosen: Option<&[u32]>) -> Result<()> {
     let node = |node: usize| as_text(&graph.node_id(node)).into_owned();
     let (heading, key): (_, Box<dyn Fn(usize) -> String>) = match rows {
-        Rows::Nodes | Rows::Typed(_) => ("id", Box::new(node)),
+        Rows::Nodes | Rows::Typed(_) => ("id", Box::new(|row| node(chosen.map_or(row, |nodes| nodes[row] as usize)))),
         Rows::Edges(Adjacency::Given(name)) => {
             let edges = graph.edge_list(name)?.pairs();
             (

@@ -194,6 +194,10 @@ impl Program {
         self[value].rows == Rows::Fixed(1) && self[value].op.is_leaf() && !matches!(self[value].op, Op::Count(_))
     }
 
+    pub fn searches(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.op, Op::Search(..)))
+    }
+
     /// The operation that finds a graph's edges, if one does.
     pub fn search_of(&self, graph: &Adjacency) -> Option<Value> {
         let search = graph.search()?;

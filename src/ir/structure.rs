@@ -215,6 +215,15 @@ impl Adjacency {
         }
     }
 
+    /// Whether messages go against the user's edges.
+    pub fn is_reversed(&self) -> bool {
+        match self {
+            Self::Edited(graph, edit) => graph.is_reversed() != (*edit == Edit::Reverse),
+            Self::Through(graph, _) => graph.is_reversed(),
+            _ => false,
+        }
+    }
+
     pub fn search(&self) -> Option<&Search> {
         match self {
             Self::Found(search) => Some(search),

@@ -10,15 +10,9 @@ use crate::graph::{Graph, Split};
 ///
 /// Empty unless the output has a row for each label and a column for each class.
 pub fn accuracy(graph: &Graph, output: ArrayView2<f32>) -> BTreeMap<&'static str, f64> {
-    let are_classes =
-        |labels: &&[i64]| labels.len() == output.nrows() && labels.iter().all(|&label| label < output.ncols() as i64);
-    let Some(labels) = graph.labels().filter(are_classes).filter(|_| output.ncols() > 1) else {
-        return BTreeMap::new();
-    };
+    let Some(labels) = classes(graph, output.nrows(), output.ncols()) else { return BTreeMap::new() };
     let score = |counts: &dyn Fn(usize) -> bool| {
-        let rows: Vec<_> = (0..labels.len()).filter(|&row| labels[row] >= 0 && counts(row)).collect();
-        let right = rows.iter().filter(|&&row| first_largest(output.row(row)) as i64 == labels[row]).count();
-        (!rows.is_empty()).then(|| right as f64 / rows.len() as f64)
+        share_right((0..labels.len()).filter(|&row| counts(row)).map(|row| (labels[row], output.row(row))))
     };
     let masks = Split::ALL
         .into_iter()
@@ -26,6 +20,24 @@ pub fn accuracy(graph: &Graph, output: ArrayView2<f32>) -> BTreeMap<&'static str
     let by_split: BTreeMap<_, _> =
         masks.filter_map(|(split, mask)| Some((split.name(), score(&|row| mask[row])?))).collect();
     if by_split.is_empty() { score(&|_| true).map(|share| ("all", share)).into_iter().collect() } else { by_split }
+}
+
+/// The share of right answers among the chosen nodes that have a label, if the output has a column for each class.
+pub fn accuracy_of_nodes(graph: &Graph, nodes: &[u32], output: ArrayView2<f32>) -> Option<f64> {
+    let labels = classes(graph, graph.node_count("").ok()?, output.ncols())?;
+    share_right(nodes.iter().map(|&node| labels[node as usize]).zip(output.rows()))
+}
+
+fn classes(graph: &Graph, rows: usize, columns: usize) -> Option<&[i64]> {
+    graph
+        .labels()
+        .filter(|labels| columns > 1 && labels.len() == rows && labels.iter().all(|&label| label < columns as i64))
+}
+
+fn share_right<'a>(answers: impl Iterator<Item = (i64, ArrayView1<'a, f32>)>) -> Option<f64> {
+    let known: Vec<_> =
+        answers.filter(|(label, _)| *label >= 0).map(|(label, row)| first_largest(row) as i64 == label).collect();
+    (!known.is_empty()).then(|| known.iter().filter(|&&is_right| is_right).count() as f64 / known.len() as f64)
 }
 
 fn first_largest(row: ArrayView1<f32>) -> usize {

@@ -10,8 +10,8 @@ use super::Traffic;
 use crate::error::Result;
 use crate::gpu::{Setup, block};
 use crate::graph::Graph;
-use crate::plan::Origin;
-use crate::session::{Engine, Session};
+use crate::plan::{Origin, Stage};
+use crate::session::{Batches, Engine, FeatureTraffic, Session};
 use crate::timing::{elapsed_ms, median, spread};
 
 #[derive(Serialize)]
@@ -26,6 +26,9 @@ pub struct Inference {
     pub dispatches: usize,
     pub peak_bytes: u64,
     pub streamed: Option<Traffic>,
+    /// If nodes were chosen. The time and the dispatches are those of all batches, with their sampling and transfers.
+    pub batches: Option<usize>,
+    pub features: Option<FeatureTraffic>,
     #[serde(flatten)]
     pub setup: Setup,
     /// How many operations took their configuration from each place.
@@ -33,26 +36,33 @@ pub struct Inference {
 }
 
 /// With `repeats` of 0 the one run is what is timed. Otherwise it warms up, and `repeats` more are.
+fn timed(repeats: usize, mut run: impl FnMut() -> Result<()>) -> Result<(f64, f64)> {
+    let mut samples = Vec::new();
+    for _ in 0..=repeats {
+        let start = Instant::now();
+        run()?;
+        samples.push(elapsed_ms(start));
+    }
+    let samples = &samples[repeats.min(1)..];
+    Ok((median(samples), spread(samples)))
+}
+
+fn origins<'a>(stages: impl IntoIterator<Item = &'a Stage>) -> BTreeMap<Origin, usize> {
+    let mut origins = BTreeMap::new();
+    stages.into_iter().for_each(|stage| *origins.entry(stage.advice.origin).or_default() += 1);
+    origins
+}
+
 pub fn infer(session: &mut Session, graph: &Graph, repeats: usize) -> Result<Inference> {
     let (device, options) = (session.device().name(), session.options().clone());
     let prepared = session.prepare(graph)?;
     prepared.settle()?;
-    let mut samples = Vec::new();
-    for _ in 0..=repeats {
-        let start = Instant::now();
-        block(prepared.engine.forward(&options, false))?;
-        samples.push(elapsed_ms(start));
-    }
-    let outputs = prepared.read_all()?;
-
-    let mut origins = BTreeMap::new();
-    prepared.engine.stages().iter().for_each(|stage| *origins.entry(stage.advice.origin).or_default() += 1);
-    let samples = &samples[repeats.min(1)..];
+    let (median_ms, spread) = timed(repeats, || block(prepared.engine.forward(&options, false)))?;
     Ok(Inference {
         device,
-        outputs,
-        median_ms: median(samples),
-        spread: spread(samples),
+        outputs: prepared.read_all()?,
+        median_ms,
+        spread,
         dispatches: prepared.engine.dispatches(),
         peak_bytes: prepared.engine.peak_bytes(),
         streamed: if let Engine::Streamed(streamer) = &prepared.engine {
@@ -60,7 +70,35 @@ pub fn infer(session: &mut Session, graph: &Graph, repeats: usize) -> Result<Inf
         } else {
             None
         },
+        batches: None,
+        features: None,
         setup: prepared.setup,
-        origins,
+        origins: origins(prepared.engine.stages()),
+    })
+}
+
+/// Shaders are compiled in the first run.
+pub fn infer_nodes(
+    session: &mut Session,
+    graph: &Graph,
+    (nodes, batches): (&[u32], &Batches),
+    repeats: usize,
+) -> Result<Inference> {
+    let (device, start, mut output) = (session.device().name(), Instant::now(), Array2::default((0, 0)));
+    let selection = session.select(graph, nodes, batches)?;
+    let setup = Setup { prepare_ms: elapsed_ms(start), ..Setup::default() };
+    let (median_ms, spread) = timed(repeats, || selection.run(nodes, batches).map(|rows| output = rows))?;
+    Ok(Inference {
+        device,
+        outputs: vec![(selection.output().name.clone(), output)],
+        median_ms,
+        spread,
+        dispatches: selection.worker.dispatches,
+        peak_bytes: selection.worker.peak_bytes,
+        streamed: None,
+        batches: Some(selection.worker.batches),
+        features: selection.traffic.clone(),
+        setup,
+        origins: origins(&selection.worker.stages),
     })
 }

@@ -9,11 +9,11 @@ mod inspect;
 mod streamed;
 mod suite;
 
-pub use accuracy::accuracy;
+pub use accuracy::{accuracy, accuracy_of_nodes};
 pub use adapters::{Listed, list_adapters};
 pub use bench::{BENCH_FORMAT, Bench, BenchRun, Measurement, RunConditions};
 pub use explain::{Explanation, explain};
-pub use inference::{Inference, infer};
+pub use inference::{Inference, infer, infer_nodes};
 pub use inspect::{Degrees, Inspection, inspect};
 pub use streamed::{Passed, Traffic};
 pub use suite::{Selection, default_shaders};

@@ -10,6 +10,7 @@ mod gaps;
 mod hoist;
 mod max_k;
 mod place;
+mod prune;
 mod recognize;
 mod relations;
 mod rewrite;
@@ -24,6 +25,7 @@ pub use excerpt::Read;
 pub use formulas::MAX_TERMS;
 pub use fuse::fuse;
 pub use gaps::mask_gaps;
+pub use prune::{Pruning, Source};
 pub use shrink::Cuts;
 pub use tile::{Block, Misfit, Phase, Room, flatten, tile};
 pub use topology::Topology;
@@ -65,6 +67,8 @@ pub struct Planning<'a> {
     pub costs: &'a dyn Costs,
     pub without: &'a [Pass],
     pub cuts: Cuts,
+    /// Whether so few rows will be wanted that nearly every edge has a source of its own.
+    pub is_pruned: bool,
 }
 
 impl Planning<'_> {

@@ -62,9 +62,10 @@ impl Planning<'_> {
 
     /// The costs of mapping `x` to `width` columns before the aggregation, and after it.
     fn both_orders(&self, graph: &Adjacency, x: &Node, width: usize) -> Result<(f64, f64)> {
-        let matrix = self.sparsity(graph)?;
-        let dense = self.costs.matmul(self.topology.rows(&x.rows)?, x.width, width);
-        let before = dense.min(self.sparse_product(x, width)?) + self.costs.spmm(matrix, width);
+        let (matrix, sources) = (self.sparsity(graph)?, self.topology.rows(&x.rows)?);
+        let dense = self.costs.matmul(sources, x.width, width);
+        let unshared = if self.is_pruned { self.topology.csr(graph)?.stats().typical_degree() } else { 1.0 };
+        let before = unshared * dense.min(self.sparse_product(x, width)?) + self.costs.spmm(matrix, width);
         let gathering = self.costs.spmm(matrix, x.width).min(self.kept_spmm(matrix, x));
         Ok((before, gathering + self.costs.matmul(matrix.rows, x.width, width)))
     }

@@ -21,8 +21,13 @@ fn steps(name: &str) -> Vec<String> {
 fn steps_of(model: &Model, without: &[Pass]) -> Vec<String> {
     let graph = Graph::load(format!("{FIXTURES}/graph.npz")).unwrap();
     let (program, _) = model.program(&graph).unwrap();
-    let planning =
-        Planning { topology: &Topology::new(&graph), costs: &RoughCosts::ADAPTER, without, cuts: Cuts::default() };
+    let planning = Planning {
+        topology: &Topology::new(&graph),
+        costs: &RoughCosts::ADAPTER,
+        without,
+        cuts: Cuts::default(),
+        is_pruned: false,
+    };
     let mut executor = Executor::new(optimize(&program, &planning).unwrap(), Level::new()).unwrap();
     executor.run().unwrap();
     let expected = reference::run(&program, &graph).unwrap();

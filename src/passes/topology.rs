@@ -129,10 +129,7 @@ impl<'a> Topology<'a> {
                 Index::Batch(rows) => return self.graph.batch(rows.node_type().unwrap_or("")),
                 Index::Same(_) => (0..count()? as u32).collect(),
                 Index::All(_) => zeroed(count()?)?,
-                Index::Number(rows, count) => {
-                    self.graph.expect_nodes(rows.node_type().unwrap_or(""), *count)?;
-                    (0..*count).map(|node| self.graph.given_node(node) as u32).collect()
-                }
+                Index::Number(rows, count) => self.graph.numbering(rows.node_type().unwrap_or(""), *count)?,
                 Index::Field { name, column, count, .. } => self.graph.numbers(name, *column, *count)?,
                 Index::Cell(rows, columns) => {
                     check_size(self.rows(&index.range())?, 0)?;

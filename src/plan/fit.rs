@@ -29,6 +29,8 @@ pub struct Fitter<'a> {
     /// The largest buffer, and the alignment of a binding within one.
     pub buffer_bytes: u64,
     pub alignment: u64,
+    /// The part of a limit that something else holds.
+    pub reserved: u64,
 }
 
 /// What could not be planned, which a smaller cut or more memory may mend.
@@ -47,8 +49,9 @@ fn unless_too_large<T>(outcome: Result<T>) -> Result<Result<T, Failure>> {
 impl Fitter<'_> {
     /// `whole` is the program without cuts.
     pub fn fit(&self, whole: &Laid, limit: Option<u64>) -> Result<Fitted> {
+        let limit = limit.map(|limit| limit - self.reserved);
         let is_allowed = |plan: &Plan| limit.is_none_or(|limit| plan.most_bytes() <= limit);
-        let searches = whole.bound.program.nodes.iter().any(|node| matches!(node.op, Op::Search(..)));
+        let searches = whole.bound.program.searches();
         match unless_too_large(Plan::of(whole, self.device, &*(self.chooser)()))? {
             Ok(plan) if is_allowed(&plan) => return Ok(Fitted::Whole(plan)),
             Err(_) if !searches && limit.is_none_or(|limit| limit > 2 * self.device.binding_bytes) => {
@@ -66,11 +69,11 @@ impl Fitter<'_> {
             Err(failure) => failure,
         };
         while tried < 4 * self.buffer_bytes {
-            tried = (tried + 1).next_power_of_two().max(1 << 10);
+            tried = (tried + self.reserved + 1).next_power_of_two().max(1 << 10) - self.reserved;
             match (self.cut(whole, Some(tried))?, limit) {
                 (Ok(fitted), None) => return Ok(fitted),
                 (Ok(_), Some(limit)) => {
-                    let (limit, tried) = (Size(limit), Size(tried));
+                    let (limit, tried) = (Size(limit + self.reserved), Size(tried + self.reserved));
                     return Err(error!(
                         Input,
                         "the memory limit of {limit} is too small for this model and graph; {tried} would do"

@@ -37,7 +37,7 @@ impl Laid {
     pub fn part(&self, Derived { bound, origins }: &Derived) -> Self {
         let layout = |((value, node), origin): ((Value, &Node), &Value)| {
             let layout = Layout { rows: bound.rows(value), ..self.layouts[origin.0] };
-            if node.op == Op::Supplied(Residence::Host) { layout.aligned() } else { layout }
+            if let Op::Supplied(residence) = node.op { layout.in_residence(residence) } else { layout }
         };
         Self { layouts: bound.program.values().zip(origins).map(layout).collect(), bound: bound.clone() }
     }
@@ -54,10 +54,11 @@ impl Layout {
         Self { stride: width, ..Self::padded(rows, width) }
     }
 
-    /// No row straddles more of a bus's 128-byte reads than it must.
-    pub fn aligned(self) -> Self {
-        let line = if self.half { 64 } else { 32 };
-        Self { stride: self.stride.next_power_of_two().min(self.stride.next_multiple_of(line)), ..self }
+    /// In host memory, no row straddles more of a bus's 128-byte reads than it must.
+    pub fn in_residence(self, residence: Residence) -> Self {
+        let aligned =
+            self.stride.next_power_of_two().min(self.stride.next_multiple_of(if self.half { 64 } else { 32 }));
+        Self { stride: if residence == Residence::Host { aligned } else { self.stride }, ..self }
     }
 
     pub fn row_bytes(&self) -> usize {

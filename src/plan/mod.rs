@@ -173,16 +173,22 @@ impl Plan {
 
     /// Its buffers on the device, and the most that transfers to and from them pass through.
     pub fn most_bytes(&self) -> u64 {
+        self.most_bytes_beside(0)
+    }
+
+    /// The same, without so many bytes of its weights, which are on the device already.
+    pub fn most_bytes_beside(&self, present: u64) -> u64 {
         let bytes_where = |counts: fn(&Contents) -> bool| -> u64 {
             self.buffers.iter().filter(|buffer| counts(&buffer.contents)).map(|buffer| buffer.bytes).sum()
         };
         // A few words more prove that transfers ran.
         let small = Self::PARAMS_BYTES * (self.dispatches.len() + self.idle_shaders.len() + 4) as u64;
         let written = small
-            + bytes_where(|contents| !matches!(contents, Contents::Working | Contents::Scratch | Contents::Mapped(..)));
+            + bytes_where(|contents| !matches!(contents, Contents::Working | Contents::Scratch | Contents::Mapped(..)))
+            - present;
         let staged =
             written.min(Self::MOST_UNSENT_BYTES + Self::TRANSFER_BYTES) + self.output_bytes().min(Self::TRANSFER_BYTES);
-        small + staged + bytes_where(|contents| !matches!(contents, Contents::Mapped(..)))
+        small + staged + bytes_where(|contents| !matches!(contents, Contents::Mapped(..))) - present
     }
 
     /// An output's places among [`Self::outputs`].

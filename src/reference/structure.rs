@@ -108,8 +108,7 @@ impl<'a> Structure<'a> {
                 self.graph.batch(rows.node_type().unwrap_or(""))?.iter().map(|&graph| graph as usize).collect()
             }
             Index::Number(rows, count) => {
-                self.graph.expect_nodes(rows.node_type().unwrap_or(""), *count)?;
-                (0..*count).collect()
+                self.graph.numbering(rows.node_type().unwrap_or(""), *count)?.iter().map(|&row| row as usize).collect()
             }
             Index::Field { name, column, count, .. } => {
                 self.graph.numbers(name, *column, *count)?;

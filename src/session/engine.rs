@@ -33,7 +33,7 @@ pub fn with_fitter<T>(adapter: &TunedGpu, options: &Options, bind: &Binder, work
         Some(frozen) => Box::new(Replay::new(frozen)) as Box<dyn Chooser>,
         None => Box::new(Kept::new(&[], device, &*advisor)),
     };
-    work(&Fitter { bind, chooser: &chooser, device, buffer_bytes, alignment })
+    work(&Fitter { bind, chooser: &chooser, device, buffer_bytes, alignment, reserved: options.reserved_bytes })
 }
 
 /// Without tiling. It has the frozen configurations, or else those of `earlier` stages as far as they go.
@@ -88,9 +88,7 @@ impl Engine {
     /// Moves a runner to another plan, unless the buffers that it outgrows could take it past the limit.
     pub fn follow(&mut self, plan: Plan, limit: Option<u64>) -> Result<()> {
         match self {
-            Self::Gpu(runner) if limit.is_none_or(|limit| runner.peak_bytes() + plan.most_bytes() / 2 * 3 <= limit) => {
-                runner.follow(plan)
-            }
+            Self::Gpu(runner) if runner.has_room(plan.most_bytes(), limit) => runner.follow(plan),
             _ => Err(error!(OutOfMemory, "the next plan needs memory of its own")),
         }
     }

@@ -1,15 +1,23 @@
 //! Runs a model on a device.
 
+mod batcher;
+mod batches;
 mod engine;
 mod feedback;
 mod fleet;
 mod kept;
+mod nodes;
 mod options;
 mod prepared;
+mod selection;
+mod store;
+mod tier;
 
 use std::path::Path;
 use std::time::Duration;
 
+pub use batcher::NodeOutput;
+pub use batches::{Batches, ColdPath, FeatureTraffic, Ranking};
 pub use engine::Engine;
 pub use feedback::{Observation, recorded_jobs};
 pub use fleet::Fleet;
@@ -29,6 +37,7 @@ use crate::plan::{Laid, Precision};
 use crate::reference::{self, HALF_TOLERANCE, TOLERANCE};
 use crate::tune::{Event, FrozenChoices, Job, Meter, Tuned, Tuner};
 use feedback::Feedback;
+use selection::Selection;
 
 /// A model on a device.
 ///
@@ -43,6 +52,8 @@ pub struct Session {
     model: Model,
     options: Options,
     prepared: Option<Prepared>,
+    /// For chosen nodes. Under a memory limit a session has this or the above.
+    selection: Option<Selection>,
     feedback: Feedback,
     /// With the device that failed, since closing it would wait for work that may never end.
     fallback: Option<(Error, Device)>,
@@ -64,7 +75,15 @@ impl Session {
             log::warn!("a memory limit is for adapters; `{}` takes the memory that it needs", device.name());
         }
         let (device, model) = (device.clone(), model.clone());
-        Ok(Self { device, model, options, prepared: None, feedback: Feedback::default(), fallback: None })
+        Ok(Self {
+            device,
+            model,
+            options,
+            prepared: None,
+            selection: None,
+            feedback: Feedback::default(),
+            fallback: None,
+        })
     }
 
     /// Where it runs, which after a [fallback](Self::fallback) is the CPU.
@@ -127,6 +146,7 @@ impl Session {
     /// Graphs that follow compile nothing, unless a kernel's configuration cannot run them, and allocate nothing on
     /// the device while they are no larger. So give it a graph as large as those to come.
     pub fn specialize(&mut self, graph: &Graph) -> Result<()> {
+        self.selection = None;
         self.plan_afresh(graph).or_else(|cause| {
             self.recover(cause)?;
             self.plan_afresh(graph)
@@ -219,6 +239,7 @@ impl Session {
     }
 
     pub(crate) fn prepare(&mut self, graph: &Graph) -> Result<&mut Prepared> {
+        self.selection.take_if(|_| self.options.memory_limit.is_some());
         prepare(&mut self.prepared, &self.device, &self.model, graph, &self.options)
     }
 
@@ -252,7 +273,7 @@ impl Session {
             return Err(cause);
         }
         // Nothing that the device holds can be trusted now.
-        self.prepared = None;
+        (self.prepared, self.selection) = (None, None);
         if !(self.options.falls_back && self.device.is_adapter()) {
             return Err(cause);
         }
@@ -283,7 +304,7 @@ impl Session {
                 &TuneSettings { budget: Some(budget), exhaustive: false, meter: None },
                 &mut |_| (),
             )?;
-            (self.prepared, self.feedback) = (None, Feedback::default());
+            (self.prepared, self.selection, self.feedback) = (None, None, Feedback::default());
         }
         Ok(())
     }

@@ -22,6 +22,10 @@ pub struct Options {
     pub(crate) offload_dir: Option<PathBuf>,
     /// Whether plans are for a recorder.
     pub(super) is_recorded: bool,
+    /// Whether plans are for chosen nodes.
+    pub(super) is_pruned: bool,
+    /// The part of the memory limit that something else holds.
+    pub(super) reserved_bytes: u64,
 }
 
 impl Default for Options {
@@ -37,6 +41,8 @@ impl Default for Options {
             memory_limit: None,
             offload_dir: None,
             is_recorded: false,
+            is_pruned: false,
+            reserved_bytes: 0,
         }
     }
 }

@@ -41,9 +41,8 @@ pub struct Prepared {
 /// The graph as the kernels will see it.
 fn stored(graph: &Graph, program: &Program, options: &Options) -> Result<Graph> {
     // A search breaks ties by the nodes' numbers.
-    let searches = || program.nodes.iter().any(|node| matches!(node.op, Op::Search(..)));
     match options.reorder {
-        true if searches() => log::warn!("the graph of a model that searches for neighbours is not reordered"),
+        true if program.searches() => log::warn!("the graph of a model that searches for neighbours is not reordered"),
         true => return graph.reordered(),
         false => {}
     }
@@ -69,7 +68,10 @@ fn orders(bound: &Bound, topology: &Topology) -> Result<Orders> {
 /// The program after every pass, bound to the graph.
 pub fn bind(program: &Program, device: &Device, topology: &Topology, options: &Options, cuts: Cuts) -> Result<Laid> {
     let costs = if device.is_adapter() { &RoughCosts::ADAPTER } else { &RoughCosts::CPU };
-    let bound = optimize(program, &Planning { topology, costs, without: &options.without, cuts })?;
+    let bound = optimize(
+        program,
+        &Planning { topology, costs, without: &options.without, cuts, is_pruned: options.is_pruned },
+    )?;
     Ok(Laid::new(bound, options.precision))
 }
 
@@ -232,14 +234,14 @@ pub fn expect_one(output_names: &[String]) -> Result<()> {
     Ok(())
 }
 
+pub fn overflow(value: f32, row: usize, column: usize) -> crate::Error {
+    error!(Numeric, "the output is {value} at row {row}, column {column}: the model overflows f32 on this graph")
+}
+
 fn copy_finite(matrix: &Matrix, order: Option<&[u32]>, mut out: ArrayViewMut2<f32>) -> Result<()> {
     let given = |row: usize| order.map_or(row, |order| order[row] as usize);
     if let Some((row, column, value)) = matrix.first_beyond(f32::MAX) {
-        return Err(error!(
-            Numeric,
-            "the output is {value} at row {}, column {column}: the model overflows f32 on this graph",
-            given(row)
-        ));
+        return Err(overflow(value, given(row), column));
     }
     for row in 0..matrix.rows() {
         out.row_mut(given(row)).assign(&aview1(matrix.row(row)));

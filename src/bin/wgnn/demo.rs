@@ -17,6 +17,6 @@ pub fn run(shared: &Shared) -> Result<()> {
         &Model::from_bytes(MODEL)?,
         shared.limited(wgnn::Options::new()),
     )?;
-    let summary = Summary::of(&mut session, &graph, 11, true)?;
+    let summary = Summary::of(&mut session, &graph, None, 11, true)?;
     print(shared.json, &summary, || format!("A two-layer GCN labels the communities of {GRAPH}\n\n{}", summary.text()))
 }

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Serialize;
-use wgnn::unstable::{Inference, OutputFormat, accuracy, infer, verify_all, write_outputs};
-use wgnn::{Graph, Result, Session};
+use wgnn::unstable::{
+    Inference, OutputFormat, accuracy, accuracy_of_nodes, infer, infer_nodes, verify_all, verify_nodes, write_outputs,
+};
+use wgnn::{Batches, Graph, Result, Session};
 
 use crate::args::{ModelRun, Shared};
 use crate::explain::traffic;
+use crate::nodes::{Choosing, describe};
 use crate::output::{figure, mebibytes, percent, print};
 
 #[derive(clap::Args)]
@@ -24,6 +27,8 @@ pub struct Args {
     /// Time this many more runs, after one that warms up
     #[arg(long, value_name = "N", default_value_t = 0)]
     repeat: usize,
+    #[command(flatten)]
+    choosing: Choosing,
 }
 
 #[derive(Serialize)]
@@ -42,21 +47,43 @@ pub struct Summary {
 pub fn run(shared: &Shared, args: &Args) -> Result<()> {
     args.output.as_deref().map(OutputFormat::of).transpose()?;
     let (mut session, graph) = args.run.open(shared)?;
-    let summary = args.run.blame(Summary::of(&mut session, &graph, args.repeat, args.verify))?;
-    args.output.iter().try_for_each(|path| write_outputs(path, &summary.inference.outputs, &session, &graph))?;
+    let chosen = args.run.blame(args.choosing.chosen(&session, &graph))?;
+    let chosen = chosen.as_ref().map(|(nodes, batches)| (&nodes[..], batches));
+    let summary = args.run.blame(Summary::of(&mut session, &graph, chosen, args.repeat, args.verify))?;
+    let (outputs, nodes) = (&summary.inference.outputs, chosen.map(|(nodes, _)| nodes));
+    args.output.iter().try_for_each(|path| write_outputs(path, outputs, &session, &graph, nodes))?;
     print(shared.json, &summary, || summary.text())
 }
 
 impl Summary {
-    pub fn of(session: &mut Session, graph: &Graph, repeats: usize, verify: bool) -> Result<Self> {
-        let inference = infer(session, graph, repeats)?;
-        let output = inference.outputs[0].1.view();
-        let difference = verify.then(|| verify_all(session, graph, &inference.outputs)).transpose()?;
+    pub fn of(
+        session: &mut Session,
+        graph: &Graph,
+        chosen: Option<(&[u32], &Batches)>,
+        repeats: usize,
+        verify: bool,
+    ) -> Result<Self> {
+        let inference = match chosen {
+            Some(chosen) => infer_nodes(session, graph, chosen, repeats),
+            None => infer(session, graph, repeats),
+        }?;
+        let output = &inference.outputs[0].1;
+        let compare = || match chosen {
+            Some(chosen) => verify_nodes(session, graph, chosen, output),
+            None => verify_all(session, graph, &inference.outputs),
+        };
+        let difference = verify.then(compare).transpose()?;
+        let accuracy = match chosen {
+            Some((nodes, _)) => {
+                accuracy_of_nodes(graph, nodes, output.view()).map(|share| ("chosen", share)).into_iter().collect()
+            }
+            None => accuracy(graph, output.view()),
+        };
         Ok(Self {
             shape: output.dim(),
             shapes: inference.outputs.iter().map(|(name, output)| (name.clone(), output.dim())).collect(),
             timed_runs: repeats.max(1),
-            accuracy: accuracy(graph, output),
+            accuracy,
             difference,
             inference,
         })
@@ -74,18 +101,25 @@ impl Summary {
             runs => format!("median of {runs}, spread {}", percent(*spread)),
         };
         lines.push(("time", format!("{} ms ({runs})", figure(*median_ms))));
+        lines.extend(self.inference.batches.map(|count| ("batches", count.to_string())));
+        lines.extend(self.inference.features.as_ref().map(|own| ("features", describe(own))));
         if !origins.is_empty() {
             let counts: Vec<_> = origins.iter().map(|(origin, count)| format!("{count} × {origin}")).collect();
             let [prepare, upload, compile] = [setup.prepare_ms, setup.upload_ms, setup.compile_ms].map(figure);
-            lines.push(("set-up", format!("prepare {prepare} ms, upload {upload} ms, compile {compile} ms")));
+            let later = format!(", upload {upload} ms, compile {compile} ms");
+            lines.push((
+                "set-up",
+                format!("prepare {prepare} ms{}", if self.inference.batches.is_none() { &later } else { "" }),
+            ));
             lines.push(("plan", format!("{dispatches} dispatches, {}", mebibytes(*peak_bytes))));
             lines.extend(self.inference.streamed.as_ref().map(|own| ("streamed", traffic(own))));
             lines.push(("configurations", counts.join(", ")));
         } else if device == "cpu" {
             lines.push(("configurations", "none: the CPU kernels need no tuning".to_owned()));
         }
-        let scores =
-            ["train", "val", "test", "all"].into_iter().filter_map(|split| Some((split, self.accuracy.get(split)?)));
+        let scores = ["train", "val", "test", "all", "chosen"]
+            .into_iter()
+            .filter_map(|split| Some((split, self.accuracy.get(split)?)));
         let scores: Vec<_> = scores.map(|(split, share)| format!("{split} {:.1}%", 100.0 * share)).collect();
         lines.extend((!scores.is_empty()).then(|| ("accuracy", scores.join(", "))));
         lines.extend(

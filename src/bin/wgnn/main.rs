@@ -10,6 +10,7 @@ mod demo;
 mod explain;
 mod infer;
 mod inspect;
+mod nodes;
 mod output;
 mod reading;
 mod report;
