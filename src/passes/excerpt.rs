@@ -102,6 +102,13 @@ impl<'a> Excerpter<'a> {
         }
         if gait != Gait::Dense {
             let shape = self.shape(csr?, &targets, &edges)?;
+            if let Op::Formula(formula) = &node.op {
+                attached.tables.resize(formula.terms.len(), None);
+                let terms = attached.tables.iter_mut().zip(&formula.terms);
+                let own =
+                    terms.filter(|(_, term)| term.index.as_ref().is_some_and(|index| formula.is_own_target(index)));
+                own.for_each(|(table, _)| *table = Some(shape.targets().clone()));
+            }
             attached.csr = Some(match sources {
                 Some(sources) => Arc::new(shape.with_sources(sources.rows.len(), sources.table)?),
                 None if gait == Gait::Clouds => Arc::new(shape.with_sources(rows.len(), shape.targets().clone())?),

@@ -98,8 +98,9 @@ fn a_session_keeps_within_an_applications_limits_and_leaves_its_handlers_alone()
         let output = Session::new(&device, &model(name)).unwrap().run(&graph()).unwrap();
         assert_close(&output, &expected(&model(name), &graph()), 1e-4, name);
     }
-    let too_large = Session::new(&device, &model("gcn")).unwrap().run(&generated("grid:nodes=40000", 1));
-    assert_eq!(too_large.unwrap_err().kind(), ErrorKind::OutOfMemory);
+    let large = generated("grid:nodes=40000", 1);
+    let output = Session::new(&device, &model("gcn")).unwrap().run(&large).unwrap();
+    assert_close(&output, &expected(&model("gcn"), &large), 1e-4, "beyond a buffer");
     assert!(app.heard().is_empty(), "{:?}", app.heard());
     drop(app.device.create_buffer(&wgpu::BufferDescriptor {
         label: None,

@@ -3,22 +3,15 @@
 use wgnn::ndarray::{Array2, array};
 use wgnn::{Device, ErrorKind, Graph, Layer, Model, Options, Pass, Precision, Session, Weights};
 
-use crate::support::{Sandbox, assert_close, devices, fixture, gpu, graph, model, read_npy};
+use crate::support::{Sandbox, assert_close, devices, fixture, fixtures, gpu, graph, model, read_npy};
 
 fn assert_fixtures_match(device: &Device, options: &Options, tolerance: f32) {
-    let files = fixture("models").read_dir().unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
-    let names: Vec<_> = files.filter_map(|file| file.strip_suffix(".npy").map(str::to_owned)).collect();
-    assert!(names.len() >= 45);
     // Rounding may change which values or neighbours rank highest.
-    for name in names.into_iter().filter(|name| tolerance <= 1e-4 || !name.starts_with("ranked")) {
-        let graph = if name.starts_with("typed") { Graph::load(fixture("typed.npz")).unwrap() } else { graph() };
-        let output = Session::with_options(device, &model(&name), options.clone()).unwrap().run(&graph).unwrap();
-        assert_close(
-            &output,
-            &read_npy(&fixture(&format!("models/{name}.npy"))),
-            tolerance,
-            &format!("{name} on {}", device.name()),
-        );
+    for own in fixtures().filter(|own| tolerance <= 1e-4 || !own.name.starts_with("ranked")) {
+        let (context, session) =
+            (format!("{} on {}", own.name, device.name()), Session::with_options(device, &own.model, options.clone()));
+        let output = session.unwrap().run(&own.graph).unwrap_or_else(|cause| panic!("{context}: {cause}"));
+        assert_close(&output, &own.expected, tolerance, &context);
     }
 }
 

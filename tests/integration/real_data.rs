@@ -1,12 +1,12 @@
 //! The conformance cases and public graphs of the data folder.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use wgnn::ndarray::{Array, Array2};
 use wgnn::unstable::{accuracy, infer};
-use wgnn::{Graph, Layer, Model, Options, Precision, Session, Weights};
+use wgnn::{Batches, Graph, Layer, Model, Options, Precision, Ranking, Session, Weights};
 
-use crate::support::{assert_close, data, devices, gpu, read_npy};
+use crate::support::{assert_close, data, devices, gpu, gpu_binding, model, read_npy};
 
 const TRAINED: [(&str, &str); 6] = [
     ("cora-gcn", "81.8"),
@@ -24,14 +24,23 @@ fn load(case: &Path) -> (Model, Array2<f32>) {
     )
 }
 
-#[test]
-fn conformance_cases_give_pygs_answers() {
-    let Some(data) = data("PyG's cases") else { return };
+fn cases(data: &Path) -> Vec<PathBuf> {
     let groups = ["core", "layers", "relational"].map(|group| data.join("cases").join(group).read_dir().unwrap());
     let cases: Vec<_> = groups.into_iter().flatten().map(|case| case.unwrap().path()).collect();
     assert!(cases.len() >= 53);
+    cases
+}
+
+fn trained(data: &Path, name: &str) -> (Model, Graph, Array2<f32>) {
+    let (model, expected) = load(&data.join("cases/trained").join(name));
+    (model, Graph::load(data.join(format!("graphs/{}.npz", name.split('-').next().unwrap()))).unwrap(), expected)
+}
+
+#[test]
+fn conformance_cases_give_pygs_answers() {
+    let Some(data) = data("PyG's cases") else { return };
     for device in devices() {
-        for case in &cases {
+        for case in &cases(&data) {
             let ((model, expected), graph) = (load(case), Graph::load(case.join("graph.npz")).unwrap());
             let output = Session::new(&device, &model).unwrap().run(&graph).unwrap();
             assert_close(&output, &expected, 1e-4, &format!("{} on {}", case.display(), device.name()));
@@ -46,8 +55,7 @@ fn trained_models_give_pygs_answers_and_accuracy() {
     for (device, options, tolerance) in devices().map(|device| (device, Options::new(), 1e-4)).into_iter().chain([half])
     {
         for (name, score) in TRAINED {
-            let (model, expected) = load(&data.join("cases/trained").join(name));
-            let graph = Graph::load(data.join(format!("graphs/{}.npz", name.split('-').next().unwrap()))).unwrap();
+            let (model, graph, expected) = trained(&data, name);
             let output = Session::with_options(&device, &model, options.clone()).unwrap().run(&graph).unwrap();
             assert_close(&output, &expected, tolerance, &format!("{name} on {}", device.name()));
             let test_score = accuracy(&graph, output.view())
@@ -56,6 +64,49 @@ fn trained_models_give_pygs_answers_and_accuracy() {
             assert_eq!(test_score, score, "{name}");
         }
     }
+}
+
+#[test]
+#[ignore = "slow; .ci/run runs it"]
+fn shrunk_limits_change_no_answer() {
+    let Some(data) = data("PyG's cases under small limits") else { return };
+    // Bindings, with the memory that goes with them.
+    let [small, hub, large] =
+        [(2, 8), (32, 64), (64, 256)].map(|(binding, limit)| (gpu_binding(binding << 10), limit << 10));
+    let check = |name: &str, (model, graph, expected): (Model, Graph, Array2<f32>), (device, limit): &(_, u64)| {
+        for options in [Options::new(), Options::new().memory_limit(*limit)] {
+            let inference = infer(&mut Session::with_options(device, &model, options).unwrap(), &graph, 0);
+            assert_close(
+                &inference.unwrap_or_else(|cause| panic!("{name}: {cause}")).outputs[0].1,
+                &expected,
+                1e-4,
+                name,
+            );
+        }
+    };
+    for case in cases(&data) {
+        let ((model, expected), graph) = (load(&case), Graph::load(case.join("graph.npz")).unwrap());
+        let name = case.file_name().unwrap().to_str().unwrap();
+        check(name, (model, graph, expected), if name.contains("hub") { &hub } else { &small });
+    }
+    TRAINED.iter().for_each(|(name, _)| check(name, trained(&data, name), &large));
+}
+
+#[test]
+fn a_quarter_of_slashdots_features_serve_most_reads() {
+    let Some(data) = data("the cache on Slashdot") else { return };
+    let graph = Graph::load(data.join("graphs/slashdot.txt.gz")).unwrap();
+    let (count, mut random) = (graph.num_nodes(), wgnn::unstable::Random::new(1));
+    let graph = graph.with_features(&Array2::ones((count, 6))).unwrap();
+    let nodes = Vec::from_iter((0..count / 100).map(|_| random.below(count) as u32));
+    let mut session = Session::new(&gpu(), &model("sage")).unwrap();
+    let mut share = |ranking| {
+        let batches = Batches::new().size(64).fan_out([10, 10]).cache(32 * (count as u64 / 4)).ranking(ranking);
+        session.run_nodes(&graph, &nodes, &batches).unwrap();
+        session.feature_traffic().map(|traffic| traffic.hits as f64 / traffic.reads as f64).unwrap()
+    };
+    let shares = [Ranking::Degree, Ranking::PageRank, Ranking::default()].map(&mut share);
+    assert!(shares.is_sorted() && shares[0] >= 0.8 && shares[2] >= 0.85, "{shares:?}");
 }
 
 #[test]

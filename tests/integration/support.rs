@@ -1,5 +1,6 @@
 //! What the tests share.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use wgnn::ndarray::{Array2, Zip};
 use wgnn::unstable::{Activity, gpu_of};
-use wgnn::{Device, Graph, Layer, Model};
+use wgnn::{Device, Graph, Layer, Model, Session};
 
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
@@ -28,9 +29,37 @@ pub fn graph() -> Graph {
     Graph::load(fixture("graph.npz")).unwrap()
 }
 
+/// A model that `scripts/make_fixtures.py` wrote, with its graph and PyG's answer.
+pub struct Fixture {
+    pub name: String,
+    pub model: Model,
+    pub graph: Graph,
+    pub expected: Array2<f32>,
+}
+
+pub fn fixtures() -> impl Iterator<Item = Fixture> {
+    let files = fixture("models").read_dir().unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
+    let names: BTreeSet<_> = files.filter_map(|file| file.strip_suffix(".npy").map(str::to_owned)).collect();
+    assert!(names.len() >= 45);
+    names.into_iter().map(|name| Fixture {
+        model: model(&name),
+        graph: if name.starts_with("typed") { Graph::load(fixture("typed.npz")).unwrap() } else { graph() },
+        expected: read_npy(&fixture(&format!("models/{name}.npy"))),
+        name,
+    })
+}
+
+pub fn on_cpu(model: &Model, graph: &Graph) -> Array2<f32> {
+    Session::new(&Device::cpu(), model).unwrap().run(graph).unwrap()
+}
+
 /// The best adapter, with the shipped entries and none of the user's.
 pub fn gpu() -> Device {
-    let device = Device::gpu().unwrap_or_else(|cause| panic!("{cause}; scripts/test does that"));
+    gpu_binding(u64::MAX)
+}
+
+pub fn gpu_binding(bytes: u64) -> Device {
+    let device = wgnn::unstable::gpu_binding(bytes).unwrap_or_else(|cause| panic!("{cause}; scripts/test does that"));
     device.with_database(Path::new(env!("CARGO_TARGET_TMPDIR")).join("no-entries")).with_pipeline_cache(None)
 }
 
@@ -52,6 +81,15 @@ pub fn activity(device: &Device, work: impl FnOnce()) -> Activity {
         submissions: after.submissions - before.submissions,
         watched_bytes: None,
     }
+}
+
+/// The most that wgpu's allocator held while `work` ran, over what it held before. OpenGL does not say.
+pub fn watched_bytes(device: &Device, work: impl FnOnce()) -> Option<u64> {
+    let gpu = gpu_of(device, "watching").unwrap();
+    let before = gpu.allocated_bytes()?;
+    gpu.activity().watched_bytes = Some(before);
+    work();
+    gpu.activity().watched_bytes.take().map(|most| most - before)
 }
 
 /// The folder of public graphs and PyG's cases, if it is there.

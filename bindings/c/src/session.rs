@@ -35,6 +35,12 @@ pub extern "C" fn wgnn_options_set_timeout(options: Option<&mut Options>, millis
     set(options, |options| options.timeout(Duration::from_millis(milliseconds)))
 }
 
+/// The most that a session holds on an adapter. A model that needs more is streamed from the host.
+#[unsafe(no_mangle)]
+pub extern "C" fn wgnn_options_set_memory_limit(options: Option<&mut Options>, bytes: u64) -> Status {
+    set(options, |options| options.memory_limit(bytes))
+}
+
 /// Moves a session to the CPU for good if its adapter fails, is lost, runs out of memory or times out.
 #[unsafe(no_mangle)]
 pub extern "C" fn wgnn_options_set_fall_back_to_cpu(options: Option<&mut Options>, is_on: bool) -> Status {

@@ -138,6 +138,11 @@ static void files_and_options(const wgnn_device *device, bool is_adapter) {
     OK(wgnn_session_new(device, model, options, &session));
     OK(wgnn_session_check_sample(session));
     wgnn_session_free(session);
+    OK(wgnn_options_set_memory_limit(options, 100));
+    OK(wgnn_session_new(device, model, options, &session));
+    EXPECT((wgnn_session_check_sample(session) == WGNN_OK) == !is_adapter);
+    OK(wgnn_options_set_memory_limit(options, 1 << 30));
+    wgnn_session_free(session);
     wgnn_model_free(model);
 
     /* No adapter finishes so much in no time. */

@@ -2,6 +2,7 @@
 
 mod calls;
 mod model;
+mod settings;
 mod sparse;
 
 use std::path::PathBuf;

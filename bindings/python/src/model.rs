@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use numpy::{PyArray2, PyReadonlyArrayDyn, PyUntypedArrayMethods};
+use numpy::{PyArray2, PyReadonlyArray1, PyReadonlyArrayDyn, PyUntypedArrayMethods};
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use wgnn::Weights;
 use wgnn::unstable::{self, Array};
-use wgnn::{Options, Precision, Weights};
 
-use crate::Device;
 use crate::calls::{detached, raised};
+use crate::{Device, settings};
 
 #[derive(FromPyObject)]
 enum Values<'py> {
@@ -39,9 +40,13 @@ impl Graph {
     }
 
     #[staticmethod]
-    fn load(py: Python, source: PathBuf) -> PyResult<Self> {
-        let generator = source.to_str().filter(|text| unstable::is_generator(text) && !source.exists());
-        detached(py, || generator.map_or_else(|| wgnn::Graph::load(&source), wgnn::Graph::generate)).map(Self)
+    fn load(py: Python, source: PathBuf, reading: &Bound<PyDict>) -> PyResult<Self> {
+        let options = settings::reading(reading)?;
+        detached(py, || unstable::load_or_generate(&source, &options)).map(|(graph, _)| Self(graph))
+    }
+
+    fn node_ids(&self) -> Vec<String> {
+        (0..self.0.num_nodes()).map(|node| self.0.node_id(node)).collect()
     }
 }
 
@@ -102,14 +107,30 @@ impl Session {
 #[pymethods]
 impl Session {
     #[new]
-    fn new(py: Python, device: &Device, model: &Model, half: bool, reorder: bool) -> PyResult<Self> {
-        let options = Options::new().precision(if half { Precision::F16 } else { Precision::F32 }).reorder(reorder);
+    fn new(py: Python, device: &Device, model: &Model, options: &Bound<PyDict>) -> PyResult<Self> {
+        let options = settings::options(options)?;
         detached(py, || wgnn::Session::with_options(&device.0, &model.0, options)).map(|session| Self(session.into()))
     }
 
     fn run<'py>(&self, py: Python<'py>, graph: &Graph) -> PyResult<Vec<(String, Bound<'py, PyArray2<f32>>)>> {
         let outputs = self.with(py, |session| session.run_all(&graph.0))?;
         Ok(outputs.into_iter().map(|(name, output)| (name, PyArray2::from_owned_array(py, output))).collect())
+    }
+
+    fn run_nodes<'py>(
+        &self,
+        graph: &Graph,
+        nodes: PyReadonlyArray1<u32>,
+        batches: &Bound<'py, PyDict>,
+    ) -> PyResult<Bound<'py, PyArray2<f32>>> {
+        let (py, nodes, batches) = (batches.py(), nodes.as_array().to_vec(), settings::batches(batches)?);
+        self.with(py, |session| session.run_nodes(&graph.0, &nodes, &batches))
+            .map(|rows| PyArray2::from_owned_array(py, rows))
+    }
+
+    /// As JSON.
+    fn feature_traffic(&self, py: Python) -> PyResult<String> {
+        self.with(py, |session| Ok(serde_json::json!(session.feature_traffic()).to_string()))
     }
 
     fn check_sample(&self, py: Python) -> PyResult<f64> {

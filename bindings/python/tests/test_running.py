@@ -85,3 +85,29 @@ def test_adapters_are_listed_and_tuned(fixtures, tmp_path):
     session.tune(wgnn.Graph.load("grid:nodes=20000,features=32"), budget=30)
     (stored,) = tmp_path.glob("*.json")
     assert len(json.loads(stored.read_text())["entries"]) == 2
+
+
+def test_chosen_nodes_and_a_memory_limit(fixtures):
+    path, expected = fixtures / "models" / "gcn.safetensors", np.load(fixtures / "models" / "gcn.npy")
+    session, graph = wgnn.Session(path, "gpu", memory_limit="8KiB"), wgnn.Graph.load(fixtures / "graph.npz")
+    assert close(session.run(graph), expected)
+    session, mask = wgnn.Session(path, "gpu"), np.arange(len(expected)) % 3 == 0
+    assert close(session.run_nodes(graph, mask), expected[mask])
+    assert close(session.run_nodes(graph, [7, 2], batch_size=1, cache="1MiB"), expected[[7, 2]])
+    assert session.feature_traffic()["moved_bytes"] == 0
+    assert session.run_nodes(graph, [7], fan_out=[2, -1], seed=1).shape == (1, expected.shape[1])
+    for call, cause in [
+        (lambda: session.run_nodes(graph, [-1]), "nodes: expected row numbers"),
+        (lambda: session.run_nodes(graph, [10**6]), "out of range"),
+        (lambda: session.run_nodes(graph, [1], fanout=[2]), "fanout: there is no such setting"),
+        (lambda: wgnn.Session(path, "gpu", memory_limit=100).run(graph), "would do"),
+    ]:
+        with pytest.raises(wgnn.InputError, match=cause):
+            call()
+
+
+def test_a_graph_is_read_with_the_commands_flags(tmp_path):
+    (tmp_path / "edges.csv").write_text("3,1\n1,2\n")
+    assert wgnn.Graph.load(tmp_path / "edges.csv", ids="from-1", undirected=True).node_ids() == ["1", "2", "3"]
+    with pytest.raises(wgnn.InputError, match="ids: expected from_0"):
+        wgnn.Graph.load(tmp_path / "edges.csv", ids=1)

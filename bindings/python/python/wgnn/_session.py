@@ -1,5 +1,6 @@
 """Running a model."""
 
+import json
 import os
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -8,7 +9,7 @@ from . import _native, _signature
 from ._devices import Path, duration, open_device
 from ._errors import InputError
 from ._signature import Signature
-from ._values import Array, as_field, flatten, is_data, is_tensor
+from ._values import Array, as_field, as_rows, flatten, is_data, is_tensor
 
 
 def _plain_fields(positional: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Array]:
@@ -30,9 +31,16 @@ class Graph:
         self._native = _native.Graph(_plain_fields(data, fields))
 
     @classmethod
-    def load(cls, source: Path) -> "Graph":
-        """A graph file, or a generator such as `rmat:nodes=1000,edges=9000,features=16`."""
-        return cls._around(_native.Graph.load(source))
+    def load(cls, source: Path, **reading: Any) -> "Graph":
+        """A graph file, or a generator such as `rmat:nodes=1000,edges=9000,features=16`.
+
+        The keywords are the command's flags for reading, such as `features="people.csv"` and `undirected=True`.
+        """
+        return cls._around(_native.Graph.load(source, reading))
+
+    def node_ids(self) -> list[str]:
+        """What the graph's file called the node of each row."""
+        return self._native.node_ids()
 
     @classmethod
     def _around(cls, native: _native.Graph) -> "Graph":
@@ -46,6 +54,7 @@ class Session:
 
     `model` is a file's path or its bytes; `weights` goes with a `model.json`. `device` is `auto` (the best
     hardware GPU, or else the CPU), `gpu`, `cpu`, `reference`, or an adapter's number or part of its name.
+    Beyond `memory_limit`, in bytes or such as `"64MiB"`, an adapter streams the model from the host or `offload_dir`.
     """
 
     def __init__(
@@ -57,9 +66,9 @@ class Session:
         precision: Literal["f32", "f16"] = "f32",
         reorder: bool = False,
         database: Path | None = None,
+        memory_limit: int | str | None = None,
+        offload_dir: Path | None = None,
     ) -> None:
-        if precision not in ("f32", "f16"):
-            raise InputError(f"precision: expected f32 or f16, found {precision!r}")
         model = bytes(model) if isinstance(model, bytearray | memoryview) else model
         if not isinstance(model, bytes | str | os.PathLike):
             raise InputError(f"model: expected a path or bytes, found {type(model).__name__}")
@@ -69,7 +78,8 @@ class Session:
         stored = loaded.metadata(_signature.KEY)
         self._signature = Signature.from_json(stored) if stored else None
         self._device = open_device(device, database)
-        self._native = _native.Session(self._device, loaded, precision == "f16", reorder)
+        options = {"precision": precision, "reorder": reorder, "memory_limit": memory_limit, "offload_dir": offload_dir}
+        self._native = _native.Session(self._device, loaded, options)
 
     @property
     def device(self) -> str:
@@ -94,6 +104,20 @@ class Session:
         if self._signature is not None:
             return self._signature.rebuild(outputs)
         return next(iter(outputs.values())) if len(outputs) == 1 else outputs
+
+    def run_nodes(self, graph: Any, nodes: Any, **batches: Any) -> Array:
+        """A matrix with the output's rows for these nodes, computed from only what they depend on.
+
+        `graph` is a `Graph` or a `Data`; pass the same `Graph` to keep what was prepared. `nodes` are row numbers, or
+        a mask. The keywords are `batch_size`, `fan_out` (PyG's `num_neighbors`), `seed`, `output`, `cache` (a size),
+        `ranking` and `cold_path`.
+        """
+        return self._native.run_nodes(self.graph(graph)._native, as_rows(nodes, "nodes"), batches)
+
+    def feature_traffic(self) -> dict[str, Any] | None:
+        """What the latest `run_nodes` read of the features, if it had a cache."""
+        traffic: dict[str, Any] | None = json.loads(self._native.feature_traffic())
+        return traffic
 
     def specialize(self, graph: Graph) -> None:
         """Plans afresh for graphs like this one. Otherwise a session keeps the plan that it made for its first."""

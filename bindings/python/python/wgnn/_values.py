@@ -50,6 +50,16 @@ def as_field(value: Any, name: str) -> Array:
     return array.reshape(len(array), math.prod(array.shape[1:])) if array.ndim > 2 else array
 
 
+def as_rows(value: Any, name: str) -> Array:
+    """Row numbers, which may be given as a mask."""
+    array = as_array(value, name)
+    if str(value.dtype if is_tensor(value) else np.asarray(value).dtype).endswith("bool"):
+        array = np.flatnonzero(array) if array.ndim == 1 else array
+    if array.ndim != 1 or (array.size and (array.dtype.kind == "f" or array.min() < 0 or array.max() >= 2**32)):
+        raise InputError(f"{name}: expected row numbers from 0 up, or a mask, in one dimension")
+    return array.astype(np.uint32)
+
+
 def typed_name(name: str, kind: Any) -> str:
     """`x.paper` for a node type, and `edge_index.paper.cites.paper` for an edge type."""
     return name if kind is None else ".".join([name, *(kind if isinstance(kind, tuple) else [str(kind)])])

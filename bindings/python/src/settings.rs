@@ -1,0 +1,106 @@
+//! Keyword arguments as the library's settings.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use wgnn::unstable::Size;
+use wgnn::{Batches, ColdPath, Column, Ids, Options, Precision, Ranking, ReadOptions};
+
+use crate::calls::{InputError, raised};
+
+type Value<'py> = Bound<'py, PyAny>;
+
+/// Applies each that is not `None`. An error names its keyword.
+pub fn applied<T>(start: T, keywords: &Bound<PyDict>, apply: impl Fn(T, &str, &Value) -> PyResult<T>) -> PyResult<T> {
+    keywords.iter().filter(|(_, value)| !value.is_none()).try_fold(start, |settings, (name, value)| {
+        let named = |cause: PyErr| InputError::new_err(format!("{name}: {}", cause.value(value.py())));
+        apply(settings, &name.to_string(), &value).map_err(named)
+    })
+}
+
+pub fn unknown() -> PyErr {
+    InputError::new_err("there is no such setting")
+}
+
+pub fn one_of<T: Copy>(value: &Value, choices: &[(&str, T)]) -> PyResult<T> {
+    let (text, names) = (value.to_string(), Vec::from_iter(choices.iter().map(|choice| choice.0)));
+    let found = choices.iter().find(|choice| choice.0 == text.replace('-', "_")).map(|choice| choice.1);
+    found.ok_or_else(|| InputError::new_err(format!("expected {}, found {text:?}", names.join(" or "))))
+}
+
+/// A number of bytes, or text such as `64MiB`.
+fn bytes(value: &Value) -> PyResult<u64> {
+    value.to_string().parse().map(|Size(bytes)| bytes).map_err(raised)
+}
+
+pub fn options(keywords: &Bound<PyDict>) -> PyResult<Options> {
+    applied(Options::new(), keywords, |own, name, value| {
+        Ok(match name {
+            "precision" => own.precision(one_of(value, &[("f32", Precision::F32), ("f16", Precision::F16)])?),
+            "reorder" => own.reorder(value.is_truthy()?),
+            "memory_limit" => own.memory_limit(bytes(value)?),
+            "offload_dir" => own.offload_dir(value.extract::<PathBuf>()?),
+            _ => return Err(unknown()),
+        })
+    })
+}
+
+pub fn batches(keywords: &Bound<PyDict>) -> PyResult<Batches> {
+    let rankings =
+        [("degree", Ranking::Degree), ("page_rank", Ranking::PageRank), ("sampled_counts", Ranking::SampledCounts)];
+    let edges = |count: i64| match count {
+        -1 => Ok(usize::MAX),
+        _ => count.try_into().map_err(|_| InputError::new_err(format!("expected a count or -1, found {count}"))),
+    };
+    applied(Batches::new(), keywords, |own, name, value| {
+        Ok(match name {
+            "batch_size" => own.size(value.extract()?),
+            "fan_out" => {
+                own.fan_out(value.extract::<Vec<i64>>()?.into_iter().map(edges).collect::<PyResult<Vec<_>>>()?)
+            }
+            "seed" => own.seed(value.extract()?),
+            "output" => own.output(&value.to_string()),
+            "cache" => own.cache(bytes(value)?),
+            "ranking" => own.ranking(one_of(value, &rankings)?),
+            "cold_path" => {
+                own.cold_path(one_of(value, &[("staged", ColdPath::Staged), ("zero_copy", ColdPath::ZeroCopy)])?)
+            }
+            _ => return Err(unknown()),
+        })
+    })
+}
+
+pub fn reading(keywords: &Bound<PyDict>) -> PyResult<ReadOptions> {
+    use Column::{Feature, Relation, Skip, Source, Target, Weight};
+    let columns = [
+        ("source", Source),
+        ("target", Target),
+        ("weight", Weight),
+        ("relation", Relation),
+        ("feature", Feature),
+        ("skip", Skip),
+    ];
+    applied(ReadOptions::new(), keywords, |own, name, value| {
+        Ok(match name {
+            "features" => own.features(value.extract::<PathBuf>()?),
+            "labels" => own.labels(value.extract::<PathBuf>()?),
+            "undirected" => own.undirected(value.extract()?),
+            "transpose" => own.transpose(value.extract()?),
+            "ids" => {
+                own.ids(one_of(value, &[("from_0", Ids::FromZero), ("from_1", Ids::FromOne), ("names", Ids::Names)])?)
+            }
+            "columns" => {
+                own.columns(value.try_iter()?.map(|name| one_of(&name?, &columns)).collect::<PyResult<Vec<_>>>()?)
+            }
+            "relations" => own.relations(value.extract::<Vec<String>>()?),
+            "header" => own.header(value.extract()?),
+            "features_header" => own.features_header(value.extract()?),
+            "id_column" => own.id_column(value.extract()?),
+            "empty" => own.empty(value.extract()?),
+            "decimal_comma" => own.decimal_comma(value.extract()?),
+            "attributes" => own.attributes(value.extract()?),
+            _ => return Err(unknown()),
+        })
+    })
+}
