@@ -33,6 +33,11 @@ impl Random {
         low + (high - low) * self.unit()
     }
 
+    /// With mean 0 and deviation 1, after Box and Muller.
+    pub fn normal(&mut self) -> f32 {
+        libm::sqrtf(-2.0 * libm::logf(1.0 - self.unit())) * libm::cosf(std::f32::consts::TAU * self.unit())
+    }
+
     pub fn matrix(&mut self, rows: usize, width: usize, low: f32, high: f32) -> Result<Matrix> {
         Matrix::from_fn(rows, width, |_, _| self.between(low, high))
     }

@@ -251,6 +251,7 @@ fn pointwise() -> Vec<Case> {
         case(131, 1433).then(with_residual()).half_output(),
         case(131, 7).then(both_sides.join(Binary::Max, Expr::Operand(2)).join(Binary::Min, 1.5)).swept(),
         case(131, 3).between(0.0, 9.0).then(X.apply(Unary::Sqrt)),
+        case(131, 7).then(X.apply(Unary::Detach).dropped(0.3, [Expr::Operand(2), Expr::Operand(1)])),
     ];
     let saturating = [Unary::Elu(1.5), Unary::Sigmoid, Unary::Tanh];
     for function in saturating.into_iter().chain([Unary::Silu, Unary::Gelu, Unary::GeluTanh, Unary::Softplus(20.0)]) {
@@ -305,6 +306,7 @@ fn formulas() -> Vec<Case> {
 
 fn relational() -> Vec<Case> {
     let case = |depth, blocks, width, shape| Case::new(Operation::SegmentGemm { depth, blocks }, width, shape);
+    let outer = |depth, blocks, width, shape| Case::new(Operation::Outer { depth, blocks }, width, shape);
     vec![
         case(5, 1, 7, Shape::NoEdges),
         case(1, 1, 1, Shape::Awkward),
@@ -313,6 +315,12 @@ fn relational() -> Vec<Case> {
         case(24, 3, 60, Shape::Awkward),
         case(1433, 1, 3, Shape::Awkward),
         case(3, 1, 3, Shape::Row(200_000)),
+        outer(5, 1, 7, Shape::NoEdges),
+        outer(1, 1, 1, Shape::Awkward),
+        outer(13, 1, 70, Shape::Awkward).swept(),
+        outer(24, 3, 60, Shape::Awkward),
+        outer(433, 1, 3, Shape::Awkward),
+        outer(3, 1, 3, Shape::Row(200_000)),
         Case::new(Operation::Stack, 7, Shape::Rows(0)),
         Case::new(Operation::Stack, 70, Shape::Rows(131)).swept(),
     ]
@@ -321,6 +329,7 @@ fn relational() -> Vec<Case> {
 fn max_k() -> Vec<Case> {
     let top = |k, rows, width| Case::new(Operation::TopK { k }, width, Shape::Rows(rows));
     let sum = |reduce, heads, k, width, shape| Case::new(Operation::MaxkSpmm { reduce, heads, k }, width, shape);
+    let back = |heads, k, width, shape| Case::new(Operation::MaxkGather { heads, k }, width, shape);
     vec![
         top(3, 0, 43),
         top(1, 131, 1),
@@ -336,6 +345,11 @@ fn max_k() -> Vec<Case> {
         sum(Reduce::Sum, 0, 70, 200, Shape::Awkward).half_output(),
         sum(Reduce::Mean, 1, 33, 1433, Shape::Awkward),
         sum(Reduce::Mean, 1, 2, 7, Shape::Star),
+        back(1, 3, 43, Shape::NoNodes),
+        back(0, 3, 7, Shape::NoEdges),
+        back(1, 18, 256, Shape::Awkward).swept(),
+        back(0, 37, 1433, Shape::Awkward),
+        back(1, 2, 7, Shape::Star),
     ]
 }
 

@@ -7,8 +7,8 @@ use fearless_simd::{Level, dispatch};
 use super::executor::Store;
 use super::math;
 use crate::error::{Result, error};
-use crate::ir::{Binary, Expr, Formula, Pointwise, Unary, Value};
-use crate::matrix::stride_for;
+use crate::ir::{Binary, Expr, Formula, Pointwise, Unary, Value, noise};
+use crate::matrix::{Matrix, stride_for};
 use crate::passes::{Bound, MAX_TERMS};
 
 pub const CHUNK: usize = 512;
@@ -21,6 +21,8 @@ enum Source {
     Repeated {
         values: Vec<f32>,
         period: usize,
+        /// Unless it is a constant, the row to copy before each run.
+        of: Option<Value>,
     },
     Temporary(usize),
 }
@@ -50,19 +52,19 @@ struct Compiler<'a> {
 impl Compiler<'_> {
     fn source(&self, expr: &Expr) -> Option<Source> {
         Some(match (expr, self.operands) {
-            (&Expr::Constant(number), _) => Source::Repeated { values: vec![number as f32; CHUNK], period: 1 },
+            (&Expr::Constant(number), _) => {
+                Source::Repeated { values: vec![number as f32; CHUNK], period: 1, of: None }
+            }
             (&Expr::Operand(index @ 0), _) | (&Expr::Operand(index), None) => Source::Temporary(index),
             (Expr::Operand(index), Some(operands)) => {
                 let (operand, program) = (operands[index - 1], &self.bound.program);
-                match self.bound.leaf(operand).filter(|_| program[operand].rows != program[self.value].rows) {
-                    Some(row) => {
-                        let period = stride_for(row.width());
-                        let padded = row.row(0).iter().copied().chain(std::iter::repeat(0.0)).take(period);
-                        let values = padded.cycle().take(period + CHUNK).collect();
-                        Source::Repeated { values, period }
-                    }
-                    None => Source::Matrix(operand),
+                if program[operand].rows == program[self.value].rows {
+                    return Some(Source::Matrix(operand));
                 }
+                let (period, constant) = (stride_for(program[operand].width), program.constant_at(operand));
+                let mut values = vec![0.0; period + CHUNK];
+                constant.inspect(|row| repeat(row, &mut values));
+                Source::Repeated { values, period, of: constant.is_none().then_some(operand) }
             }
             _ => return None,
         })
@@ -127,6 +129,17 @@ impl Epilogue {
         Ok(compiler.epilogue)
     }
 
+    /// Takes the rows that stand for all as they now are.
+    pub fn refresh(&mut self, store: &Store) {
+        for instruction in &mut self.instructions {
+            if let Instruction::Load(source) | Instruction::Binary(_, source, _) = instruction
+                && let Source::Repeated { values, of: Some(row), .. } = source
+            {
+                repeat(store.get(*row), values);
+            }
+        }
+    }
+
     /// `block` is the part of the output that begins at element `start`.
     #[inline(never)]
     pub fn apply(&self, level: Level, store: &Store, start: usize, block: &mut [f32]) {
@@ -149,11 +162,17 @@ impl Epilogue {
     }
 }
 
+fn repeat(row: &Matrix, values: &mut [f32]) {
+    for period in values.chunks_mut(stride_for(row.width())) {
+        period.iter_mut().zip(row.row(0)).for_each(|(slot, value)| *slot = *value);
+    }
+}
+
 #[inline(always)]
 fn read<'a>(source: &'a Source, store: &'a Store, start: usize, temporaries: &'a [[f32; CHUNK]]) -> &'a [f32] {
     match source {
         Source::Matrix(value) => &store.get(*value).padded()[start..],
-        Source::Repeated { values, period } => &values[start % period..],
+        Source::Repeated { values, period, .. } => &values[start % period..],
         Source::Temporary(index) => &temporaries[*index],
     }
 }
@@ -207,6 +226,7 @@ fn unary(function: Unary, chunk: &mut [f32]) {
         Unary::Erf => each!(x => math::erf(x)),
         Unary::IsInfinite => each!(x => x.is_infinite().into()),
         Unary::IsNan => each!(x => x.is_nan().into()),
+        Unary::Detach => {}
     }
 }
 
@@ -232,6 +252,8 @@ fn binary(operator: Binary, swapped: bool, chunk: &mut [f32], other: &[f32]) {
         Binary::Less if swapped => each!(a, b => (b < a).into()),
         Binary::Less => each!(a, b => (a < b).into()),
         Binary::Equal => each!(a, b => (a == b).into()),
+        Binary::Noise if swapped => each!(a, b => noise(b, a)),
+        Binary::Noise => each!(a, b => noise(a, b)),
         Binary::Where if swapped => each!(a, b => if a == 0.0 { 0.0 } else { b }),
         Binary::Where => each!(a, b => if b == 0.0 { 0.0 } else { a }),
     }

@@ -1,12 +1,13 @@
 //! Plans a bound program once, and then runs it without allocating.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fearless_simd::Level;
 
 use super::step::Step;
-use crate::error::Result;
-use crate::ir::Value;
+use crate::error::{Result, error};
+use crate::ir::{Op, Slot, Value};
 use crate::matrix::Matrix;
 use crate::passes::Bound;
 
@@ -39,6 +40,8 @@ pub struct Executor {
     level: Level,
     steps: Vec<Step>,
     store: Store,
+    /// The buffer that each state is lent to during a run.
+    states: Vec<(Slot, usize)>,
     /// Stands in the store for the buffer that a step is writing.
     placeholder: Matrix,
 }
@@ -48,10 +51,17 @@ impl Executor {
         let last_uses = bound.last_uses();
         let (mut store, mut steps) = (Store { places: Vec::new(), buffers: Vec::new() }, Vec::new());
         // For each buffer, a value that it holds and the last operation that reads it.
-        let mut tenants: Vec<(Value, usize)> = Vec::new();
+        let (mut tenants, mut states): (Vec<(Value, usize)>, Vec<_>) = Default::default();
         for (value, node) in bound.program.values() {
             if let Some(matrix) = bound.leaf(value) {
                 store.places.push(Place::Host(matrix.for_kernels()?));
+                continue;
+            }
+            if let Op::State(slot) = &node.op {
+                states.push((slot.clone(), tenants.len()));
+                store.places.push(Place::Buffer(tenants.len()));
+                store.buffers.push(Matrix::zeros(0, 1)?);
+                tenants.push((value, usize::MAX));
                 continue;
             }
             // By the kind of rows as well as their number, so that the sharing holds on any graph.
@@ -66,13 +76,14 @@ impl Executor {
             store.places.push(Place::Buffer(buffer));
             steps.push(Step::new(&bound, value, buffer)?);
         }
-        Ok(Self { bound, level, steps, store, placeholder: Matrix::zeros(0, 1)? })
+        Ok(Self { bound, level, steps, store, states, placeholder: Matrix::zeros(0, 1)? })
     }
 
     /// Moves to the same program bound to another graph. If this fails, the executor is of no more use.
     pub fn follow(&mut self, bound: Bound) -> Result<()> {
-        for (place, (value, _)) in self.store.places.iter_mut().zip(bound.program.values()) {
+        for (place, (value, node)) in self.store.places.iter_mut().zip(bound.program.values()) {
             match (place, bound.leaf(value)) {
+                _ if matches!(node.op, Op::State(_)) => {}
                 (Place::Buffer(index), _) => self.store.buffers[*index].set_rows(bound.rows(value))?,
                 (Place::Host(held), leaf) => *held = leaf.unwrap_or(held).for_kernels()?,
             }
@@ -84,6 +95,24 @@ impl Executor {
 
     pub fn run(&mut self) -> Result<()> {
         self.run_observed(&mut || ())
+    }
+
+    /// Runs on these states, of which `carried` are then replaced by the last outputs.
+    pub fn step(&mut self, states: &mut BTreeMap<Slot, Matrix>, carried: &[Slot]) -> Result<()> {
+        let mut swap = |store: &mut Store, slot: &Slot, buffer: usize| {
+            let state = states.get_mut(slot).ok_or_else(|| error!(Internal, "{slot:?} has no value"));
+            state.map(|state| std::mem::swap(state, &mut store.buffers[buffer]))
+        };
+        self.states.iter().try_for_each(|(slot, buffer)| swap(&mut self.store, slot, *buffer))?;
+        let outcome = self.run();
+        self.states.iter().try_for_each(|(slot, buffer)| swap(&mut self.store, slot, *buffer))?;
+        outcome?;
+        for (slot, output) in carried.iter().rev().zip(self.bound.program.listed_outputs.iter().rev()) {
+            if let Place::Buffer(buffer) = self.store.places[output.0] {
+                swap(&mut self.store, slot, buffer)?;
+            }
+        }
+        Ok(())
     }
 
     /// Calls `after_step` as each operation ends.

@@ -8,7 +8,7 @@ use fearless_simd::{Level, dispatch};
 use super::epilogue::{CHUNK, Epilogue, TEMPORARIES};
 use super::executor::Store;
 use super::gather::{Spans, prefetch};
-use crate::ir::{Formula, Reduce, Term, Value, Window};
+use crate::ir::{Binary, Expr, Formula, Reduce, Sink, Term, Value, Window};
 use crate::matrix::{LINE, Matrix, stride_for};
 use crate::passes::{Bound, MAX_TERMS};
 
@@ -21,6 +21,48 @@ pub struct Evaluator<'a> {
     pub value: Value,
     pub store: &'a Store,
     pub level: Level,
+    /// If `formula` is only its numbers.
+    pub weighted: Option<&'a Weighted>,
+}
+
+/// A traversal whose message is a gathered row times a number for each head, which is then worked out once a head.
+pub struct Weighted {
+    /// Of the numbers. Its terms keep their places.
+    pub formula: Formula,
+    /// The term that gathers the row.
+    row: usize,
+}
+
+impl Weighted {
+    pub fn of(whole: &Formula) -> Option<Self> {
+        let (Expr::Binary(Binary::Mul, weight, row), Sink::Scatter(_, Reduce::Sum)) = (&whole.expr, &whole.sink) else {
+            return None;
+        };
+        let Expr::Operand(row) = **row else { return None };
+        let repeat = whole.terms.get(usize::from(row == 0))?.window.repeat;
+        let fits = |(at, term): (usize, &Term)| {
+            term.window
+                == Window {
+                    first: term.window.first,
+                    repeat: if at == row { 1 } else { repeat },
+                    ..Window::whole(whole.width)
+                }
+        };
+        let width = whole.width / repeat;
+        let narrowed =
+            |term: &Term| Term { window: Window { first: term.window.first, ..Window::whole(width) }, ..term.clone() };
+        (repeat > 1 && width <= CHUNK && weight.uses(row) == 0 && whole.terms.iter().enumerate().all(fits)).then(|| {
+            Self {
+                formula: Formula {
+                    expr: (**weight).clone(),
+                    terms: whole.terms.iter().map(narrowed).collect(),
+                    width,
+                    sink: Sink::Store,
+                },
+                row,
+            }
+        })
+    }
 }
 
 #[repr(align(64))]
@@ -42,15 +84,21 @@ impl Evaluator<'_> {
         (0..stride).step_by(CHUNK).map(move |first| first..stride.min(first + CHUNK))
     }
 
+    #[inline(always)]
+    fn reader<'a>(&'a self, at: usize, term: &'a Term) -> Reader<'a> {
+        let table = self.bound.table(self.value, at).map(|table| table.as_slice());
+        Reader { term, matrix: self.store.get(term.value), table, width: self.formula.width }
+    }
+
     /// Fills the tile with as many of these rows as fit, and says which that was.
     fn evaluate(&self, rows: Range<usize>, columns: &Range<usize>, tile: &mut Tile) -> Range<usize> {
         let rows = rows.start..rows.end.min(rows.start + CHUNK / columns.len());
         let filled = rows.len() * columns.len();
         dispatch!(self.level, _simd => {
             for (at, (term, out)) in self.formula.terms.iter().zip(&mut tile.temporaries).enumerate() {
-                let table = self.bound.table(self.value, at).map(|table| table.as_slice());
-                let reader = Reader { term, matrix: self.store.get(term.value), table, width: self.formula.width };
-                reader.read(rows.start, columns, &mut out[..filled]);
+                if Some(at) != self.weighted.map(|weighted| weighted.row) {
+                    self.reader(at, term).read(rows.start, columns, &mut out[..filled]);
+                }
             }
         });
         self.instructions.run(self.level, self.store, 0, &mut tile.values[..filled], &mut tile.temporaries);
@@ -111,6 +159,51 @@ impl Evaluator<'_> {
         });
         if reduce == Reduce::Mean {
             out.iter_mut().for_each(|total| *total /= run as f32);
+        }
+    }
+
+    /// As [`Self::scatter`] for a [`Weighted`] sum of rows that are `width` wide.
+    pub fn weigh(&self, width: usize, spans: Spans, rows: Range<usize>, out: &mut [f32], tile: &mut Tile) {
+        dispatch!(self.level, _simd => match width / self.formula.width {
+            head if head.is_multiple_of(16) => self.weigh_runs::<16>(width, spans, rows, out, tile),
+            head if head.is_multiple_of(8) => self.weigh_runs::<8>(width, spans, rows, out, tile),
+            head if head.is_multiple_of(4) => self.weigh_runs::<4>(width, spans, rows, out, tile),
+            _ => self.weigh_runs::<1>(width, spans, rows, out, tile),
+        });
+    }
+
+    #[inline(always)]
+    fn weigh_runs<const N: usize>(
+        &self,
+        width: usize,
+        spans: Spans,
+        rows: Range<usize>,
+        out: &mut [f32],
+        tile: &mut Tile,
+    ) {
+        let Some(&Weighted { row: term, .. }) = self.weighted else { return };
+        let (reader, heads) = (self.reader(term, &self.formula.terms[term]), self.formula.width);
+        let (x, runs, columns, mut held) = (reader.matrix.padded(), width / heads / N, 0..stride_for(heads), 0..0);
+        let last_edge = rows.clone().map(|row| spans.get(row).1.end).max().unwrap_or(0);
+        for (row, out) in rows.zip(out.chunks_exact_mut(stride_for(width))) {
+            out.fill(0.0);
+            let out = out[..width].as_chunks_mut::<N>().0;
+            for edge in spans.get(row).1 {
+                if !held.contains(&edge) {
+                    held = self.evaluate(edge..last_edge, &columns, tile);
+                }
+                if edge + ROWS_AHEAD < last_edge {
+                    let coming = reader.start(edge + ROWS_AHEAD);
+                    (0..width.min(4 * LINE)).step_by(LINE).for_each(|column| prefetch(x, coming + column));
+                }
+                let values = x[reader.start(edge)..][..width].as_chunks::<N>().0;
+                for (head, &weight) in tile.values[(edge - held.start) * columns.len()..][..heads].iter().enumerate() {
+                    for run in head * runs..(head + 1) * runs {
+                        let (totals, values) = (out[run], values[run]);
+                        out[run] = std::array::from_fn(|lane| totals[lane] + weight * values[lane]);
+                    }
+                }
+            }
         }
     }
 

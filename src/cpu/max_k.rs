@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fearless_simd::{Level, dispatch};
 
-use super::gather::{Spans, prefetch};
+use super::gather::{PIECE, Spans, prefetch};
 use crate::graph::Csr;
 use crate::ir::{Kept, Reduce};
 use crate::matrix::{Matrix, stride_for};
@@ -103,6 +103,43 @@ impl KeptSpmm<'_> {
                 prefetch(x, coming as usize * stride + self.kept.columns_at());
             }
             add(&x[indices[edge] as usize * stride..][..stride], weights.map_or(1.0, |weights| weights[edge]));
+        }
+    }
+}
+
+/// The backward pass of that sum, which reads only the columns that each target kept.
+pub struct KeptGather<'a> {
+    pub csr: &'a Csr,
+    pub layout: Kept,
+    pub kept: &'a Matrix,
+    pub x: &'a Matrix,
+    pub weights: Option<&'a Matrix>,
+}
+
+impl KeptGather<'_> {
+    pub fn block(&self, rows: Range<usize>, out: &mut [f32]) {
+        const SLOTS: usize = 32;
+        let (indices, weights) = (self.csr.indices().as_slice(), self.weights.map(Matrix::padded));
+        for (row, out) in rows.zip(out.chunks_exact_mut(self.kept.stride())) {
+            let (kept, edges) = (self.kept.row(row), self.csr.span(row));
+            out[..kept.len()].copy_from_slice(kept);
+            let mut entries = self.layout.entries(kept);
+            for out in out[..self.layout.k].chunks_mut(SLOTS) {
+                let (mut columns, mut totals) = ([0; SLOTS], [0.0; SLOTS]);
+                columns.iter_mut().zip(&mut entries).for_each(|(slot, (column, _))| *slot = column);
+                for first in edges.clone().step_by(PIECE) {
+                    let mut sums = [0.0f32; SLOTS];
+                    for edge in first..edges.end.min(first + PIECE) {
+                        let (x, weight) =
+                            (self.x.row(indices[edge] as usize), weights.map_or(1.0, |weights| weights[edge]));
+                        sums.iter_mut()
+                            .zip(&columns[..out.len()])
+                            .for_each(|(sum, &column)| *sum += x[column] * weight);
+                    }
+                    totals.iter_mut().zip(sums).for_each(|(total, sum)| *total += f64::from(sum));
+                }
+                out.iter_mut().zip(totals).for_each(|(slot, total)| *slot = total as f32);
+            }
         }
     }
 }

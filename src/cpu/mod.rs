@@ -1,5 +1,6 @@
 //! The threaded back end. Instructions are chosen at run time, and results do not depend on the thread count.
 
+mod arrange;
 mod attention;
 mod edges;
 mod epilogue;
@@ -10,6 +11,7 @@ mod gemm;
 mod knn;
 mod math;
 mod max_k;
+mod outer;
 mod parts;
 mod probe;
 mod row_norm;

@@ -4,14 +4,16 @@ use std::ops::Range;
 
 use fearless_simd::Level;
 
+use super::arrange::Moves;
 use super::attention::{self, Attention};
 use super::edges::{self, Sddmm};
 use super::epilogue::Epilogue;
 use super::executor::Store;
-use super::formula::{Evaluator, Tile};
+use super::formula::{Evaluator, Tile, Weighted};
 use super::gather::Traversal;
 use super::gemm::{self, Gemm};
-use super::max_k::{self, KeptSpmm};
+use super::max_k::{self, KeptGather, KeptSpmm};
+use super::outer::{Outer, Pieces};
 use super::parts::{Parts, blocks};
 use super::spmm::Spmm;
 use super::{knn, row_norm};
@@ -24,6 +26,9 @@ enum Sharing {
     Rows(Parts),
     /// With room for the partial results of long rows.
     Edges(Traversal, Matrix),
+    Matrices(Pieces),
+    /// It is on weights, and takes one thread.
+    Moves(Moves),
 }
 
 pub struct Step {
@@ -33,6 +38,7 @@ pub struct Step {
     epilogue: Epilogue,
     /// Empty unless the operation is a formula.
     formula: Epilogue,
+    weighted: Option<Weighted>,
 }
 
 fn share(bound: &Bound, value: Value) -> Result<Sharing> {
@@ -52,6 +58,15 @@ fn share(bound: &Bound, value: Value) -> Result<Sharing> {
         Op::Formula(formula) => {
             let work = 8 + 2 * formula.expr.count(&|_| true) * formula.width.div_ceil(LINE);
             if let Sink::Scatter(..) = formula.sink { traversal(work, width) } else { evenly(work) }
+        }
+        Op::SegmentOuter { x, blocks, .. } => {
+            Pieces::new(bound.csr(value)?, (program[*x].width / blocks).next_multiple_of(4), width)
+                .map(Sharing::Matrices)
+        }
+        Op::Arrange(order, x) => Ok(Sharing::Moves(Moves::new(order, program[*x].width, width))),
+        Op::KeptGather { k, .. } => {
+            let csr = bound.csr(value)?;
+            Ok(Sharing::Rows(Parts::new(rows, |row| (csr.span(row).len() + 2) * 2 * k)))
         }
         Op::MatMul(a, _) => evenly(program[*a].width * vectors),
         Op::SegmentMatMul { x, blocks, .. } => {
@@ -73,21 +88,34 @@ fn share(bound: &Bound, value: Value) -> Result<Sharing> {
 
 impl Step {
     pub fn new(bound: &Bound, value: Value, buffer: usize) -> Result<Self> {
-        let formula = match &bound.program[value].op {
-            Op::Formula(formula) => Epilogue::of_formula(bound, value, formula)?,
-            _ => Epilogue::default(),
-        };
-        Ok(Self { value, buffer, sharing: share(bound, value)?, epilogue: Epilogue::compile(bound, value)?, formula })
+        let whole = if let Op::Formula(formula) = &bound.program[value].op { Some(formula) } else { None };
+        let weighted = whole.and_then(Weighted::of);
+        let evaluated = weighted.as_ref().map(|weighted| &weighted.formula).or(whole);
+        let formula =
+            evaluated.map(|formula| Epilogue::of_formula(bound, value, formula)).transpose()?.unwrap_or_default();
+        Ok(Self {
+            value,
+            buffer,
+            sharing: share(bound, value)?,
+            epilogue: Epilogue::compile(bound, value)?,
+            formula,
+            weighted,
+        })
     }
 
     pub fn follow(&mut self, bound: &Bound) -> Result<()> {
-        share(bound, self.value).map(|sharing| self.sharing = sharing)
+        match self.sharing {
+            Sharing::Moves(_) => Ok(()),
+            _ => share(bound, self.value).map(|sharing| self.sharing = sharing),
+        }
     }
 
     pub fn is_parallel(&self) -> bool {
         match &self.sharing {
             Sharing::Rows(parts) => parts.is_parallel(),
             Sharing::Edges(traversal, _) => traversal.is_parallel(),
+            Sharing::Matrices(pieces) => pieces.is_parallel(),
+            Sharing::Moves(_) => false,
         }
     }
 
@@ -102,6 +130,7 @@ impl Step {
     }
 
     fn compute(&mut self, bound: &Bound, level: Level, store: &Store, out: &mut Matrix) -> Result<()> {
+        self.epilogue.refresh(store);
         let (value, width, stride, epilogue) = (self.value, out.width(), out.stride(), &self.epilogue);
         let finish = |start: usize, block: &mut [f32]| epilogue.apply(level, store, start, block);
         let mut by_blocks = |parts: &Parts, fill: &(dyn Fn(Range<usize>, &mut [f32]) + Sync)| {
@@ -115,7 +144,16 @@ impl Step {
         let copy = |x: Value, first: usize, out: &mut [f32]| {
             out.copy_from_slice(&store.get(x).padded()[first * stride..][..out.len()])
         };
-        let evaluator = |formula| Evaluator { formula, instructions: &self.formula, bound, value, store, level };
+        let (instructions, weighted) = (&self.formula, self.weighted.as_ref());
+        let evaluator = |whole| Evaluator {
+            formula: weighted.map_or(whole, |own| &own.formula),
+            instructions,
+            bound,
+            value,
+            store,
+            level,
+            weighted,
+        };
         match (&bound.program[value].op, &mut self.sharing) {
             (&Op::Spmm { reduce, x, weights, .. }, Sharing::Edges(traversal, partials)) => {
                 let csr = &**bound.csr(value)?;
@@ -153,9 +191,16 @@ impl Step {
                 Sharing::Edges(traversal, partials),
             ) => {
                 let (walked, evaluator) = ((&**bound.csr(value)?, *reduce), evaluator(formula));
-                traversal.reduce(walked, [partials, out], &finish, Tile::new, |spans, rows, out, tile| {
-                    evaluator.scatter(*reduce, spans, rows, out, tile);
-                });
+                traversal.reduce(
+                    walked,
+                    [partials, out],
+                    &finish,
+                    Tile::new,
+                    |spans, rows, out, tile| match weighted {
+                        Some(_) => evaluator.weigh(width, spans, rows, out, tile),
+                        None => evaluator.scatter(*reduce, spans, rows, out, tile),
+                    },
+                );
             }
             (Op::Formula(formula), Sharing::Rows(parts)) => {
                 parts.run(out.padded_mut(), &|row| row * stride, &|rows, out| match formula.sink {
@@ -191,6 +236,17 @@ impl Step {
                 by_blocks(parts, &|rows, out| max_k::top_k(level, kept, store.get(x), rows, out));
             }
             (&Op::Map(x, _), Sharing::Rows(parts)) => by_blocks(parts, &|rows, out| copy(x, rows.start, out)),
+            (&Op::SegmentOuter { x, edges, blocks, .. }, Sharing::Matrices(pieces)) => {
+                Outer { csr: bound.csr(value)?, x: store.get(x), edges: store.get(edges), blocks }
+                    .run(level, pieces, out);
+            }
+            (&Op::KeptGather { k, kept, x, weights, .. }, Sharing::Rows(parts)) => {
+                let (kept, x, weights) = (store.get(kept), store.get(x), weights.map(|weights| store.get(weights)));
+                let gather =
+                    KeptGather { csr: bound.csr(value)?, layout: Kept { k, width: x.width() }, kept, x, weights };
+                by_blocks(parts, &|rows, out| gather.block(rows, out));
+            }
+            (&Op::Arrange(_, x), Sharing::Moves(moves)) => moves.run(store.get(x), out),
             (Op::Take(parts), _) => {
                 for (&part, Move { from, to }) in parts.iter().zip(bound.moves(value)) {
                     let part = store.get(part);

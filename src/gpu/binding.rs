@@ -25,7 +25,7 @@ pub fn fill_buffers(gpu: &Gpu, plan: &Plan, inputs: Inputs, pool: &mut Pool) -> 
     let is_own = |buffer: &&Buffer| match buffer.contents {
         Contents::Working | Contents::Scratch => true,
         Contents::Table(_) | Contents::Host(..) => matches!(inputs, Inputs::Own),
-        Contents::Weights(..) | Contents::Mapped(..) | Contents::Argument(..) => false,
+        Contents::Weights(..) | Contents::Mapped(..) | Contents::Argument(..) | Contents::State(_) => false,
     };
     let sizes: Vec<_> = plan.buffers.iter().filter(is_own).map(|buffer| buffer.bytes + guard).collect();
     let mut own = pool.storage(gpu, &sizes)?.into_iter();
@@ -42,6 +42,7 @@ pub fn fill_buffers(gpu: &Gpu, plan: &Plan, inputs: Inputs, pool: &mut Pool) -> 
             (arguments.get(*index).filter(|given| given.handle.size() >= buffer.bytes).cloned())
                 .ok_or_else(|| error!(Internal, "argument {index} is missing or too small"))
         }
+        (Contents::State(slot), None) => pool.state(slot, buffer.bytes).cloned(),
         (Contents::Working | Contents::Scratch, None) => Err(error!(Internal, "the pool gave too few buffers")),
     };
     plan.buffers.iter().map(fill).collect()

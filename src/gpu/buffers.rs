@@ -38,7 +38,7 @@ impl Gpu {
         self.guard(|| Ok(self.device.create_buffer(&descriptor)))
     }
 
-    pub(super) fn storage(&self, bytes: u64) -> Result<DeviceBuffer> {
+    pub fn storage(&self, bytes: u64) -> Result<DeviceBuffer> {
         Ok(DeviceBuffer { handle: self.create(bytes, STORAGE)?, _host: None })
     }
 
@@ -132,6 +132,11 @@ impl Gpu {
             let bytes = layout.encode(matrix, first..layout.rows.min(first + height));
             self.write(buffer, first as u64 * layout.row_bytes() as u64, &bytes)
         })
+    }
+
+    /// Replaces what a buffer of [`Self::storage`] holds, ahead of the next submission.
+    pub fn overwrite(&self, buffer: &DeviceBuffer, matrix: &Matrix) -> Result<()> {
+        self.write_matrix(&buffer.handle, matrix, Layout::padded(matrix.rows(), matrix.width()))
     }
 
     /// The words of a buffer from byte `from` to byte `to`.

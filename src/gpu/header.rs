@@ -37,6 +37,11 @@ impl Header {
         Self { serial: next_serial(), ..Self::default() }
     }
 
+    /// As it will be after so many more dispatches.
+    pub fn after(self, dispatches: u32) -> Self {
+        Self { finished: self.finished.wrapping_add(dispatches), ..self }
+    }
+
     pub fn is_of_same_plan(self, other: Self) -> bool {
         self.serial == other.serial
     }

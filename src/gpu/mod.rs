@@ -22,6 +22,7 @@ pub use buffers::DeviceBuffer;
 use context::locked;
 pub use context::{Activity, Gpu, Switches, USEFUL_FEATURES};
 pub use guard::Fault;
+pub use pool::States;
 pub use recording::{Rows, Tickets, Verdict};
 pub use runner::{Runner, Setup};
 pub use streamer::{Interval, Streamer};

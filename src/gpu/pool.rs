@@ -1,13 +1,14 @@
 //! The buffers that a runner owns, which serve one plan after another.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use wgpu::BufferUsages;
 
 use super::{DeviceBuffer, Gpu};
-use crate::error::Result;
+use crate::error::{Result, error};
+use crate::ir::Slot;
 use crate::plan::Plan;
 
 #[derive(Default)]
@@ -15,9 +16,22 @@ pub struct Pool {
     storage: Vec<Arc<DeviceBuffer>>,
     params: Vec<wgpu::Buffer>,
     staging: Option<wgpu::Buffer>,
+    /// They are another's, and are not counted here.
+    states: States,
 }
 
+pub type States = BTreeMap<Slot, Arc<DeviceBuffer>>;
+
 impl Pool {
+    pub fn with(states: States) -> Self {
+        Self { states, ..Self::default() }
+    }
+
+    pub fn state(&self, slot: &Slot, bytes: u64) -> Result<&Arc<DeviceBuffer>> {
+        let held = self.states.get(slot).filter(|held| held.handle.size() >= bytes);
+        held.ok_or_else(|| error!(Internal, "{slot:?} is missing or too small"))
+    }
+
     /// A buffer for each size. The first plan gets just what it asks for. What a later one outgrows is replaced
     /// with room to spare, so that a stream of graphs soon needs no more.
     pub fn storage(&mut self, gpu: &Gpu, sizes: &[u64]) -> Result<Vec<Arc<DeviceBuffer>>> {

@@ -9,7 +9,7 @@ use web_time::Instant;
 use super::binding::{Inputs, Step, bind, fill_buffers};
 use super::buffers::{POISON, take_mapped};
 use super::header::Header;
-use super::pool::Pool;
+use super::pool::{Pool, States};
 use super::stopwatch::{Spans, Stopwatch};
 use super::{DeviceBuffer, Gpu, TIMEOUT, block};
 use crate::error::{Result, error};
@@ -56,6 +56,8 @@ enum Purpose {
     Time,
     /// Running, and reading the outputs.
     Fetch,
+    /// That, and carrying the states.
+    Step,
 }
 
 impl Runner {
@@ -66,6 +68,11 @@ impl Runner {
     /// One that can [follow](Self::follow) other plans.
     pub fn reusable(gpu: &Arc<Gpu>, plan: Plan) -> Result<Self> {
         Self::build(gpu, plan, Inputs::Own, Pool::default())
+    }
+
+    /// The same, for plans that have states.
+    pub fn with_states(gpu: &Arc<Gpu>, plan: Plan, states: &States) -> Result<Self> {
+        Self::build(gpu, plan, Inputs::Own, Pool::with(states.clone()))
     }
 
     /// Moves to another plan, in the same buffers as far as they go. If this fails, the runner is of no more use.
@@ -180,9 +187,15 @@ impl Runner {
 
     /// Runs, and brings the outputs back. Those of up to 4 MiB come with the same submission.
     pub async fn run_and_fetch(&mut self) -> Result<()> {
-        let is_small = self.plan.output_bytes() <= self.gpu.transfer_bytes();
-        self.submit(None, 1, if is_small { Purpose::Fetch } else { Purpose::Run }).await?;
+        self.submit(None, 1, Purpose::Fetch).await?;
         self.fetch().await
+    }
+
+    /// As [`Self::run_and_fetch`] from this dispatch on, those before it having been sent, and then carries the states.
+    pub fn step_from(&mut self, first: usize) -> Result<()> {
+        self.header = self.header.after(first as u32);
+        block(self.submit(Some(std::slice::from_ref(&(first..self.steps.len()))), 1, Purpose::Step))?;
+        block(self.fetch())
     }
 
     /// Brings the latest run's outputs back, so that reading them asks nothing more of the device.
@@ -226,14 +239,20 @@ impl Runner {
     ) -> Result<(f64, Option<Spans>)> {
         let (timed, whole) = (purpose == Purpose::Time, 0..self.steps.len());
         let passes = passes.unwrap_or(std::slice::from_ref(&whole));
+        let is_small = self.plan.output_bytes() <= self.gpu.transfer_bytes();
         self.fetched.clear();
         if timed && self.stopwatch.is_none() {
             self.stopwatch = Stopwatch::new(&self.gpu, self.steps.len().max(self.plan.stages.len()))?;
         }
         let (gpu, stopwatch) = (&self.gpu, self.stopwatch.as_ref().filter(|_| timed && !passes.is_empty()));
-        let outputs = self.plan.outputs.iter().filter(|_| purpose == Purpose::Fetch);
+        let outputs =
+            self.plan.outputs.iter().filter(|_| matches!(purpose, Purpose::Fetch | Purpose::Step) && is_small);
         let outputs = outputs.map(|(index, layout)| (*index, layout.filled_bytes()));
         let copied = [(Plan::SCRATCH, Plan::SCRATCH_HEADER)].into_iter().chain(outputs);
+        let carry =
+            |(slot, from, bytes): &(_, usize, u64)| Ok((&self.buffers[*from], self.pool.state(slot, *bytes)?, *bytes));
+        let carries =
+            self.plan.carries.iter().filter(|_| purpose == Purpose::Step).map(carry).collect::<Result<Vec<_>>>()?;
         let record = |encoder: &mut wgpu::CommandEncoder| {
             for (number, dispatches) in passes.iter().enumerate() {
                 let timestamp_writes = stopwatch.map(|stopwatch| stopwatch.around(number));
@@ -241,6 +260,9 @@ impl Runner {
                     encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
                 (0..repeats).flat_map(|_| &self.steps[dispatches.clone()]).for_each(|step| step.dispatch(&mut pass));
             }
+            carries
+                .iter()
+                .for_each(|(from, to, bytes)| encoder.copy_buffer_to_buffer(&from.handle, 0, &to.handle, 0, *bytes));
             copied.clone().fold(0, |filled, (index, bytes)| {
                 encoder.copy_buffer_to_buffer(&self.buffers[index].handle, 0, &self.staging, filled, bytes);
                 filled + bytes

@@ -41,6 +41,8 @@ pub struct Graph {
     batches: BTreeMap<String, Words>,
     /// The graphs of the batch, if more than the numbers above reach.
     pub(super) least_graphs: usize,
+    /// The rows of an output, in the user's order, that a step of training looks at.
+    pub(crate) chosen: Words,
     labels: Option<Arc<Vec<i64>>>,
     masks: BTreeMap<Split, Arc<Vec<bool>>>,
 }
@@ -94,6 +96,7 @@ impl Graph {
             lent: BTreeMap::new(),
             batches: BTreeMap::new(),
             least_graphs: 0,
+            chosen: Words::default(),
             labels: None,
             masks: BTreeMap::new(),
         }
@@ -245,6 +248,11 @@ impl Graph {
         self.node_order().map_or(stored, |order| order[stored] as usize)
     }
 
+    /// The same, in the whole graph if this is a part of it.
+    pub(crate) fn whole_node(&self, node_type: &str, stored: usize) -> usize {
+        self.origins.get(node_type).map_or_else(|| self.given_node(stored), |origin| origin.nodes[stored] as usize)
+    }
+
     pub(crate) fn batches(&self) -> &BTreeMap<String, Words> {
         &self.batches
     }
@@ -318,7 +326,7 @@ impl Graph {
         let (own, origin) = (self.node_count(node_type)?, self.origins.get(node_type));
         let found = origin.map_or(own, |origin| origin.count);
         ensure!(found == count, "it has weights for each of {count} nodes, and the graph has {found}");
-        Ok((0..own).map(|node| origin.map_or(self.given_node(node) as u32, |origin| origin.nodes[node])).collect())
+        Ok((0..own).map(|node| self.whole_node(node_type, node) as u32).collect())
     }
 
     /// Whether the graphs have the same types, lists of edges, and fields of the same widths.

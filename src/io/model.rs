@@ -1,6 +1,6 @@
 //! `model.json`, and the single file that holds it together with the weights.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::path::Path;
 
@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use super::{json_from, read, safetensors, write_atomically};
 use crate::error::{Place, Result, ensure, error};
+use crate::graph::Graph;
 use crate::nn::{Attachments, Expects, Layer, Model, Weights};
 
 const FORMAT: u64 = 1;
@@ -25,6 +26,10 @@ struct Description {
     fields: BTreeMap<String, usize>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     one_graph: bool,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    fixed: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    untrainable: Option<String>,
 }
 
 fn parse(bytes: &[u8]) -> Result<Description> {
@@ -35,10 +40,19 @@ fn parse(bytes: &[u8]) -> Result<Description> {
 }
 
 impl Description {
-    fn with(self, weights: Weights, attachments: Attachments) -> Result<Model> {
-        let expects = Expects { widths: self.fields, one_graph: self.one_graph };
-        Model::assemble(self.layers.into_iter().map(Layer).collect(), self.outputs, expects, weights, attachments)
+    fn parts(self) -> (Vec<Layer>, Vec<String>, Expects) {
+        let Self { layers, outputs, fields: widths, one_graph, fixed, untrainable, .. } = self;
+        (layers.into_iter().map(Layer).collect(), outputs, Expects { widths, one_graph, fixed, untrainable })
     }
+
+    fn with(self, weights: Weights, attachments: Attachments) -> Result<Model> {
+        let (layers, outputs, expects) = self.parts();
+        Model::assemble(layers, outputs, expects, weights, attachments)
+    }
+}
+
+pub fn is_description(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
 }
 
 impl Model {
@@ -52,7 +66,7 @@ impl Model {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let bytes = read(path)?;
-        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
+        if is_description(path) {
             let model = parse(&bytes).in_file(path)?.with(Weights::new(), Attachments::default());
             return model.at(format_args!("{}, with no weights file", path.display()));
         }
@@ -76,12 +90,23 @@ impl Model {
         parsed.with(weights, Attachments::default()).in_file(description)
     }
 
+    /// Reads the layers of a `model.json`, and gives them new weights as [`Self::untrained`] does.
+    pub fn load_untrained(description: impl AsRef<Path>, graph: &Graph, seed: u64) -> Result<Self> {
+        let path = description.as_ref();
+        let (layers, outputs, expects) = parse(&read(path)?).in_file(path)?.parts();
+        Self::with_new_weights(layers, outputs, expects, (graph, seed)).in_file(path)
+    }
+
+    pub(crate) fn description(&self) -> Result<String> {
+        let (layers, outputs) = (self.layers.iter().map(|layer| layer.0.clone()).collect(), self.outputs.to_vec());
+        let Expects { widths: fields, one_graph, fixed, untrainable } = (*self.expects).clone();
+        let description = Description { format: FORMAT, layers, outputs, fields, one_graph, fixed, untrainable };
+        serde_json::to_string(&description).map_err(|cause| error!(Internal, "{cause}"))
+    }
+
     /// Writes a single-file model.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let layers = self.layers.iter().map(|layer| layer.0.clone()).collect();
-        let Expects { widths: fields, one_graph } = (*self.expects).clone();
-        let description = Description { format: FORMAT, layers, outputs: self.outputs.to_vec(), fields, one_graph };
-        let text = serde_json::to_string(&description).map_err(|cause| error!(Internal, "{cause}"))?;
+        let text = self.description()?;
         let metadata = self.attachments.metadata.clone().into_iter().chain([(DESCRIPTION_KEY.to_owned(), text)]);
         let bytes = safetensors::encode(&self.weights, self.attachments.sample.as_deref(), metadata.collect())?;
         write_atomically(path.as_ref(), |out| out.write_all(&bytes))

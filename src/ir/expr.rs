@@ -28,6 +28,8 @@ pub enum Unary {
     /// Tests give 1 or 0.
     IsInfinite,
     IsNan,
+    /// The identity, through which no gradient passes.
+    Detach,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +44,22 @@ pub enum Binary {
     Equal,
     /// The first where the second is not zero, and otherwise zero, even if the first is not finite.
     Where,
+    /// See [`noise`].
+    Noise,
+}
+
+/// A number between 0 and 1 that looks random, and depends only on the bits of two keys.
+#[inline(always)]
+pub fn noise(a: f32, b: f32) -> f32 {
+    let mut bits = a.to_bits().wrapping_mul(0x9e37_79b9) ^ b.to_bits();
+    bits = (bits ^ bits >> 16).wrapping_mul(0x7feb_352d);
+    bits = (bits ^ bits >> 15).wrapping_mul(0x846c_a68b);
+    ((bits >> 9) as i32 as f32 + 0.5) / (1 << 23) as f32
+}
+
+/// The low 30 bits of a number as a key. It is a normal float, whose bits any device keeps.
+pub fn key_of(number: usize) -> f32 {
+    f32::from_bits(0x2000_0000 + (number as u32 & 0x3fff_ffff))
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,6 +101,29 @@ impl Expr {
         }
     }
 
+    /// With what does not depend on an operand worked out.
+    pub fn folded(&self) -> Self {
+        match self {
+            _ if self.count(&|node| matches!(node, Self::Operand(_))) == 0 => self.evaluate(&|_| 0.0).into(),
+            Self::Unary(function, x) => x.folded().apply(*function),
+            Self::Binary(operator, a, b) => a.folded().join(*operator, b.folded()),
+            _ => self.clone(),
+        }
+    }
+
+    /// Zero with this chance, as the two keys decide, and otherwise scaled to keep its mean.
+    pub fn dropped(self, chance: f64, [a, b]: [Self; 2]) -> Self {
+        let scale = if chance < 1.0 { 1.0 / (1.0 - chance) } else { 0.0 };
+        (self * scale).join(Binary::Where, Self::from(chance).join(Binary::Less, a.join(Binary::Noise, b)))
+    }
+
+    /// Whether it is operand 0, [dropped](Self::dropped) by operands 1 and 2.
+    pub fn is_dropout(&self) -> bool {
+        let Self::Binary(Binary::Where, _, test) = self else { return false };
+        let Self::Binary(Binary::Less, chance, _) = &**test else { return false };
+        matches!(**chance, Self::Constant(chance) if *self == Self::Operand(0).dropped(chance, [1, 2].map(Self::Operand)))
+    }
+
     /// How many nodes of the tree satisfy `test`.
     pub fn count(&self, test: &impl Fn(&Self) -> bool) -> usize {
         usize::from(test(self))
@@ -103,7 +144,8 @@ impl Expr {
 
     /// Whether its WGSL needs `shaders/activations.wgsl`.
     pub fn calls_functions(&self) -> bool {
-        let calls = |node: &Self| matches!(node, Self::Unary(..) | Self::Binary(Binary::Max | Binary::Min, ..));
+        let calls =
+            |node: &Self| matches!(node, Self::Unary(..) | Self::Binary(Binary::Max | Binary::Min | Binary::Noise, ..));
         self.count(&|node| calls(node) || node.divides_by_zero()) > 0
     }
 
@@ -146,6 +188,7 @@ impl Unary {
             Self::Erf => libm::erf(x),
             Self::IsInfinite => x.is_infinite().into(),
             Self::IsNan => x.is_nan().into(),
+            Self::Detach => x,
         }
     }
 
@@ -172,6 +215,7 @@ impl Unary {
             Self::Erf => ("erf", None),
             Self::IsInfinite => ("is_infinite", None),
             Self::IsNan => ("is_nan", None),
+            Self::Detach => ("", None),
         }
     }
 }
@@ -190,6 +234,7 @@ impl Binary {
             Self::Equal => (a == b).into(),
             Self::Where if b == 0.0 => 0.0,
             Self::Where => a,
+            Self::Noise => noise(a as f32, b as f32).into(),
         }
     }
 }
@@ -215,6 +260,7 @@ impl fmt::Display for Expr {
                 Binary::Min => write!(f, "smaller({a}, {b})"),
                 Binary::Less => write!(f, "vec4<f32>(({a}) < ({b}))"),
                 Binary::Equal => write!(f, "vec4<f32>({a} == {b})"),
+                Binary::Noise => write!(f, "noise({a}, {b})"),
                 Binary::Where => write!(f, "select({a}, vec4(0f), {b} == vec4(0f))"),
             },
         }

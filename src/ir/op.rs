@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Adjacency, Expr, Formula, Index, Sink};
+use super::{Adjacency, Arrangement, Expr, Formula, Index, Node, Rows, Sink};
 use crate::matrix::Matrix;
 
 /// The result of one operation: its position in the program.
@@ -70,6 +70,24 @@ pub enum Count {
     Place(Adjacency),
     /// For each row, one over the number of rows that the index takes to the same row.
     Share(Index),
+    /// Each row's own number.
+    Position(Rows),
+    /// For [`noise`](super::noise). A node's follows from its number in the user's whole graph.
+    Key(Rows),
+}
+
+/// A matrix that stays with a back end from run to run, and that each may replace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Slot {
+    Parameter(Arc<str>),
+    /// A weight that gets no gradient, such as a running mean.
+    Statistic(Arc<str>),
+    /// The optimiser's first or second average for a parameter.
+    Moment(usize, Arc<str>),
+    /// A key for each column of the dropout with this number. The host writes it before each step.
+    Noise(usize),
+    /// One of the optimiser's rates, repeated in so many columns. The host writes these too.
+    Rate(usize, usize),
 }
 
 /// Where an adapter finds rows that the host supplies.
@@ -100,6 +118,15 @@ pub enum Op {
     /// The values of [`Adjacency::Nonzeros`].
     NonzeroValues(String),
     Count(Count),
+    /// The rows of another of the graph's leaves that an index gives, gathered once by the host.
+    Picked(Index, Box<Node>),
+    State(Slot),
+    /// Elements of weights, in another order or shape.
+    Arrange(Arrangement, Value),
+    /// Moves a value off the device. It has no rows.
+    Park(Value),
+    /// Brings back what this `Park` moved.
+    Restore(Value),
     /// Some rows of another leaf. Like `Take`, it is only in programs that are cut from a bound one.
     Supplied(Residence),
     /// Chosen rows of these values.
@@ -114,6 +141,14 @@ pub enum Op {
         graph: Adjacency,
         x: Value,
         weights: Value,
+        blocks: usize,
+    },
+    /// The gradient of those weights: for each target, the sum of its sources' rows times its edges' rows.
+    SegmentOuter {
+        graph: Adjacency,
+        x: Value,
+        /// If the graph takes all rows to one, these may be those rows.
+        edges: Value,
         blocks: usize,
     },
     Gather(Index, Value),
@@ -135,6 +170,12 @@ pub enum Op {
     Stack(Vec<Value>),
     /// Zeroes all but the so many largest values of each row. Ties go to the lower column.
     MaxK(usize, Value),
+    /// `x` where `MaxK` keeps `ranked`, and zero elsewhere.
+    Masked {
+        k: usize,
+        ranked: Value,
+        x: Value,
+    },
     /// Finds the edges of an [`Adjacency::Found`], and gives the number into each point.
     Search(Adjacency, Value),
     /// Edges to nodes. `weights` has a column per head.
@@ -177,6 +218,14 @@ pub enum Op {
         x: Value,
         weights: Option<Value>,
     },
+    /// A sum `Spmm` of just the columns that each target's row in that form has, in place of its values.
+    KeptGather {
+        graph: Adjacency,
+        k: usize,
+        kept: Value,
+        x: Value,
+        weights: Option<Value>,
+    },
 }
 
 impl Op {
@@ -184,6 +233,10 @@ impl Op {
         match self {
             Self::Input(_) | Self::Argument(_) | Self::Constant(_) | Self::Supplied(_) => Vec::new(),
             Self::GcnWeights { .. } | Self::NonzeroValues(_) | Self::Count(_) => Vec::new(),
+            Self::Picked(..) | Self::State(_) => Vec::new(),
+            Self::Arrange(_, x) | Self::Park(x) | Self::Restore(x) => vec![x],
+            Self::SegmentOuter { x: a, edges: b, .. } | Self::Masked { ranked: a, x: b, .. } => vec![a, b],
+            Self::KeptGather { kept, x, weights, .. } => [kept, x].into_iter().chain(weights).collect(),
             Self::Map(x, map) => std::iter::once(x).chain(&mut map.operands).collect(),
             Self::MatMul(a, b) | Self::Sddmm { source: a, target: b, .. } => vec![a, b],
             Self::SegmentMatMul { x, weights, .. } => vec![x, weights],
@@ -203,6 +256,7 @@ impl Op {
     pub fn is_leaf(&self) -> bool {
         matches!(self, Self::Input(_) | Self::Argument(_) | Self::Constant(_) | Self::Supplied(_))
             || matches!(self, Self::GcnWeights { .. } | Self::NonzeroValues(_) | Self::Count(_))
+            || matches!(self, Self::Picked(..) | Self::State(_))
     }
 
     pub fn graph(&self) -> Option<&Adjacency> {
@@ -215,6 +269,8 @@ impl Op {
             | Self::SegmentMatMul { graph, .. }
             | Self::Scatter { graph, .. }
             | Self::KeptSpmm { graph, .. }
+            | Self::KeptGather { graph, .. }
+            | Self::SegmentOuter { graph, .. }
             | Self::Search(graph, _)
             | Self::Count(Count::Degree(graph) | Count::Place(graph))
             | Self::Formula(Formula { sink: Sink::Scatter(graph, _), .. }) => Some(graph),

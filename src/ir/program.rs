@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Adjacency, Count, EdgeFunction, Expr, Index, Op, Pointwise, Reduce, RowNorm, Rows, Side, Value};
+use super::{Adjacency, Binary, Count, EdgeFunction, Expr, Index, Op, Pointwise, Reduce, RowNorm, Rows, Side, Value};
 use crate::matrix::Matrix;
 
 /// The width of a graph's field while a model is checked without a graph. It fits any layer.
@@ -132,6 +132,40 @@ impl Program {
         self.push(Op::Gather(index, x), rows, self[x].width)
     }
 
+    /// As [`Self::gather`], but done ahead of time if the graph alone decides `x`.
+    pub fn pick(&mut self, index: Index, x: Value) -> Value {
+        match self[x].op {
+            Op::Input(_) | Op::GcnWeights { .. } | Op::NonzeroValues(_) | Op::Count(_) => {
+                self.push(Op::Picked(index.clone(), self[x].clone().into()), index.domain(), self[x].width)
+            }
+            _ => self.gather(index, x),
+        }
+    }
+
+    /// Drops each element with this chance, as its row's key and its column's decide. An edge's key is that of its
+    /// two ends, so that any walk can work it out again.
+    pub fn dropout(&mut self, x: Value, chance: f64, column_keys: Value) -> Value {
+        let (rows, width, [own, a, b]) = (self[x].rows.clone(), self[x].width, [0, 1, 2].map(Expr::Operand));
+        let keys_of = |program: &mut Self, rows| {
+            let keys = program.count(Count::Key(rows));
+            program.spread(keys, width)
+        };
+        let keys = match &rows {
+            Rows::Edges(graph) => {
+                let [sources, targets] = [graph.sources(), graph.targets()].map(|rows| keys_of(self, rows));
+                let sources = self.map(sources, &[column_keys], own.clone().join(Binary::Noise, a.clone()));
+                [self.at_end(graph, Side::Source, sources), self.at_end(graph, Side::Target, targets)]
+            }
+            _ => [keys_of(self, rows), column_keys],
+        };
+        self.map(x, &keys, own.dropped(chance, [a, b]))
+    }
+
+    /// All the rows of `x`, as one.
+    pub fn total(&mut self, reduce: Reduce, x: Value) -> Value {
+        if self.is_row(x) { x } else { self.group(Index::All(self[x].rows.clone()), reduce, x) }
+    }
+
     /// For each edge, the row of `x` at that end.
     pub fn at_end(&mut self, graph: &Adjacency, side: Side, x: Value) -> Value {
         self.gather(graph.end(side), x)
@@ -180,6 +214,7 @@ impl Program {
             Count::Degree(graph) => graph.targets(),
             Count::Place(graph) => graph.edges(),
             Count::Share(index) => index.domain(),
+            Count::Position(rows) | Count::Key(rows) => rows.clone(),
         };
         self.push(Op::Count(count), rows, 1)
     }
@@ -190,8 +225,7 @@ impl Program {
 
     /// Whether the value is one row that a `Map` on other rows takes for all of them.
     pub fn is_row(&self, value: Value) -> bool {
-        // Back ends may copy such a row when they plan, and a count changes with the graph.
-        self[value].rows == Rows::Fixed(1) && self[value].op.is_leaf() && !matches!(self[value].op, Op::Count(_))
+        self[value].rows == Rows::Fixed(1)
     }
 
     pub fn searches(&self) -> bool {

@@ -16,6 +16,8 @@ pub enum Rows {
     /// The graphs of a batch.
     Graphs,
     Edges(Adjacency),
+    /// Those of an output that a step of training looks at.
+    Chosen,
     Fixed(usize),
 }
 
@@ -215,6 +217,13 @@ impl Adjacency {
         }
     }
 
+    /// The same edges from their targets to their sources, and for each of them the one that it was.
+    pub fn transposed(&self) -> (Self, Index) {
+        let by_source = Self::members(self.end(Side::Source));
+        let origins = by_source.end(Side::Source);
+        (by_source.through(origins.then(&self.end(Side::Target))), origins)
+    }
+
     /// Whether messages go against the user's edges.
     pub fn is_reversed(&self) -> bool {
         match self {
@@ -257,6 +266,10 @@ pub enum Index {
     Cell(Arc<Index>, Arc<Index>),
     /// From each edge to its pair.
     Pair(Arc<Pairs>),
+    /// From the rows of one of these sets to their places when all are stacked.
+    Stacked(Arc<[Rows]>, usize),
+    /// From [`Rows::Chosen`] to these.
+    Chosen(Rows),
     Then(Arc<Index>, Arc<Index>),
 }
 
@@ -276,12 +289,15 @@ impl Index {
             Self::Part(graphs) => Rows::Edges(Adjacency::Merged(graphs.clone())),
             Self::Cell(first, _) | Self::Then(first, _) => first.domain(),
             Self::Pair(pairs) => pairs.nodes.domain(),
+            Self::Stacked(sets, part) => sets[*part].clone(),
+            Self::Chosen(_) => Rows::Chosen,
         }
     }
 
     pub fn range(&self) -> Rows {
         match self {
-            Self::Same(rows) => rows.clone(),
+            Self::Same(rows) | Self::Chosen(rows) => rows.clone(),
+            Self::Stacked(sets, _) => Rows::Stacked(sets.clone()),
             Self::All(_) => Rows::Fixed(1),
             Self::End(graph, Side::Source) => graph.sources(),
             Self::End(graph, Side::Target) => graph.targets(),

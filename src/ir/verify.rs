@@ -2,7 +2,7 @@
 //!
 //! Back ends index without bounds checks on the strength of this.
 
-use super::{EdgeFunction, Expr, Formula, Kept, Node, Op, Program, Rows, Sink, Value};
+use super::{Adjacency, Arrangement, EdgeFunction, Expr, Formula, Index, Kept, Node, Op, Program, Rows, Sink, Value};
 use crate::error::{Result, error};
 
 impl Program {
@@ -22,22 +22,39 @@ impl Program {
         }
         let is = |value: Value, rows: &Rows, width: usize| self[value].rows == *rows && self[value].width == width;
         let like_result = |value: Value| is(value, &node.rows, node.width);
-        let edges = node.op.graph().map_or(Rows::Nodes, super::Adjacency::edges);
+        let edges = node.op.graph().map_or(Rows::Nodes, Adjacency::edges);
         let op_fits = match &node.op {
             Op::Input(_) | Op::Argument(_) => true,
-            Op::Supplied(_) | Op::Take(_) => false,
+            Op::Supplied(_) | Op::Take(_) | Op::Park(_) | Op::Restore(_) => false,
             Op::Constant(matrix) => node.rows == Rows::Fixed(matrix.rows()) && node.width == matrix.width(),
             Op::GcnWeights { .. } => node.rows == edges && node.width == 1,
             Op::NonzeroValues(_) | Op::Count(_) => node.width == 1,
+            Op::State(_) => matches!(node.rows, Rows::Fixed(_)),
+            Op::Picked(index, leaf) => {
+                (&node.rows, &leaf.rows, leaf.width) == (&index.domain(), &index.range(), node.width)
+            }
+            Op::Arrange(Arrangement(sources), x) => {
+                let elements =
+                    |node: &Node| if let Rows::Fixed(rows) = node.rows { Some(rows * node.width) } else { None };
+                [elements(node), elements(&self[*x])] == [sources.rows(), sources.columns()].map(Some)
+            }
             Op::SegmentMatMul { graph, x, weights, blocks } => {
-                let (depth, Rows::Fixed(matrices)) = (self[*x].width, graph.targets()) else { return false };
-                // Kernels take whole vectors of a block.
-                let is_aligned = *blocks == 1 || [depth, node.width].iter().all(|size| size.is_multiple_of(4 * blocks));
-                is_aligned
-                    && node.rows == edges
+                node.rows == edges
+                    && self.matrix_rows(graph, *x, *blocks, node).is_some_and(|rows| is(*weights, &rows, node.width))
+            }
+            Op::SegmentOuter { graph, x, edges: own, blocks } => {
+                let is_dense = *graph == Adjacency::members(Index::All(self[*own].rows.clone()));
+                (is_dense || self[*own].rows == edges)
+                    && self[*own].width == node.width
+                    && self.matrix_rows(graph, *x, *blocks, node).as_ref() == Some(&node.rows)
+            }
+            Op::Masked { k, ranked, x } => like_result(*ranked) && like_result(*x) && (1..=node.width).contains(k),
+            Op::KeptGather { graph, k, kept, x, weights } => {
+                node.rows == graph.targets()
+                    && node.width == Kept { k: *k, width: self[*x].width }.words()
+                    && like_result(*kept)
                     && self[*x].rows == graph.sources()
-                    && self[*weights].op.is_leaf()
-                    && is(*weights, &Rows::Fixed(matrices * (depth / blocks).next_multiple_of(4)), node.width)
+                    && weights.is_none_or(|weights| is(weights, &edges, 1))
             }
             Op::Gather(index, x) => node.rows == index.domain() && is(*x, &index.range(), node.width),
             Op::Scatter { graph, messages, .. } => node.rows == graph.targets() && is(*messages, &edges, node.width),
@@ -71,7 +88,7 @@ impl Program {
             Op::Formula(formula) => self.formula_fits(formula, node),
             Op::Map(x, _) | Op::Normalize(_, x) => like_result(*x),
             Op::MatMul(a, b) => {
-                self[*a].rows == node.rows && self[*b].op.is_leaf() && is(*b, &Rows::Fixed(self[*a].width), node.width)
+                self[*a].rows == node.rows && self.is_factor(*b) && is(*b, &Rows::Fixed(self[*a].width), node.width)
             }
             Op::Spmm { graph, x, weights, .. } => {
                 node.rows == graph.targets()
@@ -101,12 +118,18 @@ impl Program {
         };
         let pointwise_fits = node.pointwise().is_none_or(|pointwise| {
             reads_within(&pointwise.expr, pointwise.operands.len() + 1)
-                && pointwise
-                    .operands
-                    .iter()
-                    .all(|&v| like_result(v) || is(v, &Rows::Fixed(1), node.width) && self[v].op.is_leaf())
+                && pointwise.operands.iter().all(|&v| like_result(v) || is(v, &Rows::Fixed(1), node.width))
         });
         op_fits && pointwise_fits && (node.epilogue.is_none() || node.op.takes_epilogue())
+    }
+
+    /// The rows that a matrix for each of the graph's targets takes, if `x` and the blocks suit a product by segment.
+    fn matrix_rows(&self, graph: &Adjacency, x: Value, blocks: usize, node: &Node) -> Option<Rows> {
+        let (depth, Rows::Fixed(matrices)) = (self[x].width, graph.targets()) else { return None };
+        // Kernels take whole vectors of a block.
+        let is_aligned = blocks == 1 || [depth, node.width].iter().all(|size| size.is_multiple_of(4 * blocks));
+        (is_aligned && self[x].rows == graph.sources())
+            .then(|| Rows::Fixed(matrices * (depth / blocks).next_multiple_of(4)))
     }
 
     fn formula_fits(&self, formula: &Formula, node: &Node) -> bool {
@@ -143,7 +166,7 @@ impl Op {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ir::{Adjacency, Edit, Reduce};
+    use crate::ir::{Edit, Reduce};
 
     #[test]
     fn mismatched_shapes_are_found() {

@@ -68,6 +68,40 @@ pub const SPMM: Kernel = Kernel {
     ..TOP_K
 };
 
+pub const GATHER: Kernel = Kernel {
+    name: "maxk_gather",
+    op: "maxk_gather",
+    knobs: &[("GROUP", &[64, 256]), ("PIECE", &[32, 128, 512]), ("SORTED", &[0, 1])],
+    sources: &[pieces::SOURCE, LAYOUT, source!("maxk_rows"), source!("maxk_gather")],
+    combine: &[pieces::SOURCE, LAYOUT, source!("maxk_rows"), source!("maxk_combine")],
+    needs: |task, config| {
+        let scratch_bytes = pieces::most_slots(task, config).saturating_mul(16 * u64::from(fours(task)));
+        Some(Needs { scratch_bytes, ..spmm::needs(task, config, pieces::longest(task, config)) })
+    },
+    fits_shape: |_, _| true,
+    work: gather_work,
+    record: |kernel, task, config, operands| {
+        let (schedule, plain) = (operands.csr.schedule(pieces::division(config)), kernel.with(&[("GROUP", 64)]).config);
+        let launch = |sources: &[Source], config: &Config, count| {
+            let launch = with_layout(Launch::new(sources, task, config, count, fours(task)), task);
+            launch
+                .param("weight_stride", operands.scalar_stride)
+                .partials(schedule.slots as u64 * u64::from(fours(task)))
+        };
+        vec![
+            launch(kernel.sources, config, schedule.workers)
+                .table("pieces", &schedule.pieces)
+                .table("indices", operands.csr.indices()),
+            launch(kernel.combine, &plain, schedule.split_rows()).table("splits", &schedule.splits),
+        ]
+    },
+    ..TOP_K
+};
+
+pub fn preferred_gather(task: &Task) -> Choice {
+    GATHER.with(&[("GROUP", 64), ("PIECE", 128), ("SORTED", u32::from(task.graph.skew() > 1.25))])
+}
+
 /// Lanes share a row on hardware. A software adapter's barriers cost more than they gain.
 pub fn preferred(task: &Task, device: &Capabilities) -> Choice {
     let shared = if let Operation::TopK { .. } = task.op { task.vectors() / 4 } else { fours(task) };
@@ -136,6 +170,22 @@ fn spmm_work(task: &Task, config: &Config, device: &Capabilities) -> Work {
         steps: steps + 5.0 * row * pieces.count,
         barriers: if lanes > 1 { visits } else { 0.0 },
         exchanges: 2.0 * (steps + row * pieces.count),
+        ..pieces.balance(task, config, device, threads, |edges| edges)
+    }
+    .spread_over(pieces.count * threads, config.get("GROUP"))
+}
+
+fn gather_work(task: &Task, config: &Config, device: &Capabilities) -> Work {
+    let (pieces, threads) = (Pieces::of(task, config.get("PIECE")), f64::from(fours(task)));
+    let steps = task.edges() * threads;
+    Work {
+        launches: if pieces.slots > 0.0 { 2.0 } else { 1.0 },
+        streamed: 20.0 * threads * (task.rows as f64 + 2.0 * pieces.slots),
+        gathered: 16.0 * steps,
+        working_set: task.working_set(),
+        scalar_loads: steps * f64::from(5 + task.op.heads()),
+        operations: 8.0 * steps,
+        steps,
         ..pieces.balance(task, config, device, threads, |edges| edges)
     }
     .spread_over(pieces.count * threads, config.get("GROUP"))

@@ -1,6 +1,7 @@
 //! Kernels as data. Each lists its legal configurations for a task, estimates their work, and records
 //! dispatches. None sees a device.
 
+mod arrange;
 mod attention;
 mod calibrate;
 mod crossing;
@@ -13,6 +14,7 @@ mod launch;
 mod map;
 mod max_k;
 mod operation;
+mod outer;
 mod pieces;
 mod row_norm;
 mod sddmm;
@@ -25,6 +27,7 @@ mod task;
 mod team;
 mod work;
 
+pub use arrange::arrange;
 pub use calibrate::Probe;
 pub use crossing::crossing;
 pub use kernel::{Capabilities, Choice, Config, Kernel};
@@ -67,6 +70,8 @@ pub static KERNELS: &[&Kernel] = &[
     &max_k::TOP_K,
     &max_k::TOP_K_SUBGROUP,
     &max_k::SPMM,
+    &max_k::GATHER,
+    &outer::KERNEL,
     &knn::KERNEL,
     &stack::KERNEL,
 ];
@@ -84,6 +89,8 @@ pub fn built_in_choice(task: &Task, device: &Capabilities) -> Result<Choice> {
         Operation::Formula | Operation::Fold { .. } | Operation::Traverse { .. } => formula::preferred(task, device),
         Operation::SegmentGemm { .. } => segment_gemm::preferred(task, device),
         Operation::TopK { .. } | Operation::MaxkSpmm { .. } => max_k::preferred(task, device),
+        Operation::MaxkGather { .. } => max_k::preferred_gather(task),
+        Operation::Outer { .. } => outer::preferred(task, device),
         Operation::Knn { .. } => knn::preferred(),
         Operation::Stack => stack::preferred(),
     };

@@ -51,6 +51,16 @@ pub enum Operation {
         heads: u32,
         k: u32,
     },
+    /// The backward pass of that, which gathers `k` columns.
+    MaxkGather {
+        heads: u32,
+        k: u32,
+    },
+    /// The gradient of a GEMM's weights. Its graph is as a segment GEMM's, with one row for a plain product.
+    Outer {
+        depth: u32,
+        blocks: u32,
+    },
     /// Its graph has a row per cloud, which lists the points.
     Knn {
         k: u32,
@@ -83,6 +93,8 @@ impl Operation {
             Self::SegmentGemm { .. } => "segment_gemm",
             Self::TopK { .. } => "top_k",
             Self::MaxkSpmm { .. } => "maxk_spmm",
+            Self::MaxkGather { .. } => "maxk_gather",
+            Self::Outer { .. } => "outer",
             Self::Knn { .. } => "knn",
             Self::Stack => "stack",
         }
@@ -91,17 +103,25 @@ impl Operation {
     pub fn heads(self) -> u32 {
         match self {
             Self::Spmm { heads, .. } | Self::Attention { heads } | Self::Sddmm { heads } => heads,
-            Self::Fold { heads, .. } | Self::MaxkSpmm { heads, .. } => heads,
+            Self::Fold { heads, .. } | Self::MaxkSpmm { heads, .. } | Self::MaxkGather { heads, .. } => heads,
             _ => 0,
         }
     }
 
     pub fn depth(self) -> u32 {
-        if let Self::Gemm { depth } | Self::SegmentGemm { depth, .. } = self { depth } else { 0 }
+        if let Self::Gemm { depth } | Self::SegmentGemm { depth, .. } | Self::Outer { depth, .. } = self {
+            depth
+        } else {
+            0
+        }
     }
 
     pub fn k(self) -> u32 {
-        if let Self::TopK { k } | Self::MaxkSpmm { k, .. } | Self::Knn { k } = self { k } else { 0 }
+        if let Self::TopK { k } | Self::MaxkSpmm { k, .. } | Self::MaxkGather { k, .. } | Self::Knn { k } = self {
+            k
+        } else {
+            0
+        }
     }
 
     pub fn reduce(self) -> Reduce {
@@ -130,6 +150,8 @@ impl Operation {
             Self::SegmentGemm { depth: depth.unwrap_or(width), blocks: 1 },
             Self::TopK { k: kept },
             Self::MaxkSpmm { reduce, heads: heads.unwrap_or(1), k: kept },
+            Self::MaxkGather { heads: heads.unwrap_or(1), k: kept },
+            Self::Outer { depth: depth.unwrap_or(width), blocks: 1 },
             Self::Knn { k: k.unwrap_or(16) },
             Self::Stack,
         ];
@@ -145,7 +167,11 @@ impl Operation {
 
     /// For sizes that come from a command line or a file.
     pub fn check(self, width: u32) -> Result<()> {
-        let depth = if let Self::Gemm { depth } | Self::SegmentGemm { depth, .. } = self { depth } else { 1 };
+        let depth = if let Self::Gemm { depth } | Self::SegmentGemm { depth, .. } | Self::Outer { depth, .. } = self {
+            depth
+        } else {
+            1
+        };
         for size in [width, depth] {
             ensure!(
                 (1..=LARGEST_SIZE).contains(&size),
@@ -155,7 +181,7 @@ impl Operation {
         let needs_a_head = matches!(self, Self::Attention { .. } | Self::Sddmm { .. } | Self::Fold { .. });
         let heads = self.heads().max((!needs_a_head).into());
         ensure!(width.is_multiple_of(heads), "{heads} heads cannot share {width} columns equally");
-        if let Self::TopK { k } | Self::MaxkSpmm { k, .. } | Self::Knn { k } = self {
+        if let Self::TopK { k } | Self::MaxkSpmm { k, .. } | Self::MaxkGather { k, .. } | Self::Knn { k } = self {
             let most = if let Self::Knn { .. } = self { LARGEST_SIZE } else { width };
             ensure!((1..=most).contains(&k), "expected a k from 1 to {most}, found {k}");
         }
@@ -163,7 +189,10 @@ impl Operation {
             Self::MaxkSpmm { reduce, heads, .. } => {
                 ensure!(reduce.is_linear() && heads <= 1, "maxk_spmm is a sum or a mean, with one head at most");
             }
-            Self::SegmentGemm { blocks, .. } if blocks != 1 => {
+            Self::MaxkGather { heads, .. } => {
+                ensure!(heads <= 1, "maxk_gather has one head at most");
+            }
+            Self::SegmentGemm { blocks, .. } | Self::Outer { blocks, .. } if blocks != 1 => {
                 let is_whole = |size: u32| u64::from(size).is_multiple_of(4 * u64::from(blocks));
                 ensure!(is_whole(depth) && is_whole(width), "each of {blocks} blocks must hold whole vectors");
             }
@@ -179,7 +208,7 @@ impl Operation {
 
     /// Whether the rows that it reads may be stored in half precision. What is read by element or ranked never is.
     pub fn reads_halves(self) -> bool {
-        !matches!(self, Self::Softmax | Self::EdgeAdd | Self::Stack)
+        !matches!(self, Self::Softmax | Self::EdgeAdd | Self::Stack | Self::MaxkGather { .. } | Self::Outer { .. })
             && !matches!(self, Self::TopK { .. } | Self::MaxkSpmm { .. } | Self::Knn { .. })
     }
 }

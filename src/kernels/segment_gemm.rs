@@ -4,7 +4,7 @@ use super::kernel::{Needs, at_least};
 use super::{Capabilities, Choice, Config, Kernel, Launch, Operation, Task, Work, pieces, source};
 use crate::graph::{Division, Order};
 
-const VECTORS: &[u32] = &[1, 2, 4];
+pub const VECTORS: &[u32] = &[1, 2, 4];
 
 pub const KERNEL: Kernel = Kernel {
     name: "segment_gemm",
@@ -31,16 +31,16 @@ pub fn preferred(task: &Task, device: &Capabilities) -> Choice {
     KERNEL.with(&[("GROUP", 64), ("ROWS", 4), ("VECTORS", vectors)])
 }
 
-fn blocks(task: &Task) -> u32 {
-    if let Operation::SegmentGemm { blocks, .. } = task.op { blocks } else { 1 }
+pub fn blocks(task: &Task) -> u32 {
+    if let Operation::SegmentGemm { blocks, .. } | Operation::Outer { blocks, .. } = task.op { blocks } else { 1 }
 }
 
 /// In vectors.
-fn block_depth(task: &Task) -> u32 {
+pub fn block_depth(task: &Task) -> u32 {
     (task.op.depth() / blocks(task)).div_ceil(4)
 }
 
-fn threads(task: &Task, config: &Config) -> u32 {
+pub fn threads(task: &Task, config: &Config) -> u32 {
     (task.vectors() / blocks(task)).div_ceil(config.get("VECTORS")) * blocks(task)
 }
 

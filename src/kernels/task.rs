@@ -58,7 +58,9 @@ impl Task {
     /// The bytes of the rows that edges gather from.
     pub fn working_set(&self) -> f64 {
         match self.op {
-            Operation::SegmentGemm { .. } | Operation::MaxkSpmm { .. } => self.graph.columns as f64 * self.row_bytes(),
+            Operation::SegmentGemm { .. } | Operation::Outer { .. } | Operation::MaxkSpmm { .. } => {
+                self.graph.columns as f64 * self.row_bytes()
+            }
             _ => self.graph.columns as f64 * f64::from(self.vectors()) * self.vector_bytes(),
         }
     }
@@ -87,6 +89,15 @@ impl Task {
             Operation::SegmentGemm { depth, blocks } => {
                 structure + sources * read + (rows.min(edges) * f64::from(depth / blocks) + edges) * written
             }
+            Operation::Outer { depth, blocks } => {
+                structure + sources * read + (rows * f64::from(depth / blocks) + edges) * written
+            }
+            Operation::MaxkGather { k, .. } => {
+                structure
+                    + 4.0 * heads * edges
+                    + (sources * written).min(edges * 4.0 * f64::from(k))
+                    + 2.0 * rows * self.kept_bytes()
+            }
             Operation::TopK { .. } => rows * (read + self.kept_bytes()),
             Operation::Knn { k } => edges * (read + 4.0 * f64::from(k.min(self.graph.max_degree))),
         }
@@ -105,8 +116,11 @@ impl Task {
 
     fn row_bytes(&self) -> f64 {
         match self.op {
-            Operation::SegmentGemm { depth, .. } => f64::from(depth) * self.vector_bytes() / 4.0,
+            Operation::SegmentGemm { depth, .. } | Operation::Outer { depth, .. } => {
+                f64::from(depth) * self.vector_bytes() / 4.0
+            }
             Operation::MaxkSpmm { .. } => self.kept_bytes(),
+            Operation::MaxkGather { k, .. } => 4.0 * f64::from(k),
             _ => f64::from(self.width) * self.vector_bytes() / 4.0,
         }
     }
@@ -129,8 +143,12 @@ impl Task {
             Operation::Map | Operation::Formula | Operation::Fold { .. } => rows * width,
             Operation::Stack | Operation::TopK { .. } => rows * width,
             Operation::Traverse { .. } => 2.0 * edges * width,
-            Operation::SegmentGemm { depth, blocks } => 2.0 * edges * width * f64::from(depth / blocks),
-            Operation::MaxkSpmm { k, heads, .. } => edges * f64::from(k * (1 + heads)),
+            Operation::SegmentGemm { depth, blocks } | Operation::Outer { depth, blocks } => {
+                2.0 * edges * width * f64::from(depth / blocks)
+            }
+            Operation::MaxkSpmm { k, heads, .. } | Operation::MaxkGather { k, heads } => {
+                edges * f64::from(k * (1 + heads))
+            }
             Operation::Knn { .. } => 3.0 * width * edges * self.graph.mean_degree() * self.graph.skew(),
         }
     }
@@ -139,7 +157,7 @@ impl Task {
 impl fmt::Display for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {} × ", self.op.name(), self.rows)?;
-        if let Operation::Gemm { depth } | Operation::SegmentGemm { depth, .. } = self.op {
+        if let depth @ 1.. = self.op.depth() {
             write!(f, "{depth} × ")?;
         }
         write!(f, "{}", self.width)?;
@@ -149,7 +167,7 @@ impl fmt::Display for Task {
         if self.op.walks_a_graph() {
             let unit = match self.op {
                 Operation::Knn { .. } => "points",
-                Operation::SegmentGemm { .. } => "rows",
+                Operation::SegmentGemm { .. } | Operation::Outer { .. } => "rows",
                 _ => "edges",
             };
             write!(f, ", {} {unit}", self.graph.edges)?;

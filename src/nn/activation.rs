@@ -17,7 +17,7 @@ const fn kind(
 
 pub const KINDS: &[Kind] = &[
     kind("ReLU", &["inplace"], |scope, x| map(scope, x, X.apply(Unary::Relu))),
-    kind("ReLU6", &["inplace"], |scope, x| map(scope, x, clamp(0.0, 6.0))),
+    kind("ReLU6", &["inplace"], |scope, x| map(scope, x, X.apply(Unary::Relu).join(Binary::Min, 6.0))),
     kind("LeakyReLU", &["negative_slope", "inplace"], |scope, x| {
         map(scope, x, X.apply(Unary::LeakyRelu(scope.args.number("negative_slope", 0.01)?)))
     }),
@@ -33,7 +33,12 @@ pub const KINDS: &[Kind] = &[
     kind("Hardtanh", &["min_val", "max_val", "inplace"], hardtanh),
     kind("Softmax", &["dim"], |scope, x| by_row(scope, x, RowNorm::Softmax)),
     kind("LogSoftmax", &["dim"], |scope, x| by_row(scope, x, RowNorm::LogSoftmax)),
-    kind("Dropout", &["p", "inplace"], |scope, x| scope.args.probability("p").map(|_| x)),
+    kind("Dropout", &["p", "inplace"], |scope, x| scope.dropout(x, "p", 0.5)),
+    kind(
+        "Detach",
+        &[],
+        |scope, x| if scope.context.learning.is_some() { map(scope, x, X.apply(Unary::Detach)) } else { Ok(x) },
+    ),
     kind("Identity", &[], |_, x| Ok(x)),
 ];
 
@@ -71,12 +76,15 @@ fn hardtanh(scope: &mut Scope, x: Value) -> Result<Value> {
 
 fn prelu(scope: &mut Scope, x: Value) -> Result<Value> {
     let count = scope.args.count("num_parameters", Some(1))?;
-    if count == 1 {
+    if count == 1 && !scope.learns("weight") {
         let slope = scope.number("weight")?;
         return map(scope, x, X.apply(Unary::LeakyRelu(slope)));
     }
-    scope.expect_width(x, count)?;
+    if count > 1 {
+        scope.expect_width(x, count)?;
+    }
     let slopes = scope.row("weight", count)?;
+    let slopes = if count == 1 { scope.program.spread(slopes, scope.program[x].width) } else { slopes };
     Ok(scope.program.map(x, &[slopes], X.apply(Unary::Relu) + X.join(Binary::Min, 0.0) * Expr::Operand(1)))
 }
 

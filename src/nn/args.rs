@@ -44,9 +44,10 @@ impl<'a> Args<'a> {
         self.read(name, None, "a number", as_number)
     }
 
-    /// Checks a rate that acts only in training.
-    pub fn probability(self, name: &str) -> Result<f64> {
-        self.read(name, Some(0.0), "a number from 0 to 1", |value| value.as_f64().filter(|p| (0.0..=1.0).contains(p)))
+    pub fn probability(self, name: &str, default: f64) -> Result<f64> {
+        self.read(name, Some(default), "a number from 0 to 1", |value| {
+            value.as_f64().filter(|p| (0.0..=1.0).contains(p))
+        })
     }
 
     pub fn count(self, name: &str, default: Option<usize>) -> Result<usize> {

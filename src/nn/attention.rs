@@ -13,7 +13,7 @@ pub struct Heads {
 
 impl Heads {
     pub fn of(scope: &Scope) -> Result<Self> {
-        scope.args.probability("dropout")?;
+        scope.args.probability("dropout", 0.0)?;
         Ok(Self { count: scope.args.count("heads", Some(1))?, channels: scope.args.count("out_channels", None)? })
     }
 

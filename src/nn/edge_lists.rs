@@ -1,8 +1,9 @@
 //! Layers that give a list of edges, for later layers to name under `edges`.
 
-use super::{Build, Kind, Named, Scope, X, Y};
+use super::{Build, Kind, Named, Scope, Searches, X, Y};
 use crate::error::{Result, ensure, error};
-use crate::ir::{Adjacency, Binary, Edit, Fill, Op, Reduce, Search, Value};
+use crate::graph::with_type;
+use crate::ir::{Adjacency, Binary, Count, Edit, Fill, Op, Reduce, Search, Side, Value};
 
 const fn edit(name: &'static str, build: fn(&mut Scope) -> Result<Named>) -> Kind {
     Kind { name, inputs: &[], arguments: &["edges"], build: Build::Any(build) }
@@ -49,7 +50,21 @@ pub fn search(
 ) -> Result<Adjacency> {
     scope.expect_nodes(points)?;
     let (rows, radius) = (scope.program[points].rows.clone(), radius.map(f64::to_bits));
-    Ok(run(scope, Search { id: points.0, points: rows, most, radius, finds_itself, edit: None }))
+    let search = Search { id: points.0, points: rows.clone(), most, radius, finds_itself, edit: None };
+    let Some(learning) = &scope.context.learning else { return Ok(run(scope, search)) };
+    let kind =
+        rows.node_type().filter(|own| !own.is_empty()).map_or_else(String::new, |own| format!("{own}.near.{own}"));
+    let name = with_type(&format!("edge_found{}_index", learning.found.len()), &kind);
+    let (graph, outputs) = if learning.searches == Searches::Listed {
+        (Adjacency::Given(name.as_str().into()), [points; 2])
+    } else {
+        let (graph, program) = (run(scope, search), &mut *scope.program);
+        let (degrees, numbers) = (program.last(), program.count(Count::Position(rows)));
+        let ends = [Side::Source, Side::Target].map(|side| program.at_end(&graph, side, numbers));
+        (graph, [program.concat(&ends), degrees])
+    };
+    scope.context.learning.get_or_insert_default().found.push((name, outputs));
+    Ok(graph)
 }
 
 fn run(scope: &mut Scope, search: Search) -> Adjacency {

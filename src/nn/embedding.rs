@@ -1,9 +1,9 @@
 //! Rows that are parameters. `Embedding` gives node `i` its `i`-th row, `Lookup` gives each row the one that a
 //! field numbers, and `Parameter` is one row that stands for all.
 
-use super::{Build, Kind, Named, Scope};
-use crate::error::{Result, error};
-use crate::ir::{Index, Op, Rows, Value};
+use super::{Build, Kind, Named, Scope, X, Y};
+use crate::error::{Result, ensure, error};
+use crate::ir::{Index, Op, Rows, Unary, Value};
 
 pub const KINDS: &[Kind] = &[
     Kind {
@@ -18,7 +18,7 @@ pub const KINDS: &[Kind] = &[
     Kind {
         name: "Lookup",
         inputs: &["numbers"],
-        arguments: &["num_embeddings", "embedding_dim"],
+        arguments: &["num_embeddings", "embedding_dim", "padding_idx"],
         build: Build::Rows(|scope, numbers| look_up(scope, |scope, count| index_of(scope, numbers, count))),
     },
     Kind {
@@ -29,9 +29,29 @@ pub const KINDS: &[Kind] = &[
     },
 ];
 
+impl Scope<'_> {
+    /// The row of a table that starts as zeros, and is never learned.
+    pub(super) fn padding_row(&self, rows: usize) -> Result<Option<usize>> {
+        if self.args.is_none("padding_idx") {
+            return Ok(None);
+        }
+        let (row, rows) = (self.args.required_number("padding_idx")?, rows as f64);
+        ensure!(
+            row.fract() == 0.0 && (-rows..rows).contains(&row),
+            "`padding_idx`: expected one of {rows} rows, found {row}"
+        );
+        Ok(Some(row.rem_euclid(rows) as usize))
+    }
+}
+
 fn look_up(scope: &mut Scope, index: impl FnOnce(&Scope, usize) -> Result<Index>) -> Result<Value> {
     let (count, width) = (scope.args.count("num_embeddings", None)?, scope.args.count("embedding_dim", None)?);
-    let (index, table) = (index(scope, count)?, scope.matrix("weight", count, width)?);
+    let (index, mut table) = (index(scope, count)?, scope.matrix("weight", count, width)?);
+    if let Some(padding) = scope.padding_row(count)?.filter(|_| scope.learns("weight")) {
+        let is_padding = scope.constant(count, 1, |row, _| (row == padding).into())?;
+        let is_padding = scope.program.spread(is_padding, width);
+        table = scope.program.map(table, &[is_padding], Y.choose(X.apply(Unary::Detach), X));
+    }
     Ok(scope.program.gather(index, table))
 }
 
@@ -48,7 +68,7 @@ pub fn index_of(scope: &Scope, numbers: Value, count: usize) -> Result<Index> {
         if let Op::Slice(whole, column) = scope.program[numbers].op { (whole, column) } else { (numbers, 0) };
     match &scope.program[whole].op {
         Op::Input(name) => Ok(field(name, column)),
-        Op::Map(copied, map) if whole == numbers && map.expr == super::X => index_of(scope, *copied, count),
+        Op::Map(copied, map) if whole == numbers && map.expr == X => index_of(scope, *copied, count),
         Op::Argument(_) => Err(error!(Input, "numbers that pick rows must be in the graph, and not in a buffer")),
         Op::Gather(index, inner) if whole == numbers => Ok(index.then(&index_of(scope, *inner, count)?)),
         _ => {

@@ -38,6 +38,10 @@ fn build(scope: &mut Scope, ends: &Ends) -> Result<Value> {
         (score(scope, "att_src", sources, heads)?, score(scope, "att_dst", targets, heads)?);
 
     let (graph, edges) = heads.edges(scope)?;
+    if let (None, Some(from)) = (edges, scope.args.optional_count("edge_dim")?) {
+        scope.declare_linear("lin_edge", from, heads.width(), false)?;
+        scope.declare("att_edge", &[1, heads.count, heads.channels])?;
+    }
     let edge_scores = edges.map(|edges| score(scope, "att_edge", edges, heads)).transpose()?;
     let program = &mut *scope.program;
     let scores = match edge_scores {
@@ -54,14 +58,14 @@ fn build(scope: &mut Scope, ends: &Ends) -> Result<Value> {
         }
     };
     let attention = program.edge_softmax(&graph, scores);
-    let sums = program.spmm(&graph, reduce, sources, Some(attention));
+    let attention = scope.dropout(attention, "dropout", 0.0)?;
+    let sums = scope.program.spmm(&graph, reduce, sources, Some(attention));
     heads.finish(scope, ends, sums)
 }
 
 /// Each head's dot product with its attention vector, as one product with a block-diagonal matrix.
 fn score(scope: &mut Scope, name: &str, x: Value, heads: Heads) -> Result<Value> {
-    let vectors = scope.tensor(name, &[1, heads.count, heads.channels])?;
-    let entry = |row: usize, head: usize| if row / heads.channels == head { vectors[row] } else { 0.0 };
-    let blocks = scope.constant(heads.width(), heads.count, entry)?;
+    let own = |row: usize, head: usize| (row / heads.channels == head).then_some(row);
+    let blocks = scope.arranged(name, &[1, heads.count, heads.channels], [heads.width(), heads.count], own)?;
     Ok(scope.program.matmul(x, blocks))
 }

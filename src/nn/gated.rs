@@ -18,7 +18,8 @@ fn build(scope: &mut Scope, ends: &Ends) -> Result<Value> {
     ensure!(features.is_some() == edge_dim.is_some(), "`edge_dim` and an input of edge features need each other");
     let mut project = |name: &str, side: Side, x: Value| {
         let stated = args.in_channels(side)?.map(|width| width + edge_dim.unwrap_or(0));
-        let from = stated.map_or_else(|| scope.input_width(&format!("{name}.weight")), Ok)?;
+        let given = scope.program[x].width + edge_dim.unwrap_or(0);
+        let from = stated.map_or_else(|| scope.input_width(&format!("{name}.weight"), given), Ok)?;
         let parts: Vec<_> = [scope.program.at_end(graph, side, x)].into_iter().chain(features).collect();
         let input = scope.program.concat(&parts);
         scope.linear(name, input, from, to, true)

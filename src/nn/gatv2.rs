@@ -32,7 +32,8 @@ fn build(scope: &mut Scope, ends: &Ends) -> Result<Value> {
     let from = scope.in_channels(Side::Source, "lin_l.weight")?;
     let sources = scope.linear("lin_l", ends.sources, from, heads.width(), has_bias)?;
     let targets = if args.flag("share_weights", false)? {
-        scope.ignore(&["lin_r.weight", "lin_r.bias"]);
+        scope.alias("lin_r.weight", "lin_l.weight");
+        scope.alias("lin_r.bias", "lin_l.bias");
         if ends.sources == ends.targets {
             sources
         } else {
@@ -49,8 +50,8 @@ fn build(scope: &mut Scope, ends: &Ends) -> Result<Value> {
     };
     let (graph, edges) = heads.edges(scope)?;
     ensure!(edges.is_some() || scope.optional(1)?.is_none(), "edge features need `edge_dim`, as in PyG");
-    let vectors = scope.tensor("att", &[1, heads.count, heads.channels])?;
-    let vectors = scope.constant(1, heads.width(), |_, column| vectors[column])?;
+    let vectors =
+        scope.arranged("att", &[1, heads.count, heads.channels], [1, heads.width()], |_, column| Some(column))?;
 
     let program = &mut *scope.program;
     let (source, target) =
@@ -60,6 +61,7 @@ fn build(scope: &mut Scope, ends: &Ends) -> Result<Value> {
     let products = program.map(sum, &[vectors], X.apply(leaky) * Y);
     let scores = program.fold(Reduce::Sum, products, heads.count);
     let attention = program.edge_softmax(&graph, scores);
-    let sums = program.spmm(&graph, reduce, sources, Some(attention));
+    let attention = scope.dropout(attention, "dropout", 0.0)?;
+    let sums = scope.program.spmm(&graph, reduce, sources, Some(attention));
     heads.finish(scope, ends, sums)
 }

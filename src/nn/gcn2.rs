@@ -25,10 +25,10 @@ fn build(scope: &mut Scope, ends: &Ends) -> Result<Value> {
 
     let spread = usual_step(scope, 2)?.apply(scope, x);
     let mix = |scope: &mut Scope, x: Value, name: &str, share: f64| {
-        let values = scope.tensor(name, &[width, width])?;
-        let own = |row: usize, column: usize| if row == column { 1.0 - beta } else { 0.0 };
-        let entry = |row, column| (share * (own(row, column) + beta * f64::from(values[row * width + column]))) as f32;
-        let weights = scope.constant(width, width, entry)?;
+        let terms =
+            [scope.matrix(name, width, width)?, scope.constant(width, width, |row, column| (row == column).into())?];
+        let weights = scope.program.map_weights(&terms, (X * beta + Y * (1.0 - beta)) * share)?;
+        let weights = scope.program.as_factor(weights)?;
         Ok(scope.program.matmul(x, weights))
     };
     if args.flag("shared_weights", true)? {

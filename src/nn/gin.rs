@@ -27,7 +27,7 @@ fn with_edges(scope: &mut Scope, ends: &Ends) -> Result<Value> {
     let mut edges = scope.edge_input(1)?.ok_or_else(|| error!(Input, "`inputs`: the edge features are missing"))?;
     if let Some(from) = scope.args.optional_count("edge_dim")? {
         // The first layer of `nn` sets this width, and its weight has it too.
-        let to = scope.input_width("nn.0.weight")?;
+        let to = scope.input_width("nn.0.weight", scope.program[ends.sources].width)?;
         edges = scope.linear("lin", edges, from, to, true)?;
     }
     scope.expect_width(ends.sources, scope.program[edges].width)?;
@@ -40,9 +40,8 @@ fn with_edges(scope: &mut Scope, ends: &Ends) -> Result<Value> {
 fn update(scope: &mut Scope, ends: &Ends, gathered: Value) -> Result<Value> {
     // The arguments only start ε off: the `state_dict` holds it whether it was trained or not.
     scope.args.number("eps", 0.0)?;
-    scope.args.flag("train_eps", false)?;
+    let eps = ("eps", scope.args.flag("train_eps", false)?);
     scope.expect_width(ends.targets, scope.program[gathered].width)?;
-    let eps = scope.number("eps")?;
-    let sum = scope.program.map(gathered, &[ends.targets], X + Y * (1.0 + eps));
+    let sum = scope.map_with(&[gathered, ends.targets], eps, |eps| X + Y * (eps + 1.0))?;
     sequential::chain(scope, "nn", "nn.", sum)
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 
 use super::hetero::{EdgeType, part, typed_input};
-use super::relations::Matrices;
+use super::relations::{Matrices, stacked};
 use super::{Build, Kind, Named, Scope, X, Y};
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::{MAIN_EDGES, split_type};
@@ -32,7 +32,10 @@ fn build(scope: &mut Scope) -> Result<Named> {
     let (args, inputs) = (scope.args, typed_input(scope)?);
     let (heads, width) = (args.count("heads", Some(1))?, args.count("out_channels", None)?);
     ensure!(width.is_multiple_of(heads), "{heads} heads cannot share {width} columns equally");
-    ensure!(scope.has("k_rel.weight"), "expected `k_rel.weight`; before PyG 2.3 this layer computed something else");
+    ensure!(
+        scope.has("k_rel.weight") || scope.context.seed.is_some(),
+        "expected `k_rel.weight`; before PyG 2.3 this layer computed something else"
+    );
     let [Json::Array(node_types), Json::Array(edge_types)] = args.list("metadata")? else {
         return Err(error!(Input, "`metadata`: expected a list of node types and a list of edge types"));
     };
@@ -49,7 +52,7 @@ fn build(scope: &mut Scope) -> Result<Named> {
         (Layer { edge_types, heads, width, keys: BTreeMap::new(), values: BTreeMap::new() }, Vec::new());
     for node_type in node_types.iter().filter_map(Json::as_str) {
         let (gate, out) = (format!("skip.{node_type}"), format!("out_lin.lins.{node_type}"));
-        scope.ignore(&[&gate, &format!("{out}.weight"), &format!("{out}.bias")]);
+        scope.declare(&gate, &[1]).and_then(|()| scope.declare_linear(&out, width, width, true))?;
         let Some(&x) = inputs.get(node_type) else { continue };
         let (from, [keys, own, values]) = project(scope, node_type, x, width).at(node_type)?;
         layer.keys.insert(node_type.to_owned(), keys);
@@ -65,8 +68,9 @@ fn build(scope: &mut Scope) -> Result<Named> {
         let hidden = scope.program.map(sums, &[], X.apply(Unary::Gelu));
         let mut out = scope.linear(&format!("out_lin.lins.{node_type}"), hidden, width, width, true)?;
         if from == width {
-            let gate = 1.0 / (1.0 + (-scope.number(&format!("skip.{node_type}"))?).exp());
-            out = scope.program.map(out, &[x], X * gate + Y * (1.0 - gate));
+            out = scope.map_with(&[out, x], (&format!("skip.{node_type}"), true), |skip| {
+                X * skip.clone().apply(Unary::Sigmoid) + Y * (skip * -1.0).apply(Unary::Sigmoid)
+            })?;
         }
         outputs.insert(node_type.to_owned(), out);
     }
@@ -79,22 +83,31 @@ fn project(scope: &mut Scope, node_type: &str, x: Value, width: usize) -> Result
     let own = given.and_then(|given| given.get(node_type).or(Some(given))).cloned().unwrap_or_default();
     let stated =
         super::args::Args(&[("in_channels".to_owned(), own)].into_iter().collect()).in_channels(Side::Source)?;
-    let from = stated.map_or_else(|| scope.input_width(&format!("{name}.weight")), Ok)?;
+    let from = stated.map_or_else(|| scope.input_width(&format!("{name}.weight"), scope.program[x].width), Ok)?;
     scope.expect_width(x, from)?;
-    let (weights, biases) = (
-        scope.tensor(&format!("{name}.weight"), &[3 * width, from])?,
-        scope.tensor(&format!("{name}.bias"), &[3 * width])?,
-    );
+    let (weights, biases) = (format!("{name}.weight"), format!("{name}.bias"));
     let mut third = |at: usize| {
-        let own = scope.constant(from, width, |row, column| weights[(at * width + column) * from + row])?;
-        let (product, bias) =
-            (scope.program.matmul(x, own), scope.constant(1, width, |_, column| biases[at * width + column])?);
+        let own = scope.arranged(&weights, &[3 * width, from], [from, width], |row, column| {
+            Some((at * width + column) * from + row)
+        })?;
+        let product = scope.program.matmul(x, own);
+        let bias = scope.arranged(&biases, &[3 * width], [1, width], |_, column| Some(at * width + column))?;
         Ok(scope.program.add(product, bias))
     };
     Ok((from, [third(0)?, third(1)?, third(2)?]))
 }
 
 impl Layer<'_> {
+    /// A row for each of these edge types, with a number for each head.
+    fn priors(&self, scope: &mut Scope, numbers: &[usize]) -> Result<Value> {
+        let size = [numbers.len(), self.heads];
+        numbers.iter().enumerate().try_fold(scope.constant(size[0], size[1], |_, _| 0.0)?, |others, (place, &at)| {
+            let name = format!("p_rel.{}", self.edge_types[at].0.join("__"));
+            let own = scope.arranged(&name, &[1, self.heads], size, |row, head| (row == place).then_some(head))?;
+            scope.program.map_weights(&[own, others], X + Y)
+        })
+    }
+
     /// All the edge types into one node type are one graph, with a relation for each.
     fn attend(&self, scope: &mut Scope, node_type: &str, queries: Value) -> Result<Value> {
         let incoming = self.edge_types.iter().enumerate().filter(|(_, edges)| edges.0[2] == node_type);
@@ -105,22 +118,27 @@ impl Layer<'_> {
         }
         let (graphs, size): (Arc<[Adjacency]>, _) = (graphs.into(), self.width / self.heads);
         let (graph, relations) = (Adjacency::Merged(graphs.clone()), Index::Part(graphs));
-        let prior =
-            |&at: &usize| scope.tensor(&format!("p_rel.{}", self.edge_types[at].0.join("__")), &[1, self.heads]);
-        let priors = numbers.iter().map(prior).collect::<Result<Vec<_>>>()?;
-        let mut per_edge = |name: &str, rows: &BTreeMap<String, Value>, scale: &dyn Fn(usize, usize) -> f32| {
-            let weights = scope.tensor(name, &[self.heads * self.edge_types.len(), size, size])?;
-            let matrices =
-                Matrices::new(scope, [numbers.len(), self.heads, size, size], |relation, head, row, column| {
-                    scale(relation, head)
-                        * weights[((head * self.edge_types.len() + numbers[relation]) * size + row) * size + column]
+        let (priors, heads, types) = (self.priors(scope, &numbers)?, self.heads, self.edge_types.len());
+        let mut per_edge = |name: &str, rows: &BTreeMap<String, Value>, priors: Option<Value>| {
+            let all = stacked(scope, name, &[heads * types, size, size])?;
+            let mut matrices =
+                Matrices::new(scope, all, [numbers.len(), heads, size, size], |relation, head, row, column| {
+                    ((head * types + numbers[relation]) * size + row) * size + column
                 })?;
+            if let Some(priors) = priors {
+                // In two steps, so that no element's gradient is a long sum.
+                let (rows, program) = (scope.program.height(matrices.weights), &mut *scope.program);
+                let height = rows / numbers.len();
+                let priors = program.arrange(priors, [rows, heads], |row, head| [row / height * heads + head])?;
+                let priors =
+                    program.arrange(priors, [rows, self.width], |row, column| [row * heads + column / size])?;
+                matrices.weights = program.map_weights(&[matrices.weights, priors], X * Y / (size as f64).sqrt())?;
+            }
             let stacked = stack(scope, rows, graph.sources(), self.width)?;
             Ok(matrices.per_edge(scope, graph.end(Side::Source), &relations, stacked))
         };
-        let keys =
-            per_edge("k_rel.weight", &self.keys, &|relation, head| priors[relation][head] / (size as f32).sqrt())?;
-        let values = per_edge("v_rel.weight", &self.values, &|_, _| 1.0)?;
+        let (keys, values) =
+            (per_edge("k_rel.weight", &self.keys, Some(priors))?, per_edge("v_rel.weight", &self.values, None)?);
 
         let program = &mut *scope.program;
         let queries = program.at_end(&graph, Side::Target, queries);

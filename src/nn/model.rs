@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use ndarray::ArrayViewD;
 use serde_json::{Map, Value as Json};
 
 use super::args::Args;
 use super::scope::Context;
-use super::{Layer, Named, Scope, Weights, X, hetero};
+use super::{Layer, Learning, Named, Scope, Weights, X, hetero};
 use crate::error::{Result, ensure, error};
 use crate::graph::Graph;
 use crate::ir::{Adjacency, Op, Program};
@@ -38,6 +39,10 @@ pub struct Expects {
     pub widths: BTreeMap<String, usize>,
     /// Whether they would mix the graphs of a batch.
     pub one_graph: bool,
+    /// The weights that were no parameters of the model that was exported, and are never learned.
+    pub fixed: BTreeSet<String>,
+    /// Why gradients would be wrong, if they would.
+    pub untrainable: Option<String>,
 }
 
 /// What a model's file holds beside the model, and saving keeps.
@@ -50,7 +55,7 @@ pub struct Attachments {
 struct Written {
     program: Program,
     output_names: Vec<String>,
-    used: BTreeSet<String>,
+    context: Context,
 }
 
 fn works_in_place(layer: &Map<String, Json>) -> bool {
@@ -76,7 +81,7 @@ impl Model {
         let (layers, outputs, weights, attachments) =
             (layers.into(), outputs.into(), weights.into(), attachments.into());
         let mut model = Self { layers, weights, outputs, expects: expects.into(), attachments, unused: Arc::default() };
-        let used = model.write(None)?.used;
+        let used = model.write(Context::default())?.context.used;
         let is_unused = |name: &&String| !used.contains(*name) && !name.ends_with("num_batches_tracked");
         model.unused = model.weights.0.keys().filter(is_unused).cloned().collect();
         if !model.unused.is_empty() {
@@ -93,7 +98,7 @@ impl Model {
         // What was attached describes the outputs that it had.
         let model =
             Self { outputs: layers.into_iter().map(str::to_owned).collect(), attachments: Arc::default(), ..self };
-        model.write(None).map(|_| model)
+        model.write(Context::default()).map(|_| model)
     }
 
     /// The names of the weights that no layer reads.
@@ -103,18 +108,74 @@ impl Model {
 
     /// The operations as the layers write them, for graphs with fields like this one's, and the outputs' names.
     pub(crate) fn program(&self, graph: &Graph) -> Result<(Program, Vec<String>)> {
+        self.write_for(graph, None).map(|written| (written.program, written.output_names))
+    }
+
+    /// The same, as `learning` asks, which is given back with what the layers left. Nothing has been pruned, so that
+    /// the values that it names are still there.
+    pub(crate) fn learned(&self, graph: &Graph, mut learning: Learning) -> Result<(Program, Vec<String>, Learning)> {
+        if let Some(why) = self.expects.untrainable.as_ref().filter(|_| !learning.is_frozen) {
+            return Err(error!(Input, "this model's weights have no gradients: {why}"));
+        }
+        learning.fixed.clone_from(&self.expects.fixed);
+        let Written { program, output_names, context } = self.write_for(graph, Some(learning))?;
+        Ok((program, output_names, context.learning.unwrap_or_default()))
+    }
+
+    /// A model of these layers with new weights, as PyG would start it for graphs with this one's fields.
+    ///
+    /// An `in_channels` of -1 takes the width of its input. The same seed gives the same weights on any machine.
+    pub fn untrained(layers: impl IntoIterator<Item = Layer>, graph: &Graph, seed: u64) -> Result<Self> {
+        Self::with_new_weights(layers.into_iter().collect(), Vec::new(), Expects::default(), (graph, seed))
+    }
+
+    pub(crate) fn with_new_weights(
+        layers: Vec<Layer>,
+        outputs: Vec<String>,
+        expects: Expects,
+        (graph, seed): (&Graph, u64),
+    ) -> Result<Self> {
+        let (weights, attachments, unused) = Default::default();
+        let blank = Self {
+            layers: layers.into(),
+            weights,
+            outputs: outputs.into(),
+            expects: expects.into(),
+            attachments,
+            unused,
+        };
+        let weights =
+            blank.write(Context { graph: Some(graph.clone()), seed: Some(seed), ..Context::default() })?.context.made;
+        blank.with_weights(weights)
+    }
+
+    /// The same layers with other weights. The sample is left behind, since its answer was for these.
+    pub(crate) fn with_weights(&self, weights: Weights) -> Result<Self> {
+        let attachments = Attachments { sample: None, metadata: self.attachments.metadata.clone() };
+        Self::assemble(self.layers.to_vec(), self.outputs.to_vec(), (*self.expects).clone(), weights, attachments)
+    }
+
+    /// The weights under PyG's names and in its shapes, as `load_state_dict` takes them.
+    pub fn state_dict(&self) -> impl Iterator<Item = (&str, ArrayViewD<'_, f32>)> {
+        let tensors = self.weights.0.iter();
+        tensors.filter_map(|(name, tensor)| {
+            Some((name.as_str(), ArrayViewD::from_shape(&tensor.shape[..], &tensor.values).ok()?))
+        })
+    }
+
+    fn write_for(&self, graph: &Graph, learning: Option<Learning>) -> Result<Written> {
         self.check_batch(graph)?;
         for (name, found) in graph.widths() {
             let width = self.expects.widths.get(name).copied().unwrap_or(found);
             ensure!(found == width, "{name}: expected {width} columns, found {found}");
         }
-        let Written { program, output_names, .. } = self.write(Some(graph))?;
-        program.verify()?;
+        let written = self.write(Context { graph: Some(graph.clone()), learning, ..Context::default() })?;
+        written.program.verify()?;
         for (position, (name, _)) in graph.lent_fields().enumerate() {
-            let is_read = program.nodes.iter().any(|node| node.op == Op::Argument(position));
+            let is_read = written.program.nodes.iter().any(|node| node.op == Op::Argument(position));
             ensure!(is_read, "the model does not read the input `{name}`");
         }
-        Ok((program, output_names))
+        Ok(written)
     }
 
     pub(crate) fn check_batch(&self, graph: &Graph) -> Result<()> {
@@ -125,11 +186,11 @@ impl Model {
         Ok(())
     }
 
-    fn write(&self, graph: Option<&Graph>) -> Result<Written> {
+    fn write(&self, context: Context) -> Result<Written> {
         let layers: Vec<_> = self.layers.iter().map(|layer| &layer.0).collect();
         let assumed_types = hetero::types_named_in(&layers);
         let overwrites = layers.iter().any(|layer| works_in_place(layer));
-        let mut context = Context { graph: graph.cloned(), assumed_types, overwrites, ..Context::default() };
+        let mut context = Context { assumed_types, overwrites, ..context };
         let (mut program, no_arguments) = (Program::default(), Map::new());
         let (last, named) = Scope {
             program: &mut program,
@@ -169,6 +230,11 @@ impl Model {
                 *value = program.map(*value, &[], X);
             }
         }
-        Ok(Written { program: program.keeping(&values), output_names, used: context.used })
+        let program = if context.learning.is_some() {
+            Program { listed_outputs: values, ..program }
+        } else {
+            program.keeping(&values)
+        };
+        Ok(Written { program, output_names, context })
     }
 }

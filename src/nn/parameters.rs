@@ -4,15 +4,20 @@ use std::borrow::Cow;
 
 use super::{Scope, Tensor, legacy};
 use crate::error::{Result, ensure, error};
-use crate::ir::{Side, Value};
+use crate::ir::{ANY_WIDTH, Expr, Side, Slot, Value};
 use crate::matrix::Matrix;
 
 impl<'a> Scope<'a> {
+    pub(super) fn full_name(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix).trim_end_matches('.').to_owned()
+    }
+
     /// The tensor under this name or an older one, and the names of what it was made from.
     fn find(&self, name: &str) -> Option<(Cow<'a, Tensor>, Vec<String>)> {
-        let stored = |name: &str| self.weights.0.get(format!("{}{name}", self.prefix).trim_end_matches('.'));
-        match stored(name) {
-            Some(tensor) => Some((Cow::Borrowed(tensor), vec![name.to_owned()])),
+        let stored = |name: &str| self.weights.0.get(&self.full_name(name));
+        let made = || self.context.made.0.get(&self.full_name(name)).cloned().map(Cow::Owned);
+        match stored(name).map(Cow::Borrowed).or_else(made) {
+            Some(tensor) => Some((tensor, vec![name.to_owned()])),
             None => legacy::find(self.args, name, &stored),
         }
     }
@@ -21,17 +26,45 @@ impl<'a> Scope<'a> {
         self.find(name).is_some()
     }
 
-    /// For weights that PyG stores and this configuration of the layer never reads.
-    pub fn ignore(&mut self, names: &[&str]) {
-        self.context
-            .used
-            .extend(names.iter().map(|name| format!("{}{name}", self.prefix).trim_end_matches('.').to_owned()));
+    pub(super) fn stored_shape(&self, name: &str) -> Option<Vec<usize>> {
+        self.find(name).map(|(tensor, _)| tensor.shape.clone())
     }
 
-    /// A tensor's values. `fits` tells whether its shape is the expected one.
-    fn values(&mut self, name: &str, shape: &[usize], fits: impl Fn(&Tensor) -> bool) -> Result<Cow<'a, [f32]>> {
-        let full = format!("{}{name}", self.prefix);
-        let full = full.trim_end_matches('.');
+    /// For a weight that PyG stores, whether or not this configuration of the layer reads it. A new model gets it.
+    pub fn declare(&mut self, name: &str, shape: &[usize]) -> Result<()> {
+        let made = self.context.seed.filter(|_| !self.has(name)).map(|seed| self.new_tensor(name, shape, seed));
+        made.transpose().map(|made| self.declare_as(name, made))
+    }
+
+    /// The same, with the value that a new model gets.
+    pub fn declare_as(&mut self, name: &str, tensor: Option<Tensor>) {
+        let (full, is_new) = (self.full_name(name), self.context.seed.is_some() && !self.has(name));
+        self.context.made.0.extend(tensor.filter(|_| is_new).map(|tensor| (full.clone(), tensor)));
+        self.context.used.insert(full);
+    }
+
+    pub fn declare_linear(&mut self, name: &str, from: usize, to: usize, has_bias: bool) -> Result<()> {
+        self.declare(&format!("{name}.weight"), &[to, from])?;
+        self.declare_as(&format!("{name}.bias"), None);
+        if has_bias { self.declare(&format!("{name}.bias"), &[to]) } else { Ok(()) }
+    }
+
+    /// For a second name under which PyG stores a weight.
+    pub fn alias(&mut self, name: &str, of: &str) {
+        let (names, tensor) =
+            ((self.full_name(name), self.full_name(of)), self.find(of).map(|found| found.0.into_owned()));
+        self.context
+            .learning
+            .iter_mut()
+            .filter(|_| tensor.is_some())
+            .for_each(|learning| learning.aliases.extend([names.clone()]));
+        self.declare_as(name, tensor);
+    }
+
+    /// `fits` tells whether its shape is the expected one.
+    fn checked(&mut self, name: &str, shape: &[usize], fits: impl Fn(&Tensor) -> bool) -> Result<Cow<'a, Tensor>> {
+        self.declare(name, shape)?;
+        let full = self.full_name(name);
         let (tensor, sources) = self.find(name).ok_or_else(|| {
             let held = self.weights.0.keys().filter(|key| key.starts_with(&self.prefix));
             let held: Vec<_> = held.take(8).map(String::as_str).collect();
@@ -42,35 +75,89 @@ impl<'a> Scope<'a> {
         if let Some(at) = tensor.values.iter().position(|value| !value.is_finite()) {
             return Err(error!(Input, "weight `{full}`: element {at} is {}, not a finite number", tensor.values[at]));
         }
-        self.ignore(&sources.iter().map(String::as_str).collect::<Vec<_>>());
-        Ok(match tensor {
-            Cow::Borrowed(tensor) => Cow::Borrowed(&tensor.values),
-            Cow::Owned(tensor) => Cow::Owned(tensor.values),
-        })
+        let older: Vec<_> =
+            sources.iter().filter(|source| *source != name).map(|source| self.full_name(source)).collect();
+        self.context.learning.iter_mut().for_each(|learning| learning.outdated.extend(older.clone()));
+        self.context.used.extend(older);
+        Ok(tensor)
     }
 
-    pub fn tensor(&mut self, name: &str, shape: &[usize]) -> Result<Cow<'a, [f32]>> {
-        self.values(name, shape, |tensor| tensor.shape == shape)
+    /// Its values as they are now, which nothing learns.
+    pub fn tensor(&mut self, name: &str, shape: &[usize]) -> Result<Cow<'a, Tensor>> {
+        self.checked(name, shape, |tensor| tensor.shape == shape)
     }
 
     pub fn number(&mut self, name: &str) -> Result<f64> {
-        Ok(self.tensor(name, &[1])?[0].into())
+        Ok(self.tensor(name, &[1])?.values[0].into())
     }
 
     pub fn constant(&mut self, rows: usize, width: usize, entry: impl FnMut(usize, usize) -> f32) -> Result<Value> {
         Ok(self.program.constant(Matrix::from_fn(rows, width, entry)?))
     }
 
+    fn parameter(
+        &mut self,
+        name: &str,
+        tensor: &Tensor,
+        size: [usize; 2],
+        pick: impl Fn(usize, usize) -> Option<usize>,
+    ) -> Result<Value> {
+        match self.learns(name) {
+            true => self.state(Slot::Parameter(self.full_name(name).into()), tensor, size, pick),
+            false => {
+                self.constant(size[0], size[1], |row, column| pick(row, column).map_or(0.0, |at| tensor.values[at]))
+            }
+        }
+    }
+
+    /// A matrix of that size. `pick` gives each element's number in the parameter, counted row by row, or none for zero.
+    pub fn arranged(
+        &mut self,
+        name: &str,
+        shape: &[usize],
+        size: [usize; 2],
+        pick: impl Fn(usize, usize) -> Option<usize>,
+    ) -> Result<Value> {
+        let tensor = self.tensor(name, shape)?;
+        self.parameter(name, &tensor, size, pick)
+    }
+
     /// A parameter of so many values, as one row that stands for all.
     pub fn row(&mut self, name: &str, width: usize) -> Result<Value> {
-        let values = self.values(name, &[width], |tensor| tensor.values.len() == width)?;
-        self.constant(1, width, |_, column| values[column])
+        let tensor = self.checked(name, &[width], |tensor| tensor.values.len() == width)?;
+        self.parameter(name, &tensor, [1, width], |_, column| Some(column))
+    }
+
+    /// The same for a weight that training [updates](Self::update) without a gradient.
+    pub fn statistic(&mut self, name: &str, width: usize) -> Result<Value> {
+        let tensor = self.checked(name, &[width], |tensor| tensor.values.len() == width)?;
+        match self.learns(name) {
+            true => {
+                self.state(Slot::Statistic(self.full_name(name).into()), &tensor, [1, width], |_, column| Some(column))
+            }
+            false => self.constant(1, width, |_, column| tensor.values[column]),
+        }
+    }
+
+    /// A map of `operands` and of a weight that is one number. That is a constant, unless it `is_parameter` and is learned.
+    pub fn map_with(
+        &mut self,
+        operands: &[Value],
+        (name, is_parameter): (&str, bool),
+        expr: impl Fn(Expr) -> Expr,
+    ) -> Result<Value> {
+        let (number, x) = (self.number(name)?, operands[0]);
+        if !(is_parameter && self.learns(name)) {
+            return Ok(self.program.map(x, &operands[1..], expr(number.into()).folded()));
+        }
+        let number = self.row(name, 1)?;
+        let row = self.program.spread(number, self.program[x].width);
+        Ok(self.program.map(x, &[&operands[1..], &[row]].concat(), expr(Expr::Operand(operands.len()))))
     }
 
     /// A parameter as it is stored.
     pub fn matrix(&mut self, name: &str, rows: usize, width: usize) -> Result<Value> {
-        let values = self.tensor(name, &[rows, width])?;
-        self.constant(rows, width, |row, column| values[row * width + column])
+        self.arranged(name, &[rows, width], [rows, width], |row, column| Some(row * width + column))
     }
 
     /// `x W`.
@@ -83,8 +170,7 @@ impl<'a> Scope<'a> {
     /// `x Wᵀ`, with `W` stored as torch does: a row per output.
     pub fn project(&mut self, name: &str, x: Value, from: usize, to: usize) -> Result<Value> {
         self.expect_width(x, from)?;
-        let values = self.tensor(name, &[to, from])?;
-        let transposed = self.constant(from, to, |row, column| values[column * from + row])?;
+        let transposed = self.arranged(name, &[to, from], [from, to], |row, column| Some(column * from + row))?;
         Ok(self.program.matmul(x, transposed))
     }
 
@@ -106,11 +192,15 @@ impl<'a> Scope<'a> {
 
     /// That side's `in_channels`, or where that is -1 the input width of the named weight.
     pub fn in_channels(&self, side: Side, weight: &str) -> Result<usize> {
-        self.args.in_channels(side)?.map_or_else(|| self.input_width(weight), Ok)
+        let given =
+            self.ends().map(|ends| self.program[if side == Side::Source { ends.sources } else { ends.targets }].width);
+        self.args.in_channels(side)?.map_or_else(|| self.input_width(weight, given.unwrap_or(ANY_WIDTH)), Ok)
     }
 
-    pub fn input_width(&self, weight: &str) -> Result<usize> {
-        let stored = self.find(weight).and_then(|(tensor, _)| tensor.shape.last().copied()).filter(|&width| width > 0);
+    /// In a new model it is the `given` width of the input.
+    pub fn input_width(&self, weight: &str, given: usize) -> Result<usize> {
+        let stored = self.stored_shape(weight).and_then(|shape| shape.last().copied());
+        let stored = stored.or(self.context.seed.map(|_| given)).filter(|&width| width > 0);
         stored.ok_or_else(|| {
             error!(Input, "`in_channels` is -1, and the weight `{}{weight}` that would give it is missing", self.prefix)
         })

@@ -1,7 +1,7 @@
 //! `PNAConv`: in each tower, `x'ᵢ = post([xᵢ | sₖ(dᵢ) · aggrₗ pre([xᵢ | xⱼ | eⱼᵢ])])` over every scaler `s` of the
 //! degree and every aggregator. A last linear map mixes the towers.
 
-use super::{Build, Ends, Kind, Scope, X, Y, activation};
+use super::{Build, Ends, Kind, Scope, Tensor, X, Y, activation};
 use crate::error::{Place, Result, ensure, error};
 use crate::ir::{Adjacency, Binary, Expr, Reduce, Side, Unary, Value};
 
@@ -33,7 +33,6 @@ fn build(scope: &mut Scope, ends: &Ends) -> Result<Value> {
     let (args, graph, x) = (scope.args, &ends.graph, ends.single()?);
     ensure!(args.is_none("aggr"), "it takes `aggregators`, not `aggr`");
     args.message_passing(Reduce::Sum)?;
-    args.flag("train_norm", false)?;
     let (from, to, towers) =
         (args.count("in_channels", None)?, args.count("out_channels", None)?, args.count("towers", Some(1))?);
     let is_divided = args.flag("divide_input", false)?;
@@ -109,22 +108,24 @@ fn aggregate(scope: &mut Scope, graph: &Adjacency, name: &str, messages: Value) 
 /// Each scaler's factor for each node, unless that is 1.
 fn scales(scope: &mut Scope, graph: &Adjacency) -> Result<Vec<Option<Value>>> {
     let histogram = scope.args.numbers("deg")?;
-    let mut average = |name: &str, of: fn(f64) -> f64| match scope.has(name) {
-        true => scope.number(name),
+    let mut average = |name: &'static str, of: fn(f64) -> f64| {
+        let total: f64 = (0..).zip(&histogram).map(|(degree, nodes)| of(f64::from(degree)) * nodes).sum();
+        let mean = total / histogram.iter().sum::<f64>();
+        scope.declare_as(name, Some(Tensor { shape: vec![1], values: vec![mean as f32] }));
         // Older releases did not store it.
-        false => Ok((0..).zip(&histogram).map(|(degree, nodes)| of(f64::from(degree)) * nodes).sum::<f64>()
-            / histogram.iter().sum::<f64>()),
+        Ok((name, if scope.has(name) { scope.number(name)? } else { mean }))
     };
     let (linear, log) =
         (average("aggr_module.avg_deg_lin", |degree| degree)?, average("aggr_module.avg_deg_log", f64::ln_1p)?);
-    let (degree, at_least_one) = (scope.program.degree(graph), || X.join(Binary::Max, 1.0));
+    let (names, is_parameter) = (scope.args.names("scalers")?, scope.args.flag("train_norm", false)?);
+    let degree = scope.program.degree(graph);
     let scale = |name: &str| {
-        let (factor, mean) = match name {
+        let (factor, (weight, mean)): (fn(Expr) -> Expr, _) = match name {
             "identity" => return Ok(None),
-            "amplification" => ((X + 1.0).apply(Unary::Log) / log, log),
-            "attenuation" => (Expr::from(log) / (at_least_one() + 1.0).apply(Unary::Log), log),
-            "linear" => (X / linear, linear),
-            "inverse_linear" => (Expr::from(linear) / at_least_one(), linear),
+            "amplification" => (|mean| (X + 1.0).apply(Unary::Log) / mean, log),
+            "attenuation" => (|mean| mean / (X.join(Binary::Max, 1.0) + 1.0).apply(Unary::Log), log),
+            "linear" => (|mean| X / mean, linear),
+            "inverse_linear" => (|mean| mean / X.join(Binary::Max, 1.0), linear),
             _ => {
                 return Err(error!(
                     Input,
@@ -133,7 +134,10 @@ fn scales(scope: &mut Scope, graph: &Adjacency) -> Result<Vec<Option<Value>>> {
             }
         };
         ensure!((mean as f32).is_normal(), "`deg`: the scaler `{name}` needs a mean degree that is not zero");
-        Ok(Some(scope.program.map(degree, &[], factor)))
+        match scope.has(weight) {
+            true => scope.map_with(&[degree], (weight, is_parameter), factor).map(Some),
+            false => Ok(Some(scope.program.map(degree, &[], factor(mean.into())))),
+        }
     };
-    scope.args.names("scalers")?.into_iter().map(scale).collect()
+    names.into_iter().map(scale).collect()
 }

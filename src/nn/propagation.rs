@@ -4,7 +4,7 @@
 
 use super::gcn::Step;
 use super::{Build, Ends, Kind, Scope, X, Y};
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::ir::{Side, Value};
 
 pub const KINDS: &[Kind] = &[
@@ -55,10 +55,13 @@ fn simplified(scope: &mut Scope, ends: &Ends) -> Result<Value> {
 }
 
 fn personalized(scope: &mut Scope, ends: &Ends) -> Result<Value> {
-    let (alpha, step, start) = (scope.args.required_number("alpha")?, usual_step(scope, 1)?, ends.single()?);
-    scope.args.probability("dropout")?;
-    Ok((0..scope.args.steps("K", None)?).fold(start, |x, _| {
+    let (alpha, mut step, start) = (scope.args.required_number("alpha")?, usual_step(scope, 1)?, ends.single()?);
+    let chance = scope.args.probability("dropout", 0.0)?;
+    ensure!(step.weights.is_some() || chance == 0.0 || !scope.is_training(), "`dropout` needs edge weights, as in PyG");
+    (0..scope.args.steps("K", None)?).try_fold(start, |x, _| {
+        // As in PyG, what one hop drops stays dropped.
+        step.weights = step.weights.map(|weights| scope.dropout(weights, "dropout", 0.0)).transpose()?;
         let spread = step.apply(scope, x);
-        scope.program.map(spread, &[start], X * (1.0 - alpha) + Y * alpha)
-    }))
+        Ok(scope.program.map(spread, &[start], X * (1.0 - alpha) + Y * alpha))
+    })
 }

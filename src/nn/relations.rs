@@ -14,11 +14,13 @@ pub struct Matrices {
 }
 
 impl Matrices {
-    /// `count` matrices of `blocks` blocks, each `depth` by `width`. `entry` takes a matrix, a block, a row and a column.
+    /// `count` matrices of `blocks` blocks, each `depth` by `width`, from the elements of `all`. `pick` takes a matrix,
+    /// a block, a row and a column, and numbers an element.
     pub fn new(
         scope: &mut Scope,
+        all: Value,
         [count, blocks, depth, width]: [usize; 4],
-        entry: impl Fn(usize, usize, usize, usize) -> f32,
+        pick: impl Fn(usize, usize, usize, usize) -> usize,
     ) -> Result<Self> {
         // Kernels take whole vectors, so smaller blocks are joined, with zeros between them.
         let is_whole = |joined: &usize| {
@@ -26,13 +28,9 @@ impl Matrices {
         };
         let joined = (1..blocks).find(is_whole).unwrap_or(blocks);
         let height = (joined * depth).next_multiple_of(4);
-        let weights = scope.constant(count.saturating_mul(height), blocks * width, |row, column| {
+        let weights = scope.program.arrange(all, [count.saturating_mul(height), blocks * width], |row, column| {
             let (block, inner) = (column / width, row % height);
-            if inner / depth == block % joined {
-                entry(row / height, block, inner % depth, column % width)
-            } else {
-                0.0
-            }
+            (inner / depth == block % joined).then(|| pick(row / height, block, inner % depth, column % width))
         })?;
         Ok(Self { weights, blocks: blocks / joined })
     }
@@ -47,13 +45,13 @@ impl Matrices {
                 "{blocks} blocks cannot share {from} × {to} weights equally"
             );
             let shape @ [_, _, depth, width] = [count, blocks, from / blocks, to / blocks];
-            let values = scope.tensor("weight", &shape)?;
-            return Self::new(scope, shape, |matrix, block, row, column| {
-                values[((matrix * blocks + block) * depth + row) * width + column]
+            let all = stacked(scope, "weight", &shape)?;
+            return Self::new(scope, all, shape, |matrix, block, row, column| {
+                ((matrix * blocks + block) * depth + row) * width + column
             });
         }
-        let entry = whole(scope, bases, from, to)?;
-        Self::new(scope, [count, 1, from, to], |matrix, _, row, column| entry(matrix, row * to + column))
+        let all = whole(scope, bases, from, to)?;
+        Self::new(scope, all, [count, 1, from, to], |matrix, _, row, column| (matrix * from + row) * to + column)
     }
 
     /// For each edge, the row of `x` that `nodes` gives it, times its relation's matrix.
@@ -64,23 +62,23 @@ impl Matrices {
     }
 }
 
-/// Gives an element of a relation's matrix, counted row by row.
-pub fn whole<'a>(
-    scope: &mut Scope<'a>,
-    [mixture, bases]: [&str; 2],
-    from: usize,
-    to: usize,
-) -> Result<Box<dyn Fn(usize, usize) -> f32 + 'a>> {
-    let count = scope.args.count("num_relations", None)?;
+/// A parameter's matrices, one below the other.
+pub fn stacked(scope: &mut Scope, name: &str, shape: &[usize]) -> Result<Value> {
+    let (width, above) = shape.split_last().map_or((1, &[][..]), |(&width, above)| (width, above));
+    let rows = above.iter().fold(1, |rows: usize, size| rows.saturating_mul(*size));
+    scope.arranged(name, shape, [rows, width], |row, column| Some(row * width + column))
+}
+
+/// The same for each relation's matrix, which may be mixed from bases.
+pub fn whole(scope: &mut Scope, [mixture, bases]: [&str; 2], from: usize, to: usize) -> Result<Value> {
+    let (count, size) = (scope.args.count("num_relations", None)?, from.saturating_mul(to));
     let Some(mixed) = scope.args.optional_count("num_bases")? else {
-        let values = scope.tensor("weight", &[count, from, to])?;
-        return Ok(Box::new(move |matrix, at| values[matrix * from * to + at]));
+        return stacked(scope, "weight", &[count, from, to]);
     };
-    let (shares, values) = (scope.tensor(mixture, &[count, mixed])?, scope.tensor(bases, &[mixed, from, to])?);
-    Ok(Box::new(move |matrix, at| {
-        let term = |basis: usize| f64::from(shares[matrix * mixed + basis]) * f64::from(values[basis * from * to + at]);
-        (0..mixed).map(term).sum::<f64>() as f32
-    }))
+    let shares = scope.matrix(mixture, count, mixed)?;
+    let bases = scope.arranged(bases, &[mixed, from, to], [mixed, size], |basis, at| Some(basis * size + at))?;
+    let side_by_side = scope.program.multiply_weights(shares, bases)?;
+    scope.program.arrange(side_by_side, [count * from, to], |row, column| [row * to + column])
 }
 
 /// Each edge's relation, from the layer's second input.

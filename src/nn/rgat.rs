@@ -97,7 +97,10 @@ fn gaps_and_sums(scope: &mut Scope, groups: &Index, scores: Value) -> (Value, Va
 
 fn messages(scope: &mut Scope, channels: usize, values: Value, mut attention: Value) -> Result<Value> {
     // PyG stores these whatever `mod` is.
-    scope.ignore(&["w", "l1", "b1", "l2", "b2"]);
+    scope.declare("w", &[channels])?;
+    [("l1", 1), ("b1", 1), ("l2", channels), ("b2", 1)]
+        .into_iter()
+        .try_for_each(|(name, rows)| scope.declare(name, &[rows, channels]))?;
     let (graph, width) = (scope.graph.clone(), scope.program[values].width);
     let (degree, in_each_head) = (scope.program.degree(&graph), (0..width).map(|column| column % channels));
     let change = scope.args.text_or_none("mod", "")?.unwrap_or("");
@@ -106,12 +109,14 @@ fn messages(scope: &mut Scope, channels: usize, values: Value, mut attention: Va
         let degree = scope.program.spread(degree, scope.program[attention].width);
         attention = scope.program.map(attention, &[degree], X * Y);
     }
+    if change.is_empty() {
+        attention = scope.dropout(attention, "dropout", 0.0)?;
+    }
     let attention = scope.program.spread(attention, width);
     match change {
         "" | "f-additive" | "f-scaled" => Ok(scope.program.map(values, &[attention], X * Y)),
         "additive" => {
-            let shares = scope.tensor("w", &[channels])?;
-            let shares = scope.constant(1, width, |_, column| shares[column % channels])?;
+            let shares = scope.arranged("w", &[channels], [1, width], |_, column| Some(column % channels))?;
             Ok(scope.program.map(values, &[attention, shares], X * (Y + Z)))
         }
         "scaled" => {

@@ -53,9 +53,7 @@ fn build(scope: &mut Scope) -> Result<Value> {
         (sums, has_root.then(|| scope.times(ends.targets, "root", own_width, to)).transpose()?)
     } else {
         ensure!(args.is_none("num_blocks"), "`num_blocks` needs features, as in PyG");
-        let (numbers, entry) = (Index::Number(graph.sources(), from), whole(scope, BASES, from, to)?);
-        let rows = args.count("num_relations", None)?.saturating_mul(from);
-        let table = scope.constant(rows, to, |row, column| entry(row / from, row % from * to + column))?;
+        let (numbers, table) = (Index::Number(graph.sources(), from), whole(scope, BASES, from, to)?);
         let cells = Index::Cell(relations.clone().into(), graph.end(Side::Source).then(&numbers).into());
         let messages = scope.program.gather(cells, table);
         let root = has_root.then(|| scope.matrix("root", own_width, to)).transpose()?;

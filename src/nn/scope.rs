@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value as Json};
 
 use super::args::Args;
-use super::{Build, Kind, Weights, X};
+use super::{Build, Kind, Learning, Weights, X};
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::{Graph, MAX_COLUMNS, Owner, ends_of, is_edge_list, owner_of, split_type, with_type};
 use crate::ir::{ANY_WIDTH, Adjacency, Op, Program, Rows, Value};
@@ -13,7 +13,7 @@ use crate::ir::{ANY_WIDTH, Adjacency, Op, Program, Rows, Value};
 /// Keys that every layer may have.
 const STRUCTURAL: [&str; 4] = ["type", "name", "inputs", "weights"];
 /// Layers that in torch may give the very tensor that they were given.
-const ALIASING: [&str; 5] = ["Identity", "Dropout", "Sequential", "Block", "Select"];
+const ALIASING: [&str; 6] = ["Identity", "Detach", "Dropout", "Sequential", "Block", "Select"];
 
 /// What a name in a description stands for.
 #[derive(Clone)]
@@ -49,6 +49,10 @@ pub struct Context {
     pub fields: BTreeMap<String, Value>,
     /// Whether any layer works in place, so that it matters which values are copies.
     pub overwrites: bool,
+    pub learning: Option<Learning>,
+    /// If the model is new, and missing weights are to be made.
+    pub seed: Option<u64>,
+    pub made: Weights,
 }
 
 pub struct Scope<'a> {
@@ -161,6 +165,9 @@ impl Scope<'_> {
                 self.program.input(name, rows, width.unwrap_or(Ok(ANY_WIDTH))?)
             }
         };
+        // A copy, so that nothing is worked out from it ahead of time.
+        let is_wanted = self.context.learning.as_ref().is_some_and(|learning| learning.inputs.contains(name));
+        let value = if is_wanted { self.program.map(value, &[], X) } else { value };
         self.context.fields.insert(name.to_owned(), value);
         Ok(value)
     }

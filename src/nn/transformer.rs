@@ -46,6 +46,7 @@ fn build(scope: &mut Scope, ends: &Ends) -> Result<Value> {
         let products = program.map(query, &[key, edges], X * (Y + Z));
         let scores = program.fold(Reduce::Sum, products, heads.count);
         let attention = program.edge_softmax(graph, scores);
+        let (attention, program) = (scope.dropout(attention, "dropout", 0.0)?, &mut *scope.program);
         let (value, attention) =
             (program.at_end(graph, Side::Source, values), program.spread(attention, heads.width()));
         let messages = program.map(value, &[edges, attention], (X + Y) * Z);
@@ -53,6 +54,7 @@ fn build(scope: &mut Scope, ends: &Ends) -> Result<Value> {
     } else {
         let scores = scope.program.sddmm(graph, EdgeFunction::Dot { heads: heads.count }, keys, queries);
         let attention = scope.program.edge_softmax(graph, scores);
+        let attention = scope.dropout(attention, "dropout", 0.0)?;
         scope.program.spmm(graph, reduce, values, Some(attention))
     };
     let out = heads.join(scope, sums)?;
@@ -62,8 +64,7 @@ fn build(scope: &mut Scope, ends: &Ends) -> Result<Value> {
 fn skip(scope: &mut Scope, x: Value, out: Value, has_bias: bool) -> Result<Value> {
     let (width, is_gated) = (scope.program[out].width, scope.args.flag("beta", false)?);
     if !scope.args.flag("root_weight", true)? {
-        scope.ignore(&["lin_skip.weight", "lin_skip.bias"]);
-        return Ok(out);
+        return scope.declare_linear("lin_skip", scope.program[x].width, width, has_bias).map(|()| out);
     }
     let root = scope.linear("lin_skip", x, scope.in_channels(Side::Target, "lin_skip.weight")?, width, has_bias)?;
     if !is_gated {

@@ -31,6 +31,9 @@ pub fn accesses(program: &Program, node: &Node) -> Vec<(Value, Access)> {
         Op::Spmm { weights, .. } | Op::KeptSpmm { weights, .. } => {
             [Access::Sources].into_iter().chain(weights.map(|_| Access::Edges)).collect()
         }
+        Op::KeptGather { weights, .. } => {
+            [Access::Own, Access::Sources].into_iter().chain(weights.map(|_| Access::Edges)).collect()
+        }
         Op::Sddmm { .. } => vec![Access::Sources, Access::Targets],
         Op::Attention { .. } => vec![Access::Sources, Access::Sources, Access::Own],
         Op::Formula(formula) => (0..formula.terms.len()).map(|term| of_term(formula, term)).collect(),

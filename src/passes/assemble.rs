@@ -68,8 +68,17 @@ impl<'a> Assembly<'a> {
 
     pub fn finish(mut self, outputs: Vec<Value>) -> Result<Derived> {
         self.program.listed_outputs = outputs;
-        let bound = Bound::of_parts(self.program, self.values);
-        match (0..self.origins.len()).map(Value).find(|&value| !stays_in_range(&bound, value)) {
+        let (whole, bound) = (self.whole, Bound::of_parts(self.program, self.values));
+        let is_whole = |value: &Value| bound.rows(*value) == whole.rows(self.origins[value.0]);
+        // No pass cuts these, so they are as they were verified.
+        let fits = |value: Value| match &bound.program[value].op {
+            Op::Restore(_) => true,
+            Op::Arrange(..) | Op::SegmentOuter { .. } | Op::Park(_) => {
+                bound.program[value].operands().iter().all(is_whole)
+            }
+            _ => stays_in_range(&bound, value),
+        };
+        match (0..self.origins.len()).map(Value).find(|&value| !fits(value)) {
             Some(value) => Err(error!(Internal, "a part of {} would read out of range", self.origins[value.0])),
             None => Ok(Derived { bound, origins: self.origins }),
         }

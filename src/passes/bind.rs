@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::topology::{NEW_LOOP, Topology, edited, last_loop};
+use crate::allocation::zeroed;
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::{Csr, Graph, Picks, Words};
-use crate::ir::{Adjacency, Count, Edit, Index, Node, Op, Program, Value};
+use crate::ir::{Adjacency, Count, Edit, Index, Node, Op, Program, Value, key_of};
 use crate::matrix::Matrix;
 
 /// A verified program in which every index that an operation can reach is in range.
@@ -143,6 +144,9 @@ fn attach(node: &Node, topology: &Topology) -> Result<Attached> {
             Some(Arc::new(gcn_weights(topology, graph, field.as_deref(), *loop_weight)?))
         }
         Op::Count(count) => Some(Arc::new(counted(topology, count)?)),
+        Op::Picked(index, leaf) => {
+            Some(Arc::new(attach(leaf, topology)?.leaf.ok_or_else(misfit)?.gather(&topology.table(index)?)?))
+        }
         _ => None,
     };
     if leaf.as_ref().is_some_and(|matrix| (matrix.rows(), matrix.width()) != (rows, node.width)) {
@@ -183,9 +187,14 @@ fn counted(topology: &Topology, count: &Count) -> Result<Matrix> {
             Matrix::from_fn(csr.edges(), 1, |edge, _| (edge - csr.span(csr.targets()[edge] as usize).start) as f32)
         }
         Count::Share(index) => {
-            let (groups, table) = (topology.csr(&Adjacency::members(index.clone()))?, topology.table(index)?);
-            Matrix::from_fn(table.len(), 1, |row, _| (groups.span(table[row] as usize).len() as f32).recip())
+            let (mut sizes, table) = (zeroed::<u32>(topology.rows(&index.range())?)?, topology.table(index)?);
+            table.iter().for_each(|&group| sizes[group as usize] += 1);
+            Matrix::from_fn(table.len(), 1, |row, _| (sizes[table[row] as usize] as f32).recip())
         }
+        Count::Position(rows) => Matrix::from_fn(topology.rows(rows)?, 1, |row, _| row as f32),
+        Count::Key(rows) => Matrix::from_fn(topology.rows(rows)?, 1, |row, _| {
+            key_of(rows.node_type().map_or(row, |node_type| topology.graph.whole_node(node_type, row)))
+        }),
     }
 }
 

@@ -96,7 +96,8 @@ fn joined(rewriter: &Rewriter, expr: &Expr, operands: &[Value], sink: Sink) -> F
         Formula { expr, terms, width: first.width, sink: sink.clone() }
     };
     let mut readings: Vec<Reading> = operands.iter().map(|value| (Expr::Operand(0), vec![plain(value)])).collect();
-    for (at, &operand) in operands.iter().enumerate() {
+    // A row that stands for all is worked out once.
+    for (at, &operand) in operands.iter().enumerate().filter(|(_, operand)| program[**operand].rows == first.rows) {
         let inner = match (term_of(program, operand), rewriter.sole_op(operand)) {
             (Some(term), _) => (Expr::Operand(0), vec![term]),
             (_, Some(Op::Formula(Formula { expr, terms, sink: Sink::Store, .. }))) => (expr, terms),

@@ -4,7 +4,6 @@ use super::Planning;
 use super::rewrite::{Rewriter, rewrite};
 use crate::error::Result;
 use crate::ir::{Binary, Expr, Index, Node, Op, Program, Reduce, Rows, Value};
-use crate::matrix::Matrix;
 
 const X: Expr = Expr::Operand(0);
 const Y: Expr = Expr::Operand(1);
@@ -57,9 +56,7 @@ type Runs = Vec<(usize, f32)>;
 /// `[A | B] W` is `A W₁ + B W₂`, and a gathered part's product can then move ahead of its gather.
 fn split_product(rewriter: &mut Rewriter, x: Value, weights: Value) -> Result<Option<Value>> {
     let (is_sole, program) = (rewriter.sole(x).is_some(), &mut rewriter.program);
-    let (Op::Concat(parts), Some(weights)) = (program[x].op.clone(), program.constant_at(weights).cloned()) else {
-        return Ok(None);
-    };
+    let (Op::Concat(parts), width) = (program[x].op.clone(), program[weights].width) else { return Ok(None) };
     let (mut operands, mut first): (Vec<(Value, Runs)>, _) = (Vec::new(), 0);
     for &part in &parts {
         for (operand, sign) in signed_terms(program, part, &parts) {
@@ -71,7 +68,7 @@ fn split_product(rewriter: &mut Rewriter, x: Value, weights: Value) -> Result<Op
         first += program[part].width;
     }
     let is_gathered = |value: Value| gathered(program, value).is_some();
-    let is_wide = |value: Value| is_sole && parts.len() <= MOST_PRODUCTS && 2 * program[value].width >= weights.width();
+    let is_wide = |value: Value| is_sole && parts.len() <= MOST_PRODUCTS && 2 * program[value].width >= width;
     let (alone, together): (Vec<_>, Vec<_>) = operands.into_iter().partition(|(v, _)| is_gathered(*v) || is_wide(*v));
     if alone.is_empty() {
         return Ok(None);
@@ -80,10 +77,18 @@ fn split_product(rewriter: &mut Rewriter, x: Value, weights: Value) -> Result<Op
     for group in alone.chunks(1).chain([&together[..]]).filter(|group| !group.is_empty()) {
         let rows = group.iter().flat_map(|(value, runs)| (0..program[*value].width).map(move |row| (row, runs)));
         let rows: Vec<_> = rows.collect();
-        let own = Matrix::from_fn(rows.len(), weights.width(), |row, column| {
-            rows[row].1.iter().map(|&(first, sign)| sign * weights.row(first + rows[row].0)[column]).sum()
-        })?;
-        let (own, x) = (program.constant(own), program.concat(&Vec::from_iter(group.iter().map(|part| part.0))));
+        let with_sign = |program: &mut Program, sign: f32| {
+            program.arrange(weights, [rows.len(), width], |row, column| {
+                let (within, runs) = rows[row];
+                runs.iter().filter(move |run| run.1 == sign).map(move |run| (run.0 + within) * width + column)
+            })
+        };
+        let mut own = with_sign(program, 1.0)?;
+        if group.iter().flat_map(|(_, runs)| runs).any(|run| run.1 < 0.0) {
+            let subtracted = with_sign(program, -1.0)?;
+            own = program.map_weights(&[own, subtracted], X - Y)?;
+        }
+        let (own, x) = (program.as_factor(own)?, program.concat(&Vec::from_iter(group.iter().map(|part| part.0))));
         let product = program.matmul(x, own);
         total = Some(total.map_or(product, |total| program.add(product, total)));
     }

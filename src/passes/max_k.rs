@@ -1,12 +1,15 @@
 //! Computes MaxK in its compact form, and aggregates from that where it is cheaper.
 
 use super::Planning;
-use super::rewrite::rewrite;
+use super::rewrite::{Rewriter, rewrite};
 use crate::error::Result;
-use crate::ir::{Adjacency, Index, Kept, Op, Program, Reduce, Value};
+use crate::ir::{Adjacency, Index, Kept, Node, Op, Program, Reduce, Value};
 
 pub fn lower(program: &Program, planning: &Planning) -> Result<Program> {
     let program = rewrite(program, |rewriter, node| {
+        if let Op::Masked { k, ranked, x } = node.op {
+            return masked(rewriter, planning, node, (k, ranked), x).map(Some);
+        }
         let (program, &Op::Spmm { ref graph, reduce, x, weights }) = (&mut rewriter.program, &node.op) else {
             return Ok(None);
         };
@@ -22,6 +25,29 @@ pub fn lower(program: &Program, planning: &Planning) -> Result<Program> {
         let loops = Adjacency::members(Index::Same(node.rows.clone()));
         Ok(Some(aggregate(&mut rewriter.program, &loops, Reduce::Sum, k, dense, None)))
     })
+}
+
+/// Gathers only the kept columns, through the sum that gives `x` if that is cheaper, and expands each row.
+fn masked(
+    rewriter: &mut Rewriter,
+    planning: &Planning,
+    node: &Node,
+    (k, ranked): (usize, Value),
+    x: Value,
+) -> Result<Value> {
+    let (loops, words) = (Adjacency::members(Index::Same(node.rows.clone())), Kept { k, width: node.width }.words());
+    let mut walk = (loops.clone(), x, None);
+    if let Some(Op::Spmm { graph, reduce: Reduce::Sum, x, weights }) = rewriter.sole_op(x) {
+        let matrix = planning.sparsity(&graph)?;
+        let is_cheaper = planning.kept_spmm(matrix, node) < planning.costs.spmm(matrix, node.width);
+        if is_cheaper && weights.is_none_or(|weights| rewriter.program[weights].width == 1) {
+            walk = (graph, x, weights);
+        }
+    }
+    let (program, (graph, x, weights)) = (&mut rewriter.program, walk);
+    let kept = program.push(Op::TopK(k, ranked), node.rows.clone(), words);
+    let x = program.push_like(kept, Op::KeptGather { graph, k, kept, x, weights });
+    Ok(program.push_like(ranked, Op::KeptSpmm { graph: loops, reduce: Reduce::Sum, k, x, weights: None }))
 }
 
 fn aggregate(

@@ -7,6 +7,7 @@ mod excerpt;
 mod formulas;
 mod fuse;
 mod gaps;
+mod gradient;
 mod hoist;
 mod max_k;
 mod place;
@@ -25,6 +26,7 @@ pub use excerpt::Read;
 pub use formulas::MAX_TERMS;
 pub use fuse::fuse;
 pub use gaps::mask_gaps;
+pub use gradient::differentiate;
 pub use prune::{Pruning, Source};
 pub use shrink::Cuts;
 pub use tile::{Block, Misfit, Phase, Room, flatten, tile};
@@ -83,7 +85,9 @@ impl Planning<'_> {
     /// The cost of summing `x` from its compact form, which is infinite if it has none.
     fn kept_spmm(&self, matrix: Sparsity, x: &Node) -> f64 {
         match x.op {
-            Op::MaxK(k, _) if self.runs(Pass::CompactMaxK) => self.costs.kept_spmm(matrix, k, x.width),
+            Op::MaxK(k, _) | Op::Masked { k, .. } if self.runs(Pass::CompactMaxK) => {
+                self.costs.kept_spmm(matrix, k, x.width)
+            }
             _ => f64::INFINITY,
         }
     }
@@ -91,6 +95,15 @@ impl Planning<'_> {
 
 /// The cheapest equivalent of `program` for this graph, with the graph's data attached.
 pub fn optimize(program: &Program, planning: &Planning) -> Result<Bound> {
+    optimize_extended(program, planning, Ok)
+}
+
+/// `extend` sees the program in its cheapest order and before any fusion, which is where gradients are taken.
+pub fn optimize_extended(
+    program: &Program,
+    planning: &Planning,
+    extend: impl FnOnce(Program) -> Result<Program>,
+) -> Result<Bound> {
     let mut program = simplify::share(program)?;
     if planning.runs(Pass::Compaction) {
         program = relations::compact(&program)?;
@@ -106,13 +119,13 @@ pub fn optimize(program: &Program, planning: &Planning) -> Result<Bound> {
     }
     let program = recognize::recognize(&simplify::share(&mask_gaps(&program)?)?)?;
     let program = place::place_linear_maps(&simplify::fold_scales(&program)?, planning)?;
-    let program = place::use_sparse_features(&program, planning)?;
+    let program = extend(place::use_sparse_features(&program, planning)?)?;
     Bound::within(lower(&program, planning)?, planning.topology)
 }
 
 /// Leaves only the operations that back ends have kernels for.
 fn lower(program: &Program, planning: &Planning) -> Result<Program> {
-    let program = simplify::share(&max_k::lower(program, planning)?)?;
+    let program = simplify::share(&max_k::lower(&gradient::lower_dropped_attention(program)?, planning)?)?;
     fuse(&shrink::shrink(&program, planning.topology, planning.cuts)?)
 }
 

@@ -3,7 +3,7 @@
 use super::rewrite::{Rewriter, rewrite};
 use super::{Planning, Sparsity};
 use crate::error::Result;
-use crate::ir::{Adjacency, Binary, Expr, Node, Op, Program, Reduce, Rows, Value};
+use crate::ir::{Adjacency, Binary, Count, Expr, Node, Op, Pointwise, Program, Reduce, Rows, Side, Value};
 
 /// A change must promise this much, since the layer's own order fuses best.
 const WORTHWHILE: f64 = 0.9;
@@ -22,15 +22,38 @@ pub fn use_sparse_features(program: &Program, placer: &Planning) -> Result<Progr
     rewrite(program, |rewriter, node| {
         let program = &mut rewriter.program;
         let Op::MatMul(x, weights) = node.op else { return Ok(None) };
-        let (Op::Input(field), columns) = (program[x].op.clone(), program[x].width) else { return Ok(None) };
+        let (Some((field, dropout)), columns) = (features(program, x), program[x].width) else { return Ok(None) };
         let dense = placer.costs.matmul(placer.topology.rows(&node.rows)?, columns, node.width);
-        if placer.sparse_product(&program[x], node.width)? >= dense * WORTHWHILE {
+        if placer.sparse_product(program, x, node.width)? >= dense * WORTHWHILE {
             return Ok(None);
         }
         let nonzeros = Adjacency::Nonzeros { field: field.clone(), columns };
-        let values = program.push(Op::NonzeroValues(field), Rows::Edges(nonzeros.clone()), 1);
+        let mut values = program.push(Op::NonzeroValues(field), Rows::Edges(nonzeros.clone()), 1);
+        if let Some(dropout) = dropout {
+            // The very keys of the dense form, so that the same elements are dropped.
+            let (row_keys, column_keys) =
+                (program.count(Count::Key(Rows::Nodes)), program.transpose(dropout.operands[1])?);
+            let keys = [
+                program.pick(nonzeros.end(Side::Target), row_keys),
+                program.at_end(&nonzeros, Side::Source, column_keys),
+            ];
+            values = program.map(values, &keys, dropout.expr);
+        }
         Ok(Some(program.spmm(&nonzeros, Reduce::Sum, weights, Some(values))))
     })
+}
+
+/// The node field that `x` is, with the dropout that it has been through if any.
+fn features(program: &Program, x: Value) -> Option<(String, Option<Pointwise>)> {
+    let (x, dropout) = match &program[x].op {
+        Op::Map(x, map) if map.expr.is_dropout() => (*x, Some(map.clone())),
+        _ => (x, None),
+    };
+    if let (Op::Input(field), Rows::Nodes) = (&program[x].op, &program[x].rows) {
+        Some((field.clone(), dropout))
+    } else {
+        None
+    }
 }
 
 /// A linear aggregation with at most one weight per edge.
@@ -54,18 +77,19 @@ impl Aggregation {
 }
 
 impl Planning<'_> {
-    fn sparse_product(&self, x: &Node, width: usize) -> Result<f64> {
-        let (Op::Input(field), Rows::Nodes) = (&x.op, &x.rows) else { return Ok(f64::INFINITY) };
-        let edges = self.topology.graph.stored_field(field)?.nonzeros();
-        Ok(self.costs.spmm(Sparsity { rows: self.topology.rows(&x.rows)?, edges }, width))
+    fn sparse_product(&self, program: &Program, x: Value, width: usize) -> Result<f64> {
+        let Some((field, _)) = features(program, x) else { return Ok(f64::INFINITY) };
+        let edges = self.topology.graph.stored_field(&field)?.nonzeros();
+        Ok(self.costs.spmm(Sparsity { rows: self.topology.rows(&Rows::Nodes)?, edges }, width))
     }
 
     /// The costs of mapping `x` to `width` columns before the aggregation, and after it.
-    fn both_orders(&self, graph: &Adjacency, x: &Node, width: usize) -> Result<(f64, f64)> {
+    fn both_orders(&self, graph: &Adjacency, program: &Program, x: Value, width: usize) -> Result<(f64, f64)> {
+        let (sparse, x) = (self.sparse_product(program, x, width)?, &program[x]);
         let (matrix, sources) = (self.sparsity(graph)?, self.topology.rows(&x.rows)?);
         let dense = self.costs.matmul(sources, x.width, width);
         let unshared = if self.is_pruned { self.topology.csr(graph)?.stats().typical_degree() } else { 1.0 };
-        let before = unshared * dense.min(self.sparse_product(x, width)?) + self.costs.spmm(matrix, width);
+        let before = unshared * dense.min(sparse) + self.costs.spmm(matrix, width);
         let gathering = self.costs.spmm(matrix, x.width).min(self.kept_spmm(matrix, x));
         Ok((before, gathering + self.costs.matmul(matrix.rows, x.width, width)))
     }
@@ -74,7 +98,7 @@ impl Planning<'_> {
         let Some(sum) = Aggregation::of(&rewriter.program, node.op.clone()) else { return Ok(None) };
         let Some(Op::MatMul(x, weights)) = rewriter.sole_op(sum.x) else { return Ok(None) };
         let program = &mut rewriter.program;
-        let (before, after) = self.both_orders(&sum.graph, &program[x], node.width)?;
+        let (before, after) = self.both_orders(&sum.graph, program, x, node.width)?;
         Ok((after < before * WORTHWHILE).then(|| {
             let gathered = sum.apply(program, x);
             program.matmul(gathered, weights)
@@ -92,7 +116,7 @@ impl Planning<'_> {
             return Ok(None);
         };
         let program = &mut rewriter.program;
-        let (before, after) = self.both_orders(&sum.graph, &program[sum.x], program[weights].width)?;
+        let (before, after) = self.both_orders(&sum.graph, program, sum.x, program[weights].width)?;
         Ok((before < after * WORTHWHILE).then(|| {
             let mapped = program.matmul(sum.x, weights);
             let gathered = sum.apply(program, mapped);

@@ -34,7 +34,7 @@ impl<'a> Pruning<'a> {
         let mut needs = vec![Picks::Run(0..0); program.nodes.len()];
         needs[program.output(0).0] = wanted.clone();
         for value in (0..program.nodes.len()).rev().map(Value) {
-            // A single row may stand for all, and back ends read it as they plan.
+            // A single row may stand for all.
             let rows = if searches || bound.rows(value) == 1 { all(value) } else { needs[value.0].clone() };
             let excerpt = if searches || program[value].op.is_leaf() {
                 let whole = |(operand, _)| Read { value: operand, rows: all(operand), search: None };

@@ -6,7 +6,6 @@ use super::Planning;
 use super::rewrite::rewrite;
 use crate::error::Result;
 use crate::ir::{Adjacency, Index, Op, Pairs, Program};
-use crate::matrix::Matrix;
 
 /// Compact materialisation: a product by relation gets a row for each distinct node and relation, not for each edge.
 pub fn compact(program: &Program) -> Result<Program> {
@@ -32,33 +31,26 @@ pub fn reorder(program: &Program, planning: &Planning) -> Result<Program> {
             Op::SegmentMatMul { graph, x, weights, blocks } => (x, weights, Some(graph), blocks),
             _ => return Ok(None),
         };
-        let (Some(first), Some(second)) = (program.constant_at(first), program.constant_at(second)) else {
-            return Ok(None);
-        };
-        let (depth, middle, rows) = (program[x].width, first.width(), planning.topology.rows(&node.rows)?);
+        let (depth, middle, rows) = (program[x].width, program[first].width, planning.topology.rows(&node.rows)?);
         let cost = |depth, width| planning.costs.matmul(rows, depth, width);
         let apart = cost(middle, node.width) + if is_sole { cost(depth / blocks, middle) } else { 0.0 };
         if cost(depth, node.width) >= apart {
             return Ok(None);
         }
-        let joined = match graph {
-            Some(_) => joined(first, second, blocks, depth.next_multiple_of(4), (depth / blocks).next_multiple_of(4))?,
-            None => joined(first, second, 1, depth, depth)?,
+        // Each block gets rows of its own, with zeros beside it.
+        let (height, whole) = ((depth / blocks).next_multiple_of(4), depth.next_multiple_of(4));
+        let first = match blocks {
+            1 => first,
+            _ => program.arrange(first, [program.height(first) / height * whole, middle], |row, column| {
+                (row % whole / height == column / (middle / blocks))
+                    .then(|| (row / whole * height + row % height) * middle + column)
+            })?,
         };
-        let joined = program.constant(joined);
+        let joined = program.multiply_weights(first, second)?;
+        let joined = program.as_factor(joined)?;
         Ok(Some(match graph {
             Some(graph) => program.segment_matmul(&graph, x, joined, 1),
             None => program.matmul(x, joined),
         }))
-    })
-}
-
-/// Each matrix of `first`, which takes `height` rows, times `second`. Each product takes `depth` rows.
-fn joined(first: &Matrix, second: &Matrix, blocks: usize, depth: usize, height: usize) -> Result<Matrix> {
-    let block_width = first.width() / blocks;
-    Matrix::from_fn(first.rows() / height * depth, second.width(), |row, column| {
-        let (weights, block) = (first.row(row / depth * height + row % height), row % depth / height);
-        let term = |inner: usize| f64::from(weights[inner]) * f64::from(second.row(inner)[column]);
-        (block * block_width..(block + 1) * block_width).map(term).sum::<f64>() as f32
     })
 }

@@ -80,6 +80,7 @@ impl<'a> Topology<'a> {
             Rows::Stacked(sets) => sets.iter().map(|set| self.rows(set)).sum(),
             Rows::Graphs => Ok(self.graph.num_graphs()),
             Rows::Edges(graph) => Ok(self.csr(graph)?.edges()),
+            Rows::Chosen => Ok(self.graph.chosen.len()),
             Rows::Fixed(count) => Ok(*count),
         }
     }
@@ -140,6 +141,15 @@ impl<'a> Topology<'a> {
                 Index::Then(first, next) => {
                     let next = self.known_table(next)?;
                     self.known_table(first)?.iter().map(|&row| next[row as usize]).collect()
+                }
+                Index::Stacked(sets, part) => {
+                    (self.rows(&Rows::Stacked(sets[..*part].into()))? as u32..).take(count()?).collect()
+                }
+                Index::Chosen(rows) => {
+                    let Some(order) = self.given_order(rows)? else { return Ok(self.graph.chosen.clone()) };
+                    let mut stored = zeroed(order.len())?;
+                    order.into_iter().zip(0..).for_each(|(given, row)| stored[given as usize] = row);
+                    self.graph.chosen.iter().map(|&given| stored[given as usize]).collect()
                 }
                 Index::Part(graphs) => return self.made_with(&Adjacency::Merged(graphs.clone()), index),
                 Index::Pair(pairs) => return self.made_with(&Adjacency::Pairs(pairs.clone()), index),

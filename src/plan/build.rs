@@ -7,11 +7,11 @@ use super::formula::{self, source_name, table_name};
 use super::memory::Memory;
 use super::prelude::{FormulaText, Operand, Prelude, operand_name};
 use super::tasks::task_of;
-use super::{Chooser, Contents, Dispatch, Laid, Layout, Plan, Stage};
+use super::{Chooser, Contents, Dispatch, Laid, Layout, Plan, Stage, Transfer};
 use crate::error::{Place, Result, error};
 use crate::graph::{Csr, Picks, Words};
-use crate::ir::{Op, Residence, Value};
-use crate::kernels::{Capabilities, Launch, Operands, Probe, Shader, take};
+use crate::ir::{Arrangement, Op, Residence, Value};
+use crate::kernels::{Capabilities, Launch, Operands, Probe, Shader, arrange, take};
 use crate::passes::Move;
 
 /// An operation's operands, under the names that its shaders bind them by.
@@ -21,6 +21,8 @@ fn named_operands(op: &Op) -> Vec<(&'static str, Value)> {
         Op::Spmm { x, weights, .. } | Op::KeptSpmm { x, weights, .. } => {
             vec![("x", x), ("weights", weights.unwrap_or(x))]
         }
+        Op::KeptGather { kept, x, weights, .. } => vec![("kept", kept), ("x", x), ("weights", weights.unwrap_or(x))],
+        Op::SegmentOuter { x, edges, .. } => vec![("x", x), ("y", edges)],
         Op::Attention { x, source, target, .. } => vec![("x", x), ("source_scores", source), ("target_scores", target)],
         Op::Sddmm { source, target, .. } => vec![("x", source), ("y", target)],
         Op::MatMul(a, b) | Op::SegmentMatMul { x: a, weights: b, .. } => vec![("x", a), ("weights", b)],
@@ -34,13 +36,14 @@ struct Builder<'a> {
     device: &'a Capabilities,
     memory: Memory,
     dispatches: Vec<Dispatch>,
+    transfers: Vec<Transfer>,
     idle_shaders: Vec<Arc<Shader>>,
     /// The blocks of a tiled program repeat a few.
     shaders: BTreeSet<Arc<Shader>>,
 }
 
 impl Plan {
-    pub fn of(Laid { bound, layouts }: &Laid, device: &Capabilities, chooser: &dyn Chooser) -> Result<Self> {
+    pub fn of(laid @ Laid { bound, layouts }: &Laid, device: &Capabilities, chooser: &dyn Chooser) -> Result<Self> {
         let (mut builder, last_uses) = (Builder::new(device), bound.last_uses());
         let (mut homes, mut stages, no_graph) = (Vec::new(), Vec::<Stage>::new(), Csr::new(0, vec![0], Vec::new())?);
         for (value, node) in bound.program.values() {
@@ -54,26 +57,16 @@ impl Plan {
                     Some(Contents::Weights(matrix, layout))
                 }
                 (Op::Supplied(Residence::Host), Some(matrix)) => Some(Contents::Mapped(matrix, layout)),
+                (Op::State(slot), _) => Some(Contents::State(slot.clone())),
                 (Op::Argument(index), _) => Some(Contents::Argument(*index, layout)),
                 (_, leaf) => leaf.map(|matrix| Contents::Host(matrix, layout)),
             };
             homes.push(match given {
+                None if matches!(node.op, Op::Park(_)) => Plan::SCRATCH,
                 Some(contents) => builder.memory.add(contents, layout.bytes()),
                 None => builder.memory.working(layout.bytes(), value.0, last_uses[value.0]),
             });
-            if let Op::Take(parts) = &node.op {
-                for (part, Move { from, to }) in parts.iter().zip(bound.moves(value)) {
-                    // A table that the shader never reads must still be given something.
-                    let [x, out] = [homes[part.0], homes[value.0]];
-                    let buffers = [("x", x), ("read_rows", x), ("written_rows", x), ("out", out)];
-                    let launch = take([from, to], layout.row_bytes(), layouts[part.0].row_bytes(), device);
-                    builder.push(
-                        launch,
-                        &Prelude::default(),
-                        &buffers.map(|(name, at)| (name.to_owned(), at)).into(),
-                    )?;
-                }
-            }
+            builder.push_moves(laid, value, &homes).at(&place)?;
             let Some(task) = task_of(bound, layouts, value) else { continue };
             let advice = chooser.choose(&node.layer, &task).at(&place)?;
             let kernel = advice.choice.definition().filter(|_| advice.choice.can_run(&task, device));
@@ -137,12 +130,14 @@ impl Plan {
         Ok(builder.finish(stages, outputs.collect()))
     }
 
-    /// A dispatch of each shader that copies rows, for other compilers to check.
+    /// A dispatch of each shader that only moves values, for other compilers to check.
     pub fn takes(device: &Capabilities) -> Result<Self> {
         let (mut builder, rows) = (Builder::new(device), &Picks::Run(0..1));
         for bytes in [4, 16] {
             builder.push(take([rows, rows], bytes, bytes, device), &Prelude::default(), &BTreeMap::new())?;
         }
+        let order = Arrangement(Csr::new(1, vec![0, 1], vec![0])?.into());
+        builder.push(arrange(&order, 1, [1, 1, 4])?, &Prelude::default(), &BTreeMap::new())?;
         Ok(builder.finish(Vec::new(), Vec::new()))
     }
 
@@ -159,8 +154,51 @@ impl Plan {
 
 impl<'a> Builder<'a> {
     fn new(device: &'a Capabilities) -> Self {
-        let (dispatches, idle_shaders, shaders) = Default::default();
-        Self { device, memory: Memory::new(), dispatches, idle_shaders, shaders }
+        let (dispatches, transfers, idle_shaders, shaders) = Default::default();
+        Self { device, memory: Memory::new(), dispatches, transfers, idle_shaders, shaders }
+    }
+
+    /// For the operations that have no task. `homes` has each value's buffer.
+    fn push_moves(&mut self, Laid { bound, layouts }: &Laid, value: Value, homes: &[usize]) -> Result<()> {
+        // A table that the shader never reads must still be given something.
+        let buffers = |x: Value| {
+            let names = [("x", x), ("read_rows", x), ("written_rows", x), ("out", value)];
+            names.map(|(name, own)| (name.to_owned(), homes[own.0])).into()
+        };
+        let (layout, before) = (layouts[value.0], self.dispatches.len());
+        match &bound.program[value].op {
+            Op::Take(parts) => {
+                for (&part, Move { from, to }) in parts.iter().zip(bound.moves(value)) {
+                    let launch = take([from, to], layout.row_bytes(), layouts[part.0].row_bytes(), self.device);
+                    self.push(launch, &Prelude::default(), &buffers(part))?;
+                }
+            }
+            Op::Arrange(order, x) => {
+                let launch =
+                    arrange(order, layout.bytes() / 16, [layout.width, layouts[x.0].width, layouts[x.0].stride])?;
+                self.push(launch, &Prelude::default(), &buffers(*x))?;
+            }
+            Op::Park(x) => {
+                self.transfers.push(Transfer {
+                    before,
+                    buffer: homes[x.0],
+                    bytes: layouts[x.0].bytes(),
+                    parcel: value.0,
+                    is_outward: true,
+                });
+            }
+            Op::Restore(parked) => {
+                self.transfers.push(Transfer {
+                    before,
+                    buffer: homes[value.0],
+                    bytes: layout.bytes(),
+                    parcel: parked.0,
+                    is_outward: false,
+                });
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     fn push(&mut self, launch: Launch, prelude: &Prelude, buffers: &BTreeMap<String, usize>) -> Result<()> {
@@ -209,6 +247,8 @@ impl<'a> Builder<'a> {
             output_parts: vec![1; outputs.len()],
             outputs,
             crossings: Vec::new(),
+            transfers: self.transfers,
+            carries: Vec::new(),
         }
     }
 }

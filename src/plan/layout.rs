@@ -125,7 +125,9 @@ impl Layout {
 /// The operands that a node's kernels read one `f32` at a time.
 fn read_by_element(node: &Node) -> Vec<Value> {
     match node.op {
-        Op::Spmm { weights, .. } | Op::KeptSpmm { weights, .. } => weights.into_iter().collect(),
+        Op::Spmm { weights, .. } | Op::KeptSpmm { weights, .. } | Op::KeptGather { weights, .. } => {
+            weights.into_iter().collect()
+        }
         Op::Attention { source, target, .. } | Op::Sddmm { function: EdgeFunction::Add, source, target, .. } => {
             vec![source, target]
         }

@@ -23,6 +23,7 @@ pub use stream::{Block, Cargo, Home, Phase, Place, Stream};
 
 use crate::error::Result;
 use crate::graph::Words;
+use crate::ir::Slot;
 use crate::kernels::{Choice, Shader, Task};
 use crate::matrix::Matrix;
 
@@ -96,6 +97,8 @@ pub enum Contents {
     Mapped(Arc<Matrix>, Layout),
     /// The caller's own buffer.
     Argument(usize, Layout),
+    /// It outlives the plan.
+    State(Slot),
     Working,
     /// Partial results, after a header that counts finished dispatches.
     Scratch,
@@ -159,6 +162,21 @@ pub struct Plan {
     pub output_parts: Vec<usize>,
     /// For a plan that is recorded, the copies from and to the application's buffers.
     pub crossings: Vec<Crossing>,
+    pub transfers: Vec<Transfer>,
+    /// After the last dispatch each of these states takes so many bytes of that buffer.
+    pub carries: Vec<(Slot, usize, u64)>,
+}
+
+/// A value leaves the device, or comes back.
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer {
+    /// The dispatch that follows it.
+    pub before: usize,
+    pub buffer: usize,
+    pub bytes: u64,
+    /// The same on the way out and back.
+    pub parcel: usize,
+    pub is_outward: bool,
 }
 
 impl Plan {
@@ -188,7 +206,21 @@ impl Plan {
             - present;
         let staged =
             written.min(Self::MOST_UNSENT_BYTES + Self::TRANSFER_BYTES) + self.output_bytes().min(Self::TRANSFER_BYTES);
-        small + staged + bytes_where(|contents| !matches!(contents, Contents::Mapped(..))) - present
+        small + staged + 2 * self.lane_bytes() + bytes_where(|contents| !matches!(contents, Contents::Mapped(..)))
+            - present
+    }
+
+    /// Makes the last outputs the next values of these states.
+    pub fn carry(&mut self, slots: &[Slot]) {
+        let kept = self.outputs.len() - slots.len();
+        let carry = |((buffer, layout), slot): ((usize, Layout), &Slot)| (slot.clone(), buffer, layout.filled_bytes());
+        self.carries = self.outputs.drain(kept..).zip(slots).map(carry).collect();
+        self.output_parts.truncate(kept);
+    }
+
+    /// Each direction has a buffer that transfers pass through, with room for the proof that they ran.
+    pub fn lane_bytes(&self) -> u64 {
+        self.transfers.iter().map(|transfer| transfer.bytes + Self::SCRATCH_HEADER).max().unwrap_or(0)
     }
 
     /// An output's places among [`Self::outputs`].
@@ -216,6 +248,7 @@ impl fmt::Display for Plan {
                 Contents::Host(..) => "uploaded",
                 Contents::Mapped(..) => "mapped",
                 Contents::Argument(..) => "argument",
+                Contents::State(_) => "state",
                 Contents::Working => "working",
                 Contents::Scratch => "scratch",
             };

@@ -40,6 +40,10 @@ pub fn task_of(bound: &Bound, layouts: &[Layout], value: Value) -> Option<Task> 
         Op::KeptSpmm { reduce, k, x, weights, .. } => {
             (Operation::MaxkSpmm { reduce, heads: weights.is_some().into(), k: k as u32 }, x)
         }
+        Op::KeptGather { k, x, weights, .. } => {
+            (Operation::MaxkGather { heads: weights.is_some().into(), k: k as u32 }, x)
+        }
+        Op::SegmentOuter { x, blocks, .. } => (Operation::Outer { depth: width_of(x), blocks: blocks as u32 }, x),
         Op::Search(ref graph, points) => (Operation::Knn { k: graph.search()?.most as u32 }, points),
         Op::Stack(ref parts) => (Operation::Stack, *parts.first()?),
         _ => return None,
@@ -50,7 +54,7 @@ pub fn task_of(bound: &Bound, layouts: &[Layout], value: Value) -> Option<Task> 
     };
     let width = match &node.op {
         Op::Formula(formula) => formula.width as u32,
-        Op::MatMul(..) | Op::SegmentMatMul { .. } | Op::KeptSpmm { .. } => width_of(value),
+        Op::MatMul(..) | Op::SegmentMatMul { .. } | Op::SegmentOuter { .. } | Op::KeptSpmm { .. } => width_of(value),
         _ => width_of(read),
     };
     Some(Task { op, rows: rows as u64, width, half: layouts[read.0].half, graph })

@@ -5,11 +5,13 @@
 mod operations;
 mod structure;
 
+use std::collections::BTreeMap;
+
 use ndarray::{Array2, ArrayView2};
 
 use crate::error::{Place, Result, error};
 use crate::graph::Graph;
-use crate::ir::Program;
+use crate::ir::{Op, Program, Slot};
 
 /// The most by which a result may differ from the reference, as [`difference`] measures it.
 pub const TOLERANCE: f64 = 1e-4;
@@ -43,9 +45,16 @@ pub fn require_within(difference: f64, tolerance: f64, of: &str) -> Result<f64> 
 
 /// The program's outputs, with edge rows in the order that the edges were given.
 pub fn run(program: &Program, graph: &Graph) -> Result<Vec<Values>> {
+    run_with(program, graph, &BTreeMap::new())
+}
+
+pub fn run_with(program: &Program, graph: &Graph, states: &BTreeMap<Slot, Values>) -> Result<Vec<Values>> {
     let (mut values, mut uses, mut structure) = (Vec::new(), program.use_counts(), structure::Structure::new(graph));
     for node in &program.nodes {
-        values.push(operations::evaluate(node, &values, &mut structure).at(format_args!("layer `{}`", node.layer))?);
+        values.push(match &node.op {
+            Op::State(slot) => states.get(slot).cloned().ok_or_else(|| error!(Internal, "{slot:?} has no value"))?,
+            _ => operations::evaluate(node, &values, &mut structure).at(format_args!("layer `{}`", node.layer))?,
+        });
         for operand in node.operands() {
             uses[operand.0] -= 1;
             if uses[operand.0] == 0 {

@@ -6,7 +6,7 @@ use super::Values;
 use super::structure::{Edge, Structure};
 use crate::allocation::zeroed;
 use crate::error::{Result, ensure, error};
-use crate::ir::{Adjacency, Count, EdgeFunction, Edit, Node, Op, Reduce, RowNorm, Value};
+use crate::ir::{Adjacency, Count, EdgeFunction, Edit, Node, Op, Reduce, RowNorm, Value, key_of};
 
 fn zeros(rows: usize, width: usize) -> Result<Values> {
     Values::from_shape_vec((rows, width), zeroed(rows.saturating_mul(width))?)
@@ -35,6 +35,18 @@ pub fn evaluate(node: &Node, values: &[Values], structure: &mut Structure) -> Re
             return Err(fused());
         }
         Op::Formula(_) | Op::TopK(..) | Op::KeptSpmm { .. } | Op::Supplied(_) | Op::Take(_) => return Err(fused()),
+        Op::KeptGather { .. } | Op::Park(_) | Op::Restore(_) | Op::State(_) => return Err(fused()),
+        Op::Picked(index, leaf) => evaluate(leaf, values, structure)?.select(Axis(0), &structure.table(index)?),
+        Op::Count(Count::Position(_)) => Values::from_shape_fn(shape, |(row, _)| row as f64),
+        Op::Count(Count::Key(rows)) => Values::from_shape_fn(shape, |(row, _)| {
+            key_of(rows.node_type().map_or(row, |node_type| structure.graph.whole_node(node_type, row))).into()
+        }),
+        Op::Arrange(order, x) => Values::from_shape_fn(shape, |(row, column)| {
+            let element = |&at: &u32| of(x)[[at as usize / of(x).ncols(), at as usize % of(x).ncols()]];
+            order.0.sources(row * node.width + column).iter().map(element).sum()
+        }),
+        Op::SegmentOuter { x, edges: own, blocks, .. } => segment_outer(&edges, shape.0, [of(x), of(own)], *blocks)?,
+        Op::Masked { k, ranked, x } => masked(*k, of(ranked), of(x).clone()),
         Op::Input(name) => field(structure, name)?,
         Op::Constant(matrix) => matrix.to_array().mapv(f64::from),
         Op::GcnWeights { graph, field, loop_weight } => gcn_weights(structure, graph, field.as_deref(), *loop_weight)?,
@@ -78,7 +90,7 @@ pub fn evaluate(node: &Node, values: &[Values], structure: &mut Structure) -> Re
         }
         Op::Concat(parts) => joined(1, parts)?,
         Op::Stack(parts) => joined(0, parts)?,
-        Op::MaxK(k, x) => max_k(*k, of(x).clone()),
+        Op::MaxK(k, x) => masked(*k, of(x), of(x).clone()),
     })
 }
 
@@ -129,6 +141,18 @@ fn segment_matmul(edges: &[Edge], x: &Values, weights: &Values, blocks: usize) -
             |inner: usize| x[[source, first + inner]] * weights[[matrix * depth.next_multiple_of(4) + inner, column]];
         (0..depth).map(term).sum()
     })
+}
+
+fn segment_outer(edges: &[Edge], rows: usize, [x, own]: [&Values; 2], blocks: usize) -> Result<Values> {
+    let (mut out, depth, width) = (zeros(rows, own.ncols())?, x.ncols() / blocks, own.ncols() / blocks);
+    for ((edge, column), factor) in own.indexed_iter() {
+        let (source, matrix) = edges[edge];
+        for inner in 0..depth {
+            out[[matrix * depth.next_multiple_of(4) + inner, column]] +=
+                x[[source, column / width * depth + inner]] * factor;
+        }
+    }
+    Ok(out)
 }
 
 fn spmm(edges: &[Edge], targets: usize, reduce: Reduce, x: &Values, weights: Option<&Values>) -> Result<Values> {
@@ -189,10 +213,10 @@ fn normalize(kind: RowNorm, mut x: Values) -> Values {
     x
 }
 
-fn max_k(k: usize, mut x: Values) -> Values {
-    for mut row in x.rows_mut() {
+fn masked(k: usize, ranked: &Values, mut x: Values) -> Values {
+    for (mut row, ranked) in x.rows_mut().into_iter().zip(ranked.rows()) {
         let mut ranking: Vec<_> = (0..row.len()).collect();
-        ranking.sort_by(|&a, &b| row[b].total_cmp(&row[a]));
+        ranking.sort_by(|&a, &b| ranked[b].total_cmp(&ranked[a]));
         ranking[k..].iter().for_each(|&column| row[column] = 0.0);
     }
     x

@@ -35,6 +35,7 @@ impl<'a> Structure<'a> {
             Rows::Stacked(sets) => sets.iter().map(|set| self.rows(set)).sum(),
             Rows::Graphs => Ok(self.graph.num_graphs()),
             Rows::Edges(graph) => Ok(self.edges(graph)?.len()),
+            Rows::Chosen => Ok(self.graph.chosen.len()),
             Rows::Fixed(count) => Ok(*count),
         }
     }
@@ -127,6 +128,10 @@ impl<'a> Structure<'a> {
                 self.pairs(pairs)?.iter().map(|pair| distinct.partition_point(|other| other < pair)).collect()
             }
             Index::Pair(_) => (0..self.rows(&index.domain())?).collect(),
+            Index::Stacked(sets, part) => {
+                (self.rows(&Rows::Stacked(sets[..*part].into()))?..).take(self.rows(&sets[*part])?).collect()
+            }
+            Index::Chosen(_) => self.graph.chosen.iter().map(|&row| row as usize).collect(),
             Index::Then(first, next) => {
                 let next = self.table(next)?;
                 self.table(first)?.into_iter().map(|row| next[row]).collect()

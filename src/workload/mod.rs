@@ -9,7 +9,7 @@ use writer::Writer;
 
 use crate::error::{Result, ensure, error};
 use crate::graph::{Csr, Graph};
-use crate::ir::{Expr, Kept, Op, Program};
+use crate::ir::{Expr, Kept, Node, Op, Program};
 use crate::kernels::{Capabilities, Choice, Operation, Task, built_in_choice};
 use crate::matrix::Matrix;
 use crate::passes::{Bound, fuse, mask_gaps};
@@ -85,7 +85,7 @@ impl Workload {
     pub fn compare(&self, actual: &Matrix, tolerance: f64) -> Result<f64> {
         let run = || reference::run(&self.program, &self.graph).map(|mut outputs| outputs.swap_remove(0));
         let (expected, mut dense) = (self.expected.get_or_init(run).as_ref().map_err(Clone::clone)?, actual.to_array());
-        if let Operation::TopK { k } = self.task.op {
+        if let Operation::TopK { k } | Operation::MaxkGather { k, .. } = self.task.op {
             let kept = Kept { k: k as usize, width: expected.ncols() };
             dense = Array2::zeros(expected.dim());
             for (row, mut values) in dense.rows_mut().into_iter().enumerate() {
@@ -101,25 +101,42 @@ impl Workload {
 
 /// So that each of MaxK's kernels is timed alone: the choice leaves its compact rows, and the host makes them for the sum.
 fn with_one_kernel_for_max_k(mut program: Program, graph: &mut Graph) -> Result<Program> {
-    let Some(at) = program.nodes.iter().position(|node| matches!(node.op, Op::MaxK(..))) else { return Ok(program) };
-    let (Op::MaxK(k, x), width) = (program.nodes[at].op.clone(), program.nodes[at].width) else { return Ok(program) };
-    let kept = Kept { k, width };
-    (program.nodes[at].op, program.nodes[at].width) = (Op::TopK(k, x), kept.words());
-    if let Some(Op::Spmm { graph: walked, reduce, x, weights }) = program.nodes.get(at + 1).map(|node| node.op.clone())
-    {
-        let dense = graph.stored_field("x")?.values.clone();
-        let mut compact = Matrix::zeros(dense.rows(), kept.words())?;
-        for row in 0..dense.rows() {
-            let mut entries: Vec<_> = dense.row(row).iter().copied().enumerate().collect();
-            entries.sort_by(|a, b| b.1.total_cmp(&a.1));
-            entries[..k].sort_by_key(|entry| entry.0);
-            kept.pack(entries.into_iter(), compact.row_mut(row));
+    let Some(at) = program.nodes.iter().position(|node| matches!(node.op, Op::MaxK(..) | Op::Masked { .. })) else {
+        return Ok(program);
+    };
+    let (width, op_at) = (program.nodes[at].width, |at: usize| program.nodes.get(at).map(|node| node.op.clone()));
+    match (op_at(at - 1), op_at(at), op_at(at + 1)) {
+        (Some(Op::Spmm { graph: walked, x, weights, .. }), Some(Op::Masked { k, ranked, .. }), _) => {
+            pack_input(&mut program.nodes[ranked.0], graph, "ranked", Kept { k, width })?;
+            program.nodes[at].op = Op::KeptGather { graph: walked, k, kept: ranked, x, weights };
+            program.nodes[at].width = program[ranked].width;
         }
-        graph.set_field("kept", Arc::new(compact));
-        program.nodes[at].op = Op::Input("kept".to_owned());
-        program.nodes[at + 1].op = Op::KeptSpmm { graph: walked, reduce, k, x, weights };
+        (_, Some(Op::MaxK(k, _)), Some(Op::Spmm { graph: walked, reduce, x, weights })) => {
+            pack_input(&mut program.nodes[at], graph, "x", Kept { k, width })?;
+            program.nodes[at + 1].op = Op::KeptSpmm { graph: walked, reduce, k, x, weights };
+        }
+        (_, Some(Op::MaxK(k, x)), _) => {
+            (program.nodes[at].op, program.nodes[at].width) = (Op::TopK(k, x), Kept { k, width }.words())
+        }
+        _ => {}
     }
-    Ok(program)
+    let outputs = program.outputs();
+    Ok(program.keeping(&outputs))
+}
+
+/// Makes the node an input that holds the compact form of a field.
+fn pack_input(node: &mut Node, graph: &mut Graph, field: &str, kept: Kept) -> Result<()> {
+    let dense = graph.stored_field(field)?.values.clone();
+    let mut compact = Matrix::zeros(dense.rows(), kept.words())?;
+    for row in 0..dense.rows() {
+        let mut entries: Vec<_> = dense.row(row).iter().copied().enumerate().collect();
+        entries.sort_by(|a, b| b.1.total_cmp(&a.1));
+        entries[..kept.k].sort_by_key(|entry| entry.0);
+        kept.pack(entries.into_iter(), compact.row_mut(row));
+    }
+    graph.set_field("kept", Arc::new(compact));
+    (node.op, node.width) = (Op::Input("kept".to_owned()), kept.words());
+    Ok(())
 }
 
 /// One choice for the tasks of its own operation, and the default for any other.

@@ -40,7 +40,9 @@ impl Writer<'_> {
         let edges = Rows::Edges(graph.clone());
         let x = match op {
             Operation::Knn { k } => return self.search(k as usize),
-            Operation::SegmentGemm { depth, .. } => self.input("x", graph.sources(), depth, range),
+            Operation::SegmentGemm { depth, .. } | Operation::Outer { depth, .. } => {
+                self.input("x", graph.sources(), depth, range)
+            }
             Operation::Softmax => self.input("edge_scores", edges.clone(), width, range),
             Operation::Gemm { depth } => self.input("x", Rows::Nodes, depth, range),
             Operation::Attention { .. } => self.input("x", graph.sources(), width, (-0.5, 1.0)),
@@ -101,6 +103,22 @@ impl Writer<'_> {
                 let weights = (heads > 0).then(|| self.input("edge_weight", edges, 1, (0.125, 1.0))).transpose()?;
                 let kept = self.program.push_like(x, Op::MaxK(k as usize, x));
                 self.program.spmm(&graph, reduce, kept, weights)
+            }
+            Operation::MaxkGather { heads, k } => {
+                let weights = (heads > 0).then(|| self.input("edge_weight", edges, 1, (0.125, 1.0))).transpose()?;
+                let (ranked, x) = (
+                    self.input("ranked", Rows::Nodes, width, range)?,
+                    self.program.spmm(&graph, Reduce::Sum, x, weights),
+                );
+                self.program.push_like(x, Op::Masked { k: k as usize, ranked, x })
+            }
+            Operation::Outer { depth, blocks } => {
+                let (relations, columns) = (self.graph.csr().rows(), self.graph.csr().columns());
+                let (graph, height) =
+                    (Adjacency::Segments { relations, columns }, (depth / blocks).next_multiple_of(4));
+                let edges = self.input("edge_y", graph.edges(), width, range)?;
+                let outer = Op::SegmentOuter { graph, x, edges, blocks: blocks as usize };
+                self.program.push(outer, Rows::Fixed(relations * height as usize), width as usize)
             }
             Operation::Stack => {
                 let few = self.input("y", Rows::Fixed(3), width, range)?;

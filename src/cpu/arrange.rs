@@ -1,0 +1,23 @@
+//! Moves the elements of weights into another order.
+
+use crate::ir::Arrangement;
+use crate::matrix::{Matrix, stride_for};
+
+/// For each term of each sum, where it is read and where it is added, padding included.
+pub struct Moves(Vec<(usize, usize)>);
+
+impl Moves {
+    pub fn new(Arrangement(sources): &Arrangement, from_width: usize, to_width: usize) -> Self {
+        let padded = |at: usize, width: usize| at / width * stride_for(width) + at % width;
+        let terms = |to: usize| {
+            sources.sources(to).iter().map(move |&from| (padded(from as usize, from_width), padded(to, to_width)))
+        };
+        Self((0..sources.rows()).flat_map(terms).collect())
+    }
+
+    pub fn run(&self, x: &Matrix, out: &mut Matrix) {
+        let (x, out) = (x.padded(), out.padded_mut());
+        out.fill(0.0);
+        self.0.iter().for_each(|&(from, to)| out[to] += x[from]);
+    }
+}

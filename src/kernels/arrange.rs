@@ -1,0 +1,34 @@
+//! Moves the elements of weights into another order. It has nothing to tune.
+
+use super::{Launch, source};
+use crate::error::{Result, ensure};
+use crate::ir::Arrangement;
+
+const GROUP: u32 = 64;
+/// A thread takes four sums, and its loops must stay short.
+const MOST_TERMS: u32 = 14_000;
+
+/// It writes so many vectors, `width` columns to a row, from rows of `read_width` that lie `read_stride` apart.
+pub fn arrange(
+    Arrangement(sources): &Arrangement,
+    vectors: u64,
+    [width, read_width, read_stride]: [usize; 3],
+) -> Result<Launch> {
+    ensure!(sources.stats().max_degree <= MOST_TERMS, "a weight is used in over {MOST_TERMS} places; use the CPU");
+    let sizes = [
+        ("count", vectors as usize),
+        ("rows", sources.rows() / width),
+        ("read_width", read_width),
+        ("read_stride", read_stride),
+    ];
+    Ok(Launch {
+        sources: vec![source!("arrange")],
+        stores: false,
+        overrides: [("GROUP".to_owned(), GROUP), ("WIDTH".to_owned(), width as u32)].into(),
+        params: sizes.map(|(name, size)| (name, size as u32)).into(),
+        tables: vec![("offsets", sources.offsets().clone()), ("indices", sources.indices().clone())],
+        groups: vectors.div_ceil(GROUP.into()),
+        part: None,
+        partials: 0,
+    })
+}

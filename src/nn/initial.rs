@@ -1,0 +1,64 @@
+//! The values that PyG and torch give a new layer's weights.
+
+use super::{Scope, Tensor};
+use crate::allocation::zeroed;
+use crate::error::Result;
+use crate::random::Random;
+
+/// Layers whose weights are all Glorot's, but for those of the layers inside them.
+const GLOROT: [&str; 8] =
+    ["GCNConv", "GATConv", "GATv2Conv", "ChebConv", "GCN2Conv", "RGCNConv", "FastRGCNConv", "RGATConv"];
+
+enum Start {
+    All(f64),
+    /// Uniform, up to so far either side of zero.
+    Within(f64),
+    Normal,
+}
+
+impl Scope<'_> {
+    fn start(&self, name: &str, shape: &[usize]) -> Result<Start> {
+        let (kind, last) = (self.args.text("type", None)?, |back: usize| {
+            shape.iter().rev().nth(back).map_or(1.0, |&size| size as f64)
+        });
+        let by_inputs = |weight: &str| {
+            let inputs = self.stored_shape(weight).and_then(|shape| shape.last().copied()).unwrap_or(1);
+            Start::Within((inputs as f64).sqrt().recip())
+        };
+        Ok(match (kind, name.trim_start_matches("module.")) {
+            (_, "running_mean" | "num_batches_tracked") | ("RGATConv", "b1" | "b2") | ("Parameter", _) => {
+                Start::All(0.0)
+            }
+            (_, "running_var" | "mean_scale") | ("RGATConv", "w" | "l1") => Start::All(1.0),
+            // PyG leaves it as whatever its memory held, and means this.
+            ("RGATConv", "l2") => Start::All(last(0).recip()),
+            (_, "weight") if kind.contains("Norm") => Start::All(1.0),
+            ("PReLU", _) => Start::All(self.args.number("init", 0.25)?),
+            ("GINConv" | "GINEConv", "eps") => Start::All(self.args.number("eps", 0.0)?),
+            ("HGTConv", _) if name.starts_with("skip.") || name.starts_with("p_rel.") => Start::All(1.0),
+            ("Embedding" | "Lookup", _) => Start::Normal,
+            ("Linear", "bias") => by_inputs("weight"),
+            (_, "bias") => Start::All(0.0),
+            _ if name.ends_with(".bias") => by_inputs(&format!("{}weight", name.trim_end_matches("bias"))),
+            _ if GLOROT.contains(&kind) => Start::Within((6.0 / (last(0) + last(1))).sqrt()),
+            _ => Start::Within(last(0).sqrt().recip()),
+        })
+    }
+
+    /// It depends on the seed and the weight's name, and not on the other layers.
+    pub(super) fn new_tensor(&self, name: &str, shape: &[usize], seed: u64) -> Result<Tensor> {
+        let name_key =
+            self.full_name(name).bytes().fold(0, |key, byte| Random::keyed([key, byte.into()]).below(1 << 30) as u64);
+        let (start, mut random) = (self.start(name, shape)?, Random::keyed([seed, name_key]));
+        let mut values = zeroed(shape.iter().fold(1, |count: usize, size| count.saturating_mul(*size)))?;
+        values.fill_with(|| match start {
+            Start::All(value) => value as f32,
+            Start::Within(bound) => random.between(-bound as f32, bound as f32),
+            Start::Normal => random.normal(),
+        });
+        if let (Some(row), [_, width]) = (self.padding_row(shape.first().copied().unwrap_or(0))?, shape) {
+            values[row * width..][..*width].fill(0.0);
+        }
+        Ok(Tensor { shape: shape.to_vec(), values })
+    }
+}

@@ -1,0 +1,133 @@
+//! What layers write when their weights are being learned: states in place of constants, dropout, and statistics.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Scope, Tensor};
+use crate::error::Result;
+use crate::ir::{Op, Rows, Slot, Value};
+use crate::matrix::Matrix;
+
+/// How a tensor lies in its state, which is as its first reader wants it if that is a simple matter.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub shape: Vec<usize>,
+    pub rows: usize,
+    pub width: usize,
+    pub is_transposed: bool,
+}
+
+impl Stored {
+    /// The place of one of the tensor's elements, both being counted row by row.
+    fn place(&self, element: usize) -> usize {
+        if self.is_transposed { element % self.rows * self.width + element / self.rows } else { element }
+    }
+
+    pub fn matrix(&self, values: &[f32]) -> Result<Matrix> {
+        let element =
+            |row, column| if self.is_transposed { column * self.rows + row } else { row * self.width + column };
+        Matrix::from_fn(self.rows, self.width, |row, column| values[element(row, column)])
+    }
+
+    pub fn tensor(&self, matrix: &Matrix) -> Tensor {
+        let places = (0..self.rows * self.width).map(|element| self.place(element));
+        Tensor {
+            shape: self.shape.clone(),
+            values: places.map(|at| matrix.row(at / self.width)[at % self.width]).collect(),
+        }
+    }
+}
+
+/// Gradients go back along edges that the host has sorted, so a search runs in a program of its own first.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Searches {
+    /// They are operations, whose edges become outputs.
+    #[default]
+    Run,
+    /// Their edges are lists of the graph.
+    Listed,
+}
+
+/// What is asked of the layers, and what they leave.
+#[derive(Clone, Default)]
+pub struct Learning {
+    /// Whether dropout acts, and batch norms take their statistics from the batch.
+    pub is_training: bool,
+    /// Whether the weights stay constants.
+    pub is_frozen: bool,
+    pub searches: Searches,
+    /// The fields whose gradients are wanted.
+    pub inputs: BTreeSet<String>,
+    /// The weights that are never learned.
+    pub fixed: BTreeSet<String>,
+    /// With each one's first value.
+    pub states: BTreeMap<Slot, (Stored, Vec<f32>)>,
+    /// The statistics' next values.
+    pub updates: BTreeMap<Slot, Value>,
+    /// For each search, the name of its list, the two ends of each edge, and the number into each point.
+    pub found: Vec<(String, [Value; 2])>,
+    /// Names that PyG stores a second copy under, with the name of the first.
+    pub aliases: BTreeMap<String, String>,
+    /// Older names, of tensors that are learned under today's.
+    pub outdated: BTreeSet<String>,
+    pub(super) dropouts: usize,
+}
+
+impl Scope<'_> {
+    pub fn is_training(&self) -> bool {
+        self.context.learning.as_ref().is_some_and(|learning| learning.is_training)
+    }
+
+    /// Whether this weight is a state.
+    pub fn learns(&self, name: &str) -> bool {
+        let learning = self.context.learning.as_ref();
+        learning.is_some_and(|learning| !learning.is_frozen && !learning.fixed.contains(&self.full_name(name)))
+    }
+
+    /// A matrix of a state's elements, as [`Scope::arranged`] describes it.
+    pub(super) fn state(
+        &mut self,
+        slot: Slot,
+        tensor: &Tensor,
+        [rows, width]: [usize; 2],
+        pick: impl Fn(usize, usize) -> Option<usize>,
+    ) -> Result<Value> {
+        let (count, learning) = (tensor.values.len(), self.context.learning.get_or_insert_default());
+        let lies_so = |stored: &Stored| {
+            let is_in_place =
+                |at: usize| pick(at / width, at % width).is_some_and(|element| stored.place(element) == at);
+            rows * width == count && (0..count).all(is_in_place)
+        };
+        let (stored, _) = learning.states.entry(slot.clone()).or_insert_with(|| {
+            let form = |width: usize, is_transposed| Stored {
+                shape: tensor.shape.clone(),
+                rows: count / width,
+                width,
+                is_transposed,
+            };
+            let wanted = [false, true].into_iter().map(|is_transposed| form(width, is_transposed)).find(lies_so);
+            (wanted.unwrap_or_else(|| form(tensor.shape.last().copied().unwrap_or(1), false)), tensor.values.clone())
+        });
+        // A layer that runs twice sees the statistics that it left.
+        let (op, updated) = (Op::State(slot.clone()), learning.updates.get(&slot).copied());
+        let known = updated.or_else(|| self.program.nodes.iter().position(|node| node.op == op).map(Value));
+        let state = known.unwrap_or_else(|| self.program.push(op, Rows::Fixed(stored.rows), stored.width));
+        self.program.arrange(state, [rows, width], |row, column| pick(row, column).map(|element| stored.place(element)))
+    }
+
+    /// Gives a statistic its value for the next step.
+    pub fn update(&mut self, name: &str, next: Value) {
+        let slot = Slot::Statistic(self.full_name(name).into());
+        self.context.learning.get_or_insert_default().updates.insert(slot, next);
+    }
+
+    /// In training, drops each element of `x` with the chance that this argument gives.
+    pub fn dropout(&mut self, x: Value, argument: &str, default: f64) -> Result<Value> {
+        let chance = self.args.probability(argument, default)?;
+        let Some(learning) = self.context.learning.as_mut().filter(|own| own.is_training && chance > 0.0) else {
+            return Ok(x);
+        };
+        learning.dropouts += 1;
+        let keys = self.program.push(Op::State(Slot::Noise(learning.dropouts)), Rows::Fixed(1), self.program[x].width);
+        Ok(self.program.dropout(x, chance, keys))
+    }
+}

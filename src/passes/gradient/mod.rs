@@ -1,0 +1,99 @@
+//! Reverse-mode gradients, as more operations of the same program.
+//!
+//! What a sum scatters to its sources is gathered over the transposed graph, so no two threads add to one row.
+
+mod attention;
+mod dense;
+mod sparse;
+
+use attention::Attended;
+pub use attention::lower_dropped_attention;
+
+use crate::error::{Result, error};
+use crate::ir::{Expr, Node, Op, Program, Reduce, Value};
+use crate::matrix::Matrix;
+
+const X: Expr = Expr::Operand(0);
+const Y: Expr = Expr::Operand(1);
+const Z: Expr = Expr::Operand(2);
+
+struct Tape<'a> {
+    program: &'a mut Program,
+    /// Whether each value depends on one whose gradient is wanted.
+    is_live: Vec<bool>,
+    /// What each value's readers have given it so far.
+    gradients: Vec<Option<Value>>,
+}
+
+/// Appends the gradient of `objective`, a single number, by each leaf that `is_wanted` and that it depends on.
+///
+/// Unless it `is_plain`, attention and MaxK get the rules that store less.
+pub fn differentiate(
+    program: &mut Program,
+    objective: Value,
+    is_wanted: impl Fn(&Op) -> bool,
+    is_plain: bool,
+) -> Result<Vec<(Value, Value)>> {
+    let (mut is_live, uses) = (Vec::new(), program.use_counts());
+    for node in &program.nodes {
+        is_live.push(is_wanted(&node.op) || node.operands().iter().any(|operand| is_live[operand.0]));
+    }
+    let (mut tape, mut leaves) = (Tape { gradients: vec![None; is_live.len()], is_live, program }, Vec::new());
+    tape.give(objective, |program| Ok(program.constant(Matrix::column(&[1.0])?)))?;
+    for value in (0..=objective.0).rev().map(Value) {
+        let (Some(gradient), node) = (tape.gradients[value.0], tape.program[value].clone()) else { continue };
+        tape.program.layer = node.layer.clone();
+        match Attended::of(tape.program, &node, |inner| uses[inner.0] == 1).filter(|_| !is_plain) {
+            _ if node.op.is_leaf() => leaves.push((value, gradient)),
+            Some(attended) => tape.attention(&attended, value, gradient)?,
+            None => tape.pull(&node, value, gradient, is_plain)?,
+        }
+    }
+    Ok(leaves)
+}
+
+impl Tape<'_> {
+    /// Adds to a value's gradient, if that is needed.
+    fn give(&mut self, to: Value, gradient: impl FnOnce(&mut Program) -> Result<Value>) -> Result<()> {
+        if self.is_live[to.0] {
+            let own = gradient(self.program)?;
+            self.gradients[to.0] = Some(self.gradients[to.0].map_or(own, |earlier| self.program.add(own, earlier)));
+        }
+        Ok(())
+    }
+
+    /// Passes `g`, the gradient of `y`, on to its operands.
+    fn pull(&mut self, node: &Node, y: Value, g: Value, is_plain: bool) -> Result<()> {
+        match node.op {
+            Op::Map(x, ref map) => self.map(&[&[x][..], &map.operands].concat(), &map.expr, y, g),
+            Op::MatMul(x, weights) => self.matmul(x, weights, g),
+            Op::SegmentMatMul { ref graph, x, weights, blocks } => self.segment_matmul(graph, [x, weights], blocks, g),
+            Op::Arrange(ref order, x) => {
+                self.give(x, |program| Ok(program.push_like(x, Op::Arrange(order.transposed()?, g))))
+            }
+            Op::Slice(x, first) => self.slice(x, first, g),
+            Op::Spread(x) => self.give(x, |program| Ok(program.fold(Reduce::Sum, g, program[x].width))),
+            Op::Fold(reduce, x) => self.fold(reduce, x, y, g),
+            Op::Concat(ref parts) => self.concat(parts, g),
+            Op::Normalize(kind, x) => self.normalize(kind, x, y, g),
+            Op::MaxK(k, ranked) => {
+                self.give(ranked, |program| Ok(program.push_like(g, Op::Masked { k, ranked, x: g })))
+            }
+            Op::Stack(ref parts) => self.stack(parts, g),
+            Op::Gather(ref index, x) => self.give(x, |program| Ok(program.group(index.clone(), Reduce::Sum, g))),
+            Op::Scatter { ref graph, reduce, messages } => self.scatter(graph, reduce, messages, y, g),
+            Op::Spmm { ref graph, reduce, x, weights } if reduce.is_linear() => {
+                self.linear_spmm(graph, reduce, (x, weights), g, is_plain)
+            }
+            Op::Spmm { ref graph, x, weights, .. } => self.extreme_spmm(graph, (x, weights), y, g),
+            Op::Sddmm { ref graph, function, source, target } => self.sddmm(graph, function, [source, target], g),
+            Op::EdgeSoftmax { ref graph, scores } => self.edge_softmax(graph, scores, y, g),
+            // Which points are neighbours does not change with a small move.
+            Op::Search(..) => Ok(()),
+            _ => Err(error!(Internal, "{y} is fused, and gradients are taken before that")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,146 @@
+//! The gradients of operations that walk a graph. SpMM and SDDMM are each other's.
+
+use super::{Tape, X, Y, Z};
+use crate::error::Result;
+use crate::ir::{Adjacency, Binary, Count, EdgeFunction, Expr, Op, Program, Reduce, Side, Value};
+
+/// Divided by each target's degree, if the reduction is a mean.
+fn shared(program: &mut Program, graph: &Adjacency, reduce: Reduce, g: Value) -> Value {
+    if reduce != Reduce::Mean {
+        return g;
+    }
+    let degree = program.degree(graph);
+    let degree = program.spread(degree, program[g].width);
+    program.map(g, &[degree], X / Y.join(Binary::Max, 1.0))
+}
+
+/// For each source, the weighted sum of its edges' targets.
+fn gather_back(program: &mut Program, graph: &Adjacency, reduce: Reduce, g: Value, weights: Option<Value>) -> Value {
+    let (transposed, origins) = graph.transposed();
+    let (g, weights) = match (graph, weights) {
+        (Adjacency::Members(index), None) => {
+            let g = shared(program, graph, reduce, g);
+            return program.gather((**index).clone(), g);
+        }
+        (_, None) => (g, (reduce == Reduce::Mean).then(|| program.count(Count::Share(transposed.end(Side::Source))))),
+        (_, Some(weights)) => (shared(program, graph, reduce, g), Some(program.pick(origins, weights))),
+    };
+    program.spmm(&transposed, Reduce::Sum, g, weights)
+}
+
+/// What each of the messages that tie for a target's extreme `y` gets of `g`.
+fn share_of_ties(program: &mut Program, graph: &Adjacency, messages: Value, y: Value, g: Value) -> Value {
+    let extreme = program.at_end(graph, Side::Target, y);
+    let ties = program.map(messages, &[extreme], X.join(Binary::Equal, Y));
+    let ties = program.scatter(graph, Reduce::Sum, ties);
+    program.map(g, &[ties], X / Y.join(Binary::Max, 1.0))
+}
+
+fn where_equal() -> Expr {
+    X.join(Binary::Where, Y.join(Binary::Equal, Z))
+}
+
+/// The gradient of each message of a maximum or minimum.
+fn to_ties(program: &mut Program, graph: &Adjacency, messages: Value, y: Value, g: Value) -> Value {
+    let share = share_of_ties(program, graph, messages, y, g);
+    let [share, extreme] = [share, y].map(|own| program.at_end(graph, Side::Target, own));
+    program.map(share, &[messages, extreme], where_equal())
+}
+
+impl Tape<'_> {
+    pub(super) fn scatter(
+        &mut self,
+        graph: &Adjacency,
+        reduce: Reduce,
+        messages: Value,
+        y: Value,
+        g: Value,
+    ) -> Result<()> {
+        self.give(messages, |program| {
+            if !reduce.is_linear() {
+                return Ok(to_ties(program, graph, messages, y, g));
+            }
+            let g = shared(program, graph, reduce, g);
+            Ok(program.at_end(graph, Side::Target, g))
+        })
+    }
+
+    pub(super) fn linear_spmm(
+        &mut self,
+        graph: &Adjacency,
+        reduce: Reduce,
+        (x, weights): (Value, Option<Value>),
+        g: Value,
+        is_plain: bool,
+    ) -> Result<()> {
+        if let Some(weights) = weights {
+            self.give(weights, |program| {
+                let (g, heads) = (shared(program, graph, reduce, g), program[weights].width);
+                Ok(program.sddmm(graph, EdgeFunction::Dot { heads }, x, g))
+            })?;
+        }
+        match self.program[x].op {
+            // Apart from what its other readers give it, so that only the kept columns need be gathered.
+            Op::MaxK(k, ranked) if !is_plain => self.give(ranked, |program| {
+                let x = gather_back(program, graph, reduce, g, weights);
+                Ok(program.push_like(x, Op::Masked { k, ranked, x }))
+            }),
+            _ => self.give(x, |program| Ok(gather_back(program, graph, reduce, g, weights))),
+        }
+    }
+
+    pub(super) fn extreme_spmm(
+        &mut self,
+        graph: &Adjacency,
+        (x, weights): (Value, Option<Value>),
+        y: Value,
+        g: Value,
+    ) -> Result<()> {
+        let (rows, width) = (self.program.at_end(graph, Side::Source, x), self.program[x].width);
+        let Some(weights) = weights else {
+            // Both walks compare as they go, and store nothing per edge.
+            return self.give(x, |program| {
+                let (share, (transposed, _)) = (share_of_ties(program, graph, rows, y, g), graph.transposed());
+                let [share, extreme] = [share, y].map(|own| program.at_end(&transposed, Side::Source, own));
+                let own = program.at_end(&transposed, Side::Target, x);
+                let messages = program.map(share, &[own, extreme], where_equal());
+                Ok(program.scatter(&transposed, Reduce::Sum, messages))
+            });
+        };
+        let spread = self.program.spread(weights, width);
+        let messages = self.program.map(rows, &[spread], X * Y);
+        let g = to_ties(self.program, graph, messages, y, g);
+        self.give(weights, |program| {
+            let products = program.map(g, &[rows], X * Y);
+            Ok(program.fold(Reduce::Sum, products, program[weights].width))
+        })?;
+        self.give(x, |program| {
+            let products = program.map(g, &[spread], X * Y);
+            Ok(program.group(graph.end(Side::Source), Reduce::Sum, products))
+        })
+    }
+
+    pub(super) fn sddmm(
+        &mut self,
+        graph: &Adjacency,
+        function: EdgeFunction,
+        [source, target]: [Value; 2],
+        g: Value,
+    ) -> Result<()> {
+        if function == EdgeFunction::Add {
+            self.give(source, |program| Ok(program.group(graph.end(Side::Source), Reduce::Sum, g)))?;
+            return self.give(target, |program| Ok(program.scatter(graph, Reduce::Sum, g)));
+        }
+        self.give(source, |program| Ok(gather_back(program, graph, Reduce::Sum, target, Some(g))))?;
+        self.give(target, |program| Ok(program.spmm(graph, Reduce::Sum, source, Some(g))))
+    }
+
+    pub(super) fn edge_softmax(&mut self, graph: &Adjacency, scores: Value, y: Value, g: Value) -> Result<()> {
+        self.give(scores, |program| {
+            let products = program.map(g, &[y], X * Y);
+            let means = program.scatter(graph, Reduce::Sum, products);
+            let means = program.at_end(graph, Side::Target, means);
+            Ok(program.map(g, &[y, means], Y * (X - Z)))
+        })
+    }
+}
