@@ -9,7 +9,8 @@
 //! ```
 //!
 //! Models can also be built from [`Layer`]s and [`Weights`], [`custom`] makes layers of your own, and [`sparse`]
-//! has the kernels on their own. [`wgpu31`] runs a model on an application's own device.
+//! has the kernels on their own. A [`Trainer`] learns weights, and a [`Differentiator`] gives gradients.
+//! [`wgpu31`] runs a model on an application's own device.
 //! Nothing here prints or exits: warnings go to the `log` crate, and bad input is an [`Error`].
 
 mod allocation;
@@ -35,6 +36,7 @@ pub mod sparse;
 #[cfg(test)]
 mod testing;
 mod timing;
+mod train;
 mod tune;
 #[doc(hidden)]
 pub mod unstable;
@@ -47,12 +49,13 @@ struct EmbeddingManual;
 
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
-pub use graph::Graph;
+pub use graph::{Graph, Split};
 pub use io::{Column, Ids, ReadOptions};
 pub use ir::Reduce;
 pub use nn::{Layer, Model, Weights, custom};
 pub use passes::Pass;
 pub use plan::Precision;
 pub use session::{Batches, ColdPath, FeatureTraffic, Observation, Options, Ranking, Session};
+pub use train::{Differentiator, Epoch, Gradients, Group, Loss, Optimizer, Report, Scores, Trainer, Training};
 pub use tune::FrozenChoices;
 pub use {ndarray, sprs};

@@ -7,11 +7,12 @@ use std::path::Path;
 
 pub use crate::check::{Depth, Outcome, check, shader_variants};
 pub use crate::cpu::description as cpu_description;
-pub use crate::gpu::{Activity, Adapter, Class, Fault, Gpu, Identity, Setup, Switches};
+pub use crate::gpu::{Activity, Adapter, Class, Fault, Gpu, Identity, Setup, Switches, Trace};
 pub use crate::graph::is_generator;
 use crate::io::Roll;
 pub use crate::io::{
-    Array, Found, OutputFormat, graph_from_arrays, read, read_as_anything, write_atomically, write_graph,
+    Array, Found, OutputFormat, graph_from_arrays, is_description, read, read_as_anything, write_atomically,
+    write_graph,
 };
 use crate::ir::Rows;
 pub use crate::kernels::{Capabilities, Choice, Operation, Reflection, Shader, Sizes, Task};
@@ -24,7 +25,7 @@ pub use crate::session::{TuneSettings, recorded_jobs, tune};
 pub use crate::size::Size;
 pub use crate::timing::{median, quantile, rounded, spread};
 pub use crate::tune::*;
-use crate::{Batches, Device, Error, ErrorKind, Graph, Model, ReadOptions, Result, Session, Weights};
+use crate::{Batches, Device, Error, ErrorKind, Graph, Model, ReadOptions, Result, Session, Trainer, Weights};
 
 pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
     Error::new(kind, message)
@@ -52,10 +53,19 @@ pub fn chosen_nodes(source: &Path, session: &Session, graph: &Graph, batches: &B
 }
 
 /// What a cache of all the node features that the output depends on would take.
-pub fn feature_bytes(session: &Session, graph: &Graph, batches: &Batches) -> Result<u64> {
-    let output = NodeOutput::of(session.model(), graph, batches)?;
+pub fn feature_bytes(model: &Model, graph: &Graph, batches: &Batches) -> Result<u64> {
+    let output = NodeOutput::of(model, graph, batches)?;
     let bytes = |(name, width)| Ok(Layout::padded(graph.stored_field(name)?.values.rows(), width).filled_bytes());
-    output.features(session.model(), graph).into_iter().map(bytes).sum()
+    output.features(model, graph).into_iter().map(bytes).sum()
+}
+
+pub fn model_of(session: &Session) -> &Model {
+    session.model()
+}
+
+/// Of the latest step. Only steps after the first call are traced.
+pub fn step_trace(trainer: &mut Trainer) -> &Trace {
+    trainer.trace()
 }
 
 pub fn verify_nodes(

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ndarray::{Array2, AsArray, Ix2};
 
+use super::answers::Answers;
 use super::sample::Origin;
 use super::{Csr, EdgeList, Field, MAIN_EDGES, MAX_COLUMNS, MAX_NODES, NodeIds, Owner, Words, owner_of, pairs_of};
 use crate::error::{Place, Result, ensure, error};
@@ -43,25 +44,7 @@ pub struct Graph {
     pub(super) least_graphs: usize,
     /// The rows of an output, in the user's order, that a step of training looks at.
     pub(crate) chosen: Words,
-    labels: Option<Arc<Vec<i64>>>,
-    masks: BTreeMap<Split, Arc<Vec<bool>>>,
-}
-
-/// A part of the labelled rows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Split {
-    Train,
-    Validation,
-    Test,
-}
-
-impl Split {
-    pub const ALL: [Self; 3] = [Self::Train, Self::Validation, Self::Test];
-
-    /// PyG's name for the split's mask, less `_mask`.
-    pub fn name(self) -> &'static str {
-        ["train", "val", "test"][self as usize]
-    }
+    pub(super) answers: Answers,
 }
 
 impl Graph {
@@ -97,8 +80,7 @@ impl Graph {
             batches: BTreeMap::new(),
             least_graphs: 0,
             chosen: Words::default(),
-            labels: None,
-            masks: BTreeMap::new(),
+            answers: Answers::default(),
         }
     }
 
@@ -190,14 +172,6 @@ impl Graph {
         Ok(self)
     }
 
-    pub(crate) fn set_labels(&mut self, labels: Vec<i64>) {
-        self.labels = Some(Arc::new(labels));
-    }
-
-    pub(crate) fn set_mask(&mut self, split: Split, mask: Vec<bool>) {
-        self.masks.insert(split, Arc::new(mask));
-    }
-
     /// The number of nodes, of all types.
     pub fn num_nodes(&self) -> usize {
         self.csr().rows() + self.node_types.values().sum::<usize>()
@@ -224,15 +198,6 @@ impl Graph {
             }
         }
         Some(array)
-    }
-
-    /// The class of each node, or of each graph in a batch. A negative class means unknown.
-    pub fn labels(&self) -> Option<&[i64]> {
-        self.labels.as_ref().map(|labels| labels.as_slice())
-    }
-
-    pub(crate) fn mask(&self, split: Split) -> Option<&[bool]> {
-        self.masks.get(&split).map(|mask| mask.as_slice())
     }
 
     pub(crate) fn csr(&self) -> &Arc<Csr> {
@@ -272,7 +237,7 @@ impl Graph {
         crate::allocation::zeroed(nodes).map(Arc::new)
     }
 
-    pub(super) fn why_unusable(&self, name: &str) -> Option<crate::Error> {
+    pub(crate) fn why_unusable(&self, name: &str) -> Option<crate::Error> {
         self.unusable.get(name).cloned()
     }
 

@@ -1,5 +1,6 @@
 //! Graphs: compressed rows, statistics, work schedules, generators, reordering and sampling.
 
+mod answers;
 mod batch;
 mod csr;
 mod data;
@@ -16,10 +17,12 @@ mod sample;
 mod schedule;
 mod sort;
 mod stats;
+mod subgraph;
 mod typed;
 
+pub use answers::Split;
 pub use csr::{Csr, MAX_COLUMNS, MAX_NODES, Words, check_size};
-pub use data::{Graph, Split};
+pub use data::Graph;
 pub use edge_list::{EdgeList, pairs_of};
 pub use field::Field;
 pub use generate::is_generator;
@@ -29,3 +32,4 @@ pub use picks::Picks;
 pub use ranking::Scores;
 pub use schedule::{Division, Order, Schedule, piece_length};
 pub use stats::Stats;
+pub use subgraph::Collection;

@@ -41,10 +41,10 @@ impl Reached {
 
 /// The edges that were drawn from one list, by target.
 #[derive(Default)]
-struct Drawn {
-    ends: Vec<u32>,
-    sources: Vec<u32>,
-    stored_edges: Vec<u32>,
+pub(super) struct Drawn {
+    pub ends: Vec<u32>,
+    pub sources: Vec<u32>,
+    pub stored_edges: Vec<u32>,
 }
 
 /// Pushes `most` of a row's edges in ascending order, each set of them being as likely as any other.
@@ -64,15 +64,15 @@ fn draw(row: Range<usize>, most: usize, mut random: impl FnMut() -> Random, out:
 }
 
 impl Graph {
-    /// The graph around `seeds`, which are distinct and come first among its nodes of that type.
+    /// The graph around `seeds`, which are distinct and come first among its nodes of their type.
     ///
     /// Each hop draws up to so many edges, from each list, into each node that the hop before it reached first.
     /// A node's draw depends on `key` and on nothing else, so threads do not change it.
-    pub(crate) fn sample(&self, (node_type, seeds): (&str, &[u32]), fan_out: &[usize], key: [u64; 2]) -> Result<Self> {
+    pub(crate) fn sample(&self, seeds: &[(&str, &[u32])], fan_out: &[usize], key: [u64; 2]) -> Result<Self> {
         let mut reached: BTreeMap<_, _> = self.node_sets().map(|(name, _)| (name, Reached::default())).collect();
-        let own = reached.entry(node_type).or_default();
-        for &seed in seeds {
-            own.place(seed);
+        for &(node_type, nodes) in seeds {
+            let own = reached.entry(node_type).or_default();
+            nodes.iter().for_each(|&seed| _ = own.place(seed));
         }
         let mut lists: Vec<_> = self.edge_lists().map(|(name, list)| (name, &*list.csr, Drawn::default())).collect();
         for &most in fan_out {
@@ -105,7 +105,11 @@ impl Graph {
         self.part(&nodes, lists.into_iter().map(|(name, _, drawn)| (name, drawn)))
     }
 
-    fn part<'a>(&self, nodes: &BTreeMap<&str, Words>, lists: impl Iterator<Item = (&'a str, Drawn)>) -> Result<Self> {
+    pub(super) fn part<'a>(
+        &self,
+        nodes: &BTreeMap<&str, Words>,
+        lists: impl Iterator<Item = (&'a str, Drawn)>,
+    ) -> Result<Self> {
         let mut part = Self::from_edges(nodes.get("").map_or(0, |nodes| nodes.len()), [])?;
         part.node_types = self.node_types().map(|(name, _)| (name.to_owned(), nodes[name].len())).collect();
         let origin = |(name, count): (&str, _)| (name.to_owned(), Origin { nodes: nodes[name].clone(), count });
@@ -161,7 +165,7 @@ mod tests {
         let graph = graph.with_matrix("x", numbers(4096)).unwrap();
         let graph = graph.with_matrix("edge_attr", numbers(pairs.len())).unwrap();
         let seeds: Vec<u32> = (0..4096).step_by(7).collect();
-        let sample = graph.sample(("", &seeds), &[3, 2], [1, 0]).unwrap();
+        let sample = graph.sample(&[("", &seeds)], &[3, 2], [1, 0]).unwrap();
 
         let nodes = sample.sampled_nodes("").unwrap();
         assert_eq!(nodes[..seeds.len()], seeds);
@@ -180,7 +184,7 @@ mod tests {
 
         let with = |threads, key| {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-            pool.install(|| graph.sample(("", &seeds), &[3, 2], key).unwrap().field("edge_attr"))
+            pool.install(|| graph.sample(&[("", &seeds)], &[3, 2], key).unwrap().field("edge_attr"))
         };
         assert_eq!(with(1, [1, 0]), with(5, [1, 0]));
         assert!(with(1, [1, 0]) != with(1, [2, 0]) && with(1, [1, 0]) != with(1, [1, 1]));

@@ -41,6 +41,13 @@ impl Graph {
         Ok(self)
     }
 
+    /// As [`Self::with_edges`], in place of any list that has the name.
+    pub(crate) fn replacing_edges(&self, name: &str, edges: impl IntoIterator<Item = (u32, u32)>) -> Result<Self> {
+        let mut graph = self.clone();
+        graph.other_edges.remove(name);
+        graph.with_edges(name, edges)
+    }
+
     /// Sets `edge_type`: each edge's relation, in the order the edges were given.
     pub fn with_edge_types(self, relations: &[u32]) -> Result<Self> {
         self.with_matrix("edge_type", Matrix::from_fn(relations.len(), 1, |edge, _| relations[edge] as f32)?)

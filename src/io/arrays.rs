@@ -110,7 +110,10 @@ fn with_entry(mut graph: Graph, name: &str, array: &Array) -> Result<Graph> {
     }
     match (split_type(name).0, owner_of(name)) {
         ("y", Owner::Nodes("")) => {
-            graph.set_labels(column()?);
+            match column() {
+                Ok(labels) => graph.set_labels(labels),
+                Err(_) => graph.set_targets(array.to_matrix().at(name)?)?,
+            }
             Ok(graph)
         }
         ("batch", Owner::Nodes(node_type)) => {

@@ -106,6 +106,9 @@ pub fn write_graph(path: &Path, graph: &Graph) -> Result<()> {
         if let Some(labels) = graph.labels() {
             archive.add("y", &[labels.len()], labels.iter().copied())?;
         }
+        if let Some(targets) = graph.targets().map(|targets| targets.to_array()) {
+            archive.add("y", targets.shape(), targets.iter().copied())?;
+        }
         for (split, mask) in Split::ALL.into_iter().filter_map(|split| Some((split, graph.mask(split)?))) {
             archive.add(&format!("{}_mask", split.name()), &[mask.len()], mask.iter().copied())?;
         }

@@ -69,7 +69,8 @@ pub struct Learning {
     pub aliases: BTreeMap<String, String>,
     /// Older names, of tensors that are learned under today's.
     pub outdated: BTreeSet<String>,
-    pub(super) dropouts: usize,
+    /// How many have been written.
+    pub dropouts: usize,
 }
 
 impl Scope<'_> {

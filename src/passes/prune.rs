@@ -82,6 +82,19 @@ impl<'a> Pruning<'a> {
     }
 }
 
+/// The whole program, with the values that `supply` gives sources for taken from those.
+pub fn with_arguments(bound: &Bound, mut supply: impl FnMut(Value) -> Result<Option<Vec<Source>>>) -> Result<Derived> {
+    let (mut kept, mut renamed) = (Kept { assembly: Assembly::new(bound), values: Vec::new() }, Vec::<Value>::new());
+    for (value, node) in bound.program.values() {
+        let operands: Vec<_> = node.operands().iter().map(|operand| renamed[operand.0]).collect();
+        renamed.push(match supply(value)? {
+            Some(sources) => kept.argument(value, sources),
+            None => kept.assembly.operation(value, &operands, bound.attached(value).clone()),
+        });
+    }
+    kept.assembly.finish(bound.program.outputs().iter().map(|output| renamed[output.0]).collect())
+}
+
 struct Kept<'a> {
     assembly: Assembly<'a>,
     /// For each value of the whole, all the rows that are kept of it, and then each choice among those.

@@ -46,6 +46,7 @@ impl Plan {
     pub fn of(laid @ Laid { bound, layouts }: &Laid, device: &Capabilities, chooser: &dyn Chooser) -> Result<Self> {
         let (mut builder, last_uses) = (Builder::new(device), bound.last_uses());
         let (mut homes, mut stages, no_graph) = (Vec::new(), Vec::<Stage>::new(), Csr::new(0, vec![0], Vec::new())?);
+        builder.memory.is_snug = bound.program.nodes.iter().any(|node| matches!(node.op, Op::State(_)));
         for (value, node) in bound.program.values() {
             let (layout, place) = (layouts[value.0], format!("layer `{}`", node.layer));
             builder
@@ -155,7 +156,7 @@ impl Plan {
 impl<'a> Builder<'a> {
     fn new(device: &'a Capabilities) -> Self {
         let (dispatches, transfers, idle_shaders, shaders) = Default::default();
-        Self { device, memory: Memory::new(), dispatches, transfers, idle_shaders, shaders }
+        Self { device, memory: Memory::new(false), dispatches, transfers, idle_shaders, shaders }
     }
 
     /// For the operations that have no task. `homes` has each value's buffer.

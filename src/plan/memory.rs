@@ -13,12 +13,14 @@ pub struct Memory {
     working: Vec<usize>,
     /// By the address of their words.
     tables: BTreeMap<usize, usize>,
+    /// Whether small values stay out of large buffers. In training they wait long, and would keep those from use.
+    pub is_snug: bool,
 }
 
 impl Memory {
-    pub fn new() -> Self {
+    pub fn new(is_snug: bool) -> Self {
         let mut memory =
-            Self { buffers: Vec::new(), busy_until: Vec::new(), working: Vec::new(), tables: BTreeMap::new() };
+            Self { buffers: Vec::new(), busy_until: Vec::new(), working: Vec::new(), tables: BTreeMap::new(), is_snug };
         memory.add(Contents::Scratch, 0);
         memory.reserve_partials(1);
         memory
@@ -38,7 +40,10 @@ impl Memory {
 
     /// The free buffer that is nearest in size, grown if need be, for operations `from` to `until`.
     pub fn working(&mut self, bytes: u64, from: usize, until: usize) -> usize {
-        let free = self.working.iter().copied().filter(|&index| self.busy_until[index] < from);
+        let is_near = |index: usize| {
+            !self.is_snug || self.buffers[index].bytes / 4 < bytes && bytes / 4 < self.buffers[index].bytes
+        };
+        let free = self.working.iter().copied().filter(|&index| self.busy_until[index] < from && is_near(index));
         let nearest = free.min_by_key(|&index| self.buffers[index].bytes.abs_diff(bytes));
         let index = nearest.unwrap_or_else(|| self.add(Contents::Working, bytes));
         self.working.extend(nearest.is_none().then_some(index));

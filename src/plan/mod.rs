@@ -7,6 +7,7 @@ mod formula;
 mod layout;
 mod memory;
 mod prelude;
+mod relief;
 mod settled;
 mod stream;
 mod tasks;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 pub use crossing::Crossing;
 pub use fit::{Fitted, Fitter};
 pub use layout::{Laid, Layout};
+pub use relief::{Rates, Relief, Savings, Times, relieve};
 pub use stream::{Block, Cargo, Home, Phase, Place, Stream};
 
 use crate::error::Result;

@@ -12,7 +12,7 @@ use crate::nn::Model;
 use crate::passes::{Cuts, Pruning, Topology};
 use crate::plan::Laid;
 
-const SAMPLED_BATCH: usize = 1024;
+pub const SAMPLED_BATCH: usize = 1024;
 /// Counting stops after so many passes over the chosen nodes, or so many batches.
 const TRIAL_EPOCHS: usize = 16;
 const TRIAL_BATCHES: usize = 256;
@@ -121,7 +121,7 @@ impl Batcher {
         let Some(fan_out) = &self.fan_out else {
             return Ok(Neighbourhood { graph: self.graph.clone(), wanted, places });
         };
-        let graph = self.graph.sample((node_type, &wanted.to_vec()), fan_out, key)?;
+        let graph = self.graph.sample(&[(node_type, &wanted.to_vec())], fan_out, key)?;
         Ok(Neighbourhood { graph, wanted: Picks::Run(0..wanted.len()), places })
     }
 

@@ -16,15 +16,18 @@ mod tier;
 use std::path::Path;
 use std::time::Duration;
 
-pub use batcher::NodeOutput;
+pub use batcher::{Batcher, NodeOutput, SAMPLED_BATCH};
 pub use batches::{Batches, ColdPath, FeatureTraffic, Ranking};
-pub use engine::Engine;
+pub use engine::{Engine, plan_after};
 pub use feedback::{Observation, recorded_jobs};
 pub use fleet::Fleet;
+pub use kept::Kept;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 pub use options::Options;
 use prepared::expect_one;
-pub use prepared::{Prepared, bind};
+pub use prepared::{Prepared, bind, overflow};
+pub use store::Store;
+pub use tier::Reads;
 use web_time::Instant;
 
 use crate::device::{Backend, Device};

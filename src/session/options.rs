@@ -21,11 +21,11 @@ pub struct Options {
     pub(crate) memory_limit: Option<u64>,
     pub(crate) offload_dir: Option<PathBuf>,
     /// Whether plans are for a recorder.
-    pub(super) is_recorded: bool,
+    pub(crate) is_recorded: bool,
     /// Whether plans are for chosen nodes.
-    pub(super) is_pruned: bool,
+    pub(crate) is_pruned: bool,
     /// The part of the memory limit that something else holds.
-    pub(super) reserved_bytes: u64,
+    pub(crate) reserved_bytes: u64,
 }
 
 impl Default for Options {

@@ -75,7 +75,7 @@ impl Meter {
     }
 
     /// `(microjoules, the largest before it wraps)` of each counter.
-    fn read(&self) -> Result<Vec<(u64, u64)>> {
+    pub(crate) fn read(&self) -> Result<Vec<(u64, u64)>> {
         let counters = match self {
             Self::Rapl(zones) => zones.iter().map(|zone| Some((read_number(&zone.counter)?, zone.largest))).collect(),
             #[cfg(feature = "nvml")]
@@ -90,7 +90,10 @@ impl Meter {
     /// All that the package or card uses meanwhile, its idle power included.
     fn joules_during(&self, work: impl FnOnce() -> Result<()>) -> Result<f64> {
         let before = self.read()?;
-        work()?;
+        work().and_then(|()| self.joules_since(&before))
+    }
+
+    pub(crate) fn joules_since(&self, before: &[(u64, u64)]) -> Result<f64> {
         let used = |(&(old, largest), (new, _)): (&(u64, u64), (u64, u64))| {
             new.checked_sub(old).unwrap_or_else(|| largest.saturating_sub(old).saturating_add(new).saturating_add(1))
                 as f64

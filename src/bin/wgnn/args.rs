@@ -17,7 +17,7 @@ pub struct Shared {
     /// The folder of your tuning database [default: WGNN_DB, or in your data folder]
     #[arg(long, global = true, value_name = "DIR")]
     db: Option<PathBuf>,
-    /// The most memory that a model takes on an adapter, such as 64MiB; beyond it the model is streamed
+    /// The most memory that a model takes on an adapter, such as 64MiB; beyond it values wait on the host
     #[arg(long, global = true, value_name = "SIZE")]
     pub memory_limit: Option<Size>,
     /// Print one JSON object
@@ -115,12 +115,14 @@ impl ModelRun {
         Ok((Session::with_options(&shared.open_device()?, &model, options)?, graph))
     }
 
-    /// A mismatch between a model and a graph is in neither file alone.
     pub fn blame<T>(&self, outcome: Result<T>) -> Result<T> {
-        outcome.map_err(|cause| {
-            error(cause.kind(), format!("{} on {}: {cause}", self.model.display(), self.graph.display()))
-        })
+        blame(&self.model, &self.graph, outcome)
     }
+}
+
+/// A mismatch between a model and a graph is in neither file alone.
+pub fn blame<T>(model: &Path, graph: &Path, outcome: Result<T>) -> Result<T> {
+    outcome.map_err(|cause| error(cause.kind(), format!("{} on {}: {cause}", model.display(), graph.display())))
 }
 
 /// Single kernels on graphs.

@@ -9,6 +9,7 @@ use wgnn::unstable::{Explanation, Passed, Traffic, explain, write_json};
 use crate::args::{ModelRun, Shared};
 use crate::bench::rates;
 use crate::output::{figure, mebibytes, percent, print, progress};
+use crate::trace::{DEVICE, HOST, document, slice};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -98,26 +99,23 @@ fn text(explanation: &Explanation) -> String {
     )
 }
 
-/// Chrome's trace events: the host's set-up on one track, and then a typical run on another.
+/// The host's set-up, and then a typical run.
 fn trace(explanation: &Explanation) -> Value {
-    let track =
-        |id: u32, name: &str| json!({"ph": "M", "name": "thread_name", "pid": 1, "tid": id, "args": {"name": name}});
-    let slice = |id: u32, name: &str, start_ms: f64, ms: f64, args: Value| json!({"ph": "X", "name": name, "pid": 1, "tid": id, "ts": 1e3 * start_ms, "dur": 1e3 * ms, "args": args});
-    let (mut events, mut ready) = (vec![track(1, "host"), track(2, &explanation.device)], 0.0);
+    let (mut events, mut ready) = (Vec::new(), 0.0);
     let setup = explanation.setup;
     for (name, ms) in [("prepare", setup.prepare_ms), ("compile", setup.compile_ms), ("upload", setup.upload_ms)] {
-        events.push(slice(1, name, ready, ms, json!({})));
+        events.push(slice(HOST, name, ready, ms, json!({})));
         ready += ms;
     }
     for phase in &explanation.phases {
         for own in &phase.timeline {
-            events.push(slice(1, own.name, ready + own.start_ms, own.ms, json!({})));
+            events.push(slice(HOST, own.name, ready + own.start_ms, own.ms, json!({})));
         }
         // The device takes up a block as one wait ends, and has finished it when the next does.
         let waits = phase.timeline.iter().filter(|own| own.name == "wait");
         let ends: Vec<_> = waits.map(|own| ready + own.start_ms + own.ms).collect();
         let args = json!({"operations": phase.operations});
-        events.extend(ends.windows(2).map(|pair| slice(2, "block", pair[0], pair[1] - pair[0], args.clone())));
+        events.extend(ends.windows(2).map(|pair| slice(DEVICE, "block", pair[0], pair[1] - pair[0], args.clone())));
     }
     for step in &explanation.steps {
         let args = json!({
@@ -132,8 +130,8 @@ fn trace(explanation: &Explanation) -> Value {
         events.extend(
             step.dispatches
                 .iter()
-                .map(|span| slice(2, span.name, ready + span.start_ms, span.measured_ms, args.clone())),
+                .map(|span| slice(DEVICE, span.name, ready + span.start_ms, span.measured_ms, args.clone())),
         );
     }
-    json!({"displayTimeUnit": "ms", "traceEvents": events})
+    document(&explanation.device, events)
 }

@@ -14,6 +14,8 @@ mod nodes;
 mod output;
 mod reading;
 mod report;
+mod trace;
+mod train;
 mod tune;
 
 use std::process::ExitCode;
@@ -40,6 +42,8 @@ enum Command {
     Adapters,
     /// Run a model on a graph
     Infer(infer::Args),
+    /// Train a model on a graph's labels or links
+    Train(train::Args),
     /// Show a model's dispatches, why each is configured as it is, and where its time goes
     Explain(explain::Args),
     /// Find and store the fastest configurations for an adapter
@@ -70,6 +74,7 @@ fn main() -> ExitCode {
         Command::Demo => demo::run(&shared),
         Command::Adapters => adapters::run(&shared),
         Command::Infer(args) => infer::run(&shared, &args),
+        Command::Train(args) => train::run(&shared, &args),
         Command::Explain(args) => explain::run(&shared, &args),
         Command::Tune(args) => tune::run(&shared, &args),
         Command::Bench(args) => bench::run(&shared, &args),

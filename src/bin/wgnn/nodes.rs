@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use clap::ValueEnum;
-use wgnn::unstable::{Size, chosen_nodes, error, feature_bytes};
-use wgnn::{Batches, ColdPath, ErrorKind, FeatureTraffic, Graph, Ranking, Result, Session};
+use clap::{ArgGroup, ValueEnum};
+use wgnn::unstable::{Size, chosen_nodes, error, feature_bytes, model_of};
+use wgnn::{Batches, ColdPath, ErrorKind, FeatureTraffic, Graph, Model, Ranking, Result, Session};
 
 use crate::output::mebibytes;
 
 const HEADING: &str = "Chosen nodes";
+const CACHE_HEADING: &str = "Caching features";
 
 #[derive(Clone, Copy, ValueEnum)]
 enum RankingFlag {
@@ -47,11 +48,12 @@ impl FromStr for Amount {
 }
 
 /// PyG writes -1 for all.
-fn edges(text: &str) -> Result<usize, &'static str> {
+pub fn edges(text: &str) -> Result<usize, &'static str> {
     if matches!(text, "all" | "-1") { Ok(usize::MAX) } else { text.parse().or(Err("expected a count, or `all`")) }
 }
 
 #[derive(clap::Args)]
+#[command(group(ArgGroup::new("cached").arg("cache").requires("nodes")))]
 pub struct Choosing {
     /// Compute only these nodes' rows: ids with commas, a file of ids, or a .npy of ids or booleans
     #[arg(help_heading = HEADING, long, value_name = "IDS|FILE", conflicts_with = "reorder")]
@@ -69,37 +71,50 @@ pub struct Choosing {
     /// Of the sampling [default: 0]
     #[arg(help_heading = HEADING, long, requires = "fan_out")]
     seed: Option<u64>,
+    #[command(flatten)]
+    caching: Caching,
+}
+
+#[derive(clap::Args)]
+pub struct Caching {
     /// Keep the most read node features on the adapter: a size such as 256MiB, or a share such as 25%
-    #[arg(help_heading = HEADING, long, value_name = "AMOUNT", requires = "nodes")]
+    #[arg(help_heading = CACHE_HEADING, long, value_name = "AMOUNT")]
     cache: Option<Amount>,
     /// Which rows the cache keeps [default: sampled-counts]
-    #[arg(help_heading = HEADING, long, requires = "cache")]
+    #[arg(help_heading = CACHE_HEADING, long, requires = "cache")]
     ranking: Option<RankingFlag>,
     /// How the other rows come [default: the faster, as measured]
-    #[arg(help_heading = HEADING, long, value_name = "PATH", requires = "cache")]
+    #[arg(help_heading = CACHE_HEADING, long, value_name = "PATH", requires = "cache")]
     cold_path: Option<PathFlag>,
+}
+
+impl Caching {
+    pub fn applied(&self, mut batches: Batches, model: &Model, graph: &Graph) -> Result<Batches> {
+        let rankings = [Ranking::Degree, Ranking::PageRank, Ranking::SampledCounts];
+        let paths = [ColdPath::Staged, ColdPath::ZeroCopy];
+        batches = self.ranking.into_iter().map(|flag| rankings[flag as usize]).fold(batches, Batches::ranking);
+        batches = self.cold_path.into_iter().map(|flag| paths[flag as usize]).fold(batches, Batches::cold_path);
+        let bytes = |amount| match amount {
+            Amount::Bytes(bytes) => Ok(bytes),
+            Amount::Percent(percent) => {
+                feature_bytes(model, graph, &batches).map(|all| (all as f64 * percent / 100.0) as u64)
+            }
+        };
+        Ok(self.cache.map(bytes).transpose()?.into_iter().fold(batches, Batches::cache))
+    }
+}
+
+/// An empty fan-out samples nothing.
+pub fn batches(output: Option<&str>, size: Option<usize>, fan_out: &[usize]) -> Batches {
+    let batches = size.into_iter().fold(output.into_iter().fold(Batches::new(), Batches::output), Batches::size);
+    if fan_out.is_empty() { batches } else { batches.fan_out(fan_out.iter().copied()) }
 }
 
 impl Choosing {
     pub fn chosen(&self, session: &Session, graph: &Graph) -> Result<Option<(Vec<u32>, Batches)>> {
         let Some(source) = &self.nodes else { return Ok(None) };
-        let rankings = [Ranking::Degree, Ranking::PageRank, Ranking::SampledCounts];
-        let paths = [ColdPath::Staged, ColdPath::ZeroCopy];
-        let mut batches = Batches::new().seed(self.seed.unwrap_or(0));
-        batches = self.nodes_of.as_deref().into_iter().fold(batches, Batches::output);
-        batches = self.batch_size.into_iter().fold(batches, Batches::size);
-        batches = self.ranking.into_iter().map(|flag| rankings[flag as usize]).fold(batches, Batches::ranking);
-        batches = self.cold_path.into_iter().map(|flag| paths[flag as usize]).fold(batches, Batches::cold_path);
-        if !self.fan_out.is_empty() {
-            batches = batches.fan_out(self.fan_out.iter().copied());
-        }
-        let bytes = |amount| match amount {
-            Amount::Bytes(bytes) => Ok(bytes),
-            Amount::Percent(percent) => {
-                feature_bytes(session, graph, &batches).map(|all| (all as f64 * percent / 100.0) as u64)
-            }
-        };
-        batches = self.cache.map(bytes).transpose()?.into_iter().fold(batches, Batches::cache);
+        let batches = batches(self.nodes_of.as_deref(), self.batch_size, &self.fan_out).seed(self.seed.unwrap_or(0));
+        let batches = self.caching.applied(batches, model_of(session), graph)?;
         Ok(Some((chosen_nodes(source, session, graph, &batches)?, batches)))
     }
 }

@@ -10,7 +10,7 @@ mod platform;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-pub use platform::{Deferred, off_thread};
+pub use platform::{Deferred, Sent, off_thread};
 
 use super::{Fault, Gpu, locked};
 use crate::error::{Result, error};

@@ -1,0 +1,284 @@
+//! `wgnn train`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use clap::ValueEnum;
+use serde::Serialize;
+use serde_json::json;
+use wgnn::unstable::{error, is_description, step_trace, write_atomically};
+use wgnn::{Epoch, ErrorKind, Graph, Loss, Model, Optimizer, Options, Report, Result, Scores, Trainer, Training};
+
+use crate::args::{Shared, blame, expect_extension, label, load_model};
+use crate::nodes::{Caching, batches, describe, edges};
+use crate::output::{figure, mebibytes, print, progress};
+use crate::reading::Reading;
+use crate::trace::{DEVICE, HOST, document, slice};
+
+const RECIPE: &str = "Recipe";
+const BATCHES: &str = "Batches";
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum OptimizerFlag {
+    Adam,
+    Adamw,
+    Sgd,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LossFlag {
+    /// Of a score for each class
+    #[value(alias = "ce")]
+    CrossEntropy,
+    /// Of each column's logit
+    #[value(alias = "bce")]
+    BinaryCrossEntropy,
+    /// Of each column
+    #[value(alias = "mse")]
+    MeanSquaredError,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A model.json, which gets new weights, or a safetensors file that holds its own description
+    #[arg(long)]
+    model: PathBuf,
+    /// The safetensors weights that a model.json starts from
+    #[arg(long)]
+    weights: Option<PathBuf>,
+    /// A graph file or a TU dataset's folder, with its labels
+    #[arg(long)]
+    graph: PathBuf,
+    /// Where to write the trained model, NAME.safetensors; NAME.card.md and NAME.curves.svg go beside it
+    #[arg(long)]
+    output: PathBuf,
+    /// Learn to tell this list's edges from other pairs of nodes, in place of labels
+    #[arg(long, value_name = "EDGES", num_args = 0..=1, default_missing_value = "edge_index")]
+    links: Option<String>,
+    /// If the model has several outputs, the one that the labels are of, such as a node type
+    #[arg(long, value_name = "OUTPUT")]
+    labels_of: Option<String>,
+    /// Save the run in this file as it goes, and go on from it if it exists
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Option<PathBuf>,
+    /// The epochs between checkpoints [default: as often as a twentieth of the time allows]
+    #[arg(long, value_name = "N", requires = "checkpoint")]
+    checkpoint_every: Option<usize>,
+    /// Keep offloaded activations in a file in this folder, and not in host memory
+    #[arg(long, value_name = "DIR", requires = "memory_limit")]
+    offload_dir: Option<PathBuf>,
+    /// Write the last step's offloading as a trace for Perfetto or chrome://tracing
+    #[arg(long, value_name = "FILE", requires = "memory_limit")]
+    trace: Option<PathBuf>,
+    #[command(flatten)]
+    recipe: Recipe,
+    /// Take a step for each batch of so many nodes, links or graphs [default: all, or 1024 with --fan-out]
+    #[arg(help_heading = BATCHES, long, value_name = "N")]
+    batch_size: Option<usize>,
+    /// Sample at most so many edges into each node at each hop, such as 10,10 or 25,all
+    #[arg(help_heading = BATCHES, long, value_name = "COUNTS")]
+    #[arg(value_delimiter = ',', value_parser = edges, allow_hyphen_values = true)]
+    fan_out: Vec<usize>,
+    #[command(flatten)]
+    caching: Caching,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(clap::Args)]
+struct Recipe {
+    /// Passes over the training examples
+    #[arg(help_heading = RECIPE, long, value_name = "N", default_value_t = 200)]
+    epochs: usize,
+    /// The learning rate
+    #[arg(help_heading = RECIPE, long, value_name = "RATE", default_value_t = 0.01, alias = "learning-rate", allow_negative_numbers = true)]
+    lr: f64,
+    /// As in PyTorch, for every parameter
+    #[arg(help_heading = RECIPE, long, value_name = "DECAY", default_value_t = 0.0, allow_negative_numbers = true)]
+    weight_decay: f64,
+    /// Of new weights, dropout, batches, and a split that the graph does not bring
+    #[arg(help_heading = RECIPE, long, default_value_t = 0)]
+    seed: u64,
+    /// Stop after so many epochs without a lower validation loss, and keep the best weights
+    #[arg(help_heading = RECIPE, long, value_name = "N")]
+    patience: Option<usize>,
+    /// [default: the one that suits the labels]
+    #[arg(help_heading = RECIPE, long)]
+    loss: Option<LossFlag>,
+    /// Each is as PyTorch defines it
+    #[arg(help_heading = RECIPE, long, default_value = "adam")]
+    optimizer: OptimizerFlag,
+    /// Of Adam and AdamW [default: 0.9,0.999]
+    #[arg(help_heading = RECIPE, long, value_name = "B1,B2", value_delimiter = ',')]
+    betas: Vec<f64>,
+    /// Of Adam and AdamW [default: 1e-8]
+    #[arg(help_heading = RECIPE, long)]
+    eps: Option<f64>,
+    /// Of SGD [default: 0]
+    #[arg(help_heading = RECIPE, long)]
+    momentum: Option<f64>,
+    /// Of SGD [default: 0]
+    #[arg(help_heading = RECIPE, long)]
+    dampening: Option<f64>,
+    /// SGD's momentum after Nesterov
+    #[arg(help_heading = RECIPE, long)]
+    nesterov: bool,
+}
+
+impl Recipe {
+    fn optimizer(&self) -> Result<Optimizer> {
+        let (for_sgd, for_adam) =
+            (self.momentum.or(self.dampening).is_some() || self.nesterov, self.eps.is_some() || !self.betas.is_empty());
+        let (betas, epsilon) = (
+            if self.betas.is_empty() { Ok([0.9, 0.999]) } else { self.betas[..].try_into() },
+            self.eps.unwrap_or(1e-8),
+        );
+        let refuse = |message: &str| Err(error(ErrorKind::Input, message));
+        match (self.optimizer, betas) {
+            (OptimizerFlag::Sgd, _) if for_adam => refuse("`--betas` and `--eps` are for Adam and AdamW"),
+            (OptimizerFlag::Sgd, _) => {
+                Ok(Optimizer::sgd(self.momentum.unwrap_or(0.0), self.dampening.unwrap_or(0.0), self.nesterov))
+            }
+            _ if for_sgd => refuse("`--momentum`, `--dampening` and `--nesterov` are for `--optimizer sgd`"),
+            (_, Err(_)) => refuse("`--betas`: expected two numbers with a comma"),
+            (OptimizerFlag::Adam, Ok(betas)) => Ok(Optimizer::adam(betas, epsilon)),
+            (OptimizerFlag::Adamw, Ok(betas)) => Ok(Optimizer::adam_w(betas, epsilon)),
+        }
+    }
+
+    fn training(&self) -> Result<Training> {
+        let losses = [Loss::CrossEntropy, Loss::BinaryCrossEntropy, Loss::MeanSquaredError];
+        let training = Training::new().epochs(self.epochs).learning_rate(self.lr).weight_decay(self.weight_decay);
+        let training = self.patience.into_iter().fold(training.seed(self.seed), Training::patience);
+        Ok(self
+            .loss
+            .map(|flag| losses[flag as usize])
+            .into_iter()
+            .fold(training, Training::loss)
+            .optimizer(self.optimizer()?))
+    }
+}
+
+#[derive(Serialize)]
+struct Summary<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    test_accuracy: Option<f64>,
+    /// The epochs that a checkpoint brought.
+    resumed_epochs: usize,
+    history: &'a [Epoch],
+}
+
+impl Args {
+    /// Before the work, which would otherwise be lost.
+    fn check_outputs(&self) -> Result<()> {
+        expect_extension(&self.output, "safetensors")?;
+        let refuse = |path: &Path, kind, why: &str| Err(error(kind, format!("{}: {why}", path.display())));
+        let mut written = Vec::new();
+        for path in [Some(&self.output), self.checkpoint.as_ref(), self.trace.as_ref()].into_iter().flatten() {
+            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+            if path.is_dir() {
+                return refuse(path, ErrorKind::Io, "cannot write it: it is a folder");
+            }
+            if let Err(cause) = tempfile::tempfile_in(folder) {
+                return refuse(path, ErrorKind::Io, &format!("cannot write in its folder: {}", cause.kind()));
+            }
+            let whole = path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+            if written.contains(&whole) || whole == self.graph.canonicalize().ok() {
+                return refuse(path, ErrorKind::Input, "it is named twice, and one would overwrite the other");
+            }
+            written.push(whole);
+        }
+        Ok(())
+    }
+
+    fn model(&self, graph: &Graph) -> Result<Model> {
+        match self.weights.is_none() && is_description(&self.model) {
+            true => Model::load_untrained(&self.model, graph, self.recipe.seed),
+            false => load_model(&self.model, self.weights.as_deref()),
+        }
+    }
+
+    fn trainer(&self, shared: &Shared) -> Result<Trainer> {
+        let mut training = self.recipe.training()?.data_name(&label(&self.graph));
+        let (graph, _) =
+            self.reading.load_or_map(&self.graph, shared.memory_limit.is_some() && !self.fan_out.is_empty())?;
+        let (model, device) = (self.model(&graph)?, shared.open_device()?);
+        training = training.options(self.offload_dir.iter().fold(shared.limited(Options::new()), Options::offload_dir));
+        training = self.links.as_deref().into_iter().fold(training, Training::links);
+        training = self.checkpoint.iter().fold(training, Training::checkpoint);
+        training = self.checkpoint_every.into_iter().fold(training, Training::checkpoint_every);
+        let batches =
+            self.caching.applied(batches(self.labels_of.as_deref(), self.batch_size, &self.fan_out), &model, &graph);
+        blame(
+            &self.model,
+            &self.graph,
+            batches.and_then(|batches| Trainer::new(&device, &model, &graph, training.batches(batches))),
+        )
+    }
+}
+
+pub fn run(shared: &Shared, args: &Args) -> Result<()> {
+    args.check_outputs()?;
+    let bar = progress("preparing");
+    let mut trainer = args.trainer(shared)?;
+    let resumed_epochs = trainer.history().len();
+    if args.trace.is_some() {
+        step_trace(&mut trainer);
+    }
+    while let Some(Epoch { number, loss, validation, .. }) = trainer.epoch()? {
+        let validation = validation.map_or_else(String::new, |scores| format!("; validation {}", scores_text(&scores)));
+        bar.set_message(format!("epoch {number} of {}: loss {}{validation}", args.recipe.epochs, figure(loss)));
+    }
+    bar.set_message("scoring");
+    let report = trainer.save(&args.output)?;
+    bar.finish_and_clear();
+    if let Some(path) = &args.trace {
+        let trace = step_trace(&mut trainer);
+        let host =
+            trace.host.iter().map(|own| slice(HOST, own.name, own.start_ms, own.ms, json!({"overlaps": own.overlaps})));
+        let device = trace.device.iter().map(|&(start_ms, ms)| slice(DEVICE, "compute", start_ms, ms, json!({})));
+        write_atomically(path, |out| writeln!(out, "{}", document(&report.device, host.chain(device))))?;
+    }
+    let test_accuracy = report.test.as_ref().and_then(|scores| scores.accuracy);
+    let summary = Summary { report: &report, test_accuracy, resumed_epochs, history: trainer.history() };
+    print(shared.json, &summary, || summary.text(&args.output))
+}
+
+fn scores_text(scores: &Scores) -> String {
+    let measures = [
+        Some(format!("loss {}", figure(scores.loss))),
+        scores.accuracy.map(|share| format!("accuracy {:.1}%", 100.0 * share)),
+        scores.roc_auc.map(|area| format!("ROC AUC {area:.3}")),
+        scores.rmse.map(|root| format!("RMSE {}", figure(root))),
+    ];
+    Vec::from_iter(measures.into_iter().flatten()).join(", ")
+}
+
+impl Summary<'_> {
+    fn text(&self, output: &Path) -> String {
+        let report @ &Report { epochs, kept_epoch, offloaded_bytes, recomputed, .. } = self.report;
+        let resumed =
+            (self.resumed_epochs > 0).then(|| format!(", {} of them from the checkpoint", self.resumed_epochs));
+        let kept = (kept_epoch < epochs).then(|| format!("; the weights are from epoch {kept_epoch}"));
+        let mut lines = vec![
+            ("device", report.device.clone()),
+            ("epochs", format!("{epochs}{}{}", resumed.unwrap_or_default(), kept.unwrap_or_default())),
+            ("time", format!("{} ms an epoch (median)", figure(report.epoch_ms))),
+            ("memory", mebibytes(report.peak_bytes)),
+        ];
+        if offloaded_bytes > 0 || recomputed > 0 {
+            lines.push((
+                "offloaded",
+                format!("{} in a step, and {recomputed} operations recomputed", mebibytes(offloaded_bytes)),
+            ));
+        }
+        lines.extend(report.features.as_ref().map(|own| ("features", describe(own))));
+        lines.extend(report.joules.map(|joules| ("energy", format!("{} J", figure(joules)))));
+        let parts = [("training", &report.train), ("validation", &report.validation), ("test", &report.test)];
+        lines.extend(parts.into_iter().filter_map(|(name, scores)| Some((name, scores_text(scores.as_ref()?)))));
+        let files = [output.to_owned(), output.with_extension("card.md"), output.with_extension("curves.svg")];
+        lines.push(("wrote", files.map(|path| path.display().to_string()).join(", ")));
+        lines.iter().map(|(name, value)| format!("{name:16}{value}\n")).collect()
+    }
+}

@@ -1,0 +1,141 @@
+//! The model card, in Markdown.
+
+use std::path::Path;
+
+use super::examples::{Examples, Task};
+use super::settings::Rule;
+use super::{Epoch, Group, Loss, Report, Scores, Training};
+use crate::nn::Model;
+use crate::timing::rounded;
+
+/// Users' text, such that it stays text.
+fn plain(text: &str) -> String {
+    let escaped = |letter: char| match letter {
+        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '#' | '!' | '~' | '$' => format!("\\{letter}"),
+        _ if letter.is_control() => "\u{fffd}".to_owned(),
+        _ => letter.to_string(),
+    };
+    text.chars().map(escaped).collect()
+}
+
+fn link_to(file: &Path) -> String {
+    let name = file.file_name().unwrap_or_default().as_encoded_bytes();
+    let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+    name.iter().map(|&byte| if is_safe(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") }).collect()
+}
+
+fn table<'a>(title: &str, first: &str, rows: impl IntoIterator<Item = (&'a str, &'a Scores)>) -> String {
+    let rows: Vec<_> = rows.into_iter().collect();
+    let measures: [(&str, fn(&Scores) -> Option<String>); 5] = [
+        ("Examples", |scores| Some(scores.examples.to_string())),
+        ("Loss", |scores| Some(rounded(scores.loss).to_string())),
+        ("Accuracy", |scores| scores.accuracy.map(|share| format!("{:.1}%", 100.0 * share))),
+        ("ROC AUC", |scores| scores.roc_auc.map(|area| format!("{area:.3}"))),
+        ("RMSE", |scores| scores.rmse.map(|root| rounded(root).to_string())),
+    ];
+    let shown: Vec<_> = measures.iter().filter(|(_, cell)| rows.iter().any(|row| cell(row.1).is_some())).collect();
+    if shown.is_empty() {
+        return String::new();
+    }
+    let line = |name: &str, cells: Vec<String>| format!("| {name} | {} |\n", cells.join(" | "));
+    let head = line(first, shown.iter().map(|own| own.0.to_owned()).collect())
+        + &line("---", vec!["---:".into(); shown.len()]);
+    let body = rows
+        .iter()
+        .map(|(name, scores)| line(name, shown.iter().map(|own| own.1(scores).unwrap_or_default()).collect()));
+    format!("\n## {title}\n\n{head}{}", body.collect::<String>())
+}
+
+fn data(training: &Training, examples: &Examples) -> Vec<(&'static str, String)> {
+    let (graph, [train, validation, test]) = (&examples.graph, examples.parts.each_ref().map(Vec::len));
+    let name = training.data_name.as_ref().map_or_else(String::new, |name| format!("{}: ", plain(name)));
+    let graphs = if graph.num_graphs() > 1 { format!(", in {} graphs", graph.num_graphs()) } else { String::new() };
+    let task = match (&examples.task, &training.links) {
+        (Task::Links(_), Some(edges)) => {
+            format!(
+                "tell the edges of {} from as many other pairs; held-out edges are not in the graph above",
+                plain(edges)
+            )
+        }
+        _ => format!("predict y, which has {}", plain(&examples.rows.each().to_string())),
+    };
+    let source = if examples.is_split_at_random { "drawn from the seed" } else { "by the graph's masks" };
+    vec![
+        ("Data", format!("{name}{} nodes and {} edges{graphs}", graph.num_nodes(), graph.num_edges())),
+        ("Task", task),
+        ("Split", format!("{train} to train on, {validation} to validate and {test} to test, {source}")),
+    ]
+}
+
+fn settings(training: &Training, loss: Loss) -> Vec<(&'static str, String)> {
+    let loss = ["cross entropy", "binary cross entropy", "mean squared error"][loss as usize];
+    let optimizer = match training.optimizer.0 {
+        Rule::Sgd { momentum, dampening, nesterov } => {
+            format!("SGD{}, momentum {momentum}, dampening {dampening}", if nesterov { " after Nesterov" } else { "" })
+        }
+        Rule::Adam { betas: [first, second], epsilon, decoupled } => {
+            format!("Adam{}, betas {first} and {second}, epsilon {epsilon:e}", if decoupled { "W" } else { "" })
+        }
+    };
+    let Training { learning_rate, weight_decay, seed, batches, .. } = training;
+    let size = batches.size.map(|size| format!("of {size}"));
+    let hop = |&edges: &usize| if edges == usize::MAX { "all".to_owned() } else { edges.to_string() };
+    let sampled = batches
+        .fan_out
+        .as_ref()
+        .map(|hops| format!("with a fan-out of {}", Vec::from_iter(hops.iter().map(hop)).join(", ")));
+    let batches = Vec::from_iter(size.into_iter().chain(sampled)).join(", ");
+    vec![
+        ("Loss", loss.to_owned()),
+        ("Optimiser", format!("{optimizer}, learning rate {learning_rate}, weight decay {weight_decay}")),
+        ("Batches", if batches.is_empty() { "the whole graph".to_owned() } else { batches }),
+        ("Seed", seed.to_string()),
+    ]
+}
+
+pub fn write(
+    model: &Model,
+    training: &Training,
+    examples: &Examples,
+    (report, history): (&Report, &[Epoch]),
+    plot: &Path,
+) -> String {
+    let kinds = model.layers.iter().filter_map(|layer| layer.0.get("type")?.as_str()).map(plain);
+    let numbers: usize = model.weights.0.values().map(|tensor| tensor.values.len()).sum();
+    let mut facts = vec![("Model", format!("{}; {numbers} weights", Vec::from_iter(kinds).join(", ")))];
+    facts.extend(data(training, examples).into_iter().chain(settings(training, report.loss)));
+    let patience = training
+        .patience
+        .map(|most| format!(", with a patience of {most}; the weights are from epoch {}", report.kept_epoch));
+    let seconds = history.iter().fold(0.0, |sum, epoch| sum + epoch.ms) / 1e3;
+    facts.extend([
+        ("Epochs", format!("{}{}", report.epochs, patience.unwrap_or_default())),
+        ("Device", format!("{}, with wgnn {}", plain(&report.device), env!("CARGO_PKG_VERSION"))),
+        (
+            "Time",
+            format!("{} s of training steps; an epoch's median is {} ms", rounded(seconds), rounded(report.epoch_ms)),
+        ),
+        (
+            "Energy",
+            report.joules.map_or("unknown".to_owned(), |joules| format!("{} J, idle power included", rounded(joules))),
+        ),
+    ]);
+    let parts = [("training", &report.train), ("validation", &report.validation), ("test", &report.test)];
+    let parts: Vec<_> = parts.into_iter().filter_map(|(name, scores)| Some((name, scores.as_ref()?))).collect();
+    let last = parts.last().map_or("", |part| part.0);
+    let groups = |by: &str, groups: &[Group]| {
+        table(
+            &format!("The {last} examples by {}", by.to_lowercase()),
+            by,
+            groups.iter().map(|group| (group.name.as_str(), &group.scores)),
+        )
+    };
+    let facts: String = facts.iter().map(|(name, text)| format!("- **{name}:** {text}\n")).collect();
+    format!(
+        "# Model card\n\n{facts}\n![Training curves]({})\n{}{}{}",
+        link_to(plot),
+        table("Scores", "Part", parts),
+        groups("Class", &report.by_class),
+        groups("Degree", &report.by_degree)
+    )
+}

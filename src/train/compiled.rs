@@ -1,0 +1,79 @@
+//! The host's side of a step: a program with states, and the work that it makes of each batch.
+
+use std::sync::Arc;
+
+use super::feed::Feed;
+use crate::device::{Backend, Device};
+use crate::error::Result;
+use crate::graph::Graph;
+use crate::ir::{Op, Program, Slot};
+use crate::passes::{Bound, Cuts, Planning, Topology, optimize_extended};
+use crate::plan::{Laid, Precision};
+use crate::session::{Options, Reads};
+use crate::tune::RoughCosts;
+
+/// Adds to a program, and names the states that its last outputs replace. The flag asks for the plainest rules.
+pub type Extension<'a> = dyn Fn(Program, bool) -> Result<(Program, Vec<Slot>)> + 'a;
+
+pub struct Compiled {
+    pub program: Arc<Program>,
+    pub carried: Vec<Slot>,
+    /// Unless it is the reference's.
+    first: Option<Bound>,
+}
+
+pub enum Work {
+    Laid(Laid, Reads),
+    Reference(Graph),
+}
+
+impl Compiled {
+    /// The order of the operations is chosen for `graph`, and holds for every batch.
+    pub fn new(
+        device: &Device,
+        options: &Options,
+        program: Program,
+        graph: &Graph,
+        extend: &Extension,
+    ) -> Result<Self> {
+        let (mut carried, topology) = (Vec::new(), &Topology::new(graph));
+        if let Backend::Reference = device.backend() {
+            let (program, carried) = extend(program, true)?;
+            return Ok(Self { program: program.into(), carried, first: None });
+        }
+        let costs = if device.is_adapter() { &RoughCosts::ADAPTER } else { &RoughCosts::CPU };
+        let planning = Planning { topology, costs, without: &options.without, cuts: Cuts::default(), is_pruned: false };
+        let bound = optimize_extended(&program, &planning, |program| {
+            extend(program, false).map(|(program, slots)| {
+                carried = slots;
+                program
+            })
+        })?;
+        Ok(Self { program: bound.program.clone(), carried, first: Some(bound) })
+    }
+
+    /// The work of the graph that it was made for.
+    pub fn first_work(&self, graph: &Graph, feed: Option<&Feed>) -> Result<Work> {
+        Self::work_of(self.first.clone(), graph, feed)
+    }
+
+    pub fn work(&self, graph: &Graph, feed: Option<&Feed>) -> Result<Work> {
+        Self::work_of(self.first.as_ref().map(|first| first.on(&Topology::new(graph))).transpose()?, graph, feed)
+    }
+
+    fn work_of(bound: Option<Bound>, graph: &Graph, feed: Option<&Feed>) -> Result<Work> {
+        match (bound.map(|bound| Laid::new(bound, Precision::F32)), feed) {
+            (Some(laid), Some(feed)) => feed.supply(&laid, graph).map(|(laid, reads)| Work::Laid(laid, reads)),
+            (Some(laid), None) => Ok(Work::Laid(laid, Reads::default())),
+            (None, _) => Ok(Work::Reference(graph.clone())),
+        }
+    }
+
+    /// Each state that it reads, with its width.
+    pub fn slots(&self) -> impl Iterator<Item = (&Slot, usize)> {
+        self.program
+            .nodes
+            .iter()
+            .filter_map(|node| if let Op::State(slot) = &node.op { Some((slot, node.width)) } else { None })
+    }
+}

@@ -1,0 +1,230 @@
+//! Gradients of a model's output, with no optimiser.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use ndarray::{Array2, ArrayD, ArrayView2, aview1};
+
+use super::examples::Batch;
+use super::objective::{chosen_rows, weighted_sum};
+use super::readout::output_named;
+use super::routine::{Choices, Ready, Recipe, Routine};
+use super::workspace::Workspace;
+use crate::device::Device;
+use crate::error::{Place, Result, ensure, error};
+use crate::graph::Graph;
+use crate::ir::{Expr, Op, Program, Rows, Slot};
+use crate::matrix::Matrix;
+use crate::nn::{Learning, Model};
+use crate::passes::{Topology, differentiate};
+use crate::session::{Options, overflow};
+
+/// Takes gradients of a model as a [`Session`](crate::Session) runs it: with no dropout, and with running statistics.
+///
+/// A later graph with the same fields keeps the plan.
+///
+/// ```no_run
+/// # use wgnn::{Device, Differentiator, Graph, Model};
+/// # let (model, molecule) = (Model::load("energy.safetensors")?, Graph::load("molecule.npz")?);
+/// let mut field = Differentiator::new(&Device::auto()?, &model).by_weights(false).by_input("pos");
+/// let gradients = field.run(&molecule)?;
+/// let (energy, forces) = (gradients.output.sum(), -&gradients.inputs["pos"]);
+/// # Ok::<(), wgnn::Error>(())
+/// ```
+pub struct Differentiator {
+    device: Device,
+    model: Model,
+    options: Options,
+    by_weights: bool,
+    inputs: BTreeSet<String>,
+    output: Option<String>,
+    kept: Option<Box<Kept>>,
+}
+
+/// What a [`Differentiator`] gives.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Gradients {
+    /// The model's output.
+    pub output: Array2<f32>,
+    /// By each parameter, under PyG's name and in its shape. One that the output does not depend on has zeros.
+    pub weights: BTreeMap<String, ArrayD<f32>>,
+    /// By each field that was asked for, in its shape.
+    pub inputs: BTreeMap<String, Array2<f32>>,
+    /// The most that was held on the device at once.
+    pub peak_bytes: u64,
+}
+
+struct Kept {
+    space: Workspace,
+    routine: Routine,
+    /// One that it serves.
+    graph: Graph,
+    /// The rows and the width of the model's output.
+    shape: (Rows, usize),
+    /// What each output after the first is the gradient by.
+    leaves: Vec<(Op, Rows)>,
+}
+
+impl Differentiator {
+    /// By the weights, and by no input.
+    pub fn new(device: &Device, model: &Model) -> Self {
+        let (device, model) = (device.clone(), model.clone());
+        Self {
+            device,
+            model,
+            options: Options::new(),
+            by_weights: true,
+            inputs: BTreeSet::new(),
+            output: None,
+            kept: None,
+        }
+    }
+
+    /// Whether gradients by the weights are wanted. Without them it is faster.
+    pub fn by_weights(self, by_weights: bool) -> Self {
+        Self { by_weights, kept: None, ..self }
+    }
+
+    /// Also by this field of the graph, such as `x`, `pos` or `edge_weight`.
+    pub fn by_input(mut self, field: &str) -> Self {
+        self.inputs.insert(field.to_owned());
+        Self { kept: None, ..self }
+    }
+
+    /// For a model with several outputs, the one that is meant.
+    pub fn output(self, name: &str) -> Self {
+        Self { output: Some(name.to_owned()), kept: None, ..self }
+    }
+
+    /// As [`Training::options`](crate::Training::options).
+    pub fn options(self, options: Options) -> Self {
+        Self { options, kept: None, ..self }
+    }
+
+    /// The gradients of the sum of the output.
+    pub fn run(&mut self, graph: &Graph) -> Result<Gradients> {
+        self.run_on(graph, None)
+    }
+
+    /// The gradients of the sum of the output times `upstream`, which has its shape. It is torch's `grad_outputs`.
+    pub fn run_weighted(&mut self, graph: &Graph, upstream: ArrayView2<f32>) -> Result<Gradients> {
+        self.run_on(graph, Some(upstream))
+    }
+
+    fn run_on(&mut self, graph: &Graph, upstream: Option<ArrayView2<f32>>) -> Result<Gradients> {
+        self.model.check_batch(graph)?;
+        let (mut kept, ready) = match self.kept.take().filter(|kept| kept.graph.has_parts_of(graph)) {
+            Some(kept) => {
+                kept.routine.programs.prepare(posed(graph, &kept.shape, upstream)?, None).map(|ready| (kept, ready))?
+            }
+            None => self.prepare(graph, upstream)?,
+        };
+        kept.routine.steppers.run(&kept.routine.programs, &ready, &mut kept.space, None)?;
+        let gradients = kept.read(graph, &self.inputs);
+        self.kept = Some(kept);
+        gradients
+    }
+
+    fn prepare(&self, graph: &Graph, upstream: Option<ArrayView2<f32>>) -> Result<(Box<Kept>, Ready)> {
+        self.inputs.iter().try_for_each(|name| graph.stored_field(name).map(drop))?;
+        let (program, names) = self.model.program(graph)?;
+        let position = output_named(&names, self.output.as_deref())?;
+        let shape = (program[program.output(position)].rows.clone(), program[program.output(position)].width);
+        let finish = |mut program: Program, _: &Learning| {
+            let output = program.output(position);
+            let rows = chosen_rows(&mut program, output);
+            let objective = weighted_sum(&mut program, rows);
+            program.keeping(&[rows, objective])
+        };
+        let leaves = RefCell::new(Vec::new());
+        let extend = |mut program: Program, is_plain| {
+            let is_wanted = |op: &Op| {
+                matches!(op, Op::State(Slot::Parameter(_)))
+                    || matches!(op, Op::Input(name) if self.inputs.contains(name))
+            };
+            let (mut outputs, objective) = (vec![program.output(0)], program.output(1));
+            for (leaf, gradient) in differentiate(&mut program, objective, is_wanted, is_plain)? {
+                leaves.borrow_mut().push((program[leaf].op.clone(), program[leaf].rows.clone()));
+                outputs.push(program.map(gradient, &[], Expr::Operand(0)));
+            }
+            Ok((program.keeping(&outputs), Vec::new()))
+        };
+        let learning = Learning { is_frozen: !self.by_weights, inputs: self.inputs.clone(), ..Learning::default() };
+        let recipe = Recipe {
+            model: &self.model,
+            learning,
+            finish: &finish,
+            extend: Some(&extend),
+            choices: &Choices::default(),
+        };
+        let mut space = Workspace::new(&self.device, &self.options)?;
+        let (routine, _, ready) = Routine::new(&mut space, &recipe, &posed(graph, &shape, upstream)?, None)?;
+        Ok((Kept { space, routine, graph: graph.clone(), shape, leaves: leaves.take() }.into(), ready))
+    }
+}
+
+fn posed(graph: &Graph, (rows, width): &(Rows, usize), upstream: Option<ArrayView2<f32>>) -> Result<Graph> {
+    let shape = (Topology::new(graph).rows(rows)?, *width);
+    let found = upstream.map_or(shape, |upstream| upstream.dim());
+    ensure!(found == shape, "upstream: expected the output's {} × {width}, found {} × {}", shape.0, found.0, found.1);
+    let truth = upstream.map_or_else(|| Matrix::from_fn(shape.0, shape.1, |_, _| 1.0), Matrix::from_view)?;
+    truth.check_finite().at("upstream")?;
+    Ok(Batch { graph: graph.clone(), chosen: (0..shape.0 as u32).collect(), truth: truth.into() }.posed())
+}
+
+impl Kept {
+    fn read(&self, graph: &Graph, wanted: &BTreeSet<String>) -> Result<Gradients> {
+        let (steppers, forms) = (&self.routine.steppers, &self.space.forms);
+        let output = steppers.main.output(0)?;
+        output.first_beyond(f32::MAX).map_or(Ok(()), |(row, column, value)| Err(overflow(value, row, column)))?;
+        let (mut weights, mut inputs) = (BTreeMap::new(), BTreeMap::new());
+        for (slot, form) in forms {
+            if let Slot::Parameter(name) = slot {
+                weights.insert(name.to_string(), ArrayD::zeros(&form.shape[..]));
+            }
+        }
+        for name in wanted {
+            let values = &graph.stored_field(name)?.values;
+            inputs.insert(name.clone(), Array2::zeros((values.rows(), values.width())));
+        }
+        for (position, (leaf, rows)) in self.leaves.iter().enumerate() {
+            let gradient = steppers.main.output(1 + position)?;
+            let finite = |name: &str| match gradient.first_beyond(f32::MAX) {
+                Some((.., value)) => Err(error!(Numeric, "the gradient by `{name}` is {value} on this graph")),
+                None => Ok(()),
+            };
+            match leaf {
+                Op::State(slot @ Slot::Parameter(name)) => {
+                    let (values, sum) =
+                        (finite(name).map(|()| forms[slot].tensor(&gradient).values)?, weights.get_mut(&**name));
+                    sum.into_iter().flatten().zip(values).for_each(|(sum, value)| *sum += value);
+                }
+                Op::Input(name) => {
+                    let order = finite(name).and_then(|()| Topology::new(graph).given_order(rows))?;
+                    let Some(sum) = inputs.get_mut(name) else { continue };
+                    for row in 0..gradient.rows() {
+                        let given = order.as_ref().map_or(row, |order| order[row] as usize);
+                        sum.row_mut(given).scaled_add(1.0, &aview1(gradient.row(row)));
+                    }
+                }
+                _ => (),
+            }
+        }
+        Ok(Gradients {
+            output: output.to_array(),
+            weights,
+            inputs,
+            peak_bytes: steppers.peak_bytes + self.space.states.bytes(),
+        })
+    }
+}
+
+impl std::fmt::Debug for Differentiator {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Differentiator")
+            .field("device", &self.device)
+            .field("inputs", &self.inputs)
+            .finish_non_exhaustive()
+    }
+}

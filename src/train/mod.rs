@@ -1,0 +1,30 @@
+//! Training: the model's program, extended by its loss, its gradients and the optimiser's update, as one plan.
+
+mod answers;
+mod card;
+mod checkpoint;
+mod circuit;
+mod compiled;
+mod curves;
+mod differentiator;
+mod examples;
+mod feed;
+mod links;
+mod objective;
+mod planner;
+mod readout;
+mod report;
+mod routine;
+mod scoring;
+mod settings;
+mod states;
+mod stepper;
+mod trainer;
+mod update;
+mod workspace;
+
+pub use differentiator::{Differentiator, Gradients};
+pub use report::{Epoch, Group, Report};
+pub use scoring::Scores;
+pub use settings::{Loss, Optimizer, Training};
+pub use trainer::Trainer;

@@ -1,0 +1,72 @@
+//! Losses, as operations of the program.
+
+use super::Loss;
+use crate::ir::{Expr, Index, Op, Program, Reduce, RowNorm, Rows, Unary, Value};
+
+/// The field that has a row of right answers for each chosen row. No layer can name it.
+pub const TRUTH: &str = " truth";
+
+const X: Expr = Expr::Operand(0);
+const Y: Expr = Expr::Operand(1);
+
+/// What a model does to its scores at the very end. A loss that does the same takes them from before that.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Head {
+    Plain,
+    Softmax,
+    Sigmoid,
+}
+
+impl Head {
+    /// With the value that the loss reads.
+    pub fn of(program: &Program, output: Value, loss: Loss) -> (Self, Value) {
+        match (&program[output].op, loss) {
+            (Op::Normalize(RowNorm::Softmax, x), Loss::CrossEntropy) => (Self::Softmax, *x),
+            (Op::Normalize(RowNorm::LogSoftmax, x), Loss::CrossEntropy) => (Self::Plain, *x),
+            (Op::Map(x, map), Loss::BinaryCrossEntropy) if map.expr == X.apply(Unary::Sigmoid) => (Self::Sigmoid, *x),
+            _ => (Self::Plain, output),
+        }
+    }
+
+    /// A score that would give this output.
+    pub fn score(self, output: f32) -> f32 {
+        let ln = |chance: f32| chance.max(f32::MIN_POSITIVE).ln();
+        match self {
+            Self::Plain => output,
+            Self::Softmax => ln(output),
+            Self::Sigmoid => ln(output) - ln(1.0 - output),
+        }
+    }
+}
+
+pub fn chosen_rows(program: &mut Program, x: Value) -> Value {
+    program.gather(Index::Chosen(program[x].rows.clone()), x)
+}
+
+fn truth(program: &mut Program, scores: Value) -> Value {
+    program.layer = "loss".into();
+    program.input(TRUTH, Rows::Chosen, program[scores].width)
+}
+
+/// The mean loss of chosen rows.
+pub fn mean_loss(program: &mut Program, scores: Value, loss: Loss) -> Value {
+    let truth = truth(program, scores);
+    let (x, term, over_columns) = match loss {
+        Loss::CrossEntropy => {
+            (program.normalize(RowNorm::LogSoftmax, scores), X * Y * Expr::Constant(-1.0), Reduce::Sum)
+        }
+        Loss::BinaryCrossEntropy => (scores, X.apply(Unary::Softplus(20.0)) - X * Y, Reduce::Mean),
+        Loss::MeanSquaredError => (scores, (X - Y).apply(Unary::Square), Reduce::Mean),
+    };
+    let terms = program.map(x, &[truth], term);
+    let by_row = program.fold(over_columns, terms, 1);
+    program.total(Reduce::Mean, by_row)
+}
+
+/// The sum of chosen rows, each element times the one that is given for it.
+pub fn weighted_sum(program: &mut Program, rows: Value) -> Value {
+    let weights = truth(program, rows);
+    let terms = program.map(rows, &[weights], X * Y);
+    let by_row = program.fold(Reduce::Sum, terms, 1);
+    program.total(Reduce::Sum, by_row)
+}

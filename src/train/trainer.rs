@@ -1,0 +1,349 @@
+//! A run of training, epoch by epoch.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::Path;
+
+use web_time::Instant;
+
+use super::checkpoint::{Checkpoint, Identity, Progress};
+use super::circuit::{Circuit, Data, Observer};
+use super::examples::Examples;
+use super::feed::Feed;
+use super::report::{Assessment, assess};
+use super::scoring::Marked;
+use super::stepper::Stepper;
+use super::update::rates;
+use super::workspace::Workspace;
+use super::{Epoch, Report, Scores, Training, card, curves};
+use crate::device::Device;
+use crate::error::{Error, ErrorKind, Place, Result, ensure, error};
+use crate::gpu::Trace;
+use crate::graph::Graph;
+use crate::io::write_atomically;
+use crate::ir::Slot;
+use crate::matrix::Matrix;
+use crate::nn::{Learning, Model, Tensor};
+use crate::session::Session;
+use crate::timing::{elapsed_ms, median};
+use crate::tune::Meter;
+
+/// By default, training lasts so many times as long as the checkpoints between it.
+const WORK_PER_CHECKPOINT: f64 = 20.0;
+
+/// Trains a model on a graph. The weights stay on the device until they are asked for.
+///
+/// ```no_run
+/// use wgnn::{Device, Graph, Model, Trainer, Training};
+///
+/// let graph = Graph::load("cora.npz")?;
+/// let model = Model::load_untrained("model.json", &graph, 0)?;
+/// let mut trainer = Trainer::new(&Device::auto()?, &model, &graph, Training::new().weight_decay(5e-4))?;
+/// while let Some(epoch) = trainer.epoch()? {
+///     println!("{}: {}", epoch.number, epoch.loss);
+/// }
+/// let report = trainer.save("trained.safetensors")?;
+/// # Ok::<(), wgnn::Error>(())
+/// ```
+pub struct Trainer {
+    start: Model,
+    training: Training,
+    data: Data,
+    space: Workspace,
+    learning: Learning,
+    steps: Circuit,
+    validation: Option<Circuit>,
+    progress: Progress,
+    /// The weights of the best epoch, if the run has patience.
+    best: BTreeMap<String, Tensor>,
+    saving: Option<Saving>,
+    meter: Option<Meter>,
+    /// What stopped the run within an epoch, after which the weights are those of no epoch.
+    failure: Option<Error>,
+}
+
+struct Saving {
+    identity: Identity,
+    /// The epochs that the file has.
+    epochs: usize,
+    ended: Instant,
+    took_ms: f64,
+}
+
+struct Stepping<'a> {
+    training: &'a Training,
+    steps: &'a mut u64,
+    losses: f64,
+    examples: usize,
+}
+
+impl Observer for Stepping<'_> {
+    fn before(&mut self, space: &mut Workspace) -> Result<()> {
+        *self.steps += 1;
+        space.begin_step(self.training.seed, *self.steps, rates(self.training, *self.steps))
+    }
+
+    fn after(&mut self, stepper: &Stepper, truth: &Matrix) -> Result<()> {
+        let loss = finite("loss", stepper.output(0)?.row(0)[0].into())?;
+        (self.losses, self.examples) = (self.losses + loss * truth.rows() as f64, self.examples + truth.rows());
+        Ok(())
+    }
+}
+
+impl Observer for Marked {
+    fn before(&mut self, _: &mut Workspace) -> Result<()> {
+        Ok(())
+    }
+
+    fn after(&mut self, stepper: &Stepper, truth: &Matrix) -> Result<()> {
+        stepper.output(0).map(|scores| self.extend(&scores, truth, |score| score))
+    }
+}
+
+fn finite(name: &str, value: f64) -> Result<f64> {
+    if value.is_finite() { Ok(value) } else { Err(error!(Numeric, "the {name} is {value}")) }
+}
+
+impl Trainer {
+    /// Starts from the model's weights, or goes on from the [checkpoint](Training::checkpoint) if that exists.
+    pub fn new(device: &Device, model: &Model, graph: &Graph, training: Training) -> Result<Self> {
+        training.check()?;
+        let (mut space, examples) =
+            (Workspace::new(device, &training.options)?, Examples::new(model, graph, &training)?);
+        let validates = !examples.parts[1].is_empty();
+        ensure!(validates || training.patience.is_none(), "patience needs examples to validate on; give a `val_mask`");
+        let identity = training.checkpoint.as_ref().map(|_| Identity::of(model, &examples, &training)).transpose()?;
+        let stored = training.checkpoint.as_deref().zip(identity.as_ref());
+        let stored = stored.map(|(path, identity)| Checkpoint::load(path, identity)).transpose()?.flatten();
+        let choices = match stored.as_ref().map(|stored| &stored.header) {
+            Some(header) if header.device == device.name() => header.choices.clone(),
+            other => {
+                other.inspect(|header| {
+                    log::warn!("the checkpoint is from `{}`, which rounds differently", header.device)
+                });
+                Default::default()
+            }
+        };
+        let data = Data { feed: Feed::new(&space, model, &examples, &training.batches)?, examples };
+        let (steps, learning) = Circuit::training(&mut space, model, &data, &training, &choices[0])?;
+        let validation = validates.then(|| Circuit::validation(&mut space, model, &data, &choices[1])).transpose()?;
+        let restored =
+            stored.zip(training.checkpoint.as_deref()).map(|(stored, path)| stored.restore(&mut space).in_file(path));
+        let (progress, best) = restored.transpose()?.unwrap_or_default();
+        let epochs = progress.history.len();
+        if epochs > training.epochs {
+            log::warn!("the checkpoint already has {epochs} epochs, and {} were asked for", training.epochs);
+        }
+        let saving = identity.map(|identity| Saving { identity, epochs, ended: Instant::now(), took_ms: 0.0 });
+        let meter = Meter::find(device.adapter("").ok().map(|adapter| &adapter.gpu.adapter));
+        let start = model.clone();
+        Ok(Self {
+            start,
+            training,
+            data,
+            space,
+            learning,
+            steps,
+            validation,
+            progress,
+            best,
+            saving,
+            meter,
+            failure: None,
+        })
+    }
+
+    /// Trains for one more epoch, and validates. It gives none once the epochs or the patience have run out.
+    ///
+    /// A loss that is not finite is an error of the kind [`Numeric`](ErrorKind::Numeric). After that, or a failure of
+    /// the device, only a new trainer can go on, from the checkpoint.
+    pub fn epoch(&mut self) -> Result<Option<Epoch>> {
+        self.expect_sound()?;
+        if self.is_done() {
+            return self.keep_checkpoint().map(|()| None);
+        }
+        let number = self.progress.history.len() + 1;
+        let outcome = self.run_epoch(number).map_err(|cause| self.failure.insert(cause).clone());
+        let outcome = outcome.and_then(|epoch| self.keep_checkpoint().map(|()| Some(epoch)));
+        outcome.map_err(|cause| self.explained(cause, number))
+    }
+
+    /// Runs all the epochs that are left.
+    pub fn fit(&mut self) -> Result<()> {
+        while self.epoch()?.is_some() {}
+        Ok(())
+    }
+
+    /// Every epoch so far, with a checkpoint's.
+    pub fn history(&self) -> &[Epoch] {
+        &self.progress.history
+    }
+
+    /// The model with the latest weights, or with [patience](Training::patience) the best.
+    pub fn model(&self) -> Result<Model> {
+        self.expect_sound()?;
+        let learned = if self.best.is_empty() {
+            self.space.weights().at(format_args!("step {}", self.progress.steps))?
+        } else {
+            self.best.clone()
+        };
+        let mut weights = (*self.start.weights).clone();
+        weights.0.retain(|name, _| !self.learning.outdated.contains(name));
+        weights.0.extend(learned);
+        for (copy, first) in &self.learning.aliases {
+            weights.0.get(first).cloned().map(|tensor| weights.0.insert(copy.clone(), tensor));
+        }
+        let steps = self.progress.steps / self.history().len().max(1) as u64 * self.kept_epoch() as u64;
+        for slot in self.learning.updates.keys() {
+            let prefix = if let Slot::Statistic(name) = slot { name.strip_suffix("running_mean") } else { None };
+            let counter = prefix.and_then(|prefix| weights.0.get_mut(&format!("{prefix}num_batches_tracked")));
+            counter.into_iter().flat_map(|tensor| &mut tensor.values).for_each(|count| *count += steps as f32);
+        }
+        self.start.with_weights(weights)
+    }
+
+    /// Scores [`Self::model`] on each part of the examples.
+    pub fn report(&mut self) -> Result<Report> {
+        self.report_on(&self.model()?)
+    }
+
+    /// Writes [`Self::model`] as `NAME.safetensors`, its card as `NAME.card.md`, and a plot as `NAME.curves.svg`.
+    ///
+    /// PyG's `load_state_dict` takes the weights, and [`Model::load`] the whole.
+    pub fn save(&mut self, path: impl AsRef<Path>) -> Result<Report> {
+        let (path, model) = (path.as_ref(), self.model()?);
+        // The weights first, since they are what took the time.
+        model.save(path)?;
+        let (report, plot) = (self.report_on(&model)?, path.with_extension("curves.svg"));
+        let svg = curves::draw(self.history(), report.kept_epoch)?;
+        let card = card::write(&model, &self.training, &self.data.examples, (&report, self.history()), &plot);
+        write_atomically(&plot, |out| out.write_all(svg.as_bytes()))?;
+        write_atomically(&path.with_extension("card.md"), |out| out.write_all(card.as_bytes())).map(|()| report)
+    }
+
+    pub(crate) fn trace(&mut self) -> &Trace {
+        self.steps.routine.steppers.main.offloader.trace.get_or_insert_default()
+    }
+
+    fn expect_sound(&self) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), |cause| Err(self.explained(cause, self.history().len() + 1)))
+    }
+
+    fn explained(&self, cause: Error, epoch: usize) -> Error {
+        let hint = if cause.kind() == ErrorKind::Numeric { "; a lower learning rate may help" } else { "" };
+        let kept = match (&self.saving, &self.training.checkpoint) {
+            (Some(Saving { epochs: epochs @ 1.., .. }), Some(path)) => {
+                format!("; {} still has epoch {epochs}", path.display())
+            }
+            _ => String::new(),
+        };
+        Error::new(cause.kind(), format!("step {} (epoch {epoch}): {cause}{hint}{kept}", self.progress.steps))
+    }
+
+    /// With patience the first that had the lowest validation loss, and otherwise the last.
+    fn kept_epoch(&self) -> usize {
+        let losses = self.history().iter().filter_map(|epoch| Some((epoch.validation.as_ref()?.loss, epoch.number)));
+        let best = self.training.patience.and_then(|_| losses.min_by(|a, b| a.0.total_cmp(&b.0)));
+        best.map_or(self.history().len(), |(_, number)| number)
+    }
+
+    fn is_done(&self) -> bool {
+        let done = self.history().len();
+        done >= self.training.epochs
+            || self.training.patience.is_some_and(|most| done.saturating_sub(self.kept_epoch()) >= most)
+    }
+
+    fn is_limited(&self) -> bool {
+        self.space.options.memory_limit.is_some()
+    }
+
+    fn run_epoch(&mut self, number: usize) -> Result<Epoch> {
+        let mut stepping =
+            Stepping { training: &self.training, steps: &mut self.progress.steps, losses: 0.0, examples: 0 };
+        let (reading, start) = (self.meter.as_ref().and_then(|meter| meter.read().ok()), Instant::now());
+        self.steps.pass(&mut self.space, &self.data, number - 1, &mut stepping)?;
+        let (ms, loss) = (elapsed_ms(start), stepping.losses / stepping.examples as f64);
+        let joules = self.meter.as_ref().zip(reading).and_then(|(meter, before)| meter.joules_since(&before).ok());
+        let epoch = Epoch { number, loss, validation: self.validate()?, ms, joules };
+        self.progress.history.push(epoch.clone());
+        if self.training.patience.is_some() && self.kept_epoch() == number {
+            self.best = self.space.weights().inspect_err(|_| drop(self.progress.history.pop()))?;
+        }
+        Ok(epoch)
+    }
+
+    fn validate(&mut self) -> Result<Option<Scores>> {
+        let (is_limited, mut marked) = (self.is_limited(), Marked::new(self.data.examples.loss));
+        let Some(circuit) = &mut self.validation else { return Ok(None) };
+        if is_limited {
+            self.steps.routine.steppers.release();
+        }
+        circuit.pass(&mut self.space, &self.data, 0, &mut marked)?;
+        if is_limited {
+            circuit.routine.steppers.release();
+        }
+        marked.overall().map(|scores| finite("validation loss", scores.loss).map(|_| scores)).transpose()
+    }
+
+    fn keep_checkpoint(&mut self) -> Result<()> {
+        let (done, is_done) = (self.history().len(), self.is_done());
+        let (Some(saving), Some(path)) = (&mut self.saving, &self.training.checkpoint) else { return Ok(()) };
+        let has_earned_one = || elapsed_ms(saving.ended) >= WORK_PER_CHECKPOINT * saving.took_ms;
+        let is_due = self.training.checkpoint_every.map_or_else(has_earned_one, |every| done.is_multiple_of(every));
+        if done > saving.epochs && (is_due || is_done) {
+            let start = Instant::now();
+            let choices = [Some(&self.steps), self.validation.as_ref()]
+                .map(|own| own.map(|own| own.routine.choices()).unwrap_or_default());
+            Checkpoint::of(&self.space, &saving.identity, (&self.progress, &self.best), choices)?.save(path)?;
+            (saving.epochs, saving.took_ms, saving.ended) = (done, elapsed_ms(start), Instant::now());
+        }
+        Ok(())
+    }
+
+    fn report_on(&mut self, model: &Model) -> Result<Report> {
+        let (feed, is_limited) = (self.data.feed.as_ref(), self.is_limited());
+        let resident = self.space.states.bytes() + feed.map_or(0, |feed| feed.store.bytes);
+        let peaks = [Some(&mut self.steps), self.validation.as_mut()].into_iter().flatten().map(|circuit| {
+            circuit.routine.steppers.release();
+            circuit.routine.steppers.peak_bytes
+        });
+        let peak_bytes = resident + if is_limited { peaks.max().unwrap_or(0) } else { peaks.sum() };
+        let mut options = self.space.options.clone();
+        options.reserved_bytes = resident;
+        let mut session = Session::with_options(&self.space.device, model, options)?;
+        let Assessment { scores: [train, validation, test], by_class, by_degree } =
+            assess(&mut session, &self.data.examples)?;
+        let (history, steppers) = (self.history(), &self.steps.routine.steppers);
+        let savings = steppers.main.planner.savings.as_ref();
+        Ok(Report {
+            device: self.space.device.name(),
+            loss: self.data.examples.loss,
+            epochs: history.len(),
+            kept_epoch: self.kept_epoch(),
+            epoch_ms: if history.is_empty() {
+                0.0
+            } else {
+                median(&Vec::from_iter(history.iter().map(|epoch| epoch.ms)))
+            },
+            joules: history.iter().map(|epoch| epoch.joules).sum::<Option<f64>>().filter(|&joules| joules > 0.0),
+            peak_bytes,
+            offloaded_bytes: savings.map_or(0, |savings| savings.offloaded_bytes),
+            recomputed: savings.map_or(0, |savings| savings.recomputed),
+            features: feed.map(|feed| feed.store.traffic(steppers.reads)),
+            train,
+            validation,
+            test,
+            by_class,
+            by_degree,
+        })
+    }
+}
+
+impl std::fmt::Debug for Trainer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Trainer")
+            .field("device", &self.space.device)
+            .field("training", &self.training)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,123 @@
+//! What the programs of one run share: the device, and the weights on it.
+
+use std::collections::BTreeMap;
+
+use super::compiled::Compiled;
+use super::states::States;
+use crate::device::Device;
+use crate::error::{Result, ensure, error};
+use crate::ir::{Slot, key_of};
+use crate::matrix::Matrix;
+use crate::nn::{Learning, Stored, Tensor};
+use crate::plan::Precision;
+use crate::random::Random;
+use crate::session::Options;
+
+/// Sets the uses of a run's seed apart.
+#[derive(Clone, Copy)]
+pub enum Draw {
+    Split = 1,
+    Order,
+    Sample,
+    Negative,
+    Dropout,
+}
+
+pub struct Workspace {
+    pub device: Device,
+    pub options: Options,
+    pub states: States,
+    /// Of the weights and the optimiser's moments.
+    pub forms: BTreeMap<Slot, Stored>,
+    /// The widths of the states that the host writes before each step.
+    written: BTreeMap<Slot, usize>,
+}
+
+impl Workspace {
+    pub fn new(device: &Device, options: &Options) -> Result<Self> {
+        let mut options = options.clone();
+        let refused = [
+            ("half precision", options.precision != Precision::F32),
+            ("reordering", options.reorder),
+            ("feedback", options.feedback),
+            ("frozen choices", options.frozen.is_some()),
+            ("a fallback to the CPU", options.falls_back),
+        ];
+        for (name, is_asked) in refused {
+            ensure!(!is_asked, "gradients are not taken with {name}");
+        }
+        if !device.is_adapter() && options.memory_limit.take().is_some() {
+            log::warn!("a memory limit is for adapters; `{}` takes the memory that it needs", device.name());
+        }
+        let (device, forms, written) = (device.revived()?, BTreeMap::new(), BTreeMap::new());
+        Ok(Self { states: States::new(&device), device, options, forms, written })
+    }
+
+    /// `learning`, told how the weights already lie.
+    pub fn informed(&self, learning: &Learning) -> Learning {
+        let states = self.forms.iter().map(|(slot, form)| (slot.clone(), (form.clone(), Vec::new())));
+        Learning { states: states.collect(), ..learning.clone() }
+    }
+
+    /// Gives a first value to each state that lacks one.
+    pub fn provide(&mut self, learning: &Learning, compiled: &Compiled) -> Result<()> {
+        for (slot, (form, values)) in &learning.states {
+            if !self.states.has(slot) {
+                self.states.set(slot, form.matrix(values)?)?;
+                self.forms.insert(slot.clone(), form.clone());
+            }
+        }
+        for (slot, width) in compiled.slots() {
+            match slot {
+                _ if self.states.has(slot) => (),
+                Slot::Moment(_, name) => {
+                    let form = self.forms[&Slot::Parameter(name.clone())].clone();
+                    self.states.set(slot, Matrix::zeros(form.rows, form.width)?)?;
+                    self.forms.insert(slot.clone(), form);
+                }
+                _ => {
+                    self.states.set(slot, Matrix::from_fn(1, width, |_, column| key_of(column))?)?;
+                    self.written.insert(slot.clone(), width);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Dropout depends on the seed and the step alone, so a resumed run has no generator to restore.
+    pub fn begin_step(&mut self, seed: u64, step: u64, rates: [f32; 2]) -> Result<()> {
+        for (slot, &width) in &self.written {
+            let row = match *slot {
+                Slot::Noise(site) => {
+                    let mut random = Random::keyed([Draw::Dropout as u64, seed, step, site as u64]);
+                    Matrix::from_fn(1, width, |_, _| key_of(random.below(1 << 30)))
+                }
+                Slot::Rate(which, _) => Matrix::from_fn(1, width, |_, _| rates[which]),
+                _ => Err(error!(Internal, "{slot:?} has no first value")),
+            };
+            self.states.set(slot, row?)?;
+        }
+        Ok(())
+    }
+
+    /// A state in PyG's shape, which must be finite.
+    pub fn tensor(&self, slot: &Slot) -> Result<Tensor> {
+        let tensor = self.states.read(slot, |matrix| self.forms[slot].tensor(matrix))?;
+        match (tensor.values.iter().find(|value| !value.is_finite()), slot) {
+            (Some(value), Slot::Parameter(name) | Slot::Statistic(name)) => {
+                Err(error!(Numeric, "`{name}` has become {value}"))
+            }
+            (Some(value), Slot::Moment(_, name)) => Err(error!(Numeric, "the gradient of `{name}` has become {value}")),
+            _ => Ok(tensor),
+        }
+    }
+
+    /// The parameters and statistics as they are now.
+    pub fn weights(&self) -> Result<BTreeMap<String, Tensor>> {
+        let named = self.forms.keys().filter_map(|slot| match slot {
+            Slot::Parameter(name) | Slot::Statistic(name) => Some((name, slot)),
+            _ => None,
+        });
+        named.map(|(name, slot)| Ok((name.to_string(), self.tensor(slot)?))).collect()
+    }
+}
