@@ -93,7 +93,7 @@ class Comparison:
         self.wgnn(*arguments, "--save", saved)
         fields = load_fields(saved, device=self.options.torch)
         x, out = fields["x"], torch.zeros_like(fields["x"])
-        forms: Forms = {}
+        forms = {}
         for bits, index in ((32, torch.int32), (64, torch.int64)):
             matrix = compressed(fields["edge_index"], fields["edge_weight"], len(x), index)
             forms[f"addmm, {bits}-bit"] = partial(torch.addmm, out, matrix, x, beta=0, out=out)

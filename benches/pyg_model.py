@@ -205,6 +205,10 @@ class Network(torch.nn.Module):
             "GraphNorm": lambda: module(first, call.known.get("batch")),
             "GraphLayerNorm": lambda: module(first, call.known.get("batch")),
         }
+        if kind == "Dropout" and getattr(first, "is_sparse_csr", False):
+            return torch.sparse_csr_tensor(
+                first.crow_indices(), first.col_indices(), module(first.values()), first.shape
+            )
         if kind in special:
             return special[kind]()
         if isinstance(module, geometric.MessagePassing | geometric.HeteroConv):

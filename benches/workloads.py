@@ -1,6 +1,6 @@
 """The models that are benchmarked, and every form of each that PyTorch Geometric offers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,9 @@ from pyg_model import Fields, Layer, Network
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import add_self_loops, degree, remove_self_loops
 
-Forms = dict[str, Callable[[], torch.Tensor]]
+Forms = Mapping[str, Callable[[], torch.Tensor]]
+# Each is a network, with the fields that it is called on.
+ModelForms = dict[str, partial[torch.Tensor]]
 
 WIDTH = 64
 NODE_TYPES = {"paper": 50_000, "author": 40_000, "topic": 10_000}
@@ -62,23 +64,23 @@ def two_layers(kind: str, graph: dict[str, Any]) -> list[Layer]:
     return [conv, {"type": "ReLU"}, conv]
 
 
-def model_forms(kind: str, layers: list[Layer], weights: dict[str, torch.Tensor], fields: Fields) -> Forms:
+def model_forms(kind: str, layers: list[Layer], weights: dict[str, torch.Tensor], fields: Fields) -> ModelForms:
     """Each form does once, beforehand, whatever depends on the graph alone, as wgnn does."""
 
-    def form(changed: Fields, **options: Any) -> Callable[[], torch.Tensor]:
+    def form(changed: Fields, **options: Any) -> partial[torch.Tensor]:
         network = Network([{**layer, **options} if layer["type"].endswith("Conv") else layer for layer in layers])
         network.load_state_dict(weights)
         return partial(network.to(next(iter(weights.values())).device).eval(), fields | changed)
 
     if kind == "hgt":
         return {"edge list": form({})}
-    x, edges = fields["x"], fields["edge_index"]
-    nodes = len(x)
+    edges = fields["edge_index"]
     if kind.startswith("r"):
         order = fields["edge_type"].argsort(stable=True)
         by_relation = {"edge_index": edges[:, order], "edge_type": fields["edge_type"][order]}
         forms = {"edge list": form({}), "sorted by relation": form(by_relation)}
         return forms | ({"FastRGCNConv": form({}, type="FastRGCNConv")} if kind == "rgcn" else {})
+    x, nodes = fields["x"], len(fields["x"])
     if kind == "gat":
         looped = add_self_loops(remove_self_loops(edges)[0], num_nodes=nodes)[0]
         return {"edge list": form({"edge_index": looped}, add_self_loops=False)}

@@ -21,7 +21,7 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "benches"))
 
 from fixture_models import EDGE_TYPES, MODELS, NODES, RELATIONS, TYPES, WIDTH, conv, layer  # noqa: E402
-from pyg_model import Layer, Network, load_fields  # noqa: E402
+from pyg_model import Fields, Layer, Network, load_fields  # noqa: E402
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -69,6 +69,17 @@ def save_model(network: Network, layers: list[Layer], path: Path) -> None:
     save_file(weights, path, metadata={"wgnn.model": json.dumps({"format": 1, "layers": layers})})
 
 
+def gradients(network: Network, fields: Fields) -> dict[str, torch.Tensor]:
+    """Of the sum of `out[i, j] * cos(i + 2 j)`, by each parameter and each field that it depends on."""
+    inputs = {name: own for name, own in fields.items() if torch.is_tensor(own) and own.is_floating_point()}
+    leaves = dict(network.named_parameters()) | {f"input.{name}": own.requires_grad_() for name, own in inputs.items()}
+    output = network(fields)
+    rows, columns = (torch.arange(size, dtype=output.dtype) for size in output.shape)
+    upstream = torch.cos(rows[:, None] + 2 * columns)
+    found = torch.autograd.grad(output, list(leaves.values()), upstream, allow_unused=True)
+    return {name: own.float().contiguous() for name, own in zip(leaves, found, strict=True) if own is not None}
+
+
 def write_fixtures() -> None:
     np.savez_compressed(FIXTURES / "graph.npz", **awkward_graph())
     np.savez_compressed(FIXTURES / "typed.npz", **typed_graph())
@@ -85,6 +96,7 @@ def write_fixtures() -> None:
                 value.copy_(torch.empty(value.shape).uniform_(low, high))
         save_model(network, layers, FIXTURES / "models" / f"{name}.safetensors")
         np.save(FIXTURES / "models" / f"{name}.npy", network(fields).detach().float().numpy())
+        save_file(gradients(network, fields), FIXTURES / "gradients" / f"{name}.safetensors")
 
 
 def write_sampled() -> None:

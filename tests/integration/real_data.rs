@@ -4,9 +4,14 @@ use std::path::{Path, PathBuf};
 
 use wgnn::ndarray::{Array, Array2};
 use wgnn::unstable::{accuracy, infer};
-use wgnn::{Batches, Graph, Layer, Model, Options, Precision, Ranking, Session, Weights};
+use wgnn::{
+    Batches, Device, Differentiator, Graph, Layer, Model, Options, Precision, Ranking, Session, Trainer, Training,
+    Weights,
+};
 
-use crate::support::{assert_close, data, devices, gpu, gpu_binding, model, read_npy};
+use crate::support::{
+    assert_close, data, devices, gpu, gpu_binding, model, read_npy, read_tensors, wavy_gradients, wrong_gradients,
+};
 
 const TRAINED: [(&str, &str); 6] = [
     ("cora-gcn", "81.8"),
@@ -46,6 +51,40 @@ fn conformance_cases_give_pygs_answers() {
             assert_close(&output, &expected, 1e-4, &format!("{} on {}", case.display(), device.name()));
         }
     }
+}
+
+#[test]
+fn conformance_cases_give_pygs_gradients() {
+    let Some(data) = data("PyG's gradients") else { return };
+    let (mut faults, cases) = (Vec::new(), cases(&data));
+    for device in devices() {
+        for case in &cases {
+            let ((model, output), graph) = (load(case), Graph::load(case.join("graph.npz")).unwrap());
+            // Its softmax is saturated, so its gradients are differences of nearly equal numbers.
+            let slack = if case.ends_with("gat-large-scores") { 10.0 } else { 1.0 };
+            let wrong = wavy_gradients(Differentiator::new(&device, &model), &graph, output.dim())
+                .map(|actual| wrong_gradients(&actual, &read_tensors(&case.join("gradients.safetensors")), slack));
+            let wrong = wrong.unwrap_or_else(|cause| vec![cause.to_string()]);
+            faults.extend(wrong.iter().map(|fault| format!("{} on {}: {fault}", case.display(), device.name())));
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+fn recipes_reach_pygs_accuracy() {
+    let Some(data) = data("training on public graphs") else { return };
+    let accuracy = |device: &Device, name: &str, seed, (rate, epochs)| {
+        let graph = trained(&data, name).1;
+        let model = Model::load_untrained(data.join(format!("cases/trained/{name}/model.json")), &graph, seed).unwrap();
+        let training = Training::new().epochs(epochs).learning_rate(rate).weight_decay(5e-4).seed(seed);
+        let mut trainer = Trainer::new(device, &model, &graph, training).unwrap();
+        trainer.fit().unwrap();
+        trainer.report().unwrap().test.unwrap().accuracy.unwrap()
+    };
+    assert!(accuracy(&gpu(), "cora-gcn", 0, (0.01, 200)) >= 0.79);
+    assert!(accuracy(&Device::cpu(), "cora-gat", 0, (0.005, 200)) >= 0.79);
+    assert!(accuracy(&Device::cpu(), "aifb-rgcn", 0, (0.01, 50)) >= 0.8);
 }
 
 #[test]

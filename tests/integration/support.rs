@@ -1,6 +1,6 @@
 //! What the tests share.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -9,9 +9,9 @@ use std::process::{Command, Output};
 use npyz::WriterBuilder;
 use serde_json::Value;
 use tempfile::TempDir;
-use wgnn::ndarray::{Array2, Zip};
+use wgnn::ndarray::{Array2, ArrayD, Zip};
 use wgnn::unstable::{Activity, gpu_of};
-use wgnn::{Device, Graph, Layer, Model, Session};
+use wgnn::{Device, Differentiator, Graph, Layer, Model, Session};
 
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
@@ -128,6 +128,53 @@ pub fn read_npy(path: &Path) -> Array2<f32> {
     let shape = (file.shape()[0] as usize, file.shape()[1] as usize);
     assert_eq!(file.order(), npyz::Order::C);
     Array2::from_shape_vec(shape, file.into_vec().unwrap()).unwrap()
+}
+
+pub fn read_tensors(path: &Path) -> BTreeMap<String, ArrayD<f32>> {
+    let bytes = std::fs::read(path).unwrap();
+    let array = |view: safetensors::tensor::TensorView| {
+        ArrayD::from_shape_vec(view.shape(), bytemuck::pod_collect_to_vec(view.data())).unwrap()
+    };
+    safetensors::SafeTensors::deserialize(&bytes)
+        .unwrap()
+        .iter()
+        .map(|(name, view)| (name.to_owned(), array(view)))
+        .collect()
+}
+
+/// The gradients of the sum of `out[i, j] × cos(i + 2j)`. Those by fields are named `input.FIELD`.
+pub fn wavy_gradients(
+    mut by: Differentiator,
+    graph: &Graph,
+    shape: (usize, usize),
+) -> wgnn::Result<BTreeMap<String, ArrayD<f32>>> {
+    let upstream = Array2::from_shape_fn(shape, |(row, column)| ((row + 2 * column) as f64).cos() as f32);
+    let gradients = by.run_weighted(graph, upstream.view())?;
+    let inputs = gradients.inputs.into_iter().map(|(name, own)| (format!("input.{name}"), own.into_dyn()));
+    Ok(gradients.weights.into_iter().chain(inputs).collect())
+}
+
+/// The tensors that are off by more than `slack` times 1e-3 of their largest magnitude, and 1e-4 of the largest of all.
+pub fn wrong_gradients(
+    actual: &BTreeMap<String, ArrayD<f32>>,
+    expected: &BTreeMap<String, ArrayD<f32>>,
+    slack: f32,
+) -> Vec<String> {
+    let largest = |tensor: &ArrayD<f32>| tensor.fold(0.0, |most: f32, value| most.max(value.abs()));
+    let overall = expected.values().map(largest).fold(0.0, f32::max);
+    let names = BTreeSet::from_iter(actual.keys().chain(expected.keys()));
+    let fault = |name: &String| {
+        let (difference, scale) = match (actual.get(name), expected.get(name)) {
+            (Some(a), Some(b)) if a.shape() != b.shape() || b.iter().any(|value| value.is_nan()) => {
+                (f32::INFINITY, 0.0)
+            }
+            (Some(a), Some(b)) => (largest(&(a - b)), largest(b)),
+            (a, b) => (a.or(b).map_or(0.0, largest), 0.0),
+        };
+        (difference > slack * f32::max(1e-3 * scale, 1e-4 * overall))
+            .then(|| format!("{name}: off by {difference} of {scale}"))
+    };
+    names.into_iter().filter_map(fault).collect()
 }
 
 /// Each element is within `tolerance` times its row's largest expected magnitude, or 1 if that is less.

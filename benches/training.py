@@ -1,0 +1,219 @@
+"""Measures training: accuracy over seeds, epochs beside PyTorch Geometric, offloading, and MaxK.
+
+Before a form of the peer is timed, both sides train the model without its dropout, and must have the same losses.
+The fastest form counts, and the two sides take turns. It needs torch, torch-geometric, safetensors and numpy.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pyg_model import Layer, Network, load_fields
+from safetensors.torch import save_file
+from workloads import WIDTH, model_forms, two_layers
+
+DECAY = 5e-4
+RECIPES = {"cora-gcn": (0.01, 200), "citeseer-gcn": (0.01, 200), "cora-gat": (0.005, 200), "aifb-rgcn": (0.01, 50)}
+EPOCHS = ["cora-gcn", "aifb-rgcn", "tolokers-sage", "tolokers-gat"]
+CHECKED_STEPS = 4
+
+Result = dict[str, Any]
+
+
+def without_dropout(layers: list[Layer]) -> list[Layer]:
+    return [layer | {key: 0.0 for key in ("p", "dropout") if key in layer} for layer in layers]
+
+
+def stepper(form: partial[torch.Tensor]) -> Callable[[], float]:
+    """One epoch of the peer, with its fused optimiser."""
+    network, fields = form.func, form.args[0]
+    assert isinstance(network, Network)
+    optimizer = torch.optim.Adam(network.train().parameters(), lr=0.01, weight_decay=DECAY, fused=True)
+    chosen = fields["train_mask"].nonzero().flatten()
+    labels = fields["y"][chosen]
+
+    def step() -> float:
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(form()[chosen], labels)
+        loss.backward()
+        optimizer.step()
+        return float(loss.detach())
+
+    return step
+
+
+def median_ms(step: Callable[[], float]) -> float:
+    samples: list[float] = []
+    while len(samples) < 4 or sum(samples) < 500:
+        start = time.perf_counter()
+        step()
+        samples.append(1e3 * (time.perf_counter() - start))
+    return statistics.median(samples[1:])
+
+
+def overlapped_share(trace: Result) -> float:
+    """Of the time that the host stores and fetches, the part during which the device computes."""
+
+    def spans(*names: str) -> list[tuple[float, float]]:
+        return [(own["ts"], own["ts"] + own["dur"]) for own in trace["traceEvents"] if own["name"] in names]
+
+    transfers = spans("store", "fetch")
+    shared = sum(max(0, min(a[1], b[1]) - max(a[0], b[0])) for a in transfers for b in spans("compute"))
+    return shared / sum(end - start for start, end in transfers)
+
+
+class Benchmark:
+    def __init__(self, options: argparse.Namespace, folder: Path) -> None:
+        self.options, self.folder, self.graphs = options, folder, options.data / "graphs"
+
+    def wgnn(self, *arguments: Any, **environment: str) -> Result:
+        command = [self.options.wgnn, *map(str, arguments), "--device", self.options.device, "--json"]
+        done = subprocess.run(command, check=True, stdout=subprocess.PIPE, env=os.environ | environment)
+        result: Result = json.loads(done.stdout)
+        return result
+
+    def train(self, layers: list[Layer], graph: Path, *flags: Any, **environment: str) -> Result:
+        (model := self.folder / "model.json").write_text(json.dumps({"format": 1, "layers": layers}))
+        files = ["--model", model, "--graph", graph, "--output", self.folder / "trained.safetensors"]
+        return self.wgnn("train", *files, *flags, **environment)
+
+    def saved(self, arrays: dict[str, Any]) -> Path:
+        np.savez(path := self.folder / "graph.npz", **arrays)
+        return path
+
+    def workload(self, name: str) -> tuple[list[Layer], Path]:
+        graph, kind = name.split("-")
+        if name in RECIPES:
+            description = self.options.data / "cases" / "trained" / name / "model.json"
+            return json.loads(description.read_text())["layers"], self.graphs / f"{graph}.npz"
+        arrays = dict(np.load(self.graphs / f"{graph}.npz"))
+        arrays["x"] = np.random.default_rng(1).normal(size=(len(arrays["y"]), WIDTH)).astype(np.float32)
+        return two_layers(kind, arrays), self.saved(arrays)
+
+    def accuracy(self, name: str) -> str:
+        rate, epochs = RECIPES[name]
+        run = partial(self.train, *self.workload(name), "--lr", rate, "--epochs", epochs, "--weight-decay", DECAY)
+        scores = [100 * run("--seed", seed)["test_accuracy"] for seed in range(self.options.seeds)]
+        return f"{statistics.mean(scores):.1f}% over {len(scores)} seeds, from {min(scores):.1f} to {max(scores):.1f}"
+
+    def epoch(self, name: str) -> str:
+        (layers, graph), kind = self.workload(name), name.split("-")[1]
+        torch.manual_seed(1)
+        fields, weights = load_fields(graph, device=self.options.torch), Network(layers).state_dict()
+        save_file(weights, self.folder / "start.safetensors")
+        weights = {key: value.to(self.options.torch) for key, value in weights.items()}
+        flags = ["--weights", self.folder / "start.safetensors", "--weight-decay", DECAY, "--epochs"]
+        checked = self.train(without_dropout(layers), graph, *flags, CHECKED_STEPS)
+        ours = [epoch["loss"] for epoch in checked["history"]]
+        for label, form in model_forms(kind, without_dropout(layers), weights, fields).items():
+            step = stepper(form)
+            if not np.allclose(theirs := [step() for _ in ours], ours, rtol=1e-3):
+                sys.exit(f"{name}: wgnn's losses are {ours}, and those of the form '{label}' are {theirs}")
+        steps = {label: stepper(form) for label, form in model_forms(kind, layers, weights, fields).items()}
+        epochs = max(5, min(200, int(1000 / checked["epoch_ms"])))
+        rounds = [
+            {"wgnn": self.train(layers, graph, *flags, epochs)["epoch_ms"]}
+            | {label: median_ms(step) for label, step in steps.items()}
+            for _ in range(self.options.rounds)
+        ]
+        times = {side: statistics.median(turn[side] for turn in rounds) for side in rounds[0]}
+        ratio = min(times[label] for label in steps) / times["wgnn"]
+        return f"{ratio:.2f}x; " + "; ".join(f"{side} {ms:.3g} ms" for side, ms in times.items())
+
+    def offloading(self) -> str:
+        nodes = self.wgnn("convert", self.graphs / "slashdot.txt.gz", self.folder / "edges.npz")["nodes"]
+        random, width = np.random.default_rng(1), 128
+        arrays = dict(np.load(self.folder / "edges.npz"), x=random.normal(size=(nodes, width)).astype(np.float32))
+        graph = self.saved(arrays | {"y": random.integers(0, width, nodes), "train_mask": random.random(nodes) < 0.1})
+        layers: list[Layer] = [{"type": "SAGEConv", "in_channels": width, "out_channels": width}, {"type": "ReLU"}] * 8
+
+        def run(*flags: Any, **environment: str) -> Result:
+            report = self.train(layers[:-1], graph, "--epochs", 3, *flags, **environment)
+            return report | {"weights": (self.folder / "trained.safetensors").read_bytes()}
+
+        whole, trace = run(), self.folder / "trace.json"
+        limit = ["--memory-limit", f"{whole['peak_bytes'] * 53 // 100 // 1024}KiB", "--trace", trace]
+        # Each byte goes out and comes back.
+        rate = 2 * run(*limit)["offloaded_bytes"] / (whole["epoch_ms"] / 2e3)
+        sides = {
+            "host memory": partial(run, *limit),
+            "a file": partial(run, *limit, "--offload-dir", self.folder),
+            f"a store of {rate / 2**20:.0f} MiB/s": partial(run, *limit, WGNN_STORE_RATE=f"{int(rate / 1024)}KiB"),
+        }
+        ratios: dict[str, list[float]] = {side: [] for side in sides}
+        notes = {}
+        for _ in range(self.options.rounds):
+            plain_ms = run()["epoch_ms"]
+            for side, call in sides.items():
+                if (own := call())["weights"] != whole["weights"]:
+                    sys.exit(f"offloading to {side} changed the weights")
+                ratios[side].append(own["epoch_ms"] / plain_ms)
+                events = json.loads(trace.read_text())
+                moving = sum(event["dur"] for event in events["traceEvents"] if event["name"] in ("store", "fetch"))
+                notes[side] = (
+                    f"{100 * (1 - own['peak_bytes'] / whole['peak_bytes']):.1f}% less memory, "
+                    f"{own['offloaded_bytes'] / 2**20:.0f} MiB offloaded, {own['recomputed']} recomputed, transfers take "
+                    f"{moving / 1e3 / plain_ms:.2f} of a plain step, {100 * overlapped_share(events):.0f}% overlapped"
+                )
+        return f"{whole['epoch_ms']:.0f} ms in {whole['peak_bytes'] / 2**20:.0f} MiB" + "".join(
+            f"\n  {side}: {statistics.median(own):.2f}x the time ({min(own):.2f} to {max(own):.2f}), {notes[side]}"
+            for side, own in ratios.items()
+        )
+
+    def maxk(self) -> str:
+        width, lines = 256, []
+        for activation in ({"type": "ReLU"}, {"type": "MaxK", "k": 32}):
+            conv = {"type": "SAGEConv", "in_channels": width, "out_channels": width}
+            layers: list[Layer] = [
+                {"type": "BatchNorm1d", "num_features": 10},
+                {"type": "Linear", "in_features": 10, "out_features": width},
+                *[activation, conv] * 2,
+                {"type": "ReLU"},
+                {"type": "Linear", "in_features": width, "out_features": 1},
+            ]
+            run = partial(self.train, layers, self.graphs / "tolokers.npz", "--lr", 0.003, "--epochs", 200)
+            reports = [run("--patience", 30, "--seed", seed) for seed in range(min(3, self.options.seeds))]
+            areas = [report["test"]["roc_auc"] for report in reports]
+            ms = statistics.median(report["epoch_ms"] for report in reports)
+            each = ", ".join(f"{area:.3f}" for area in areas)
+            lines.append(
+                f"\n  {activation['type']}: ROC AUC {statistics.mean(areas):.3f} ({each}), {ms:.3g} ms an epoch"
+            )
+        return "".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("wgnn", help="the built command")
+    parser.add_argument("data", type=Path, help="the folder that holds graphs/ and cases/")
+    parser.add_argument("--device", default="cpu", help="wgnn's device; offloading needs an adapter")
+    parser.add_argument("--torch", default="cpu", choices=["cpu", "cuda"], help="the peer's device")
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of the tasks' names, such as epoch or cora-gcn")
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each side")
+    parser.add_argument("--seeds", type=int, default=10, help="runs for each accuracy; MaxK takes three at most")
+    options = parser.parse_args()
+    warnings.filterwarnings("ignore", message="Sparse")
+    with tempfile.TemporaryDirectory() as folder:
+        benchmark = Benchmark(options, Path(folder))
+        tasks: dict[str, Callable[[], str]] = {f"epoch {name}": partial(benchmark.epoch, name) for name in EPOCHS}
+        tasks |= {f"accuracy {name}": partial(benchmark.accuracy, name) for name in RECIPES}
+        tasks |= {"maxk": benchmark.maxk} | ({} if options.device == "cpu" else {"offloading": benchmark.offloading})
+        for name, task in tasks.items():
+            if any(word in name for word in options.only):
+                print(f"{name}: {task()}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
