@@ -1,6 +1,7 @@
 //! What every call shares: releasing the interpreter, and passing on errors and warnings.
 
 use std::cell::RefCell;
+use std::sync::{Mutex, PoisonError};
 
 use pyo3::prelude::*;
 use wgnn::ErrorKind;
@@ -49,4 +50,13 @@ pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> wgnn::Result<T> + Se
         py.import("warnings")?.call_method1("warn", (warning, py.None(), 2))?;
     }
     outcome.map_err(raised)
+}
+
+/// The lock is taken without the interpreter, so that threads which share it cannot block each other for good.
+pub fn locked<S: Send, T: Send>(
+    py: Python,
+    shared: &Mutex<S>,
+    work: impl FnOnce(&mut S) -> wgnn::Result<T> + Send,
+) -> PyResult<T> {
+    detached(py, || work(&mut shared.lock().unwrap_or_else(PoisonError::into_inner)))
 }

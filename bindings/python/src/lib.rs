@@ -4,6 +4,7 @@ mod calls;
 mod model;
 mod settings;
 mod sparse;
+mod training;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -60,5 +61,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Model>()?;
     module.add_class::<Session>()?;
     module.add_class::<sparse::Sparse>()?;
+    module.add_class::<training::Differentiator>()?;
+    module.add_class::<training::Trainer>()?;
     module.add_function(wrap_pyfunction!(adapters, module)?)
 }

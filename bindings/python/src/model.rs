@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
-use numpy::{PyArray2, PyReadonlyArray1, PyReadonlyArrayDyn, PyUntypedArrayMethods};
+use numpy::{PyArray2, PyArrayDyn, PyReadonlyArray1, PyReadonlyArrayDyn, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use wgnn::Weights;
+use wgnn::ndarray::ArrayView2;
 use wgnn::unstable::{self, Array};
 
-use crate::calls::{detached, raised};
+use crate::calls::{detached, locked, raised};
 use crate::{Device, settings};
 
 #[derive(FromPyObject)]
@@ -36,7 +37,12 @@ impl Graph {
             };
             arrays.insert(name.clone(), array);
         }
-        unstable::graph_from_arrays(arrays).map(Self).map_err(raised)
+        let graph = unstable::graph_from_arrays(arrays).map_err(raised)?;
+        // Floats are targets even if all are whole, since a negative class would mean unknown.
+        let Some(Values::Floats(y)) = fields.get("y") else { return Ok(Self(graph)) };
+        let rows = y.shape().first().copied().unwrap_or(1);
+        let targets = ArrayView2::from_shape((rows, y.len() / rows.max(1)), y.as_slice()?).ok();
+        Ok(Self(targets.and_then(|targets| graph.clone().with_targets(targets).ok()).unwrap_or(graph)))
     }
 
     #[staticmethod]
@@ -51,7 +57,7 @@ impl Graph {
 }
 
 #[pyclass(frozen)]
-pub struct Model(wgnn::Model);
+pub struct Model(pub wgnn::Model);
 
 #[pymethods]
 impl Model {
@@ -77,12 +83,21 @@ impl Model {
     }
 
     #[staticmethod]
+    fn load_untrained(py: Python, path: PathBuf, graph: &Graph, seed: u64) -> PyResult<Self> {
+        detached(py, || wgnn::Model::load_untrained(path, &graph.0, seed)).map(Self)
+    }
+
+    #[staticmethod]
     fn from_bytes(py: Python, bytes: &[u8]) -> PyResult<Self> {
         detached(py, || wgnn::Model::from_bytes(bytes)).map(Self)
     }
 
     fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {
         detached(py, || self.0.save(path))
+    }
+
+    fn weights<'py>(&self, py: Python<'py>) -> BTreeMap<&str, Bound<'py, PyArrayDyn<f32>>> {
+        self.0.state_dict().map(|(name, tensor)| (name, PyArrayDyn::from_array(py, &tensor))).collect()
     }
 
     fn metadata(&self, key: &str) -> Option<&str> {
@@ -93,17 +108,6 @@ impl Model {
 #[pyclass(frozen)]
 pub struct Session(Mutex<wgnn::Session>);
 
-impl Session {
-    /// The lock is taken without the interpreter, so that threads which share a session cannot block each other for good.
-    fn with<T: Send>(
-        &self,
-        py: Python,
-        work: impl FnOnce(&mut wgnn::Session) -> wgnn::Result<T> + Send,
-    ) -> PyResult<T> {
-        detached(py, || work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))
-    }
-}
-
 #[pymethods]
 impl Session {
     #[new]
@@ -113,7 +117,7 @@ impl Session {
     }
 
     fn run<'py>(&self, py: Python<'py>, graph: &Graph) -> PyResult<Vec<(String, Bound<'py, PyArray2<f32>>)>> {
-        let outputs = self.with(py, |session| session.run_all(&graph.0))?;
+        let outputs = locked(py, &self.0, |session| session.run_all(&graph.0))?;
         Ok(outputs.into_iter().map(|(name, output)| (name, PyArray2::from_owned_array(py, output))).collect())
     }
 
@@ -124,24 +128,24 @@ impl Session {
         batches: &Bound<'py, PyDict>,
     ) -> PyResult<Bound<'py, PyArray2<f32>>> {
         let (py, nodes, batches) = (batches.py(), nodes.as_array().to_vec(), settings::batches(batches)?);
-        self.with(py, |session| session.run_nodes(&graph.0, &nodes, &batches))
+        locked(py, &self.0, |session| session.run_nodes(&graph.0, &nodes, &batches))
             .map(|rows| PyArray2::from_owned_array(py, rows))
     }
 
     /// As JSON.
     fn feature_traffic(&self, py: Python) -> PyResult<String> {
-        self.with(py, |session| Ok(serde_json::json!(session.feature_traffic()).to_string()))
+        locked(py, &self.0, |session| Ok(serde_json::json!(session.feature_traffic()).to_string()))
     }
 
     fn check_sample(&self, py: Python) -> PyResult<f64> {
-        self.with(py, |session| session.check_sample())
+        locked(py, &self.0, |session| session.check_sample())
     }
 
     fn specialize(&self, py: Python, graph: &Graph) -> PyResult<()> {
-        self.with(py, |session| session.specialize(&graph.0))
+        locked(py, &self.0, |session| session.specialize(&graph.0))
     }
 
     fn tune(&self, py: Python, graph: &Graph, budget: Duration) -> PyResult<()> {
-        self.with(py, |session| session.tune(&graph.0, budget))
+        locked(py, &self.0, |session| session.tune(&graph.0, budget))
     }
 }

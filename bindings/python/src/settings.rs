@@ -5,25 +5,25 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use wgnn::unstable::Size;
-use wgnn::{Batches, ColdPath, Column, Ids, Options, Precision, Ranking, ReadOptions};
+use wgnn::{Batches, ColdPath, Column, Ids, Loss, Optimizer, Options, Precision, Ranking, ReadOptions, Training};
 
 use crate::calls::{InputError, raised};
 
 type Value<'py> = Bound<'py, PyAny>;
 
 /// Applies each that is not `None`. An error names its keyword.
-pub fn applied<T>(start: T, keywords: &Bound<PyDict>, apply: impl Fn(T, &str, &Value) -> PyResult<T>) -> PyResult<T> {
+fn applied<T>(start: T, keywords: &Bound<PyDict>, apply: impl Fn(T, &str, &Value) -> PyResult<T>) -> PyResult<T> {
     keywords.iter().filter(|(_, value)| !value.is_none()).try_fold(start, |settings, (name, value)| {
         let named = |cause: PyErr| InputError::new_err(format!("{name}: {}", cause.value(value.py())));
         apply(settings, &name.to_string(), &value).map_err(named)
     })
 }
 
-pub fn unknown() -> PyErr {
+fn unknown() -> PyErr {
     InputError::new_err("there is no such setting")
 }
 
-pub fn one_of<T: Copy>(value: &Value, choices: &[(&str, T)]) -> PyResult<T> {
+fn one_of<T: Copy>(value: &Value, choices: &[(&str, T)]) -> PyResult<T> {
     let (text, names) = (value.to_string(), Vec::from_iter(choices.iter().map(|choice| choice.0)));
     let found = choices.iter().find(|choice| choice.0 == text.replace('-', "_")).map(|choice| choice.1);
     found.ok_or_else(|| InputError::new_err(format!("expected {}, found {text:?}", names.join(" or "))))
@@ -68,6 +68,57 @@ pub fn batches(keywords: &Bound<PyDict>) -> PyResult<Batches> {
             }
             _ => return Err(unknown()),
         })
+    })
+}
+
+pub fn training(keywords: &Bound<PyDict>) -> PyResult<Training> {
+    let losses = [
+        ("cross_entropy", Loss::CrossEntropy),
+        ("ce", Loss::CrossEntropy),
+        ("binary_cross_entropy", Loss::BinaryCrossEntropy),
+        ("bce", Loss::BinaryCrossEntropy),
+        ("mean_squared_error", Loss::MeanSquaredError),
+        ("mse", Loss::MeanSquaredError),
+    ];
+    applied(Training::new(), keywords, |own, name, value| {
+        Ok(match name {
+            "epochs" => own.epochs(value.extract()?),
+            "lr" => own.learning_rate(value.extract()?),
+            "weight_decay" => own.weight_decay(value.extract()?),
+            "loss" => own.loss(one_of(value, &losses)?),
+            "seed" => own.seed(value.extract()?),
+            "patience" => own.patience(value.extract()?),
+            "links" => own.links(&value.extract::<String>()?),
+            "checkpoint" => own.checkpoint(value.extract::<PathBuf>()?),
+            "checkpoint_every" => own.checkpoint_every(value.extract()?),
+            _ => return Err(unknown()),
+        })
+    })
+}
+
+/// `optimizer` names it. A setting of another one is an error.
+pub fn optimizer(keywords: &Bound<PyDict>) -> PyResult<Optimizer> {
+    let kind = applied("adam", keywords, |own, name, value| match name {
+        "optimizer" => one_of(value, &["adam", "adamw", "sgd"].map(|kind| (kind, kind))),
+        _ => Ok(own),
+    })?;
+    let (sgd, adam) =
+        applied(((0.0, 0.0, false), ([0.9, 0.999], 1e-8)), keywords, |(mut sgd, mut adam), name, value| {
+            match (name, kind == "sgd") {
+                ("optimizer", _) => (),
+                ("momentum", true) => sgd.0 = value.extract()?,
+                ("dampening", true) => sgd.1 = value.extract()?,
+                ("nesterov", true) => sgd.2 = value.extract()?,
+                ("betas", false) => adam.0 = value.extract()?,
+                ("eps", false) => adam.1 = value.extract()?,
+                _ => return Err(InputError::new_err(format!("the optimizer `{kind}` has no such setting"))),
+            }
+            Ok((sgd, adam))
+        })?;
+    Ok(match kind {
+        "sgd" => Optimizer::sgd(sgd.0, sgd.1, sgd.2),
+        "adamw" => Optimizer::adam_w(adam.0, adam.1),
+        _ => Optimizer::adam(adam.0, adam.1),
     })
 }
 

@@ -1,9 +1,11 @@
 """What the tests of `export` share."""
 
 import inspect
+import json
 
 import numpy as np
 import torch
+from safetensors import safe_open
 from torch import nn
 
 
@@ -13,6 +15,11 @@ class Calls(nn.Module):
     def __init__(self, function):
         super().__init__()
         self.forward = function
+
+
+def description(path):
+    with safe_open(path, "numpy") as file:
+        return json.loads(file.metadata()["wgnn.model"])
 
 
 def taken_by(function, data):

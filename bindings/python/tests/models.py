@@ -398,3 +398,10 @@ class Functions(nn.Module):
             x[:, 0] > x[:, 1],
             out,
         )
+
+
+def arguments_for(names, size, seed):
+    if names[0].endswith("_dict"):
+        return tuple(getattr(typed_graph(size, seed), name) for name in names)
+    data = batch_of([size // 2, 3, size // 3, 5][: 2 + seed], seed) if "batch" in names else graph(size, seed)
+    return tuple(data if name == "data" else data[name] for name in names)

@@ -9,8 +9,8 @@ import torch
 import torch_geometric
 import torch_geometric.nn as pyg
 import wgnn
-from checks import Calls, answer, assert_same, trained
-from models import MODELS, OwnGCN, Residual, Tutorial, batch_of, graph, mlp, typed_graph
+from checks import Calls, answer, assert_same, description, trained
+from models import MODELS, OwnGCN, Residual, Tutorial, arguments_for, batch_of, graph, mlp, typed_graph
 from safetensors import safe_open
 from torch import nn
 from torch_geometric.data import Data
@@ -18,16 +18,8 @@ from torch_geometric.data import Data
 pytestmark = pytest.mark.filterwarnings("error:.*(reads|passed over):UserWarning")
 
 
-def arguments_for(names, size, seed):
-    if names[0].endswith("_dict"):
-        return tuple(getattr(typed_graph(size, seed), name) for name in names)
-    data = batch_of([size // 2, 3, size // 3, 5][: 2 + seed], seed) if "batch" in names else graph(size, seed)
-    return tuple(data if name == "data" else data[name] for name in names)
-
-
 def layer_types(path):
-    with safe_open(path, "numpy") as file:
-        return [layer["type"] for layer in json.loads(file.metadata()["wgnn.model"])["layers"]]
+    return [layer["type"] for layer in description(path)["layers"]]
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -69,7 +61,7 @@ def test_a_typed_graph_is_an_example_too(path):
 def test_stock_layers_keep_their_names_and_an_own_layer_is_fused(path):
     data = graph(40, 1)
     wgnn.export(Tutorial(), data, path)
-    assert layer_types(path) == ["GCNConv", "ReLU", "GCNConv", "LogSoftmax"]
+    assert layer_types(path) == ["GCNConv", "ReLU", "Dropout", "GCNConv", "LogSoftmax"]
     with safe_open(path, "numpy") as file:
         assert set(file.keys()) == {*Tutorial().state_dict(), "wgnn.sample"}
     wgnn.export(OwnGCN(), data, path)

@@ -3,28 +3,34 @@
     wgnn.export(model, (x, edge_index), "model.safetensors")
     out = wgnn.Session("model.safetensors").run(x=x, edge_index=edge_index)
 
-Only `export` needs PyTorch, and only `sparse` needs SciPy.
+Only `export` and `state_dict` need PyTorch, and only `sparse` needs SciPy.
 """
 
 import os
 from typing import Any
 
-from . import sparse
+from . import _models, _state, sparse
 from ._devices import adapters, tune
 from ._errors import Error, ExportError, InputError
+from ._gradients import Differentiator, Gradients
 from ._native import VERSION as __version__
 from ._session import Graph, Session
+from ._trainer import Trainer
 
 __all__ = [
+    "Differentiator",
     "Error",
     "ExportError",
+    "Gradients",
     "Graph",
     "InputError",
     "Session",
+    "Trainer",
     "__version__",
     "adapters",
     "export",
     "sparse",
+    "state_dict",
     "tune",
 ]
 
@@ -33,12 +39,17 @@ def export(model: Any, example: Any, path: str | os.PathLike[str], *, sample: bo
     """Writes a PyTorch Geometric model as one file, which runs on graphs of any size.
 
     `example` holds the arguments of `forward`: a tuple of them, a dictionary by name, or a `Data` or `HeteroData`.
-    The model is traced in evaluation mode, and left as it was. Both sides then run on the example and on graphs
+    A copy of the model is traced, for evaluation and for training. Both sides then run on the example and on graphs
     made of it. If they disagree, or an operation cannot be exported, this raises `ExportError` and writes nothing.
 
     A small part is stored with PyTorch's answer, for `wgnn check --model`. It holds the example's own values, so
     pass `sample=False` if they are private.
     """
-    from ._export import export_model
+    from ._export import exported
 
-    export_model(model, example, path, sample)
+    exported(model, example, sample).save(path)
+
+
+def state_dict(model: _models.Source) -> dict[str, Any]:
+    """The weights in a model's file, as tensors for `load_state_dict` of the torch module that it was made from."""
+    return _state.state_dict_of(_models.load(model, None))

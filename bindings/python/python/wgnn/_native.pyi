@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 _Path = str | os.PathLike[str]
 _Floats = NDArray[np.float32]
 
-__all__ = ["VERSION", "Device", "Graph", "Model", "Session", "Sparse", "adapters"]
+__all__ = ["VERSION", "Device", "Differentiator", "Graph", "Model", "Session", "Sparse", "Trainer", "adapters"]
 
 VERSION: str
 
@@ -35,8 +35,11 @@ class Model:
     @staticmethod
     def load(path: _Path, weights: _Path | None) -> Model: ...
     @staticmethod
+    def load_untrained(path: _Path, graph: Graph, seed: int) -> Model: ...
+    @staticmethod
     def from_bytes(bytes: bytes) -> Model: ...
     def save(self, path: _Path) -> None: ...
+    def weights(self) -> dict[str, _Floats]: ...
     def metadata(self, key: str) -> str | None: ...
 
 @final
@@ -48,6 +51,37 @@ class Session:
     def check_sample(self) -> float: ...
     def specialize(self, graph: Graph) -> None: ...
     def tune(self, graph: Graph, budget: timedelta) -> None: ...
+
+@final
+class Trainer:
+    def __new__(
+        cls,
+        device: Device,
+        model: Model,
+        graph: Graph,
+        recipe: dict[str, Any],
+        optimizer: dict[str, Any],
+        batches: dict[str, Any],
+        options: dict[str, Any],
+    ) -> Trainer: ...
+    def epoch(self) -> str: ...
+    def history(self) -> str: ...
+    def model(self) -> Model: ...
+    def report(self) -> str: ...
+    def save(self, path: _Path) -> str: ...
+
+@final
+class Differentiator:
+    def __new__(
+        cls,
+        device: Device,
+        model: Model,
+        by_weights: bool,
+        inputs: list[str],
+        output: str | None,
+        options: dict[str, Any],
+    ) -> Differentiator: ...
+    def run(self, graph: Graph, upstream: _Floats | None) -> tuple[_Floats, dict[str, _Floats], dict[str, _Floats]]: ...
 
 @final
 class Sparse:

@@ -1,24 +1,13 @@
 """Running a model."""
 
 import json
-import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from . import _native, _signature
+from . import _models, _native
 from ._devices import Path, duration, open_device
-from ._errors import InputError
 from ._signature import Signature
-from ._values import Array, as_field, as_rows, flatten, is_data, is_tensor
-
-
-def _plain_fields(positional: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Array]:
-    if len(positional) > 1 or not all(map(is_data, positional)):
-        raise InputError("expected one Data, or fields by name, as in run(x=x, edge_index=edge_index)")
-    held, given = (flatten(own, lambda *_: False) for own in ({"": positional[0]} if positional else {}, named))
-    # A Data may hold anything, such as names.
-    fields = {name: part for name, part in held.items() if is_tensor(part) or name.startswith("num_nodes")}
-    return {name: as_field(part, name) for name, part in (fields | given).items()}
+from ._values import Array, as_rows
 
 
 class Graph:
@@ -28,7 +17,7 @@ class Graph:
     """
 
     def __init__(self, *data: Any, **fields: Any) -> None:
-        self._native = _native.Graph(_plain_fields(data, fields))
+        self._native = _native.Graph(_models.fields_for(None, data, fields))
 
     @classmethod
     def load(cls, source: Path, **reading: Any) -> "Graph":
@@ -49,6 +38,12 @@ class Graph:
         return graph
 
 
+def graph_for(signature: Signature | None, arguments: tuple[Any, ...], named: Mapping[str, Any]) -> Graph:
+    if len(arguments) == 1 and isinstance(arguments[0], Graph) and not named:
+        return arguments[0]
+    return Graph._around(_native.Graph(_models.fields_for(signature, arguments, named)))
+
+
 class Session:
     """A model on a device. Other Python threads run while it computes, and may share it.
 
@@ -59,7 +54,7 @@ class Session:
 
     def __init__(
         self,
-        model: Path | bytes | bytearray | memoryview,
+        model: _models.Source,
         device: str | int = "auto",
         *,
         weights: Path | None = None,
@@ -69,14 +64,8 @@ class Session:
         memory_limit: int | str | None = None,
         offload_dir: Path | None = None,
     ) -> None:
-        model = bytes(model) if isinstance(model, bytearray | memoryview) else model
-        if not isinstance(model, bytes | str | os.PathLike):
-            raise InputError(f"model: expected a path or bytes, found {type(model).__name__}")
-        if isinstance(model, bytes) and weights is not None:
-            raise InputError("weights: a model that is given as bytes holds its own")
-        loaded = _native.Model.from_bytes(model) if isinstance(model, bytes) else _native.Model.load(model, weights)
-        stored = loaded.metadata(_signature.KEY)
-        self._signature = Signature.from_json(stored) if stored else None
+        loaded = _models.load(model, weights)
+        self._signature = _models.signature_of(loaded)
         self._device = open_device(device, database)
         options = {"precision": precision, "reorder": reorder, "memory_limit": memory_limit, "offload_dir": offload_dir}
         self._native = _native.Session(self._device, loaded, options)
@@ -88,11 +77,7 @@ class Session:
 
     def graph(self, /, *arguments: Any, **named: Any) -> Graph:
         """The `Graph` that `run` makes of these arguments, to run on many times."""
-        if len(arguments) == 1 and isinstance(arguments[0], Graph) and not named:
-            return arguments[0]
-        if self._signature is None:
-            return Graph(*arguments, **named)
-        return Graph._around(_native.Graph(self._signature.graph_fields(self._signature.bind(arguments, named))))
+        return graph_for(self._signature, arguments, named)
 
     def run(self, /, *arguments: Any, **named: Any) -> Any:
         """Takes the arguments of the exported `forward`, a `Data` or a `Graph`, in NumPy, SciPy or CPU torch values.

@@ -4,7 +4,7 @@
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from enum import Enum
 from typing import Any
@@ -38,6 +38,14 @@ def shaped(rows: Array, entry: Mapping[str, Any]) -> Array:
     if len(array) == 1 and (entry["axis"] is None or entry.get("squeezes")):
         return array[0, ...]
     return np.moveaxis(array, 0, entry["axis"] or 0)
+
+
+def _arrays(part: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], dict[str, Any]]]:
+    kind, content = part
+    if kind == "array":
+        yield path, content
+    for key, inner in enumerate(content) if kind == "tuple" else content if kind == "dict" else ():
+        yield from _arrays(inner, (*path, tuple(key) if isinstance(key, list) else key))
 
 
 @dataclass
@@ -163,6 +171,15 @@ class Signature:
             count = max(int(batch.max(initial=-1)) + 1 for batch in batches)
             if stated is not None and not np.array_equal(stated, count):
                 raise InputError(f"{name}: expected {count}, the graphs that `batch` reaches, found {stated}")
+
+    def output(self, key: Any, keyword: str) -> dict[str, Any]:
+        """The entry of the result's tensor with this key or position, or of its only one. Nested ones take a tuple."""
+        found = dict(_arrays(self.result, ()))
+        for path, entry in found.items():
+            if key in (path, *path[: len(path) == 1]) or (key is None and len(found) == 1):
+                return entry
+        keys = " or ".join(repr(path[0] if len(path) == 1 else path or None) for path in found)
+        raise InputError(f"{keyword}: expected {keys}, for what `forward` returns, found {key!r}")
 
     def rebuild(self, outputs: Mapping[str, Array], part: Any = None) -> Any:
         kind, content = part or self.result

@@ -1,14 +1,14 @@
 """`wgnn.export`: trace the model, compare both sides, and write the file."""
 
-import os
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
+from .. import _native
 from .._errors import ExportError
-from . import original, sample, variants
+from . import original, sample, training, variants
 from .arguments import bind
 from .comparison import Comparison, is_finite
 from .inputs import readings
@@ -43,8 +43,8 @@ def _trace(model: torch.nn.Module, arguments: Mapping[str, Any], asked: set[str]
     raise failures[0]
 
 
-def _compare_on_a_part(comparison: Comparison) -> bytes | None:
-    """Gives the sample, unless PyTorch's answer is not finite."""
+def _compare_on_a_part(comparison: Comparison) -> tuple[bytes, dict[str, Any]] | None:
+    """Gives the sample and its arguments, unless PyTorch's answer is not finite."""
     traced, failure = comparison.traced, None
     for part in variants.small_parts(traced.example, traced.recorder.fixed_nodes):
         small, failure = part.arguments(), None
@@ -57,7 +57,7 @@ def _compare_on_a_part(comparison: Comparison) -> bytes | None:
             answers = comparison.require_same(small, result, "a smaller graph", ON_ANOTHER_GRAPH)
             rows = {entry["output"]: symbol.rows for entry, symbol in traced.results}
             kept = [(part.answered_rows(rows[name], len(answers[name])), answers[name]) for name in traced.outputs]
-            return sample.encode(traced.signature.graph_fields(small), kept)
+            return sample.encode(traced.signature.graph_fields(small), kept), small
     if failure:
         raise failure
     return None
@@ -74,24 +74,47 @@ def _compare_on_extremes(comparison: Comparison) -> None:
             comparison.require_same(arguments, result, place, ON_ANOTHER_GRAPH)
 
 
-def export_model(model: Any, example: Any, path: str | os.PathLike[str], stores_sample: bool) -> None:
+def _compare(
+    traced: Traced, model: torch.nn.Module, arguments: Mapping[str, Any], result: Any
+) -> tuple[bytes | None, Mapping[str, Any]]:
+    """Gives the sample if there is one, and the smallest graph that was compared on."""
+    comparison = Comparison(traced, model, result)
+    comparison.require_same(arguments, result, "the example", ON_THE_EXAMPLE)
+    part = _compare_on_a_part(comparison)
+    _compare_on_extremes(comparison)
+    return part or (None, arguments)
+
+
+def exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
+    # The caller may be in it, and then nothing would show what depends on a parameter.
+    with torch.inference_mode(False):
+        return _exported(model, example, stores_sample)
+
+
+def _exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
     if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
         raise ExportError(f"expected a torch.nn.Module that is not scripted, found {type(model).__name__}")
-    copied = original.copy_for_evaluation(getattr(model, "_orig_mod", model))
+    model = getattr(model, "_orig_mod", model)
+    copied = original.copy_for_evaluation(model)
     given, asked = bind(copied, example)
     arguments = original.converted(given, torch.float32)
     _refuse_lazy_parameters(copied, arguments)
-    traced = _trace(copied, arguments, asked)
+    inference = _trace(copied, arguments, asked)
 
     result = original.required_answer(copied, arguments, "the example")
-    comparison = Comparison(traced, copied, result)
-    comparison.require_same(arguments, result, "the example", ON_THE_EXAMPLE)
-    stored = _compare_on_a_part(comparison)
-    _compare_on_extremes(comparison)
-    traced.model(stored if stores_sample else None).save(path)
+    try:
+        traced = training.trace_for_training(inference, model)
+        stored, small = _compare(traced, copied, arguments, result)
+        training.require_same_gradients(traced, model, small)
+    except ExportError as cause:
+        traced, untrainable = inference, str(cause)
+    else:
+        untrainable = None
+    if untrainable:
+        stored, _ = _compare(traced, copied, arguments, result)
 
     if stores_sample and stored is None:
-        warnings.warn("the file has no sample, as PyTorch's answer on a smaller graph is not finite", stacklevel=3)
+        warnings.warn("the file has no sample, as PyTorch's answer on a smaller graph is not finite", stacklevel=4)
     if traced.unread:
-        unread = ", ".join(traced.unread)
-        warnings.warn(f"`forward` never reads these weights, so they are left out: {unread}", stacklevel=3)
+        warnings.warn(f"`forward` never reads these weights: {', '.join(traced.unread)}", stacklevel=4)
+    return traced.model(stored if stores_sample else None, untrainable)

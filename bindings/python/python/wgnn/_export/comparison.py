@@ -53,7 +53,7 @@ class Comparison:
     def require_same(self, arguments: Mapping[str, Any], result: Any, place: str, causes: str) -> dict[str, Array]:
         """PyTorch's outputs, once wgnn has given the same. `result` is PyTorch's on these arguments."""
         try:
-            session = _native.Session(open_device("cpu"), self.traced.model(), False, False)
+            session = _native.Session(open_device("cpu"), self.traced.model(), {})
             actual = dict(session.run(_native.Graph(self.traced.signature.graph_fields(arguments))))
         except Error as cause:
             raise ExportError(f"the exported model fails on {place}: {cause}") from cause

@@ -8,19 +8,38 @@ import numpy as np
 import torch
 
 from .columns import width_of
-from .pointwise import pointwise
+from .pointwise import is_learned, pointwise
 from .symbols import ALL, Largest, Matrix, Symbol, require
-from .tracer import Call, handles
+from .tracer import Call, Mode, handles
 
 #: A reduction over up to so many slices is written as a chain of them, which moves no columns.
 LONGEST_CHAIN = 16
+#: A learned linear map of up to so many slices of a row is written as a layer for each.
+MOST_SLICES = 64
 
 
 def linear_layer(call: Call, x: Matrix, weight: torch.Tensor, bias: torch.Tensor | None) -> Matrix:
+    weights = call.recorder.weights
+    # Weights go by their layer's name, so one that is shared without its bias needs a layer of its own.
+    if (
+        bias is not None
+        and (is_learned(weight) or is_learned(bias))
+        and not weights.are_siblings({"weight": weight, "bias": bias})
+    ):
+        product = linear_layer(call, x, weight, None)
+        return call.recorder.expression(["add", "$0", "$1"], product, call.recorder.parameter(bias))
     sizes = {"in_features": weight.size(1), "out_features": weight.size(0), "bias": bias is not None}
     return call.recorder.apply(
         "Linear", x, weight.size(0), weights=call.recorder.store({"weight": weight, "bias": bias}), **sizes
     )
+
+
+def by_slices(call: Call, x: Matrix, weight: torch.Tensor, bias: torch.Tensor | None) -> Matrix:
+    """The same map of each run of columns. As one matrix, its copies would be learned apart."""
+    runs = np.arange(x.width).reshape(-1, weight.size(1))
+    require(len(runs) <= MOST_SLICES, f"it maps more than {MOST_SLICES} slices of each row")
+    sources = tuple(linear_layer(call, x.choose(run), weight, bias).sources[0] for run in runs)
+    return Matrix(x.rows, x.axis, sources, np.arange(len(runs) * weight.size(0)))
 
 
 def by_basis(call: Call, x: torch.Tensor) -> Matrix:
@@ -47,6 +66,8 @@ def _linear(call: Call, input: torch.Tensor, weight: torch.Tensor, bias: torch.T
     x = call.matrix(input)
     if x.width == input.size(-1) and weight.ndim == 2 and x.axis != input.ndim - 1:
         return linear_layer(call, x, weight, bias)
+    if (is_learned(weight) or is_learned(bias)) and weight.ndim == 2 and x.axis != input.ndim - 1:
+        return by_slices(call, x, weight, bias)
     return by_basis(call, input)
 
 
@@ -60,6 +81,11 @@ def _matmul(call: Call, a: torch.Tensor, *second: torch.Tensor, **named: torch.T
         return call.composed(lambda: (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(dim=-2))
     if a.ndim == b.ndim == 2 and call.symbol(b) is None and call.matrix(a).axis == 0:
         return linear_layer(call, call.matrix(a), b.T, None)
+    if call.symbol(b) is None and is_learned(b) and call.matrix(a).axis != a.ndim - 1:
+        if b.ndim <= 2:
+            return by_slices(call, call.matrix(a), b.T if b.ndim == 2 else b[None], None)
+        if a.ndim >= 2 and all(size == 1 for size in b.shape[:-2]):
+            return call.composed(lambda: (a @ b.view(b.shape[-2:])).view(call.result.shape))
     return by_basis(call, b if call.symbol(a) is None else a)
 
 
@@ -74,7 +100,8 @@ def _addmm(
 def _einsum(call: Call, equation: str, *operands: Any) -> Symbol | None:
     factors = list(operands[0] if isinstance(operands[0], list | tuple) else operands)
     traced = [factor for factor in factors if call.symbol(factor) is not None]
-    if len(traced) == 1:
+    is_fixed = not any(is_learned(factor) for factor in factors if call.symbol(factor) is None)
+    if len(traced) == 1 and is_fixed:
         return by_basis(call, traced[0])
     given, kept = equation.replace(" ", "").split("->")
     letters = kept + "".join(sorted(set(given) - set(kept) - {","}))
@@ -174,14 +201,19 @@ def _spread(
             else math.prod(x.size(at) for at in reduced)
         )
         variance = squares.sum(reduced, keepdim) / (count - lost) if lost else squares.mean(reduced, keepdim)
-        return variance.sqrt() if call.name == "std" else variance
+        return _root(variance) if call.name == "std" else variance
 
     return call.composed(steps)
 
 
+def _root(x: torch.Tensor) -> torch.Tensor:
+    """With a gradient of zero at zero, as torch's norms have."""
+    return (x + (x == 0)).sqrt() * (x != 0)
+
+
 def _length(x: torch.Tensor, p: Any, dim: Any, keepdim: bool) -> torch.Tensor:
     if p in ("fro", None, 2):
-        return x.square().sum(dim, keepdim).sqrt()
+        return _root(x.square().sum(dim, keepdim))
     require(isinstance(p, int | float) and p > 0, f"it takes the norm {p}")
     return x.abs().amax(dim, keepdim) if p == math.inf else x.abs().pow(p).sum(dim, keepdim).pow(1 / p)
 
@@ -290,14 +322,18 @@ def _batch_norm(
 ) -> Symbol | None:
     matrix = call.matrix(x)
     require(x.ndim == 2 and matrix.axis == 0, "only a matrix with a column for each feature can be normalised")
-    if training:
+    is_inference = call.tracer.mode is Mode.INFERENCE
+    if training and (is_inference or running_mean is None):
         return call.composed(lambda: _affine(_standardized(x, [0], eps), weight, bias))
-    stored = call.recorder.store(
-        {"running_mean": running_mean, "running_var": running_var, "weight": weight, "bias": bias}
-    )
-    return call.recorder.apply(
-        "BatchNorm1d", matrix, num_features=matrix.width, eps=eps, affine=weight is not None, weights=stored
-    )
+    require(training or is_inference, "it stays in evaluation mode, where wgnn's would take the batch's statistics")
+    module = call.recorder.norms.get(id(running_mean))
+    statistics = {"running_mean": running_mean, "running_var": running_var}
+    if (counter := getattr(module, "num_batches_tracked", None)) is not None:
+        statistics["num_batches_tracked"] = counter
+    call.recorder.weights.statistics.update(map(id, statistics.values()))
+    stored = call.recorder.store(statistics | {"weight": weight, "bias": bias})
+    options = {"eps": eps, "momentum": getattr(module, "momentum", momentum), "affine": weight is not None}
+    return call.recorder.apply("BatchNorm1d", matrix, num_features=matrix.width, weights=stored, **options)
 
 
 @handles("glu")
@@ -312,11 +348,13 @@ def _embedding(
     weight: torch.Tensor,
     padding_idx: Any = None,
     max_norm: Any = None,
-    *_: Any,
-    **__: Any,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
 ) -> Matrix:
     require(max_norm is None, "`max_norm` changes its weights as it runs")
-    return looked_up(call, input, weight)
+    require(not (scale_grad_by_freq and is_learned(weight)), "wgnn has no `scale_grad_by_freq`")
+    return looked_up(call, input, weight, **({} if padding_idx is None else {"padding_idx": padding_idx}))
 
 
 @handles("one_hot")
@@ -325,12 +363,12 @@ def _one_hot(call: Call, x: torch.Tensor, num_classes: int = -1) -> Matrix:
     return looked_up(call, x, torch.eye(num_classes))
 
 
-def looked_up(call: Call, numbers: torch.Tensor, table: torch.Tensor) -> Matrix:
+def looked_up(call: Call, numbers: torch.Tensor, table: torch.Tensor, **options: Any) -> Matrix:
     """Each number's row of a constant table, side by side."""
     x, recorder = call.matrix(numbers), call.recorder
     require(call.symbol(table) is None and numbers.dtype != torch.bool, "it indexes by values that depend on the graph")
     rows = table if table.ndim == 2 else table.reshape(len(table), -1)
-    options = {"num_embeddings": len(rows), "embedding_dim": rows.size(1), "weights": recorder.store({"weight": rows})}
+    options |= {"num_embeddings": len(rows), "embedding_dim": rows.size(1), "weights": recorder.store({"weight": rows})}
     parts = [recorder.add("Lookup", [recorder.numbers_in(x.choose([column]))], **options) for column in range(x.width)]
     return Matrix(
         x.rows, x.axis, tuple((name, rows.size(1)) for name in parts), np.arange(width_of(call.result, x.axis))

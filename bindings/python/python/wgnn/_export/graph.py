@@ -9,7 +9,7 @@ import torch
 from .columns import rearranged, require_every_row
 from .dense import looked_up
 from .escapes import ADVICE
-from .pointwise import pointwise
+from .pointwise import is_learned, pointwise
 from .recorder import batch_of
 from .symbols import ALL, GRAPHS, Edges, Index, Largest, Matrix, Rows, Step, Symbol, Unsupported, require
 from .tracer import Call, handles, tensors_in
@@ -66,7 +66,8 @@ def scattered(call: Call, source: torch.Tensor, index: torch.Tensor, axis: int, 
             )
         return replace(x, axis=None if x.rows == ALL else axis)
 
-    if symbol is None and how == "sum" and source.numel() == source.size(axis) and bool((source == 1).all()):
+    is_constant = symbol is None and not is_learned(source)
+    if is_constant and how == "sum" and source.numel() == source.size(axis) and bool((source == 1).all()):
         return along(call.recorder.degree(steps[0]), steps[1:], how)
     x = call.with_rows(source, steps[0].domain, axis)
     if len(steps) == 1 or how == "sum":
@@ -110,8 +111,9 @@ def _set(call: Call, x: torch.Tensor, key: Any, value: Any) -> Any:
         require(not call.tracer.symbols_in(key), "it assigns to a selection of rows")
         require_every_row(x, key, call.matrix(x))
         chosen[key] = True
+        require(not is_learned(value), "it assigns a parameter")
         require(call.matrix(x).axis == 0 and bool((chosen == chosen[:1]).all()), "it assigns to a selection of rows")
-        return pointwise(call, lambda *parts: ["where", *parts], chosen[:1], call.result[:1] * chosen[:1], x)
+        return pointwise(call, lambda *parts: ["where", *parts], chosen[:1], call.result[:1].detach() * chosen[:1], x)
     if value.dtype != x.dtype:
         return call.composed(lambda: call.function(x, key, value.to(x.dtype)))
     (result,) = rearranged(call, [x, value])
@@ -167,7 +169,7 @@ def _scatter_into(
     src = source if src is None else src
     require(call.name.startswith("index") or index.shape == src.shape, "it scatters parts of rows")
     result = scattered(call, src, index, dim % x.ndim, reduce)
-    if call.symbol(x) is None and not x.any() and (reduce == "sum" or not include_self):
+    if call.symbol(x) is None and not is_learned(x) and not x.any() and (reduce == "sum" or not include_self):
         return result
     require(reduce == "sum" and include_self, "only zeros can be reduced into, with include_self=False")
     call.tracer.bind(sums := call.result - x, result)

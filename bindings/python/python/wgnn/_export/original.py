@@ -12,23 +12,41 @@ from .arguments import invoke, with_values
 from .places import placed
 
 
-def copy_for_evaluation(model: torch.nn.Module) -> torch.nn.Module:
+def plain_copy(model: torch.nn.Module) -> torch.nn.Module:
     """On the CPU in single precision, and without what layers have cached of another graph."""
     # torch copies no tensor that has a history, as a layer may keep from training.
     kept = {
-        id(value): value.detach()
+        id(value): value.detach().clone()
         for module in model.modules()
         for value in vars(module).values()
         if isinstance(value, torch.Tensor)
     }
     try:
-        copied = copy.deepcopy(model, kept).cpu().float().eval()
+        copied = copy.deepcopy(model, kept).cpu().float()
     except Exception as cause:
         raise ExportError(f"the model must be copied to be traced, and `copy.deepcopy` failed: {cause}") from cause
     for module in copied.modules():
         if getattr(module, "cached", None) is True:
             vars(module).update({name: None for name in vars(module) if name.startswith("_cached")}, cached=False)
     return copied
+
+
+def _frozen(model: torch.nn.Module) -> torch.nn.Module:
+    for parameter in model.parameters():
+        parameter.requires_grad = False
+    return model
+
+
+def copy_for_evaluation(model: torch.nn.Module) -> torch.nn.Module:
+    (copied := plain_copy(model)).eval()
+    return _frozen(copied)
+
+
+def copy_for_training(model: torch.nn.Module, learns: bool) -> torch.nn.Module:
+    """A model that is being trained may have parts in evaluation mode, which stay so."""
+    if not (copied := plain_copy(model)).training:
+        copied.train()
+    return copied if learns else _frozen(copied)
 
 
 def copies(tensors: Mapping[str, torch.Tensor], dtype: torch.dtype) -> dict[str, torch.Tensor]:

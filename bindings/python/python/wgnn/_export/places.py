@@ -44,3 +44,11 @@ def cannot_change_the_result() -> bool:
     return (frames[-1].filename, frames[-1].name) == COUNTS_HYPEREDGES or any(
         frame and re.match(r"assert\b|print\(", frame.line or "") for frame in (frames[-1], users_frame(frames))
     )
+
+
+def custom_gradient() -> str | None:
+    """Why gradients are off here, if it is not to cut them."""
+    frame = inspect.currentframe()
+    while frame and (frame.f_code.co_filename, frame.f_code.co_name) != (torch.autograd.function.__file__, "apply"):
+        frame = frame.f_back
+    return frame and "it is inside a `torch.autograd.Function`, whose own `backward` cannot be exported"

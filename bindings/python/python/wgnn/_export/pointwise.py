@@ -9,10 +9,15 @@ import torch
 
 from .columns import width_of
 from .symbols import ALL, Largest, Matrix, Symbol, require
-from .tracer import Call, handles
+from .tracer import Call, Mode, handles
 
 LARGEST = 3e38
 Tree = Any
+
+
+def is_learned(value: Any) -> bool:
+    """Whether it depends on a parameter, which shows only in a trace for training."""
+    return isinstance(value, torch.Tensor) and value.requires_grad
 
 
 def pointwise(call: Call, build: Callable[..., Tree], *operands: Any) -> Matrix:
@@ -31,7 +36,7 @@ def pointwise(call: Call, build: Callable[..., Tree], *operands: Any) -> Matrix:
     inputs: list[Matrix] = []
 
     def operand(value: Any) -> Tree:
-        if call.symbol(value) is None and torch.as_tensor(value).numel() == 1:
+        if call.symbol(value) is None and torch.as_tensor(value).numel() == 1 and not is_learned(value):
             require(not math.isnan(value), "it has a NaN")
             return max(-LARGEST, min(float(value), LARGEST))
         if call.symbol(value) is None:
@@ -139,8 +144,13 @@ def _sum(call: Call, a: Any, other: Any, *, alpha: float = 1) -> Matrix:
 @handles("mul", "rmul", "multiply")
 def _product(call: Call, a: Any, other: Any) -> Matrix:
     for x, mask in ((call.symbol(a), call.symbol(other)), (call.symbol(other), call.symbol(a))):
-        if isinstance(mask, Largest) and mask.part == "mask" and mask.of is x:
-            return call.recorder.apply("MaxK", mask.of, k=mask.k)
+        if (
+            isinstance(mask, Largest)
+            and mask.part == "mask"
+            and isinstance(x, Matrix)
+            and call.recorder.are_equal(mask.of, x)
+        ):
+            return call.recorder.apply("MaxK", x, k=mask.k)
     return pointwise(call, lambda a, b: ["mul", a, b], a, other)
 
 
@@ -235,10 +245,19 @@ def _activation(call: Call, input: torch.Tensor, *given: Any, inplace: bool = Fa
 def _dropout(
     call: Call, x: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Symbol | None:
-    require(not training or p == 0, "it drops values even in evaluation mode; pass training=self.training")
-    return call.symbol(x)
+    if not training or p == 0 or call.tracer.mode is Mode.REHEARSAL:
+        return call.symbol(x)
+    require(call.tracer.mode is Mode.LEARNING, "it drops values even in evaluation mode; pass training=self.training")
+    require(call.name == "dropout", "wgnn has only plain dropout")
+    return call.recorder.apply("Dropout", call.matrix(x), p=p)
 
 
-@handles("clone", "detach", "contiguous", "cpu", "data", "requires_grad", "deepcopy")
+@handles("clone", "contiguous", "cpu", "requires_grad", "deepcopy")
 def _same(call: Call, x: torch.Tensor, *_: Any, **__: Any) -> Symbol | None:
     return call.symbol(x)
+
+
+@handles("detach", "data")
+def _detach(call: Call, x: torch.Tensor) -> Symbol | None:
+    symbol = call.symbol(x)
+    return call.recorder.detached(symbol) if isinstance(symbol, Matrix) and x.is_floating_point() else symbol

@@ -1,14 +1,16 @@
 """The description and the weights, as they are written."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
+from .origins import as_part
 from .symbols import ALL, Matrix, Rows, Step, require
+from .weights import Weights
 
 Layer = dict[str, Any]
 
@@ -30,14 +32,19 @@ def batch_of(nodes: Rows) -> str:
 class Recorder:
     def __init__(self, model: torch.nn.Module) -> None:
         self.layers: dict[str, Layer] = {}
-        self.weights: dict[str, dict[str, NDArray[np.float32]]] = {}
+        self.weights = Weights(model)
         #: The module that is running, after which layers are named.
         self.module = ""
         #: The node types that the model has parameters for each node of, and how many.
         self.fixed_nodes: dict[str, int] = {}
         #: The graph's fields that a layer reads without naming them.
         self.implied: dict[str, list[str]] = {}
-        self._paths = {id(tensor): name for name, tensor in model.state_dict(keep_vars=True).items()}
+        #: Works out a tensor that was computed from parameters as layers. The tracer provides it.
+        self.retrace: Callable[[torch.Tensor], Matrix]
+        #: The model's batch norms, by the `id` of their running mean.
+        self.norms = {id(own.running_mean): own for own in model.modules() if hasattr(own, "running_mean")}
+        #: What each `Detach` was given.
+        self._detached: dict[str, str] = {}
         self._written: dict[Any, str] = {}
         #: What each layer that truncates was given.
         self._truncated: dict[str, Matrix] = {}
@@ -48,7 +55,9 @@ class Recorder:
         if layer.get("edges") == "edge_index":
             del layer["edges"]
             options["edges"] = "edge_index"
-        key = repr(layer)
+        # In training these draw or count each time that they run.
+        is_unique = kind in ("Dropout", "BatchNorm1d") or "dropout" in options
+        key = (repr(layer), len(self.layers) if is_unique else None)
         if key not in self._written:
             name = self._written[key] = f"{self.module}:{kind}{len(self.layers)}"
             self.layers[name] = {"name": name, **layer}
@@ -57,21 +66,7 @@ class Recorder:
 
     def store(self, tensors: Mapping[str, torch.Tensor | None], prefix: str | None = None) -> str:
         """Keeps a layer's weights, under their names in the model if they have any, and gives their prefix."""
-        # The model may yet change a constant in place.
-        arrays = {key: own.detach().float().numpy().copy() for key, own in tensors.items() if own is not None}
-        require(all(np.isfinite(array).all() for array in arrays.values()), "its weights are not all finite")
-        key, first = next(iter(tensors.items()), ("", None))
-        path = self._paths.get(id(first), "")
-        wanted = (
-            prefix
-            or (path.removesuffix(key).removesuffix(".") if path.endswith(key) else "")
-            or f"{self.module}:constant"
-        )
-        for candidate in (wanted, *(f"{wanted}:{number}" for number in range(1, len(self.weights) + 2))):
-            held = self.weights.setdefault(candidate, arrays)
-            if held.keys() == arrays.keys() and all(np.array_equal(held[key], arrays[key]) for key in held):
-                break
-        return candidate
+        return self.weights.store(tensors, prefix, self.module)
 
     def name_of(self, matrix: Matrix) -> str:
         """A layer that holds the matrix."""
@@ -107,7 +102,21 @@ class Recorder:
         nodes = {"node_type": step.domain.name} if step.domain.kind == "nodes" else {}
         return self.noting_batch(Matrix.of(self.add("Degree", **step.options(), **nodes), step.range, 0, 1), step)
 
+    def detached(self, x: Matrix) -> Matrix:
+        sources = {name: self.add("Detach", [name]) for name, _ in self.attached(x).sources}
+        self._detached |= {after: before for before, after in sources.items()}
+        return replace(x, sources=tuple((sources[name], width) for name, width in self.attached(x).sources))
+
+    def attached(self, x: Matrix) -> Matrix:
+        """The same values, for a use that has no gradient anyway."""
+        return replace(x, sources=tuple((self._detached.get(name, name), width) for name, width in x.sources))
+
+    def are_equal(self, a: Matrix, b: Matrix) -> bool:
+        same_sources = self.attached(a).sources == self.attached(b).sources
+        return same_sources and a.axis == b.axis and np.array_equal(a.columns, b.columns)
+
     def truncated(self, x: Matrix) -> Matrix:
+        x = self.attached(x)
         x = self.before_truncation(x) or x
         size = ["floor", ["abs", "$0"]]
         result = self.expression(["where", ["less", "$0", 0], ["sub", 0, size], size], x)
@@ -134,13 +143,22 @@ class Recorder:
         return name
 
     def parameter(self, values: torch.Tensor) -> Matrix:
+        """One row. Of what is learned the whole is written, so that all of its uses share it."""
+        if values.requires_grad and (found := self.weights.origins.elements(values) or as_part(values)):
+            if found[0] is not values:
+                return self.parameter(found[0]).choose(found[1], None)
+        elif values.requires_grad:
+            return self.retrace(values)
         name = self.add("Parameter", width=values.numel(), weights=self.store({"": values}))
         return Matrix.of(name, ALL, None, values.numel())
 
     def constant(self, tensor: torch.Tensor, rows: Rows, axis: int) -> Matrix:
         """A constant that has these rows. If they are all alike, it is one row that stands for any number."""
         table = tensor if (axis, tensor.ndim) == (0, 2) else tensor.movedim(axis, 0).unsqueeze(-1).flatten(1)
-        if not len(table) or bool((table == table[:1]).all()):
+        # Rows that are learned apart may start alike.
+        found = self.weights.origins.elements(table) if table.requires_grad else None
+        compared = found[1] if found else table
+        if not len(table) or bool((compared == compared[:1]).all()):
             return self.parameter(table[0] if len(table) else table.new_zeros(table.size(1)))
         require(rows.kind == "nodes", f"it has a constant for each of the example's {rows}, which other graphs lack")
         require(
@@ -157,11 +175,3 @@ class Recorder:
             if name in needed:
                 needed.update(names_in(self.layers[name]["inputs"]), self.implied[name])
         return [layer for name, layer in self.layers.items() if name in needed], needed - self.layers.keys()
-
-    def tensors_of(self, layers: Iterable[Layer]) -> dict[str, NDArray[np.float32]]:
-        prefixes = {layer["weights"] for layer in layers if "weights" in layer}
-        return {
-            f"{prefix}.{key}".removesuffix("."): array
-            for prefix in prefixes
-            for key, array in self.weights[prefix].items()
-        }

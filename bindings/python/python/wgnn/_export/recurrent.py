@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from .symbols import Symbol, require
-from .tracer import Call, handles
+from .tracer import Call, Mode, handles
 
 #: The hidden state, and for an LSTM also the cell's.
 State = list[torch.Tensor]
@@ -45,13 +45,17 @@ def _sequence(call: Call, x: torch.Tensor, first: Any, weights: Any, *options: A
     has_biases, layers, dropout, is_training, is_bidirectional, is_batch_first = options
     directions, each, time = 1 + is_bidirectional, 4 if has_biases else 2, int(is_batch_first)
     require(len(weights) == layers * directions * each, "it has `proj_size`")
-    require(not (is_training and dropout), "it drops values even in evaluation mode")
+    require(
+        not (is_training and dropout) or call.tracer.mode is not Mode.INFERENCE,
+        "it drops values even in evaluation mode",
+    )
     require(call.symbol(x) is None or call.matrix(x).axis != time, "it steps along rows, which must be its batch")
 
     with call.tracer:
         steps, last_states = list(x.unbind(time)), []
         for layer in range(layers):
             outputs = []
+            steps = [torch.nn.functional.dropout(step, dropout, is_training) for step in steps] if layer else steps
             for direction in range(directions):
                 at, order = layer * directions + direction, -1 if direction else 1
                 state, hidden = [part[at] for part in _as_state(first)], []

@@ -1,7 +1,7 @@
 """PyG's own layers, each exported as the one layer of its name. With an option that the layer lacks, it is traced."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Call, Modeable
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from .._errors import ExportError
 from .._values import typed_name
 from .graph import REDUCTIONS, edges_of
 from .symbols import Edges, Matrix, Rows, Symbol, require
-from .tracer import Call
+from .tracer import Call, Mode
 
 CHANNELS = "in_channels out_channels"
 ATTENTION = f"{CHANNELS} heads concat edge_dim"
@@ -64,6 +64,8 @@ def describe(call: Call, module: Any, forward: Callable[..., Any], path: str) ->
     }
     call.tracer.read.update(map(id, state.values()))
     weights = call.recorder.store(state, path or "model")
+    if getattr(module, "share_weights", False):
+        call.recorder.weights.copies.update(name for name in weights.names if name.startswith(f"{weights}.lin_r."))
     if type(module) is pyg.HGTConv:
         return _transformer_by_type(call, module, given, weights)
 
@@ -74,7 +76,10 @@ def describe(call: Call, module: Any, forward: Callable[..., Any], path: str) ->
         _features(call, module, given.get("x"), walked),
         *(carry(_edge_values(call, name, given[name], edges)) for name in EDGE_INPUTS if name in given),
     ]
-    name = call.recorder.add(type(module).__name__, inputs, edges=walked.name, weights=weights, **_options(module))
+    options = _options(module)
+    if call.tracer.mode is Mode.LEARNING and module.training and getattr(module, "dropout", 0):
+        options["dropout"] = module.dropout
+    name = call.recorder.add(type(module).__name__, inputs, edges=walked.name, weights=weights, **options)
     return Matrix.of(name, walked.targets, 0, call.result.size(1))
 
 

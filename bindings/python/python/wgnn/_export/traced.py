@@ -4,35 +4,38 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
-from .. import _native, _signature
+from .. import _native, _signature, _state
 from .._errors import ExportError
 from .._signature import Signature, as_constant
-from .._values import is_data, root_of, whole_of
+from .._state import State
+from .._values import Array, is_data, root_of, whole_of
 from . import original, recurrent, rounding  # noqa: F401 (the last two register their handlers)
 from .arguments import invoke, with_values
 from .asking import watch
 from .hooks import following
 from .inputs import Example
 from .recorder import Recorder
-from .symbols import Broken, Matrix
-from .tracer import Tracer
+from .symbols import Broken, Matrix, Unsupported
+from .tracer import Mode, Tracer
 
 
 class Traced:
     """`asked` holds the names that were looked for in a `Data` to make the example's arguments."""
 
-    def __init__(self, model: torch.nn.Module, example: Example, asked: set[str]) -> None:
+    def __init__(self, model: torch.nn.Module, example: Example, asked: set[str], mode: Mode = Mode.INFERENCE) -> None:
         self.example, self.asked, self.recorder = example, set(asked), Recorder(model)
-        self.tracer = Tracer(self.recorder, example.counts)
+        self.tracer = Tracer(self.recorder, example.counts, mode)
         tensors = original.copies(example.tensors, torch.float32)
         for name, own in example.inputs.items():
             self.tracer.bind(tensors[name], own.symbol)
         arguments = with_values(example.arguments, tensors)
         for data in filter(is_data, arguments.values()):
             watch(data, self.asked)
-        with torch.no_grad(), following(model, self.tracer):
+        # Gradients are on, so that it shows where the model turns them off.
+        with torch.enable_grad(), following(model, self.tracer):
             result = invoke(model, arguments)
         self.unread = [name for name, weight in model.named_parameters() if id(weight) not in self.tracer.read]
         #: Each of the result's tensors, in order: its entry in the signature, and its symbol.
@@ -51,6 +54,22 @@ class Traced:
         self.read = {name: own for name, own in example.inputs.items() if own.field in fields}
         self.finds_edges = any(layer["type"] in ("knn_graph", "radius_graph") for layer in self.layers)
         self.signature = self._sign(structure)
+        weights = self.recorder.weights
+        names = dict.fromkeys(name for layer in self.layers if "weights" in layer for name in layer["weights"].names)
+        self.tensors = {name: weights.stored[name].values for name in names}
+        self.state = State({}, self.tracer.undifferentiable)
+        #: What the model's `state_dict` has beside what the layers read.
+        self.idle: dict[str, Array] = {}
+        if mode is not Mode.INFERENCE and (why := self.tracer.undifferentiable or self.tracer.untrainable):
+            raise ExportError(why)
+        if mode is Mode.LEARNING:
+            try:
+                self.state.entries, self.idle = weights.entries(names)
+            except Unsupported as why:
+                raise ExportError(str(why)) from None
+
+    def has_weights_of(self, other: "Traced") -> bool:
+        return all(np.array_equal(own, other.tensors[name]) for name, own in self.tensors.items())
 
     def _describe(self, part: Any) -> Any:
         if part is None:
@@ -70,7 +89,7 @@ class Traced:
         name = self.recorder.name_of(symbol)
         name = name if name in self.recorder.layers else self.recorder.add("Identity", [name])
         shape = [size for dimension, size in enumerate(part.shape) if dimension != symbol.axis]
-        entry = {"output": name, "shape": shape, "axis": symbol.axis, "dtype": part.numpy().dtype.name}
+        entry = {"output": name, "shape": shape, "axis": symbol.axis, "dtype": part.detach().numpy().dtype.name}
         self.results.append((entry, symbol))
         return ["array", entry]
 
@@ -111,19 +130,26 @@ class Traced:
             row_shapes={name: list(example.tensors[name].shape[1:]) for name, own in self.read.items() if own.rows},
         )
 
-    def model(self, stored_sample: bytes | None = None) -> _native.Model:
+    def model(self, stored_sample: bytes | None = None, untrainable: str | None = None) -> _native.Model:
+        # No output depends on these, so they never run.
+        holders = [
+            {"name": f"{name}:idle", "type": "Parameter", "width": values.size, "weights": name}
+            for name, values in self.idle.items()
+        ]
         # wgnn searches within each graph of a batch, and a search that was given no `batch` does not.
         searches_across = self.finds_edges and "batch" not in map(root_of, self.signature.fields.values())
         description = {
             "format": 1,
-            "layers": self.layers,
+            "layers": holders + self.layers,
             "outputs": self.outputs,
             "fields": {own.field: own.symbol.width for own in self.read.values() if isinstance(own.symbol, Matrix)},
             "one_graph": self.signature.takes_one_graph or searches_across,
+            "fixed": [] if untrainable else [*filter(self.recorder.weights.is_fixed, self.tensors), *self.idle],
+            "untrainable": untrainable,
         }
         return _native.Model(
             json.dumps(description),
-            self.recorder.tensors_of(self.layers),
+            self.tensors | self.idle,
             stored_sample,
-            {_signature.KEY: self.signature.to_json()},
+            {_signature.KEY: self.signature.to_json(), _state.KEY: self.state.to_json()},
         )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any, TypeVar
 
 import torch
@@ -10,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from .._errors import ExportError
 from . import escapes, places
+from .origins import Making
 from .recorder import Recorder
 from .symbols import ALL, Broken, Edges, Index, Matrix, Rows, Step, Symbol, Unsupported, require
 
@@ -23,6 +25,20 @@ FIRST_ARGUMENTS = ("condition", "input", "tensors", "data", "obj", "x", "x1", "A
 #: torch takes NumPy's names too.
 SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
 IN_PLACE_OPERATORS = {"add", "sub", "mul", "truediv", "div", "floordiv", "mod", "pow", "and", "or", "xor"}
+#: Those that are traced, such as dropout, are not among them.
+RANDOM = {
+    *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like", "bernoulli", "multinomial"),
+    *("normal", "uniform", "random", "poisson", "exponential", "gumbel_softmax"),
+}
+
+
+class Mode(Enum):
+    #: The model is in evaluation mode, and whatever is made of parameters alone is folded.
+    INFERENCE = auto()
+    #: It is in training mode, and all else is the same. So are the layers, if it can be trained.
+    REHEARSAL = auto()
+    #: It is in training mode. Dropout is written, and so is what is made of parameters.
+    LEARNING = auto()
 
 
 def handles(*names: str) -> Callable[[Handler], Handler]:
@@ -117,9 +133,13 @@ class Call:
 
 
 class Tracer(TorchFunctionMode):
-    def __init__(self, recorder: Recorder, counts: dict[Rows, int]) -> None:
+    def __init__(self, recorder: Recorder, counts: dict[Rows, int], mode: Mode) -> None:
         super().__init__()
-        self.recorder, self.counts = recorder, counts
+        self.recorder, self.counts, self.mode = recorder, counts, mode
+        recorder.retrace = self._retrace
+        #: Why gradients by the weights would be wrong, and why any would, if they would.
+        self.untrainable: str | None = None
+        self.undifferentiable: str | None = None
         #: The constants that some call has read, by `id`.
         self.read: set[int] = set()
         #: For each list of edges, a list's symbol.
@@ -173,7 +193,8 @@ class Tracer(TorchFunctionMode):
         return x.choose(range(x.width), axis)
 
     def broken(self, what: str, why: str) -> Broken:
-        return Broken(places.placed(f"cannot export {what}", why, self.recorder.module))
+        verb = "export" if self.mode is Mode.INFERENCE else "train through"
+        return Broken(places.placed(f"cannot {verb} {what}", why, self.recorder.module))
 
     def __torch_function__(
         self, function: Any, _: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -184,11 +205,18 @@ class Tracer(TorchFunctionMode):
                 self.read.update(map(id, tensors_in([args, kwargs])))
             return function(*args, **(kwargs or {}))
         args, kwargs = self.with_plain_sizes(name, *in_one_form(name, args, kwargs or {}))
+        if name == "register_hook":
+            self.undifferentiable = self.undifferentiable or self._placed(name, "a hook may change gradients")
         if escapes.is_blind(name) and not self._sees_values(name, args, kwargs):
             return function(*args, **kwargs)
         self.read.update(map(id, tensors_in([args, kwargs])))
+        if not torch.is_grad_enabled() and (why := places.custom_gradient()):
+            self.undifferentiable = self.undifferentiable or self._placed(name, why)
+        if name in RANDOM:
+            self.untrainable = self.untrainable or self._placed(name, "wgnn draws random numbers only for dropout")
         if not self.symbols_in([args, kwargs]):
             result = function(*args, **kwargs)
+            self._note_constant(name, function, args, kwargs, result)
         elif (overwrites or kwargs.get("inplace")) and name != "requires_grad":
             result = self._overwrite(name, function, args, kwargs)
         elif "out" in kwargs:
@@ -200,6 +228,37 @@ class Tracer(TorchFunctionMode):
         if name == "getitem" and result._base is not None and not tensors_in(args[1]):
             self._slices[id(result)] = (result, *args)
         return result
+
+    def _placed(self, name: str, why: str) -> str:
+        return places.placed(f"cannot train through `{name}`", why, self.recorder.module)
+
+    def _note_constant(
+        self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
+    ) -> None:
+        results = tensors_in(result)
+        if "dropout" in name and kwargs.get("training", True) and kwargs.get("p", True):
+            self.untrainable = self.untrainable or self._placed(name, "its input does not depend on the graph")
+        if not any(tensor.requires_grad for tensor in tensors_in([args, kwargs])):
+            return
+        is_cut_off = not torch.is_grad_enabled() or not all(own.requires_grad for own in results)
+        if (is_cut_off if results else name in escapes.ESCAPES) and not places.cannot_change_the_result():
+            why = "it takes a parameter's value without its gradient, which would stay as it is now"
+            self.untrainable = self.untrainable or self._placed(name, why)
+        elif isinstance(result, torch.Tensor):
+            self.recorder.weights.origins.note(Making(name, function, args, kwargs, result, result._version))
+
+    def _retrace(self, tensor: torch.Tensor) -> Matrix:
+        def as_symbol(operand: torch.Tensor) -> torch.Tensor:
+            self.bind(stand_in := operand.clone(), self.recorder.parameter(operand))
+            return stand_in
+
+        if (making := self.recorder.weights.origins.making(tensor)) is not None:
+            args, kwargs = making.arguments(as_symbol)
+            with self:
+                result = making.function(*args, **kwargs)
+            if isinstance(symbol := self.symbol(result), Matrix):
+                return symbol
+        raise Unsupported("it takes a value that is computed from parameters in a way that has no layer")
 
     def _sees_values(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Whether a call that is blind to its first argument's values depends on the graph's all the same."""
@@ -230,7 +289,16 @@ class Tracer(TorchFunctionMode):
             self._refuse_escape(call)
         else:
             self._bind_all(call.result, self._symbols_for(call, handler))
+            if not torch.is_grad_enabled():
+                self._detach(call)
         return call.result
+
+    def _detach(self, call: Call) -> None:
+        """A call such as `contiguous` may give back its argument, which keeps its gradient."""
+        for tensor in tensors_in(call.result):
+            is_new = all(tensor is not given for given in tensors_in(call.args))
+            if is_new and tensor.is_floating_point() and isinstance(symbol := self.symbol(tensor), Matrix):
+                self.bind(tensor, self.recorder.detached(symbol))
 
     def _overwrite(self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Handlers need the first argument as it was, so the call is first made on a copy."""
@@ -241,6 +309,9 @@ class Tracer(TorchFunctionMode):
 
         call = Call(self, name, on_copy, args, kwargs, on_copy(*args, **kwargs))
         self._bind_all(call.result, self._symbols_for(call, HANDLERS.get(name)))
+        if not torch.is_grad_enabled() and args[0].is_floating_point():
+            why = "it changes a value in place, unseen by autograd"
+            self.undifferentiable = self.undifferentiable or self._placed(name, why)
         changes = [(args[0], call.result)]
         if args[0].shape != call.result.shape:
             self._slices.pop(id(args[0]), None)

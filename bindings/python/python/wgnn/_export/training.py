@@ -1,0 +1,98 @@
+"""Traces a model for training, and finds out whether wgnn would train it as torch does."""
+
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import _native
+from .._devices import open_device
+from .._errors import Error, ExportError
+from . import original
+from .arguments import invoke
+from .traced import Traced
+from .tracer import Mode, tensors_in
+
+#: Of a gradient's largest magnitude. It is there to show a missing or foreign term, and not rounding.
+TOLERANCE = 1e-3
+#: A gradient that should be zero holds the rounding of the others, so it is held to this share of the largest.
+FLOOR = 1e-2
+
+
+def _trace(inference: Traced, model: torch.nn.Module, mode: Mode) -> Traced:
+    """Random numbers are left as they were, since the user may have seeded them."""
+    states = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            copied = original.copy_for_training(model, learns=mode is Mode.LEARNING)
+            traced = Traced(copied, inference.example, inference.asked, mode)
+        if repr(states) != repr((random.getstate(), np.random.get_state())):
+            raise ExportError("in training mode `forward` draws random numbers outside torch")
+        return traced
+    except ExportError:
+        raise
+    except Exception as cause:
+        raise ExportError(f"in training mode `forward` fails on the example: {original.described(cause)}") from cause
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
+def _refuse_what_copies_lose(model: torch.nn.Module) -> None:
+    for name, parameter in model.named_parameters():
+        if not torch.nn.parameter.is_lazy(parameter) and parameter._backward_hooks:
+            raise ExportError(f"`{name}` has a hook, which may change its gradient")
+    for path, module in model.named_modules():
+        for name, value in vars(module).items():
+            if isinstance(value, torch.Tensor) and isinstance(value._base, torch.nn.Parameter):
+                raise ExportError(f"`{f'{path}.{name}'.lstrip('.')}` is a view of a parameter; take it in `forward`")
+
+
+def trace_for_training(inference: Traced, model: torch.nn.Module) -> Traced:
+    """One description serves both modes, so they may differ only as wgnn's do: in dropout and batch norms."""
+    _refuse_what_copies_lose(model)
+    rehearsed = _trace(inference, model, Mode.REHEARSAL)
+    if changed := rehearsed.recorder.weights.changed():
+        raise ExportError(f"in training mode `forward` changes `{changed[0]}`")
+    if rehearsed.layers != inference.layers or not rehearsed.has_weights_of(inference):
+        pairs = zip(rehearsed.layers, inference.layers, strict=False)
+        module = next((own["name"].rpartition(":")[0] for own, other in pairs if own != other), "")
+        place = f", from the module `{module}` on" if module else ""
+        raise ExportError(f"`forward` computes something else in training mode{place}")
+    return _trace(inference, model, Mode.LEARNING)
+
+
+def require_same_gradients(traced: Traced, model: torch.nn.Module, arguments: Mapping[str, Any]) -> None:
+    """This shows what tracing cannot see, such as a hook, or a parameter that only happens to be zero."""
+    copied = original.copy_for_training(model, learns=True).eval()
+    learned = {name: entry for name, entry in traced.state.entries.items() if entry.is_learned}
+    parameters = copied.state_dict(keep_vars=True)
+    exported, graph = traced.model(), _native.Graph(traced.signature.graph_fields(arguments))
+    with torch.enable_grad():
+        results = tensors_in(invoke(copied, original.converted(arguments, torch.float32)))
+    for (entry, _), result in zip(traced.results, results, strict=True):
+        if not result.requires_grad or not result.numel() or not learned:
+            continue
+        upstream = torch.randn(result.shape, generator=torch.Generator().manual_seed(0), dtype=result.dtype)
+        found = torch.autograd.grad(
+            result, [parameters[name] for name in learned], upstream, retain_graph=True, allow_unused=True
+        )
+        expected = {
+            name: np.float32(0) if own is None else own.to_dense().numpy()
+            for name, own in zip(learned, found, strict=True)
+        }
+        sizes = {name: float(np.abs(own).max(initial=0)) for name, own in expected.items()}
+        if not np.isfinite(sum(sizes.values())):
+            continue
+        rows = upstream.movedim(entry["axis"], 0) if entry["axis"] and result.ndim > len(entry["shape"]) else upstream
+        rows = rows.float().reshape(-1, int(np.prod(entry["shape"])))
+        try:
+            differentiator = _native.Differentiator(open_device("cpu"), exported, True, [], entry["output"], {})
+            actual = traced.state.gradients(differentiator.run(graph, rows.numpy())[1])
+        except Error as cause:
+            raise ExportError(f"taking them fails on a part of the example: {cause}") from cause
+        for name, own in expected.items():
+            if np.abs(actual[name] - own).max(initial=0) > TOLERANCE * max(sizes[name], FLOOR * max(sizes.values())):
+                raise ExportError(f"the gradient by `{name}` differs from PyTorch's on a part of the example")

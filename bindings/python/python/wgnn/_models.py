@@ -1,0 +1,39 @@
+"""A model from its file, and the graph that it takes."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from . import _native, _signature
+from ._devices import Path
+from ._errors import InputError
+from ._signature import Signature
+from ._values import Array, as_field, flatten, is_data, is_tensor
+
+Source = Path | bytes | bytearray | memoryview
+
+
+def load(model: Source, weights: Path | None) -> _native.Model:
+    model = bytes(model) if isinstance(model, bytearray | memoryview) else model
+    if not isinstance(model, bytes | str | os.PathLike):
+        raise InputError(f"model: expected a path or bytes, found {type(model).__name__}")
+    if isinstance(model, bytes) and weights is not None:
+        raise InputError("weights: a model that is given as bytes holds its own")
+    return _native.Model.from_bytes(model) if isinstance(model, bytes) else _native.Model.load(model, weights)
+
+
+def signature_of(model: _native.Model) -> Signature | None:
+    stored = model.metadata(_signature.KEY)
+    return Signature.from_json(stored) if stored else None
+
+
+def fields_for(signature: Signature | None, positional: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Array]:
+    """A model that was not exported has no signature, and takes fields by name."""
+    if signature is not None:
+        return signature.graph_fields(signature.bind(positional, named))
+    if len(positional) > 1 or not all(map(is_data, positional)):
+        raise InputError("expected one Data, or fields by name, as in run(x=x, edge_index=edge_index)")
+    held, given = (flatten(own, lambda *_: False) for own in ({"": positional[0]} if positional else {}, named))
+    # A Data may hold anything, such as names.
+    fields = {name: part for name, part in held.items() if is_tensor(part) or name.startswith("num_nodes")}
+    return {name: as_field(part, name) for name, part in (fields | given).items()}
