@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 import torch
 from pyg_model import Layer, Network, load_fields
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from workloads import WIDTH, model_forms, two_layers
 
 DECAY = 5e-4
@@ -63,15 +63,21 @@ def median_ms(step: Callable[[], float]) -> float:
     return statistics.median(samples[1:])
 
 
-def overlapped_share(trace: Result) -> float:
-    """Of the time that the host stores and fetches, the part during which the device computes."""
+def traced(trace: Result, step_ms: float) -> str:
+    """A step against its own compute, which a drift in the machine's speed does not change."""
 
     def spans(*names: str) -> list[tuple[float, float]]:
         return [(own["ts"], own["ts"] + own["dur"]) for own in trace["traceEvents"] if own["name"] in names]
 
-    transfers = spans("store", "fetch")
-    shared = sum(max(0, min(a[1], b[1]) - max(a[0], b[0])) for a in transfers for b in spans("compute"))
-    return shared / sum(end - start for start, end in transfers)
+    transfers, work = spans("store", "fetch"), spans("compute")
+    if not work:
+        return "the adapter has no clock for a trace"
+    moving, computing = (sum(end - start for start, end in own) for own in (transfers, work))
+    shared = sum(max(0, min(a[1], b[1]) - max(a[0], b[0])) for a in transfers for b in work)
+    return (
+        f"the step takes {1e3 * step_ms / computing:.3f} of its compute, "
+        f"and transfers {moving / computing:.3f}, {100 * shared / moving:.0f}% of them overlapped"
+    )
 
 
 class Benchmark:
@@ -140,32 +146,31 @@ class Benchmark:
         layers: list[Layer] = [{"type": "SAGEConv", "in_channels": width, "out_channels": width}, {"type": "ReLU"}] * 8
 
         def run(*flags: Any, **environment: str) -> Result:
-            report = self.train(layers[:-1], graph, "--epochs", 3, *flags, **environment)
-            return report | {"weights": (self.folder / "trained.safetensors").read_bytes()}
+            report = self.train(layers[:-1], graph, "--epochs", self.options.steps, *flags, **environment)
+            weights = load_file(self.folder / "trained.safetensors")
+            return report | {"weights": {name: own.numpy().tobytes() for name, own in weights.items()}}
 
         whole, trace = run(), self.folder / "trace.json"
         limit = ["--memory-limit", f"{whole['peak_bytes'] * 53 // 100 // 1024}KiB", "--trace", trace]
-        # Each byte goes out and comes back.
-        rate = 2 * run(*limit)["offloaded_bytes"] / (whole["epoch_ms"] / 2e3)
         sides = {
             "host memory": partial(run, *limit),
             "a file": partial(run, *limit, "--offload-dir", self.folder),
-            f"a store of {rate / 2**20:.0f} MiB/s": partial(run, *limit, WGNN_STORE_RATE=f"{int(rate / 1024)}KiB"),
+            "a slowed store": lambda: run(*limit, WGNN_STORE_RATE=f"{int(rate / 1024)}KiB"),
         }
         ratios: dict[str, list[float]] = {side: [] for side in sides}
-        notes = {}
+        notes, plain_ms, rate = {}, whole["epoch_ms"], 0.0
         for _ in range(self.options.rounds):
-            plain_ms = run()["epoch_ms"]
             for side, call in sides.items():
                 if (own := call())["weights"] != whole["weights"]:
                     sys.exit(f"offloading to {side} changed the weights")
-                ratios[side].append(own["epoch_ms"] / plain_ms)
-                events = json.loads(trace.read_text())
-                moving = sum(event["dur"] for event in events["traceEvents"] if event["name"] in ("store", "fetch"))
+                before_ms, plain_ms = plain_ms, run()["epoch_ms"]
+                ratios[side].append(2 * own["epoch_ms"] / (before_ms + plain_ms))
+                # Each byte goes out and comes back, in half the time of a step.
+                rate = 2 * own["offloaded_bytes"] / (plain_ms / 2e3)
                 notes[side] = (
                     f"{100 * (1 - own['peak_bytes'] / whole['peak_bytes']):.1f}% less memory, "
-                    f"{own['offloaded_bytes'] / 2**20:.0f} MiB offloaded, {own['recomputed']} recomputed, transfers take "
-                    f"{moving / 1e3 / plain_ms:.2f} of a plain step, {100 * overlapped_share(events):.0f}% overlapped"
+                    f"{own['offloaded_bytes'] / 2**20:.0f} MiB offloaded, {own['recomputed']} recomputed; "
+                    + traced(json.loads(trace.read_text()), own["history"][-1]["ms"])
                 )
         return f"{whole['epoch_ms']:.0f} ms in {whole['peak_bytes'] / 2**20:.0f} MiB" + "".join(
             f"\n  {side}: {statistics.median(own):.2f}x the time ({min(own):.2f} to {max(own):.2f}), {notes[side]}"
@@ -203,6 +208,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the tasks' names, such as epoch or cora-gcn")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each side")
     parser.add_argument("--seeds", type=int, default=10, help="runs for each accuracy; MaxK takes three at most")
+    parser.add_argument("--steps", type=int, default=3, help="steps in each run of offloading")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", message="Sparse")
     with tempfile.TemporaryDirectory() as folder:

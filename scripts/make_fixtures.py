@@ -69,15 +69,28 @@ def save_model(network: Network, layers: list[Layer], path: Path) -> None:
     save_file(weights, path, metadata={"wgnn.model": json.dumps({"format": 1, "layers": layers})})
 
 
+class LastWriteWins(torch.overrides.TorchFunctionMode):
+    """Of repeated self loops PyG keeps the last, by `a[index] = b`. torch gives the overwritten ones a gradient too."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.Tensor.__setitem__ and torch.is_tensor(args[1]) and args[1].dtype == torch.long:
+            last = list({row: at for at, row in enumerate(args[1].tolist())}.values())
+            if torch.is_tensor(args[2]) and args[2].requires_grad:
+                args = (args[0], args[1][last], args[2][last])
+        return function(*args, **(kwargs or {}))
+
+
 def gradients(network: Network, fields: Fields) -> dict[str, torch.Tensor]:
     """Of the sum of `out[i, j] * cos(i + 2 j)`, by each parameter and each field that it depends on."""
     inputs = {name: own for name, own in fields.items() if torch.is_tensor(own) and own.is_floating_point()}
     leaves = dict(network.named_parameters()) | {f"input.{name}": own.requires_grad_() for name, own in inputs.items()}
-    output = network(fields)
+    with LastWriteWins():
+        output = network(fields)
     rows, columns = (torch.arange(size, dtype=output.dtype) for size in output.shape)
     upstream = torch.cos(rows[:, None] + 2 * columns)
     found = torch.autograd.grad(output, list(leaves.values()), upstream, allow_unused=True)
-    return {name: own.float().contiguous() for name, own in zip(leaves, found, strict=True) if own is not None}
+    named = {name: own.float().contiguous() for name, own in zip(leaves, found, strict=True) if own is not None}
+    return {name: own.reshape(len(own), -1) if name.startswith("input.") else own for name, own in named.items()}
 
 
 def write_fixtures() -> None:

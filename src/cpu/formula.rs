@@ -8,11 +8,10 @@ use fearless_simd::{Level, dispatch};
 use super::epilogue::{CHUNK, Epilogue, TEMPORARIES};
 use super::executor::Store;
 use super::gather::{Spans, prefetch};
+use super::term::{ROWS_AHEAD, Reader};
 use crate::ir::{Binary, Expr, Formula, Reduce, Sink, Term, Value, Window};
-use crate::matrix::{LINE, Matrix, stride_for};
+use crate::matrix::{LINE, stride_for};
 use crate::passes::{Bound, MAX_TERMS};
-
-const ROWS_AHEAD: usize = 8;
 
 pub struct Evaluator<'a> {
     pub formula: &'a Formula,
@@ -209,31 +208,67 @@ impl Evaluator<'_> {
 
     /// Reduces each span's messages into a row of `out`. A tile runs on across spans, so short ones cost no more.
     pub fn scatter(&self, reduce: Reduce, spans: Spans, rows: Range<usize>, out: &mut [f32], tile: &mut Tile) {
+        dispatch!(self.level, _simd => match stride_for(self.formula.width) {
+            1 => self.scatter_runs::<1>(reduce, spans, rows, out, tile),
+            2 => self.scatter_runs::<2>(reduce, spans, rows, out, tile),
+            4 => self.scatter_runs::<4>(reduce, spans, rows, out, tile),
+            8 => self.scatter_runs::<8>(reduce, spans, rows, out, tile),
+            _ => self.scatter_runs::<LINE>(reduce, spans, rows, out, tile),
+        });
+    }
+
+    #[inline(always)]
+    fn scatter_runs<const N: usize>(
+        &self,
+        reduce: Reduce,
+        spans: Spans,
+        rows: Range<usize>,
+        out: &mut [f32],
+        tile: &mut Tile,
+    ) {
         let stride = stride_for(self.formula.width);
         let last_edge = rows.clone().map(|row| spans.get(row).1.end).max().unwrap_or(0);
         for columns in self.strips() {
             let mut held = 0..0;
-            dispatch!(self.level, _simd => {
-                for (row, out) in rows.clone().zip(out.chunks_exact_mut(stride)) {
-                    let (edges, out) = (spans.get(row).1, &mut out[columns.clone()]);
-                    out.fill(if edges.is_empty() { 0.0 } else { nothing(reduce) });
-                    for edge in edges.clone() {
-                        if !held.contains(&edge) {
-                            held = self.evaluate(edge..last_edge, &columns, tile);
-                        }
-                        let pairs = out.iter_mut().zip(&tile.values[(edge - held.start) * columns.len()..]);
-                        match reduce {
-                            Reduce::Max => pairs.for_each(|(total, &value)| *total = larger(*total, value)),
-                            Reduce::Min => pairs.for_each(|(total, &value)| *total = smaller(*total, value)),
-                            _ => pairs.for_each(|(total, value)| *total += value),
-                        }
+            for (row, out) in rows.clone().zip(out.chunks_exact_mut(stride)) {
+                let (edges, out) = (spans.get(row).1, out[columns.clone()].as_chunks_mut::<N>().0);
+                out.fill([if edges.is_empty() { 0.0 } else { nothing(reduce) }; N]);
+                let mut next = edges.start;
+                while next < edges.end {
+                    if !held.contains(&next) {
+                        held = self.evaluate(next..last_edge, &columns, tile);
                     }
-                    if reduce == Reduce::Mean && matches!(spans, Spans::Rows(_)) {
-                        out.iter_mut().for_each(|total| *total /= edges.len().max(1) as f32);
+                    let end = edges.end.min(held.end);
+                    let messages =
+                        &tile.values.as_chunks().0[(next - held.start) * out.len()..][..(end - next) * out.len()];
+                    match reduce {
+                        Reduce::Max => take_in(out, messages, larger),
+                        Reduce::Min => take_in(out, messages, smaller),
+                        _ => take_in(out, messages, |a, b| a + b),
                     }
+                    next = end;
                 }
-            });
+                if reduce == Reduce::Mean && matches!(spans, Spans::Rows(_)) {
+                    out.as_flattened_mut().iter_mut().for_each(|total| *total /= edges.len().max(1) as f32);
+                }
+            }
         }
+    }
+}
+
+/// Joins rows of messages into one row, each run of which stays in a register meanwhile.
+#[inline(always)]
+fn take_in<const N: usize>(row: &mut [[f32; N]], messages: &[[f32; N]], join: impl Fn(f32, f32) -> f32) {
+    let runs = row.len();
+    for (mut at, run) in row.iter_mut().enumerate() {
+        let mut totals = *run;
+        while let Some(message) = messages.get(at) {
+            for lane in 0..N {
+                totals[lane] = join(totals[lane], message[lane]);
+            }
+            at += runs;
+        }
+        *run = totals;
     }
 }
 
@@ -266,66 +301,4 @@ fn folded(start: f32, values: &[f32], join: impl Fn(f32, f32) -> f32) -> f32 {
     }
     let fours: [f32; 4] = std::array::from_fn(|lane| join(chains[lane], chains[lane + 4]));
     rest.iter().copied().fold(join(join(fours[0], fours[2]), join(fours[1], fours[3])), &join)
-}
-
-struct Reader<'a> {
-    term: &'a Term,
-    matrix: &'a Matrix,
-    table: Option<&'a [u32]>,
-    /// The formula's.
-    width: usize,
-}
-
-impl Reader<'_> {
-    /// Where the operand's row for this one begins.
-    #[inline(always)]
-    fn start(&self, row: usize) -> usize {
-        let own = if self.term.index.is_some() { 0 } else { row };
-        self.table.map_or(own, |table| table[row] as usize) * self.matrix.stride() + self.term.window.first
-    }
-
-    #[inline(always)]
-    fn read(&self, first_row: usize, columns: &Range<usize>, out: &mut [f32]) {
-        let Window { at, count, repeat, .. } = self.term.window;
-        if count == self.width && repeat == 1 {
-            return match columns.len() {
-                1 => self.copy::<1>(first_row, columns, out),
-                2 => self.copy::<2>(first_row, columns, out),
-                4 => self.copy::<4>(first_row, columns, out),
-                8 => self.copy::<8>(first_row, columns, out),
-                _ => self.copy::<LINE>(first_row, columns, out),
-            };
-        }
-        out.fill(0.0);
-        let (first, end) = (at.max(columns.start), (at + count).min(columns.end));
-        if first >= end {
-            return;
-        }
-        let (first_read, first_run) = ((first - at) / repeat, repeat - (first - at) % repeat);
-        for (row, out) in (first_row..).zip(out.chunks_exact_mut(columns.len())) {
-            let values = &self.matrix.padded()[self.start(row) + first_read..];
-            let out = &mut out[first - columns.start..end - columns.start];
-            if repeat == 1 {
-                out.copy_from_slice(&values[..end - first]);
-            } else {
-                let (head, rest) = out.split_at_mut(first_run.min(end - first));
-                head.fill(values[0]);
-                rest.chunks_mut(repeat).zip(&values[1..]).for_each(|(run, &value)| run.fill(value));
-            }
-        }
-    }
-
-    /// Whole runs of `N`. What lies past the operand's columns lands in the padding.
-    #[inline(always)]
-    fn copy<const N: usize>(&self, first_row: usize, columns: &Range<usize>, out: &mut [f32]) {
-        let values = self.matrix.padded();
-        for (row, out) in (first_row..).zip(out.chunks_exact_mut(columns.len())) {
-            let coming = self.table.and_then(|table| table.get(row + ROWS_AHEAD));
-            let (start, coming) = (self.start(row), coming.map(|&coming| coming as usize * self.matrix.stride()));
-            for (run, column) in out.as_chunks_mut::<N>().0.iter_mut().zip(columns.clone().step_by(N)) {
-                coming.inspect(|coming| prefetch(values, coming + self.term.window.first + column));
-                run.copy_from_slice(&values[start + column..][..N]);
-            }
-        }
-    }
 }

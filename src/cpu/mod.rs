@@ -17,6 +17,7 @@ mod probe;
 mod row_norm;
 mod spmm;
 mod step;
+mod term;
 
 pub use executor::Executor;
 pub use fearless_simd::Level;

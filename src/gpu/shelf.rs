@@ -41,14 +41,17 @@ impl Shelf {
     pub fn store(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
         self.access(offset, bytes.len(), |file, memory| match file {
             Some(file) => file.write_all(bytes),
-            None => Ok(memory[offset as usize..][..bytes.len()].copy_from_slice(bytes)),
+            None => (&mut memory[offset as usize..]).write_all(bytes),
         })
     }
 
     /// Gives `take` each piece, with its place.
     pub fn fetch(&mut self, offset: u64, length: usize, mut take: impl FnMut(usize, &[u8])) -> Result<()> {
         self.access(offset, length, |file, memory| {
-            let Some(file) = file else { return Ok(take(0, &memory[offset as usize..][..length])) };
+            let Some(file) = file else {
+                take(0, &memory[offset as usize..][..length]);
+                return Ok(());
+            };
             (0..length).step_by(PIECE_BYTES).try_for_each(|at| {
                 let piece = &mut memory[..PIECE_BYTES.min(length - at)];
                 file.read_exact(piece).map(|()| take(at, piece))

@@ -50,8 +50,13 @@ impl Selection {
             for &width in if self.widths.is_empty() { standard_widths(name) } else { &self.widths } {
                 let op = Operation::named(name, width, self.sizes)?;
                 // A dense operation takes only its row count from a graph.
-                let count = if is_standard && !op.walks_a_graph() { 1 } else { graphs.len() };
-                jobs.extend(graphs[..count].iter().map(|(label, graph)| job(op, width, self.half, label, graph.csr())));
+                let is_outer = matches!(op, Operation::Outer { .. });
+                let count = if is_standard && (is_outer || !op.walks_a_graph()) { 1 } else { graphs.len() };
+                for (label, graph) in &graphs[..count] {
+                    let as_one_row = || Csr::grouping(1, &vec![0; graph.num_nodes()]).map(Arc::new);
+                    let csr = if is_outer { as_one_row()? } else { graph.csr().clone() };
+                    jobs.push(job(op, width, self.half, label, &csr));
+                }
             }
         }
         Ok(jobs)

@@ -96,14 +96,22 @@ fn joined(rewriter: &Rewriter, expr: &Expr, operands: &[Value], sink: Sink) -> F
         Formula { expr, terms, width: first.width, sink: sink.clone() }
     };
     let mut readings: Vec<Reading> = operands.iter().map(|value| (Expr::Operand(0), vec![plain(value)])).collect();
-    // A row that stands for all is worked out once.
-    for (at, &operand) in operands.iter().enumerate().filter(|(_, operand)| program[**operand].rows == first.rows) {
-        let inner = match (term_of(program, operand), rewriter.sole_op(operand)) {
-            (Some(term), _) => (Expr::Operand(0), vec![term]),
-            (_, Some(Op::Formula(Formula { expr, terms, sink: Sink::Store, .. }))) => (expr, terms),
-            (_, Some(Op::Map(x, map))) => (map.expr, [&[x][..], &map.operands].concat().iter().map(plain).collect()),
-            _ => continue,
-        };
+    let inner = |&operand: &Value| match (term_of(program, operand), rewriter.sole_op(operand)) {
+        // A row that stands for all is worked out once.
+        _ if program[operand].rows != first.rows => None,
+        (Some(term), _) => Some((Expr::Operand(0), vec![term])),
+        (_, Some(Op::Formula(Formula { expr, terms, sink: Sink::Store, .. }))) => Some((expr, terms)),
+        (_, Some(Op::Map(x, map))) => Some((map.expr, [&[x][..], &map.operands].concat().iter().map(plain).collect())),
+        _ => None,
+    };
+    // Operands that share their sources can fit together where no one of them fits first.
+    let whole =
+        build(&Vec::from_iter(operands.iter().zip(&readings).map(|(own, plain)| inner(own).unwrap_or(plain.clone()))));
+    if fits(&whole) {
+        return whole;
+    }
+    for (at, inner) in operands.iter().map(inner).enumerate() {
+        let Some(inner) = inner else { continue };
         let before = std::mem::replace(&mut readings[at], inner);
         if !fits(&build(&readings)) {
             readings[at] = before;

@@ -36,7 +36,7 @@ use crate::gpu::{block, off_thread};
 use crate::graph::Graph;
 use crate::io::Sample;
 use crate::nn::Model;
-use crate::plan::{Laid, Precision};
+use crate::plan::Precision;
 use crate::reference::{self, HALF_TOLERANCE, TOLERANCE};
 use crate::tune::{Event, FrozenChoices, Job, Meter, Tuned, Tuner};
 use feedback::Feedback;
@@ -287,15 +287,8 @@ impl Session {
     }
 
     pub(crate) fn jobs(&self, graph: &Graph, label: &str) -> Result<Vec<Job>> {
-        let jobs = |laid: Laid| {
-            let tasks = laid.tasks().into_iter();
-            tasks.map(move |(value, task)| Job {
-                task,
-                csr: laid.bound.workload(value).cloned(),
-                graph: label.to_owned(),
-            })
-        };
-        Ok(prepared::workloads(&self.device, &self.model, graph, &self.options)?.into_iter().flat_map(jobs).collect())
+        let parts = prepared::workloads(&self.device, &self.model, graph, &self.options)?;
+        Ok(parts.iter().flat_map(|laid| Job::all_of(laid, label)).collect())
     }
 
     fn tune_jobs(&mut self, jobs: &[Job], budget: Duration) -> Result<()> {

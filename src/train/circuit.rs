@@ -82,7 +82,7 @@ impl Circuit {
         let learning = Learning { is_training: true, ..Learning::default() };
         Self::new(
             space,
-            &Recipe { model, learning, finish: &finish, extend: Some(&extend), choices },
+            &Recipe { model, learning, finish: &finish, extend: Some(&extend), choices, tuning: training.tuning },
             data,
             Split::Train,
         )
@@ -95,7 +95,8 @@ impl Circuit {
             let copy = program.map(scores, &[], Expr::Operand(0));
             program.keeping(&[copy])
         };
-        let recipe = Recipe { model, learning: Learning::default(), finish: &finish, extend: None, choices };
+        let recipe =
+            Recipe { model, learning: Learning::default(), finish: &finish, extend: None, choices, tuning: None };
         Self::new(space, &recipe, data, Split::Validation).map(|(circuit, _)| circuit)
     }
 

@@ -10,7 +10,7 @@ use super::objective::{chosen_rows, weighted_sum};
 use super::readout::output_named;
 use super::routine::{Choices, Ready, Recipe, Routine};
 use super::workspace::Workspace;
-use crate::device::Device;
+use crate::device::{Backend, Device};
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::Graph;
 use crate::ir::{Expr, Op, Program, Rows, Slot};
@@ -157,6 +157,7 @@ impl Differentiator {
             finish: &finish,
             extend: Some(&extend),
             choices: &Choices::default(),
+            tuning: None,
         };
         let mut space = Workspace::new(&self.device, &self.options)?;
         let (routine, _, ready) = Routine::new(&mut space, &recipe, &posed(graph, &shape, upstream)?, None)?;
@@ -202,6 +203,8 @@ impl Kept {
                 }
                 Op::Input(name) => {
                     let order = finite(name).and_then(|()| Topology::new(graph).given_order(rows))?;
+                    // The reference never sorts its edges.
+                    let order = order.filter(|_| !matches!(self.space.device.backend(), Backend::Reference));
                     let Some(sum) = inputs.get_mut(name) else { continue };
                     for row in 0..gradient.rows() {
                         let given = order.as_ref().map_or(row, |order| order[row] as usize);

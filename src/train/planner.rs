@@ -1,6 +1,7 @@
 //! Plans the steps of a run on an adapter: with the same configurations for every batch, and within the memory limit.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use crate::device::Device;
 use crate::error::{Result, error};
@@ -8,9 +9,9 @@ use crate::gpu::Offloader;
 use crate::ir::{Slot, Value};
 use crate::kernels::{Capabilities, Task, built_in_choice};
 use crate::plan::{Advice, Chooser, Contents, Laid, Origin, Plan, Relief, Savings, Stage, Times, relieve};
-use crate::session::{Kept, Options, plan_after};
+use crate::session::{Kept, Options, TuneSettings, plan_after, tune};
 use crate::size::Size;
-use crate::tune::FrozenChoices;
+use crate::tune::{FrozenChoices, Job};
 
 /// For a batch that the run's configuration cannot take. The database might change before the run is resumed.
 struct BuiltIn<'a>(&'a Capabilities);
@@ -32,6 +33,14 @@ pub struct Planner {
 impl Planner {
     pub fn new(device: &Device, options: &Options) -> Self {
         Self { device: device.clone(), options: options.clone(), stages: Vec::new(), savings: None }
+    }
+
+    pub fn tune(&self, laid: &Laid, budget: Duration) -> Result<()> {
+        if self.device.is_adapter() {
+            let settings = TuneSettings { budget: Some(budget), exhaustive: false, meter: None };
+            tune(&self.device, &Job::all_of(laid, "a training step"), &settings, &mut |_| ())?;
+        }
+        Ok(())
     }
 
     /// Chooses the run's configurations, which are `frozen` if those are for this program.

@@ -1,6 +1,7 @@
 //! A program that runs on batch after batch, after the neighbour searches that it depends on.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::compiled::{Compiled, Extension, Work};
 use super::feed::Feed;
@@ -25,6 +26,8 @@ pub struct Recipe<'a> {
     /// Takes gradients, if they are wanted.
     pub extend: Option<&'a Extension<'a>>,
     pub choices: &'a Choices,
+    /// The time for tuning its main program.
+    pub tuning: Option<Duration>,
 }
 
 /// The host's side, which can prepare the next batch while this one runs.
@@ -88,6 +91,9 @@ impl Routine {
         }
         let program = (recipe.finish)(program, &learning);
         let (main, work) = compile(space, program, &learning, &listed, recipe.extend.unwrap_or(&unchanged))?;
+        if let (Some(budget), None, Work::Laid(laid, _)) = (recipe.tuning, &recipe.choices[0], &*work) {
+            steppers.main.planner.tune(laid, budget)?;
+        }
         steppers.main.configure(&work, recipe.choices[0].as_ref())?;
         steppers.reads = Reads::default();
         learning.states.clear();

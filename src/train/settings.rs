@@ -1,6 +1,7 @@
 //! How a model is trained.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -75,6 +76,7 @@ pub struct Training {
     pub(super) checkpoint: Option<PathBuf>,
     pub(super) checkpoint_every: Option<usize>,
     pub(super) data_name: Option<String>,
+    pub(super) tuning: Option<Duration>,
 }
 
 impl Default for Training {
@@ -93,6 +95,7 @@ impl Default for Training {
             checkpoint: None,
             checkpoint_every: None,
             data_name: None,
+            tuning: None,
         }
     }
 }
@@ -163,6 +166,13 @@ impl Training {
     /// The epochs between checkpoints. By default they come as often as a twentieth of the time allows.
     pub fn checkpoint_every(self, epochs: usize) -> Self {
         Self { checkpoint_every: Some(epochs), ..self }
+    }
+
+    /// First tunes the kernels of a step for about this long, as [`Session::tune`](crate::Session::tune) does.
+    ///
+    /// A run that goes on from a checkpoint keeps the configurations that it had.
+    pub fn tune(self, budget: Duration) -> Self {
+        Self { tuning: Some(budget), ..self }
     }
 
     /// What the model's card calls the graph.

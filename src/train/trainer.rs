@@ -21,7 +21,6 @@ use crate::error::{Error, ErrorKind, Place, Result, ensure, error};
 use crate::gpu::Trace;
 use crate::graph::Graph;
 use crate::io::write_atomically;
-use crate::ir::Slot;
 use crate::matrix::Matrix;
 use crate::nn::{Learning, Model, Tensor};
 use crate::session::Session;
@@ -192,12 +191,6 @@ impl Trainer {
         weights.0.extend(learned);
         for (copy, first) in &self.learning.aliases {
             weights.0.get(first).cloned().map(|tensor| weights.0.insert(copy.clone(), tensor));
-        }
-        let steps = self.progress.steps / self.history().len().max(1) as u64 * self.kept_epoch() as u64;
-        for slot in self.learning.updates.keys() {
-            let prefix = if let Slot::Statistic(name) = slot { name.strip_suffix("running_mean") } else { None };
-            let counter = prefix.and_then(|prefix| weights.0.get_mut(&format!("{prefix}num_batches_tracked")));
-            counter.into_iter().flat_map(|tensor| &mut tensor.values).for_each(|count| *count += steps as f32);
         }
         self.start.with_weights(weights)
     }

@@ -15,6 +15,7 @@ use crate::gpu::{Gpu, WGPU_VERSION};
 use crate::graph::Csr;
 use crate::kernels::{Choice, Task};
 use crate::plan::Chooser;
+use crate::plan::Laid;
 use crate::timing::{median, rounded, unix_seconds};
 use crate::workload::{Recipe, Workload, lookalike};
 
@@ -31,6 +32,12 @@ pub struct Job {
 }
 
 impl Job {
+    /// One for each of a program's kernels.
+    pub(crate) fn all_of(laid: &Laid, label: &str) -> Vec<Self> {
+        let job = |(value, task)| Self { task, csr: laid.bound.workload(value).cloned(), graph: label.to_owned() };
+        laid.tasks().into_iter().map(job).collect()
+    }
+
     pub fn workload(&self, seed: u64) -> Result<Workload> {
         let csr = self.csr.clone().map_or_else(|| lookalike(&self.task, seed), Ok)?;
         Workload::new(&Recipe::for_task(&self.task, seed), &csr)

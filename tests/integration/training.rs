@@ -490,6 +490,45 @@ fn the_command_writes_a_model_its_card_and_its_curves() {
 }
 
 #[test]
+fn the_kernels_of_a_step_are_tuned() {
+    let sandbox = sandbox();
+    sandbox.write(
+        "linear.json",
+        json!({"format": 1, "layers": [serde_json::Value::from(Layer::linear(6, 3))]}).to_string(),
+    );
+    sandbox.text(
+        "train --model linear.json --graph <b>_net.npz --device gpu --output out.safetensors --epochs 1 --tune 10m",
+    );
+    let listed = sandbox.text("db list step");
+    assert!(listed.contains("outer") && listed.contains("gemm"), "{listed}");
+}
+
+/// A limit on the size of files fails a write as a full disk does.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_full_disk_is_an_error_that_leaves_nothing() {
+    let sandbox = sandbox();
+    let graph = Graph::generate("rmat:nodes=4096,edges=30000,features=32").unwrap().with_labels(&[1; 4096]);
+    write_graph(&sandbox.path("deep.npz"), &graph).unwrap();
+    let deep = (0..6).flat_map(|_| [Layer::sage(32, 32), Layer::new("ReLU")]);
+    sandbox.write("deep.json", json!({"format": 1, "layers": serde_json::Value::from_iter(deep)}).to_string());
+    std::fs::create_dir(sandbox.path("disk")).unwrap();
+    let line = "train --model deep.json --graph deep.npz --device gpu --epochs 1 --output";
+    let limit = sandbox.json(&format!("{line} whole.safetensors"))["peak_bytes"].as_u64().unwrap() * 2 / 3;
+    let own = sandbox.command(&format!("{line} out.safetensors --memory-limit {limit} --offload-dir disk"));
+    let output = std::process::Command::new("bash")
+        .args(["-c", r#"trap '' XFSZ; ulimit -f 1500; exec "$@""#, "bash"])
+        .args([own.get_program()].into_iter().chain(own.get_args()))
+        .envs(own.get_envs().filter_map(|(name, value)| Some((name, value?))))
+        .current_dir(sandbox.path("."))
+        .output()
+        .unwrap();
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(1) && message.contains("disk: cannot keep offloaded values"), "{message}");
+    assert!(sandbox.path("disk").read_dir().unwrap().count() == 0 && !sandbox.path("out.safetensors").exists());
+}
+
+#[test]
 fn a_run_that_is_killed_again_and_again_ends_with_the_same_bits() {
     let (sandbox, recipe) = (sandbox(), format!("{TRAIN} --epochs 150 --batch-size 200 --fan-out 4,4"));
     sandbox.text(&format!("{recipe} --output unbroken.safetensors"));

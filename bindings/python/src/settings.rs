@@ -90,6 +90,7 @@ pub fn training(keywords: &Bound<PyDict>) -> PyResult<Training> {
             "patience" => own.patience(value.extract()?),
             "links" => own.links(&value.extract::<String>()?),
             "checkpoint" => own.checkpoint(value.extract::<PathBuf>()?),
+            "tune" => own.tune(value.extract()?),
             "checkpoint_every" => own.checkpoint_every(value.extract()?),
             _ => return Err(unknown()),
         })

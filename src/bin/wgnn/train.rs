@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::ValueEnum;
 use serde::Serialize;
@@ -70,6 +71,9 @@ pub struct Args {
     /// Write the last step's offloading as a trace for Perfetto or chrome://tracing
     #[arg(long, value_name = "FILE", requires = "memory_limit")]
     trace: Option<PathBuf>,
+    /// First tune the kernels of a step for so long, such as 90s or 5m; later runs use what it finds
+    #[arg(long, value_name = "BUDGET", value_parser = crate::tune::duration)]
+    tune: Option<Duration>,
     #[command(flatten)]
     recipe: Recipe,
     /// Take a step for each batch of so many nodes, links or graphs [default: all, or 1024 with --fan-out]
@@ -208,6 +212,7 @@ impl Args {
         training = self.links.as_deref().into_iter().fold(training, Training::links);
         training = self.checkpoint.iter().fold(training, Training::checkpoint);
         training = self.checkpoint_every.into_iter().fold(training, Training::checkpoint_every);
+        training = self.tune.into_iter().fold(training, Training::tune);
         let batches =
             self.caching.applied(batches(self.labels_of.as_deref(), self.batch_size, &self.fan_out), &model, &graph);
         blame(

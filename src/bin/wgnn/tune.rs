@@ -50,7 +50,7 @@ pub struct Args {
 }
 
 /// A bare number is seconds.
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|cause| cause.to_string()),
         Err(_) => humantime::parse_duration(text).map_err(|cause| cause.to_string()),

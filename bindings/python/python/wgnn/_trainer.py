@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from . import _models, _native
-from ._devices import Path, open_device
+from ._devices import Path, duration, open_device
 from ._errors import InputError
 from ._session import Graph
 from ._signature import Signature
@@ -94,6 +94,7 @@ class Trainer:
         checkpoint_every: int | None = None,
         memory_limit: int | str | None = None,
         offload_dir: Path | None = None,
+        tune: float | None = None,
         database: Path | None = None,
     ) -> None:
         if checkpoint_every is not None and checkpoint is None:
@@ -108,7 +109,8 @@ class Trainer:
             start,
             labelled,
             dict(epochs=epochs, lr=lr, weight_decay=weight_decay, loss=loss, seed=seed, patience=patience)
-            | dict(links=links or None, checkpoint=checkpoint, checkpoint_every=checkpoint_every),
+            | dict(links=links or None, checkpoint=checkpoint, checkpoint_every=checkpoint_every)
+            | dict(tune=None if tune is None else duration(tune)),
             dict(optimizer=optimizer, betas=betas, eps=eps)
             | dict(momentum=momentum, dampening=dampening, nesterov=nesterov or None),
             dict(output=labels_of, batch_size=batch_size, fan_out=fan_out)
