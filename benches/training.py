@@ -152,13 +152,14 @@ class Benchmark:
 
         whole, trace = run(), self.folder / "trace.json"
         limit = ["--memory-limit", f"{whole['peak_bytes'] * 53 // 100 // 1024}KiB", "--trace", trace]
-        sides = {
+        rate = 0.0
+        sides: dict[str, Callable[[], Result]] = {
             "host memory": partial(run, *limit),
             "a file": partial(run, *limit, "--offload-dir", self.folder),
             "a slowed store": lambda: run(*limit, WGNN_STORE_RATE=f"{int(rate / 1024)}KiB"),
         }
         ratios: dict[str, list[float]] = {side: [] for side in sides}
-        notes, plain_ms, rate = {}, whole["epoch_ms"], 0.0
+        notes, plain_ms = {}, whole["epoch_ms"]
         for _ in range(self.options.rounds):
             for side, call in sides.items():
                 if (own := call())["weights"] != whole["weights"]:

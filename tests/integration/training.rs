@@ -499,8 +499,8 @@ fn the_kernels_of_a_step_are_tuned() {
     sandbox.text(
         "train --model linear.json --graph <b>_net.npz --device gpu --output out.safetensors --epochs 1 --tune 10m",
     );
-    let listed = sandbox.text("db list step");
-    assert!(listed.contains("outer") && listed.contains("gemm"), "{listed}");
+    let listed = sandbox.text("db list outer");
+    assert!(listed.contains("VECTORS"), "{listed}");
 }
 
 /// A limit on the size of files fails a write as a full disk does.

@@ -102,15 +102,13 @@ def _exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
     inference = _trace(copied, arguments, asked)
 
     result = original.required_answer(copied, arguments, "the example")
+    untrainable = None
     try:
         traced = training.trace_for_training(inference, model)
         stored, small = _compare(traced, copied, arguments, result)
         training.require_same_gradients(traced, model, small)
     except ExportError as cause:
         traced, untrainable = inference, str(cause)
-    else:
-        untrainable = None
-    if untrainable:
         stored, _ = _compare(traced, copied, arguments, result)
 
     if stores_sample and stored is None:

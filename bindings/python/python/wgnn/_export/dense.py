@@ -332,7 +332,8 @@ def _batch_norm(
         statistics["num_batches_tracked"] = counter
     call.recorder.weights.statistics.update(map(id, statistics.values()))
     stored = call.recorder.store(statistics | {"weight": weight, "bias": bias})
-    options = {"eps": eps, "momentum": getattr(module, "momentum", momentum), "affine": weight is not None}
+    options: dict[str, Any] = {"eps": eps, "momentum": getattr(module, "momentum", momentum)}
+    options["affine"] = weight is not None
     return call.recorder.apply("BatchNorm1d", matrix, num_features=matrix.width, weights=stored, **options)
 
 

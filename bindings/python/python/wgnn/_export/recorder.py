@@ -10,7 +10,7 @@ import torch
 
 from .origins import as_part
 from .symbols import ALL, Matrix, Rows, Step, require
-from .weights import Weights
+from .weights import Prefix, Weights
 
 Layer = dict[str, Any]
 
@@ -64,7 +64,7 @@ class Recorder:
             self.implied[name] = names_in(options.get("edges"))
         return self._written[key]
 
-    def store(self, tensors: Mapping[str, torch.Tensor | None], prefix: str | None = None) -> str:
+    def store(self, tensors: Mapping[str, torch.Tensor | None], prefix: str | None = None) -> Prefix:
         """Keeps a layer's weights, under their names in the model if they have any, and gives their prefix."""
         return self.weights.store(tensors, prefix, self.module)
 

@@ -1,7 +1,7 @@
 """PyG's own layers, each exported as the one layer of its name. With an option that the layer lacks, it is traced."""
 
 import inspect
-from collections.abc import Call, Modeable
+from collections.abc import Callable
 from typing import Any
 
 import torch

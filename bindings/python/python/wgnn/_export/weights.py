@@ -42,7 +42,7 @@ def _as_view(elements: Array) -> Any:
     strides = [
         int(elements.take(1, axis).flat[0]) - offset if size > 1 else 0 for axis, size in enumerate(elements.shape)
     ]
-    view = [offset, list(elements.shape), strides]
+    view: list[Any] = [offset, list(elements.shape), strides]
     require(np.array_equal(positions(*view), elements), "its weights are picked from a parameter unevenly")
     return view
 
