@@ -84,6 +84,9 @@ def gradients(network: Network, fields: Fields) -> dict[str, torch.Tensor]:
     """Of the sum of `out[i, j] * cos(i + 2 j)`, by each parameter and each field that it depends on."""
     inputs = {name: own for name, own in fields.items() if torch.is_tensor(own) and own.is_floating_point()}
     leaves = dict(network.named_parameters()) | {f"input.{name}": own.requires_grad_() for name, own in inputs.items()}
+    # A cached normalisation would hide its dependence on the edges' weights.
+    for module in network.modules():
+        vars(module).update({name: None for name in vars(module) if name.startswith("_cached")})
     with LastWriteWins():
         output = network(fields)
     rows, columns = (torch.arange(size, dtype=output.dtype) for size in output.shape)

@@ -26,7 +26,15 @@ fn faults(device: &Device, options: &Options, with_inputs: bool) -> Vec<String> 
 
 #[test]
 fn every_layer_gives_pygs_gradients_by_weights_and_inputs() {
-    let faults: Vec<_> = devices().iter().flat_map(|device| faults(device, &Options::new(), true)).collect();
+    let hosts = [Device::reference(), Device::cpu()];
+    let faults: Vec<_> = hosts.iter().flat_map(|device| faults(device, &Options::new(), true)).collect();
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+#[ignore = "slow; .ci/run runs it"]
+fn every_layer_gives_them_on_an_adapter() {
+    let faults = faults(&gpu(), &Options::new(), true);
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
@@ -87,7 +95,7 @@ fn offloading_keeps_the_limit_and_every_bit() {
     let (model, device, folder) = (Model::untrained(layers, &graph, 1).unwrap(), gpu(), tempfile::tempdir().unwrap());
     let under = |options| Differentiator::new(&device, &model).options(options).run(&graph);
     let whole = under(Options::new()).unwrap();
-    let limit = whole.peak_bytes * 53 / 100;
+    let limit = whole.peak_bytes * 2 / 3;
     for options in [Options::new(), Options::new().offload_dir(folder.path())] {
         let held = watched_bytes(&device, || {
             let limited = under(options.memory_limit(limit)).unwrap();

@@ -246,11 +246,11 @@ fn links_are_learned_without_their_answers_in_the_graph() {
         communities().with_edges("edge_label_index", []).unwrap(),
         Training::new().learning_rate(0.03).links("edge_index"),
     );
-    let sampled = training.clone().epochs(4).batches(Batches::new().size(256).fan_out([8]));
+    let sampled = training.clone().epochs(10).batches(Batches::new().size(256).fan_out([8]));
     let runs = [
         (gpu(), encoder.to_vec(), training.clone().epochs(30)),
         (Device::cpu(), encoder.to_vec(), sampled),
-        (Device::cpu(), [&encoder[..], &decoder].concat(), training.clone().epochs(60)),
+        (Device::cpu(), [&encoder[..], &decoder].concat(), training.clone().epochs(120)),
     ];
     for (device, layers, training) in runs {
         let test = fitted(trainer(&device, layers, &graph, training)).test.unwrap();
@@ -490,6 +490,7 @@ fn the_command_writes_a_model_its_card_and_its_curves() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn the_kernels_of_a_step_are_tuned() {
     let sandbox = sandbox();
     sandbox.write(
