@@ -73,6 +73,7 @@ def assert_gradients(model, arguments, path, by_inputs, output=None):
     "name, by_inputs, output",
     [
         ("Residual", ["x"], None),
+        ("sequential", ["x"], None),
         ("stock_gcn", ["x", "edge_weight"], None),
         ("stock_gin", ["x"], None),
         ("OwnAttention", ["x"], None),
@@ -93,6 +94,7 @@ RIGHT = {
     "parts of a weight": Parts(lambda m, x, _: (x @ m.w[:, :3]).sin() * F.linear(x[:, :4], m.w[:3, 4:], m.zeros[:3])),
     "slices of rows": Parts(lambda m, x, _: m.a(torch.stack([x, x.cos()], 1))),
     "computed from parameters": Parts(lambda m, x, _: x * (1 + m.scale).exp() + m.zeros.softmax(0) * m.mean),
+    "expanded": Parts(lambda m, x, _: x + m.zeros.exp().expand(len(x), 8) * (m.zeros * 0 + 1)[0]),
     "einsum": Parts(lambda m, x, _: torch.einsum("nhc,hc->nh", x.view(-1, 2, 4), m.w[:2, :4])),
     "tied weights": tied(Parts(lambda m, x, _: m.b(m.a(x).tanh()))),
     "a frozen weight": frozen(Parts(lambda m, x, _: m.b(m.a(x)))),
@@ -124,7 +126,7 @@ def test_forces(path):
     assert_same((found.output, found.inputs, found.weights), (energy.detach(), {"places": data.pos.grad}, {}))
     for call, cause in [
         (lambda: field.run(data.pos, data.edge_index, upstream=[1, 2]), "upstream: expected"),
-        (lambda: wgnn.Differentiator(path, by_inputs=["x"]), "reads places, edge_index, and not `x`"),
+        (lambda: wgnn.Differentiator(path, by_inputs=["x"]), "reads edge_index, places, and not `x`"),
         (lambda: wgnn.Differentiator(path, output=1), "output: expected None"),
     ]:
         with pytest.raises(wgnn.InputError, match=cause):
@@ -157,6 +159,12 @@ def with_a_hook(model):
     return model
 
 
+def negated_backwards(x):
+    if x.grad_fn is not None:
+        x.grad_fn.register_prehook(lambda upstream: (-upstream[0],))
+    return x
+
+
 WRONG = {
     "random numbers only for dropout": Parts(lambda m, x, _: m.a(x + torch.randn_like(x) if m.training else x)),
     "cannot train through": Parts(lambda m, x, e: m.conv(x, dropout_edge(e, training=m.training)[0])),
@@ -171,7 +179,7 @@ WRONG = {
     "`detach`.*without its gradient": Parts(lambda m, x, _: m.a(x) * m.a.bias.detach()),
     "has a hook": with_a_hook(Parts(lambda m, x, _: m.a(x))),
     "own `backward`": Parts(lambda m, x, _: Reversed.apply(m.a(x))),
-    "differs from PyTorch's": Parts(lambda m, x, _: x + m.zeros.exp().expand(len(x), 8) * (m.zeros * 0 + 1)[0]),
+    "differs from PyTorch's": Parts(lambda m, x, _: negated_backwards(m.a(x))),
 }
 
 

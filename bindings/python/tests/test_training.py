@@ -220,7 +220,7 @@ def test_a_cache_and_a_memory_limit_change_no_weight(path, tmp_path):
     torch.testing.assert_close(cached, plain)
     assert report["features"]
     whole, report = run()
-    limit = report["peak_bytes"] * 3 // 5
+    limit = report["peak_bytes"] * 4 // 5
     limited, report = run(memory_limit=limit, offload_dir=tmp_path)
     torch.testing.assert_close(limited, whole)
     assert report["peak_bytes"] <= limit

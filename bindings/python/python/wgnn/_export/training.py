@@ -27,8 +27,10 @@ def _trace(inference: Traced, model: torch.nn.Module, mode: Mode) -> Traced:
     try:
         with torch.random.fork_rng(devices=[]):
             copied = original.copy_for_training(model, learns=mode is Mode.LEARNING)
+            # A copy of PyG's `Sequential` draws a name for itself.
+            before = repr((random.getstate(), np.random.get_state()))
             traced = Traced(copied, inference.example, inference.asked, mode)
-        if repr(states) != repr((random.getstate(), np.random.get_state())):
+        if before != repr((random.getstate(), np.random.get_state())):
             raise ExportError("in training mode `forward` draws random numbers outside torch")
         return traced
     except ExportError:
