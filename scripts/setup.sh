@@ -33,13 +33,14 @@ require_cargo() {
 
 # usage: require_adapter WGNN
 require_adapter() {
-    if "$1" adapters --json | grep -q '"backend"'; then
+    # OpenGL will not do: it serves one thread at a time, and the tests share an adapter.
+    if "$1" adapters --json | grep -Eq '"backend": ?"(vulkan|metal|dx12)"'; then
         return
     elif [ "$(uname)" != Linux ]; then
         echo "No adapter was found. Install your GPU's driver." >&2
         exit 1
     fi
-    echo "No adapter was found. Installing this distribution's software Vulkan (Mesa's lavapipe), as root." >&2
+    echo "No Vulkan adapter was found. Installing this distribution's software Vulkan (Mesa's lavapipe), as root." >&2
     if command -v apt-get >/dev/null; then
         apt_install mesa-vulkan-drivers libvulkan1
     elif command -v dnf >/dev/null; then

@@ -8,11 +8,11 @@ use std::path::Path;
 pub use crate::check::{Depth, Outcome, check, shader_variants};
 pub use crate::cpu::description as cpu_description;
 pub use crate::gpu::{Activity, Adapter, Class, Fault, Gpu, Identity, Setup, Switches, Trace};
-pub use crate::graph::is_generator;
+pub use crate::graph::{MOST_PARTS, Method, Partition, Partitioning, Quality, is_generator};
 use crate::io::Roll;
 pub use crate::io::{
-    Array, Found, OutputFormat, graph_from_arrays, is_description, read, read_as_anything, write_atomically,
-    write_graph,
+    Array, Found, OutputFormat, graph_from_arrays, is_description, read, read_as_anything, read_owners, save_parts,
+    write_atomically, write_edge_parts, write_graph, write_owners,
 };
 use crate::ir::Rows;
 pub use crate::kernels::{Capabilities, Choice, Operation, Reflection, Shader, Sizes, Task};

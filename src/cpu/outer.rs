@@ -113,9 +113,8 @@ impl Outer<'_> {
             }
             let mut spilled = [[[0.0; LINE]; N]; R];
             for offset in 0..R {
-                for vector in 0..N {
-                    totals[offset][vector]
-                        .store_slice(&mut spilled[offset].as_flattened_mut()[vector * V::LEN..][..V::LEN]);
+                for (vector, total) in totals[offset].iter().enumerate() {
+                    total.store_slice(&mut spilled[offset].as_flattened_mut()[vector * V::LEN..][..V::LEN]);
                 }
             }
             for (row, sums) in (top..depth).zip(&spilled) {

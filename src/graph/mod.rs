@@ -1,4 +1,4 @@
-//! Graphs: compressed rows, statistics, work schedules, generators, reordering and sampling.
+//! Graphs: compressed rows, statistics, work schedules, generators, reordering, sampling and partitioning.
 
 mod answers;
 mod batch;
@@ -10,6 +10,7 @@ mod field;
 mod generate;
 mod ids;
 mod names;
+mod partition;
 mod picks;
 mod ranking;
 mod reorder;
@@ -28,6 +29,7 @@ pub use field::Field;
 pub use generate::is_generator;
 pub use ids::NodeIds;
 pub use names::{MAIN_EDGES, Owner, ends_of, is_edge_list, owner_of, split_type, with_type};
+pub use partition::{MOST_PARTS, Method, Part, Partition, Partitioning, Quality};
 pub use picks::Picks;
 pub use ranking::Scores;
 pub use schedule::{Division, Order, Schedule, piece_length};

@@ -52,7 +52,7 @@ impl Graph {
 }
 
 /// Searches from the hubs first, which packs the most read rows at the front.
-fn breadth_first(csr: &Csr) -> Vec<u32> {
+pub(super) fn breadth_first(csr: &Csr) -> Vec<u32> {
     let mut roots: Vec<u32> = (0..csr.rows() as u32).collect();
     roots.sort_by_key(|&node| Reverse(csr.span(node as usize).len()));
     let mut seen = vec![false; csr.rows()];

@@ -8,13 +8,17 @@ use super::{Csr, Graph, Owner, Words, ends_of, owner_of};
 use crate::error::{Result, error};
 
 impl Graph {
-    /// The edges into `nodes` whose source `place` gives a place among them, from its list's name and its two ends.
-    fn induced(&self, nodes: &BTreeMap<&str, Words>, place: impl Fn(&str, u32, u32) -> Option<u32>) -> Result<Self> {
+    /// The edges into `nodes` whose source `place` gives a place among them, from its list, stored place and two ends.
+    pub(super) fn induced(
+        &self,
+        nodes: &BTreeMap<&str, Words>,
+        place: impl Fn(&str, usize, u32, u32) -> Option<u32>,
+    ) -> Result<Self> {
         let lists = self.edge_lists().map(|(name, list)| {
             let mut drawn = Drawn::default();
             for &target in nodes[ends_of(name).unwrap_or_default().1].iter() {
                 for edge in list.csr.span(target as usize) {
-                    if let Some(source) = place(name, list.csr.indices()[edge], target) {
+                    if let Some(source) = place(name, edge, list.csr.indices()[edge], target) {
                         drawn.sources.push(source);
                         drawn.stored_edges.push(edge as u32);
                     }
@@ -29,7 +33,7 @@ impl Graph {
     /// All its nodes, with the edges that `keeps`, given a list's name, a source and a target.
     pub(crate) fn keeping_edges(&self, keeps: impl Fn(&str, u32, u32) -> bool) -> Result<Self> {
         let nodes = self.node_sets().map(|(name, count)| (name, Arc::new((0..count as u32).collect()))).collect();
-        self.induced(&nodes, |name, source, target| keeps(name, source, target).then_some(source))
+        self.induced(&nodes, |name, _, source, target| keeps(name, source, target).then_some(source))
     }
 }
 
@@ -82,7 +86,7 @@ impl Collection {
         }
         let source_types: BTreeMap<_, _> =
             self.whole.edge_lists().map(|(name, _)| (name, ends_of(name).unwrap_or_default().0)).collect();
-        let mut part = self.whole.induced(&nodes, |name, source, _| {
+        let mut part = self.whole.induced(&nodes, |name, _, source, _| {
             let ((batch, first), (_, places)) = (&firsts[source_types[name]], &self.members[source_types[name]]);
             Some(first[&batch[source as usize]] + places[source as usize])
         })?;

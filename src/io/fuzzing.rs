@@ -1,7 +1,7 @@
 //! One entry to every parser, for the fuzzer and for the inputs that it has found.
 
 use super::node_table::{Content, NodeTable};
-use super::{Column, Ids, ReadOptions, Roll, Sample, graph, join, tu};
+use super::{Column, Ids, ReadOptions, Roll, Sample, graph, join, partition, tu};
 use crate::nn::{Attachments, Model, Weights};
 use crate::{Graph, Result};
 
@@ -34,6 +34,7 @@ pub fn read_as_anything(input: &[u8]) -> Result<()> {
                 .map(drop)
         }
         3 if is_set(7) => Roll::new(&Graph::from_edges(9, [])?, "")?.parse(bytes).map(drop),
+        3 if is_set(6) => partition::parse_owners(bytes, &Graph::from_edges(9, [])?).map(drop),
         3 => tu::numbers(bytes).map(drop),
         4 => Model::from_bytes(bytes).map(drop),
         5 => Model::described(&text, Weights::new(), Attachments::default()).map(drop),

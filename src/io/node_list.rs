@@ -38,7 +38,7 @@ impl Roll {
         }
     }
 
-    fn as_written(&self, id: &str) -> Option<u32> {
+    pub(super) fn as_written(&self, id: &str) -> Option<u32> {
         match &self.positions {
             Some(positions) => positions.get(id).copied(),
             None => id.parse().ok().filter(|&node: &u32| (node as usize) < self.count),

@@ -70,6 +70,11 @@ pub fn unpack(bytes: &[u8]) -> Result<BTreeMap<String, Vec<u8>>> {
 
 /// Writes the graph with every field that it holds. Uncompressed, since that loads fastest.
 pub fn write_graph(path: &Path, graph: &Graph) -> Result<()> {
+    write_graph_with(path, graph, &[])
+}
+
+/// With further named lists of numbers.
+pub fn write_graph_with(path: &Path, graph: &Graph, numbers: &[(String, Vec<u32>)]) -> Result<()> {
     for (name, why) in graph.unusable_fields().filter(|(name, _)| *name != MAIN_EDGES) {
         log::warn!("`{name}` is left out of {}: {why}", path.display());
     }
@@ -89,6 +94,9 @@ pub fn write_graph(path: &Path, graph: &Graph) -> Result<()> {
                 true => archive.add(name, &values.shape()[..dimensions], values.iter().map(|&value| value as i64)),
                 false => archive.add(name, &values.shape()[..dimensions], values.iter().copied()),
             }?;
+        }
+        for (name, own) in numbers {
+            archive.add(name, &[own.len()], own.iter().copied().map(i64::from))?;
         }
         for (node_type, batch) in graph.batches() {
             archive.add(&with_type("batch", node_type), &[batch.len()], batch.iter().copied().map(i64::from))?;

@@ -20,7 +20,7 @@ pub enum Engine {
     Gpu(Box<Runner>),
     Streamed(Box<Streamer>),
     Cpu(Box<Executor>),
-    Reference { program: Program, graph: Graph, outputs: Vec<Array2<f64>> },
+    Reference { program: Program, graph: Box<Graph>, outputs: Vec<Array2<f64>> },
 }
 
 /// Gives a program with what is too large for any block split up.

@@ -107,7 +107,7 @@ impl Prepared {
         let (start, given) = (Instant::now(), graph.clone());
         let (program, output_names) = model.program(graph)?;
         if let Backend::Reference = device.backend() {
-            let engine = Engine::Reference { program, graph: graph.clone(), outputs: Vec::new() };
+            let engine = Engine::Reference { program, graph: graph.clone().into(), outputs: Vec::new() };
             return Ok(Self {
                 given,
                 output_names,

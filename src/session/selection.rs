@@ -194,7 +194,11 @@ impl Worker {
             (Some(_), Some(_)) => feeder.pruned(&batch.around, Cuts::default(), false)?,
             (None, _) => {
                 let (program, graph) = (feeder.batcher.program().clone(), batch.around.graph.clone());
-                return Ok((Engine::Reference { program, graph, outputs: Vec::new() }, Reads::default(), 0));
+                return Ok((
+                    Engine::Reference { program, graph: graph.into(), outputs: Vec::new() },
+                    Reads::default(),
+                    0,
+                ));
             }
         };
         let options = Options { reserved_bytes: cached, ..self.options.clone() };

@@ -24,9 +24,11 @@ fn link_to(file: &Path) -> String {
     name.iter().map(|&byte| if is_safe(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") }).collect()
 }
 
+type Cell = fn(&Scores) -> Option<String>;
+
 fn table<'a>(title: &str, first: &str, rows: impl IntoIterator<Item = (&'a str, &'a Scores)>) -> String {
     let rows: Vec<_> = rows.into_iter().collect();
-    let measures: [(&str, fn(&Scores) -> Option<String>); 5] = [
+    let measures: [(&str, Cell); 5] = [
         ("Examples", |scores| Some(scores.examples.to_string())),
         ("Loss", |scores| Some(rounded(scores.loss).to_string())),
         ("Accuracy", |scores| scores.accuracy.map(|share| format!("{:.1}%", 100.0 * share))),

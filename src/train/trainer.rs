@@ -260,7 +260,7 @@ impl Trainer {
         let epoch = Epoch { number, loss, validation: self.validate()?, ms, joules };
         self.progress.history.push(epoch.clone());
         if self.training.patience.is_some() && self.kept_epoch() == number {
-            self.best = self.space.weights().inspect_err(|_| drop(self.progress.history.pop()))?;
+            self.best = self.space.weights().inspect_err(|_| self.progress.history.truncate(number - 1))?;
         }
         Ok(epoch)
     }

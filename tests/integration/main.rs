@@ -11,6 +11,7 @@ mod layers;
 mod models;
 mod nodes;
 mod own_layers;
+mod partitions;
 mod real_data;
 mod size;
 mod sparse;

@@ -35,7 +35,11 @@ impl Shared {
     }
 
     pub fn open_device(&self) -> Result<Device> {
-        let device = Device::named(&self.device)?;
+        self.open(&self.device)
+    }
+
+    pub fn open(&self, name: &str) -> Result<Device> {
+        let device = Device::named(name)?;
         Ok(match &self.db {
             Some(folder) => device.with_database(folder),
             None => device,

@@ -12,6 +12,7 @@ mod infer;
 mod inspect;
 mod nodes;
 mod output;
+mod partition;
 mod reading;
 mod report;
 mod trace;
@@ -61,6 +62,8 @@ enum Command {
     Convert(convert::Args),
     /// Show what was understood of a graph: counts, degrees, repeats, self loops and isolated nodes
     Inspect(inspect::Args),
+    /// Share a graph out among parts, and report what that cuts
+    Partition(partition::Args),
 }
 
 fn main() -> ExitCode {
@@ -82,6 +85,7 @@ fn main() -> ExitCode {
         Command::Db(command) => db::run(&shared, &command),
         Command::Report(args) => report::run(&shared, &args),
         Command::Convert(args) => convert::run(&shared, &args),
+        Command::Partition(args) => partition::run(&shared, &args),
         Command::Inspect(args) => inspect::run(&shared, &args),
     };
     match outcome {

@@ -1,0 +1,114 @@
+//! Keeps each part near its share of the nodes and of the edges.
+
+use std::cmp::Ordering;
+
+use super::Joined;
+
+const MOST_ROUNDS: usize = 32;
+const NODES: &[usize] = &[0];
+const EDGES: &[usize] = &[1];
+const BOTH: &[usize] = &[0, 1];
+
+/// Each pair is of nodes and of edges.
+#[derive(Clone)]
+pub struct Loads {
+    held: Vec<[f64; 2]>,
+    most: Vec<[f64; 2]>,
+    totals: [f64; 2],
+}
+
+impl Loads {
+    pub fn new(joined: &Joined, shares: &[f64], slack: [f64; 2]) -> Self {
+        let totals = [joined.nodes(), joined.edges.len().max(1)].map(|count| count as f64);
+        let most = |share: &f64| {
+            std::array::from_fn(|kind| {
+                (totals[kind] * share * (1.0 + slack[kind])).floor().max((totals[kind] * share).ceil())
+            })
+        };
+        Self { held: vec![[0.0; 2]; shares.len()], most: shares.iter().map(most).collect(), totals }
+    }
+
+    pub fn parts(&self) -> usize {
+        self.held.len()
+    }
+
+    pub fn add(&mut self, part: usize, [nodes, edges]: [f64; 2]) {
+        self.held[part] = [self.held[part][0] + nodes, self.held[part][1] + edges];
+    }
+
+    /// It is 1 once the part can take no more.
+    pub fn fullness(&self, part: usize) -> f64 {
+        f64::max(self.held[part][0] / self.most[part][0], self.held[part][1] / self.most[part][1])
+    }
+
+    /// The edges that parts hold beyond their limits.
+    fn excess_edges(&self) -> u64 {
+        self.held.iter().zip(&self.most).map(|(held, most)| (held[1] - most[1]).max(0.0) as u64).sum()
+    }
+
+    /// How much less the two parts exceed their limits by after a move, in these kinds of load.
+    fn relief(&self, [from, to]: [usize; 2], weight: [f64; 2], kinds: &[usize]) -> f64 {
+        let of_kind = |&kind: &usize| {
+            let over = |part: usize, change: f64| (self.held[part][kind] + change - self.most[part][kind]).max(0.0);
+            (over(from, 0.0) + over(to, 0.0) - over(from, -weight[kind]) - over(to, weight[kind])) / self.totals[kind]
+        };
+        kinds.iter().map(of_kind).sum()
+    }
+}
+
+/// Moves nodes until the parts are within their limits, and gives the edges that are still in excess.
+///
+/// A hub can make the edges' balance impossible, so the nodes' has the last word.
+pub fn repair(joined: &Joined, mut loads: Loads, owners: &mut [u32]) -> u64 {
+    (0..owners.len()).for_each(|node| loads.add(owners[node] as usize, joined.weight(node)));
+    relieve(joined, &mut loads, owners, BOTH);
+    relieve(joined, &mut loads, owners, NODES);
+    // Parts with room for edges may have none for nodes, and must then give light nodes for heavy ones.
+    while loads.excess_edges() > 0 {
+        let (mut swapped_loads, mut swapped) = (loads.clone(), owners.to_vec());
+        relieve(joined, &mut swapped_loads, &mut swapped, EDGES);
+        relieve(joined, &mut swapped_loads, &mut swapped, NODES);
+        if swapped_loads.excess_edges() > loads.excess_edges() / 2 {
+            break;
+        }
+        owners.copy_from_slice(&swapped);
+        loads = swapped_loads;
+    }
+    loads.excess_edges()
+}
+
+/// Moves nodes out of parts that are too full, first those that relieve the most for the edges that they cut.
+fn relieve(joined: &Joined, loads: &mut Loads, owners: &mut [u32], kinds: &[usize]) {
+    let mut links = vec![0; loads.parts()];
+    let mut best_move = |node: usize, owners: &[u32], loads: &Loads| {
+        let from = Some(owners[node] as usize).filter(|&from| loads.fullness(from) > 1.0)?;
+        joined.count_links(node, |other| Some(owners[other]), &mut links);
+        let price = |to: usize| {
+            let relief = loads.relief([from, to], joined.weight(node), kinds);
+            let harm = (relief - loads.relief([from, to], joined.weight(node), BOTH)).max(0.0);
+            let cut = f64::from(1 + links[from].saturating_sub(links[to]));
+            (to != from && relief > 0.0).then_some(((harm / joined.weight(node)[kinds[0]], cut / relief), to))
+        };
+        (0..loads.parts()).filter_map(price).min_by(|a, b| by_price(a.0, b.0))
+    };
+    for _ in 0..MOST_ROUNDS {
+        let priced = |node| best_move(node, owners, loads).map(|(price, _)| (price, node));
+        let mut candidates: Vec<_> = (0..owners.len()).filter_map(priced).collect();
+        if candidates.is_empty() {
+            break;
+        }
+        candidates.sort_by(|a, b| by_price(a.0, b.0));
+        for (_, node) in candidates {
+            if let Some((_, to)) = best_move(node, owners, loads) {
+                loads.add(owners[node] as usize, joined.weight(node).map(|weight| -weight));
+                loads.add(to, joined.weight(node));
+                owners[node] = to as u32;
+            }
+        }
+    }
+}
+
+/// Moves that overfill a part in the other kind of load come last, in the order of the harm for the load that they shift.
+fn by_price(a: (f64, f64), b: (f64, f64)) -> Ordering {
+    a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1))
+}

@@ -1,0 +1,127 @@
+//! Shares a graph's nodes and edges out among parts.
+
+mod balance;
+mod hashes;
+mod joined;
+#[cfg(feature = "metis")]
+mod metis;
+mod parts;
+mod quality;
+mod stream;
+mod vertex_cut;
+
+use balance::Loads;
+use joined::Joined;
+pub use parts::Part;
+pub use quality::Quality;
+use serde::Serialize;
+
+use super::Graph;
+use crate::error::{Result, ensure, error};
+
+pub const MOST_PARTS: usize = 4096;
+/// With fewer nodes in a part METIS can run out of them as it halves the graph, and then it prints.
+const LEAST_FOR_METIS: f64 = 32.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Method {
+    Metis,
+    Stream,
+    VertexCut,
+    Lsh,
+    Hash,
+    Rebalance,
+}
+
+pub struct Partitioning {
+    /// How much work each part should get, in any unit.
+    pub shares: Vec<f64>,
+    /// How far over its share of the nodes, and of the edges, a part may be.
+    pub slack: [f64; 2],
+    pub seed: u64,
+}
+
+/// Nodes are numbered type after type, and edges list after list, both by name.
+pub struct Partition {
+    pub method: Method,
+    /// They add up to 1.
+    pub shares: Vec<f64>,
+    /// Each node's part.
+    pub owners: Vec<u32>,
+    /// Each edge's part, unless that is its target's.
+    placed: Option<Vec<u32>>,
+    joined: Joined,
+}
+
+impl Partitioning {
+    /// By default with METIS, if it is built in and the parts are large enough for it.
+    pub fn split(&self, graph: &Graph, method: Option<Method>) -> Result<Partition> {
+        let (joined, shares) = self.prepare(graph)?;
+        let suits_metis = shares.iter().all(|share| share * joined.nodes() as f64 >= LEAST_FOR_METIS);
+        let method =
+            method.unwrap_or(if cfg!(feature = "metis") && suits_metis { Method::Metis } else { Method::Stream });
+        let (empty, mut placed) = (Loads::new(&joined, &shares, self.slack), None);
+        let mut owners = match method {
+            Method::Metis if !suits_metis => Err(error!(
+                Input,
+                "METIS needs {LEAST_FOR_METIS} nodes for each part; use fewer parts, or the method `stream`"
+            )),
+            #[cfg(feature = "metis")]
+            Method::Metis => metis::split(&joined, &shares, self.slack, self.seed),
+            Method::Stream => Ok(stream::split(&joined, &empty)),
+            Method::VertexCut => {
+                let (owners, edges) = vertex_cut::split(&joined, &shares, self.seed)?;
+                placed = Some(edges);
+                Ok(owners)
+            }
+            Method::Lsh => Ok(hashes::by_neighbourhood(&joined, &shares, self.seed)),
+            Method::Hash => Ok(hashes::by_number(joined.nodes(), &shares, self.seed)),
+            Method::Rebalance => Err(error!(Input, "rebalancing needs an earlier partition")),
+            #[cfg(not(feature = "metis"))]
+            Method::Metis => Err(error!(Input, "this build lacks the feature `metis`; use the method `stream`")),
+        }?;
+        if matches!(method, Method::Stream | Method::Lsh) {
+            balance::repair(&joined, empty, &mut owners);
+        }
+        Ok(Partition { method, shares, owners, placed, joined })
+    }
+
+    /// Places the nodes that have no part yet, and moves few of the others, until the parts are in balance.
+    pub fn rebalance(&self, graph: &Graph, earlier: &[Option<u32>]) -> Result<Partition> {
+        let (joined, shares) = self.prepare(graph)?;
+        ensure!(earlier.len() == joined.nodes(), "expected {} earlier parts, found {}", joined.nodes(), earlier.len());
+        let empty = Loads::new(&joined, &shares, self.slack);
+        // The nodes of parts that are gone count as new.
+        let kept = earlier.iter().map(|part| part.filter(|&part| (part as usize) < shares.len()));
+        let mut owners = stream::complete(&joined, empty.clone(), kept.collect());
+        balance::repair(&joined, empty, &mut owners);
+        Ok(Partition { method: Method::Rebalance, shares, owners, placed: None, joined })
+    }
+
+    fn prepare(&self, graph: &Graph) -> Result<(Joined, Vec<f64>)> {
+        let (parts, nodes, total) = (self.shares.len(), graph.num_nodes(), self.shares.iter().sum::<f64>());
+        ensure!((1..=MOST_PARTS).contains(&parts), "expected 1 to {MOST_PARTS} parts, found {parts}");
+        ensure!(parts <= nodes, "{nodes} nodes cannot fill {parts} parts");
+        ensure!(
+            self.shares.iter().all(|&share| share > 0.0 && share / total > 0.0),
+            "expected shares above 0, found {:?}",
+            self.shares
+        );
+        for slack in self.slack {
+            ensure!(slack >= 0.0, "expected a slack of 0 or more, found {slack}");
+        }
+        Ok((Joined::of(graph)?, self.shares.iter().map(|share| share / total).collect()))
+    }
+}
+
+impl Partition {
+    /// Each edge's part, in the order in which they were given.
+    pub fn edge_parts(&self) -> impl Iterator<Item = u32> {
+        (0..self.joined.edges.len()).map(|edge| self.part_of_edge(edge))
+    }
+
+    fn part_of_edge(&self, edge: usize) -> u32 {
+        self.placed.as_ref().map_or_else(|| self.owners[self.joined.edges[edge].1 as usize], |placed| placed[edge])
+    }
+}

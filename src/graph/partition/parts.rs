@@ -1,0 +1,81 @@
+//! One part as a graph of its own.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Partition;
+use crate::error::Result;
+use crate::graph::{Graph, NodeIds, Split, ends_of, with_type};
+
+pub struct Part {
+    /// Of each type its own nodes come first, and then its copies of others'.
+    pub graph: Graph,
+    /// For each type, `n_id` has each node's number in the whole graph, and `n_part` its owner.
+    pub numbers: Vec<(String, Vec<u32>)>,
+}
+
+impl Partition {
+    /// `whole` is the graph that was partitioned.
+    pub fn part(&self, whole: &Graph, part: u32) -> Result<Part> {
+        let (joined, owners) = (&self.joined, &self.owners);
+        whole.fields().try_for_each(|(name, _)| whole.field_of_checked_size(name).map(drop))?;
+        let mut is_touched = vec![false; owners.len()];
+        for (&(source, target), _) in joined.edges.iter().zip(self.edge_parts()).filter(|(_, own)| *own == part) {
+            (is_touched[source as usize], is_touched[target as usize]) = (true, true);
+        }
+        let (mut nodes, mut places, mut numbers) = (BTreeMap::new(), vec![0; owners.len()], Vec::new());
+        for (name, count) in whole.node_sets() {
+            let first = joined.firsts[name] as usize;
+            let owner = |node: &u32| owners[first + *node as usize];
+            let mut own: Vec<_> =
+                (0..count as u32).filter(|node| owner(node) == part || is_touched[first + *node as usize]).collect();
+            own.sort_by_key(|node| (owner(node) != part, owner(node)));
+            own.iter().zip(0..).for_each(|(&node, place)| places[first + node as usize] = place);
+            numbers.push((with_type("n_part", name), own.iter().map(owner).collect()));
+            numbers.push((with_type("n_id", name), own.clone()));
+            nodes.insert(name, Arc::new(own));
+        }
+        let (mut lists, mut first_edge) = (BTreeMap::new(), 0);
+        for (name, list) in whole.edge_lists() {
+            lists.insert(name, (list, first_edge, joined.firsts[ends_of(name).unwrap_or_default().0]));
+            first_edge += list.csr.edges();
+        }
+        let mut graph = whole.induced(&nodes, |name, edge, source, _| {
+            let (list, first_edge, first_source) = lists[name];
+            (self.part_of_edge(first_edge + list.given(edge)) == part).then(|| places[(first_source + source) as usize])
+        })?;
+        if let Some(nodes) = nodes.get("") {
+            graph = self.with_answers(graph, whole, nodes, part)?;
+        }
+        Ok(Part { graph, numbers })
+    }
+
+    /// With the nodes' ids and labels. Only its own nodes are in its masks, so that each counts once.
+    fn with_answers(&self, mut graph: Graph, whole: &Graph, nodes: &[u32], part: u32) -> Result<Graph> {
+        let (count, rows) = (self.owners.len(), || nodes.iter().map(|&node| node as usize));
+        let is_by_node = |name: &str, found: usize| {
+            if found != count && part == 0 {
+                log::warn!("`{name}` has no row for each node, so the parts leave it out");
+            }
+            found == count
+        };
+        if let Some(labels) = whole.labels().filter(|labels| is_by_node("y", labels.len())) {
+            graph.set_labels(rows().map(|node| labels[node]).collect());
+        }
+        if let Some(targets) = whole.targets().filter(|targets| is_by_node("y", targets.rows())) {
+            graph.set_targets(targets.gather(nodes)?)?;
+        }
+        for split in Split::ALL {
+            if let Some(mask) =
+                whole.mask(split).filter(|mask| is_by_node(&format!("{}_mask", split.name()), mask.len()))
+            {
+                graph.set_mask(split, rows().map(|node| mask[node] && self.owners[node] == part).collect());
+            }
+        }
+        Ok(graph.with_node_ids(match whole.node_ids() {
+            Some(NodeIds::Names(names)) => NodeIds::Names(rows().map(|node| names[node].clone()).collect()),
+            Some(NodeIds::Numbers(numbers)) => NodeIds::Numbers(rows().map(|node| numbers[node]).collect()),
+            None => NodeIds::Numbers(rows().map(|node| node as u64).collect()),
+        }))
+    }
+}

@@ -1,0 +1,68 @@
+//! What a partition cuts, copies and balances.
+
+use serde::Serialize;
+
+use super::Partition;
+use crate::error::Result;
+use crate::graph::Csr;
+
+#[derive(Serialize)]
+pub struct Quality {
+    /// The share of the edges whose ends have different owners.
+    pub cut: f64,
+    /// The parts that have a node, on average.
+    pub replication: f64,
+    /// The fullest part over its share.
+    pub node_balance: f64,
+    pub edge_balance: f64,
+    /// The rows that travel in one aggregation.
+    pub halo_rows: u64,
+    pub parts: Vec<Load>,
+}
+
+#[derive(Serialize)]
+pub struct Load {
+    pub share: f64,
+    pub nodes: u64,
+    pub edges: u64,
+    /// Other parts' nodes that its edges touch.
+    pub copies: u64,
+    /// The rows of those that it reads, and the partial sums that it sends to them.
+    pub halo_rows: u64,
+}
+
+impl Partition {
+    pub fn quality(&self) -> Result<Quality> {
+        let (owners, edges) = (&self.owners, &self.joined.edges);
+        let by_part = Csr::grouping(self.shares.len(), &Vec::from_iter(self.edge_parts()))?;
+        // The last part that had each node as a source, and as a target.
+        let (mut seen, mut parts) = (vec![[u32::MAX; 2]; owners.len()], Vec::new());
+        for (&share, part) in self.shares.iter().zip(0..) {
+            let own = by_part.sources(part as usize);
+            let mut load = Load { share, nodes: 0, edges: own.len() as u64, copies: 0, halo_rows: 0 };
+            for (end, node) in
+                own.iter().flat_map(|&edge| <[u32; 2]>::from(edges[edge as usize]).into_iter().enumerate())
+            {
+                let seen = &mut seen[node as usize];
+                if owners[node as usize] != part && seen[end] != part {
+                    load.copies += u64::from(!seen.contains(&part));
+                    load.halo_rows += 1;
+                    seen[end] = part;
+                }
+            }
+            parts.push(load);
+        }
+        owners.iter().for_each(|&part| parts[part as usize].nodes += 1);
+        let balance = |held: fn(&Load) -> u64, total: usize| {
+            parts.iter().map(|own| held(own) as f64 / (own.share * total.max(1) as f64)).fold(1.0, f64::max)
+        };
+        Ok(Quality {
+            cut: self.joined.cut(owners) as f64 / edges.len().max(1) as f64,
+            replication: 1.0 + parts.iter().map(|own| own.copies).sum::<u64>() as f64 / owners.len() as f64,
+            node_balance: balance(|own| own.nodes, owners.len()),
+            edge_balance: balance(|own| own.edges, edges.len()),
+            halo_rows: parts.iter().map(|own| own.halo_rows).sum(),
+            parts,
+        })
+    }
+}
