@@ -108,6 +108,9 @@ class Call:
     def mul(self, *inputs: torch.Tensor) -> torch.Tensor:
         return reduce(torch.mul, inputs)
 
+    def detach(self, x: torch.Tensor) -> torch.Tensor:
+        return x.detach()
+
     def concat(self, *inputs: torch.Tensor) -> torch.Tensor:
         return torch.cat([part.expand(max(map(len, inputs)), -1) for part in inputs], dim=1)
 

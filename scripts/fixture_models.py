@@ -143,6 +143,7 @@ MODELS: dict[str, list[Layer]] = {
         layer("Sequential", layers=[layer("ReLU", inplace=True)]),
         linear(WIDTH, 2, inputs=["a"]),
     ],
+    "detach": [linear(WIDTH, 3, name="a"), layer("Detach", name="held"), layer("Mul", inputs=["a", "held"])],
     "no-operations": [layer("Dropout")],
     "piecewise-activations": between_linears(
         layer("LeakyReLU", negative_slope=0.3),

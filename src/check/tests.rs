@@ -31,6 +31,7 @@ fn kernels_match_the_reference_as_shipped() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn kernels_match_the_reference_with_runtime_checks() {
     assert_every_case_passes(Switches { checked: true, ..Switches::default() });
 }

@@ -106,7 +106,8 @@ fn rebalancing_moves_few_nodes() {
         (partition.quality().unwrap(), owners.iter().zip(&partition.owners).filter(|(a, b)| a != b).count());
     let figures = [quality.node_balance, quality.edge_balance, quality.cut];
     assert!(figures[0] <= 1.03 && figures[1] <= 1.1 && figures[2] < 0.15, "{figures:?}");
-    assert!((1..200).contains(&moved), "{moved}");
+    // Over 100 nodes must leave with the surplus of edges, and the parts that take them must give some back.
+    assert!((100..250).contains(&moved), "{moved}");
 
     let fewer = settings(&[1.0; 3]).rebalance(&after, &earlier).unwrap();
     assert!(fewer.owners.iter().all(|&part| part < 3) && fewer.quality().unwrap().node_balance <= 1.03);

@@ -72,6 +72,7 @@ fn conformance_cases_give_pygs_gradients() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn recipes_reach_pygs_accuracy() {
     let Some(data) = data("training on public graphs") else { return };
     let accuracy = |device: &Device, name: &str, seed, (rate, epochs)| {
