@@ -175,6 +175,11 @@ wgnn_status wgnn_options_set_half_precision(wgnn_options *options, bool is_on);
 wgnn_status wgnn_options_set_timeout(wgnn_options *options, uint64_t milliseconds);
 
 /**
+ * The most that a session holds on an adapter. A model that needs more is streamed from the host.
+ */
+wgnn_status wgnn_options_set_memory_limit(wgnn_options *options, uint64_t bytes);
+
+/**
  * Moves a session to the CPU for good if its adapter fails, is lost, runs out of memory or times out.
  */
 wgnn_status wgnn_options_set_fall_back_to_cpu(wgnn_options *options, bool is_on);
