@@ -158,6 +158,8 @@ class Benchmark:
             "a file": partial(run, *limit, "--offload-dir", self.folder),
             "a slowed store": lambda: run(*limit, WGNN_STORE_RATE=f"{int(rate / 1024)}KiB"),
         }
+        # The planner answers a slow store by moving less, so it is slowed again to suit what is left.
+        sides["a store slowed again"] = sides["a slowed store"]
         ratios: dict[str, list[float]] = {side: [] for side in sides}
         notes, plain_ms = {}, whole["epoch_ms"]
         for _ in range(self.options.rounds):
