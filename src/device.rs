@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::cpu;
+use crate::dist::{Team, World};
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Adapter, Class, Gpu, Identity, Switches, off_thread};
 use crate::tune::{Advisor, Calibration, Database};
 
-/// A GPU adapter, the CPU, or the reference. Clones share it.
+/// A GPU adapter, the CPU, several of those, or the reference. Clones share it.
 #[derive(Clone)]
 pub struct Device {
     backend: Backend,
@@ -20,6 +21,7 @@ pub enum Backend {
     Gpu(TunedGpu),
     Cpu,
     Reference,
+    Team(Arc<Team>),
 }
 
 /// An open adapter with its tuning entries.
@@ -72,8 +74,25 @@ impl Device {
         Self::new(Backend::Reference)
     }
 
+    /// Adapters and the CPU, over which a session or a trainer splits its work, as [`Sharing`](crate::Sharing) says.
+    ///
+    /// If an adapter is lost, the others take its work over. One that is opened twice is two devices.
+    pub fn several(devices: impl IntoIterator<Item = Self>) -> Result<Self> {
+        Self::team_of(devices.into_iter().collect(), None)
+    }
+
+    pub(crate) fn team_of(devices: Vec<Self>, world: Option<Arc<World>>) -> Result<Self> {
+        Team::new(devices, world).map(|team| Self::new(Backend::Team(team.into())))
+    }
+
     /// `auto`, `gpu`, `cpu`, `reference`, or an adapter's number or part of its name, as `wgnn adapters` lists them.
+    ///
+    /// With commas between such names, as in `0,1,cpu`, it is [several](Self::several) devices.
     pub fn named(name: &str) -> Result<Self> {
+        // An adapter's own name can have commas.
+        if name.contains(',') && Adapter::find(name).is_err() {
+            return Self::several(name.split(',').map(|name| Self::named(name.trim())).collect::<Result<Vec<_>>>()?);
+        }
         match name.to_lowercase().as_str() {
             "auto" => Self::auto(),
             "gpu" => Self::gpu(),
@@ -104,11 +123,15 @@ impl Device {
         Self::new(Backend::Gpu(TunedGpu { gpu, database: Database::from_environment(), advisor: Arc::default() }))
     }
 
-    /// The same device, opened again if it was lost.
+    /// The same device, opened again if it was lost. Of several, those that are lost stay out while one is left.
     pub(crate) fn revived(&self) -> Result<Self> {
         let mut device = self.clone();
-        if let Backend::Gpu(adapter) = &mut device.backend {
-            adapter.gpu = adapter.gpu.revived()?;
+        match &mut device.backend {
+            Backend::Gpu(adapter) => adapter.gpu = adapter.gpu.revived()?,
+            Backend::Team(team) if team.is_wiped_out() => {
+                *team = Team::new(team.devices.iter().map(Self::revived).collect::<Result<_>>()?, None)?.into();
+            }
+            _ => {}
         }
         Ok(device)
     }
@@ -117,7 +140,8 @@ impl Device {
     ///
     /// It holds for the device's clones too. Only Vulkan has such a cache.
     pub fn with_pipeline_cache(self, folder: Option<&Path>) -> Self {
-        if let Backend::Gpu(adapter) = &self.backend {
+        let members = self.team().map_or(std::slice::from_ref(&self), |team| &team.devices);
+        for adapter in members.iter().filter_map(|device| device.adapter("").ok()) {
             adapter.gpu.keep_pipelines_in(folder.map(Path::to_owned));
         }
         self
@@ -125,9 +149,12 @@ impl Device {
 
     /// Keeps tuning entries in this folder, in place of `WGNN_DB` or the user's data folder.
     pub fn with_database(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.database = Database(Some(folder.into()));
-        if let Backend::Gpu(adapter) = &mut self.backend {
-            (adapter.database, adapter.advisor) = (self.database.clone(), Arc::default());
+        let folder: PathBuf = folder.into();
+        self.database = Database(Some(folder.clone()));
+        match &mut self.backend {
+            Backend::Gpu(adapter) => (adapter.database, adapter.advisor) = (self.database.clone(), Arc::default()),
+            Backend::Team(team) => *team = team.with_each(&|device| device.with_database(folder.clone())).into(),
+            _ => {}
         }
         self
     }
@@ -138,12 +165,50 @@ impl Device {
             Backend::Gpu(adapter) => adapter.gpu.adapter.to_string(),
             Backend::Cpu => "cpu".to_owned(),
             Backend::Reference => "reference".to_owned(),
+            Backend::Team(team) => team.name(),
         }
     }
 
-    /// Whether it runs WGSL kernels, in hardware or in software.
+    /// Whether it is one device that runs WGSL kernels, in hardware or in software.
     pub fn is_adapter(&self) -> bool {
         matches!(self.backend, Backend::Gpu(_))
+    }
+
+    /// Whether it is an adapter, or has one among several.
+    pub(crate) fn has_adapter(&self) -> bool {
+        self.is_adapter() || self.team().is_some_and(|team| team.badges.iter().any(|badge| badge.is_adapter))
+    }
+
+    pub(crate) fn team(&self) -> Option<&Arc<Team>> {
+        if let Backend::Team(team) = &self.backend { Some(team) } else { None }
+    }
+
+    pub(crate) fn world(&self) -> Option<&World> {
+        self.team()?.world.as_deref()
+    }
+
+    /// Whether this process writes the files.
+    pub(crate) fn is_lead(&self) -> bool {
+        self.world().is_none_or(|world| world.rank == 0)
+    }
+
+    /// How many devices can work.
+    pub(crate) fn members(&self) -> usize {
+        self.team().map_or(1, |team| team.present().len())
+    }
+
+    /// Whether work that failed on so many members can go on without some of them.
+    pub(crate) fn outlives(&self, cause: &crate::Error, members: usize) -> bool {
+        let outlives = cause.is_of_device() && self.members() < members;
+        if outlives {
+            log::warn!("{cause}; the other devices take over");
+        }
+        outlives
+    }
+
+    pub(crate) fn expect_single(&self, purpose: &str) -> Result<()> {
+        ensure!(self.team().is_none(), "{purpose} is for one device, and this is `{}`", self.name());
+        Ok(())
     }
 
     pub(crate) fn backend(&self) -> &Backend {
@@ -155,6 +220,7 @@ impl Device {
     }
 
     pub(crate) fn adapter(&self, purpose: &str) -> Result<&TunedGpu> {
+        self.expect_single(purpose)?;
         match &self.backend {
             Backend::Gpu(adapter) => Ok(adapter),
             _ => Err(error!(Input, "{purpose} needs an adapter, and the device is `{}`; choose `gpu`", self.name())),
@@ -164,12 +230,14 @@ impl Device {
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         match (&self.backend, &other.backend) {
             (Backend::Gpu(a), Backend::Gpu(b)) => Arc::ptr_eq(&a.gpu, &b.gpu),
+            (Backend::Team(a), Backend::Team(b)) => Arc::ptr_eq(a, b),
             (a, b) => std::mem::discriminant(a) == std::mem::discriminant(b),
         }
     }
 
     /// This machine's rates: those stored, or else measured now and stored. Shipped ones are another machine's.
     pub(crate) fn calibration(&self, afresh: bool) -> Result<Calibration> {
+        self.expect_single("calibration")?;
         let identity = match &self.backend {
             Backend::Gpu(adapter) => adapter.gpu.adapter.identity.clone(),
             _ => Identity {

@@ -10,13 +10,15 @@
 //!
 //! Models can also be built from [`Layer`]s and [`Weights`], [`custom`] makes layers of your own, and [`sparse`]
 //! has the kernels on their own. A [`Trainer`] learns weights, and a [`Differentiator`] gives gradients.
-//! [`wgpu31`] runs a model on an application's own device.
+//! [`wgpu31`] runs a model on an application's own device, and [`Device::several`] splits one over devices.
 //! Nothing here prints or exits: warnings go to the `log` crate, and bad input is an [`Error`].
 
 mod allocation;
 mod check;
+mod checksum;
 mod cpu;
 mod device;
+mod dist;
 mod error;
 mod gpu;
 mod graph;
@@ -48,6 +50,7 @@ mod workload;
 struct EmbeddingManual;
 
 pub use device::Device;
+pub use dist::{HaloPrecision, HotRows, Sharing, Strategy, Teamwork};
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{Graph, Split};
 pub use io::{Column, Ids, ReadOptions};

@@ -33,7 +33,7 @@ enum Storage {
         first: usize,
     },
     #[cfg(target_os = "linux")]
-    HugePages(memmap2::MmapMut),
+    HugePages(memmap2::MmapMut, usize),
     /// Another's values from this one on. They cannot be written, and nor can a file's.
     Shared(Arc<Matrix>, usize),
     /// From this byte on. Its rows have no padding, and nothing follows them.
@@ -41,6 +41,15 @@ enum Storage {
 }
 
 impl Storage {
+    fn shift(&mut self, floats: isize) {
+        match self {
+            Self::Heap { first, .. } => *first = first.wrapping_add_signed(floats),
+            #[cfg(target_os = "linux")]
+            Self::HugePages(_, first) => *first = first.wrapping_add_signed(floats),
+            Self::Shared(..) | Self::File(..) => {}
+        }
+    }
+
     fn zeroed(len: usize) -> Result<Self> {
         // Random row gathers miss the TLB on nearly every edge with 4 KiB pages.
         #[cfg(target_os = "linux")]
@@ -51,7 +60,7 @@ impl Storage {
             {
                 // Only advice: a kernel without huge pages refuses it, and the memory still works.
                 let _ = map.advise(memmap2::Advice::HugePage);
-                return Ok(Self::HugePages(map));
+                return Ok(Self::HugePages(map, 0));
             }
         }
         let values = zeroed::<f32>(len + LINE)?;
@@ -89,10 +98,21 @@ impl Matrix {
 
     /// The matrix itself, or a copy of it if its rows do not lie as the CPU's kernels need.
     pub fn for_kernels(self: &Arc<Self>) -> Result<Arc<Self>> {
-        match self.storage {
-            Storage::Shared(..) | Storage::File(..) => self.rows_at(0..self.rows).map(Arc::new),
-            _ => Ok(self.clone()),
-        }
+        if self.lacks_padding() { self.rows_at(0..self.rows).map(Arc::new) } else { Ok(self.clone()) }
+    }
+
+    fn lacks_padding(&self) -> bool {
+        if let Storage::Shared(other, _) = &self.storage { other.lacks_padding() } else { self.is_in_file() }
+    }
+
+    /// Lends some of its rows, which it must have, as a matrix of their own.
+    pub fn with_window<T>(&mut self, rows: Range<usize>, work: impl FnOnce(&mut Self) -> T) -> T {
+        let (all, skipped) = (std::mem::replace(&mut self.rows, rows.len()), (rows.start * self.stride) as isize);
+        self.storage.shift(skipped);
+        let outcome = work(self);
+        self.storage.shift(-skipped);
+        self.rows = all;
+        outcome
     }
 
     /// Keeps its memory if that is enough. The values are then unspecified.
@@ -143,7 +163,7 @@ impl Matrix {
         match &self.storage {
             Storage::Heap { values, first } => &values[*first..],
             #[cfg(target_os = "linux")]
-            Storage::HugePages(map) => bytemuck::cast_slice(map),
+            Storage::HugePages(map, first) => &bytemuck::cast_slice(map)[*first..],
             Storage::Shared(other, first) => &other.values()[*first..],
             Storage::File(map, start) => bytemuck::cast_slice(&map[*start..]),
         }
@@ -159,7 +179,7 @@ impl Matrix {
         let all = match &mut self.storage {
             Storage::Heap { values, first } => &mut values[*first..],
             #[cfg(target_os = "linux")]
-            Storage::HugePages(map) => bytemuck::cast_slice_mut(map),
+            Storage::HugePages(map, first) => &mut bytemuck::cast_slice_mut(map)[*first..],
             Storage::Shared(..) | Storage::File(..) => &mut [],
         };
         &mut all[..self.rows * self.stride]

@@ -85,6 +85,7 @@ impl DenseMatrix {
     }
 
     fn place(device: &Device, layout: Layout, matrix: Matrix) -> Result<Self> {
+        device.expect_single("a kernel on its own")?;
         let values = match device.backend() {
             Backend::Gpu(adapter) if layout.bytes() <= adapter.gpu.capabilities.binding_bytes => {
                 Values::Adapter(adapter.gpu.upload(&Arc::new(matrix), layout, 0)?)
@@ -237,6 +238,7 @@ impl SparseMatrix {
                 executor.run()?;
                 on_host(executor.into_output())
             }
+            Backend::Team(_) => return Err(error!(Input, "a kernel on its own is for one device")),
             Backend::Reference => on_host(Arc::new(Matrix::from_view(
                 reference::run(&program, &graph)?[0].mapv(|value| value as f32).view(),
             )?)),

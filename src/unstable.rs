@@ -7,12 +7,13 @@ use std::path::Path;
 
 pub use crate::check::{Depth, Outcome, check, shader_variants};
 pub use crate::cpu::description as cpu_description;
+pub use crate::dist::{Cluster, Forecast, Launch, Load, Packing, World};
 pub use crate::gpu::{Activity, Adapter, Class, Fault, Gpu, Identity, Setup, Switches, Trace};
 pub use crate::graph::{MOST_PARTS, Method, Partition, Partitioning, Quality, is_generator};
 use crate::io::Roll;
 pub use crate::io::{
-    Array, Found, OutputFormat, graph_from_arrays, is_description, read, read_as_anything, read_owners, save_parts,
-    write_atomically, write_edge_parts, write_graph, write_owners,
+    Array, Found, OutputFormat, graph_from_arrays, has_saved_parts, is_description, load_part, load_skeleton, read,
+    read_as_anything, read_owners, save_parts, write_atomically, write_edge_parts, write_graph, write_owners,
 };
 use crate::ir::Rows;
 pub use crate::kernels::{Capabilities, Choice, Operation, Reflection, Shader, Sizes, Task};
@@ -25,7 +26,7 @@ pub use crate::session::{TuneSettings, recorded_jobs, tune};
 pub use crate::size::Size;
 pub use crate::timing::{median, quantile, rounded, spread};
 pub use crate::tune::*;
-use crate::{Batches, Device, Error, ErrorKind, Graph, Model, ReadOptions, Result, Session, Trainer, Weights};
+use crate::{Batches, Device, Error, ErrorKind, Graph, Model, ReadOptions, Result, Session, Sharing, Trainer, Weights};
 
 pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
     Error::new(kind, message)
@@ -35,16 +36,17 @@ pub fn load_or_generate(source: &Path, options: &ReadOptions) -> Result<(Graph, 
     crate::io::load(source, options, true)
 }
 
+/// `whole` is `graph`, or if that is a saved part, what names its nodes.
 pub fn write_outputs(
     path: &Path,
     outputs: &[(String, ndarray::Array2<f32>)],
     session: &Session,
-    graph: &Graph,
+    [graph, whole]: [&Graph; 2],
     chosen: Option<&[u32]>,
 ) -> Result<()> {
     let (program, _) = session.model().program(graph)?;
     let rows = if chosen.is_some() { &Rows::Nodes } else { &program[program.output(0)].rows };
-    crate::io::write_outputs(path, outputs, graph, (rows, chosen))
+    crate::io::write_outputs(path, outputs, whole, (rows, chosen))
 }
 
 /// The nodes that a file lists, or that `source` itself does with commas, among those of the output.
@@ -115,4 +117,41 @@ pub fn gpu_binding(bytes: u64) -> Result<Device> {
 
 pub fn gpu_of<'a>(device: &'a Device, purpose: &str) -> Result<&'a std::sync::Arc<Gpu>> {
     Ok(&device.adapter(purpose)?.gpu)
+}
+
+/// This rank's device, with those of all others.
+pub fn in_world(device: Device, world: &std::sync::Arc<World>) -> Result<Device> {
+    Device::team_of(vec![device], Some(world.clone()))
+}
+
+pub fn is_several(device: &Device) -> bool {
+    device.team().is_some()
+}
+
+pub fn with_packing(sharing: Sharing, packing: Packing) -> Sharing {
+    Sharing { packing: Some(packing), ..sharing }
+}
+
+/// On the first rank, the rows that each computed for its saved part, in the whole graph's order.
+pub fn assemble_outputs(
+    session: &mut Session,
+    part: &Graph,
+    outputs: &mut [(String, ndarray::Array2<f32>)],
+) -> Result<()> {
+    let (Some(piece), Some(numbers)) = (&part.piece, part.sampled_nodes("")) else { return Ok(()) };
+    session.release();
+    let program = session.model().program(part)?.0;
+    for (value, (name, rows)) in program.outputs().into_iter().zip(outputs) {
+        match &program[value].rows {
+            Rows::Nodes => *rows = piece.assemble(numbers, std::mem::take(rows))?,
+            Rows::Graphs | Rows::Fixed(_) => {}
+            other => {
+                return Err(error(
+                    ErrorKind::Input,
+                    format!("`{name}` has {}, which saved parts cannot give", other.each()),
+                ));
+            }
+        }
+    }
+    Ok(())
 }

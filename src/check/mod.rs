@@ -69,6 +69,7 @@ pub fn check(device: &Device, depth: Depth, report: &mut dyn FnMut(Outcome)) -> 
                 }
             }
             Backend::Cpu => report(Outcome::new(&case, "cpu".to_owned(), check_cpu(Level::new(), &case, &workload))),
+            Backend::Team(_) => return device.expect_single("checking kernels"),
             Backend::Reference => return Err(error!(Input, "the reference is what the others are checked against")),
         }
     }

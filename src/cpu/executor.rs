@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use fearless_simd::Level;
 
+use super::nesting::{Nest, is_share, nests};
 use super::step::Step;
 use crate::error::{Result, error};
 use crate::ir::{Op, Slot, Value};
 use crate::matrix::Matrix;
 use crate::passes::Bound;
+use crate::passes::split::Courier;
 
 /// Applies the epilogue to a block of output that begins at the given element.
 pub type Finish<'a> = dyn Fn(usize, &mut [f32]) + Sync + 'a;
@@ -18,6 +20,7 @@ pub type Finish<'a> = dyn Fn(usize, &mut [f32]) + Sync + 'a;
 pub struct Store {
     places: Vec<Place>,
     buffers: Vec<Matrix>,
+    nests: Vec<Nest>,
 }
 
 enum Place {
@@ -26,6 +29,12 @@ enum Place {
 }
 
 impl Store {
+    /// Whether the part was computed in its place in this `Take`.
+    pub fn is_in_place(&self, part: Value, take: Value) -> bool {
+        self.nests[part.0].parent == Some(take)
+    }
+
+    /// In a member's share, rows may follow the value's own.
     #[inline]
     pub fn get(&self, value: Value) -> &Matrix {
         match &self.places[value.0] {
@@ -48,8 +57,12 @@ pub struct Executor {
 
 impl Executor {
     pub fn new(bound: Bound, level: Level) -> Result<Self> {
-        let last_uses = bound.last_uses();
-        let (mut store, mut steps) = (Store { places: Vec::new(), buffers: Vec::new() }, Vec::new());
+        let (mut last_uses, nests, is_share) = (bound.last_uses(), nests(&bound), is_share(&bound));
+        for (index, nest) in nests.iter().enumerate() {
+            last_uses[nest.root.0] = last_uses[nest.root.0].max(last_uses[index]);
+        }
+        let (mut store, mut steps) = (Store { places: Vec::new(), buffers: Vec::new(), nests }, Vec::new());
+        let mut homes = vec![None; last_uses.len()];
         // For each buffer, a value that it holds and the last operation that reads it.
         let (mut tenants, mut states): (Vec<(Value, usize)>, Vec<_>) = Default::default();
         for (value, node) in bound.program.values() {
@@ -65,14 +78,19 @@ impl Executor {
                 continue;
             }
             // By the kind of rows as well as their number, so that the sharing holds on any graph.
-            let shape = |value: Value| (bound.program[value].width, &bound.program[value].rows, bound.rows(value));
-            let is_free = |&(held, until): &(Value, usize)| until < value.0 && shape(held) == shape(value);
-            let buffer = tenants.iter().position(is_free).unwrap_or(tenants.len());
+            let kind = |value: Value| (bound.program[value].width, &bound.program[value].rows);
+            let (root, rows) = (store.nests[value.0].root, bound.rows(store.nests[value.0].root));
+            // A halo makes a value a little longer than the others of its kind.
+            let has_room = |held| bound.rows(held) == rows || is_share && (rows..2 * rows).contains(&bound.rows(held));
+            let is_free =
+                |&(held, until): &(Value, usize)| until < value.0 && kind(held) == kind(root) && has_room(held);
+            let buffer =
+                *homes[root.0].get_or_insert_with(|| tenants.iter().position(is_free).unwrap_or(tenants.len()));
             if buffer == tenants.len() {
-                store.buffers.push(Matrix::zeros(bound.rows(value), node.width)?);
-                tenants.push((value, 0));
+                store.buffers.push(Matrix::zeros(rows, node.width)?);
+                tenants.push((root, 0));
             }
-            tenants[buffer].1 = last_uses[value.0];
+            tenants[buffer].1 = last_uses[root.0];
             store.places.push(Place::Buffer(buffer));
             steps.push(Step::new(&bound, value, buffer)?);
         }
@@ -117,18 +135,34 @@ impl Executor {
 
     /// Calls `after_step` as each operation ends.
     pub fn run_observed(&mut self, after_step: &mut (dyn FnMut() + Send)) -> Result<()> {
+        self.run_in_pool(None, after_step)
+    }
+
+    /// Runs a member's share.
+    pub fn run_exchanging(&mut self, courier: &mut dyn Courier) -> Result<()> {
+        self.run_in_pool(Some(courier), &mut || ())
+    }
+
+    fn run_in_pool(&mut self, courier: Option<&mut dyn Courier>, after_step: &mut (dyn FnMut() + Send)) -> Result<()> {
         // Entering the pool once keeps its threads awake from step to step.
         if self.steps.iter().any(Step::is_parallel) {
-            rayon::join(|| self.run_steps(after_step), || ()).0
+            rayon::join(|| self.run_steps(courier, after_step), || ()).0
         } else {
-            self.run_steps(after_step)
+            self.run_steps(courier, after_step)
         }
     }
 
-    fn run_steps(&mut self, after_step: &mut dyn FnMut()) -> Result<()> {
+    fn run_steps(&mut self, mut courier: Option<&mut dyn Courier>, after_step: &mut dyn FnMut()) -> Result<()> {
         for step in &mut self.steps {
             std::mem::swap(&mut self.placeholder, &mut self.store.buffers[step.buffer]);
-            let outcome = step.run(&mut self.bound, self.level, &self.store, &mut self.placeholder);
+            let first = self.store.nests[step.value.0].first;
+            let outcome = self.placeholder.with_window(first..first + self.bound.rows(step.value), |out| {
+                match (&self.bound.program[step.value].op, &mut courier) {
+                    (&Op::Send(exchange, x), Some(courier)) => courier.send(exchange, self.store.get(x)),
+                    (&Op::Receive(exchange), Some(courier)) => courier.receive(exchange, out),
+                    _ => step.run(&mut self.bound, self.level, &self.store, out),
+                }
+            });
             std::mem::swap(&mut self.placeholder, &mut self.store.buffers[step.buffer]);
             outcome?;
             after_step();

@@ -11,6 +11,7 @@ mod gemm;
 mod knn;
 mod math;
 mod max_k;
+mod nesting;
 mod outer;
 mod parts;
 mod probe;

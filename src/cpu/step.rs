@@ -248,7 +248,8 @@ impl Step {
             }
             (&Op::Arrange(_, x), Sharing::Moves(moves)) => moves.run(store.get(x), out),
             (Op::Take(parts), _) => {
-                for (&part, Move { from, to }) in parts.iter().zip(bound.moves(value)) {
+                let moves = parts.iter().zip(bound.moves(value));
+                for (&part, Move { from, to }) in moves.filter(|(part, _)| !store.is_in_place(**part, value)) {
                     let part = store.get(part);
                     from.iter().zip(to.iter()).for_each(|(from, to)| out.row_mut(to).copy_from_slice(part.row(from)));
                 }

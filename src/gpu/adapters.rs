@@ -95,6 +95,12 @@ impl Adapter {
         Self { handle: Some(handle.clone()), ..Self::with(handle.get_info(), &handle.limits(), handle.features()) }
     }
 
+    /// Tells cards of one kind apart, as far as their driver does.
+    pub fn place(&self) -> String {
+        let bus = self.handle.as_ref().map(|handle| handle.get_info().device_pci_bus_id);
+        format!("{} {}", self.full_name, bus.unwrap_or_default())
+    }
+
     pub(super) fn of_device(device: &wgpu::Device) -> Self {
         Self::with(device.adapter_info(), &device.limits(), device.features())
     }

@@ -38,7 +38,7 @@ pub struct Runner {
     pub(super) buffers: Vec<Arc<DeviceBuffer>>,
     pub(super) steps: Vec<Step>,
     /// Takes the scratch header, and after it the outputs if they are small. Larger ones pass through it in pieces.
-    staging: wgpu::Buffer,
+    pub(super) staging: wgpu::Buffer,
     /// Each output's words, once the latest run's have been brought back.
     fetched: Vec<Vec<u32>>,
     /// As it was last read.
@@ -123,7 +123,7 @@ impl Runner {
         let bind = |((dispatch, pipeline), params)| bind(gpu, dispatch, pipeline, params, &buffers, None);
         let steps = plan.dispatches.iter().zip(pipelines).zip(params).map(bind).collect::<Result<_>>()?;
         let staging =
-            pool.staging(gpu, gpu.staging_bytes(if plan.crossings.is_empty() { plan.output_bytes() } else { 0 }))?;
+            pool.staging(gpu, gpu.staging_bytes(if plan.crossings.is_empty() { plan.read_bytes() } else { 0 }))?;
         // Last, so that finding it again shows that the writes before it were not dropped.
         let header = Header::fresh();
         gpu.write(&buffers[Plan::SCRATCH].handle, 0, bytemuck::bytes_of(&header))?;
@@ -183,6 +183,10 @@ impl Runner {
 
     pub fn run(&mut self) -> Result<()> {
         block(self.submit(None, 1, Purpose::Run)).map(drop)
+    }
+
+    pub(super) fn run_range(&mut self, dispatches: Range<usize>) -> Result<()> {
+        block(self.submit(Some(std::slice::from_ref(&dispatches)), 1, Purpose::Run)).map(drop)
     }
 
     /// Runs, and brings the outputs back. Those of up to 4 MiB come with the same submission.

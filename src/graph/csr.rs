@@ -49,7 +49,7 @@ impl Csr {
         Self::sharing(self.columns, offsets, self.indices.clone())
     }
 
-    fn sharing(columns: usize, offsets: Vec<u32>, indices: Words) -> Result<Self> {
+    pub fn sharing(columns: usize, offsets: Vec<u32>, indices: Words) -> Result<Self> {
         check_size(offsets.len().saturating_sub(1).max(columns), 0)?;
         let spans_edges = offsets.first() == Some(&0) && offsets.last().map(|&end| end as usize) == Some(indices.len());
         ensure!(spans_edges && offsets.is_sorted(), "row offsets must ascend from 0 to {}", indices.len());

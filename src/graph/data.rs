@@ -8,6 +8,7 @@ use ndarray::{Array2, AsArray, Ix2};
 use super::answers::Answers;
 use super::sample::Origin;
 use super::{Csr, EdgeList, Field, MAIN_EDGES, MAX_COLUMNS, MAX_NODES, NodeIds, Owner, Words, owner_of, pairs_of};
+use crate::dist::Piece;
 use crate::error::{Place, Result, ensure, error};
 use crate::matrix::Matrix;
 
@@ -45,6 +46,8 @@ pub struct Graph {
     /// The rows of an output, in the user's order, that a step of training looks at.
     pub(crate) chosen: Words,
     pub(super) answers: Answers,
+    /// If this is a saved part, whose fellows are on other ranks.
+    pub(crate) piece: Option<Arc<Piece>>,
 }
 
 impl Graph {
@@ -81,6 +84,7 @@ impl Graph {
             least_graphs: 0,
             chosen: Words::default(),
             answers: Answers::default(),
+            piece: None,
         }
     }
 
@@ -216,6 +220,18 @@ impl Graph {
     /// The same, in the whole graph if this is a part of it.
     pub(crate) fn whole_node(&self, node_type: &str, stored: usize) -> usize {
         self.origins.get(node_type).map_or_else(|| self.given_node(stored), |origin| origin.nodes[stored] as usize)
+    }
+
+    /// The graph as one rank's part, whose nodes have these numbers in the whole.
+    pub(crate) fn into_piece(mut self, numbers: Vec<u32>, piece: Piece) -> Self {
+        self.origins.insert(String::new(), Origin { nodes: Arc::new(numbers), count: piece.whole_size[0] });
+        Self { piece: Some(Arc::new(piece)), ..self }
+    }
+
+    /// No edges and no fields, but what an output is named and scored by.
+    pub(crate) fn skeleton(&self) -> Result<Self> {
+        let (node_ids, answers) = (self.node_ids.clone(), self.answers.clone());
+        Ok(Self { node_ids, answers, ..Self::from_edges(self.num_nodes(), [])? })
     }
 
     pub(crate) fn batches(&self) -> &BTreeMap<String, Words> {

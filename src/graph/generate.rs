@@ -159,17 +159,19 @@ fn batch(settings: &mut Settings, random: &mut Random) -> Result<Graph> {
     finish(nodes, edges)?.with_batch(&(0..nodes).map(|node| (node / size) as u32).collect::<Vec<_>>())
 }
 
-/// Communities that keep four edges in five to themselves, with labels and weakly telling features.
+/// Communities that keep `inside` percent of their edges to themselves, with labels and weakly telling features.
 fn planted(settings: &mut Settings, random: &mut Random) -> Result<Graph> {
     let (nodes, count) = (settings.positive("nodes", None)?, settings.get("edges", None)?);
     let classes = settings.positive("classes", Some(4))?.min(nodes);
     let width = settings.positive("features", Some(16))?;
+    let inside = settings.get("inside", Some(80))?;
+    ensure!(inside <= 100, "`inside` is a percentage, and must be at most 100");
     let mut edges = room_for(nodes, count)?;
     for _ in 0..count / 2 {
         let node = random.below(nodes);
         let class = node % classes;
         let peer = class + classes * random.below((nodes - class).div_ceil(classes));
-        link(&mut edges, node, if random.unit() < 0.8 { peer } else { random.below(nodes) });
+        link(&mut edges, node, if random.unit() < inside as f32 / 100.0 { peer } else { random.below(nodes) });
     }
     let hint = |node: usize, column: usize| if column % classes == node % classes { 0.4 } else { 0.0 };
     let x = Matrix::from_fn(nodes, width, |node, column| hint(node, column) + random.between(-1.0, 1.0))?;

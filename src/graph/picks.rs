@@ -23,6 +23,16 @@ impl Picks {
         }
     }
 
+    /// Rows in any order.
+    pub fn in_order(rows: Vec<u32>) -> Self {
+        if rows.is_sorted_by(|a, b| a < b) { Self::ascending(rows) } else { Self::List(Arc::new(rows)) }
+    }
+
+    /// These rows and then those, for lists in any order.
+    pub fn chain<'a>(all: impl IntoIterator<Item = &'a Self>) -> Self {
+        Self::in_order(all.into_iter().flat_map(Self::iter).map(|row| row as u32).collect())
+    }
+
     /// The distinct ones among `rows`, which are below `count`, and each one's place among those.
     pub fn distinct(rows: &[u32], count: usize) -> (Self, Vec<u32>) {
         // Sorting costs nothing for the rows that are not named.
@@ -122,7 +132,7 @@ impl Picks {
         match self {
             Self::Run(run) => Self::Run(csr.offsets()[run.start] as usize..csr.offsets()[run.end] as usize),
             Self::List(_) => {
-                Self::ascending(self.iter().flat_map(|row| csr.span(row)).map(|edge| edge as u32).collect())
+                Self::in_order(self.iter().flat_map(|row| csr.span(row)).map(|edge| edge as u32).collect())
             }
         }
     }

@@ -9,7 +9,7 @@ use web_time::Instant;
 use super::file::text_from;
 use super::kind::{Kind, unpacked};
 use super::node_table::{Content, NodeTable};
-use super::{ReadOptions, edge_list, join, matrix_market, npz, read, safetensors, scipy, tu};
+use super::{ReadOptions, edge_list, has_saved_parts, join, matrix_market, npz, read, safetensors, scipy, tu};
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::{Graph, is_generator};
 
@@ -59,6 +59,9 @@ pub fn load(path: &Path, options: &ReadOptions, may_generate: bool) -> Result<(G
     let (features, labels) = (table(&options.features, Content::Features)?, table(&options.labels, Content::Labels)?);
     let (mut graph, form) = match path.to_str().filter(|text| may_generate && is_generator(text) && !path.exists()) {
         Some(recipe) => (Graph::generate(recipe)?, "a generator".into()),
+        None if has_saved_parts(path) => {
+            return Err(error!(Input, "these are saved parts, which `infer` and `train` take under MPI")).in_file(path);
+        }
         None if path.is_dir() => (tu::load(path, options)?, "a TU dataset".into()),
         None => parse(read(path)?.into(), options, features.as_ref().or(labels.as_ref())).in_file(path)?,
     };

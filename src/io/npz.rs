@@ -14,7 +14,7 @@ use crate::error::{Place, Result, ensure, error};
 use crate::graph::{Graph, MAIN_EDGES, NodeIds, Split, with_type};
 
 /// The ids that a text file gave the nodes.
-const NODE_IDS: &str = "node_ids";
+pub const NODE_IDS: &str = "node_ids";
 
 pub fn is_one(bytes: &[u8]) -> bool {
     matches!(bytes, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..])

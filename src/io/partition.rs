@@ -1,4 +1,4 @@
-//! A partition's files: a part for each node or edge, and a folder with a graph for each part.
+//! Files with a part for each node or edge.
 
 use std::io::Write;
 use std::path::Path;
@@ -7,12 +7,9 @@ use super::file::text_from;
 use super::kind::{Kind, unpacked};
 use super::outputs::as_text;
 use super::text::{Id, Table, quoted};
-use super::{Array, Roll, npy, npz, read, write_atomically};
+use super::{Array, Roll, npy, read, write_atomically};
 use crate::error::{Place, Result, ensure, error};
-use crate::graph::{Graph, MOST_PARTS, Part, Partition};
-
-const FORMAT: u32 = 1;
-const MANIFEST: &str = "partition.json";
+use crate::graph::{Graph, MOST_PARTS, Partition};
 
 fn write_numbers(path: &Path, numbers: &[u32]) -> Result<()> {
     write_atomically(path, |out| npy::encode(out, &[numbers.len()], numbers.iter().copied().map(i64::from)))
@@ -101,35 +98,4 @@ fn by_id(text: &str, graph: &Graph) -> Result<Vec<Option<u32>>> {
         log::warn!("{gone} nodes of the earlier partition are not in the graph");
     }
     Ok(owners)
-}
-
-/// The folder must be new or empty. It gets all of its files or none.
-pub fn save_parts(folder: &Path, graph: &Graph, partition: &Partition) -> Result<()> {
-    let failed = |cause: std::io::Error| error!(Io, "{}: cannot write it: {cause}", folder.display());
-    if folder.read_dir().map_or(folder.exists(), |mut entries| entries.next().is_some()) {
-        return Err(error!(Input, "expected a new or empty folder")).in_file(folder);
-    }
-    let folder = folder.canonicalize().or_else(|_| std::path::absolute(folder)).map_err(failed)?;
-    let scratch = tempfile::Builder::new().prefix(".wgnn-").tempdir_in(folder.parent().unwrap_or(&folder));
-    // One level down, since a temporary folder is closed to other users.
-    let staging = scratch.as_ref().map(|scratch| scratch.path().join("parts"));
-    let staging = staging.map_err(|cause| failed(cause.kind().into()))?;
-    std::fs::create_dir(&staging).map_err(failed)?;
-    let files: Vec<_> = (0..partition.shares.len()).map(|part| format!("part-{part}.npz")).collect();
-    for (file, part) in files.iter().zip(0..) {
-        let Part { graph, numbers } = partition.part(graph, part)?;
-        npz::write_graph_with(&staging.join(file), &graph, &numbers)?;
-    }
-    let manifest = serde_json::json!({
-        "format": FORMAT,
-        "method": partition.method,
-        "nodes": partition.owners.len(),
-        "edges": partition.edge_parts().count(),
-        "parts": partition.quality()?.parts,
-        "files": files,
-    });
-    write_atomically(&staging.join(MANIFEST), |out| writeln!(out, "{manifest:#}"))?;
-    // Windows renames over no folder, even an empty one.
-    std::fs::remove_dir(&folder).ok();
-    std::fs::rename(staging, folder).map_err(failed)
 }

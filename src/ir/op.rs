@@ -84,6 +84,8 @@ pub enum Slot {
     Statistic(Arc<str>),
     /// The optimiser's first or second average for a parameter.
     Moment(usize, Arc<str>),
+    /// A parameter's gradient, when the host has summed it over devices.
+    Gradient(Arc<str>),
     /// A key for each column of the dropout with this number. The host writes it before each step.
     Noise(usize),
     /// One of the optimiser's rates, repeated in so many columns. The host writes these too.
@@ -129,6 +131,10 @@ pub enum Op {
     Restore(Value),
     /// Some rows of another leaf. Like `Take`, it is only in programs that are cut from a bound one.
     Supplied(Residence),
+    /// Gives rows to other devices, as the exchange with this number says. It has no rows.
+    Send(usize, Value),
+    /// What the exchange with this number brings.
+    Receive(usize),
     /// Chosen rows of these values.
     Take(Vec<Value>),
     Map(Value, Pointwise),
@@ -233,8 +239,8 @@ impl Op {
         match self {
             Self::Input(_) | Self::Argument(_) | Self::Constant(_) | Self::Supplied(_) => Vec::new(),
             Self::GcnWeights { .. } | Self::NonzeroValues(_) | Self::Count(_) => Vec::new(),
-            Self::Picked(..) | Self::State(_) => Vec::new(),
-            Self::Arrange(_, x) | Self::Park(x) | Self::Restore(x) => vec![x],
+            Self::Picked(..) | Self::State(_) | Self::Receive(_) => Vec::new(),
+            Self::Arrange(_, x) | Self::Park(x) | Self::Restore(x) | Self::Send(_, x) => vec![x],
             Self::SegmentOuter { x: a, edges: b, .. } | Self::Masked { ranked: a, x: b, .. } => vec![a, b],
             Self::KeptGather { kept, x, weights, .. } => [kept, x].into_iter().chain(weights).collect(),
             Self::Map(x, map) => std::iter::once(x).chain(&mut map.operands).collect(),

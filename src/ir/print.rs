@@ -73,6 +73,8 @@ impl fmt::Display for Program {
                 Op::State(slot) => write!(f, "state {slot:?}"),
                 Op::Arrange(..) => write!(f, "arrange"),
                 Op::Park(_) => write!(f, "park"),
+                Op::Send(..) => write!(f, "send"),
+                Op::Receive(_) => write!(f, "receive"),
                 Op::Restore(_) => write!(f, "restore"),
                 Op::SegmentOuter { graph, .. } => write!(f, "outer {graph}"),
                 Op::Masked { k, .. } => write!(f, "masked {k}"),

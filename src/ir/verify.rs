@@ -25,7 +25,7 @@ impl Program {
         let edges = node.op.graph().map_or(Rows::Nodes, Adjacency::edges);
         let op_fits = match &node.op {
             Op::Input(_) | Op::Argument(_) => true,
-            Op::Supplied(_) | Op::Take(_) | Op::Park(_) | Op::Restore(_) => false,
+            Op::Supplied(_) | Op::Take(_) | Op::Park(_) | Op::Restore(_) | Op::Send(..) | Op::Receive(_) => false,
             Op::Constant(matrix) => node.rows == Rows::Fixed(matrix.rows()) && node.width == matrix.width(),
             Op::GcnWeights { .. } => node.rows == edges && node.width == 1,
             Op::NonzeroValues(_) | Op::Count(_) => node.width == 1,

@@ -107,6 +107,7 @@ struct Timed {
 
 impl<'a> Bench<'a> {
     pub fn new(device: &'a Device) -> Result<Self> {
+        device.expect_single("a benchmark")?;
         ensure!(!matches!(device.backend(), Backend::Reference), "the reference is for checking, and has no benchmark");
         let gpu = device.adapter("").ok().map(|adapter| &adapter.gpu);
         let meter = Meter::find(gpu.map(|gpu| &gpu.adapter));

@@ -7,6 +7,7 @@ use ndarray::Array2;
 use serde::Serialize;
 
 use super::Traffic;
+use crate::dist::Teamwork;
 use crate::error::Result;
 use crate::gpu::{Setup, block};
 use crate::graph::Graph;
@@ -17,6 +18,7 @@ use crate::timing::{elapsed_ms, median, spread};
 #[derive(Serialize)]
 pub struct Inference {
     pub device: String,
+    pub team: Option<Teamwork>,
     #[serde(skip)]
     pub outputs: Vec<(String, Array2<f32>)>,
     /// A forward pass, waited for.
@@ -54,12 +56,21 @@ fn origins<'a>(stages: impl IntoIterator<Item = &'a Stage>) -> BTreeMap<Origin, 
 }
 
 pub fn infer(session: &mut Session, graph: &Graph, repeats: usize) -> Result<Inference> {
-    let (device, options) = (session.device().name(), session.options().clone());
+    let inference = session.outliving_losses(|session| infer_once(session, graph, repeats))?;
+    Ok(Inference { team: session.teamwork()?, ..inference })
+}
+
+fn infer_once(session: &mut Session, graph: &Graph, repeats: usize) -> Result<Inference> {
+    let (device, options) = (session.device().clone(), session.options().clone());
     let prepared = session.prepare(graph)?;
     prepared.settle()?;
-    let (median_ms, spread) = timed(repeats, || block(prepared.engine.forward(&options, false)))?;
+    // A run of several ranks starts when the last has ended the one before, and lasts until all have ended it.
+    let meet = || device.world().map_or(Ok(()), |world| world.gather(&()).map(drop));
+    meet()?;
+    let (median_ms, spread) = timed(repeats, || block(prepared.engine.forward(&options, false)).and_then(|()| meet()))?;
     Ok(Inference {
-        device,
+        device: prepared.device.name(),
+        team: None,
         outputs: prepared.read_all()?,
         median_ms,
         spread,
@@ -90,6 +101,7 @@ pub fn infer_nodes(
     let (median_ms, spread) = timed(repeats, || selection.run(nodes, batches).map(|rows| output = rows))?;
     Ok(Inference {
         device,
+        team: None,
         outputs: vec![(selection.output().name.clone(), output)],
         median_ms,
         spread,

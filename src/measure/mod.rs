@@ -6,6 +6,7 @@ mod bench;
 mod explain;
 mod inference;
 mod inspect;
+mod strategies;
 mod streamed;
 mod suite;
 
@@ -15,5 +16,6 @@ pub use bench::{BENCH_FORMAT, Bench, BenchRun, Measurement, RunConditions};
 pub use explain::{Explanation, explain};
 pub use inference::{Inference, infer, infer_nodes};
 pub use inspect::{Degrees, Inspection, inspect};
+pub use strategies::{Strategies, explain_strategies};
 pub use streamed::{Passed, Traffic};
 pub use suite::{Selection, default_shaders};

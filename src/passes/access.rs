@@ -35,6 +35,7 @@ pub fn accesses(program: &Program, node: &Node) -> Vec<(Value, Access)> {
             [Access::Own, Access::Sources].into_iter().chain(weights.map(|_| Access::Edges)).collect()
         }
         Op::Sddmm { .. } => vec![Access::Sources, Access::Targets],
+        Op::SegmentOuter { .. } => vec![Access::Sources, Access::Edges],
         Op::Attention { .. } => vec![Access::Sources, Access::Sources, Access::Own],
         Op::Formula(formula) => (0..formula.terms.len()).map(|term| of_term(formula, term)).collect(),
         Op::Stack(parts) | Op::Take(parts) => (0..parts.len()).map(Access::Part).collect(),

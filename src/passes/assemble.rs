@@ -26,7 +26,7 @@ impl<'a> Assembly<'a> {
         Self { whole, program: Program::default(), values: Vec::new(), origins: Vec::new() }
     }
 
-    fn push(&mut self, origin: Value, node: Node, attached: Attached) -> Value {
+    pub(super) fn push(&mut self, origin: Value, node: Node, attached: Attached) -> Value {
         self.program.nodes.push(node);
         self.values.push(attached);
         self.origins.push(origin);
@@ -70,11 +70,16 @@ impl<'a> Assembly<'a> {
         self.program.listed_outputs = outputs;
         let (whole, bound) = (self.whole, Bound::of_parts(self.program, self.values));
         let is_whole = |value: &Value| bound.rows(*value) == whole.rows(self.origins[value.0]);
-        // No pass cuts these, so they are as they were verified.
         let fits = |value: Value| match &bound.program[value].op {
-            Op::Restore(_) => true,
-            Op::Arrange(..) | Op::SegmentOuter { .. } | Op::Park(_) => {
-                bound.program[value].operands().iter().all(is_whole)
+            // The host moves these rows, and checks as it goes.
+            Op::Restore(_) | Op::Send(..) | Op::Receive(_) => true,
+            // No pass cuts these, so they are as they were verified.
+            Op::Arrange(..) | Op::Park(_) => bound.program[value].operands().iter().all(is_whole),
+            Op::SegmentOuter { .. } => {
+                let matrices = |bound: &Bound, value| bound.csr(value).ok().map(|csr| csr.rows());
+                is_whole(&value)
+                    && matrices(&bound, value) == matrices(whole, self.origins[value.0])
+                    && stays_in_range(&bound, value)
             }
             _ => stays_in_range(&bound, value),
         };
@@ -116,7 +121,7 @@ fn stays_in_range(bound: &Bound, value: Value) -> bool {
             }
     };
     let rows_fit = match gait {
-        Gait::Targets => own.rows == targets,
+        Gait::Targets => own.rows == targets || matches!(node.op, Op::SegmentOuter { .. }),
         Gait::Clouds => own.clouds.as_ref().is_some_and(|clouds| [targets, sources, clouds.columns()] == [own.rows; 3]),
         _ => own.rows == edges,
     };

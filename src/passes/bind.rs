@@ -6,7 +6,7 @@ use super::topology::{NEW_LOOP, Topology, edited, last_loop};
 use crate::allocation::zeroed;
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::{Csr, Graph, Picks, Words};
-use crate::ir::{Adjacency, Count, Edit, Index, Node, Op, Program, Value, key_of};
+use crate::ir::{Adjacency, Count, Edit, Index, Node, Op, Program, Rows, Side, Value, key_of};
 use crate::matrix::Matrix;
 
 /// A verified program in which every index that an operation can reach is in range.
@@ -177,6 +177,34 @@ fn attach(node: &Node, topology: &Topology) -> Result<Attached> {
 }
 
 fn counted(topology: &Topology, count: &Count) -> Result<Matrix> {
+    let mut counts = counted_here(topology, count)?;
+    let Some(piece) = &topology.graph.piece else { return Ok(counts) };
+    let refusal = || error!(Input, "it counts what no part knows, so it cannot run on saved parts");
+    match count {
+        Count::Key(_) | Count::Degree(Adjacency::Carried(..)) => {}
+        Count::Degree(graph) if graph.targets() == Rows::Nodes => piece.complete(counts.padded_mut())?,
+        Count::Degree(Adjacency::Members(index)) if topology.rows(&index.range())? == 1 => {
+            counts.row_mut(0)[0] = match index.domain() {
+                Rows::Nodes => piece.whole_size[0],
+                Rows::Chosen => piece.total(topology.rows(&Rows::Chosen)?)?,
+                _ => return Err(refusal()),
+            } as f32;
+        }
+        Count::Share(index) if index.range() == Rows::Nodes => {
+            let (mut shares, table) = (zeroed::<f32>(piece.owners.len())?, topology.table(index)?);
+            table.iter().zip(&*counts.padded_mut()).for_each(|(&node, &share)| shares[node as usize] = share);
+            piece.complete(&mut shares)?;
+            table.iter().zip(counts.padded_mut()).for_each(|(&node, share)| *share = shares[node as usize]);
+        }
+        Count::Share(Index::Pair(pairs)) if pairs.nodes == Adjacency::main().end(Side::Target) => {
+            piece.complete_edges(topology.graph.csr(), counts.padded_mut())?;
+        }
+        _ => return Err(refusal()),
+    }
+    Ok(counts)
+}
+
+fn counted_here(topology: &Topology, count: &Count) -> Result<Matrix> {
     match count {
         Count::Degree(graph) => {
             let csr = topology.csr(graph)?;
@@ -214,16 +242,18 @@ fn gcn_weights(topology: &Topology, adjacency: &Adjacency, field: Option<&str>, 
         }
         (Some(given), _) => (0..walked.edges()).for_each(|edge| weights[edge] = given.values.row(edge)[0]),
     }
-    let mut scales = Vec::with_capacity(walked.rows());
-    for row in 0..walked.rows() {
-        let degree: f64 = weights[walked.span(row)].iter().copied().map(f64::from).sum();
+    let degree = |row| weights[walked.span(row)].iter().copied().map(f64::from).sum::<f64>();
+    let mut scales: Vec<_> = (0..walked.rows()).map(degree).collect();
+    graph.piece.iter().try_for_each(|piece| piece.complete(&mut scales))?;
+    for (row, scale) in scales.iter_mut().enumerate() {
+        let degree = *scale;
         ensure!(
             degree >= 0.0,
             "{}: node {}: its incoming weights sum to {degree}, and GCN needs the square root of that degree",
             field.unwrap_or_default(),
             graph.given_node(row)
         );
-        scales.push(if degree == 0.0 { 0.0 } else { degree.sqrt().recip() });
+        *scale = if degree == 0.0 { 0.0 } else { degree.sqrt().recip() };
     }
     for row in 0..walked.rows() {
         for (weight, &source) in weights[walked.span(row)].iter_mut().zip(walked.sources(row)) {

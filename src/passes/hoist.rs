@@ -41,7 +41,7 @@ fn ahead_of_gather(rewriter: &mut Rewriter, node: &Node, planning: &Planning) ->
         let Some((_, x)) = gathered(program, *input).filter(|(own, _)| *own == index) else { return Ok(None) };
         *input = x;
     }
-    let (index, rows) = (index.clone(), |rows: &Rows| planning.topology.rows(rows));
+    let (index, rows) = (index.clone(), |rows: &Rows| planning.rows(rows));
     // A few more rows are still cheaper than storing the gathered ones.
     if rows(&index.range())? > rows(&node.rows)?.saturating_mul(2) {
         return Ok(None);
@@ -120,7 +120,7 @@ fn past_sum(rewriter: &mut Rewriter, node: &Node, planning: &Planning) -> Result
     let Some(Op::MatMul(x, weights)) = rewriter.sole_op(product).filter(|_| reduce.is_linear()) else {
         return Ok(None);
     };
-    if planning.topology.rows(&node.rows)? >= planning.topology.rows(&graph.edges())? {
+    if planning.rows(&node.rows)? >= planning.rows(&graph.edges())? {
         return Ok(None);
     }
     let program = &mut rewriter.program;

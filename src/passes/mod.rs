@@ -18,6 +18,7 @@ mod relations;
 mod rewrite;
 mod shrink;
 mod simplify;
+pub mod split;
 mod tile;
 mod topology;
 
@@ -35,7 +36,7 @@ pub use tile::{Block, Misfit, Phase, Room, flatten, tile};
 pub use topology::Topology;
 
 use crate::error::Result;
-use crate::ir::{Adjacency, Node, Op, Program};
+use crate::ir::{Adjacency, Node, Op, Program, Rows};
 
 /// Each round can open the way for another: a split product's parts move ahead of their gathers, and so on.
 const MOST_ROUNDS: usize = 8;
@@ -73,6 +74,8 @@ pub struct Planning<'a> {
     pub cuts: Cuts,
     /// Whether so few rows will be wanted that nearly every edge has a source of its own.
     pub is_pruned: bool,
+    /// Whether features stay dense however many are zero, so that their columns can be shared out.
+    pub keeps_dense: bool,
 }
 
 impl Planning<'_> {
@@ -81,7 +84,17 @@ impl Planning<'_> {
     }
 
     fn sparsity(&self, graph: &Adjacency) -> Result<Sparsity> {
-        self.topology.csr(graph).map(|csr| Sparsity { rows: csr.rows(), edges: csr.edges() })
+        let csr = self.topology.csr(graph)?;
+        Ok(Sparsity { rows: self.agreed(csr.rows())?, edges: self.agreed(csr.edges())? })
+    }
+
+    fn rows(&self, rows: &Rows) -> Result<usize> {
+        self.agreed(self.topology.rows(rows)?)
+    }
+
+    /// Ranks with saved parts must make the same choices, so they plan for their sum.
+    fn agreed(&self, count: usize) -> Result<usize> {
+        self.topology.graph.piece.as_ref().map_or(Ok(count), |piece| piece.total(count))
     }
 
     /// The cost of summing `x` from its compact form, which is infinite if it has none.

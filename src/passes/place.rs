@@ -21,9 +21,9 @@ pub fn place_linear_maps(program: &Program, placer: &Planning) -> Result<Program
 pub fn use_sparse_features(program: &Program, placer: &Planning) -> Result<Program> {
     rewrite(program, |rewriter, node| {
         let program = &mut rewriter.program;
-        let Op::MatMul(x, weights) = node.op else { return Ok(None) };
+        let (&Op::MatMul(x, weights), false) = (&node.op, placer.keeps_dense) else { return Ok(None) };
         let (Some((field, dropout)), columns) = (features(program, x), program[x].width) else { return Ok(None) };
-        let dense = placer.costs.matmul(placer.topology.rows(&node.rows)?, columns, node.width);
+        let dense = placer.costs.matmul(placer.rows(&node.rows)?, columns, node.width);
         if placer.sparse_product(program, x, node.width)? >= dense * WORTHWHILE {
             return Ok(None);
         }
@@ -79,14 +79,14 @@ impl Aggregation {
 impl Planning<'_> {
     fn sparse_product(&self, program: &Program, x: Value, width: usize) -> Result<f64> {
         let Some((field, _)) = features(program, x) else { return Ok(f64::INFINITY) };
-        let edges = self.topology.graph.stored_field(&field)?.nonzeros();
-        Ok(self.costs.spmm(Sparsity { rows: self.topology.rows(&Rows::Nodes)?, edges }, width))
+        let edges = self.agreed(self.topology.graph.stored_field(&field)?.nonzeros())?;
+        Ok(self.costs.spmm(Sparsity { rows: self.rows(&Rows::Nodes)?, edges }, width))
     }
 
     /// The costs of mapping `x` to `width` columns before the aggregation, and after it.
     fn both_orders(&self, graph: &Adjacency, program: &Program, x: Value, width: usize) -> Result<(f64, f64)> {
         let (sparse, x) = (self.sparse_product(program, x, width)?, &program[x]);
-        let (matrix, sources) = (self.sparsity(graph)?, self.topology.rows(&x.rows)?);
+        let (matrix, sources) = (self.sparsity(graph)?, self.rows(&x.rows)?);
         let dense = self.costs.matmul(sources, x.width, width);
         let unshared = if self.is_pruned { self.topology.csr(graph)?.stats().typical_degree() } else { 1.0 };
         let before = unshared * dense.min(sparse) + self.costs.spmm(matrix, width);

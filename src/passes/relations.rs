@@ -31,7 +31,7 @@ pub fn reorder(program: &Program, planning: &Planning) -> Result<Program> {
             Op::SegmentMatMul { graph, x, weights, blocks } => (x, weights, Some(graph), blocks),
             _ => return Ok(None),
         };
-        let (depth, middle, rows) = (program[x].width, program[first].width, planning.topology.rows(&node.rows)?);
+        let (depth, middle, rows) = (program[x].width, program[first].width, planning.rows(&node.rows)?);
         let cost = |depth, width| planning.costs.matmul(rows, depth, width);
         let apart = cost(middle, node.width) + if is_sole { cost(depth / blocks, middle) } else { 0.0 };
         if cost(depth, node.width) >= apart {

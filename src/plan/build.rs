@@ -7,7 +7,7 @@ use super::formula::{self, source_name, table_name};
 use super::memory::Memory;
 use super::prelude::{FormulaText, Operand, Prelude, operand_name};
 use super::tasks::task_of;
-use super::{Chooser, Contents, Dispatch, Laid, Layout, Plan, Stage, Transfer};
+use super::{Chooser, Contents, Dispatch, Handover, Laid, Layout, Plan, Stage, Transfer};
 use crate::error::{Place, Result, error};
 use crate::graph::{Csr, Picks, Words};
 use crate::ir::{Arrangement, Op, Residence, Value};
@@ -37,6 +37,7 @@ struct Builder<'a> {
     memory: Memory,
     dispatches: Vec<Dispatch>,
     transfers: Vec<Transfer>,
+    handovers: Vec<Handover>,
     idle_shaders: Vec<Arc<Shader>>,
     /// The blocks of a tiled program repeat a few.
     shaders: BTreeSet<Arc<Shader>>,
@@ -46,7 +47,8 @@ impl Plan {
     pub fn of(laid @ Laid { bound, layouts }: &Laid, device: &Capabilities, chooser: &dyn Chooser) -> Result<Self> {
         let (mut builder, last_uses) = (Builder::new(device), bound.last_uses());
         let (mut homes, mut stages, no_graph) = (Vec::new(), Vec::<Stage>::new(), Csr::new(0, vec![0], Vec::new())?);
-        builder.memory.is_snug = bound.program.nodes.iter().any(|node| matches!(node.op, Op::State(_)));
+        builder.memory.is_snug =
+            bound.program.nodes.iter().any(|node| matches!(node.op, Op::State(_) | Op::Receive(_)));
         for (value, node) in bound.program.values() {
             let (layout, place) = (layouts[value.0], format!("layer `{}`", node.layer));
             builder
@@ -63,7 +65,7 @@ impl Plan {
                 (_, leaf) => leaf.map(|matrix| Contents::Host(matrix, layout)),
             };
             homes.push(match given {
-                None if matches!(node.op, Op::Park(_)) => Plan::SCRATCH,
+                None if matches!(node.op, Op::Park(_) | Op::Send(..)) => Plan::SCRATCH,
                 Some(contents) => builder.memory.add(contents, layout.bytes()),
                 None => builder.memory.working(layout.bytes(), value.0, last_uses[value.0]),
             });
@@ -155,8 +157,8 @@ impl Plan {
 
 impl<'a> Builder<'a> {
     fn new(device: &'a Capabilities) -> Self {
-        let (dispatches, transfers, idle_shaders, shaders) = Default::default();
-        Self { device, memory: Memory::new(false), dispatches, transfers, idle_shaders, shaders }
+        let (dispatches, transfers, handovers, idle_shaders, shaders) = Default::default();
+        Self { device, memory: Memory::new(false), dispatches, transfers, handovers, idle_shaders, shaders }
     }
 
     /// For the operations that have no task. `homes` has each value's buffer.
@@ -178,6 +180,18 @@ impl<'a> Builder<'a> {
                 let launch =
                     arrange(order, layout.bytes() / 16, [layout.width, layouts[x.0].width, layouts[x.0].stride])?;
                 self.push(launch, &Prelude::default(), &buffers(*x))?;
+            }
+            &Op::Send(exchange, x) => {
+                self.handovers.push(Handover {
+                    before,
+                    buffer: homes[x.0],
+                    layout: layouts[x.0],
+                    exchange,
+                    is_outward: true,
+                });
+            }
+            &Op::Receive(exchange) => {
+                self.handovers.push(Handover { before, buffer: homes[value.0], layout, exchange, is_outward: false });
             }
             Op::Park(x) => {
                 self.transfers.push(Transfer {
@@ -249,6 +263,7 @@ impl<'a> Builder<'a> {
             outputs,
             crossings: Vec::new(),
             transfers: self.transfers,
+            handovers: self.handovers,
             carries: Vec::new(),
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use half::f16;
+use half::slice::HalfFloatSliceExt;
 
 use super::Precision;
 use crate::error::{Result, error};
@@ -108,7 +109,6 @@ impl Layout {
         bytes
     }
 
-    /// Outputs are never half.
     pub fn decode(&self, stored: &[f32]) -> Result<Matrix> {
         let mut matrix = Matrix::zeros(self.rows, self.width)?;
         self.decode_into(stored, &mut matrix, 0);
@@ -116,8 +116,11 @@ impl Layout {
     }
 
     pub fn decode_into(&self, stored: &[f32], matrix: &mut Matrix, first_row: usize) {
-        for (row, values) in (first_row..).zip(stored.chunks_exact(self.stride).take(self.rows)) {
-            matrix.row_mut(row).copy_from_slice(&values[..self.width]);
+        for (row, values) in (first_row..).zip(stored.chunks_exact(self.row_bytes() / 4).take(self.rows)) {
+            match self.half {
+                true => bytemuck::cast_slice::<_, f16>(values)[..self.width].convert_to_f32_slice(matrix.row_mut(row)),
+                false => matrix.row_mut(row).copy_from_slice(&values[..self.width]),
+            }
         }
     }
 }

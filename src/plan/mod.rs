@@ -165,6 +165,7 @@ pub struct Plan {
     /// For a plan that is recorded, the copies from and to the application's buffers.
     pub crossings: Vec<Crossing>,
     pub transfers: Vec<Transfer>,
+    pub handovers: Vec<Handover>,
     /// After the last dispatch each of these states takes so many bytes of that buffer.
     pub carries: Vec<(Slot, usize, u64)>,
 }
@@ -178,6 +179,17 @@ pub struct Transfer {
     pub bytes: u64,
     /// The same on the way out and back.
     pub parcel: usize,
+    pub is_outward: bool,
+}
+
+/// A value is read for other devices, or written with what they sent.
+#[derive(Clone, Copy, Debug)]
+pub struct Handover {
+    /// The dispatch that follows it.
+    pub before: usize,
+    pub buffer: usize,
+    pub layout: Layout,
+    pub exchange: usize,
     pub is_outward: bool,
 }
 
@@ -203,11 +215,13 @@ impl Plan {
         };
         // A few words more prove that transfers ran.
         let small = Self::PARAMS_BYTES * (self.dispatches.len() + self.idle_shaders.len() + 4) as u64;
+        let received = self.handovers.iter().filter(|own| !own.is_outward).map(|own| own.layout.bytes());
         let written = small
+            + received.sum::<u64>()
             + bytes_where(|contents| !matches!(contents, Contents::Working | Contents::Scratch | Contents::Mapped(..)))
             - present;
         let staged =
-            written.min(Self::MOST_UNSENT_BYTES + Self::TRANSFER_BYTES) + self.output_bytes().min(Self::TRANSFER_BYTES);
+            written.min(Self::MOST_UNSENT_BYTES + Self::TRANSFER_BYTES) + self.read_bytes().min(Self::TRANSFER_BYTES);
         small + staged + 2 * self.lane_bytes() + bytes_where(|contents| !matches!(contents, Contents::Mapped(..)))
             - present
     }
@@ -234,6 +248,12 @@ impl Plan {
     pub fn output_shape(&self, position: usize) -> (usize, usize) {
         let parts = &self.outputs[self.parts_of(position)];
         (parts.iter().map(|(_, layout)| layout.rows).sum(), parts[0].1.width)
+    }
+
+    /// The most that is read back at once.
+    pub fn read_bytes(&self) -> u64 {
+        let sent = self.handovers.iter().filter(|own| own.is_outward).map(|own| own.layout.filled_bytes());
+        sent.fold(self.output_bytes(), u64::max)
     }
 
     pub fn output_bytes(&self) -> u64 {

@@ -36,6 +36,7 @@ pub fn evaluate(node: &Node, values: &[Values], structure: &mut Structure) -> Re
         }
         Op::Formula(_) | Op::TopK(..) | Op::KeptSpmm { .. } | Op::Supplied(_) | Op::Take(_) => return Err(fused()),
         Op::KeptGather { .. } | Op::Park(_) | Op::Restore(_) | Op::State(_) => return Err(fused()),
+        Op::Send(..) | Op::Receive(_) => return Err(fused()),
         Op::Picked(index, leaf) => evaluate(leaf, values, structure)?.select(Axis(0), &structure.table(index)?),
         Op::Count(Count::Position(_)) => Values::from_shape_fn(shape, |(row, _)| row as f64),
         Op::Count(Count::Key(rows)) => Values::from_shape_fn(shape, |(row, _)| {

@@ -6,6 +6,7 @@ use super::Options;
 use super::kept::Kept;
 use crate::cpu::{Executor, Level};
 use crate::device::{Backend, Device, TunedGpu};
+use crate::dist::Crew;
 use crate::error::{Result, error};
 use crate::gpu::{Runner, Setup, Streamer};
 use crate::graph::Graph;
@@ -20,6 +21,7 @@ pub enum Engine {
     Gpu(Box<Runner>),
     Streamed(Box<Streamer>),
     Cpu(Box<Executor>),
+    Team(Box<Crew>),
     Reference { program: Program, graph: Box<Graph>, outputs: Vec<Array2<f64>> },
 }
 
@@ -51,6 +53,7 @@ impl Engine {
         (whole, bind): (&Laid, &Binder),
         finish: impl FnOnce(&mut Plan) -> Result<()>,
     ) -> Result<(Self, bool)> {
+        device.expect_single("an engine")?;
         let Backend::Gpu(adapter) = device.backend() else {
             return Ok((Self::Cpu(Box::new(Executor::new(whole.bound.clone(), Level::new())?)), true));
         };
@@ -73,6 +76,7 @@ impl Engine {
         match self {
             Self::Gpu(runner) => runner.setup,
             Self::Streamed(streamer) => streamer.setup,
+            Self::Team(crew) => crew.setup(),
             _ => Setup::default(),
         }
     }
@@ -81,6 +85,7 @@ impl Engine {
         match self {
             Self::Gpu(runner) => runner.is_sound(),
             Self::Streamed(streamer) => streamer.is_sound(),
+            Self::Team(crew) => crew.is_sound(),
             _ => true,
         }
     }
@@ -102,6 +107,7 @@ impl Engine {
             }
             Self::Streamed(streamer) => streamer.run(options.timeout).await,
             Self::Cpu(executor) => executor.run(),
+            Self::Team(crew) => crew.run(&Default::default()),
             Self::Reference { program, graph, outputs } => reference::run(program, graph).map(|new| *outputs = new),
         }
     }
@@ -111,6 +117,7 @@ impl Engine {
         match self {
             Self::Gpu(runner) => runner.plan.stages.iter().collect(),
             Self::Streamed(streamer) => streamer.stream.stages().collect(),
+            Self::Team(crew) => crew.stages().collect(),
             _ => Vec::new(),
         }
     }
@@ -121,6 +128,7 @@ impl Engine {
             Self::Gpu(runner) => runner.plan.dispatches.len(),
             Self::Streamed(streamer) => streamer.stream.dispatches().count(),
             Self::Cpu(executor) => executor.steps(),
+            Self::Team(crew) => crew.dispatches(),
             Self::Reference { program, .. } => program.nodes.iter().filter(|node| !node.op.is_leaf()).count(),
         }
     }
@@ -130,6 +138,7 @@ impl Engine {
             Self::Gpu(runner) => runner.peak_bytes(),
             Self::Streamed(streamer) => streamer.stream.peak_bytes(),
             Self::Cpu(executor) => executor.bytes(),
+            Self::Team(crew) => crew.peak_bytes(),
             Self::Reference { .. } => 0,
         }
     }
@@ -139,6 +148,7 @@ impl Engine {
             Self::Gpu(runner) => runner.plan.output_shape(position),
             Self::Streamed(streamer) => (streamer.output(position).rows, streamer.output(position).width),
             Self::Cpu(executor) => (executor.output(position).rows(), executor.output(position).width()),
+            Self::Team(crew) => (crew.results[position].rows(), crew.results[position].width()),
             Self::Reference { outputs, .. } => outputs[position].dim(),
         }
     }
@@ -149,6 +159,7 @@ impl Engine {
             Self::Gpu(runner) => take(&runner.read(position)?),
             Self::Streamed(streamer) => take(&streamer.read(position)?),
             Self::Cpu(executor) => take(executor.output(position)),
+            Self::Team(crew) => take(&crew.results[position]),
             Self::Reference { outputs, .. } => {
                 let (rows, width) = self.shape(position);
                 take(&Matrix::from_fn(rows, width, |row, column| outputs[position][[row, column]] as f32)?)

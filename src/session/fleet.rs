@@ -44,8 +44,8 @@ impl Fleet {
         if let Some((position, earlier)) = alike.min_by_key(|(_, member)| is_busy(member)) {
             let rebound = earlier.rebound(graph, &self.options)?;
             let followed = match is_busy(earlier) {
-                true => earlier.beside(&self.device, graph, rebound, &self.options),
-                false => self.members.remove(position).follow(&self.device, graph, rebound, &self.options),
+                true => earlier.beside(graph, rebound, &self.options),
+                false => self.members.remove(position).follow(graph, rebound, &self.options),
             };
             match followed {
                 Err(cause) if cause.kind() == ErrorKind::OutOfMemory => {}

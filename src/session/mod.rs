@@ -25,13 +25,14 @@ pub use kept::Kept;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 pub use options::Options;
 use prepared::expect_one;
-pub use prepared::{Prepared, bind, overflow};
+pub use prepared::{Prepared, bind, lowered, overflow, stored};
 pub use store::Store;
 pub use tier::Reads;
 use web_time::Instant;
 
 use crate::device::{Backend, Device};
-use crate::error::{Error, ErrorKind, Place, Result, error};
+use crate::dist::{Tally, Teamwork, Way};
+use crate::error::{Error, ErrorKind, Place, Result, ensure, error};
 use crate::gpu::{block, off_thread};
 use crate::graph::Graph;
 use crate::io::Sample;
@@ -70,11 +71,13 @@ impl Session {
 
     /// A session with these options.
     pub fn with_options(device: &Device, model: &Model, mut options: Options) -> Result<Self> {
-        if !device.is_adapter() && options.precision != Precision::F32 {
+        options.sharing.check()?;
+        ensure!(device.team().is_none() || options.frozen.is_none(), "frozen choices are for one device");
+        if !device.has_adapter() && options.precision != Precision::F32 {
             log::warn!("half precision is for adapters; `{}` keeps its own precision", device.name());
             options.precision = Precision::F32;
         }
-        if !device.is_adapter() && options.memory_limit.take().is_some() {
+        if !device.has_adapter() && options.memory_limit.take().is_some() {
             log::warn!("a memory limit is for adapters; `{}` takes the memory that it needs", device.name());
         }
         let (device, model) = (device.clone(), model.clone());
@@ -97,6 +100,16 @@ impl Session {
     /// The failure that moved the session to the CPU, if [`Options::fall_back_to_cpu`] allowed that.
     pub fn fallback(&self) -> Option<&Error> {
         self.fallback.as_ref().map(|(cause, _)| cause)
+    }
+
+    /// On [several devices](Device::several), how they shared the latest run.
+    pub fn teamwork(&self) -> Result<Option<Teamwork>> {
+        let (Some(team), Some(prepared)) = (self.device.team(), &self.prepared) else { return Ok(None) };
+        let (way, tally) = match &prepared.engine {
+            Engine::Team(crew) => (crew.way, crew.tally),
+            _ => (Way::Alone(0), Tally::default()),
+        };
+        team.teamwork(way.to_string(), tally).map(Some)
     }
 
     /// The model's output: a row per node, per edge in the order given, or per graph after pooling.
@@ -150,7 +163,7 @@ impl Session {
     /// the device while they are no larger. So give it a graph as large as those to come.
     pub fn specialize(&mut self, graph: &Graph) -> Result<()> {
         self.selection = None;
-        self.plan_afresh(graph).or_else(|cause| {
+        self.outliving_losses(|session| session.plan_afresh(graph)).or_else(|cause| {
             self.recover(cause)?;
             self.plan_afresh(graph)
         })
@@ -208,8 +221,17 @@ impl Session {
 
     /// Measures configurations of the model's kernels on this graph for about `budget`, stores the
     /// winners in the device's database, and uses them from then on.
+    ///
+    /// Several devices are tuned one after the other, each on the whole graph.
     pub fn tune(&mut self, graph: &Graph, budget: Duration) -> Result<()> {
-        self.tune_jobs(&self.jobs(graph, "a graph in memory")?, budget)
+        let Some(team) = self.device.team() else {
+            return self.tune_jobs(&self.jobs(graph, "a graph in memory")?, budget);
+        };
+        let adapters: Vec<_> = team.devices.iter().filter(|device| device.is_adapter()).collect();
+        self.prepared = None;
+        adapters.iter().try_for_each(|device| {
+            Self::with_options(device, &self.model, self.options.clone())?.tune(graph, budget / adapters.len() as u32)
+        })
     }
 
     /// As [`Self::tune`], on graphs made from the statistics that [`Options::feedback`] has recorded.
@@ -233,6 +255,10 @@ impl Session {
         Ok(FrozenChoices::of(self.prepare(graph)?.engine.stages()))
     }
 
+    pub(crate) fn release(&mut self) {
+        self.prepared = None;
+    }
+
     pub(crate) fn model(&self) -> &Model {
         &self.model
     }
@@ -248,11 +274,25 @@ impl Session {
 
     /// Runs, and brings the outputs to the host.
     async fn forward(&mut self, graph: &Graph) -> Result<&Prepared> {
-        if let Err(cause) = self.attempt(graph).await {
-            self.recover(cause)?;
-            self.attempt(graph).await?;
+        let mut members = self.device.members();
+        while let Err(cause) = self.attempt(graph).await {
+            match self.device.outlives(&cause, members) {
+                true => (self.prepared, members) = (None, self.device.members()),
+                false => self.recover(cause)?,
+            }
         }
         self.prepared.as_ref().ok_or_else(|| error!(Internal, "a run left no plan"))
+    }
+
+    /// Does the work again whenever it loses some of several devices.
+    pub(crate) fn outliving_losses<T>(&mut self, mut work: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+        loop {
+            let members = self.device.members();
+            match work(self) {
+                Err(cause) if self.device.outlives(&cause, members) => self.prepared = None,
+                outcome => return outcome,
+            }
+        }
     }
 
     async fn attempt(&mut self, graph: &Graph) -> Result<()> {
@@ -260,7 +300,7 @@ impl Session {
             self.plan_afresh(graph)?;
         }
         let prepared = prepare(&mut self.prepared, &self.device, &self.model, graph, &self.options)?;
-        match (&mut prepared.engine, self.device.backend()) {
+        match (&mut prepared.engine, prepared.device.backend()) {
             (Engine::Gpu(runner), Backend::Gpu(adapter)) if self.options.feedback => {
                 runner.timeout = self.options.timeout;
                 self.feedback.run(runner, &adapter.advisor())?;
@@ -277,7 +317,7 @@ impl Session {
         }
         // Nothing that the device holds can be trusted now.
         (self.prepared, self.selection) = (None, None);
-        if !(self.options.falls_back && self.device.is_adapter()) {
+        if !(self.options.falls_back && self.device.has_adapter()) {
             return Err(cause);
         }
         log::warn!("{cause}; the session goes on on the CPU");
@@ -293,7 +333,7 @@ impl Session {
 
     fn tune_jobs(&mut self, jobs: &[Job], budget: Duration) -> Result<()> {
         // The CPU has no configurations, and an app should not need to know which device `auto` gave it.
-        if self.device.is_adapter() {
+        if self.device.has_adapter() {
             tune(
                 &self.device,
                 jobs,
@@ -318,7 +358,7 @@ fn prepare<'a>(
     model.check_batch(graph)?;
     let earlier = slot.as_ref().filter(|prepared| !is_ready(prepared) && prepared.can_follow(graph));
     let kept = match (earlier.map(|earlier| earlier.rebound(graph, options)).transpose()?, slot.take()) {
-        (Some(rebound), Some(earlier)) => match earlier.follow(device, graph, rebound, options) {
+        (Some(rebound), Some(earlier)) => match earlier.follow(graph, rebound, options) {
             // What suited the first graph may store more per edge than this one has room for.
             Err(cause) if cause.kind() == ErrorKind::OutOfMemory => None,
             followed => Some(followed?),

@@ -39,6 +39,7 @@ impl Session {
     }
 
     pub(crate) fn select(&mut self, graph: &Graph, nodes: &[u32], batches: &Batches) -> Result<&mut Selection> {
+        self.device.expect_single("running chosen nodes")?;
         self.prepared.take_if(|_| self.options.memory_limit.is_some());
         self.device = self.device.revived()?;
         let kept = self.selection.take().filter(|selection| selection.serves(graph, batches));

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::dist::Sharing;
 use crate::gpu::TIMEOUT;
 use crate::passes::Pass;
 use crate::plan::Precision;
@@ -20,6 +21,9 @@ pub struct Options {
     pub(crate) falls_back: bool,
     pub(crate) memory_limit: Option<u64>,
     pub(crate) offload_dir: Option<PathBuf>,
+    pub(crate) sharing: Sharing,
+    /// Whether every rank gets the outputs, and not the first alone.
+    pub(crate) tells_every_rank: bool,
     /// Whether plans are for a recorder.
     pub(crate) is_recorded: bool,
     /// Whether plans are for chosen nodes.
@@ -40,6 +44,8 @@ impl Default for Options {
             falls_back: false,
             memory_limit: None,
             offload_dir: None,
+            sharing: Sharing::default(),
+            tells_every_rank: false,
             is_recorded: false,
             is_pruned: false,
             reserved_bytes: 0,
@@ -98,6 +104,17 @@ impl Options {
     /// names, and are gone when the session is.
     pub fn offload_dir(self, folder: impl Into<PathBuf>) -> Self {
         Self { offload_dir: Some(folder.into()), ..self }
+    }
+
+    /// How [several devices](crate::Device::several) share the work. One device ignores it.
+    pub fn sharing(self, sharing: Sharing) -> Self {
+        Self { sharing, ..self }
+    }
+
+    /// What ranks must agree on.
+    pub(crate) fn summary(&self) -> String {
+        let Self { precision, reorder, without, sharing, .. } = self;
+        format!("{precision:?}, reorder {reorder}, without {without:?}, {}", serde_json::json!(sharing))
     }
 
     /// Switches a rewrite off.

@@ -9,6 +9,7 @@ use web_time::Instant;
 use super::Options;
 use super::engine::{Engine, plan_after, with_fitter};
 use crate::device::{Backend, Device};
+use crate::dist::{Crew, Job};
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Runner, Setup};
 use crate::graph::{Graph, Words};
@@ -28,20 +29,23 @@ pub struct Orders {
 }
 
 pub struct Prepared {
+    /// Of several, the one that runs it alone, if one does.
+    pub device: Device,
     /// As the caller gave it.
     pub given: Graph,
     pub output_names: Vec<String>,
     orders: Orders,
-    /// Unless it is the reference's, or had to be cut.
+    /// Unless it is the reference's, or had to be cut or split.
     bound: Option<Bound>,
     pub engine: Engine,
     pub setup: Setup,
 }
 
 /// The graph as the kernels will see it.
-fn stored(graph: &Graph, program: &Program, options: &Options) -> Result<Graph> {
+pub fn stored(graph: &Graph, program: &Program, options: &Options) -> Result<Graph> {
     // A search breaks ties by the nodes' numbers.
     match options.reorder {
+        true if graph.piece.is_some() => log::warn!("saved parts are not reordered"),
         true if program.searches() => log::warn!("the graph of a model that searches for neighbours is not reordered"),
         true => return graph.reordered(),
         false => {}
@@ -67,16 +71,26 @@ fn orders(bound: &Bound, topology: &Topology) -> Result<Orders> {
 
 /// The program after every pass, bound to the graph.
 pub fn bind(program: &Program, device: &Device, topology: &Topology, options: &Options, cuts: Cuts) -> Result<Laid> {
-    let costs = if device.is_adapter() { &RoughCosts::ADAPTER } else { &RoughCosts::CPU };
-    let bound = optimize(
-        program,
-        &Planning { topology, costs, without: &options.without, cuts, is_pruned: options.is_pruned },
-    )?;
+    let keeps_dense = device.team().is_some() && options.sharing.strategy.cuts_features();
+    let bound = lowered(program, topology, options, cuts, [device.has_adapter(), keeps_dense])?;
     Ok(Laid::new(bound, options.precision))
+}
+
+pub fn lowered(
+    program: &Program,
+    topology: &Topology,
+    options: &Options,
+    cuts: Cuts,
+    [is_for_adapter, keeps_dense]: [bool; 2],
+) -> Result<Bound> {
+    let costs = if is_for_adapter { &RoughCosts::ADAPTER } else { &RoughCosts::CPU };
+    let (without, is_pruned) = (&options.without, options.is_pruned);
+    optimize(program, &Planning { topology, costs, without, cuts, is_pruned, keeps_dense })
 }
 
 /// What a run gives the kernels to do. If it is too large to bind, that is a typical block of each phase.
 pub fn workloads(device: &Device, model: &Model, graph: &Graph, options: &Options) -> Result<Vec<Laid>> {
+    device.expect_single("tuning")?;
     let program = model.program(graph)?.0;
     let stored = stored(graph, &program, options)?;
     let topology = &Topology::new(&stored);
@@ -105,10 +119,12 @@ impl Orders {
 impl Prepared {
     pub fn new(device: &Device, model: &Model, graph: &Graph, options: &Options) -> Result<Self> {
         let (start, given) = (Instant::now(), graph.clone());
+        device.team().map_or(Ok(()), |team| team.agree_on(model, graph, &options.summary()))?;
         let (program, output_names) = model.program(graph)?;
         if let Backend::Reference = device.backend() {
             let engine = Engine::Reference { program, graph: graph.clone().into(), outputs: Vec::new() };
             return Ok(Self {
+                device: device.clone(),
                 given,
                 output_names,
                 orders: Orders::default(),
@@ -122,15 +138,32 @@ impl Prepared {
         let bind = |cuts| bind(&program, device, topology, options, cuts);
         let whole = bind(Cuts::default())?;
         let orders = orders(&whole.bound, topology)?;
-        let (engine, is_whole) =
-            Engine::new(device, options, (&whole, &bind), |plan| orders.cross(plan, device, options))?;
+        let (engine, is_whole) = match device.team() {
+            None => Engine::new(device, options, (&whole, &bind), |plan| orders.cross(plan, device, options))?,
+            Some(team) => {
+                let job = Job { bound: &whole.bound, topology, options, chosen: None, is_training: false };
+                let way = team.choose(&job)?;
+                if let Some(alone) = team.alone(way) {
+                    return Self::new(&alone, model, graph, options);
+                }
+                (Engine::Team(Crew::new(team, &job, way)?.into()), false)
+            }
+        };
         let setup = engine.setup();
         let setup = Setup { prepare_ms: elapsed_ms(start) - setup.compile_ms - setup.upload_ms, ..setup };
-        Ok(Self { given, output_names, orders, bound: is_whole.then_some(whole.bound), engine, setup })
+        Ok(Self {
+            device: device.clone(),
+            given,
+            output_names,
+            orders,
+            bound: is_whole.then_some(whole.bound),
+            engine,
+            setup,
+        })
     }
 
-    fn next_plan(&self, device: &Device, (bound, orders): &(Bound, Orders), options: &Options) -> Result<Plan> {
-        let laid = Laid::new(bound.clone(), options.precision);
+    fn next_plan(&self, (bound, orders): &(Bound, Orders), options: &Options) -> Result<Plan> {
+        let (laid, device) = (Laid::new(bound.clone(), options.precision), &self.device);
         let mut plan = plan_after(&self.runner()?.plan.stages, &laid, device.adapter("planning")?, options)?;
         orders.cross(&mut plan, device, options).map(|()| plan)
     }
@@ -151,11 +184,11 @@ impl Prepared {
     }
 
     /// Moves to what [`Self::rebound`] gave, with the configurations and the memory that it has.
-    pub fn follow(mut self, device: &Device, graph: &Graph, next: (Bound, Orders), options: &Options) -> Result<Self> {
+    pub fn follow(mut self, graph: &Graph, next: (Bound, Orders), options: &Options) -> Result<Self> {
         match &mut self.engine {
             Engine::Cpu(executor) => executor.follow(next.0.clone())?,
             _ => {
-                let plan = self.next_plan(device, &next, options)?;
+                let plan = self.next_plan(&next, options)?;
                 self.engine.follow(plan, options.memory_limit)?;
             }
         }
@@ -163,10 +196,11 @@ impl Prepared {
     }
 
     /// As [`Self::follow`] on an adapter, in new memory of the same size.
-    pub fn beside(&self, device: &Device, graph: &Graph, next: (Bound, Orders), options: &Options) -> Result<Self> {
-        let runner = self.runner()?.beside(self.next_plan(device, &next, options)?)?;
+    pub fn beside(&self, graph: &Graph, next: (Bound, Orders), options: &Options) -> Result<Self> {
+        let runner = self.runner()?.beside(self.next_plan(&next, options)?)?;
         let (engine, output_names) = (Engine::Gpu(Box::new(runner)), self.output_names.clone());
-        Ok(Self { given: graph.clone(), output_names, orders: next.1, bound: Some(next.0), engine, setup: self.setup })
+        let (device, given, setup) = (self.device.clone(), graph.clone(), self.setup);
+        Ok(Self { device, given, output_names, orders: next.1, bound: Some(next.0), engine, setup })
     }
 
     pub fn is_sound(&self) -> bool {

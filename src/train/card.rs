@@ -49,7 +49,8 @@ fn table<'a>(title: &str, first: &str, rows: impl IntoIterator<Item = (&'a str, 
 }
 
 fn data(training: &Training, examples: &Examples) -> Vec<(&'static str, String)> {
-    let (graph, [train, validation, test]) = (&examples.graph, examples.parts.each_ref().map(Vec::len));
+    let (graph, [train, validation, test]) = (&examples.graph, examples.counts);
+    let [nodes, edges] = graph.piece.as_ref().map_or([graph.num_nodes(), graph.num_edges()], |piece| piece.whole_size);
     let name = training.data_name.as_ref().map_or_else(String::new, |name| format!("{}: ", plain(name)));
     let graphs = if graph.num_graphs() > 1 { format!(", in {} graphs", graph.num_graphs()) } else { String::new() };
     let task = match (&examples.task, &training.links) {
@@ -63,7 +64,7 @@ fn data(training: &Training, examples: &Examples) -> Vec<(&'static str, String)>
     };
     let source = if examples.is_split_at_random { "drawn from the seed" } else { "by the graph's masks" };
     vec![
-        ("Data", format!("{name}{} nodes and {} edges{graphs}", graph.num_nodes(), graph.num_edges())),
+        ("Data", format!("{name}{nodes} nodes and {edges} edges{graphs}")),
         ("Task", task),
         ("Split", format!("{train} to train on, {validation} to validate and {test} to test, {source}")),
     ]

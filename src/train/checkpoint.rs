@@ -7,14 +7,16 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::examples::{Examples, Task};
+use super::examples::Examples;
 use super::routine::Choices;
 use super::workspace::Workspace;
 use super::{Epoch, Training};
+use crate::checksum::Checksum;
+use crate::dist::World;
 use crate::error::{Place, Result, ensure, error};
+use crate::graph::Graph;
 use crate::io::{read, safetensors, write_atomically};
 use crate::ir::Slot;
-use crate::matrix::Matrix;
 use crate::nn::{Model, Tensor, Weights};
 use crate::tune::read_versioned;
 
@@ -55,56 +57,12 @@ pub struct Checkpoint {
     tensors: BTreeMap<String, Tensor>,
 }
 
-#[derive(Default)]
-struct Checksum(flate2::Crc);
-
-impl Checksum {
-    fn words(&mut self, words: &[impl bytemuck::Pod]) {
-        self.0.update(&(words.len() as u64).to_le_bytes());
-        self.0.update(bytemuck::cast_slice(words));
-    }
-
-    fn matrix(&mut self, matrix: &Matrix) {
-        (0..matrix.rows()).for_each(|row| self.words(matrix.row(row)));
-    }
-
-    fn of(tensors: &BTreeMap<String, Tensor>) -> Self {
-        let mut sum = Self::default();
-        for (name, tensor) in tensors {
-            sum.words(name.as_bytes());
-            sum.words(&tensor.values);
-        }
-        sum
-    }
-}
-
 impl Identity {
-    pub fn of(model: &Model, examples: &Examples, training: &Training) -> Result<Self> {
-        let (mut own, mut data, graph) = (Checksum::of(&model.weights.0), Checksum::default(), &examples.graph);
-        own.words(model.description()?.as_bytes());
-        for (name, list) in graph.edge_lists() {
-            data.words(name.as_bytes());
-            data.words(list.csr.offsets());
-            data.words(list.csr.indices());
-            data.words(list.order.as_deref().unwrap_or_default());
-        }
-        for (name, field) in graph.fields() {
-            data.words(name.as_bytes());
-            data.matrix(&field.values);
-        }
-        graph.batches().values().for_each(|batch| data.words(batch));
-        for part in &examples.parts {
-            data.words(part);
-            match &examples.task {
-                Task::Rows(_) => data.matrix(&examples.in_whole(graph, part, None)?.truth),
-                Task::Links(links) => {
-                    data.words(&Vec::from_iter(part.iter().map(|&id| <[u32; 2]>::from(links.pairs[id as usize]))))
-                }
-            }
-        }
+    /// The examples follow from the graph and the recipe, so it is the same however the graph is shared out.
+    pub fn of(model: &Model, graph: &Graph, examples: &Examples, training: &Training) -> Result<Self> {
         let recipe =
             serde_json::from_value(training.recipe(examples.loss)).map_err(|cause| error!(Internal, "{cause}"))?;
-        Ok(Self { model: own.0.sum(), data: data.0.sum(), recipe })
+        Ok(Self { model: Checksum::of_model(model)?, data: Checksum::of_graph(graph), recipe })
     }
 
     fn expect(&self, run: &Self) -> Result<()> {
@@ -124,7 +82,7 @@ fn name_of(slot: &Slot) -> String {
     match slot {
         Slot::Moment(which, name) => format!("moment{which}.{name}"),
         Slot::Parameter(name) | Slot::Statistic(name) => format!("weights.{name}"),
-        Slot::Noise(_) | Slot::Rate(..) => String::new(),
+        Slot::Gradient(_) | Slot::Noise(_) | Slot::Rate(..) => String::new(),
     }
 }
 
@@ -139,7 +97,7 @@ impl Checkpoint {
         let states = space.forms.keys().map(|slot| Ok((name_of(slot), space.tensor(slot)?)));
         let best = best.iter().map(|(name, tensor)| Ok((format!("{BEST}{name}"), tensor.clone())));
         let tensors = states.chain(best).collect::<Result<_>>()?;
-        let (identity, progress, checksum) = (identity.clone(), progress.clone(), Checksum::of(&tensors).0.sum());
+        let (identity, progress, checksum) = (identity.clone(), progress.clone(), Checksum::of_tensors(&tensors).sum());
         Ok(Self {
             header: Header { format: FORMAT, identity, checksum, device: space.device.name(), choices, progress },
             tensors,
@@ -152,17 +110,26 @@ impl Checkpoint {
         write_atomically(path, |out| out.write_all(&bytes))
     }
 
-    /// None if there is no such file.
-    pub fn load(path: &Path, run: &Identity) -> Result<Option<Self>> {
+    /// None if there is no such file. The first rank reads it for all, which may be on other machines.
+    pub fn load(path: &Path, run: &Identity, world: Option<&World>) -> Result<Option<Self>> {
         let parse = |bytes: &[u8]| {
             let (Weights(tensors), attachments) = safetensors::parse(bytes)?;
             let text =
                 attachments.metadata.get(KEY).ok_or_else(|| error!(Input, "it is no checkpoint: it has no `{KEY}`"))?;
             let header: Header = read_versioned(text.as_bytes(), FORMAT)?;
-            ensure!(header.checksum == Checksum::of(&tensors).0.sum(), "it is damaged: its checksum does not match");
+            ensure!(
+                header.checksum == Checksum::of_tensors(&tensors).sum(),
+                "it is damaged: its checksum does not match"
+            );
             header.identity.expect(run).map(|()| Self { header, tensors })
         };
-        path.exists().then(|| parse(&read(path)?).in_file(path)).transpose()
+        let is_here = world.is_none_or(|world| world.rank == 0) && path.exists();
+        let mut bytes = is_here.then(|| read(path)).transpose()?;
+        if let Some(world) = world {
+            let exists = world.gather(&is_here)?[0];
+            bytes = exists.then(|| world.broadcast_bytes(&bytes.unwrap_or_default())).transpose()?;
+        }
+        bytes.map(|bytes| parse(&bytes).in_file(path)).transpose()
     }
 
     /// Gives the states their values. What is left is the progress, and the best weights.

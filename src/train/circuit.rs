@@ -1,5 +1,6 @@
 //! Passes of a routine over one part of the examples.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::Training;
@@ -7,6 +8,7 @@ use super::examples::Examples;
 use super::feed::Feed;
 use super::objective::{Head, chosen_rows, mean_loss};
 use super::routine::{Choices, Ready, Recipe, Routine};
+use super::scoring::Marked;
 use super::stepper::Stepper;
 use super::update::update;
 use super::workspace::Workspace;
@@ -19,7 +21,7 @@ use crate::passes::differentiate;
 
 /// The examples, and where their features come from.
 pub struct Data {
-    pub examples: Examples,
+    pub examples: Arc<Examples>,
     pub feed: Option<Feed>,
 }
 
@@ -41,24 +43,26 @@ pub struct Circuit {
     split: Split,
     /// With its right answers, if every pass is this one batch.
     only: Option<(Ready, Arc<Matrix>)>,
+    /// If it leaves the update to others, the parameters whose gradients follow the loss.
+    pub parameters: Vec<Arc<str>>,
 }
 
 /// What happens around each step of a pass.
 pub trait Observer: Send {
     fn before(&mut self, space: &mut Workspace) -> Result<()>;
-    fn after(&mut self, stepper: &Stepper, truth: &Matrix) -> Result<()>;
+    fn after(&mut self, space: &mut Workspace, stepper: &Stepper, truth: &Matrix) -> Result<()>;
 }
 
 impl Circuit {
-    /// Its output is the loss. Also gives what the layers left.
+    /// Its output is the loss, and unless it `updates` the weights, their gradients. Also gives what the layers left.
     pub fn training(
         space: &mut Workspace,
         model: &Model,
         data: &Data,
-        training: &Training,
+        (training, updates): (&Training, bool),
         choices: &Choices,
     ) -> Result<(Self, Learning)> {
-        let statistics = std::cell::RefCell::new(Vec::new());
+        let (statistics, parameters) = (RefCell::new(Vec::new()), RefCell::new(Vec::new()));
         let finish = |mut program: Program, learning: &Learning| {
             let scores = data.scores(&mut program);
             let loss = mean_loss(&mut program, scores, data.examples.loss);
@@ -72,6 +76,11 @@ impl Circuit {
             ensure!(!leaves.is_empty(), "the output depends on no weight that can be learned");
             for (leaf, gradient) in leaves {
                 let Op::State(Slot::Parameter(name)) = program[leaf].op.clone() else { continue };
+                if !updates {
+                    parameters.borrow_mut().push(name);
+                    outputs.insert(parameters.borrow().len(), program.map(gradient, &[], Expr::Operand(0)));
+                    continue;
+                }
                 for (slot, next) in update(&mut program, training, &name, [leaf, gradient]) {
                     carried.push(slot);
                     outputs.push(next);
@@ -80,12 +89,10 @@ impl Circuit {
             Ok((program.keeping(&outputs), carried))
         };
         let learning = Learning { is_training: true, ..Learning::default() };
-        Self::new(
-            space,
-            &Recipe { model, learning, finish: &finish, extend: Some(&extend), choices, tuning: training.tuning },
-            data,
-            Split::Train,
-        )
+        let recipe =
+            Recipe { model, learning, finish: &finish, extend: Some(&extend), choices, tuning: training.tuning };
+        let (circuit, learning) = Self::new(space, &recipe, data, Split::Train)?;
+        Ok((Self { parameters: parameters.take(), ..circuit }, learning))
     }
 
     /// Its output is the scores of a batch's examples.
@@ -106,15 +113,16 @@ impl Circuit {
         let first =
             examples.batch(data.graph(), &examples.chunks(split, 0)[0], (split == Split::Train).then_some(0), 0)?;
         let (routine, learning, ready) = Routine::new(space, recipe, &first.posed(), data.feed.as_ref())?;
-        Ok((Self { routine, split, only: examples.is_constant(split).then_some((ready, first.truth)) }, learning))
+        let only = examples.is_constant(split).then_some((ready, first.truth));
+        Ok((Self { routine, split, only, parameters: Vec::new() }, learning))
     }
 
-    /// The next batch is sampled and gathered while this one runs.
+    /// Over the batches that `chunks` gives, with their numbers. The next is sampled and gathered while one runs.
     pub fn pass(
         &mut self,
         space: &mut Workspace,
-        data: &Data,
-        epoch: usize,
+        (data, epoch): (&Data, usize),
+        chunks: impl FnOnce() -> Vec<(usize, Vec<u32>)>,
         observer: &mut impl Observer,
     ) -> Result<()> {
         let (Routine { programs, steppers }, feed) = (&mut self.routine, data.feed.as_ref());
@@ -122,22 +130,33 @@ impl Circuit {
         let mut step = |(ready, truth): &(Ready, Arc<Matrix>)| {
             observer.before(space)?;
             steppers.run(programs, ready, space, feed)?;
-            observer.after(&steppers.main, truth)
+            observer.after(space, &steppers.main, truth)
         };
         if let Some(only) = &self.only {
             return step(only);
         }
-        let (chunks, epoch) = (data.examples.chunks(self.split, epoch), (self.split == Split::Train).then_some(epoch));
-        let prepare = |number: usize| {
-            let batch = data.examples.batch(data.graph(), &chunks[number], epoch, number)?;
+        let (chunks, epoch) = (chunks(), (self.split == Split::Train).then_some(epoch));
+        let prepare = |(number, examples): &(usize, Vec<u32>)| {
+            let batch = data.examples.batch(data.graph(), examples, epoch, *number)?;
             Ok((programs.prepare(batch.posed(), feed)?, batch.truth))
         };
-        let mut current: Result<_> = prepare(0);
-        for number in 1..chunks.len() {
+        let Some((first, rest)) = chunks.split_first() else { return Ok(()) };
+        let mut current: Result<_> = prepare(first);
+        for chunk in rest {
             let batch = current?;
-            let (outcome, next) = rayon::join(|| step(&batch), || prepare(number));
+            let (outcome, next) = rayon::join(|| step(&batch), || prepare(chunk));
             current = outcome.and(next);
         }
         step(&current?)
+    }
+}
+
+impl Observer for Marked {
+    fn before(&mut self, _: &mut Workspace) -> Result<()> {
+        Ok(())
+    }
+
+    fn after(&mut self, _: &mut Workspace, stepper: &Stepper, truth: &Matrix) -> Result<()> {
+        stepper.output(0).map(|scores| self.extend(&scores, truth, |score| score))
     }
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::feed::Feed;
 use crate::device::{Backend, Device};
+use crate::dist::chosen_rows;
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::ir::{Op, Program, Slot};
+use crate::ir::{Op, Program, Rows, Slot};
 use crate::passes::{Bound, Cuts, Planning, Topology, optimize_extended};
 use crate::plan::{Laid, Precision};
 use crate::session::{Options, Reads};
@@ -20,10 +21,16 @@ pub struct Compiled {
     pub carried: Vec<Slot>,
     /// Unless it is the reference's.
     first: Option<Bound>,
+    /// Whether several devices share it, and what its examples are chosen from.
+    is_shared: bool,
+    pub chosen: Option<Rows>,
+    pub has_gradients: bool,
 }
 
 pub enum Work {
     Laid(Laid, Reads),
+    /// It is yet to be split.
+    Shared(Bound, Graph),
     Reference(Graph),
 }
 
@@ -37,32 +44,36 @@ impl Compiled {
         extend: &Extension,
     ) -> Result<Self> {
         let (mut carried, topology) = (Vec::new(), &Topology::new(graph));
+        let (is_shared, chosen) = (device.team().is_some(), chosen_rows(&program));
+        let of = |program, carried, first| Self { program, carried, first, is_shared, chosen, has_gradients: false };
         if let Backend::Reference = device.backend() {
             let (program, carried) = extend(program, true)?;
-            return Ok(Self { program: program.into(), carried, first: None });
+            return Ok(of(program.into(), carried, None));
         }
-        let costs = if device.is_adapter() { &RoughCosts::ADAPTER } else { &RoughCosts::CPU };
-        let planning = Planning { topology, costs, without: &options.without, cuts: Cuts::default(), is_pruned: false };
+        let costs = if device.has_adapter() { &RoughCosts::ADAPTER } else { &RoughCosts::CPU };
+        let (without, keeps_dense) = (&options.without, is_shared && options.sharing.strategy.cuts_features());
+        let planning = Planning { topology, costs, without, cuts: Cuts::default(), is_pruned: false, keeps_dense };
         let bound = optimize_extended(&program, &planning, |program| {
             extend(program, false).map(|(program, slots)| {
                 carried = slots;
                 program
             })
         })?;
-        Ok(Self { program: bound.program.clone(), carried, first: Some(bound) })
+        Ok(of(bound.program.clone(), carried, Some(bound)))
     }
 
     /// The work of the graph that it was made for.
     pub fn first_work(&self, graph: &Graph, feed: Option<&Feed>) -> Result<Work> {
-        Self::work_of(self.first.clone(), graph, feed)
+        self.work_of(self.first.clone(), graph, feed)
     }
 
     pub fn work(&self, graph: &Graph, feed: Option<&Feed>) -> Result<Work> {
-        Self::work_of(self.first.as_ref().map(|first| first.on(&Topology::new(graph))).transpose()?, graph, feed)
+        self.work_of(self.first.as_ref().map(|first| first.on(&Topology::new(graph))).transpose()?, graph, feed)
     }
 
-    fn work_of(bound: Option<Bound>, graph: &Graph, feed: Option<&Feed>) -> Result<Work> {
+    fn work_of(&self, bound: Option<Bound>, graph: &Graph, feed: Option<&Feed>) -> Result<Work> {
         match (bound.map(|bound| Laid::new(bound, Precision::F32)), feed) {
+            (Some(laid), _) if self.is_shared => Ok(Work::Shared(laid.bound, graph.clone())),
             (Some(laid), Some(feed)) => feed.supply(&laid, graph).map(|(laid, reads)| Work::Laid(laid, reads)),
             (Some(laid), None) => Ok(Work::Laid(laid, Reads::default())),
             (None, _) => Ok(Work::Reference(graph.clone())),

@@ -99,7 +99,8 @@ impl Differentiator {
 
     /// As [`Training::options`](crate::Training::options).
     pub fn options(self, options: Options) -> Self {
-        Self { options, kept: None, ..self }
+        let sharing = options.sharing.clone().for_one_pass();
+        Self { options: options.sharing(sharing), kept: None, ..self }
     }
 
     /// The gradients of the sum of the output.

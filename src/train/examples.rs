@@ -57,6 +57,8 @@ pub struct Examples {
     pub head: Head,
     pub task: Task,
     pub parts: Parts,
+    /// The parts' sizes, with those of other ranks if the graph is a saved part.
+    pub counts: [usize; 3],
     pub is_split_at_random: bool,
     width: usize,
     scope: Scope,
@@ -67,6 +69,12 @@ pub struct Examples {
 
 impl Examples {
     pub fn new(model: &Model, graph: &Graph, training: &Training) -> Result<Self> {
+        if graph.piece.is_some() {
+            let is_plain =
+                training.links.is_none() && training.batches.size.is_none() && training.batches.fan_out.is_none();
+            ensure!(is_plain, "links and batches are drawn from the whole graph, and these are saved parts");
+            ensure!(graph.mask(Split::Train).is_some(), "to train on saved parts, their graph needs a `train_mask`");
+        }
         let scoring = training
             .links
             .as_ref()
@@ -91,7 +99,11 @@ impl Examples {
             let (parts, is_random) = answers.split(graph, &rows, count, training.seed)?;
             (Task::Rows(answers), loss, parts, is_random, graph.clone())
         };
-        ensure!(!parts[0].is_empty(), "there is no example to train on: none is both in `train_mask` and labelled");
+        let mut counts = parts.each_ref().map(Vec::len);
+        if let Some(piece) = &graph.piece {
+            counts.iter_mut().try_for_each(|count| piece.total(*count).map(|total| *count = total))?;
+        }
+        ensure!(counts[0] > 0, "there is no example to train on: none is both in `train_mask` and labelled");
         let batches = &training.batches;
         let scope = match (&batches.fan_out, rows.node_type()) {
             (Some(fan_out), kind) => {
@@ -109,7 +121,35 @@ impl Examples {
         ensure!(batches.cache.is_none() || batches.fan_out.is_some(), "a cache is for sampled batches; give a fan-out");
         let size = batches.size.unwrap_or(if batches.fan_out.is_some() { SAMPLED_BATCH } else { usize::MAX });
         let (head, seeds) = (Head::of(&program, output, loss).0, [training.seed, batches.seed]);
-        Ok(Self { graph, readout, rows, loss, head, task, parts, is_split_at_random, width, scope, size, seeds })
+        Ok(Self {
+            graph,
+            readout,
+            rows,
+            loss,
+            head,
+            task,
+            parts,
+            counts,
+            is_split_at_random,
+            width,
+            scope,
+            size,
+            seeds,
+        })
+    }
+
+    pub fn is_sampled(&self) -> bool {
+        matches!(self.scope, Scope::Sampled(_))
+    }
+
+    /// The node around which an example is sampled, numbered type after type.
+    pub fn node_of(&self, example: u32) -> usize {
+        let (kind, node) = match &self.task {
+            Task::Links(links) => (ends_of(&links.list).unwrap_or_default().1, links.pairs[example as usize].1),
+            Task::Rows(_) => (self.rows.node_type().unwrap_or_default(), example),
+        };
+        self.graph.node_sets().take_while(|(name, _)| *name != kind).map(|(_, count)| count).sum::<usize>()
+            + node as usize
     }
 
     /// Whether each pass over this part is one and the same batch.
@@ -123,6 +163,10 @@ impl Examples {
     pub fn chunks(&self, split: Split, epoch: usize) -> Vec<Vec<u32>> {
         let mut examples = self.parts[split as usize].clone();
         let mut random = Random::keyed([Draw::Order as u64, self.seeds[0], epoch as u64]);
+        // A rank takes the step even if it has none of the examples.
+        if self.graph.piece.is_some() {
+            return vec![examples];
+        }
         let Scope::Graphs(_, owners) = &self.scope else {
             if split == Split::Train && examples.len() > self.size {
                 random.shuffle(&mut examples);

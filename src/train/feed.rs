@@ -18,12 +18,17 @@ pub struct Feed {
 }
 
 impl Feed {
-    /// If the run has a cache. Its rows are ranked for the training examples.
-    pub fn new(space: &Workspace, model: &Model, examples: &Examples, batches: &Batches) -> Result<Option<Self>> {
+    /// If the run has a cache. Its rows are ranked for `all` of the examples.
+    pub fn new(
+        space: &Workspace,
+        model: &Model,
+        (examples, all): (&Examples, &[u32]),
+        batches: &Batches,
+    ) -> Result<Option<Self>> {
         let (Ok(adapter), Some(_)) = (space.device.adapter(""), batches.cache) else { return Ok(None) };
-        let (graph, all) = (&examples.graph, &examples.parts[0]);
+        let graph = &examples.graph;
         let (position, nodes) = match (&examples.readout, &examples.task) {
-            (Readout::Output(position), Task::Rows(_)) => (*position, all.clone()),
+            (Readout::Output(position), Task::Rows(_)) => (*position, all.to_vec()),
             (Readout::Dot(_, ends), Task::Links(links)) => {
                 (ends[1], all.iter().map(|&id| links.pairs[id as usize].1).collect())
             }

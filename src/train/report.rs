@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::examples::{Batch, Examples};
 use super::scoring::Marked;
 use super::{Loss, Scores};
+use crate::dist::Teamwork;
 use crate::error::Result;
 use crate::graph::{Graph, MAIN_EDGES, Split, ends_of, split_type};
 use crate::ir::{Adjacency, Rows};
@@ -55,7 +56,8 @@ pub struct Report {
     pub epoch_ms: f64,
     /// The sum of [`Epoch::joules`].
     pub joules: Option<f64>,
-    /// The most that the steps held on the device at once, with the weights and the optimiser's state.
+    /// The most that the steps held on the device at once, with the weights and the optimiser's state. Of several
+    /// devices it is the fullest's.
     pub peak_bytes: u64,
     /// What the latest step moved off the device and back, to keep a memory limit.
     pub offloaded_bytes: u64,
@@ -63,6 +65,8 @@ pub struct Report {
     pub recomputed: usize,
     /// What the training steps read through a [cache](crate::Batches::cache).
     pub features: Option<FeatureTraffic>,
+    /// On [several devices](crate::Device::several), how they shared this trainer's steps.
+    pub team: Option<Teamwork>,
     /// On the training examples.
     pub train: Option<Scores>,
     /// On the validation examples.
@@ -85,17 +89,21 @@ pub struct Assessment {
 /// Scores come from a session, so they are those of the model as it is saved.
 pub fn assess(session: &mut Session, examples: &Examples) -> Result<Assessment> {
     let (mut assessment, mut earlier) = (Assessment::default(), None::<(Graph, Vec<_>)>);
-    for (split, part) in Split::ALL.into_iter().zip(&examples.parts).filter(|(_, part)| !part.is_empty()) {
-        let batch = examples.in_whole(&examples.graph, part, None)?;
+    for split in Split::ALL.into_iter().filter(|&split| examples.counts[split as usize] > 0) {
+        let batch = examples.in_whole(&examples.graph, &examples.parts[split as usize], None)?;
         let kept = earlier.take().filter(|(graph, _)| graph.shares_inputs_with(&batch.graph));
         let (_, outputs) = earlier
             .insert(kept.map_or_else(|| session.run_all(&batch.graph).map(|all| (batch.graph.clone(), all)), Ok)?);
         let mut marked = Marked::new(examples.loss);
         marked
             .extend(&examples.readout.of_outputs(outputs, &batch)?, &batch.truth, |output| examples.head.score(output));
+        let mut degrees = degrees(&examples.rows, &batch)?;
+        if let Some(world) = session.device().world().filter(|_| examples.graph.piece.is_some()) {
+            (marked, degrees) = (marked.gathered(world)?, world.gather(&degrees)?.concat());
+        }
         assessment.scores[split as usize] = marked.overall();
         assessment.by_class = by_class(&marked, examples.loss);
-        assessment.by_degree = by_degree(&marked, &degrees(&examples.rows, &batch)?);
+        assessment.by_degree = by_degree(&marked, &degrees);
     }
     Ok(assessment)
 }

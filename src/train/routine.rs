@@ -90,7 +90,9 @@ impl Routine {
             (program, _, learning) = recipe.model.learned(&listed, asked)?;
         }
         let program = (recipe.finish)(program, &learning);
-        let (main, work) = compile(space, program, &learning, &listed, recipe.extend.unwrap_or(&unchanged))?;
+        let (mut main, work) = compile(space, program, &learning, &listed, recipe.extend.unwrap_or(&unchanged))?;
+        main.has_gradients = recipe.extend.is_some();
+        steppers.main.shared.iter_mut().try_for_each(|shared| shared.choose(&main, &work).map(drop))?;
         if let (Some(budget), None, Work::Laid(laid, _)) = (recipe.tuning, &recipe.choices[0], &*work) {
             steppers.main.planner.tune(laid, budget)?;
         }

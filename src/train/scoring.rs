@@ -5,6 +5,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::Loss;
+use crate::dist::World;
+use crate::error::Result;
 use crate::matrix::Matrix;
 
 /// How a model does on some examples. A measure that does not suit the loss is absent.
@@ -64,6 +66,19 @@ impl Marked {
             self.scores.extend(scores.row(row).iter().map(|&output| score(output)));
             self.truth.extend(truth.row(row));
         }
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.width = self.width.max(other.width);
+        self.scores.extend(other.scores);
+        self.truth.extend(other.truth);
+    }
+
+    /// With every other rank's examples.
+    pub fn gathered(self, world: &World) -> Result<Self> {
+        let all = |own: &[f32]| world.trade(|_| bytemuck::cast_slice(own)).map(|all| bytemuck::cast_vec(all.concat()));
+        let width = world.gather(&self.width)?.into_iter().max().unwrap_or(1);
+        Ok(Self { loss: self.loss, width, scores: all(&self.scores)?, truth: all(&self.truth)? })
     }
 
     pub fn rows(&self) -> usize {

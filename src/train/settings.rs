@@ -153,7 +153,7 @@ impl Training {
         Self { links: Some(edges.to_owned()), ..self }
     }
 
-    /// For its memory limit, offload folder, timeout and passes. Training has no use for the others, and refuses them.
+    /// For its memory limit, offload folder, timeout, passes and sharing. Training has no use for the others, and refuses them.
     pub fn options(self, options: Options) -> Self {
         Self { options, ..self }
     }
@@ -216,6 +216,13 @@ impl Training {
             ensure!(count != Some(0), "expected a {name} of 1 or more, found 0");
             Ok(())
         })
+    }
+
+    /// What ranks must agree on.
+    pub(super) fn summary(&self) -> String {
+        let recipe = self.recipe(self.loss.unwrap_or(Loss::CrossEntropy));
+        let (epochs, has_cache, saves) = (self.epochs, self.batches.cache.is_some(), self.checkpoint.is_some());
+        format!("{epochs} epochs of {recipe}, cache {has_cache}, checkpoint {saves}, {}", self.options.summary())
     }
 
     /// All that the course of a run depends on, with its length left out so that a run can be made longer.

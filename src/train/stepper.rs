@@ -6,6 +6,7 @@ use ndarray::Array2;
 
 use super::compiled::{Compiled, Work};
 use super::planner::Planner;
+use super::shared::SharedSteps;
 use super::states::{Held, States};
 use crate::cpu::{Executor, Level};
 use crate::device::Device;
@@ -28,6 +29,8 @@ pub struct Stepper {
     /// With the work that it is set up for.
     engine: Option<(Engine, Arc<Work>)>,
     pub offloader: Offloader,
+    /// In place of the above, on several devices.
+    pub shared: Option<SharedSteps>,
 }
 
 impl Stepper {
@@ -36,6 +39,7 @@ impl Stepper {
             planner: Planner::new(device, options),
             engine: None,
             offloader: Offloader::new(options.offload_dir.clone()),
+            shared: SharedSteps::new(device, options),
         }
     }
 
@@ -46,12 +50,15 @@ impl Stepper {
 
     /// `cached` bytes of the device's memory are a feature store's.
     pub fn run(&mut self, compiled: &Compiled, work: &Arc<Work>, states: &mut States, cached: u64) -> Result<()> {
+        if let (Some(shared), Held::Host(matrices)) = (&mut self.shared, &mut states.held) {
+            return shared.run(compiled, work, matrices);
+        }
         let mut engine = match (self.engine.take(), &**work) {
             (Some((engine, own)), _) if Arc::ptr_eq(&own, work) => engine,
             (earlier, Work::Laid(laid, _)) => {
                 self.set_up(earlier.map(|(engine, _)| engine), (compiled, laid), states, cached)?
             }
-            (_, Work::Reference(_)) => Engine::Reference(Vec::new()),
+            (_, Work::Reference(_) | Work::Shared(..)) => Engine::Reference(Vec::new()),
         };
         match (&mut engine, &mut states.held, &**work) {
             (Engine::Gpu(runner), ..) => self.offloader.step(runner)?,
@@ -101,12 +108,16 @@ impl Stepper {
     /// Frees the device's memory, for another stepper.
     pub fn release(&mut self) {
         self.engine = None;
+        self.shared.iter_mut().for_each(SharedSteps::release);
         self.offloader.release();
     }
 
     /// One of the latest outputs, with its rows as they are stored.
     pub fn output(&self, position: usize) -> Result<Matrix> {
         let copy = |matrix: &Matrix| matrix.rows_at(0..matrix.rows());
+        if let Some(crew) = self.shared.as_ref().and_then(SharedSteps::crew) {
+            return copy(&crew.results[position]);
+        }
         match &self.engine {
             Some((Engine::Gpu(runner), _)) => runner.read(position),
             Some((Engine::Cpu(executor), _)) => copy(executor.output(position)),
@@ -124,7 +135,7 @@ impl Stepper {
                     .saturating_sub(states.map(|buffer| buffer.bytes).sum::<u64>() + cached)
             }
             Some((Engine::Cpu(executor), _)) => executor.bytes(),
-            _ => 0,
+            _ => self.shared.as_ref().and_then(SharedSteps::crew).map_or(0, |crew| crew.peak_bytes()),
         }
     }
 }

@@ -3,25 +3,22 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
 
 use web_time::Instant;
 
 use super::checkpoint::{Checkpoint, Identity, Progress};
-use super::circuit::{Circuit, Data, Observer};
+use super::course::{Stepping, finite};
 use super::examples::Examples;
-use super::feed::Feed;
 use super::report::{Assessment, assess};
-use super::scoring::Marked;
-use super::stepper::Stepper;
-use super::update::rates;
+use super::troupe::Troupe;
 use super::workspace::Workspace;
 use super::{Epoch, Report, Scores, Training, card, curves};
 use crate::device::Device;
-use crate::error::{Error, ErrorKind, Place, Result, ensure, error};
+use crate::error::{Error, ErrorKind, Place, Result, ensure};
 use crate::gpu::Trace;
 use crate::graph::Graph;
 use crate::io::write_atomically;
-use crate::matrix::Matrix;
 use crate::nn::{Learning, Model, Tensor};
 use crate::session::Session;
 use crate::timing::{elapsed_ms, median};
@@ -47,11 +44,12 @@ const WORK_PER_CHECKPOINT: f64 = 20.0;
 pub struct Trainer {
     start: Model,
     training: Training,
-    data: Data,
+    examples: Arc<Examples>,
+    /// As it was asked for. Of several, the workspace may have just one.
+    device: Device,
     space: Workspace,
     learning: Learning,
-    steps: Circuit,
-    validation: Option<Circuit>,
+    troupe: Troupe,
     progress: Progress,
     /// The weights of the best epoch, if the run has patience.
     best: BTreeMap<String, Tensor>,
@@ -69,66 +67,35 @@ struct Saving {
     took_ms: f64,
 }
 
-struct Stepping<'a> {
-    training: &'a Training,
-    steps: &'a mut u64,
-    losses: f64,
-    examples: usize,
-}
-
-impl Observer for Stepping<'_> {
-    fn before(&mut self, space: &mut Workspace) -> Result<()> {
-        *self.steps += 1;
-        space.begin_step(self.training.seed, *self.steps, rates(self.training, *self.steps))
-    }
-
-    fn after(&mut self, stepper: &Stepper, truth: &Matrix) -> Result<()> {
-        let loss = finite("loss", stepper.output(0)?.row(0)[0].into())?;
-        (self.losses, self.examples) = (self.losses + loss * truth.rows() as f64, self.examples + truth.rows());
-        Ok(())
-    }
-}
-
-impl Observer for Marked {
-    fn before(&mut self, _: &mut Workspace) -> Result<()> {
-        Ok(())
-    }
-
-    fn after(&mut self, stepper: &Stepper, truth: &Matrix) -> Result<()> {
-        stepper.output(0).map(|scores| self.extend(&scores, truth, |score| score))
-    }
-}
-
-fn finite(name: &str, value: f64) -> Result<f64> {
-    if value.is_finite() { Ok(value) } else { Err(error!(Numeric, "the {name} is {value}")) }
-}
-
 impl Trainer {
     /// Starts from the model's weights, or goes on from the [checkpoint](Training::checkpoint) if that exists.
     pub fn new(device: &Device, model: &Model, graph: &Graph, training: Training) -> Result<Self> {
         training.check()?;
+        device.team().map_or(Ok(()), |team| team.agree_on(model, graph, &training.summary()))?;
         let (mut space, examples) =
-            (Workspace::new(device, &training.options)?, Examples::new(model, graph, &training)?);
-        let validates = !examples.parts[1].is_empty();
+            (Workspace::new(device, &training.options)?, Arc::new(Examples::new(model, graph, &training)?));
+        let validates = examples.counts[1] > 0;
         ensure!(validates || training.patience.is_none(), "patience needs examples to validate on; give a `val_mask`");
-        let identity = training.checkpoint.as_ref().map(|_| Identity::of(model, &examples, &training)).transpose()?;
+        let identity =
+            training.checkpoint.as_ref().map(|_| Identity::of(model, graph, &examples, &training)).transpose()?;
         let stored = training.checkpoint.as_deref().zip(identity.as_ref());
-        let stored = stored.map(|(path, identity)| Checkpoint::load(path, identity)).transpose()?.flatten();
-        let choices = match stored.as_ref().map(|stored| &stored.header) {
-            Some(header) if header.device == device.name() => header.choices.clone(),
-            other => {
-                other.inspect(|header| {
-                    log::warn!("the checkpoint is from `{}`, which rounds differently", header.device)
-                });
-                Default::default()
-            }
-        };
-        let data = Data { feed: Feed::new(&space, model, &examples, &training.batches)?, examples };
-        let (steps, learning) = Circuit::training(&mut space, model, &data, &training, &choices[0])?;
-        let validation = validates.then(|| Circuit::validation(&mut space, model, &data, &choices[1])).transpose()?;
+        let stored =
+            stored.map(|(path, identity)| Checkpoint::load(path, identity, device.world())).transpose()?.flatten();
+        let header = stored.as_ref().map(|stored| &stored.header);
+        let choices = header.filter(|header| header.device == device.name()).map(|header| header.choices.clone());
+        let (mut troupe, learning) =
+            Troupe::new(&mut space, (model, &examples), &training, &choices.unwrap_or_default())?;
+        if let Some(alone) = troupe.faster_alone(&space) {
+            drop((troupe, space));
+            return Ok(Self { device: device.clone(), ..Self::new(&alone, model, graph, training)? });
+        }
+        if let Some(header) = header.filter(|header| header.device != device.name()) {
+            log::warn!("the checkpoint is from `{}`, which rounds differently", header.device);
+        }
         let restored =
             stored.zip(training.checkpoint.as_deref()).map(|(stored, path)| stored.restore(&mut space).in_file(path));
         let (progress, best) = restored.transpose()?.unwrap_or_default();
+        troupe.restart(&space)?;
         let epochs = progress.history.len();
         if epochs > training.epochs {
             log::warn!("the checkpoint already has {epochs} epochs, and {} were asked for", training.epochs);
@@ -139,11 +106,11 @@ impl Trainer {
         Ok(Self {
             start,
             training,
-            data,
+            examples,
+            device: device.clone(),
             space,
             learning,
-            steps,
-            validation,
+            troupe,
             progress,
             best,
             saving,
@@ -205,17 +172,20 @@ impl Trainer {
     /// PyG's `load_state_dict` takes the weights, and [`Model::load`] the whole.
     pub fn save(&mut self, path: impl AsRef<Path>) -> Result<Report> {
         let (path, model) = (path.as_ref(), self.model()?);
+        if !self.device.is_lead() {
+            return self.report_on(&model);
+        }
         // The weights first, since they are what took the time.
         model.save(path)?;
         let (report, plot) = (self.report_on(&model)?, path.with_extension("curves.svg"));
         let svg = curves::draw(self.history(), report.kept_epoch)?;
-        let card = card::write(&model, &self.training, &self.data.examples, (&report, self.history()), &plot);
+        let card = card::write(&model, &self.training, &self.examples, (&report, self.history()), &plot);
         write_atomically(&plot, |out| out.write_all(svg.as_bytes()))?;
         write_atomically(&path.with_extension("card.md"), |out| out.write_all(card.as_bytes())).map(|()| report)
     }
 
     pub(crate) fn trace(&mut self) -> &Trace {
-        self.steps.routine.steppers.main.offloader.trace.get_or_insert_default()
+        self.troupe.course().steps.routine.steppers.main.offloader.trace.get_or_insert_default()
     }
 
     fn expect_sound(&self) -> Result<()> {
@@ -246,18 +216,18 @@ impl Trainer {
             || self.training.patience.is_some_and(|most| done.saturating_sub(self.kept_epoch()) >= most)
     }
 
-    fn is_limited(&self) -> bool {
-        self.space.options.memory_limit.is_some()
-    }
-
     fn run_epoch(&mut self, number: usize) -> Result<Epoch> {
-        let mut stepping =
-            Stepping { training: &self.training, steps: &mut self.progress.steps, losses: 0.0, examples: 0 };
+        let mut stepping = Stepping::after(self.progress.steps, &self.training);
         let (reading, start) = (self.meter.as_ref().and_then(|meter| meter.read().ok()), Instant::now());
-        self.steps.pass(&mut self.space, &self.data, number - 1, &mut stepping)?;
-        let (ms, loss) = (elapsed_ms(start), stepping.losses / stepping.examples as f64);
+        let outcome = self.troupe.train(&mut self.space, (&self.training, number - 1), &mut stepping);
+        self.progress.steps = stepping.steps;
+        let (ms, loss) = outcome.map(|()| (elapsed_ms(start), stepping.losses / stepping.examples as f64))?;
         let joules = self.meter.as_ref().zip(reading).and_then(|(meter, before)| meter.joules_since(&before).ok());
-        let epoch = Epoch { number, loss, validation: self.validate()?, ms, joules };
+        let mut epoch = Epoch { number, loss, validation: self.validate()?, ms, joules };
+        // Patience must run out on all ranks at once.
+        if let Some(world) = self.device.world() {
+            epoch = world.gather(&epoch)?.swap_remove(0);
+        }
         self.progress.history.push(epoch.clone());
         if self.training.patience.is_some() && self.kept_epoch() == number {
             self.best = self.space.weights().inspect_err(|_| self.progress.history.truncate(number - 1))?;
@@ -266,15 +236,7 @@ impl Trainer {
     }
 
     fn validate(&mut self) -> Result<Option<Scores>> {
-        let (is_limited, mut marked) = (self.is_limited(), Marked::new(self.data.examples.loss));
-        let Some(circuit) = &mut self.validation else { return Ok(None) };
-        if is_limited {
-            self.steps.routine.steppers.release();
-        }
-        circuit.pass(&mut self.space, &self.data, 0, &mut marked)?;
-        if is_limited {
-            circuit.routine.steppers.release();
-        }
+        let marked = self.troupe.validate(&mut self.space, &self.training)?;
         marked.overall().map(|scores| finite("validation loss", scores.loss).map(|_| scores)).transpose()
     }
 
@@ -283,10 +245,8 @@ impl Trainer {
         let (Some(saving), Some(path)) = (&mut self.saving, &self.training.checkpoint) else { return Ok(()) };
         let has_earned_one = || elapsed_ms(saving.ended) >= WORK_PER_CHECKPOINT * saving.took_ms;
         let is_due = self.training.checkpoint_every.map_or_else(has_earned_one, |every| done.is_multiple_of(every));
-        if done > saving.epochs && (is_due || is_done) {
-            let start = Instant::now();
-            let choices = [Some(&self.steps), self.validation.as_ref()]
-                .map(|own| own.map(|own| own.routine.choices()).unwrap_or_default());
+        if done > saving.epochs && (is_due || is_done) && self.device.is_lead() {
+            let (start, choices) = (Instant::now(), self.troupe.choices());
             Checkpoint::of(&self.space, &saving.identity, (&self.progress, &self.best), choices)?.save(path)?;
             (saving.epochs, saving.took_ms, saving.ended) = (done, elapsed_ms(start), Instant::now());
         }
@@ -294,25 +254,22 @@ impl Trainer {
     }
 
     fn report_on(&mut self, model: &Model) -> Result<Report> {
-        let (feed, is_limited) = (self.data.feed.as_ref(), self.is_limited());
-        let resident = self.space.states.bytes() + feed.map_or(0, |feed| feed.store.bytes);
-        let peaks = [Some(&mut self.steps), self.validation.as_mut()].into_iter().flatten().map(|circuit| {
-            circuit.routine.steppers.release();
-            circuit.routine.steppers.peak_bytes
-        });
-        let peak_bytes = resident + if is_limited { peaks.max().unwrap_or(0) } else { peaks.sum() };
-        let mut options = self.space.options.clone();
-        options.reserved_bytes = resident;
+        let ([resident, peak_bytes], mut options) = (self.troupe.release(&self.space), self.space.options.clone());
+        // The scores are those of the model as anyone would run it.
+        (options.reserved_bytes, options.sharing.halo) = (resident, Default::default());
         let mut session = Session::with_options(&self.space.device, model, options)?;
         let Assessment { scores: [train, validation, test], by_class, by_degree } =
-            assess(&mut session, &self.data.examples)?;
-        let (history, steppers) = (self.history(), &self.steps.routine.steppers);
+            assess(&mut session, &self.examples)?;
+        let (team, kept_epoch, history) =
+            (self.troupe.teamwork(&self.device)?, self.kept_epoch(), &self.progress.history);
+        let course = self.troupe.course();
+        let (steppers, feed) = (&course.steps.routine.steppers, course.data.feed.as_ref());
         let savings = steppers.main.planner.savings.as_ref();
         Ok(Report {
             device: self.space.device.name(),
-            loss: self.data.examples.loss,
+            loss: self.examples.loss,
             epochs: history.len(),
-            kept_epoch: self.kept_epoch(),
+            kept_epoch,
             epoch_ms: if history.is_empty() {
                 0.0
             } else {
@@ -323,6 +280,7 @@ impl Trainer {
             offloaded_bytes: savings.map_or(0, |savings| savings.offloaded_bytes),
             recomputed: savings.map_or(0, |savings| savings.recomputed),
             features: feed.map(|feed| feed.store.traffic(steppers.reads)),
+            team,
             train,
             validation,
             test,

@@ -35,7 +35,8 @@ pub struct Workspace {
 
 impl Workspace {
     pub fn new(device: &Device, options: &Options) -> Result<Self> {
-        let mut options = options.clone();
+        let mut options = Options { tells_every_rank: true, ..options.clone() };
+        options.sharing.check()?;
         let refused = [
             ("half precision", options.precision != Precision::F32),
             ("reordering", options.reorder),
@@ -46,7 +47,7 @@ impl Workspace {
         for (name, is_asked) in refused {
             ensure!(!is_asked, "gradients are not taken with {name}");
         }
-        if !device.is_adapter() && options.memory_limit.take().is_some() {
+        if !device.has_adapter() && options.memory_limit.take().is_some() {
             log::warn!("a memory limit is for adapters; `{}` takes the memory that it needs", device.name());
         }
         let (device, forms, written) = (device.revived()?, BTreeMap::new(), BTreeMap::new());
@@ -75,6 +76,10 @@ impl Workspace {
                     self.states.set(slot, Matrix::zeros(form.rows, form.width)?)?;
                     self.forms.insert(slot.clone(), form);
                 }
+                Slot::Gradient(name) => {
+                    let form = &self.forms[&Slot::Parameter(name.clone())];
+                    self.states.set(slot, Matrix::zeros(form.rows, form.width)?)?;
+                }
                 _ => {
                     self.states.set(slot, Matrix::from_fn(1, width, |_, column| key_of(column))?)?;
                     self.written.insert(slot.clone(), width);
@@ -96,6 +101,25 @@ impl Workspace {
                 _ => Err(error!(Internal, "{slot:?} has no first value")),
             };
             self.states.set(slot, row?)?;
+        }
+        Ok(())
+    }
+
+    /// The weights and the optimiser's moments, one after the other.
+    pub fn words(&self) -> Result<Vec<u32>> {
+        let mut words = Vec::new();
+        for slot in self.forms.keys() {
+            self.states
+                .read(slot, |own| (0..own.rows()).for_each(|row| words.extend(bytemuck::cast_slice(own.row(row)))))?;
+        }
+        Ok(words)
+    }
+
+    /// Takes what [`Self::words`] gave.
+    pub fn set_words(&mut self, words: &[u32]) -> Result<()> {
+        let mut values = words.iter().copied().map(f32::from_bits);
+        for (slot, form) in &self.forms {
+            self.states.set(slot, Matrix::from_fn(form.rows, form.width, |_, _| values.next().unwrap_or(f32::NAN))?)?;
         }
         Ok(())
     }

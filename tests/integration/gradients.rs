@@ -9,7 +9,7 @@ use crate::support::{
 };
 
 /// With inputs the program is another: nothing is worked out from the fields ahead of time.
-fn faults(device: &Device, options: &Options, with_inputs: bool) -> Vec<String> {
+pub fn faults(device: &Device, options: &Options, with_inputs: bool) -> Vec<String> {
     let of_fixture = |Fixture { name, model, graph, expected: output }| {
         let mut expected = read_tensors(&fixture(&format!("gradients/{name}.safetensors")));
         expected.retain(|name, _| with_inputs || !name.starts_with("input."));

@@ -12,10 +12,14 @@ mod models;
 mod nodes;
 mod own_layers;
 mod partitions;
+#[cfg(all(feature = "mpi", target_os = "linux"))]
+mod ranks;
 mod real_data;
 mod size;
 mod sparse;
 mod streams;
 mod support;
+mod team_training;
+mod teams;
 mod training;
 mod tuning;

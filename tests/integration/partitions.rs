@@ -160,7 +160,8 @@ fn saved_parts_hold_what_a_layer_needs() {
                     part.node_id(row) == node.to_string()
                         && part.labels().unwrap()[row] == whole.labels().unwrap()[node]
                 );
-                sums.row_mut(node).scaled_add(1.0, &sum);
+                // Only a vertex cut gives an edge to a part that does not own its target.
+                sums.row_mut(node).scaled_add(f32::from(row < own || method == "vertex-cut"), &sum);
             }
         }
         assert_close(&sums, &on_cpu(&model, &whole), 1e-5, method);
@@ -174,7 +175,9 @@ fn node_types_are_partitioned_together() {
     let whole = Graph::load(fixture("typed.npz")).unwrap();
     let (partition, mut ids) = (split(&whole, &[1.0; 3], Method::Stream), BTreeMap::<_, Vec<_>>::new());
     let parts = [0, 1, 2].map(|number| partition.part(&whole, number).unwrap());
-    assert_eq!(parts.iter().map(|part| part.graph.num_edges()).sum::<usize>(), whole.num_edges());
+    // An edge that is cut is in two parts.
+    let cut = (partition.quality().unwrap().cut * whole.num_edges() as f64).round() as usize;
+    assert_eq!(parts.iter().map(|part| part.graph.num_edges()).sum::<usize>(), whole.num_edges() + cut);
     for (part, number) in parts.iter().zip(0..) {
         for [(_, owners), (name, nodes)] in part.numbers.as_chunks().0 {
             let own = nodes.iter().zip(owners).filter(|(_, owner)| **owner == number);
@@ -219,11 +222,9 @@ fn the_command_sizes_parts_and_refuses_what_cannot_be() {
 #[test]
 fn four_parts_of_public_graphs_cut_few_edges() {
     let Some(data) = data("partitions of public graphs") else { return };
-    // Tolokers' dense core has most of its edges, so sharing those out evenly must cut it.
-    for (name, slack, most) in [("cora", "0.1", 0.08), ("tolokers", "0.5", 0.25)] {
+    for (name, most) in [("cora", 0.08), ("tolokers", 0.25)] {
         let graph = data.join(format!("graphs/{name}.npz"));
-        let report =
-            Sandbox::new().json(&format!("partition --graph {} --parts 4 --edge-slack {slack}", graph.display()));
+        let report = Sandbox::new().json(&format!("partition --graph {} --parts 4", graph.display()));
         let counts = [0, 1, 2, 3].map(|part| report["parts"][part]["nodes"].as_f64().unwrap());
         let mean = counts.iter().sum::<f64>() / 4.0;
         assert!(

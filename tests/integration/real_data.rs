@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use wgnn::ndarray::{Array, Array2};
 use wgnn::unstable::{accuracy, infer};
 use wgnn::{
-    Batches, Device, Differentiator, Graph, Layer, Model, Options, Precision, Ranking, Session, Trainer, Training,
-    Weights,
+    Batches, Device, Differentiator, Graph, Layer, Model, Options, Precision, Ranking, Session, Strategy, Trainer,
+    Training, Weights,
 };
 
 use crate::support::{
-    assert_close, data, devices, gpu, gpu_binding, model, read_npy, read_tensors, wavy_gradients, wrong_gradients,
+    SPLITS, assert_close, data, devices, gpu, gpu_binding, model, read_npy, read_tensors, several, split_by,
+    wavy_gradients, wrong_gradients,
 };
 
 const TRAINED: [(&str, &str); 6] = [
@@ -41,34 +42,69 @@ fn trained(data: &Path, name: &str) -> (Model, Graph, Array2<f32>) {
     (model, Graph::load(data.join(format!("graphs/{}.npz", name.split('-').next().unwrap()))).unwrap(), expected)
 }
 
+fn check_answers(cases: &[PathBuf], device: &Device, options: &Options) {
+    for case in cases {
+        let ((model, expected), graph) = (load(case), Graph::load(case.join("graph.npz")).unwrap());
+        let output = Session::with_options(device, &model, options.clone()).unwrap().run(&graph).unwrap();
+        assert_close(&output, &expected, 1e-4, &format!("{} on {} with {options:?}", case.display(), device.name()));
+    }
+}
+
+fn check_gradients(cases: &[PathBuf], device: &Device, options: &Options) {
+    let mut faults = Vec::new();
+    for case in cases {
+        let ((model, output), graph) = (load(case), Graph::load(case.join("graph.npz")).unwrap());
+        // Its softmax is saturated, so its gradients are differences of nearly equal numbers.
+        let slack = if case.ends_with("gat-large-scores") { 10.0 } else { 1.0 };
+        let wrong = wavy_gradients(Differentiator::new(device, &model).options(options.clone()), &graph, output.dim())
+            .map(|actual| wrong_gradients(&actual, &read_tensors(&case.join("gradients.safetensors")), slack));
+        let wrong = wrong.unwrap_or_else(|cause| vec![cause.to_string()]);
+        faults.extend(wrong.iter().map(|fault| format!("{} on {}: {fault}", case.display(), device.name())));
+    }
+    assert!(faults.is_empty(), "with {options:?}:\n{}", faults.join("\n"));
+}
+
 #[test]
 fn conformance_cases_give_pygs_answers() {
     let Some(data) = data("PyG's cases") else { return };
-    for device in devices() {
-        for case in &cases(&data) {
-            let ((model, expected), graph) = (load(case), Graph::load(case.join("graph.npz")).unwrap());
-            let output = Session::new(&device, &model).unwrap().run(&graph).unwrap();
-            assert_close(&output, &expected, 1e-4, &format!("{} on {}", case.display(), device.name()));
-        }
-    }
+    devices().iter().for_each(|device| check_answers(&cases(&data), device, &Options::new()));
 }
 
 #[test]
 fn conformance_cases_give_pygs_gradients() {
     let Some(data) = data("PyG's gradients") else { return };
-    let (mut faults, cases) = (Vec::new(), cases(&data));
-    for device in devices() {
-        for case in &cases {
-            let ((model, output), graph) = (load(case), Graph::load(case.join("graph.npz")).unwrap());
-            // Its softmax is saturated, so its gradients are differences of nearly equal numbers.
-            let slack = if case.ends_with("gat-large-scores") { 10.0 } else { 1.0 };
-            let wrong = wavy_gradients(Differentiator::new(&device, &model), &graph, output.dim())
-                .map(|actual| wrong_gradients(&actual, &read_tensors(&case.join("gradients.safetensors")), slack));
-            let wrong = wrong.unwrap_or_else(|cause| vec![cause.to_string()]);
-            faults.extend(wrong.iter().map(|fault| format!("{} on {}: {fault}", case.display(), device.name())));
-        }
+    devices().iter().for_each(|device| check_gradients(&cases(&data), device, &Options::new()));
+}
+
+#[test]
+fn split_cases_give_pygs_answers_and_gradients() {
+    let Some(data) = data("PyG's cases on several devices") else { return };
+    for (device, strategy) in
+        ["cc", "ccc", "cccc"].map(several).iter().flat_map(|device| SPLITS.map(|own| (device, own)))
+    {
+        check_answers(&cases(&data), device, &split_by(strategy));
+        check_gradients(&cases(&data), device, &split_by(strategy));
     }
-    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    for (name, strategy) in TRAINED.iter().flat_map(|(name, _)| SPLITS.map(|strategy| (name, strategy))) {
+        let (model, graph, expected) = trained(&data, name);
+        let output = Session::with_options(&several("ccc"), &model, split_by(strategy)).unwrap().run(&graph).unwrap();
+        assert_close(&output, &expected, 1e-4, &format!("{name} by {strategy}"));
+    }
+}
+
+#[test]
+#[ignore = "slow; .ci/run runs it"]
+fn cases_split_over_adapters_give_them_too() {
+    let Some(data) = data("PyG's cases on several adapters") else { return };
+    // Each device compiles its shaders once.
+    let (all, members) = (cases(&data), [gpu(), gpu(), gpu(), Device::cpu()]);
+    let core = Vec::from_iter(all.iter().filter(|case| case.parent().unwrap().ends_with("core")).cloned());
+    let by_graph = [0..2, 0..3, 2..4].map(|members| (members, Strategy::Graph, &all));
+    for (range, strategy, cases) in by_graph.into_iter().chain(SPLITS[1..].iter().map(|&own| (0..4, own, &core))) {
+        let device = Device::several(members[range].to_vec()).unwrap();
+        check_answers(cases, &device, &split_by(strategy));
+        check_gradients(cases, &device, &split_by(strategy));
+    }
 }
 
 #[test]

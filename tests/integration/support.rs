@@ -11,7 +11,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use wgnn::ndarray::{Array2, ArrayD, Zip};
 use wgnn::unstable::{Activity, gpu_of};
-use wgnn::{Device, Differentiator, Graph, Layer, Model, Session};
+use wgnn::{Device, Differentiator, Graph, Layer, Model, Options, Session, Sharing, Strategy};
 
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
@@ -65,6 +65,18 @@ pub fn gpu_binding(bytes: u64) -> Device {
 
 pub fn devices() -> [Device; 3] {
     [Device::reference(), Device::cpu(), gpu()]
+}
+
+/// A letter for each: `c` for the CPU, and `g` for a device of its own on the best adapter.
+pub fn several(letters: &str) -> Device {
+    Device::several(letters.chars().map(|letter| if letter == 'g' { gpu() } else { Device::cpu() })).unwrap()
+}
+
+pub const SPLITS: [Strategy; 5] =
+    [Strategy::Graph, Strategy::Feature, Strategy::Tensor, Strategy::Pipeline, Strategy::Hybrid];
+
+pub fn split_by(strategy: Strategy) -> Options {
+    Options::new().sharing(Sharing::new().strategy(strategy))
 }
 
 pub fn generated(shape: &str, seed: usize) -> Graph {

@@ -20,7 +20,7 @@ fn class_of(node: usize) -> usize {
 }
 
 /// Three communities, whose features are too noisy to tell a node's without its neighbours.
-fn communities() -> Graph {
+pub fn communities() -> Graph {
     let mut random = Random::new(1);
     let pairs = (0..6 * NODES).map(|edge| (edge % NODES, (edge + 3 * (1 + random.below(8))) % NODES));
     let edges: Vec<_> = pairs.flat_map(|(a, b)| [(a as u32, b as u32), (b as u32, a as u32)]).collect();
@@ -29,12 +29,12 @@ fn communities() -> Graph {
     Graph::from_edges(NODES, edges).unwrap().with_features(&x).unwrap().with_labels(&labels)
 }
 
-fn dropout(chance: f64) -> Layer {
+pub fn dropout(chance: f64) -> Layer {
     Layer::new("Dropout").option("p", chance)
 }
 
 /// It has everything that training must carry from step to step.
-fn layers(width: usize) -> [Layer; 5] {
+pub fn layers(width: usize) -> [Layer; 5] {
     let norm = Layer::new("BatchNorm1d").named("norm").option("num_features", 8);
     [
         Layer::gat(6, 4).option("heads", 2).option("dropout", 0.2),
@@ -45,16 +45,16 @@ fn layers(width: usize) -> [Layer; 5] {
     ]
 }
 
-fn trainer(device: &Device, layers: impl IntoIterator<Item = Layer>, graph: &Graph, training: Training) -> Trainer {
+pub fn trainer(device: &Device, layers: impl IntoIterator<Item = Layer>, graph: &Graph, training: Training) -> Trainer {
     Trainer::new(device, &Model::untrained(layers, graph, 0).unwrap(), graph, training).unwrap()
 }
 
-fn fitted(mut trainer: Trainer) -> Report {
+pub fn fitted(mut trainer: Trainer) -> Report {
     trainer.fit().unwrap();
     trainer.report().unwrap()
 }
 
-fn weights(trainer: &Trainer) -> BTreeMap<String, ArrayD<f32>> {
+pub fn weights(trainer: &Trainer) -> BTreeMap<String, ArrayD<f32>> {
     trainer.model().unwrap().state_dict().map(|(name, tensor)| (name.to_owned(), tensor.to_owned())).collect()
 }
 

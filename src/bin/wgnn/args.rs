@@ -6,7 +6,9 @@ use clap::ValueEnum;
 use wgnn::unstable::{Database, Selection, Size, Sizes, error, is_generator};
 use wgnn::{Device, ErrorKind, FrozenChoices, Graph, Model, Options, Pass, Precision, Result, Session};
 
+use crate::ranks::Rank;
 use crate::reading::Reading;
+use crate::sharing::{Splitting, load_graph};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Shared options")]
@@ -23,11 +25,18 @@ pub struct Shared {
     /// Print one JSON object
     #[arg(long, global = true)]
     pub json: bool,
+    #[arg(skip)]
+    pub rank: Option<Rank>,
 }
 
 impl Shared {
     pub fn database(&self) -> Database {
         self.db.clone().map_or_else(Database::from_environment, |folder| Database(Some(folder)))
+    }
+
+    /// Whether this process prints the results and writes the files.
+    pub fn is_lead(&self) -> bool {
+        self.rank.as_ref().is_none_or(|rank| rank.world.rank == 0)
     }
 
     pub fn limited(&self, options: Options) -> Options {
@@ -78,9 +87,9 @@ pub struct ModelRun {
     /// The safetensors weights of a model.json
     #[arg(long)]
     weights: Option<PathBuf>,
-    /// A graph file, a TU dataset's folder, or a generator such as rmat:nodes=1000,edges=9000,features=16
+    /// A graph file, a TU dataset's folder, saved parts, or a generator such as rmat:nodes=1000,edges=9000,features=16
     #[arg(long)]
-    graph: PathBuf,
+    pub graph: PathBuf,
     /// How an adapter stores features; sums are always f32
     #[arg(long, default_value = "f32")]
     precision: Storage,
@@ -97,14 +106,19 @@ pub struct ModelRun {
     #[arg(long, value_name = "DIR", requires = "memory_limit")]
     offload_dir: Option<PathBuf>,
     #[command(flatten)]
+    splitting: Splitting,
+    #[command(flatten)]
     reading: Reading,
 }
 
 impl ModelRun {
-    pub fn open(&self, shared: &Shared) -> Result<(Session, Graph)> {
+    /// A run that `is_projected` may have settings for devices that are not here.
+    pub fn open(&self, shared: &Shared, is_projected: bool) -> Result<(Session, Graph)> {
         let model = load_model(&self.model, self.weights.as_deref())?;
-        let (graph, _) = self.reading.load_or_map(&self.graph, shared.memory_limit.is_some())?;
-        let mut options = shared.limited(self.precision.options().reorder(self.reorder));
+        let graph = load_graph(shared, &self.reading, &self.graph, shared.memory_limit.is_some())?;
+        let device = self.splitting.open(shared)?;
+        let sharing = self.splitting.sharing(&graph, Some(&device).filter(|_| !is_projected))?;
+        let mut options = shared.limited(self.precision.options().reorder(self.reorder).sharing(sharing));
         options = self.offload_dir.iter().fold(options, Options::offload_dir);
         for rewrite in &self.without {
             options = options.without(match rewrite {
@@ -116,7 +130,7 @@ impl ModelRun {
         if let Some(path) = &self.frozen {
             options = options.frozen(FrozenChoices::load(path)?);
         }
-        Ok((Session::with_options(&shared.open_device()?, &model, options)?, graph))
+        Ok((Session::with_options(&device, &model, options)?, graph))
     }
 
     pub fn blame<T>(&self, outcome: Result<T>) -> Result<T> {

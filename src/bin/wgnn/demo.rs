@@ -1,5 +1,6 @@
 //! `wgnn demo`: a trained GCN finds the communities of a graph that it has not seen.
 
+use wgnn::unstable::infer;
 use wgnn::{Graph, Model, Result, Session};
 
 use crate::args::Shared;
@@ -9,6 +10,7 @@ use crate::output::print;
 /// Trained by `scripts/make_fixtures.py`, on this generator with another seed.
 const MODEL: &[u8] = include_bytes!("demo.safetensors");
 const GRAPH: &str = "planted:nodes=10000,edges=100000,classes=4,features=16,seed=1";
+const RUNS: usize = 11;
 
 pub fn run(shared: &Shared) -> Result<()> {
     let graph = Graph::generate(GRAPH)?;
@@ -17,6 +19,6 @@ pub fn run(shared: &Shared) -> Result<()> {
         &Model::from_bytes(MODEL)?,
         shared.limited(wgnn::Options::new()),
     )?;
-    let summary = Summary::of(&mut session, &graph, None, 11, true)?;
+    let summary = Summary::of(infer(&mut session, &graph, RUNS)?, (&session, &graph), None, RUNS, true)?;
     print(shared.json, &summary, || format!("A two-layer GCN labels the communities of {GRAPH}\n\n{}", summary.text()))
 }

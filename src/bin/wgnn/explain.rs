@@ -3,12 +3,15 @@
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use wgnn::Result;
-use wgnn::unstable::{Explanation, Passed, Traffic, explain, write_json};
+use wgnn::unstable::{
+    Cluster, Explanation, Passed, Traffic, error, explain, explain_strategies, is_several, write_json,
+};
+use wgnn::{ErrorKind, Result};
 
 use crate::args::{ModelRun, Shared};
 use crate::bench::rates;
 use crate::output::{figure, mebibytes, percent, print, progress};
+use crate::strategies;
 use crate::trace::{DEVICE, HOST, document, slice};
 
 #[derive(clap::Args)]
@@ -24,11 +27,23 @@ pub struct Args {
     /// Also list the plan's buffers and bindings
     #[arg(long)]
     listing: bool,
+    /// Predict each strategy on the devices that this JSON file describes
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["trace", "freeze", "listing", "devices"])]
+    cluster: Option<PathBuf>,
 }
 
 pub fn run(shared: &Shared, args: &Args) -> Result<()> {
-    let (mut session, graph) = args.run.open(shared)?;
+    let cluster = args.cluster.as_deref().map(Cluster::load).transpose()?;
+    let (mut session, graph) = args.run.open(shared, cluster.is_some())?;
     let bar = progress("measuring");
+    if cluster.is_some() || is_several(session.device()) {
+        if args.trace.is_some() || args.freeze.is_some() {
+            return Err(error(ErrorKind::Input, "`--trace` and `--freeze` are for one device"));
+        }
+        let all = args.run.blame(explain_strategies(&mut session, &graph, cluster.as_ref()))?;
+        bar.finish_and_clear();
+        return print(shared.json, &all, || strategies::text(&all) + if args.listing { &all.listing } else { "" });
+    }
     let explanation = args.run.blame(explain(&mut session, &graph))?;
     bar.finish_and_clear();
     if let Some(path) = &args.freeze {

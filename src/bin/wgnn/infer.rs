@@ -5,14 +5,16 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use wgnn::unstable::{
-    Inference, OutputFormat, accuracy, accuracy_of_nodes, infer, infer_nodes, verify_all, verify_nodes, write_outputs,
+    Inference, OutputFormat, accuracy, accuracy_of_nodes, assemble_outputs, error, has_saved_parts, infer, infer_nodes,
+    load_skeleton, verify_all, verify_nodes, write_outputs,
 };
-use wgnn::{Batches, Graph, Result, Session};
+use wgnn::{Batches, ErrorKind, Graph, Result, Session};
 
 use crate::args::{ModelRun, Shared};
 use crate::explain::traffic;
 use crate::nodes::{Choosing, describe};
 use crate::output::{figure, mebibytes, percent, print};
+use crate::sharing::teamwork_lines;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,27 +48,36 @@ pub struct Summary {
 
 pub fn run(shared: &Shared, args: &Args) -> Result<()> {
     args.output.as_deref().map(OutputFormat::of).transpose()?;
-    let (mut session, graph) = args.run.open(shared)?;
+    let is_saved = has_saved_parts(&args.run.graph);
+    if is_saved && args.verify {
+        return Err(error(ErrorKind::Input, "`--verify` needs the whole graph, and these are saved parts"));
+    }
+    let (mut session, graph) = args.run.open(shared, false)?;
     let chosen = args.run.blame(args.choosing.chosen(&session, &graph))?;
     let chosen = chosen.as_ref().map(|(nodes, batches)| (&nodes[..], batches));
-    let summary = args.run.blame(Summary::of(&mut session, &graph, chosen, args.repeat, args.verify))?;
+    let mut inference = args.run.blame(match chosen {
+        Some(chosen) => infer_nodes(&mut session, &graph, chosen, args.repeat),
+        None => infer(&mut session, &graph, args.repeat),
+    })?;
+    args.run.blame(assemble_outputs(&mut session, &graph, &mut inference.outputs))?;
+    if !shared.is_lead() {
+        return Ok(());
+    }
+    let whole = if is_saved { load_skeleton(&args.run.graph)? } else { graph.clone() };
+    let summary = args.run.blame(Summary::of(inference, (&session, &whole), chosen, args.repeat, args.verify))?;
     let (outputs, nodes) = (&summary.inference.outputs, chosen.map(|(nodes, _)| nodes));
-    args.output.iter().try_for_each(|path| write_outputs(path, outputs, &session, &graph, nodes))?;
+    args.output.iter().try_for_each(|path| write_outputs(path, outputs, &session, [&graph, &whole], nodes))?;
     print(shared.json, &summary, || summary.text())
 }
 
 impl Summary {
     pub fn of(
-        session: &mut Session,
-        graph: &Graph,
+        inference: Inference,
+        (session, graph): (&Session, &Graph),
         chosen: Option<(&[u32], &Batches)>,
         repeats: usize,
         verify: bool,
     ) -> Result<Self> {
-        let inference = match chosen {
-            Some(chosen) => infer_nodes(session, graph, chosen, repeats),
-            None => infer(session, graph, repeats),
-        }?;
         let output = &inference.outputs[0].1;
         let compare = || match chosen {
             Some(chosen) => verify_nodes(session, graph, chosen, output),
@@ -92,6 +103,7 @@ impl Summary {
     pub fn text(&self) -> String {
         let Inference { device, median_ms, spread, dispatches, peak_bytes, setup, origins, .. } = &self.inference;
         let mut lines = vec![("device", device.clone())];
+        lines.extend(self.inference.team.iter().flat_map(teamwork_lines));
         for (name, (rows, width)) in &self.shapes {
             let name = if self.shapes.len() > 1 { format!(" ({name})") } else { String::new() };
             lines.push(("output", format!("{rows} × {width}{name}")));

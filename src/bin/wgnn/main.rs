@@ -13,8 +13,11 @@ mod inspect;
 mod nodes;
 mod output;
 mod partition;
+mod ranks;
 mod reading;
 mod report;
+mod sharing;
+mod strategies;
 mod trace;
 mod train;
 mod tune;
@@ -67,33 +70,51 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Cli { command, shared } = Cli::parse();
+    let Cli { command, mut shared } = Cli::parse();
     output::show_warnings();
     quieten_wayland();
-    let outcome = match command {
+    let outcome = ranks::Rank::join(command.shared_name()).and_then(|rank| {
+        shared.rank = rank;
+        run(command, &shared)
+    });
+    let is_to_tell = shared.rank.as_ref().is_none_or(|rank| rank.leave(outcome.as_ref().err()));
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if is_to_tell {
+        output::tell("error", &error);
+    }
+    ExitCode::from(if error.kind() == ErrorKind::Input { 2 } else { 1 })
+}
+
+impl Command {
+    /// If the ranks of a job can share its work.
+    fn shared_name(&self) -> Option<&'static str> {
+        match self {
+            Self::Infer(_) => Some("infer"),
+            Self::Train(_) => Some("train"),
+            Self::Explain(_) => Some("explain"),
+            _ => None,
+        }
+    }
+}
+
+fn run(command: Command, shared: &args::Shared) -> wgnn::Result<()> {
+    match command {
         Command::Tune(_) | Command::Bench(_) | Command::Check(_) if shared.memory_limit.is_some() => {
             Err(error(ErrorKind::Input, "`--memory-limit` is for running a model, and this command would not keep it"))
         }
-        Command::Demo => demo::run(&shared),
-        Command::Adapters => adapters::run(&shared),
-        Command::Infer(args) => infer::run(&shared, &args),
-        Command::Train(args) => train::run(&shared, &args),
-        Command::Explain(args) => explain::run(&shared, &args),
-        Command::Tune(args) => tune::run(&shared, &args),
-        Command::Bench(args) => bench::run(&shared, &args),
-        Command::Check(args) => check::run(&shared, &args),
-        Command::Db(command) => db::run(&shared, &command),
-        Command::Report(args) => report::run(&shared, &args),
-        Command::Convert(args) => convert::run(&shared, &args),
-        Command::Partition(args) => partition::run(&shared, &args),
-        Command::Inspect(args) => inspect::run(&shared, &args),
-    };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            output::tell("error", &error);
-            ExitCode::from(if error.kind() == ErrorKind::Input { 2 } else { 1 })
-        }
+        Command::Demo => demo::run(shared),
+        Command::Adapters => adapters::run(shared),
+        Command::Infer(args) => infer::run(shared, &args),
+        Command::Train(args) => train::run(shared, &args),
+        Command::Explain(args) => explain::run(shared, &args),
+        Command::Tune(args) => tune::run(shared, &args),
+        Command::Bench(args) => bench::run(shared, &args),
+        Command::Check(args) => check::run(shared, &args),
+        Command::Db(command) => db::run(shared, &command),
+        Command::Report(args) => report::run(shared, &args),
+        Command::Convert(args) => convert::run(shared, &args),
+        Command::Partition(args) => partition::run(shared, &args),
+        Command::Inspect(args) => inspect::run(shared, &args),
     }
 }
 

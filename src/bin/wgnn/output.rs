@@ -2,10 +2,19 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use wgnn::unstable::error;
 use wgnn::{ErrorKind, Result};
+
+static IS_HUSHED: AtomicBool = AtomicBool::new(false);
+
+/// For a rank whose results, warnings and progress another shows.
+pub fn hush() {
+    IS_HUSHED.store(true, Ordering::Relaxed);
+    log::set_max_level(log::LevelFilter::Off);
+}
 
 /// Names from files must not steer the terminal.
 fn printable(text: &str) -> String {
@@ -19,6 +28,9 @@ pub fn tell(label: &str, message: &dyn Display) {
 
 /// Prints `json` or else `text`. A reader that has gone, such as `head`, is no failure.
 pub fn print(as_json: bool, json: &impl serde::Serialize, text: impl FnOnce() -> String) -> Result<()> {
+    if IS_HUSHED.load(Ordering::Relaxed) {
+        return Ok(());
+    }
     let text = match as_json {
         true => serde_json::to_string(json).map_err(|cause| error(ErrorKind::Internal, cause.to_string()))?,
         false => printable(text().trim_end()),
@@ -55,6 +67,9 @@ pub fn show_warnings() {
 
 /// A line on standard error that shows only on a terminal, and is cleared when dropped.
 pub fn progress(message: &'static str) -> ProgressBar {
+    if IS_HUSHED.load(Ordering::Relaxed) {
+        return ProgressBar::hidden();
+    }
     let style = ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}")
         .unwrap_or_else(|_| ProgressStyle::default_spinner());
     let bar = ProgressBar::new_spinner().with_style(style).with_message(message);

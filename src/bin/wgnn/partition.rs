@@ -17,6 +17,7 @@ use crate::reading::Reading;
 /// A device's speed is that of a SAGE layer on this graph.
 const TIMED_GRAPH: &str = "rmat:nodes=16384,edges=200000,features=64";
 const TIMED_RUNS: usize = 7;
+const EDGE_SLACK: f64 = 0.1;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum MethodFlag {
@@ -56,9 +57,9 @@ pub struct Args {
     /// How far over its share of the nodes a part may be
     #[arg(long, value_name = "SHARE", default_value_t = 0.03, allow_negative_numbers = true)]
     node_slack: f64,
-    /// The same for the edges into its nodes
-    #[arg(long, value_name = "SHARE", default_value_t = 0.1, allow_negative_numbers = true)]
-    edge_slack: f64,
+    /// The same for the edges into its nodes [default: 0.1, or 0.5 if that cuts a fifth fewer edges]
+    #[arg(long, value_name = "SHARE", allow_negative_numbers = true)]
+    edge_slack: Option<f64>,
     /// Of every method but stream
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -135,13 +136,15 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
     let bar = progress("partitioning");
     let (graph, _) = args.reading.load(&args.graph)?;
     let earlier = args.from.as_deref().map(|path| read_owners(path, &graph)).transpose()?;
-    let settings =
-        Partitioning { shares: args.shares(shared)?, slack: [args.node_slack, args.edge_slack], seed: args.seed };
+    let slack = [args.node_slack, args.edge_slack.unwrap_or(EDGE_SLACK)];
+    let settings = Partitioning { shares: args.shares(shared)?, slack, seed: args.seed };
     let (methods, start) =
         ([Method::Metis, Method::Stream, Method::VertexCut, Method::Lsh, Method::Hash], Instant::now());
+    let method = args.method.map(|flag| methods[flag as usize]);
     let partition = match &earlier {
         Some(earlier) => settings.rebalance(&graph, earlier),
-        None => settings.split(&graph, args.method.map(|flag| methods[flag as usize])),
+        None if args.edge_slack.is_none() => settings.split_sparing_cores(&graph, method),
+        None => settings.split(&graph, method),
     }?;
     let (ms, quality) = (start.elapsed().as_secs_f64() * 1e3, partition.quality()?);
     args.save.iter().try_for_each(|folder| save_parts(folder, &graph, &partition))?;

@@ -9,7 +9,7 @@ use wgnn::{Column, Graph, Ids, ReadOptions, Result};
 
 const HEADING: &str = "Reading graphs";
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum IdsFlag {
     /// Positions that count from 0
     #[value(name = "from-0")]
@@ -21,7 +21,7 @@ enum IdsFlag {
     Names,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum ColumnFlag {
     Source,
     Target,
@@ -31,7 +31,7 @@ enum ColumnFlag {
     Skip,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 pub struct Reading {
     /// Node features, in place of the graph's own: .npy, CSV, Matrix Market or SciPy's .npz
     #[arg(help_heading = HEADING, long, value_name = "FILE")]

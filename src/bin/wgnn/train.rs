@@ -14,6 +14,7 @@ use crate::args::{Shared, blame, expect_extension, label, load_model};
 use crate::nodes::{Caching, batches, describe, edges};
 use crate::output::{figure, mebibytes, print, progress};
 use crate::reading::Reading;
+use crate::sharing::{Splitting, Syncing, load_graph, teamwork_lines};
 use crate::trace::{DEVICE, HOST, document, slice};
 
 const RECIPE: &str = "Recipe";
@@ -47,7 +48,7 @@ pub struct Args {
     /// The safetensors weights that a model.json starts from
     #[arg(long)]
     weights: Option<PathBuf>,
-    /// A graph file or a TU dataset's folder, with its labels
+    /// A graph file, a TU dataset's folder or saved parts, with its labels
     #[arg(long)]
     graph: PathBuf,
     /// Where to write the trained model, NAME.safetensors; NAME.card.md and NAME.curves.svg go beside it
@@ -85,6 +86,10 @@ pub struct Args {
     fan_out: Vec<usize>,
     #[command(flatten)]
     caching: Caching,
+    #[command(flatten)]
+    splitting: Splitting,
+    #[command(flatten)]
+    syncing: Syncing,
     #[command(flatten)]
     reading: Reading,
 }
@@ -205,10 +210,12 @@ impl Args {
 
     fn trainer(&self, shared: &Shared) -> Result<Trainer> {
         let mut training = self.recipe.training()?.data_name(&label(&self.graph));
-        let (graph, _) =
-            self.reading.load_or_map(&self.graph, shared.memory_limit.is_some() && !self.fan_out.is_empty())?;
-        let (model, device) = (self.model(&graph)?, shared.open_device()?);
-        training = training.options(self.offload_dir.iter().fold(shared.limited(Options::new()), Options::offload_dir));
+        let maps_features = shared.memory_limit.is_some() && !self.fan_out.is_empty();
+        let graph = load_graph(shared, &self.reading, &self.graph, maps_features)?;
+        let (model, device) = (self.model(&graph)?, self.splitting.open(shared)?);
+        let sharing = self.syncing.applied(self.splitting.sharing(&graph, Some(&device))?, &device)?;
+        let options = shared.limited(Options::new().sharing(sharing));
+        training = training.options(self.offload_dir.iter().fold(options, Options::offload_dir));
         training = self.links.as_deref().into_iter().fold(training, Training::links);
         training = self.checkpoint.iter().fold(training, Training::checkpoint);
         training = self.checkpoint_every.into_iter().fold(training, Training::checkpoint_every);
@@ -224,7 +231,9 @@ impl Args {
 }
 
 pub fn run(shared: &Shared, args: &Args) -> Result<()> {
-    args.check_outputs()?;
+    if shared.is_lead() {
+        args.check_outputs()?;
+    }
     let bar = progress("preparing");
     let mut trainer = args.trainer(shared)?;
     let resumed_epochs = trainer.history().len();
@@ -238,7 +247,7 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
     bar.set_message("scoring");
     let report = trainer.save(&args.output)?;
     bar.finish_and_clear();
-    if let Some(path) = &args.trace {
+    if let Some(path) = args.trace.as_ref().filter(|_| shared.is_lead()) {
         let trace = step_trace(&mut trainer);
         let host =
             trace.host.iter().map(|own| slice(HOST, own.name, own.start_ms, own.ms, json!({"overlaps": own.overlaps})));
@@ -272,6 +281,7 @@ impl Summary<'_> {
             ("time", format!("{} ms an epoch (median)", figure(report.epoch_ms))),
             ("memory", mebibytes(report.peak_bytes)),
         ];
+        lines.extend(report.team.iter().flat_map(teamwork_lines));
         if offloaded_bytes > 0 || recomputed > 0 {
             lines.push((
                 "offloaded",

@@ -22,6 +22,13 @@ use crate::error::{Result, ensure, error};
 pub const MOST_PARTS: usize = 4096;
 /// With fewer nodes in a part METIS can run out of them as it halves the graph, and then it prints.
 const LEAST_FOR_METIS: f64 = 32.0;
+/// With more than this share of the edges cut, the edges' slack is tried at the next, and kept if the cut falls to
+/// the last share of what it was.
+const SMALL_CUT: f64 = 0.1;
+const CORE_SLACK: f64 = 0.5;
+const WORTH_IMBALANCE: f64 = 0.8;
+/// METIS takes a few seconds for so many.
+const MOST_EDGES_IN_A_RUN: usize = 2_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -85,6 +92,27 @@ impl Partitioning {
             balance::repair(&joined, empty, &mut owners);
         }
         Ok(Partition { method, shares, owners, placed, joined })
+    }
+
+    /// As [`Self::split`], but edges may be further out of balance if that spares a dense core from being cut.
+    pub fn split_sparing_cores(&self, graph: &Graph, method: Option<Method>) -> Result<Partition> {
+        let (even, cut) = (self.split(graph, method)?, |own: &Partition| own.joined.cut(&own.owners) as f64);
+        if even.method != Method::Metis || cut(&even) <= SMALL_CUT * even.joined.edges.len() as f64 {
+            return Ok(even);
+        }
+        let loose =
+            Self { shares: self.shares.clone(), slack: [self.slack[0], CORE_SLACK], ..*self }.split(graph, method)?;
+        Ok(if cut(&loose) <= WORTH_IMBALANCE * cut(&even) { loose } else { even })
+    }
+
+    /// Each node's part, for any graph, and without a wait that outlasts the run.
+    pub fn for_a_run(&self, graph: &Graph) -> Result<Vec<u32>> {
+        match graph.num_nodes() {
+            nodes if nodes <= self.shares.len() || self.shares.len() == 1 => {
+                Ok((0..nodes).map(|node| (node % self.shares.len()) as u32).collect())
+            }
+            _ => Ok(self.split(graph, (graph.num_edges() > MOST_EDGES_IN_A_RUN).then_some(Method::Stream))?.owners),
+        }
     }
 
     /// Places the nodes that have no part yet, and moves few of the others, until the parts are in balance.

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::graph::{Graph, NodeIds, Split, ends_of, with_type};
 
 pub struct Part {
-    /// Of each type its own nodes come first, and then its copies of others'.
+    /// Of each type its own nodes come first, those that no other part has ahead, and then its copies of others'.
     pub graph: Graph,
     /// For each type, `n_id` has each node's number in the whole graph, and `n_part` its owner.
     pub numbers: Vec<(String, Vec<u32>)>,
@@ -19,9 +19,16 @@ impl Partition {
     pub fn part(&self, whole: &Graph, part: u32) -> Result<Part> {
         let (joined, owners) = (&self.joined, &self.owners);
         whole.fields().try_for_each(|(name, _)| whole.field_of_checked_size(name).map(drop))?;
-        let mut is_touched = vec![false; owners.len()];
-        for (&(source, target), _) in joined.edges.iter().zip(self.edge_parts()).filter(|(_, own)| *own == part) {
-            (is_touched[source as usize], is_touched[target as usize]) = (true, true);
+        // Gradients travel against the edges, so a part also has those that leave it.
+        let has = |edge: usize| {
+            self.part_of_edge(edge) == part || self.placed.is_none() && owners[joined.edges[edge].0 as usize] == part
+        };
+        let (mut is_touched, mut is_on_border) = (vec![false; owners.len()], vec![false; owners.len()]);
+        for (source, target) in (0..joined.edges.len()).filter(|&edge| has(edge)).map(|edge| joined.edges[edge]) {
+            for node in [source as usize, target as usize] {
+                is_touched[node] = true;
+                is_on_border[node] |= owners[source as usize] != owners[target as usize];
+            }
         }
         let (mut nodes, mut places, mut numbers) = (BTreeMap::new(), vec![0; owners.len()], Vec::new());
         for (name, count) in whole.node_sets() {
@@ -29,7 +36,7 @@ impl Partition {
             let owner = |node: &u32| owners[first + *node as usize];
             let mut own: Vec<_> =
                 (0..count as u32).filter(|node| owner(node) == part || is_touched[first + *node as usize]).collect();
-            own.sort_by_key(|node| (owner(node) != part, owner(node)));
+            own.sort_by_key(|node| (owner(node) != part, owner(node), is_on_border[first + *node as usize]));
             own.iter().zip(0..).for_each(|(&node, place)| places[first + node as usize] = place);
             numbers.push((with_type("n_part", name), own.iter().map(owner).collect()));
             numbers.push((with_type("n_id", name), own.clone()));
@@ -42,7 +49,7 @@ impl Partition {
         }
         let mut graph = whole.induced(&nodes, |name, edge, source, _| {
             let (list, first_edge, first_source) = lists[name];
-            (self.part_of_edge(first_edge + list.given(edge)) == part).then(|| places[(first_source + source) as usize])
+            has(first_edge + list.given(edge)).then(|| places[(first_source + source) as usize])
         })?;
         if let Some(nodes) = nodes.get("") {
             graph = self.with_answers(graph, whole, nodes, part)?;

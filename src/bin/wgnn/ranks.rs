@@ -1,0 +1,76 @@
+//! This process as one rank of an MPI job.
+
+use std::sync::Arc;
+
+use wgnn::unstable::{Launch, World, error};
+use wgnn::{Error, ErrorKind, Result};
+
+use crate::output;
+
+pub struct Rank {
+    pub world: Arc<World>,
+    /// Among the ranks on this machine.
+    pub local: usize,
+}
+
+impl Rank {
+    /// None unless a launcher started several. `command` is none for one that cannot share its work.
+    pub fn join(command: Option<&str>) -> Result<Option<Self>> {
+        let Some(Launch { local_rank, local_ranks }) = Launch::from_environment() else { return Ok(None) };
+        let Some(command) = command else {
+            let message =
+                "only `infer`, `train` and `explain` share their work among ranks; WGNN_MPI=0 runs each on its own";
+            return Err(error(ErrorKind::Input, message));
+        };
+        share_cores(local_ranks);
+        let world = World::join()?;
+        if world.rank > 0 {
+            output::hush();
+        }
+        explain_termination(world.rank == 0);
+        let agreed = world.agree("the command", command).inspect_err(|cause| world.leave(Some(cause)));
+        agreed.map(|()| Some(Self { world, local: local_rank }))
+    }
+
+    /// Whether this rank is the one to say what went wrong. The first does, unless it could not be told.
+    pub fn leave(&self, failure: Option<&Error>) -> bool {
+        let silence = self.world.failure().filter(|cause| cause.kind() == ErrorKind::Timeout);
+        let is_own = self.world.failure().is_none();
+        self.world.leave(failure);
+        self.world.rank == 0 || is_own || silence.is_some()
+    }
+}
+
+/// Ranks that are not bound to cores of their own would each start a thread for every core.
+fn share_cores(local_ranks: usize) {
+    let visible = std::thread::available_parallelism().map_or(1, usize::from);
+    #[cfg(target_os = "linux")]
+    // SAFETY: it only reads a number.
+    let all = usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(visible);
+    #[cfg(not(target_os = "linux"))]
+    let all = visible;
+    if std::env::var_os("RAYON_NUM_THREADS").is_none() {
+        // It fails only if the threads have started already, and they then serve as they are.
+        let _ = rayon::ThreadPoolBuilder::new().num_threads((all / local_ranks).clamp(1, visible)).build_global();
+    }
+}
+
+/// When a rank dies, a launcher ends the others with this signal.
+fn explain_termination(is_first: bool) {
+    #[cfg(target_os = "linux")]
+    if is_first {
+        extern "C" fn on_signal(signal: libc::c_int) {
+            const TEXT: &[u8] =
+                b"error: the job was ended, as it is when a rank dies; training goes on from its checkpoint\n";
+            // SAFETY: both calls are allowed in a handler of signals.
+            unsafe {
+                libc::write(libc::STDERR_FILENO, TEXT.as_ptr().cast(), TEXT.len());
+                libc::_exit(128 + signal);
+            }
+        }
+        // SAFETY: the handler touches nothing of the program's.
+        unsafe { libc::signal(libc::SIGTERM, on_signal as *const () as libc::sighandler_t) };
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = is_first;
+}

@@ -1,0 +1,123 @@
+//! A folder with a graph for each part, of which a rank loads only its own.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::{Array, npz, read, write_atomically};
+use crate::checksum::Checksum;
+use crate::dist::{Piece, World};
+use crate::error::{Place, Result, ensure, error};
+use crate::graph::{Graph, Part, Partition, Split};
+use crate::tune::read_versioned;
+
+const FORMAT: u64 = 1;
+const MANIFEST: &str = "partition.json";
+const SKELETON: &str = "nodes.npz";
+
+#[derive(Deserialize)]
+struct Manifest {
+    method: String,
+    nodes: usize,
+    edges: usize,
+    files: Vec<String>,
+    graph_checksum: u32,
+    owners_checksum: u32,
+}
+
+/// The folder must be new or empty. It gets all of its files or none.
+pub fn save_parts(folder: &Path, graph: &Graph, partition: &Partition) -> Result<()> {
+    let failed = |cause: std::io::Error| error!(Io, "{}: cannot write it: {cause}", folder.display());
+    if folder.read_dir().map_or(folder.exists(), |mut entries| entries.next().is_some()) {
+        return Err(error!(Input, "expected a new or empty folder")).in_file(folder);
+    }
+    let folder = folder.canonicalize().or_else(|_| std::path::absolute(folder)).map_err(failed)?;
+    let scratch = tempfile::Builder::new().prefix(".wgnn-").tempdir_in(folder.parent().unwrap_or(&folder));
+    // One level down, since a temporary folder is closed to other users.
+    let staging = scratch.as_ref().map(|scratch| scratch.path().join("parts"));
+    let staging = staging.map_err(|cause| failed(cause.kind().into()))?;
+    std::fs::create_dir(&staging).map_err(failed)?;
+    let files: Vec<_> = (0..partition.shares.len()).map(|part| format!("part-{part}.npz")).collect();
+    for (file, part) in files.iter().zip(0..) {
+        let Part { graph, numbers } = partition.part(graph, part)?;
+        npz::write_graph_with(&staging.join(file), &graph, &numbers)?;
+    }
+    npz::write_graph(&staging.join(SKELETON), &graph.skeleton()?)?;
+    let mut owners = Checksum::default();
+    owners.words(&partition.owners);
+    let manifest = serde_json::json!({
+        "format": FORMAT,
+        "method": partition.method,
+        "nodes": partition.owners.len(),
+        "edges": partition.edge_parts().count(),
+        "parts": partition.quality()?.parts,
+        "files": files,
+        "graph_checksum": Checksum::of_graph(graph),
+        "owners_checksum": owners.sum(),
+    });
+    write_atomically(&staging.join(MANIFEST), |out| writeln!(out, "{manifest:#}"))?;
+    // Windows renames over no folder, even an empty one.
+    std::fs::remove_dir(&folder).ok();
+    std::fs::rename(staging, folder).map_err(failed)
+}
+
+pub fn has_saved_parts(folder: &Path) -> bool {
+    folder.join(MANIFEST).is_file()
+}
+
+/// The whole graph's ids, labels and masks.
+pub fn load_skeleton(folder: &Path) -> Result<Graph> {
+    Graph::load(folder.join(SKELETON))
+}
+
+/// This rank's part.
+pub fn load_part(folder: &Path, world: &Arc<World>) -> Result<Graph> {
+    let path = folder.join(MANIFEST);
+    let manifest: Manifest = read_versioned(&read(&path)?, FORMAT).in_file(&path)?;
+    manifest.check(world).in_file(&path)?;
+    let path = folder.join(&manifest.files[world.rank]);
+    let arrays = npz::unpack(&read(&path)?).in_file(&path)?;
+    manifest.part(arrays, world).in_file(&path)
+}
+
+impl Manifest {
+    fn check(&self, world: &World) -> Result<()> {
+        world.agree("the graph", &format!("one with the checksum {:08x}", self.graph_checksum))?;
+        world.agree("the partition", &format!("one with the checksum {:08x}", self.owners_checksum))?;
+        let (parts, ranks) = (self.files.len(), world.ranks);
+        ensure!(parts == ranks, "it has {parts} parts for {ranks} ranks; save as many, or give the whole graph");
+        ensure!(self.method != "vertex-cut", "a run keeps each edge with its target; use another `--method`");
+        let is_inside = |file: &String| Path::new(file).file_name().is_some_and(|name| name == file.as_str());
+        ensure!(self.files.iter().all(is_inside), "files: expected names in the same folder");
+        Ok(())
+    }
+
+    fn part(&self, mut arrays: BTreeMap<String, Vec<u8>>, world: &Arc<World>) -> Result<Graph> {
+        arrays.remove(npz::NODE_IDS);
+        let mut list = |name: &str| {
+            let absent = || error!(Input, "it has no `{name}`; a graph with node types must be given whole");
+            let numbers = Array::parse(&arrays.remove(name).ok_or_else(absent)?)?.to_integers().at(name)?;
+            let number = |&number: &i64| u32::try_from(number).ok().filter(|&number| (number as usize) < self.nodes);
+            let numbers = numbers.iter().map(number).collect::<Option<Vec<_>>>();
+            numbers.ok_or_else(|| error!(Input, "{name}: expected numbers from 0 to below {}", self.nodes))
+        };
+        let (numbers, owners) = (list("n_id")?, list("n_part")?);
+        let mut graph = npz::graph(arrays)?;
+        let nodes = graph.num_nodes();
+        ensure!([numbers.len(), owners.len()] == [nodes; 2], "expected `n_id` and `n_part` for {nodes} nodes");
+        let is_plain = graph.edge_lists().count() == 1 && graph.batches().is_empty();
+        ensure!(is_plain, "a batch of graphs, or a graph with several lists of edges, must be given whole");
+        let piece =
+            Piece::new(world, graph.csr(), (&numbers, owners), (self.graph_checksum, [self.nodes, self.edges]))?;
+        for split in Split::ALL {
+            if let Some(mask) = graph.mask(split) {
+                graph
+                    .set_mask(split, mask.iter().enumerate().map(|(node, &is_in)| is_in && node < piece.own).collect());
+            }
+        }
+        Ok(graph.into_piece(numbers, piece))
+    }
+}

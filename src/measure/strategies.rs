@@ -1,0 +1,66 @@
+//! What each way of splitting a model is predicted to take.
+
+use serde::Serialize;
+
+use super::infer;
+use crate::dist::{Cluster, Forecast, Job};
+use crate::error::{Result, ensure, error};
+use crate::graph::Graph;
+use crate::passes::{Cuts, Topology};
+use crate::session::{Engine, Session, lowered, stored};
+
+const RUNS: usize = 7;
+
+#[derive(Serialize)]
+pub struct Strategies {
+    pub device: String,
+    /// Whether they are for a cluster that was only described.
+    pub is_projection: bool,
+    pub strategies: Vec<Forecast>,
+    /// The one that a run takes.
+    pub chosen: String,
+    /// Of such a run, unless it is a projection.
+    pub measured_ms: Option<f64>,
+    pub counted_bytes: Option<u64>,
+    /// Each device's program.
+    pub listing: String,
+}
+
+/// For the cluster, or else for the session's devices.
+pub fn explain_strategies(session: &mut Session, graph: &Graph, cluster: Option<&Cluster>) -> Result<Strategies> {
+    ensure!(graph.piece.is_none(), "strategies are compared on the whole graph, and not on saved parts");
+    let (device, options) = (session.device().clone(), &session.options().clone());
+    device.team().map_or(Ok(()), |team| team.agree_on(session.model(), graph, &options.summary()))?;
+    let program = session.model().program(graph)?.0;
+    let stored = stored(graph, &program, options)?;
+    let (topology, has_adapter) = (&Topology::new(&stored), cluster.map_or(device.has_adapter(), Cluster::has_adapter));
+    let lowered = |keeps_dense| lowered(&program, topology, options, Cuts::default(), [has_adapter, keeps_dense]);
+    let (bound, dense) = (&lowered(false)?, &lowered(true)?);
+    let job = &Job { bound, topology, options, chosen: None, is_training: false };
+    let strategies = match (cluster, device.team()) {
+        (Some(cluster), _) => cluster.forecasts(job, dense),
+        (None, Some(team)) => team.forecasts(job, dense),
+        (None, None) => Err(error!(Input, "strategies are for several devices")),
+    }?;
+    let mut all = Strategies {
+        device: format!("a cluster of {} devices", strategies[0].devices.len()),
+        is_projection: true,
+        chosen: Forecast::best(&strategies).to_string(),
+        strategies,
+        measured_ms: None,
+        counted_bytes: None,
+        listing: String::new(),
+    };
+    if cluster.is_none() {
+        let inference = infer(session, graph, RUNS)?;
+        (all.device, all.is_projection, all.measured_ms) = (device.name(), false, Some(inference.median_ms));
+        inference
+            .team
+            .into_iter()
+            .for_each(|team| (all.chosen, all.counted_bytes) = (team.strategy, Some(team.sent_bytes)));
+        if let Engine::Team(crew) = &session.prepare(graph)?.engine {
+            all.listing = crew.listing();
+        }
+    }
+    Ok(all)
+}

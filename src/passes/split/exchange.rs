@@ -1,0 +1,68 @@
+//! What passes between the members' programs.
+
+use crate::error::Result;
+use crate::graph::{Picks, Words};
+use crate::ir::{Reduce, Slot};
+use crate::matrix::Matrix;
+
+/// Tells the messages of one run apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Label {
+    pub exchange: u32,
+    /// Seats, of which a member can have several.
+    pub from: u32,
+    pub to: u32,
+}
+
+/// One message.
+#[derive(Clone, Debug)]
+pub struct Parcel {
+    pub peer: usize,
+    pub label: Label,
+    /// Those that are sent, or their places where they arrive, in any order.
+    pub rows: Picks,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cargo {
+    /// Rows that move to where an operation runs.
+    Rows,
+    /// Rows that other members' edges lead from. Those of a tolerant one may be rounded, or old.
+    Halo { is_tolerant: bool },
+    /// A reduction over a seat's own edges. Parcels are combined in their order.
+    Partial(Reduce),
+    /// A partial sum that only the optimiser reads.
+    Gradient,
+    /// For the host.
+    Output,
+}
+
+#[derive(Clone, Debug)]
+pub struct Shipment {
+    pub cargo: Cargo,
+    pub width: usize,
+    pub parcels: Vec<Parcel>,
+    /// For a partial that is sent, the edges into each of its rows, unless it is a sum.
+    pub counts: Option<Words>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Exchange {
+    Send(Shipment),
+    Receive(Shipment),
+    /// The host's value of a state.
+    State(Slot),
+}
+
+impl Cargo {
+    pub fn has_counts(self) -> bool {
+        matches!(self, Self::Partial(reduce) if reduce != Reduce::Sum)
+    }
+}
+
+/// Carries out a program's exchanges, by their numbers, for the back end that runs it.
+pub trait Courier: Send {
+    /// It does not wait for the receiver.
+    fn send(&mut self, exchange: usize, from: &Matrix) -> Result<()>;
+    fn receive(&mut self, exchange: usize, into: &mut Matrix) -> Result<()>;
+}
