@@ -141,17 +141,10 @@ pub fn assemble_outputs(
     let (Some(piece), Some(numbers)) = (&part.piece, part.sampled_nodes("")) else { return Ok(()) };
     session.release();
     let program = session.model().program(part)?.0;
-    for (value, (name, rows)) in program.outputs().into_iter().zip(outputs) {
-        match &program[value].rows {
-            Rows::Nodes => *rows = piece.assemble(numbers, std::mem::take(rows))?,
-            Rows::Graphs | Rows::Fixed(_) => {}
-            other => {
-                return Err(error(
-                    ErrorKind::Input,
-                    format!("`{name}` has {}, which saved parts cannot give", other.each()),
-                ));
-            }
-        }
+    for (_, (_, rows)) in
+        program.outputs().into_iter().zip(outputs).filter(|(value, _)| program[*value].rows == Rows::Nodes)
+    {
+        *rows = piece.assemble(numbers, std::mem::take(rows))?;
     }
     Ok(())
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::mailbox::Mailbox;
 use super::porter::{Porter, Round, Satchel, predicted_bytes};
-use super::{Job, Packing, Residuals, Sharing, Tally, Team, Way};
+use super::{Job, Packing, Residuals, Sharing, Strategy, Tally, Team, Way};
 use crate::checksum::Checksum;
 use crate::cpu::{Executor, Level};
 use crate::device::{Backend, Device};
-use crate::error::{Place, Result, error};
+use crate::error::{ErrorKind, Place, Result, error};
 use crate::gpu::{Runner, Setup};
 use crate::ir::Slot;
 use crate::matrix::Matrix;
@@ -63,6 +63,29 @@ fn engine(device: &Device, laid: &Laid, options: &Options) -> Result<Engine> {
     let mut runner = Runner::reusable(&adapter.gpu, plan)?;
     runner.timeout = options.timeout;
     Ok(Engine::Gpu(runner.into()))
+}
+
+pub enum Staff {
+    /// It runs the program as if there were no others.
+    Alone(Device),
+    Crew(Box<Crew>),
+}
+
+impl Team {
+    /// A share is neither tiled nor streamed, so if one does not fit, `auto` leaves the work to a single device.
+    pub fn staff(self: &Arc<Self>, job: &Job) -> Result<Staff> {
+        let way = self.choose(job)?;
+        if let Some(device) = self.alone(way) {
+            return Ok(Staff::Alone(device));
+        }
+        let is_free = job.options.sharing.strategy == Strategy::Auto && !job.options.sharing.implies_halos();
+        match Crew::new(self, job, way) {
+            Err(cause) if is_free && cause.kind() == ErrorKind::OutOfMemory => {
+                self.alone(Way::Alone(self.venue()?.fastest())).map(Staff::Alone).ok_or(cause)
+            }
+            crew => crew.map(|crew| Staff::Crew(crew.into())),
+        }
+    }
 }
 
 impl Crew {

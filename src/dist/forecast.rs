@@ -230,15 +230,13 @@ impl Job<'_> {
 
     /// Of the fastest device alone, and then of each strategy. `dense` is the program with its features kept dense.
     pub(super) fn forecasts(&self, dense: &Bound, venue: &Venue, members: &dyn Partitioner) -> Result<Vec<Forecast>> {
-        let shares = venue.profiles.iter().zip(venue.shares()).map(|(profile, share)| share * profile.crowd as f64);
-        let fastest = shares.enumerate().fold((0, 0.0), |best, own| if own.1 > best.1 { own } else { best }).0;
         let forecast = |way| match way {
             Way::Split(strategy) if strategy.cuts_features() => {
                 Job { bound: dense, ..*self }.forecast(way, venue, members)
             }
             _ => self.forecast(way, venue, members),
         };
-        [Way::Alone(fastest)].into_iter().chain(Strategy::SPLITS.map(Way::Split)).map(forecast).collect()
+        [Way::Alone(venue.fastest())].into_iter().chain(Strategy::SPLITS.map(Way::Split)).map(forecast).collect()
     }
 }
 

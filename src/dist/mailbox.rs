@@ -43,15 +43,18 @@ pub struct Mailbox {
 impl Mailbox {
     /// An empty message with room for so many words.
     pub fn room(&self, words: usize) -> Result<Message> {
+        let mut message = self.spare(words);
+        message.clear();
+        let lacking = |_| error!(OutOfMemory, "no memory for a message of {words} words");
+        message.try_reserve_exact(words).map_err(lacking).map(|()| message)
+    }
+
+    /// One that has served before and has that room, with its old words, or else a new one with none.
+    pub fn spare(&self, words: usize) -> Message {
         let mut spares = locked(&self.spares);
         let fitting = (0..spares.len()).filter(|&at| (words..4 * words).contains(&spares[at].capacity()));
         let best = fitting.min_by_key(|&at| spares[at].capacity());
-        let mut message = best.map(|at| spares.remove(at)).unwrap_or_default();
-        message.clear();
-        message
-            .try_reserve_exact(words)
-            .map_err(|_| error!(OutOfMemory, "no memory for a message of {words} words"))?;
-        Ok(message)
+        best.map(|at| spares.remove(at)).unwrap_or_default()
     }
 
     pub fn recycle(&self, message: Message) {

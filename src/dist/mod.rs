@@ -18,7 +18,7 @@ mod world;
 
 pub use cluster::Cluster;
 pub use conference::Conference;
-pub use crew::Crew;
+pub use crew::{Crew, Staff};
 pub use forecast::{Forecast, Load};
 pub use piece::Piece;
 pub use porter::{Residuals, Tally};

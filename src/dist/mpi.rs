@@ -184,7 +184,7 @@ impl Pump {
         let mut has_moved = false;
         while let Some((matched, status)) = self.world.any_process().immediate_matched_probe() {
             let words = status.count(u32::equivalent_datatype()) as usize;
-            let mut message = self.mailbox.room(words).unwrap_or_default();
+            let mut message = self.mailbox.spare(words);
             message.resize(words, 0);
             let peer = &mut self.peers[status.source_rank() as usize];
             let flight = Flight::start(message, |words| matched.immediate_matched_receive_into(StaticScope, words));

@@ -92,6 +92,12 @@ impl Profile {
 }
 
 impl Venue {
+    /// With its processor to itself. Of equals it is the first.
+    pub fn fastest(&self) -> usize {
+        let speed = |at: usize| self.profiles[at].speed() * self.profiles[at].crowd as f64;
+        (0..self.profiles.len()).fold(0, |best, at| if speed(at) > speed(best) { at } else { best })
+    }
+
     pub fn shares(&self) -> Vec<f64> {
         let total: f64 = self.profiles.iter().map(Profile::speed).sum();
         self.profiles.iter().map(|profile| rounded(profile.speed() / total)).collect()

@@ -61,13 +61,18 @@ impl World {
     /// Starts MPI, which a process can do once.
     pub fn join() -> Result<Arc<Self>> {
         #[cfg(feature = "mpi")]
-        let world = super::mpi::start().map(Arc::new);
+        return super::mpi::start().map(Arc::new);
         #[cfg(not(feature = "mpi"))]
-        let world: Result<Arc<Self>> = Err(error!(
+        Err(error!(
             Input,
             "several ranks were started, and this build lacks the feature `mpi`; WGNN_MPI=0 runs each on its own"
-        ));
-        world.and_then(|world| world.agree("the version of wgnn", &version()).map(|()| world))
+        ))
+    }
+
+    /// It comes first, and its messages must keep their form in every release. `WGNN_VARIANT` marks a patched build.
+    pub fn agree_on_version(&self) -> Result<()> {
+        let variant = std::env::var("WGNN_VARIANT").map(|variant| format!("+{variant}")).unwrap_or_default();
+        self.agree("the version of wgnn", &format!("{}{variant}", env!("CARGO_PKG_VERSION")))
     }
 
     /// Tells the others, and stops MPI. A failure ends their work too.
@@ -140,12 +145,6 @@ impl World {
         }
         Ok(())
     }
-}
-
-/// A build that others must not work with can say so, as a patched one might.
-fn version() -> String {
-    let variant = std::env::var("WGNN_VARIANT").map(|variant| format!("+{variant}"));
-    format!("{}{}", env!("CARGO_PKG_VERSION"), variant.unwrap_or_default())
 }
 
 /// The first word says how many bytes of the last are filling.

@@ -9,7 +9,7 @@ use web_time::Instant;
 use super::Options;
 use super::engine::{Engine, plan_after, with_fitter};
 use crate::device::{Backend, Device};
-use crate::dist::{Crew, Job};
+use crate::dist::{Job, Staff};
 use crate::error::{Result, ensure, error};
 use crate::gpu::{Runner, Setup};
 use crate::graph::{Graph, Words};
@@ -142,11 +142,10 @@ impl Prepared {
             None => Engine::new(device, options, (&whole, &bind), |plan| orders.cross(plan, device, options))?,
             Some(team) => {
                 let job = Job { bound: &whole.bound, topology, options, chosen: None, is_training: false };
-                let way = team.choose(&job)?;
-                if let Some(alone) = team.alone(way) {
-                    return Self::new(&alone, model, graph, options);
+                match team.staff(&job)? {
+                    Staff::Alone(device) => return Self::new(&device, model, graph, options),
+                    Staff::Crew(crew) => (Engine::Team(crew), false),
                 }
-                (Engine::Team(Crew::new(team, &job, way)?.into()), false)
             }
         };
         let setup = engine.setup();

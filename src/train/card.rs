@@ -5,6 +5,7 @@ use std::path::Path;
 use super::examples::{Examples, Task};
 use super::settings::Rule;
 use super::{Epoch, Group, Loss, Report, Scores, Training};
+use crate::dist::{HaloPrecision, Sharing, Teamwork};
 use crate::nn::Model;
 use crate::timing::rounded;
 
@@ -96,6 +97,19 @@ fn settings(training: &Training, loss: Loss) -> Vec<(&'static str, String)> {
     ]
 }
 
+/// With the settings that cost accuracy.
+fn sharing(team: &Teamwork, sharing: &Sharing) -> String {
+    let Sharing { halo, staleness, gradient_share, local_steps, .. } = sharing;
+    let settings = [
+        (*halo != HaloPrecision::F32, format!(", halos in {halo:?}").to_lowercase()),
+        (*staleness > 0, format!(", a staleness of {staleness}")),
+        (*gradient_share < 1.0, format!(", {gradient_share} of each gradient")),
+        (*local_steps > 1, format!(", {local_steps} local steps")),
+    ];
+    let settings: String = settings.into_iter().filter_map(|(is_set, text)| is_set.then_some(text)).collect();
+    format!("{}{settings}; {} bytes sent", team.strategy, team.sent_bytes)
+}
+
 pub fn write(
     model: &Model,
     training: &Training,
@@ -107,6 +121,7 @@ pub fn write(
     let numbers: usize = model.weights.0.values().map(|tensor| tensor.values.len()).sum();
     let mut facts = vec![("Model", format!("{}; {numbers} weights", Vec::from_iter(kinds).join(", ")))];
     facts.extend(data(training, examples).into_iter().chain(settings(training, report.loss)));
+    facts.extend(report.team.as_ref().map(|team| ("Strategy", sharing(team, &training.options.sharing))));
     let patience = training
         .patience
         .map(|most| format!(", with a patience of {most}; the weights are from epoch {}", report.kept_epoch));

@@ -63,7 +63,7 @@ pub struct Report {
     pub offloaded_bytes: u64,
     /// The operations that it computed a second time, for the same reason.
     pub recomputed: usize,
-    /// What the training steps read through a [cache](crate::Batches::cache).
+    /// What the training steps read through a [cache](crate::Batches::cache). Of several it is the first device's.
     pub features: Option<FeatureTraffic>,
     /// On [several devices](crate::Device::several), how they shared this trainer's steps.
     pub team: Option<Teamwork>,

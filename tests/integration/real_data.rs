@@ -85,10 +85,12 @@ fn split_cases_give_pygs_answers_and_gradients() {
         check_answers(&cases(&data), device, &split_by(strategy));
         check_gradients(&cases(&data), device, &split_by(strategy));
     }
-    for (name, strategy) in TRAINED.iter().flat_map(|(name, _)| SPLITS.map(|strategy| (name, strategy))) {
-        let (model, graph, expected) = trained(&data, name);
-        let output = Session::with_options(&several("ccc"), &model, split_by(strategy)).unwrap().run(&graph).unwrap();
-        assert_close(&output, &expected, 1e-4, &format!("{name} by {strategy}"));
+    for (name, _) in TRAINED {
+        let (device, (model, graph, expected)) = (several("ccc"), trained(&data, name));
+        for strategy in SPLITS {
+            let output = Session::with_options(&device, &model, split_by(strategy)).unwrap().run(&graph).unwrap();
+            assert_close(&output, &expected, 1e-4, &format!("{name} by {strategy}"));
+        }
     }
 }
 

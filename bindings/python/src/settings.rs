@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use wgnn::unstable::Size;
-use wgnn::{Batches, ColdPath, Column, Ids, Loss, Optimizer, Options, Precision, Ranking, ReadOptions, Training};
+use wgnn::{Batches, ColdPath, Column, Ids, Loss, Optimizer, Options, Precision, Ranking, ReadOptions, Sharing, Strategy, Training};
 
 use crate::calls::{InputError, raised};
 
@@ -34,10 +34,20 @@ fn bytes(value: &Value) -> PyResult<u64> {
     value.to_string().parse().map(|Size(bytes)| bytes).map_err(raised)
 }
 
+const STRATEGIES: [(&str, Strategy); 6] = [
+    ("auto", Strategy::Auto),
+    ("graph", Strategy::Graph),
+    ("feature", Strategy::Feature),
+    ("tensor", Strategy::Tensor),
+    ("pipeline", Strategy::Pipeline),
+    ("hybrid", Strategy::Hybrid),
+];
+
 pub fn options(keywords: &Bound<PyDict>) -> PyResult<Options> {
     applied(Options::new(), keywords, |own, name, value| {
         Ok(match name {
             "precision" => own.precision(one_of(value, &[("f32", Precision::F32), ("f16", Precision::F16)])?),
+            "strategy" => own.sharing(Sharing::new().strategy(one_of(value, &STRATEGIES)?)),
             "reorder" => own.reorder(value.is_truthy()?),
             "memory_limit" => own.memory_limit(bytes(value)?),
             "offload_dir" => own.offload_dir(value.extract::<PathBuf>()?),

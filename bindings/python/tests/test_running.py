@@ -111,3 +111,11 @@ def test_a_graph_is_read_with_the_commands_flags(tmp_path):
     assert wgnn.Graph.load(tmp_path / "edges.csv", ids="from-1", undirected=True).node_ids() == ["1", "2", "3"]
     with pytest.raises(wgnn.InputError, match="ids: expected from_0"):
         wgnn.Graph.load(tmp_path / "edges.csv", ids=1)
+
+
+def test_several_devices_give_one_devices_answer(fixtures):
+    path, expected = fixtures / "models" / "gcn.safetensors", np.load(fixtures / "models" / "gcn.npy")
+    session = wgnn.Session(path, "cpu,cpu", strategy="graph")
+    assert session.device == "2 × cpu" and close(session.run(wgnn.Graph.load(fixtures / "graph.npz")), expected)
+    with pytest.raises(wgnn.InputError, match="strategy: expected auto"):
+        wgnn.Session(path, "cpu,cpu", strategy="rows")

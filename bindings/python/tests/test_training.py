@@ -271,3 +271,14 @@ def test_a_run_that_diverges_is_an_error(exports):
     data.y = data.x[:, :3]
     with pytest.raises(wgnn.Error, match="lower learning rate"):
         wgnn.Trainer(exports[3], data, "cpu", optimizer="sgd", lr=1e6).fit()
+
+
+def test_several_devices_take_one_devices_steps(path):
+    data = labelled()
+    wgnn.export(pyg.GraphSAGE(8, 16, 2, 3), data, path)
+    alone, shared = (
+        wgnn.Trainer(path, data, device, epochs=2, optimizer="sgd", strategy="graph").fit()
+        for device in ("cpu", "cpu,cpu")
+    )
+    torch.testing.assert_close(shared.state_dict(), alone.state_dict())
+    assert shared.report()["team"]["halo_bytes"] > 0

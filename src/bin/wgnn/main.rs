@@ -75,13 +75,15 @@ fn main() -> ExitCode {
     quieten_wayland();
     let outcome = ranks::Rank::join(command.shared_name()).and_then(|rank| {
         shared.rank = rank;
+        shared.rank.iter().try_for_each(ranks::Rank::agree)?;
         run(command, &shared)
     });
-    let is_to_tell = shared.rank.as_ref().is_none_or(|rank| rank.leave(outcome.as_ref().err()));
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    if is_to_tell {
-        output::tell("error", &error);
+    // Before leaving, since a launcher ends every rank once one has failed.
+    if let (Err(error), true) = (&outcome, shared.rank.as_ref().is_none_or(ranks::Rank::tells_errors)) {
+        output::tell("error", error);
     }
+    shared.rank.inspect(|rank| rank.world.leave(outcome.as_ref().err()));
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
     ExitCode::from(if error.kind() == ErrorKind::Input { 2 } else { 1 })
 }
 

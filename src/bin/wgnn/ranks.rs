@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use wgnn::unstable::{Launch, World, error};
-use wgnn::{Error, ErrorKind, Result};
+use wgnn::{ErrorKind, Result};
 
 use crate::output;
 
@@ -11,11 +11,12 @@ pub struct Rank {
     pub world: Arc<World>,
     /// Among the ranks on this machine.
     pub local: usize,
+    command: &'static str,
 }
 
 impl Rank {
     /// None unless a launcher started several. `command` is none for one that cannot share its work.
-    pub fn join(command: Option<&str>) -> Result<Option<Self>> {
+    pub fn join(command: Option<&'static str>) -> Result<Option<Self>> {
         let Some(Launch { local_rank, local_ranks }) = Launch::from_environment() else { return Ok(None) };
         let Some(command) = command else {
             let message =
@@ -28,16 +29,16 @@ impl Rank {
             output::hush();
         }
         explain_termination(world.rank == 0);
-        let agreed = world.agree("the command", command).inspect_err(|cause| world.leave(Some(cause)));
-        agreed.map(|()| Some(Self { world, local: local_rank }))
+        Ok(Some(Self { world, local: local_rank, command }))
     }
 
-    /// Whether this rank is the one to say what went wrong. The first does, unless it could not be told.
-    pub fn leave(&self, failure: Option<&Error>) -> bool {
-        let silence = self.world.failure().filter(|cause| cause.kind() == ErrorKind::Timeout);
-        let is_own = self.world.failure().is_none();
-        self.world.leave(failure);
-        self.world.rank == 0 || is_own || silence.is_some()
+    pub fn agree(&self) -> Result<()> {
+        self.world.agree_on_version().and_then(|()| self.world.agree("the command", self.command))
+    }
+
+    /// An error that another rank has passed on is left to that one, and to the first.
+    pub fn tells_errors(&self) -> bool {
+        self.world.rank == 0 || self.world.failure().is_none_or(|cause| cause.kind() == ErrorKind::Timeout)
     }
 }
 

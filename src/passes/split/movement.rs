@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::draft::{Local, Turn, latest, stack};
 use super::{Cargo, Label, Output, Parcel, Role, Shipment, Splitter};
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
 use crate::graph::Picks;
-use crate::ir::{Expr, Formula, Node, Op, Reduce, Sink, Value};
+use crate::ir::{Expr, Formula, Node, Op, Reduce, Rows, Sink, Value};
 use crate::matrix::Matrix;
 use crate::passes::bind::{Attached, Move};
 
@@ -192,6 +192,14 @@ impl Splitter<'_> {
     /// Sends an output to each host.
     pub(super) fn deliver(&mut self, value: Value) -> Result<Vec<Output>> {
         let (hosts, label, node) = (self.settings.hosts, self.next_exchange(), &self.whole.program[value]);
+        let is_given_out =
+            matches!(node.rows, Rows::Nodes | Rows::Chosen) && matches!(self.roles[value.0], Role::Rows(_));
+        ensure!(
+            !self.settings.keeps_rows || is_given_out || matches!(node.rows, Rows::Graphs | Rows::Fixed(_)),
+            "layer `{}` gives {}, which saved parts cannot put together",
+            node.layer,
+            node.rows.each()
+        );
         let (sources, lists, keeps_rows) = match self.roles[value.0] {
             Role::Rows(seating) => {
                 let lists = self.holding(seating, &node.rows)?.map(|holding| holding.lists.clone());

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from . import _native
 from ._errors import InputError
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ._session import Graph
 
 Path = str | os.PathLike[str]
+Strategy = Literal["auto", "graph", "feature", "tensor", "pipeline", "hybrid"]
 
 
 _open = cache(_native.Device)

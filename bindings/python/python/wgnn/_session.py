@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from . import _models, _native
-from ._devices import Path, duration, open_device
+from ._devices import Path, Strategy, duration, open_device
 from ._signature import Signature
 from ._values import Array, as_rows
 
@@ -49,6 +49,7 @@ class Session:
 
     `model` is a file's path or its bytes; `weights` goes with a `model.json`. `device` is `auto` (the best
     hardware GPU, or else the CPU), `gpu`, `cpu`, `reference`, or an adapter's number or part of its name.
+    With commas, as in `"0,1"`, it is several devices, which share the work as `strategy` says.
     Beyond `memory_limit`, in bytes or such as `"64MiB"`, an adapter streams the model from the host or `offload_dir`.
     """
 
@@ -63,12 +64,13 @@ class Session:
         database: Path | None = None,
         memory_limit: int | str | None = None,
         offload_dir: Path | None = None,
+        strategy: Strategy = "auto",
     ) -> None:
         loaded = _models.load(model, weights)
         self._signature = _models.signature_of(loaded)
         self._device = open_device(device, database)
         options = {"precision": precision, "reorder": reorder, "memory_limit": memory_limit, "offload_dir": offload_dir}
-        self._native = _native.Session(self._device, loaded, options)
+        self._native = _native.Session(self._device, loaded, {**options, "strategy": strategy})
 
     @property
     def device(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from . import _models, _native
-from ._devices import Path, duration, open_device
+from ._devices import Path, Strategy, duration, open_device
 from ._errors import InputError
 from ._session import Graph
 from ._signature import Signature
@@ -96,6 +96,7 @@ class Trainer:
         offload_dir: Path | None = None,
         tune: float | None = None,
         database: Path | None = None,
+        strategy: Strategy = "auto",
     ) -> None:
         if checkpoint_every is not None and checkpoint is None:
             raise InputError("checkpoint_every: it needs a `checkpoint` to write")
@@ -115,7 +116,7 @@ class Trainer:
             | dict(momentum=momentum, dampening=dampening, nesterov=nesterov or None),
             dict(output=labels_of, batch_size=batch_size, fan_out=fan_out)
             | dict(cache=cache, ranking=ranking, cold_path=cold_path),
-            dict(memory_limit=memory_limit, offload_dir=offload_dir),
+            dict(memory_limit=memory_limit, offload_dir=offload_dir, strategy=strategy),
         )
 
     def __iter__(self) -> "Trainer":
