@@ -1,8 +1,9 @@
 """Time and memory of MPI ranks with one CPU thread each, beside one process.
 
-usage: ranks.py WGNN [INSIDE]
+usage: ranks.py WGNN INSIDE TASK...
 
-INSIDE is the percentage of the graph's edges that stay within a community. It needs `mpirun` and GNU time.
+INSIDE is the percentage of the graph's edges that stay within a community, and a TASK is inference or training.
+It needs `mpirun` and GNU time.
 """
 
 import json
@@ -17,7 +18,10 @@ from typing import Any
 GRAPH = "planted:nodes=1000000,edges=10000000,classes=8,features=128,inside={}"
 WIDTHS = [128, 128, 128, 8]
 ROUNDS = 9
-EPOCHS = "--epochs 3"
+TASKS = {
+    "inference": ("infer --repeat 7", "median_ms"),
+    "training": ("train --epochs 3 --output out.safetensors", "epoch_ms"),
+}
 
 
 def run(wgnn: Path, folder: Path, ranks: int, line: str, threads: int = 1) -> tuple[dict[str, Any], list[int]]:
@@ -67,9 +71,9 @@ def main() -> None:
     wgnn = Path(sys.argv[1]).resolve()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        prepare(wgnn, folder, sys.argv[2] if len(sys.argv) > 2 else "95")
-        compare(wgnn, folder, "inference", "infer --repeat 7", "median_ms")
-        compare(wgnn, folder, "training", f"train {EPOCHS} --output out.safetensors", "epoch_ms")
+        prepare(wgnn, folder, sys.argv[2])
+        for task in sys.argv[3:]:
+            compare(wgnn, folder, task, *TASKS[task])
 
 
 if __name__ == "__main__":

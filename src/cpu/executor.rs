@@ -80,15 +80,19 @@ impl Executor {
             // By the kind of rows as well as their number, so that the sharing holds on any graph.
             let kind = |value: Value| (bound.program[value].width, &bound.program[value].rows);
             let (root, rows) = (store.nests[value.0].root, bound.rows(store.nests[value.0].root));
-            // A halo makes a value a little longer than the others of its kind.
-            let has_room = |held| bound.rows(held) == rows || is_share && (rows..2 * rows).contains(&bound.rows(held));
-            let is_free =
-                |&(held, until): &(Value, usize)| until < value.0 && kind(held) == kind(root) && has_room(held);
-            let buffer =
-                *homes[root.0].get_or_insert_with(|| tenants.iter().position(is_free).unwrap_or(tenants.len()));
+            // In a share, halos make values of one kind differ in length. A buffer then grows to its longest.
+            let held_rows = |buffer: &usize| store.buffers[*buffer].rows();
+            let fits = |buffer: &usize| held_rows(buffer) == rows || is_share && held_rows(buffer) < 4 * rows;
+            let is_free = |buffer: &usize| tenants[*buffer].1 < value.0 && kind(tenants[*buffer].0) == kind(root);
+            let free = (0..tenants.len()).filter(is_free).filter(fits);
+            let nearest = || free.min_by_key(|buffer| held_rows(buffer).abs_diff(rows)).unwrap_or(tenants.len());
+            let buffer = *homes[root.0].get_or_insert_with(nearest);
             if buffer == tenants.len() {
                 store.buffers.push(Matrix::zeros(rows, node.width)?);
                 tenants.push((root, 0));
+            }
+            if store.buffers[buffer].rows() < rows {
+                store.buffers[buffer] = Matrix::zeros(rows, node.width)?;
             }
             tenants[buffer].1 = last_uses[root.0];
             store.places.push(Place::Buffer(buffer));

@@ -13,7 +13,6 @@ use crate::error::{Place, Result, ensure};
 use crate::gpu::Bus;
 use crate::graph::{Graph, Words};
 use crate::io::read;
-use crate::passes::Bound;
 use crate::tune::{Calibration, read_versioned};
 
 const FORMAT: u64 = 1;
@@ -104,10 +103,10 @@ impl Cluster {
         self.0.profiles.iter().any(|profile| profile.bus.is_some())
     }
 
-    pub(crate) fn forecasts(&self, job: &Job, dense: &Bound) -> Result<Vec<Forecast>> {
+    pub(crate) fn forecasts(&self, job: &Job) -> Result<Vec<Forecast>> {
         let shares = self.0.shares();
         let owners = Arc::new(quick_owners(job.topology.graph, &shares)?);
-        job.forecasts(dense, &self.0, &Imagined { shares, owners })
+        job.forecasts(&self.0, &Imagined { shares, owners })
     }
 }
 

@@ -11,7 +11,6 @@ use super::roster::Partitioner;
 use super::{Job, Sharing, Strategy, Team, Way, wire};
 use crate::error::{Result, error};
 use crate::ir::{Op, Value};
-use crate::passes::Bound;
 use crate::passes::split::{Exchange, Label, Share, Shipment, Splitting, split};
 use crate::plan::Laid;
 
@@ -191,7 +190,7 @@ impl Job<'_> {
         let (mut players, mut replicated): (Vec<_>, _) =
             (venue.profiles.iter().enumerate().map(player).collect(), vec![]);
         if let (Way::Alone(member), None) = (way, venue.network) {
-            players[member].play(&Laid::new(self.bound.clone(), self.options.precision), &[]);
+            players[member].play(&Laid::new(self.bound_for(way)?, self.options.precision), &[]);
         } else {
             let (bound, roster) = self.roster(way, members)?;
             let packs = |member: usize, [sent, all, _]: [usize; 3]| {
@@ -228,14 +227,9 @@ impl Job<'_> {
         Ok(Forecast { way, strategy: way.to_string(), predicted_ms: finish_ms(&events)?, fits, devices, replicated })
     }
 
-    /// Of the fastest device alone, and then of each strategy. `dense` is the program with its features kept dense.
-    pub(super) fn forecasts(&self, dense: &Bound, venue: &Venue, members: &dyn Partitioner) -> Result<Vec<Forecast>> {
-        let forecast = |way| match way {
-            Way::Split(strategy) if strategy.cuts_features() => {
-                Job { bound: dense, ..*self }.forecast(way, venue, members)
-            }
-            _ => self.forecast(way, venue, members),
-        };
+    /// Of the fastest device alone, and then of each strategy.
+    pub(super) fn forecasts(&self, venue: &Venue, members: &dyn Partitioner) -> Result<Vec<Forecast>> {
+        let forecast = |way| self.forecast(way, venue, members);
         [Way::Alone(venue.fastest())].into_iter().chain(Strategy::SPLITS.map(Way::Split)).map(forecast).collect()
     }
 }
@@ -249,8 +243,8 @@ impl Forecast {
 }
 
 impl Team {
-    pub fn forecasts(&self, job: &Job, dense: &Bound) -> Result<Vec<Forecast>> {
-        job.forecasts(dense, &self.venue()?, self)
+    pub fn forecasts(&self, job: &Job) -> Result<Vec<Forecast>> {
+        job.forecasts(&self.venue()?, self)
     }
 
     /// The same on every rank, since all have the same measurements.
@@ -261,13 +255,7 @@ impl Team {
             other if is_saved => Err(error!(Input, "saved parts are for the strategy `graph`, and this is `{other}`")),
             Strategy::Auto if self.present().len() == 1 => Ok(Way::Alone(0)),
             Strategy::Auto if sharing.implies_halos() => Ok(Way::Split(Strategy::Graph)),
-            Strategy::Auto => {
-                let mut all = self.forecasts(job, job.bound)?;
-                // Features that are multiplied as a sparse matrix have no columns to share out.
-                let is_sparse = job.bound.program.nodes.iter().any(|node| matches!(node.op, Op::NonzeroValues(_)));
-                all.retain(|own| !matches!(own.way, Way::Split(strategy) if is_sparse && strategy.cuts_features()));
-                Ok(Forecast::best(&all))
-            }
+            Strategy::Auto => self.forecasts(job).map(|all| Forecast::best(&all)),
             strategy => Ok(Way::Split(strategy)),
         }
     }

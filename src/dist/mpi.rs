@@ -30,6 +30,8 @@ const GRACE: Duration = Duration::from_secs(3);
 /// MPI cannot wake a thread. It looks again after a share of the time for which nothing has happened.
 const SHORTEST_NAP: Duration = Duration::from_micros(20);
 const LONGEST_NAP: Duration = Duration::from_millis(1);
+/// While nothing waits for it, waking only disturbs the computation.
+const IDLE_NAP: Duration = Duration::from_millis(4);
 /// After this long a transfer that is under way is not worth a busy core.
 const SPIN: Duration = Duration::from_millis(50);
 
@@ -143,7 +145,8 @@ impl Pump {
                 }
             }
             if has_left && self.outbound.is_empty() && self.peers.iter().all(|peer| peer.has_left) {
-                return true;
+                // One that has failed may not have waited for this one.
+                return deadline.is_none() && self.mailbox.failure().is_none();
             }
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return false;
@@ -153,7 +156,8 @@ impl Pump {
                 std::thread::yield_now();
                 continue;
             }
-            next = match errands.recv_timeout((busy.elapsed() / 8).clamp(SHORTEST_NAP, LONGEST_NAP)) {
+            let longest = if is_moving || self.mailbox.is_starved() { LONGEST_NAP } else { IDLE_NAP };
+            next = match errands.recv_timeout((busy.elapsed() / 8).clamp(SHORTEST_NAP, longest)) {
                 Err(std::sync::mpsc::RecvTimeoutError::Disconnected) if !has_left => Some(Errand::Leave(None)),
                 errand => errand.ok(),
             };

@@ -7,12 +7,15 @@ use crate::error::Result;
 use crate::graph::{Graph, Words};
 use crate::ir::{Index, Op, Program, Rows};
 use crate::passes::split::{Grouping, Roster, Seating, Seed, by_columns, stages};
-use crate::passes::{Bound, Topology};
+use crate::passes::{Bound, Shared, Topology};
 use crate::session::Options;
 
 /// A program that a team is to run.
 pub struct Job<'a> {
+    /// As it suits the strategy of its options.
     pub bound: &'a Bound,
+    /// Gives it as it suits another. Without this, every strategy takes it as it is.
+    pub lower: Option<&'a dyn Fn(Shared) -> Result<Bound>>,
     pub topology: &'a Topology<'a>,
     pub options: &'a Options,
     /// What its examples are chosen from.
@@ -54,16 +57,23 @@ pub trait Partitioner {
 }
 
 impl Job<'_> {
+    pub(super) fn bound_for(&self, way: Way) -> Result<Bound> {
+        let shared = if let Way::Split(strategy) = way { strategy.shared() } else { Shared::Not };
+        let lower = self.lower.filter(|_| shared != self.options.sharing.strategy.shared());
+        lower.map_or_else(|| Ok(self.bound.clone()), |lower| lower(shared))
+    }
+
     /// The program that is to be split, and who does which of its operations.
     pub(super) fn roster(&self, way: Way, members: &dyn Partitioner) -> Result<(Bound, Roster)> {
         let (graph, sharing, shares) = (self.topology.graph, &self.options.sharing, members.shares()?);
-        let (count, everywhere) = (shares.len(), |post| vec![post; self.bound.program.nodes.len()]);
+        let (count, bound) = (shares.len(), self.bound_for(way)?);
+        let on_first_seating = vec![Some(0); bound.program.nodes.len()];
         let mut roster = Roster { groupings: Vec::new(), seatings: Vec::new(), posts: Vec::new(), is_pipeline: false };
         let strategy = match way {
             Way::Split(strategy) => strategy,
             Way::Alone(member) => {
                 roster.seat(Grouping::one_seat(graph), [vec![member]]);
-                return Ok((self.bound.clone(), Roster { posts: everywhere(Some(0)), ..roster }));
+                return Ok((bound, Roster { posts: on_first_seating, ..roster }));
             }
         };
         let by_graph = |roster: &mut Roster| {
@@ -74,16 +84,16 @@ impl Job<'_> {
         let (columns, seed) = match strategy {
             Strategy::Auto | Strategy::Graph => {
                 by_graph(&mut roster)?;
-                return Ok((self.bound.clone(), Roster { posts: everywhere(Some(0)), ..roster }));
+                return Ok((bound, Roster { posts: on_first_seating, ..roster }));
             }
             Strategy::Pipeline => {
                 // What walks a search's edges must follow it, which only the program's own order ensures.
-                let is_pipeline = !self.bound.program.searches();
+                let is_pipeline = !bound.program.searches();
                 let batches = if is_pipeline { sharing.micro_batches } else { 1 };
                 let grouping = Grouping::new(graph, &members.batches(graph, batches)?, batches);
                 roster.seat(grouping, (0..count).map(|member| vec![member; batches]));
-                let posts = stages(self.bound, &shares).into_iter().map(Some).collect();
-                return Ok((self.bound.clone(), Roster { posts, is_pipeline, ..roster }));
+                let posts = stages(&bound, &shares).into_iter().map(Some).collect();
+                return Ok((bound, Roster { posts, is_pipeline, ..roster }));
             }
             Strategy::Tensor => {
                 roster.seat(Grouping::one_seat(graph), (0..count).map(|member| vec![member]));
@@ -102,7 +112,7 @@ impl Job<'_> {
                 ((0..runs).map(|run| seats(run).iter().map(|&member| shares[member]).sum()).collect(), Seed::Features)
             }
         };
-        let (program, runs) = by_columns(&self.bound.program, &columns, seed)?;
+        let (program, runs) = by_columns(&bound.program, &columns, seed)?;
         let post = |run: Option<usize>| if seed == Seed::Weights { run } else { Some(run.map_or(0, |run| run + 1)) };
         Ok((Bound::within(program, self.topology)?, Roster { posts: runs.into_iter().map(post).collect(), ..roster }))
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, ensure};
+use crate::passes::Shared;
 
 /// What is split over [several devices](crate::Device::several).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,8 +31,12 @@ pub enum Strategy {
 impl Strategy {
     pub(crate) const SPLITS: [Self; 5] = [Self::Graph, Self::Feature, Self::Tensor, Self::Pipeline, Self::Hybrid];
 
-    pub(crate) fn cuts_features(self) -> bool {
-        matches!(self, Self::Feature | Self::Hybrid)
+    pub(crate) fn shared(self) -> Shared {
+        match self {
+            Self::Auto | Self::Graph => Shared::ByRows,
+            Self::Feature | Self::Hybrid => Shared::ByColumns,
+            Self::Tensor | Self::Pipeline => Shared::Not,
+        }
     }
 }
 

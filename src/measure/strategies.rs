@@ -34,12 +34,12 @@ pub fn explain_strategies(session: &mut Session, graph: &Graph, cluster: Option<
     let program = session.model().program(graph)?.0;
     let stored = stored(graph, &program, options)?;
     let (topology, has_adapter) = (&Topology::new(&stored), cluster.map_or(device.has_adapter(), Cluster::has_adapter));
-    let lowered = |keeps_dense| lowered(&program, topology, options, Cuts::default(), [has_adapter, keeps_dense]);
-    let (bound, dense) = (&lowered(false)?, &lowered(true)?);
-    let job = &Job { bound, topology, options, chosen: None, is_training: false };
+    let lower = |shared| lowered(&program, topology, options, Cuts::default(), (has_adapter, shared));
+    let bound = &lower(options.sharing.strategy.shared())?;
+    let job = &Job { bound, lower: Some(&lower), topology, options, chosen: None, is_training: false };
     let strategies = match (cluster, device.team()) {
-        (Some(cluster), _) => cluster.forecasts(job, dense),
-        (None, Some(team)) => team.forecasts(job, dense),
+        (Some(cluster), _) => cluster.forecasts(job),
+        (None, Some(team)) => team.forecasts(job),
         (None, None) => Err(error!(Input, "strategies are for several devices")),
     }?;
     let mut all = Strategies {

@@ -67,6 +67,15 @@ pub trait Costs {
     fn matmul(&self, rows: usize, depth: usize, width: usize) -> f64;
 }
 
+/// How several devices will share a program's features.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shared {
+    Not,
+    ByRows,
+    /// They stay dense, however many are zero.
+    ByColumns,
+}
+
 pub struct Planning<'a> {
     pub topology: &'a Topology<'a>,
     pub costs: &'a dyn Costs,
@@ -74,8 +83,7 @@ pub struct Planning<'a> {
     pub cuts: Cuts,
     /// Whether so few rows will be wanted that nearly every edge has a source of its own.
     pub is_pruned: bool,
-    /// Whether features stay dense however many are zero, so that their columns can be shared out.
-    pub keeps_dense: bool,
+    pub shared: Shared,
 }
 
 impl Planning<'_> {

@@ -1,12 +1,14 @@
 //! Chooses where each linear map goes, and whether it reads its input as a sparse matrix.
 
 use super::rewrite::{Rewriter, rewrite};
-use super::{Planning, Sparsity};
+use super::{Planning, Shared, Sparsity};
 use crate::error::Result;
 use crate::ir::{Adjacency, Binary, Count, Expr, Node, Op, Pointwise, Program, Reduce, Rows, Side, Value};
 
 /// A change must promise this much, since the layer's own order fuses best.
 const WORTHWHILE: f64 = 0.9;
+/// What a sum costs if its halo must travel, over what it costs alone.
+const WITH_HALO: f64 = 1.5;
 
 /// `A (X W)` equals `(A X) W` for sums and means, and the narrower side is usually the cheaper.
 pub fn place_linear_maps(program: &Program, placer: &Planning) -> Result<Program> {
@@ -21,7 +23,7 @@ pub fn place_linear_maps(program: &Program, placer: &Planning) -> Result<Program
 pub fn use_sparse_features(program: &Program, placer: &Planning) -> Result<Program> {
     rewrite(program, |rewriter, node| {
         let program = &mut rewriter.program;
-        let (&Op::MatMul(x, weights), false) = (&node.op, placer.keeps_dense) else { return Ok(None) };
+        let (&Op::MatMul(x, weights), false) = (&node.op, placer.shared == Shared::ByColumns) else { return Ok(None) };
         let (Some((field, dropout)), columns) = (features(program, x), program[x].width) else { return Ok(None) };
         let dense = placer.costs.matmul(placer.rows(&node.rows)?, columns, node.width);
         if placer.sparse_product(program, x, node.width)? >= dense * WORTHWHILE {
@@ -89,8 +91,10 @@ impl Planning<'_> {
         let (matrix, sources) = (self.sparsity(graph)?, self.rows(&x.rows)?);
         let dense = self.costs.matmul(sources, x.width, width);
         let unshared = if self.is_pruned { self.topology.csr(graph)?.stats().typical_degree() } else { 1.0 };
-        let before = unshared * dense.min(sparse) + self.costs.spmm(matrix, width);
-        let gathering = self.costs.spmm(matrix, x.width).min(self.kept_spmm(matrix, x));
+        // Each device has the features of its halo, and must be sent whatever is computed.
+        let halo = |is_computed| if is_computed && self.shared == Shared::ByRows { WITH_HALO } else { 1.0 };
+        let before = unshared * dense.min(sparse) + halo(true) * self.costs.spmm(matrix, width);
+        let gathering = halo(!x.op.is_leaf()) * self.costs.spmm(matrix, x.width).min(self.kept_spmm(matrix, x));
         Ok((before, gathering + self.costs.matmul(matrix.rows, x.width, width)))
     }
 

@@ -22,7 +22,7 @@ fn steps_of(model: &Model, without: &[Pass]) -> Vec<String> {
     let graph = Graph::load(format!("{FIXTURES}/graph.npz")).unwrap();
     let (program, _) = model.program(&graph).unwrap();
     let planning = Planning {
-        keeps_dense: false,
+        shared: super::Shared::Not,
         topology: &Topology::new(&graph),
         costs: &RoughCosts::ADAPTER,
         without,

@@ -17,6 +17,8 @@ use crate::ir::{Op, Program, Slot};
 pub const TOLERANCE: f64 = 1e-4;
 /// The same for a whole model whose features are stored in half precision.
 pub const HALF_TOLERANCE: f64 = 1e-2;
+/// For halos in 8 bits, whose steps are eight times those of half precision.
+pub const BYTE_TOLERANCE: f64 = 1e-1;
 
 type Values = Array2<f64>;
 

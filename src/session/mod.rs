@@ -31,14 +31,14 @@ pub use tier::Reads;
 use web_time::Instant;
 
 use crate::device::{Backend, Device};
-use crate::dist::{Tally, Teamwork, Way};
+use crate::dist::{HaloPrecision, Tally, Teamwork, Way};
 use crate::error::{Error, ErrorKind, Place, Result, ensure, error};
 use crate::gpu::{block, off_thread};
 use crate::graph::Graph;
 use crate::io::Sample;
 use crate::nn::Model;
 use crate::plan::Precision;
-use crate::reference::{self, HALF_TOLERANCE, TOLERANCE};
+use crate::reference::{self, BYTE_TOLERANCE, HALF_TOLERANCE, TOLERANCE};
 use crate::tune::{Event, FrozenChoices, Job, Meter, Tuned, Tuner};
 use feedback::Feedback;
 use selection::Selection;
@@ -180,7 +180,7 @@ impl Session {
     /// Compares an output with the reference's, and fails if it is off by more than the precision allows.
     ///
     /// Gives the largest difference, each row being scaled by its largest expected magnitude, or by 1 if that
-    /// is less. The allowance is 1e-4, or 1e-2 in half precision.
+    /// is less. The allowance is 1e-4, or 1e-2 in half precision, or 1e-1 with 8-bit halos.
     pub fn verify(&self, graph: &Graph, output: ArrayView2<f32>) -> Result<f64> {
         let (program, names) = self.model.program(graph)?;
         expect_one(&names)?;
@@ -214,7 +214,12 @@ impl Session {
         pairs: impl IntoIterator<Item = (ArrayView2<'a, f32>, ArrayView2<'a, f64>)>,
         with: &str,
     ) -> Result<f64> {
-        let tolerance = if self.options.precision == Precision::F16 { HALF_TOLERANCE } else { TOLERANCE };
+        let halo = self.device.team().map_or(HaloPrecision::F32, |_| self.options.sharing.halo);
+        let tolerance = match (halo, self.options.precision) {
+            (HaloPrecision::Int8, _) => BYTE_TOLERANCE,
+            (HaloPrecision::F16, _) | (_, Precision::F16) => HALF_TOLERANCE,
+            _ => TOLERANCE,
+        };
         let differences = pairs.into_iter().map(|(actual, expected)| reference::difference(actual, expected));
         reference::require_within(differences.fold(0.0, f64::max), tolerance, with)
     }

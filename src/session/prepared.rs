@@ -16,7 +16,7 @@ use crate::graph::{Graph, Words};
 use crate::ir::{Op, Program, Value};
 use crate::matrix::Matrix;
 use crate::nn::Model;
-use crate::passes::{Bound, Cuts, Planning, Topology, optimize};
+use crate::passes::{Bound, Cuts, Planning, Shared, Topology, optimize};
 use crate::plan::{Laid, Plan};
 use crate::timing::elapsed_ms;
 use crate::tune::RoughCosts;
@@ -71,8 +71,8 @@ fn orders(bound: &Bound, topology: &Topology) -> Result<Orders> {
 
 /// The program after every pass, bound to the graph.
 pub fn bind(program: &Program, device: &Device, topology: &Topology, options: &Options, cuts: Cuts) -> Result<Laid> {
-    let keeps_dense = device.team().is_some() && options.sharing.strategy.cuts_features();
-    let bound = lowered(program, topology, options, cuts, [device.has_adapter(), keeps_dense])?;
+    let shared = device.team().map_or(Shared::Not, |_| options.sharing.strategy.shared());
+    let bound = lowered(program, topology, options, cuts, (device.has_adapter(), shared))?;
     Ok(Laid::new(bound, options.precision))
 }
 
@@ -81,11 +81,11 @@ pub fn lowered(
     topology: &Topology,
     options: &Options,
     cuts: Cuts,
-    [is_for_adapter, keeps_dense]: [bool; 2],
+    (is_for_adapter, shared): (bool, Shared),
 ) -> Result<Bound> {
     let costs = if is_for_adapter { &RoughCosts::ADAPTER } else { &RoughCosts::CPU };
     let (without, is_pruned) = (&options.without, options.is_pruned);
-    optimize(program, &Planning { topology, costs, without, cuts, is_pruned, keeps_dense })
+    optimize(program, &Planning { topology, costs, without, cuts, is_pruned, shared })
 }
 
 /// What a run gives the kernels to do. If it is too large to bind, that is a typical block of each phase.
@@ -141,7 +141,16 @@ impl Prepared {
         let (engine, is_whole) = match device.team() {
             None => Engine::new(device, options, (&whole, &bind), |plan| orders.cross(plan, device, options))?,
             Some(team) => {
-                let job = Job { bound: &whole.bound, topology, options, chosen: None, is_training: false };
+                let lower =
+                    |shared| lowered(&program, topology, options, Cuts::default(), (device.has_adapter(), shared));
+                let job = Job {
+                    bound: &whole.bound,
+                    lower: Some(&lower),
+                    topology,
+                    options,
+                    chosen: None,
+                    is_training: false,
+                };
                 match team.staff(&job)? {
                     Staff::Alone(device) => return Self::new(&device, model, graph, options),
                     Staff::Crew(crew) => (Engine::Team(crew), false),

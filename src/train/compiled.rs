@@ -8,7 +8,7 @@ use crate::dist::chosen_rows;
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::ir::{Op, Program, Rows, Slot};
-use crate::passes::{Bound, Cuts, Planning, Topology, optimize_extended};
+use crate::passes::{Bound, Cuts, Planning, Shared, Topology, optimize_extended};
 use crate::plan::{Laid, Precision};
 use crate::session::{Options, Reads};
 use crate::tune::RoughCosts;
@@ -51,8 +51,10 @@ impl Compiled {
             return Ok(of(program.into(), carried, None));
         }
         let costs = if device.has_adapter() { &RoughCosts::ADAPTER } else { &RoughCosts::CPU };
-        let (without, keeps_dense) = (&options.without, is_shared && options.sharing.strategy.cuts_features());
-        let planning = Planning { topology, costs, without, cuts: Cuts::default(), is_pruned: false, keeps_dense };
+        // Summing the features before their product would spare a halo, and keep that sum until the backward pass.
+        let by_columns = is_shared && options.sharing.strategy.shared() == Shared::ByColumns;
+        let (without, shared) = (&options.without, if by_columns { Shared::ByColumns } else { Shared::Not });
+        let planning = Planning { topology, costs, without, cuts: Cuts::default(), is_pruned: false, shared };
         let bound = optimize_extended(&program, &planning, |program| {
             extend(program, false).map(|(program, slots)| {
                 carried = slots;

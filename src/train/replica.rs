@@ -9,7 +9,7 @@ use super::course::{Course, Stepping, finite};
 use super::examples::Examples;
 use super::stepper::Stepper;
 use super::update::update;
-use super::workspace::Workspace;
+use super::workspace::{Workspace, every};
 use crate::device::Device;
 use crate::dist::{Conference, Sparse, Tally, gradient_words};
 use crate::error::Result;
@@ -51,7 +51,7 @@ pub struct Outcome {
     /// Each times its batch's size.
     pub losses: f64,
     pub tally: Tally,
-    /// The states that all members end with.
+    /// Its states at the end, which are every member's but for rounding.
     pub words: Vec<u32>,
 }
 
@@ -115,17 +115,19 @@ impl Reducing<'_> {
         })
     }
 
-    /// States that are the same on all members stay exactly as they are.
-    fn average(&mut self, space: &mut Workspace) -> Result<()> {
-        let (own, shares) = (space.words()?, self.shift.shares);
+    fn average(&mut self, space: &mut Workspace, differs: fn(&Slot) -> bool) -> Result<()> {
+        let (own, shares) = (space.words(differs)?, self.shift.shares);
+        if own.is_empty() {
+            return Ok(());
+        }
         let (mut sums, total) = (vec![0.0; own.len()], shares.iter().sum::<f64>());
-        self.count(space.forms.values().map(|form| form.rows * form.width).sum(), own.len());
+        let forms = space.forms.iter().filter(|(slot, _)| differs(slot));
+        self.count(forms.map(|(_, form)| form.rows * form.width).sum(), own.len());
         self.shift.conference.share(self.member, &own, |member, words| {
             let values = words.iter().map(|&word| f64::from(f32::from_bits(word)));
             sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += shares[member] * value);
         })?;
-        self.outcome.words = sums.iter().map(|sum| ((sum / total) as f32).to_bits()).collect();
-        space.set_words(&self.outcome.words)
+        space.set_words(differs, &Vec::from_iter(sums.iter().map(|sum| ((sum / total) as f32).to_bits())))
     }
 }
 
@@ -147,9 +149,12 @@ impl Observer for Reducing<'_> {
         if sharing.local_steps == 1 || *share > 0.0 {
             self.optimizer.apply(space, gradients)?;
         }
-        // After an epoch in any case, since running statistics differ, and so does the rounding of unlike devices.
-        let is_due = sharing.local_steps > 1 && done.is_multiple_of(sharing.local_steps);
-        if is_due || done == self.shift.batches.len() { self.average(space) } else { Ok(()) }
+        match (sharing.local_steps, done == self.shift.batches.len()) {
+            (1, true) => self.average(space, |slot| matches!(slot, Slot::Statistic(_))),
+            (1, false) => Ok(()),
+            (steps, is_last) if is_last || done.is_multiple_of(steps) => self.average(space, every),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -187,7 +192,7 @@ impl Replica {
         let mut reducing = Reducing { shift, member: self.member, stepping, optimizer: &mut self.optimizer, outcome };
         let Course { steps, data, .. } = &mut self.course;
         steps.pass(&mut self.space, (data, shift.epoch), || numbered(&shift.batches), &mut reducing)?;
-        Ok(reducing.outcome)
+        Ok(Outcome { words: self.space.words(every)?, ..reducing.outcome })
     }
 
     pub fn rehearse(&mut self, batches: &[(Vec<u32>, f64)]) -> Result<()> {

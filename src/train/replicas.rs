@@ -10,7 +10,7 @@ use super::examples::Examples;
 use super::feed::Feed;
 use super::replica::{Replica, Shift};
 use super::scoring::Marked;
-use super::workspace::Workspace;
+use super::workspace::{Workspace, every};
 use crate::dist::{Conference, HotRows, Tally, Team};
 use crate::error::{Result, error};
 use crate::graph::{Split, Words};
@@ -51,7 +51,7 @@ impl Replicas {
         let first = &hands.first().ok_or_else(|| error!(Internal, "this process has no device"))?.1.space;
         if master.forms.is_empty() {
             master.forms = first.forms.clone();
-            master.set_words(&first.words()?)?;
+            master.set_words(every, &first.words(every)?)?;
         }
         let mut replicas = Self {
             team: team.clone(),
@@ -72,8 +72,8 @@ impl Replicas {
 
     /// Gives every replica the master's states.
     pub fn restart(&mut self, master: &Workspace) -> Result<()> {
-        let words = master.words()?;
-        self.hands.iter_mut().try_for_each(|(_, replica)| replica.space.set_words(&words))
+        let words = master.words(every)?;
+        self.hands.iter_mut().try_for_each(|(_, replica)| replica.space.set_words(every, &words))
     }
 
     fn place_hot_rows(&mut self, training: &Training) -> Result<()> {
@@ -162,7 +162,7 @@ impl Replicas {
             stepping.losses = master.device.world().map_or(Ok(vec![own]), |world| world.gather(&own))?.iter().sum();
             (stepping.steps, stepping.examples) = (steps_before + chunks.len() as u64, replicas.examples.counts[0]);
             outcomes.iter().for_each(|outcome| replicas.tally += outcome.tally);
-            master.set_words(&outcomes[0].words)
+            master.set_words(every, &outcomes[0].words)
         })
     }
 

@@ -37,7 +37,7 @@ impl SharedSteps {
     fn with_job<T>(&self, compiled: &Compiled, work: &Work, take: impl FnOnce(&Job) -> Result<T>) -> Result<T> {
         let Work::Shared(bound, graph) = work else { return Err(error!(Internal, "the work is for one device")) };
         let (chosen, is_training) = (compiled.chosen.as_ref(), compiled.has_gradients);
-        take(&Job { bound, topology: &Topology::new(graph), options: &self.options, chosen, is_training })
+        take(&Job { bound, lower: None, topology: &Topology::new(graph), options: &self.options, chosen, is_training })
     }
 
     pub fn choose(&mut self, compiled: &Compiled, work: &Work) -> Result<Way> {

@@ -8,7 +8,7 @@ use super::examples::Examples;
 use super::replicas::Replicas;
 use super::routine::Choices;
 use super::scoring::Marked;
-use super::workspace::Workspace;
+use super::workspace::{Workspace, every};
 use crate::checksum::Checksum;
 use crate::device::Device;
 use crate::dist::{Strategy, Tally, Teamwork, Way};
@@ -70,11 +70,11 @@ impl Troupe {
         // Every rank updates the weights itself, and unlike devices round differently.
         let device = space.device.clone();
         let Some(world) = device.world() else { return Ok(()) };
-        let (words, mut sum) = (space.words()?, Checksum::default());
+        let (words, mut sum) = (space.words(every)?, Checksum::default());
         sum.words(&words);
         match world.gather(&sum.sum())?.iter().all(|&other| other == sum.sum()) {
             true => Ok(()),
-            false => space.set_words(&world.broadcast(&words)?),
+            false => space.set_words(every, &world.broadcast(&words)?),
         }
     }
 

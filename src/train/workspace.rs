@@ -33,6 +33,10 @@ pub struct Workspace {
     written: BTreeMap<Slot, usize>,
 }
 
+pub fn every(_: &Slot) -> bool {
+    true
+}
+
 impl Workspace {
     pub fn new(device: &Device, options: &Options) -> Result<Self> {
         let mut options = Options { tells_every_rank: true, ..options.clone() };
@@ -105,10 +109,10 @@ impl Workspace {
         Ok(())
     }
 
-    /// The weights and the optimiser's moments, one after the other.
-    pub fn words(&self) -> Result<Vec<u32>> {
+    /// Some of the weights and the optimiser's moments, one after the other.
+    pub fn words(&self, wanted: fn(&Slot) -> bool) -> Result<Vec<u32>> {
         let mut words = Vec::new();
-        for slot in self.forms.keys() {
+        for slot in self.forms.keys().filter(|slot| wanted(slot)) {
             self.states
                 .read(slot, |own| (0..own.rows()).for_each(|row| words.extend(bytemuck::cast_slice(own.row(row)))))?;
         }
@@ -116,9 +120,9 @@ impl Workspace {
     }
 
     /// Takes what [`Self::words`] gave.
-    pub fn set_words(&mut self, words: &[u32]) -> Result<()> {
+    pub fn set_words(&mut self, wanted: fn(&Slot) -> bool, words: &[u32]) -> Result<()> {
         let mut values = words.iter().copied().map(f32::from_bits);
-        for (slot, form) in &self.forms {
+        for (slot, form) in self.forms.iter().filter(|(slot, _)| wanted(slot)) {
             self.states.set(slot, Matrix::from_fn(form.rows, form.width, |_, _| values.next().unwrap_or(f32::NAN))?)?;
         }
         Ok(())

@@ -94,7 +94,9 @@ fn ranks_give_pygs_answers_with_every_strategy() {
     }
     // Over loopback, as between machines.
     let line = "infer --model gat.safetensors --graph graph.npz --output out.npy --device cpu --strategy graph";
-    assert!(finish(launch(&sandbox, &[(2, "OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo", line)])).status.success());
+    assert!(
+        finish(launch(&sandbox, &[(2, "OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo", line)])).status.success()
+    );
     assert_close(&read_npy(&sandbox.path("out.npy")), &expected, 1e-4, "over TCP");
     let report = json(&sandbox, 2, "explain --model gat.safetensors --graph graph.npz --device cpu --strategy graph");
     let predicted = [0, 1].map(|rank| report["strategies"][1]["devices"][rank]["sent_bytes"].as_u64().unwrap());

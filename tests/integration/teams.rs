@@ -103,6 +103,7 @@ fn halos_are_the_rows_that_cross_and_rounding_them_saves_bytes() {
         let mut session = session(&several("cc"), &model, by_graph().parts(&owners).halo(halo));
         let (output, team) = (session.run(&graph).unwrap(), session.teamwork().unwrap().unwrap());
         assert_close(&output, &expected, tolerance, &format!("{halo:?}"));
+        assert_eq!(session.verify(&graph, output.view()).unwrap() > 1e-5, halo != HaloPrecision::F32);
         assert!((100 * row_bytes..=100 * row_bytes + 20).contains(&team.halo_bytes), "{team:?}");
         assert!(team.sent_bytes == team.predicted_bytes && team.sent_bytes == team.halo_bytes + 500 * 128 + 16);
     }
@@ -229,4 +230,23 @@ fn a_projection_follows_the_clusters_rates() {
         sandbox.write("bad.json", text);
         sandbox.fails(&format!("explain {run} --cluster bad.json"), 2, &["bad.json", cause]);
     }
+}
+
+#[test]
+fn micro_batches_let_a_pipelines_stages_overlap() {
+    let (sandbox, source) = (Sandbox::new(), "batch:graphs=200,features=24");
+    let layers = (0..4).flat_map(|_| [Layer::gcn(24, 24), Layer::new("ReLU")]);
+    Model::untrained(layers, &Graph::generate(source).unwrap(), 0)
+        .unwrap()
+        .save(sandbox.path("deep.safetensors"))
+        .unwrap();
+    let devices = [json!({"name": "slow", "count": 4, "gflops": 0.1, "memory_gbs": 0.05})];
+    sandbox.write("cluster.json", json!({"format": 1, "devices": devices}).to_string());
+    let [one, many] = [1, 8].map(|count| {
+        let line =
+            format!("explain --model deep.safetensors --graph {source} --cluster cluster.json --micro-batches {count}");
+        strategy(&sandbox.json(&line), "pipeline")["predicted_ms"].as_f64().unwrap()
+    });
+    // Four stages take 8 + 3 turns, of 4 × 8.
+    assert!(many < 0.45 * one, "{many} of {one}");
 }

@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use wgnn::unstable::Size;
-use wgnn::{Batches, ColdPath, Column, Ids, Loss, Optimizer, Options, Precision, Ranking, ReadOptions, Sharing, Strategy, Training};
+use wgnn::{
+    Batches, ColdPath, Column, Ids, Loss, Optimizer, Options, Precision, Ranking, ReadOptions, Sharing, Strategy,
+    Training,
+};
 
 use crate::calls::{InputError, raised};
 
