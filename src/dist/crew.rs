@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::mailbox::Mailbox;
-use super::porter::{Porter, Round, Satchel, predicted_bytes};
-use super::{Job, Packing, Residuals, Sharing, Strategy, Tally, Team, Way};
+use super::porter::{Porter, Round, Satchel, period, predicted_bytes};
+use super::{Job, Packing, Sharing, Strategy, Tally, Team, Way};
 use crate::checksum::Checksum;
 use crate::cpu::{Executor, Level};
 use crate::device::{Backend, Device};
@@ -13,7 +13,7 @@ use crate::error::{ErrorKind, Place, Result, error};
 use crate::gpu::{Runner, Setup};
 use crate::ir::Slot;
 use crate::matrix::Matrix;
-use crate::passes::split::{Exchange, Output, Share, Split, Splitting, split};
+use crate::passes::split::{Cargo, Exchange, Output, Share, Split, Splitting, split};
 use crate::plan::{Laid, Stage};
 use crate::session::{Options, plan_after};
 use crate::size::Size;
@@ -63,6 +63,12 @@ fn engine(device: &Device, laid: &Laid, options: &Options) -> Result<Engine> {
     let mut runner = Runner::reusable(&adapter.gpu, plan)?;
     runner.timeout = options.timeout;
     Ok(Engine::Gpu(runner.into()))
+}
+
+/// What a crew in training leaves to the one that follows it.
+pub struct Legacy {
+    steps: Option<u64>,
+    satchels: Vec<Satchel>,
 }
 
 pub enum Staff {
@@ -171,13 +177,19 @@ impl Crew {
         outputs.try_for_each(|(output, result)| round.unload(&output.shipment, &mut BTreeMap::new(), result))
     }
 
-    /// What sparse gradients still owe, for the crew that follows this one.
-    pub fn into_residuals(self) -> Vec<Residuals> {
-        self.hands.into_iter().map(|hand| hand.satchel.residuals).collect()
+    pub fn into_legacy(self) -> Legacy {
+        Legacy { steps: self.steps, satchels: self.hands.into_iter().map(|hand| hand.satchel).collect() }
     }
 
-    pub fn owe(&mut self, residuals: Vec<Residuals>) {
-        self.hands.iter_mut().zip(residuals).for_each(|(hand, residuals)| hand.satchel.residuals = residuals);
+    /// From a crew with the same members. Old halos serve only on the same graph.
+    pub fn inherit(&mut self, Legacy { steps, satchels }: Legacy, is_same_graph: bool) {
+        self.hands.iter_mut().zip(satchels).for_each(|(hand, satchel)| hand.satchel = satchel);
+        self.steps = steps;
+        if !is_same_graph {
+            // All are sent at such a step.
+            let period = period(Cargo::Halo { is_tolerant: true }, &self.sharing);
+            self.steps = steps.map(|steps| steps.checked_next_multiple_of(period).unwrap_or(0));
+        }
     }
 
     fn runners(&self) -> impl Iterator<Item = &Runner> {

@@ -18,10 +18,10 @@ mod world;
 
 pub use cluster::Cluster;
 pub use conference::Conference;
-pub use crew::{Crew, Staff};
+pub use crew::{Crew, Legacy, Staff};
 pub use forecast::{Forecast, Load};
 pub use piece::Piece;
-pub use porter::{Residuals, Tally};
+pub use porter::Tally;
 pub use roster::{Job, Way, chosen_rows};
 pub use sharing::{HaloPrecision, HotRows, Packing, Sharing, Strategy, Teamwork};
 pub use team::Team;

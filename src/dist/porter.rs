@@ -32,14 +32,12 @@ impl AddAssign for Tally {
     }
 }
 
-/// By exchange and seat.
-pub type Residuals = BTreeMap<[u32; 2], Sparse>;
-
 /// What a member keeps from run to run.
 #[derive(Default)]
 pub struct Satchel {
-    pub residuals: Residuals,
-    pub old_halos: BTreeMap<Label, Message>,
+    /// By exchange and seat.
+    residuals: BTreeMap<[u32; 2], Sparse>,
+    old_halos: BTreeMap<Label, Message>,
 }
 
 /// What the members of a process share during a run.

@@ -169,6 +169,13 @@ impl Sharing {
         self.owners.is_some() || self.halo != HaloPrecision::F32 || self.staleness > 0 || self.gradient_share < 1.0
     }
 
+    /// For the scores of a run, which are those of the model as anyone would run it.
+    pub(crate) fn exact(&self) -> Self {
+        let is_by_graph = self.strategy == Strategy::Auto && self.implies_halos();
+        let strategy = if is_by_graph { Strategy::Graph } else { self.strategy };
+        Self { strategy, halo: HaloPrecision::F32, ..self.clone().for_one_pass() }
+    }
+
     /// Without what only training's steps use.
     pub(crate) fn for_one_pass(self) -> Self {
         Self { staleness: 0, gradient_share: 1.0, local_steps: 1, ..self }

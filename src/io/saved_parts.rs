@@ -11,7 +11,8 @@ use super::{Array, npz, read, write_atomically};
 use crate::checksum::Checksum;
 use crate::dist::{Piece, World};
 use crate::error::{Place, Result, ensure, error};
-use crate::graph::{Graph, Part, Partition, Split};
+use crate::graph::{Graph, Part, Partition, Split, split_type};
+use crate::matrix::Matrix;
 use crate::tune::read_versioned;
 
 const FORMAT: u64 = 1;
@@ -25,7 +26,7 @@ struct Manifest {
     edges: usize,
     files: Vec<String>,
     graph_checksum: u32,
-    owners_checksum: u32,
+    file_checksums: BTreeMap<String, u32>,
 }
 
 /// The folder must be new or empty. It gets all of its files or none.
@@ -33,6 +34,9 @@ pub fn save_parts(folder: &Path, graph: &Graph, partition: &Partition) -> Result
     let failed = |cause: std::io::Error| error!(Io, "{}: cannot write it: {cause}", folder.display());
     if folder.read_dir().map_or(folder.exists(), |mut entries| entries.next().is_some()) {
         return Err(error!(Input, "expected a new or empty folder")).in_file(folder);
+    }
+    if let Some((name, _)) = graph.fields().find(|(name, _)| ["n_id", "n_part"].contains(&split_type(name).0)) {
+        return Err(error!(Input, "the graph has a field `{name}`, a name that saved parts use; rename it"));
     }
     let folder = folder.canonicalize().or_else(|_| std::path::absolute(folder)).map_err(failed)?;
     let scratch = tempfile::Builder::new().prefix(".wgnn-").tempdir_in(folder.parent().unwrap_or(&folder));
@@ -46,8 +50,8 @@ pub fn save_parts(folder: &Path, graph: &Graph, partition: &Partition) -> Result
         npz::write_graph_with(&staging.join(file), &graph, &numbers)?;
     }
     npz::write_graph(&staging.join(SKELETON), &graph.skeleton()?)?;
-    let mut owners = Checksum::default();
-    owners.words(&partition.owners);
+    let checksum = |file: &'_ str| Ok((file.to_owned(), checksum_of(&read(&staging.join(file))?)));
+    let checksums = files.iter().map(String::as_str).chain([SKELETON]).map(checksum);
     let manifest = serde_json::json!({
         "format": FORMAT,
         "method": partition.method,
@@ -56,7 +60,7 @@ pub fn save_parts(folder: &Path, graph: &Graph, partition: &Partition) -> Result
         "parts": partition.quality()?.parts,
         "files": files,
         "graph_checksum": Checksum::of_graph(graph),
-        "owners_checksum": owners.sum(),
+        "file_checksums": checksums.collect::<Result<BTreeMap<_, _>>>()?,
     });
     write_atomically(&staging.join(MANIFEST), |out| writeln!(out, "{manifest:#}"))?;
     // Windows renames over no folder, even an empty one.
@@ -70,23 +74,48 @@ pub fn has_saved_parts(folder: &Path) -> bool {
 
 /// The whole graph's ids, labels and masks.
 pub fn load_skeleton(folder: &Path) -> Result<Graph> {
-    Graph::load(folder.join(SKELETON))
+    let bytes = Manifest::load(folder)?.read(folder, SKELETON)?;
+    Graph::from_bytes(&bytes).in_file(&folder.join(SKELETON))
 }
 
 /// This rank's part.
 pub fn load_part(folder: &Path, world: &Arc<World>) -> Result<Graph> {
-    let path = folder.join(MANIFEST);
-    let manifest: Manifest = read_versioned(&read(&path)?, FORMAT).in_file(&path)?;
-    manifest.check(world).in_file(&path)?;
-    let path = folder.join(&manifest.files[world.rank]);
-    let arrays = npz::unpack(&read(&path)?).in_file(&path)?;
+    let manifest = Manifest::load(folder)?;
+    manifest.check(world).in_file(&folder.join(MANIFEST))?;
+    let file = &manifest.files[world.rank];
+    let (path, bytes) = (folder.join(file), manifest.read(folder, file)?);
+    let arrays = npz::unpack(&bytes).in_file(&path)?;
+    drop(bytes);
     manifest.part(arrays, world).in_file(&path)
 }
 
+fn checksum_of(bytes: &[u8]) -> u32 {
+    let mut sum = Checksum::default();
+    sum.words(bytes);
+    sum.sum()
+}
+
 impl Manifest {
+    fn load(folder: &Path) -> Result<Self> {
+        let path = folder.join(MANIFEST);
+        read_versioned(&read(&path)?, FORMAT).in_file(&path)
+    }
+
+    fn read(&self, folder: &Path, file: &str) -> Result<Vec<u8>> {
+        let path = folder.join(file);
+        let bytes = read(&path)?;
+        match self.file_checksums.get(file) == Some(&checksum_of(&bytes)) {
+            true => Ok(bytes),
+            false => Err(error!(Input, "it is not the file that `{MANIFEST}` was written with")).in_file(&path),
+        }
+    }
+
     fn check(&self, world: &World) -> Result<()> {
         world.agree("the graph", &format!("one with the checksum {:08x}", self.graph_checksum))?;
-        world.agree("the partition", &format!("one with the checksum {:08x}", self.owners_checksum))?;
+        world.agree(
+            "the partition",
+            &format!("one with the checksum {:08x}", checksum_of(format!("{:?}", self.file_checksums).as_bytes())),
+        )?;
         let (parts, ranks) = (self.files.len(), world.ranks);
         ensure!(parts == ranks, "it has {parts} parts for {ranks} ranks; save as many, or give the whole graph");
         ensure!(self.method != "vertex-cut", "a run keeps each edge with its target; use another `--method`");
@@ -112,6 +141,11 @@ impl Manifest {
         ensure!(is_plain, "a batch of graphs, or a graph with several lists of edges, must be given whole");
         let piece =
             Piece::new(world, graph.csr(), (&numbers, owners), (self.graph_checksum, [self.nodes, self.edges]))?;
+        // Numbers that happen to be whole in this part were read as classes.
+        let are_numbers = piece.total(graph.targets().is_some().into())? > 0;
+        if let Some(labels) = graph.labels().filter(|_| are_numbers) {
+            graph.set_targets(Matrix::from_fn(labels.len(), 1, |row, _| labels[row] as f32)?)?;
+        }
         for split in Split::ALL {
             if let Some(mask) = graph.mask(split) {
                 graph

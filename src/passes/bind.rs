@@ -187,9 +187,14 @@ fn counted(topology: &Topology, count: &Count) -> Result<Matrix> {
             counts.row_mut(0)[0] = match index.domain() {
                 Rows::Nodes => piece.whole_size[0],
                 Rows::Chosen => piece.total(topology.rows(&Rows::Chosen)?)?,
+                Rows::Edges(graph) if graph.targets() == Rows::Nodes => {
+                    piece.total(topology.csr(&graph)?.offsets()[piece.own] as usize)?
+                }
                 _ => return Err(refusal()),
             } as f32;
         }
+        // A new loop is filled from the edges into its own node.
+        Count::Share(index) if matches!(index.range(), Rows::Edges(Adjacency::Edited(..))) => {}
         Count::Share(index) if index.range() == Rows::Nodes => {
             let (mut shares, table) = (zeroed::<f32>(piece.owners.len())?, topology.table(index)?);
             table.iter().zip(&*counts.padded_mut()).for_each(|(&node, &share)| shares[node as usize] = share);

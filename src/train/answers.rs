@@ -43,12 +43,21 @@ fn typed_field(graph: &Graph, name: &str, rows: &Rows) -> Result<Option<Arc<Matr
     graph.why_unusable(&name).map_or_else(|| Ok(graph.stored_field(&name).ok().map(|field| field.values.clone())), Err)
 }
 
+/// Whether it holds of the whole graph, of which this may be one rank's part.
+fn everywhere(graph: &Graph, holds: bool) -> Result<bool> {
+    graph.piece.as_ref().map_or(Ok(holds), |piece| piece.total((!holds).into()).map(|exceptions| exceptions == 0))
+}
+
 impl Answers {
     /// For an output of so many rows and columns, with the loss that suits them unless one is given.
     pub fn of(graph: &Graph, rows: &Rows, [count, width]: [usize; 2], loss: Option<Loss>) -> Result<(Self, Loss)> {
         let values = typed_field(graph, "y", rows)?.or_else(|| graph.targets().cloned());
         let answers = match (values, graph.labels()) {
-            (Some(values), _) if values.width() == 1 && width > 1 && column(&values).all(|y| y.fract() == 0.0) => {
+            (Some(values), _)
+                if values.width() == 1
+                    && width > 1
+                    && everywhere(graph, column(&values).all(|y| y.fract() == 0.0))? =>
+            {
                 Self::Classes(column(&values).map(|class| class as i64).collect())
             }
             (Some(values), _) => Self::Values(values),
@@ -72,7 +81,7 @@ impl Answers {
             Self::Values(values) => values.rows(),
         };
         ensure!(found == count, "y: the output has {}, so expected {count} rows, found {found}", rows.each());
-        let loss = answers.suited(width, loss)?;
+        let loss = answers.suited(graph, width, loss)?;
         ensure!(
             width > 1 || loss != Loss::CrossEntropy,
             "cross entropy needs a column for each class, and the output has one"
@@ -80,7 +89,8 @@ impl Answers {
         Ok((answers, loss))
     }
 
-    fn suited(&self, width: usize, loss: Option<Loss>) -> Result<Loss> {
+    fn suited(&self, graph: &Graph, width: usize, loss: Option<Loss>) -> Result<Loss> {
+        let given = |row| if graph.piece.is_some() { graph.whole_node("", row) } else { row };
         let values = match self {
             Self::Classes(classes) => {
                 if let Some((row, class)) = classes.iter().enumerate().find(|(_, class)| **class >= width.max(2) as i64)
@@ -88,7 +98,8 @@ impl Answers {
                     let hint = if width == 1 { "; to learn it as a number, give `--loss mse`" } else { "" };
                     return Err(error!(
                         Input,
-                        "y: row {row}: the output is {width} wide, which has no class {class}{hint}"
+                        "y: row {}: the output is {width} wide, which has no class {class}{hint}",
+                        given(row)
                     ));
                 }
                 return Ok(loss.unwrap_or(if width == 1 { Loss::BinaryCrossEntropy } else { Loss::CrossEntropy }));
@@ -98,9 +109,9 @@ impl Answers {
         ensure!(values.width() == width, "y: expected the output's {width} columns, found {}", values.width());
         let first = |is_it: fn(f32) -> bool| (0..values.rows()).find(|&row| values.row(row).iter().any(|&y| is_it(y)));
         match (loss, first(|y| !(0.0..=1.0).contains(&y))) {
-            (None, _) if first(|y| y != 0.0 && y != 1.0).is_none() => Ok(Loss::BinaryCrossEntropy),
+            (None, _) if everywhere(graph, first(|y| y != 0.0 && y != 1.0).is_none())? => Ok(Loss::BinaryCrossEntropy),
             (None | Some(Loss::MeanSquaredError), _) => Ok(Loss::MeanSquaredError),
-            (Some(_), Some(row)) => Err(error!(Input, "y: row {row}: this loss expects chances from 0 to 1")),
+            (Some(_), Some(row)) => Err(error!(Input, "y: row {}: this loss expects chances from 0 to 1", given(row))),
             (Some(loss), None) => Ok(loss),
         }
     }

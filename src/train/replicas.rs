@@ -179,7 +179,7 @@ impl Replicas {
         })
     }
 
-    fn outliving_losses<T>(
+    pub fn outliving_losses<T>(
         &mut self,
         master: &mut Workspace,
         training: &Training,

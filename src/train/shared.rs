@@ -1,11 +1,11 @@
 //! The steps of a program that several devices share. The host keeps the states, so a lost device takes none along.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::compiled::{Compiled, Work};
 use crate::device::Device;
-use crate::dist::{Crew, Job, Residuals, Tally, Team, Way};
+use crate::dist::{Crew, Job, Legacy, Tally, Team, Way};
 use crate::error::{Result, error};
 use crate::ir::Slot;
 use crate::matrix::Matrix;
@@ -20,14 +20,15 @@ pub struct SharedSteps {
     way: Option<(Way, usize)>,
     /// With the work that it is set up for.
     crew: Option<(Crew, Arc<Work>)>,
-    residuals: Vec<Residuals>,
+    /// Of the crew that was released, with its work.
+    legacy: Option<(Legacy, Weak<Work>)>,
     pub tally: Tally,
 }
 
 impl SharedSteps {
     pub fn new(device: &Device, options: &Options) -> Option<Self> {
         let (team, device, options) = (device.team()?.clone(), device.clone(), options.clone());
-        Some(Self { device, team, options, way: None, crew: None, residuals: Vec::new(), tally: Tally::default() })
+        Some(Self { device, team, options, way: None, crew: None, legacy: None, tally: Tally::default() })
     }
 
     pub fn way(&self) -> Option<Way> {
@@ -37,12 +38,18 @@ impl SharedSteps {
     fn with_job<T>(&self, compiled: &Compiled, work: &Work, take: impl FnOnce(&Job) -> Result<T>) -> Result<T> {
         let Work::Shared(bound, graph) = work else { return Err(error!(Internal, "the work is for one device")) };
         let (chosen, is_training) = (compiled.chosen.as_ref(), compiled.has_gradients);
-        take(&Job { bound, lower: None, topology: &Topology::new(graph), options: &self.options, chosen, is_training })
+        let options = &if is_training {
+            self.options.clone()
+        } else {
+            self.options.clone().sharing(self.options.sharing.exact())
+        };
+        take(&Job { bound, lower: None, topology: &Topology::new(graph), options, chosen, is_training })
     }
 
     pub fn choose(&mut self, compiled: &Compiled, work: &Work) -> Result<Way> {
         let members = self.device.members();
         let kept = self.way.filter(|&(_, earlier)| earlier == members).map(|(way, _)| way);
+        self.legacy.take_if(|_| kept.is_none());
         let way = kept.map_or_else(|| self.with_job(compiled, work, |job| self.team.choose(job)), Ok)?;
         Ok(self.way.insert((way, members)).0)
     }
@@ -51,7 +58,7 @@ impl SharedSteps {
         loop {
             let members = self.device.members();
             match self.attempt(compiled, work, states) {
-                Err(cause) if self.device.outlives(&cause, members) => self.residuals.clear(),
+                Err(cause) if self.device.outlives(&cause, members) => {}
                 outcome => return outcome,
             }
         }
@@ -66,7 +73,9 @@ impl SharedSteps {
             None => {
                 let way = self.choose(compiled, work)?;
                 let mut crew = self.with_job(compiled, work, |job| Crew::new(&self.team, job, way))?;
-                crew.owe(std::mem::take(&mut self.residuals));
+                if let Some((legacy, earlier)) = self.legacy.take() {
+                    crew.inherit(legacy, earlier.as_ptr() == Arc::as_ptr(work));
+                }
                 crew
             }
         };
@@ -84,8 +93,8 @@ impl SharedSteps {
     }
 
     pub fn release(&mut self) {
-        if let Some((crew, _)) = self.crew.take() {
-            self.residuals = crew.into_residuals();
+        if let Some((crew, work)) = self.crew.take() {
+            self.legacy = Some((crew.into_legacy(), Arc::downgrade(&work)));
         }
     }
 }

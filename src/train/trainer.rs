@@ -95,7 +95,7 @@ impl Trainer {
         let restored =
             stored.zip(training.checkpoint.as_deref()).map(|(stored, path)| stored.restore(&mut space).in_file(path));
         let (progress, best) = restored.transpose()?.unwrap_or_default();
-        troupe.restart(&space)?;
+        troupe.restart(&mut space, &training)?;
         let epochs = progress.history.len();
         if epochs > training.epochs {
             log::warn!("the checkpoint already has {epochs} epochs, and {} were asked for", training.epochs);
@@ -255,8 +255,7 @@ impl Trainer {
 
     fn report_on(&mut self, model: &Model) -> Result<Report> {
         let ([resident, peak_bytes], mut options) = (self.troupe.release(&self.space), self.space.options.clone());
-        // The scores are those of the model as anyone would run it.
-        (options.reserved_bytes, options.sharing.halo) = (resident, Default::default());
+        (options.reserved_bytes, options.sharing) = (resident, options.sharing.exact());
         let mut session = Session::with_options(&self.space.device, model, options)?;
         let Assessment { scores: [train, validation, test], by_class, by_degree } =
             assess(&mut session, &self.examples)?;

@@ -56,26 +56,26 @@ impl Troupe {
         space.device.team()?.alone(course.steps.routine.steppers.main.shared.as_ref()?.way()?)
     }
 
-    /// After a checkpoint has changed the states.
-    pub fn restart(&mut self, space: &Workspace) -> Result<()> {
-        if let Self::Replicas(replicas) = self { replicas.restart(space) } else { Ok(()) }
+    /// After the workspace's states have changed.
+    pub fn restart(&mut self, space: &mut Workspace, training: &Training) -> Result<()> {
+        let Self::Replicas(replicas) = self else { return Ok(()) };
+        replicas.outliving_losses(space, training, |replicas, master| replicas.restart(master))
     }
 
     pub fn train(&mut self, space: &mut Workspace, at: (&Training, usize), stepping: &mut Stepping) -> Result<()> {
-        let course = match self {
-            Self::Replicas(replicas) => return replicas.epoch(space, at, stepping),
-            Self::One(course) => course,
-        };
-        course.train(space, at.1, stepping)?;
-        // Every rank updates the weights itself, and unlike devices round differently.
-        let device = space.device.clone();
-        let Some(world) = device.world() else { return Ok(()) };
-        let (words, mut sum) = (space.words(every)?, Checksum::default());
-        sum.words(&words);
-        match world.gather(&sum.sum())?.iter().all(|&other| other == sum.sum()) {
-            true => Ok(()),
-            false => space.set_words(every, &world.broadcast(&words)?),
+        match self {
+            Self::Replicas(replicas) => replicas.epoch(space, at, stepping),
+            Self::One(course) => course.train(space, at.1, stepping),
+        }?;
+        // Every rank and replica updates the weights itself, and unlike devices round differently.
+        if let Some(world) = space.device.clone().world() {
+            let (words, mut sum) = (space.words(every)?, Checksum::default());
+            sum.words(&words);
+            if world.gather(&sum.sum())?.iter().any(|&other| other != sum.sum()) {
+                space.set_words(every, &world.broadcast(&words)?)?;
+            }
         }
+        self.restart(space, at.0)
     }
 
     pub fn validate(&mut self, space: &mut Workspace, training: &Training) -> Result<Marked> {

@@ -4,10 +4,11 @@ use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
+use wgnn::ndarray::Array2;
 use wgnn::unstable::write_graph;
 use wgnn::{Graph, Layer, Model, Split};
 
-use crate::support::{SPLITS, Sandbox, assert_close, data, fixture, fixtures, read_npy, read_tensors};
+use crate::support::{SPLITS, Sandbox, assert_close, data, fixture, fixtures, layer, read_npy, read_tensors};
 use crate::training::{communities, layers};
 
 /// A job that takes longer has hung.
@@ -56,6 +57,14 @@ fn assert_fails(job: Child, cause: &str) {
     assert!(!String::from_utf8_lossy(&stdout).contains("device"));
 }
 
+/// The fixtures' graph without its batch and its other lists of edges, which saved parts do not have.
+fn plain_graph() -> Graph {
+    let full = Graph::load(fixture("graph.npz")).unwrap();
+    let with = |graph: Graph, name| graph.with_field(name, &full.field(name).unwrap()).unwrap();
+    let bare = Graph::from_edges(full.num_nodes(), full.edges()).unwrap();
+    ["x", "pos", "edge_weight", "edge_attr", "edge_type"].into_iter().fold(bare, with)
+}
+
 /// The examples to train on are all in few parts.
 fn training_sandbox() -> Sandbox {
     let (sandbox, mut graph) = (Sandbox::new(), communities());
@@ -75,7 +84,7 @@ fn assert_same_weights(sandbox: &Sandbox, names: [&str; 2]) {
     actual
         .values()
         .zip(expected.values())
-        .for_each(|(own, other)| approx::assert_abs_diff_eq!(own, other, epsilon = 1e-3));
+        .for_each(|(own, other)| approx::assert_abs_diff_eq!(own, other, epsilon = 1e-4));
 }
 
 #[test]
@@ -106,13 +115,7 @@ fn ranks_give_pygs_answers_with_every_strategy() {
 #[test]
 #[ignore = "slow; .ci/run runs it"]
 fn saved_parts_give_the_whole_graphs_answer_or_are_refused() {
-    let (sandbox, mut passed) = (Sandbox::new(), 0);
-    // Without its batch and its other lists of edges, which saved parts do not have.
-    let full = Graph::load(fixture("graph.npz")).unwrap();
-    let mut graph = Graph::from_edges(full.num_nodes(), full.edges()).unwrap();
-    for name in ["x", "pos", "edge_weight", "edge_attr", "edge_type"] {
-        graph = graph.with_field(name, &full.field(name).unwrap()).unwrap();
-    }
+    let (sandbox, graph, mut passed) = (Sandbox::new(), plain_graph(), 0);
     write_graph(&sandbox.path("plain.npz"), &graph).unwrap();
     sandbox.text("partition --graph plain.npz --parts 3 --method hash --save parts");
     for case in fixtures() {
@@ -134,7 +137,7 @@ fn saved_parts_give_the_whole_graphs_answer_or_are_refused() {
     sandbox.fails(line, 2, &["saved parts", "MPI"]);
     sandbox.text("partition --graph plain.npz --parts 3 --method hash --seed 1 --save others");
     std::fs::copy(sandbox.path("others/part-1.npz"), sandbox.path("parts/part-1.npz")).unwrap();
-    assert_fails(launch(&sandbox, &[(3, "", line)]), "not parts of one partition");
+    assert_fails(launch(&sandbox, &[(3, "", line)]), "part-1.npz: it is not the file");
 }
 
 #[test]
@@ -181,6 +184,36 @@ fn ranks_that_disagree_refuse_to_start() {
     }
     assert_fails(launch(&sandbox, &[(2, "", "adapters")]), "WGNN_MPI=0");
     assert!(finish(launch(&sandbox, &[(2, "WGNN_MPI=0", "inspect --graph graph.npz")])).status.success());
+}
+
+#[test]
+#[ignore = "slow; .ci/run runs it"]
+fn saved_parts_of_a_directed_graph_train_as_the_whole_does() {
+    let (sandbox, graph) = (Sandbox::new(), plain_graph());
+    // Only one part can tell that these are no classes.
+    let y = Array2::from_shape_fn((graph.num_nodes(), 1), |(node, _)| if node == 0 { 0.5 } else { (node % 2) as f32 });
+    let graph = graph.clone().with_targets(&y).unwrap().with_mask(Split::Train, &vec![true; graph.num_nodes()]);
+    write_graph(&sandbox.path("whole.npz"), &graph).unwrap();
+    sandbox.text("partition --graph whole.npz --parts 4 --method hash --save parts");
+    let [edge_width, relations] = [graph.field("edge_attr").unwrap().ncols(), 8];
+    let layers = [
+        Layer::linear(edge_width, 4).named("widened").inputs(["edge_attr"]),
+        Layer::new("BatchNorm1d").option("num_features", 4).named("edges"),
+        Layer::gat(6, 6).option("edge_dim", 4).named("attended").inputs(["x", "edges"]),
+        layer(serde_json::json!({"type": "RGCNConv", "in_channels": 6, "out_channels": 6, "num_relations": relations}))
+            .inputs(["attended", "edge_type"]),
+        Layer::sage(6, 6),
+        Layer::gcn(6, 1),
+    ];
+    Model::untrained(layers, &graph, 0).unwrap().save(sandbox.path("start.safetensors")).unwrap();
+    let line = TRAIN.replace("0.1", "0.02") + " --epochs 4";
+    let alone = sandbox.json(&format!("{line} --graph whole.npz --output alone.safetensors"));
+    let report = json(&sandbox, 4, &format!("{line} --graph parts --output shared.safetensors"));
+    assert!(report["loss"] == "mean_squared_error" && alone["loss"] == report["loss"]);
+    assert_same_weights(&sandbox, ["shared", "alone"]);
+
+    write_graph(&sandbox.path("named.npz"), &graph.with_field("n_id", &y).unwrap()).unwrap();
+    sandbox.fails("partition --graph named.npz --parts 2 --save others", 2, &["`n_id`", "rename"]);
 }
 
 /// Once the job has saved a checkpoint, the process of its last rank.

@@ -181,3 +181,16 @@ fn settings_that_would_do_nothing_are_refused() {
         assert!(message.contains(cause), "{message}");
     }
 }
+
+#[test]
+fn halos_stay_stale_under_a_memory_limit_and_validation_is_exact() {
+    let (graph, device, sharing) = (communities(), several("gc"), by_graph().staleness(3).halo(HaloPrecision::Int8));
+    let [free, limited] = [Options::new(), Options::new().memory_limit(1 << 30)].map(|options| {
+        let mut trainer = trainer(&device, plain(3), &graph, sgd(8).options(options.sharing(sharing.clone())));
+        trainer.fit().unwrap();
+        let (report, last) = (trainer.report().unwrap(), trainer.history()[7].validation.clone().unwrap());
+        approx::assert_relative_eq!(report.validation.unwrap().loss, last.loss, max_relative = 2e-6);
+        (report.team.unwrap(), weights(&trainer))
+    });
+    assert!(free == limited && free.0.sent_bytes == free.0.predicted_bytes);
+}
