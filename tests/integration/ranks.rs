@@ -29,6 +29,10 @@ fn launch(sandbox: &Sandbox, parts: &[(usize, &str, &str)]) -> Child {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
+fn launcher_is_mpichs() -> bool {
+    Command::new("mpirun").arg("--version").output().unwrap().stdout.starts_with(b"HYDRA")
+}
+
 fn signal(name: &str, process: &str) {
     assert!(Command::new("kill").args([name, process]).status().unwrap().success());
 }
@@ -249,7 +253,13 @@ fn a_dead_rank_ends_the_job_which_goes_on_with_fewer() {
         std::fs::remove_file(sandbox.path("run.ckpt")).ok();
         let mut job = launch(&sandbox, &[(3, "WGNN_RANK_TIMEOUT=5", &endless), (1, "IS_LAST=1", &endless)]);
         signal(name, &last_rank(&sandbox, &mut job));
-        assert_fails(job, cause);
+        if name == "-KILL" && launcher_is_mpichs() {
+            // It kills the others outright, and says why itself.
+            let Output { status, stdout, .. } = finish(job);
+            assert!(!status.success() && String::from_utf8_lossy(&stdout).contains("BAD TERMINATION"));
+        } else {
+            assert_fails(job, cause);
+        }
         assert!(!sandbox.path("shared.safetensors").exists());
     }
     let done = json(&sandbox, 2, &format!("{line} --graph whole.npz --strategy graph --epochs 1"))["resumed_epochs"]
