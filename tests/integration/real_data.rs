@@ -79,11 +79,11 @@ fn conformance_cases_give_pygs_gradients() {
 #[test]
 fn split_cases_give_pygs_answers_and_gradients() {
     let Some(data) = data("PyG's cases on several devices") else { return };
-    for (device, strategy) in
-        ["cc", "ccc", "cccc"].map(several).iter().flat_map(|device| SPLITS.map(|own| (device, own)))
-    {
-        check_answers(&cases(&data), device, &split_by(strategy));
-        check_gradients(&cases(&data), device, &split_by(strategy));
+    // Three devices get uneven shares, and `hybrid` needs four to split both ways.
+    let further = [("cc", Strategy::Graph), ("cccc", Strategy::Hybrid)];
+    for (members, strategy) in SPLITS.map(|strategy| ("ccc", strategy)).into_iter().chain(further) {
+        check_answers(&cases(&data), &several(members), &split_by(strategy));
+        check_gradients(&cases(&data), &several(members), &split_by(strategy));
     }
     for (name, _) in TRAINED {
         let (device, (model, graph, expected)) = (several("ccc"), trained(&data, name));
