@@ -18,6 +18,7 @@ mod replica;
 mod replicas;
 mod report;
 mod routine;
+mod saving;
 mod scoring;
 mod settings;
 mod shared;

@@ -11,6 +11,7 @@ use super::checkpoint::{Checkpoint, Identity, Progress};
 use super::course::{Stepping, finite};
 use super::examples::Examples;
 use super::report::{Assessment, assess};
+use super::saving::{Refuge, Saving};
 use super::troupe::Troupe;
 use super::workspace::Workspace;
 use super::{Epoch, Report, Scores, Training, card, curves};
@@ -23,9 +24,6 @@ use crate::nn::{Learning, Model, Tensor};
 use crate::session::Session;
 use crate::timing::{elapsed_ms, median};
 use crate::tune::Meter;
-
-/// By default, training lasts so many times as long as the checkpoints between it.
-const WORK_PER_CHECKPOINT: f64 = 20.0;
 
 /// Trains a model on a graph. The weights stay on the device until they are asked for.
 ///
@@ -54,17 +52,10 @@ pub struct Trainer {
     /// The weights of the best epoch, if the run has patience.
     best: BTreeMap<String, Tensor>,
     saving: Option<Saving>,
+    refuge: Option<Refuge>,
     meter: Option<Meter>,
     /// What stopped the run within an epoch, after which the weights are those of no epoch.
     failure: Option<Error>,
-}
-
-struct Saving {
-    identity: Identity,
-    /// The epochs that the file has.
-    epochs: usize,
-    ended: Instant,
-    took_ms: f64,
 }
 
 impl Trainer {
@@ -87,7 +78,12 @@ impl Trainer {
             Troupe::new(&mut space, (model, &examples), &training, &choices.unwrap_or_default())?;
         if let Some(alone) = troupe.faster_alone(&space) {
             drop((troupe, space));
-            return Ok(Self { device: device.clone(), ..Self::new(&alone, model, graph, training)? });
+            let (members, mut refuge) = (device.members(), None);
+            if alone.is_adapter() && members > 1 {
+                let identity = identity.map_or_else(|| Identity::of(model, graph, &examples, &training), Ok)?;
+                refuge = Some(Refuge { graph: graph.clone(), members, saving: Saving::new(identity, 0), latest: None });
+            }
+            return Ok(Self { device: device.clone(), refuge, ..Self::new(&alone, model, graph, training)? });
         }
         if let Some(header) = header.filter(|header| header.device != device.name()) {
             log::warn!("the checkpoint is from `{}`, which rounds differently", header.device);
@@ -100,7 +96,7 @@ impl Trainer {
         if epochs > training.epochs {
             log::warn!("the checkpoint already has {epochs} epochs, and {} were asked for", training.epochs);
         }
-        let saving = identity.map(|identity| Saving { identity, epochs, ended: Instant::now(), took_ms: 0.0 });
+        let saving = identity.map(|identity| Saving::new(identity, epochs));
         let meter = Meter::find(device.adapter("").ok().map(|adapter| &adapter.gpu.adapter));
         let start = model.clone();
         Ok(Self {
@@ -114,6 +110,7 @@ impl Trainer {
             progress,
             best,
             saving,
+            refuge: None,
             meter,
             failure: None,
         })
@@ -122,16 +119,11 @@ impl Trainer {
     /// Trains for one more epoch, and validates. It gives none once the epochs or the patience have run out.
     ///
     /// A loss that is not finite is an error of the kind [`Numeric`](ErrorKind::Numeric). After that, or a failure of
-    /// the device, only a new trainer can go on, from the checkpoint.
+    /// its only device, only a new trainer can go on, from the checkpoint.
     pub fn epoch(&mut self) -> Result<Option<Epoch>> {
-        self.expect_sound()?;
-        if self.is_done() {
-            return self.keep_checkpoint().map(|()| None);
-        }
-        let number = self.progress.history.len() + 1;
-        let outcome = self.run_epoch(number).map_err(|cause| self.failure.insert(cause).clone());
-        let outcome = outcome.and_then(|epoch| self.keep_checkpoint().map(|()| Some(epoch)));
-        outcome.map_err(|cause| self.explained(cause, number))
+        let done = self.history().len();
+        // The device may be lost with the epoch already put by.
+        self.outliving_losses(|own| own.history().get(done).cloned().map_or_else(|| own.advance(), |it| Ok(Some(it))))
     }
 
     /// Runs all the epochs that are left.
@@ -164,20 +156,23 @@ impl Trainer {
 
     /// Scores [`Self::model`] on each part of the examples.
     pub fn report(&mut self) -> Result<Report> {
-        self.report_on(&self.model()?)
+        self.outliving_losses(|own| own.report_on(&own.model()?))
     }
 
     /// Writes [`Self::model`] as `NAME.safetensors`, its card as `NAME.card.md`, and a plot as `NAME.curves.svg`.
     ///
     /// PyG's `load_state_dict` takes the weights, and [`Model::load`] the whole.
     pub fn save(&mut self, path: impl AsRef<Path>) -> Result<Report> {
-        let (path, model) = (path.as_ref(), self.model()?);
         if !self.device.is_lead() {
-            return self.report_on(&model);
+            return self.report();
         }
-        // The weights first, since they are what took the time.
-        model.save(path)?;
-        let (report, plot) = (self.report_on(&model)?, path.with_extension("curves.svg"));
+        let (path, plot) = (path.as_ref(), path.as_ref().with_extension("curves.svg"));
+        let (report, model) = self.outliving_losses(|own| {
+            let model = own.model()?;
+            // The weights first, since they are what took the time.
+            model.save(path)?;
+            Ok((own.report_on(&model)?, model))
+        })?;
         let svg = curves::draw(self.history(), report.kept_epoch)?;
         let card = card::write(&model, &self.training, &self.examples, (&report, self.history()), &plot);
         write_atomically(&plot, |out| out.write_all(svg.as_bytes()))?;
@@ -216,6 +211,39 @@ impl Trainer {
             || self.training.patience.is_some_and(|most| done.saturating_sub(self.kept_epoch()) >= most)
     }
 
+    /// If the adapter that trains for several devices is lost, the others catch up with it and do the work.
+    fn outliving_losses<T>(&mut self, work: impl Fn(&mut Self) -> Result<T>) -> Result<T> {
+        let done = self.history().len();
+        let attempt = |own: &mut Self| {
+            while own.history().len() < done && own.advance()?.is_some() {}
+            work(own)
+        };
+        loop {
+            let outcome = attempt(self);
+            let (Err(cause), device) = (&outcome, &self.device) else { return outcome };
+            let Some(refuge) = self.refuge.take_if(|refuge| device.outlives(cause, refuge.members)) else {
+                return outcome;
+            };
+            let mut next = Self::new(device, &self.start, &refuge.graph, self.training.clone())?;
+            if let Some(latest) = refuge.latest {
+                (next.progress, next.best) = latest.restore(&mut next.space)?;
+                next.troupe.restart(&mut next.space, &next.training)?;
+            }
+            *self = next;
+        }
+    }
+
+    fn advance(&mut self) -> Result<Option<Epoch>> {
+        self.expect_sound()?;
+        if self.is_done() {
+            return self.keep_checkpoint().map(|()| None);
+        }
+        let number = self.progress.history.len() + 1;
+        let outcome = self.run_epoch(number).map_err(|cause| self.failure.insert(cause).clone());
+        let outcome = outcome.and_then(|epoch| self.keep_checkpoint().map(|()| Some(epoch)));
+        outcome.map_err(|cause| self.explained(cause, number))
+    }
+
     fn run_epoch(&mut self, number: usize) -> Result<Epoch> {
         let mut stepping = Stepping::after(self.progress.steps, &self.training);
         let (reading, start) = (self.meter.as_ref().and_then(|meter| meter.read().ok()), Instant::now());
@@ -242,13 +270,22 @@ impl Trainer {
 
     fn keep_checkpoint(&mut self) -> Result<()> {
         let (done, is_done) = (self.history().len(), self.is_done());
+        let take =
+            |identity: &_| Checkpoint::of(&self.space, identity, (&self.progress, &self.best), self.troupe.choices());
+        if let Some(Refuge { saving, latest, .. }) = &mut self.refuge
+            && done > saving.epochs
+            && saving.is_earned()
+        {
+            let start = Instant::now();
+            *latest = Some(take(&saving.identity)?);
+            saving.record(done, start);
+        }
         let (Some(saving), Some(path)) = (&mut self.saving, &self.training.checkpoint) else { return Ok(()) };
-        let has_earned_one = || elapsed_ms(saving.ended) >= WORK_PER_CHECKPOINT * saving.took_ms;
-        let is_due = self.training.checkpoint_every.map_or_else(has_earned_one, |every| done.is_multiple_of(every));
+        let is_due = self.training.checkpoint_every.map_or(saving.is_earned(), |every| done.is_multiple_of(every));
         if done > saving.epochs && (is_due || is_done) && self.device.is_lead() {
-            let (start, choices) = (Instant::now(), self.troupe.choices());
-            Checkpoint::of(&self.space, &saving.identity, (&self.progress, &self.best), choices)?.save(path)?;
-            (saving.epochs, saving.took_ms, saving.ended) = (done, elapsed_ms(start), Instant::now());
+            let start = Instant::now();
+            take(&saving.identity)?.save(path)?;
+            saving.record(done, start);
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use wgnn::{
     Trainer, Training,
 };
 
-use crate::support::{SPLITS, gpu, several};
+use crate::support::{SPLITS, activity, gpu, several};
 use crate::training::{communities, dropout, fitted, layers, trainer, weights};
 
 /// Adam would make much of the rounding in gradients that should be zero.
@@ -151,6 +151,30 @@ fn training_outlives_a_device() {
         gpu_of(&victim, "injecting").unwrap().inject(Fault::Loss, 5);
         let report = assert_same_course(together, &mut trainer(&Device::cpu(), plain(3), &graph, training));
         assert_eq!(report.team.unwrap().lost, [victim.name()]);
+    }
+}
+
+#[test]
+fn training_outlives_the_one_device_that_auto_chose() {
+    let graph = communities();
+    for epochs_before in [0, 2, 4] {
+        let adapters = [gpu(), gpu()];
+        let device = Device::several(adapters.clone()).unwrap();
+        let mut probe = trainer(&device, plain(3), &graph, sgd(1));
+        let second_works = activity(&adapters[1], || probe.fit().unwrap()).submissions > 0;
+        let victim = &adapters[usize::from(second_works)];
+        assert_eq!(probe.report().unwrap().device, victim.name(), "so small a graph is not worth a split");
+
+        let mut alone = trainer(&device, plain(3), &graph, sgd(4));
+        (0..epochs_before).for_each(|_| drop(alone.epoch().unwrap()));
+        gpu_of(victim, "injecting").unwrap().inject(Fault::Loss, 0);
+        if epochs_before < 4 {
+            assert_eq!(alone.epoch().unwrap().unwrap().number, epochs_before + 1);
+        } else {
+            assert_eq!(alone.report().unwrap().epochs, 4);
+        }
+        let report = assert_same_course(alone, &mut trainer(&Device::cpu(), plain(3), &graph, sgd(4)));
+        assert_eq!((report.epochs, report.team.unwrap().lost), (4, vec![victim.name()]));
     }
 }
 
