@@ -2,12 +2,14 @@
 
 mod allocation;
 mod bad_input;
+mod checkpoints;
 mod commands;
 mod embedding;
 mod extremes;
 mod files;
 mod gradients;
 mod layers;
+mod lessons;
 mod models;
 mod nodes;
 mod own_layers;
@@ -21,5 +23,6 @@ mod streams;
 mod support;
 mod team_training;
 mod teams;
+mod train_command;
 mod training;
 mod tuning;
