@@ -166,7 +166,7 @@ fn training_outlives_the_one_device_that_auto_chose() {
         assert_eq!(probe.report().unwrap().device, victim.name(), "so small a graph is not worth a split");
 
         let mut alone = trainer(&device, plain(3), &graph, sgd(4));
-        (0..epochs_before).for_each(|_| drop(alone.epoch().unwrap()));
+        (0..epochs_before).for_each(|_| assert!(alone.epoch().unwrap().is_some()));
         gpu_of(victim, "injecting").unwrap().inject(Fault::Loss, 0);
         if epochs_before < 4 {
             assert_eq!(alone.epoch().unwrap().unwrap().number, epochs_before + 1);
