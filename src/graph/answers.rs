@@ -40,12 +40,14 @@ pub struct Answers {
 impl Graph {
     /// Sets `y` to a class for each row of a model's output: each node, edge or graph. A negative one is unknown.
     pub fn with_labels(mut self, labels: &[i64]) -> Self {
+        self.vocabulary.forget("y");
         self.set_labels(labels.to_vec());
         self
     }
 
     /// Sets `y` to the numbers that a model's output should have, or to 0 and 1 for several labels in a row.
     pub fn with_targets<'a>(mut self, targets: impl AsArray<'a, f32, Ix2>) -> Result<Self> {
+        self.vocabulary.forget("y");
         self.set_targets(Matrix::from_view(targets.into())?).map(|()| self)
     }
 

@@ -7,7 +7,9 @@ use ndarray::{Array2, AsArray, Ix2};
 
 use super::answers::Answers;
 use super::sample::Origin;
-use super::{Csr, EdgeList, Field, MAIN_EDGES, MAX_COLUMNS, MAX_NODES, NodeIds, Owner, Words, owner_of, pairs_of};
+use super::{
+    Csr, EdgeList, Field, MAIN_EDGES, MAX_COLUMNS, MAX_NODES, NodeIds, Owner, Vocabulary, Words, owner_of, pairs_of,
+};
 use crate::dist::Piece;
 use crate::error::{Place, Result, ensure, error};
 use crate::matrix::Matrix;
@@ -33,7 +35,9 @@ pub struct Graph {
     pub(super) node_order: Option<Words>,
     /// For each type of node, if this is a sample of the user's graph.
     pub(super) origins: BTreeMap<String, Origin>,
-    pub(super) node_ids: Option<Arc<NodeIds>>,
+    /// By node type. A type whose ids are its positions has no entry.
+    pub(super) node_ids: BTreeMap<String, Arc<NodeIds>>,
+    pub(crate) vocabulary: Vocabulary,
     fields: BTreeMap<String, Arc<Field>>,
     /// Fields of a file that no model can use, and why. They matter only if a model asks for one.
     unusable: BTreeMap<String, crate::Error>,
@@ -76,7 +80,8 @@ impl Graph {
             node_types: BTreeMap::new(),
             node_order: None,
             origins: BTreeMap::new(),
-            node_ids: None,
+            node_ids: BTreeMap::new(),
+            vocabulary: Vocabulary::default(),
             fields: BTreeMap::new(),
             unusable: BTreeMap::new(),
             lent: BTreeMap::new(),
@@ -102,7 +107,8 @@ impl Graph {
     ///
     /// It has a row per edge if its name begins with `edge_`, a row per graph of the batch if it begins with
     /// `graph_`, and otherwise a row per node. In a graph with types, the type follows a dot.
-    pub fn with_field<'a>(self, name: &str, values: impl AsArray<'a, f32, Ix2>) -> Result<Self> {
+    pub fn with_field<'a>(mut self, name: &str, values: impl AsArray<'a, f32, Ix2>) -> Result<Self> {
+        self.vocabulary.forget(name);
         self.with_matrix(name, Matrix::from_view(values.into())?)
     }
 
@@ -230,8 +236,8 @@ impl Graph {
 
     /// No edges and no fields, but what an output is named and scored by.
     pub(crate) fn skeleton(&self) -> Result<Self> {
-        let (node_ids, answers) = (self.node_ids.clone(), self.answers.clone());
-        Ok(Self { node_ids, answers, ..Self::from_edges(self.num_nodes(), [])? })
+        let (node_ids, vocabulary, answers) = (self.node_ids.clone(), self.vocabulary.clone(), self.answers.clone());
+        Ok(Self { node_ids, vocabulary, answers, ..Self::from_edges(self.num_nodes(), [])? })
     }
 
     pub(crate) fn batches(&self) -> &BTreeMap<String, Words> {

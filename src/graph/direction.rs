@@ -4,6 +4,7 @@ use ndarray::{Array2, Axis};
 
 use super::{EdgeList, Graph, MAIN_EDGES, Owner, owner_of};
 use crate::error::{Result, ensure};
+use crate::matrix::Matrix;
 
 fn reversed((source, target): (u32, u32)) -> (u32, u32) {
     (target, source)
@@ -61,8 +62,8 @@ impl Graph {
     fn with_main_edges(&self, edges: &[(u32, u32)], origins: &[usize]) -> Result<Self> {
         let mut graph = self.clone();
         graph.main_edges = EdgeList::new(self.num_nodes(), self.num_nodes(), edges)?;
-        self.edge_fields()
-            .into_iter()
-            .try_fold(graph, |graph, (name, values)| graph.with_field(name, &values.select(Axis(0), origins)))
+        self.edge_fields().into_iter().try_fold(graph, |graph, (name, values)| {
+            graph.with_matrix(name, Matrix::from_view(values.select(Axis(0), origins).view())?)
+        })
     }
 }

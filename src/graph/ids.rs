@@ -20,7 +20,12 @@ impl NodeIds {
 impl Graph {
     /// What the graph's file called the node that has this row in features and outputs. By default it is that number.
     pub fn node_id(&self, node: usize) -> String {
-        let own = match self.node_ids() {
+        self.typed_node_id("", node)
+    }
+
+    /// As [`Self::node_id`], among the nodes of one type.
+    pub fn typed_node_id(&self, node_type: &str, node: usize) -> String {
+        let own = match self.typed_node_ids(node_type) {
             Some(NodeIds::Numbers(numbers)) => numbers.get(node).map(u64::to_string),
             Some(NodeIds::Names(names)) => names.get(node).cloned(),
             None => None,
@@ -29,13 +34,24 @@ impl Graph {
     }
 
     pub(crate) fn node_ids(&self) -> Option<&NodeIds> {
-        self.node_ids.as_deref()
+        self.typed_node_ids("")
     }
 
-    pub(crate) fn with_node_ids(mut self, ids: NodeIds) -> Self {
-        let are_positions =
-            matches!(&ids, NodeIds::Numbers(numbers) if numbers.iter().copied().eq(0..numbers.len() as u64));
-        self.node_ids = (!are_positions).then(|| Arc::new(ids));
+    /// `None` if the ids are the positions.
+    pub(crate) fn typed_node_ids(&self, node_type: &str) -> Option<&NodeIds> {
+        self.node_ids.get(node_type).map(|ids| &**ids)
+    }
+
+    pub(crate) fn with_node_ids(self, ids: NodeIds) -> Self {
+        self.with_typed_node_ids("", ids)
+    }
+
+    pub(crate) fn with_typed_node_ids(mut self, node_type: &str, ids: NodeIds) -> Self {
+        if matches!(&ids, NodeIds::Numbers(numbers) if numbers.iter().copied().eq(0..numbers.len() as u64)) {
+            self.node_ids.remove(node_type);
+        } else {
+            self.node_ids.insert(node_type.to_owned(), Arc::new(ids));
+        }
         self
     }
 }

@@ -20,6 +20,7 @@ mod sort;
 mod stats;
 mod subgraph;
 mod typed;
+mod vocabulary;
 
 pub use answers::Split;
 pub use csr::{Csr, MAX_COLUMNS, MAX_NODES, Words, check_size};
@@ -35,3 +36,4 @@ pub use ranking::Scores;
 pub use schedule::{Division, Order, Schedule, piece_length};
 pub use stats::Stats;
 pub use subgraph::Collection;
+pub use vocabulary::{Names, Vocabulary};

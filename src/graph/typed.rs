@@ -49,7 +49,8 @@ impl Graph {
     }
 
     /// Sets `edge_type`: each edge's relation, in the order the edges were given.
-    pub fn with_edge_types(self, relations: &[u32]) -> Result<Self> {
+    pub fn with_edge_types(mut self, relations: &[u32]) -> Result<Self> {
+        self.vocabulary.forget("edge_type");
         self.with_matrix("edge_type", Matrix::from_fn(relations.len(), 1, |edge, _| relations[edge] as f32)?)
     }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::text::{Id, Numbers, Row, Table, quoted};
 use super::{Column, ReadOptions, plain_edges};
 use crate::error::{Result, ensure, error};
-use crate::graph::{Graph, check_size};
+use crate::graph::{Graph, Names, check_size};
 use crate::matrix::Matrix;
 
 const NAMES: [(Column, &str); 5] = [
@@ -39,6 +39,7 @@ pub struct Listed {
 pub struct EdgeValues {
     pub weights: Option<Vec<f32>>,
     relations: Option<Vec<u32>>,
+    relation_names: Option<Names>,
     features: Vec<f32>,
 }
 
@@ -49,6 +50,7 @@ impl EdgeValues {
         }
         if let Some(relations) = self.relations {
             graph = graph.with_edge_types(&relations)?;
+            graph.vocabulary.relations = self.relation_names;
         }
         let (edges, width) = (graph.num_edges(), self.features.len() / graph.num_edges().max(1));
         if width == 0 {
@@ -122,12 +124,12 @@ impl Register {
     }
 
     /// The number that a model knows each by: its own, its place among the `known` names, or else its rank.
-    pub fn as_categories(&self, what: &str, known: &[String]) -> Result<Vec<u32>> {
+    pub fn as_categories(&self, what: &str, known: &[String]) -> Result<(Vec<u32>, Option<Names>)> {
         let own = |(id, _): &(Id, usize)| {
             if let &Id::Number(number @ ..=0xFF_FFFF) = id { Some(number as u32) } else { None }
         };
         if let (Some(numbers), []) = (self.ids.iter().map(own).collect(), known) {
-            return Ok(numbers);
+            return Ok((numbers, None));
         }
         let mut names = known.to_vec();
         if names.is_empty() {
@@ -136,14 +138,14 @@ impl Register {
             let first: Vec<_> = names.iter().take(8).map(|name| quoted(name)).collect();
             log::warn!("the {} {what} are numbered from 0 in sorted order: {}", names.len(), first.join(", "));
         }
-        let places: HashMap<_, _> = names.into_iter().zip(0..).collect();
+        let places: HashMap<_, _> = names.iter().cloned().zip(0..).collect();
         let place = |(id, line): &(Id, usize)| {
             places
                 .get(&id.to_string())
                 .copied()
                 .ok_or_else(|| error!(Input, "line {line}: `{id}` is not among the `--{what}`"))
         };
-        self.ids.iter().map(place).collect()
+        Ok((self.ids.iter().map(place).collect::<Result<_>>()?, Some(names.into())))
     }
 }
 
@@ -192,12 +194,13 @@ pub fn parse(text: &str, options: &ReadOptions, is_node: impl Fn(&Id) -> bool) -
             "line {}: `{source}` and `{target}` may be a header or an edge; {fix}", table.first_line
         ));
     }
-    let categories = relations.as_categories("relations", &options.relations)?;
+    let (categories, relation_names) = relations.as_categories("relations", &options.relations)?;
     let values = EdgeValues {
         weights: roles.contains(&Column::Weight).then_some(weights),
         relations: roles
             .contains(&Column::Relation)
             .then(|| types.iter().map(|&own| categories[own as usize]).collect()),
+        relation_names,
         features,
     };
     Ok(Listed { edges, ids: nodes.ids, values, form })

@@ -66,9 +66,13 @@ pub fn load(path: &Path, options: &ReadOptions, may_generate: bool) -> Result<(G
         None => parse(read(path)?.into(), options, features.as_ref().or(labels.as_ref())).in_file(path)?,
     };
     if let (Some(table), Some(path)) = (features, &options.features) {
+        graph.vocabulary.forget("x");
+        graph.vocabulary.columns.extend(table.names.clone().map(|names| ("x".to_owned(), names)));
         graph = join::rows_for(&graph, table, options.empty).and_then(|x| graph.with_matrix("x", x)).in_file(path)?;
     }
     if let (Some(table), Some(path)) = (labels, &options.labels) {
+        graph.vocabulary.forget("y");
+        graph.vocabulary.classes.extend(table.names.clone().map(|names| ("y".to_owned(), names)));
         graph.set_labels(classes(&graph, table).in_file(path)?);
     }
     if options.transpose {

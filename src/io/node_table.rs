@@ -9,7 +9,7 @@ use super::kind::{Kind, unpacked};
 use super::text::{Id, Numbers, Table};
 use super::{Array, ReadOptions, matrix_market, npy, npz, read, scipy};
 use crate::error::{Place, Result, ensure, error};
-use crate::graph::MAX_COLUMNS;
+use crate::graph::{MAX_COLUMNS, Names};
 use crate::matrix::Matrix;
 
 /// The empty one is pandas' index.
@@ -20,6 +20,8 @@ pub struct NodeTable {
     /// Distinct, each with its line.
     pub ids: Option<Vec<(Id, usize)>>,
     pub values: Matrix,
+    /// Of the columns of features, or of the classes.
+    pub names: Option<Names>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,7 +35,7 @@ impl NodeTable {
         if let Some(values) =
             (options.maps_features && content == Content::Features).then(|| npy::mapped(path)).flatten()
         {
-            return Ok(Self { ids: None, values });
+            return Ok(Self { ids: None, values, names: None });
         }
         Self::parse(&read(path)?, content, options).in_file(path)
     }
@@ -53,7 +55,7 @@ impl NodeTable {
                 text => return Self::of_text(&text, content, options),
             },
         };
-        Ok(Self { ids: None, values: values? })
+        Ok(Self { ids: None, values: values?, names: None })
     }
 
     fn of_text(text: &str, content: Content, options: &ReadOptions) -> Result<Self> {
@@ -110,14 +112,19 @@ impl NodeTable {
         if nodes.ids.iter().any(|(id, _)| matches!(id, Id::Name(_))) {
             table.refuse_comments_like_rows()?;
         }
+        let own = |header: &Vec<String>| {
+            (0..table.width).filter(|&at| Some(at) != id_column).map(|at| header[at].clone()).collect()
+        };
+        let mut names = table.header.as_ref().map(own);
         if content == Content::Labels {
-            let numbers = classes.as_categories("classes", &[])?;
+            let numbers;
+            (numbers, names) = classes.as_categories("classes", &[])?;
             values.iter_mut().filter(|class| **class >= 0.0).for_each(|class| *class = numbers[*class as usize] as f32);
         }
         let width = table.width - usize::from(id_column.is_some());
         ensure!(width > 0, "expected a column beside the ids, found none");
         let values = Matrix::from_fn(rows, width, |row, column| values[row * width + column])?;
-        Ok(Self { ids: id_column.map(|_| nodes.ids), values })
+        Ok(Self { ids: id_column.map(|_| nodes.ids), values, names })
     }
 }
 

@@ -11,27 +11,59 @@ use super::kind::MAX_UNPACKED_BYTES;
 use super::npy::{Array, encode, encode_texts, texts};
 use super::{graph_from_arrays, write_atomically};
 use crate::error::{Place, Result, ensure, error};
-use crate::graph::{Graph, MAIN_EDGES, NodeIds, Split, with_type};
+use crate::graph::{Graph, MAIN_EDGES, NodeIds, Split, Vocabulary, split_type, with_type};
 
 /// The ids that a text file gave the nodes.
 pub const NODE_IDS: &str = "node_ids";
+const COLUMN_NAMES: &str = "column_names";
+const CLASS_NAMES: &str = "class_names";
+const RELATION_NAMES: &str = "relation_names";
+/// The arrays that hold names and not values. A node type or a field may follow, after a dot.
+const NAMES: [&str; 4] = [NODE_IDS, COLUMN_NAMES, CLASS_NAMES, RELATION_NAMES];
 
 pub fn is_one(bytes: &[u8]) -> bool {
     matches!(bytes, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..])
 }
 
-pub fn graph(mut arrays: BTreeMap<String, Vec<u8>>) -> Result<Graph> {
-    let ids = arrays.remove(NODE_IDS).map(|bytes| node_ids(&bytes).at(NODE_IDS)).transpose()?;
-    let graph = graph_from_arrays(arrays.iter().map(|(name, bytes)| (name.clone(), Array::parse(bytes))).collect())?;
-    let Some(ids) = ids else { return Ok(graph) };
-    let (nodes, distinct) = (graph.node_count("").at(NODE_IDS)?, BTreeSet::from_iter(&ids).len());
-    ensure!(
-        [ids.len(), distinct] == [nodes; 2],
-        "{NODE_IDS}: expected {nodes} that all differ, found {distinct} among {}",
-        ids.len()
-    );
-    let number = |id: &String| id.parse().ok().filter(|number: &u64| number.to_string() == *id);
-    Ok(graph.with_node_ids(ids.iter().map(number).collect::<Option<_>>().map_or(NodeIds::Names(ids), NodeIds::Numbers)))
+pub fn graph(arrays: BTreeMap<String, Vec<u8>>) -> Result<Graph> {
+    let (names, numbers): (Vec<_>, Vec<_>) = arrays.iter().partition(|(name, _)| NAMES.contains(&split_type(name).0));
+    let graph = graph_from_arrays(numbers.iter().map(|&(name, bytes)| (name.clone(), Array::parse(bytes))).collect())?;
+    names.into_iter().try_fold(graph, |graph, (key, bytes)| with_names(graph, key, bytes).at(key))
+}
+
+/// Attaches one of the lists of [`NAMES`].
+fn with_names(mut graph: Graph, key: &str, bytes: &[u8]) -> Result<Graph> {
+    let names = node_ids(bytes)?;
+    let distinct = BTreeSet::from_iter(&names).len();
+    let expect = |count: usize| {
+        ensure!(
+            [names.len(), distinct] == [count; 2],
+            "expected {count} that all differ, found {distinct} among {}",
+            names.len()
+        );
+        Ok(())
+    };
+    match split_type(key) {
+        (NODE_IDS, node_type) => {
+            expect(graph.node_count(node_type)?)?;
+            let number = |id: &String| id.parse().ok().filter(|number: &u64| number.to_string() == *id);
+            let numbers: Option<_> = names.iter().map(number).collect();
+            return Ok(graph.with_typed_node_ids(node_type, numbers.map_or(NodeIds::Names(names), NodeIds::Numbers)));
+        }
+        (COLUMN_NAMES, field) => {
+            expect(graph.stored_field(field)?.values.width())?;
+            graph.vocabulary.columns.insert(field.to_owned(), names.into());
+        }
+        (CLASS_NAMES, node_type) => {
+            expect(names.len())?;
+            graph.vocabulary.classes.insert(with_type("y", node_type), names.into());
+        }
+        _ => {
+            expect(names.len())?;
+            graph.vocabulary.relations = Some(names.into());
+        }
+    }
+    Ok(graph)
 }
 
 fn node_ids(bytes: &[u8]) -> Result<Vec<String>> {
@@ -101,16 +133,7 @@ pub fn write_graph_with(path: &Path, graph: &Graph, numbers: &[(String, Vec<u32>
         for (node_type, batch) in graph.batches() {
             archive.add(&with_type("batch", node_type), &[batch.len()], batch.iter().copied().map(i64::from))?;
         }
-        match graph.node_ids() {
-            Some(NodeIds::Numbers(numbers)) if numbers.iter().all(|&id| i64::try_from(id).is_ok()) => {
-                archive.add(NODE_IDS, &[numbers.len()], numbers.iter().map(|&id| id as i64))?
-            }
-            Some(_) => encode_texts(
-                archive.start(NODE_IDS)?,
-                &Vec::from_iter((0..graph.num_nodes()).map(|node| graph.node_id(node))),
-            )?,
-            None => {}
-        }
+        archive.add_names(graph)?;
         if let Some(labels) = graph.labels() {
             archive.add("y", &[labels.len()], labels.iter().copied())?;
         }
@@ -142,6 +165,27 @@ impl<W: io::Write + io::Seek> Archive<W> {
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
         self.0.start_file(format!("{name}.npy"), options)?;
         Ok(io::BufWriter::new(&mut self.0))
+    }
+
+    fn add_names(&mut self, graph: &Graph) -> io::Result<()> {
+        for (node_type, count) in graph.node_sets() {
+            let key = with_type(NODE_IDS, node_type);
+            match graph.typed_node_ids(node_type) {
+                Some(NodeIds::Numbers(numbers)) if numbers.iter().all(|&id| i64::try_from(id).is_ok()) => {
+                    self.add(&key, &[numbers.len()], numbers.iter().map(|&id| id as i64))?
+                }
+                Some(_) => {
+                    let ids = Vec::from_iter((0..count).map(|node| graph.typed_node_id(node_type, node)));
+                    encode_texts(self.start(&key)?, &ids)?
+                }
+                None => {}
+            }
+        }
+        let Vocabulary { columns, classes, relations } = &graph.vocabulary;
+        let columns = columns.iter().map(|(field, names)| (with_type(COLUMN_NAMES, field), names));
+        let classes = classes.iter().map(|(field, names)| (with_type(CLASS_NAMES, split_type(field).1), names));
+        let relations = relations.iter().map(|names| (RELATION_NAMES.to_owned(), names));
+        columns.chain(classes).chain(relations).try_for_each(|(key, names)| encode_texts(self.start(&key)?, names))
     }
 
     fn add<T: npyz::AutoSerialize>(
