@@ -4,11 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
-use serde::de::DeserializeOwned;
-
 use crate::error::{Place, Result, error};
-
-pub const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     let read = || {
@@ -41,31 +37,6 @@ fn read_in_parallel(file: &mut File) -> io::Result<Vec<u8>> {
 #[cfg(not(unix))]
 fn read_in_parallel(_: &mut File) -> io::Result<Vec<u8>> {
     Ok(Vec::new())
-}
-
-/// Text as editors and shells save it: UTF-8, or UTF-16 with a byte-order mark.
-pub fn text_from(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>> {
-    let utf16 = |units: &[u8], decode: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = units.as_chunks::<2>();
-        let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(decode)).collect();
-        text.ok().filter(|_| odd.is_empty()).map(Into::into).ok_or_else(|| error!(Input, "the UTF-16 text is damaged"))
-    };
-    match bytes {
-        [0xFF, 0xFE, units @ ..] => utf16(units, u16::from_le_bytes),
-        [0xFE, 0xFF, units @ ..] => utf16(units, u16::from_be_bytes),
-        _ => {
-            let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
-            // The strict check is several times as fast.
-            Ok(std::str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into))
-        }
-    }
-}
-
-pub fn json_from<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    serde_json::from_str(&text_from(bytes)?).map_err(|cause| match cause.classify() {
-        serde_json::error::Category::Data => error!(Input, "{cause}"),
-        _ => error!(Input, "not valid JSON: {cause}"),
-    })
 }
 
 /// Writes beside `path`, and renames only when everything is on the disk.

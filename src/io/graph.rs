@@ -6,9 +6,9 @@ use std::path::Path;
 
 use web_time::Instant;
 
-use super::file::text_from;
 use super::kind::{Kind, unpacked};
 use super::node_table::{Content, NodeTable};
+use super::text::text_from;
 use super::{ReadOptions, edge_list, has_saved_parts, join, matrix_market, npz, read, safetensors, scipy, tu};
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::{Graph, is_generator};
@@ -105,7 +105,7 @@ pub fn parse(bytes: Cow<[u8]>, options: &ReadOptions, table: Option<&NodeTable>)
             arrays => (npz::graph(arrays)?, "NumPy's arrays"),
         },
         Kind::Safetensors => (safetensors::graph(&bytes)?, "safetensors"),
-        Kind::Text => match text_from(&bytes)? {
+        Kind::Text => match text_from(&bytes) {
             text if matrix_market::is_one(&text) => (matrix_market::parse(&text)?.to_graph()?, "Matrix Market"),
             text => {
                 let known: HashSet<_> =

@@ -26,7 +26,7 @@ mod text;
 mod tu;
 
 pub use arrays::graph_from_arrays;
-pub use file::{json_from, read, write_atomically};
+pub use file::{read, write_atomically};
 pub use fuzzing::read_as_anything;
 pub use graph::{Found, load};
 pub use model::is_description;
@@ -38,3 +38,4 @@ pub use outputs::{OutputFormat, write_outputs};
 pub use partition::{read_owners, write_edge_parts, write_owners};
 pub use sample::Sample;
 pub use saved_parts::{has_saved_parts, load_part, load_skeleton, save_parts};
+pub use text::json_from;

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::file::text_from;
 use super::kind::{Kind, unpacked};
 use super::node_table::ID_NAMES;
+use super::text::text_from;
 use super::text::{Id, Table, lines, quoted};
 use super::{Array, read};
 use crate::error::{Place, Result, ensure, error};
@@ -54,7 +54,7 @@ impl Roll {
         let bytes = unpacked(bytes.into())?;
         let nodes = match Kind::of(&bytes)? {
             Kind::Npy => self.of_array(&Array::parse(&bytes)?),
-            Kind::Text => self.of_text(&text_from(&bytes)?),
+            Kind::Text => self.of_text(&text_from(&bytes)),
             _ => Err(error!(Input, "expected ids in a text file or a .npy, found an archive")),
         }?;
         ensure!(!nodes.is_empty(), "expected at least one node, found none");

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::edge_list::Register;
-use super::file::text_from;
 use super::kind::{Kind, unpacked};
+use super::text::text_from;
 use super::text::{Id, Numbers, Table};
 use super::{Array, ReadOptions, matrix_market, npy, npz, read, scipy};
 use crate::error::{Place, Result, ensure, error};
@@ -50,7 +50,7 @@ impl NodeTable {
                 scipy::parse(&arrays)?.to_matrix()
             }
             Kind::Safetensors => Err(error!(Input, "expected a .npy, a CSV or a sparse matrix, found safetensors")),
-            Kind::Text => match text_from(&bytes)? {
+            Kind::Text => match text_from(&bytes) {
                 text if matrix_market::is_one(&text) => matrix_market::parse(&text)?.to_matrix(),
                 text => return Self::of_text(&text, content, options),
             },

@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::path::Path;
 
-use super::file::text_from;
 use super::kind::{Kind, unpacked};
 use super::outputs::as_text;
+use super::text::text_from;
 use super::text::{Id, Table, quoted};
 use super::{Array, Roll, npy, read, write_atomically};
 use crate::error::{Place, Result, ensure, error};
@@ -48,7 +48,7 @@ pub(super) fn parse_owners(bytes: &[u8], graph: &Graph) -> Result<Vec<Option<u32
     let bytes = unpacked(bytes.into())?;
     match Kind::of(&bytes)? {
         Kind::Npy => by_position(&Array::parse(&bytes)?, graph),
-        Kind::Text => by_id(&text_from(&bytes)?, graph),
+        Kind::Text => by_id(&text_from(&bytes), graph),
         _ => Err(error!(Input, "expected parts in a .npy or a .csv, found an archive")),
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ndarray::{Array2, Axis};
 
-use super::file::text_from;
+use super::text::text_from;
 use super::text::{lines, quoted};
 use super::{ReadOptions, read};
 use crate::error::{Place, Result, ensure, error};
@@ -29,7 +29,7 @@ fn stem(folder: &Path) -> Result<String> {
 
 /// Numbers between commas, as many on each line.
 pub fn numbers(bytes: &[u8]) -> Result<Array2<f64>> {
-    let (text, mut values, mut width) = (text_from(bytes)?, Vec::new(), None);
+    let (text, mut values, mut width) = (text_from(bytes), Vec::new(), None);
     for (number, line) in lines(&text) {
         let before = values.len();
         for cell in line.split(',').map(str::trim) {
