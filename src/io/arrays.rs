@@ -109,13 +109,13 @@ fn with_entry(mut graph: Graph, name: &str, array: &Array) -> Result<Graph> {
         return Ok(graph);
     }
     match (split_type(name).0, owner_of(name)) {
-        ("y", Owner::Nodes("")) => {
-            match column() {
-                Ok(labels) => graph.set_labels(labels),
-                Err(_) => graph.set_targets(array.to_matrix().at(name)?)?,
+        ("y", Owner::Nodes("")) => match column() {
+            Ok(labels) => {
+                graph.set_labels(labels);
+                Ok(graph)
             }
-            Ok(graph)
-        }
+            Err(_) => graph.with_label_values("", array.to_matrix().at(name)?),
+        },
         ("batch", Owner::Nodes(node_type)) => {
             let number = |(node, id): (usize, i64)| {
                 u32::try_from(id)
