@@ -32,6 +32,7 @@ mod passes;
 mod plan;
 mod random;
 mod reference;
+mod rounding;
 mod session;
 mod size;
 pub mod sparse;

@@ -8,9 +8,10 @@ use ndarray::ArrayView2;
 use npyz::{AutoSerialize, DType, Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 
 use super::write_atomically;
-use crate::error::{Result, ensure, error};
+use crate::error::{Place, Result, ensure, error};
 use crate::graph::MAX_COLUMNS;
 use crate::matrix::Matrix;
+use crate::rounding;
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy's own limit. A plain array needs about 120 bytes.
@@ -51,6 +52,10 @@ impl<'a> Array<'a> {
     /// Values in memory, row by row.
     pub fn of_floats(shape: &[usize], values: &'a [f32]) -> Result<Self> {
         Self::in_memory(shape, bytemuck::cast_slice(values), TypeChar::Float, 4)
+    }
+
+    pub fn of_doubles(shape: &[usize], values: &'a [f64]) -> Result<Self> {
+        Self::in_memory(shape, bytemuck::cast_slice(values), TypeChar::Float, 8)
     }
 
     pub fn of_integers(shape: &[usize], values: &'a [i64]) -> Result<Self> {
@@ -108,11 +113,17 @@ impl<'a> Array<'a> {
                 ensure!(
                     value.abs() <= f64::from(1 << f32::MANTISSA_DIGITS),
                     "row {row}, column {column}: {value} is beyond the whole numbers that f32 holds exactly, \
-                     which end at 2^24; store floats if rounding does no harm"
+                     which end at 2^24; subtract an offset, or store f32 if rounding does no harm"
                 );
             }
         }
-        self.to_rounded_matrix()
+        let matrix = self.to_rounded_matrix()?;
+        if (self.kind, self.size) == (TypeChar::Float, 8) && rows > 1 {
+            for column in 0..width {
+                rounding::check_column(rows, |row| self.get(row, column)).at(format_args!("column {column}"))?;
+            }
+        }
+        Ok(matrix)
     }
 
     pub(super) fn to_rounded_matrix(&self) -> Result<Matrix> {

@@ -18,6 +18,7 @@ use crate::{Device, settings};
 #[derive(FromPyObject)]
 enum Values<'py> {
     Floats(PyReadonlyArrayDyn<'py, f32>),
+    Doubles(PyReadonlyArrayDyn<'py, f64>),
     Integers(PyReadonlyArrayDyn<'py, i64>),
 }
 
@@ -33,6 +34,7 @@ impl Graph {
         for (name, values) in &fields {
             let array = match values {
                 Values::Floats(values) => Array::of_floats(values.shape(), values.as_slice()?),
+                Values::Doubles(values) => Array::of_doubles(values.shape(), values.as_slice()?),
                 Values::Integers(values) => Array::of_integers(values.shape(), values.as_slice()?),
             };
             arrays.insert(name.clone(), array);

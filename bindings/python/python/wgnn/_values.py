@@ -26,27 +26,29 @@ def is_sparse(value: Any) -> bool:
     return hasattr(value, "tocsr") or (is_tensor(value) and "sparse" in str(value.layout))
 
 
-def as_array(value: Any, name: str) -> Array:
-    """In 32-bit floats or 64-bit integers, row by row."""
+def as_array(value: Any, name: str, keeps_doubles: bool = False) -> Array:
+    """In 32-bit floats or 64-bit integers, row by row. With `keeps_doubles`, wider floats become 64-bit floats."""
     if is_tensor(value):
         if value.device.type != "cpu":
             raise InputError(f"{name}: expected a tensor on the CPU, found one on {value.device}; call .cpu()")
         dense = value.detach().to_dense() if is_sparse(value) else value.detach()
-        value = (dense.float() if dense.is_floating_point() else dense).numpy()
+        value = (dense.float() if dense.is_floating_point() and dense.element_size() < 4 else dense).numpy()
     try:
         array = np.asarray(value.toarray() if is_sparse(value) else value)
     except ValueError as cause:
         raise InputError(f"{name}: expected an array: {cause}") from None
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name}: expected real numbers, found {type(value).__name__} of {array.dtype}")
-    return np.asarray(array, dtype=np.float32 if array.dtype.kind == "f" else np.int64, order="C")
+    floats = np.float64 if keeps_doubles and array.itemsize > 4 else np.float32
+    return np.asarray(array, dtype=floats if array.dtype.kind == "f" else np.int64, order="C")
 
 
 def as_field(value: Any, name: str) -> Array:
     """With each row's values side by side, however many dimensions they have."""
     if is_sparse(value) and name.split(".")[0].endswith("_index"):
         raise InputError(f"{name}: expected a 2 × E array, sources above targets, found a sparse matrix")
-    array = as_array(value, name)
+    # The library checks that rounding keeps what an input's values differ by. Labels are only compared with.
+    array = as_array(value, name, keeps_doubles=root_of(name) != "y")
     return array.reshape(len(array), math.prod(array.shape[1:])) if array.ndim > 2 else array
 
 
