@@ -35,6 +35,8 @@ pub struct Graph {
     pub(super) node_order: Option<Words>,
     /// For each type of node, if this is a sample of the user's graph.
     pub(super) origins: BTreeMap<String, Origin>,
+    /// The whole graph, if this is the sampled neighbourhood of some of its nodes.
+    pub(super) sampled_from: Option<Arc<Graph>>,
     /// By node type. A type whose ids are its positions has no entry.
     pub(super) node_ids: BTreeMap<String, Arc<NodeIds>>,
     pub(crate) vocabulary: Vocabulary,
@@ -80,6 +82,7 @@ impl Graph {
             node_types: BTreeMap::new(),
             node_order: None,
             origins: BTreeMap::new(),
+            sampled_from: None,
             node_ids: BTreeMap::new(),
             vocabulary: Vocabulary::default(),
             fields: BTreeMap::new(),

@@ -102,7 +102,9 @@ impl Graph {
             }
         }
         let nodes = reached.into_iter().map(|(name, own)| (name, Arc::new(own.nodes))).collect();
-        self.part(&nodes, lists.into_iter().map(|(name, _, drawn)| (name, drawn)))
+        let mut sample = self.part(&nodes, lists.into_iter().map(|(name, _, drawn)| (name, drawn)))?;
+        sample.sampled_from = Some(Arc::new(self.clone()));
+        Ok(sample)
     }
 
     pub(super) fn part<'a>(

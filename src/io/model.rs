@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::{json_from, read, safetensors, write_atomically};
 use crate::error::{Place, Result, ensure, error};
-use crate::graph::Graph;
+use crate::graph::{Condition, Graph};
 use crate::nn::{Attachments, Expects, Layer, Model, Weights};
 
 const FORMAT: u64 = 1;
@@ -26,6 +26,10 @@ struct Description {
     fields: BTreeMap<String, usize>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     one_graph: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    conditions: Vec<Condition>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    optional_edges: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     fixed: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -41,8 +45,13 @@ fn parse(bytes: &[u8]) -> Result<Description> {
 
 impl Description {
     fn parts(self) -> (Vec<Layer>, Vec<String>, Expects) {
-        let Self { layers, outputs, fields: widths, one_graph, fixed, untrainable, .. } = self;
-        (layers.into_iter().map(Layer).collect(), outputs, Expects { widths, one_graph, fixed, untrainable })
+        let Self { layers, outputs, fields: widths, one_graph, conditions, optional_edges, fixed, untrainable, .. } =
+            self;
+        (
+            layers.into_iter().map(Layer).collect(),
+            outputs,
+            Expects { widths, one_graph, conditions, optional_edges, fixed, untrainable },
+        )
     }
 
     fn with(self, weights: Weights, attachments: Attachments) -> Result<Model> {
@@ -99,8 +108,19 @@ impl Model {
 
     pub(crate) fn description(&self) -> Result<String> {
         let (layers, outputs) = (self.layers.iter().map(|layer| layer.0.clone()).collect(), self.outputs.to_vec());
-        let Expects { widths: fields, one_graph, fixed, untrainable } = (*self.expects).clone();
-        let description = Description { format: FORMAT, layers, outputs, fields, one_graph, fixed, untrainable };
+        let Expects { widths: fields, one_graph, conditions, optional_edges, fixed, untrainable } =
+            (*self.expects).clone();
+        let description = Description {
+            format: FORMAT,
+            layers,
+            outputs,
+            fields,
+            one_graph,
+            conditions,
+            optional_edges,
+            fixed,
+            untrainable,
+        };
         serde_json::to_string(&description).map_err(|cause| error!(Internal, "{cause}"))
     }
 

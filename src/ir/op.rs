@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Adjacency, Arrangement, Expr, Formula, Index, Node, Rows, Sink};
+use crate::graph::SizeExpr;
 use crate::matrix::Matrix;
 
 /// The result of one operation: its position in the program.
@@ -74,6 +75,8 @@ pub enum Count {
     Position(Rows),
     /// For [`noise`](super::noise). A node's follows from its number in the user's whole graph.
     Key(Rows),
+    /// One number that follows from the graph's sizes.
+    Size(Arc<SizeExpr>),
 }
 
 /// A matrix that stays with a back end from run to run, and that each may replace.

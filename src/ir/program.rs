@@ -215,6 +215,7 @@ impl Program {
             Count::Place(graph) => graph.edges(),
             Count::Share(index) => index.domain(),
             Count::Position(rows) | Count::Key(rows) => rows.clone(),
+            Count::Size(_) => Rows::Fixed(1),
         };
         self.push(Op::Count(count), rows, 1)
     }

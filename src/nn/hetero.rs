@@ -123,7 +123,7 @@ fn for_edge_type(input: &Option<Named>, edge_type: EdgeType) -> Result<Option<Na
     })
 }
 
-fn combine(scope: &mut Scope, parts: &[Value]) -> Result<Value> {
+pub fn combine(scope: &mut Scope, parts: &[Value]) -> Result<Value> {
     let reduce = match scope.args.text("aggr", Some("sum"))? {
         "cat" => return Ok(scope.program.concat(parts)),
         name => reduce_named(name)

@@ -38,13 +38,16 @@ const GROUPS: &[(&str, &[&[Kind]])] = &[
             edge_conv::KINDS,
         ],
     ),
-    ("Relational layers", &[rgcn::KINDS, &[rgat::KIND, hgt::KIND], hetero::KINDS]),
+    ("Relational layers", &[rgcn::KINDS, &[rgat::KIND, hgt::KIND], hetero::KINDS, &[optional_edges::KIND]]),
     (
         "Dense layers, norms and pooling",
         &[&[linear::KIND], embedding::KINDS, batch_norm::KINDS, norm::KINDS, pool::KINDS],
     ),
     ("Activations", &[activation::KINDS]),
-    ("Building blocks", &[sequential::KINDS, expression::KINDS, columns::KINDS, messages::KINDS, edge_lists::KINDS]),
+    (
+        "Building blocks",
+        &[sequential::KINDS, expression::KINDS, columns::KINDS, messages::KINDS, edge_lists::KINDS, &[size::KIND]],
+    ),
 ];
 
 impl Kind {

@@ -8,9 +8,9 @@ use serde_json::{Map, Value as Json};
 
 use super::args::Args;
 use super::scope::Context;
-use super::{Layer, Learning, Named, Scope, Weights, X, hetero};
+use super::{Layer, Learning, Named, Scope, Weights, X, hetero, optional_edges};
 use crate::error::{Result, ensure, error};
-use crate::graph::Graph;
+use crate::graph::{Condition, Graph};
 use crate::ir::{Adjacency, Op, Program};
 
 /// A trained network. It never changes, and clones share their data.
@@ -39,6 +39,10 @@ pub struct Expects {
     pub widths: BTreeMap<String, usize>,
     /// Whether they would mix the graphs of a batch.
     pub one_graph: bool,
+    /// What must be true of the graph's sizes.
+    pub conditions: Vec<Condition>,
+    /// The lists of edges that the graph may lack.
+    pub optional_edges: BTreeSet<String>,
     /// The weights that were no parameters of the model that was exported, and are never learned.
     pub fixed: BTreeSet<String>,
     /// Why gradients would be wrong, if they would.
@@ -164,7 +168,7 @@ impl Model {
     }
 
     fn write_for(&self, graph: &Graph, learning: Option<Learning>) -> Result<Written> {
-        self.check_batch(graph)?;
+        self.check_graph(graph)?;
         for (name, found) in graph.widths() {
             let width = self.expects.widths.get(name).copied().unwrap_or(found);
             ensure!(found == width, "{name}: expected {width} columns, found {found}");
@@ -178,16 +182,27 @@ impl Model {
         Ok(written)
     }
 
-    pub(crate) fn check_batch(&self, graph: &Graph) -> Result<()> {
+    /// Checks what may differ between graphs for which the layers write the same program.
+    pub(crate) fn check_graph(&self, graph: &Graph) -> Result<()> {
         ensure!(
             !self.expects.one_graph || graph.num_graphs() <= 1,
             "the model was made without `batch`, and would mix these graphs; export it with one"
         );
-        Ok(())
+        self.expects.conditions.iter().try_for_each(|condition| condition.check(graph))
     }
 
     fn write(&self, context: Context) -> Result<Written> {
-        let layers: Vec<_> = self.layers.iter().map(|layer| &layer.0).collect();
+        let optional = &self.expects.optional_edges;
+        let remaining = match &context.graph {
+            _ if optional.is_empty() => None,
+            Some(graph) => optional_edges::remaining(&self.layers, &self.outputs, optional, graph)?,
+            None => optional_edges::check_description(&self.layers, &self.outputs).map(|()| None)?,
+        };
+        let (layers, wanted) = match &remaining {
+            Some(remaining) => (&remaining.layers[..], &remaining.outputs[..]),
+            None => (&self.layers[..], &self.outputs[..]),
+        };
+        let layers: Vec<_> = layers.iter().map(|layer| &layer.0).collect();
         let assumed_types = hetero::types_named_in(&layers);
         let overwrites = layers.iter().any(|layer| works_in_place(layer));
         let mut context = Context { assumed_types, overwrites, ..context };
@@ -204,7 +219,7 @@ impl Model {
         .list(&layers, BTreeMap::new())?;
 
         let mut outputs = Vec::new();
-        for name in if self.outputs.is_empty() { std::slice::from_ref(&last) } else { &self.outputs } {
+        for name in if wanted.is_empty() { std::slice::from_ref(&last) } else { wanted } {
             match named.get(name) {
                 Some(Named::Rows(value)) => outputs.push((name.clone(), *value)),
                 Some(Named::Typed(parts)) if self.outputs.len() <= 1 => outputs.extend(parts.clone()),

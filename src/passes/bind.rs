@@ -181,7 +181,7 @@ fn counted(topology: &Topology, count: &Count) -> Result<Matrix> {
     let Some(piece) = &topology.graph.piece else { return Ok(counts) };
     let refusal = || error!(Input, "it counts what no part knows, so it cannot run on saved parts");
     match count {
-        Count::Key(_) | Count::Degree(Adjacency::Carried(..)) => {}
+        Count::Key(_) | Count::Size(_) | Count::Degree(Adjacency::Carried(..)) => {}
         Count::Degree(graph) if graph.targets() == Rows::Nodes => piece.complete(counts.padded_mut())?,
         Count::Degree(Adjacency::Members(index)) if topology.rows(&index.range())? == 1 => {
             counts.row_mut(0)[0] = match index.domain() {
@@ -225,6 +225,7 @@ fn counted_here(topology: &Topology, count: &Count) -> Result<Matrix> {
             Matrix::from_fn(table.len(), 1, |row, _| (sizes[table[row] as usize] as f32).recip())
         }
         Count::Position(rows) => Matrix::from_fn(topology.rows(rows)?, 1, |row, _| row as f32),
+        Count::Size(expr) => Matrix::column(&[expr.evaluate(topology.graph)? as f32]),
         Count::Key(rows) => Matrix::from_fn(topology.rows(rows)?, 1, |row, _| {
             key_of(rows.node_type().map_or(row, |node_type| topology.graph.whole_node(node_type, row)))
         }),

@@ -39,6 +39,7 @@ pub fn evaluate(node: &Node, values: &[Values], structure: &mut Structure) -> Re
         Op::Send(..) | Op::Receive(_) => return Err(fused()),
         Op::Picked(index, leaf) => evaluate(leaf, values, structure)?.select(Axis(0), &structure.table(index)?),
         Op::Count(Count::Position(_)) => Values::from_shape_fn(shape, |(row, _)| row as f64),
+        Op::Count(Count::Size(expr)) => Values::from_elem(shape, expr.evaluate(structure.graph)?),
         Op::Count(Count::Key(rows)) => Values::from_shape_fn(shape, |(row, _)| {
             key_of(rows.node_type().map_or(row, |node_type| structure.graph.whole_node(node_type, row))).into()
         }),

@@ -38,7 +38,7 @@ impl Fleet {
     }
 
     fn prepare(&mut self, graph: &Graph) -> Result<Prepared> {
-        self.model.check_batch(graph)?;
+        self.model.check_graph(graph)?;
         let is_busy = |member: &Prepared| member.runner().is_ok_and(|runner| runner.is_in_flight());
         let alike = self.members.iter().enumerate().filter(|(_, member)| member.can_follow(graph));
         if let Some((position, earlier)) = alike.min_by_key(|(_, member)| is_busy(member)) {

@@ -360,7 +360,7 @@ fn prepare<'a>(
 ) -> Result<&'a mut Prepared> {
     let is_ready = |prepared: &Prepared| prepared.given.shares_inputs_with(graph);
     // A graph that does not suit the model leaves the session as it was.
-    model.check_batch(graph)?;
+    model.check_graph(graph)?;
     let earlier = slot.as_ref().filter(|prepared| !is_ready(prepared) && prepared.can_follow(graph));
     let kept = match (earlier.map(|earlier| earlier.rebound(graph, options)).transpose()?, slot.take()) {
         (Some(rebound), Some(earlier)) => match earlier.follow(graph, rebound, options) {

@@ -114,7 +114,7 @@ impl Differentiator {
     }
 
     fn run_on(&mut self, graph: &Graph, upstream: Option<ArrayView2<f32>>) -> Result<Gradients> {
-        self.model.check_batch(graph)?;
+        self.model.check_graph(graph)?;
         let (mut kept, ready) = match self.kept.take().filter(|kept| kept.graph.has_parts_of(graph)) {
             Some(kept) => {
                 kept.routine.programs.prepare(posed(graph, &kept.shape, upstream)?, None).map(|ready| (kept, ready))?

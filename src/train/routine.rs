@@ -32,6 +32,8 @@ pub struct Recipe<'a> {
 
 /// The host's side, which can prepare the next batch while this one runs.
 pub struct Programs {
+    /// Each batch must meet its conditions.
+    model: Model,
     main: Compiled,
     /// With the lists that it finds.
     finder: Option<(Compiled, Vec<String>)>,
@@ -100,7 +102,7 @@ impl Routine {
         steppers.reads = Reads::default();
         learning.states.clear();
         Ok((
-            Self { programs: Programs { main, finder }, steppers },
+            Self { programs: Programs { model: recipe.model.clone(), main, finder }, steppers },
             learning,
             first.unwrap_or(Ready { graph: listed, work }),
         ))
@@ -113,6 +115,7 @@ impl Routine {
 
 impl Programs {
     pub fn prepare(&self, graph: Graph, feed: Option<&Feed>) -> Result<Ready> {
+        self.model.check_graph(&graph)?;
         let first = self.finder.as_ref().map_or(&self.main, |(finder, _)| finder);
         Ok(Ready { work: first.work(&graph, feed)?.into(), graph })
     }
