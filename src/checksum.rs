@@ -55,6 +55,9 @@ impl Checksum {
             sum.words(name.as_bytes());
             sum.matrix(&field.values);
         }
+        for rows in graph.parameter_rows.values().filter(|rows| !rows.iter().copied().eq(0..rows.len() as u32)) {
+            sum.words(rows);
+        }
         graph.batches().values().for_each(|batch| sum.words(batch));
         sum.words(graph.labels().unwrap_or_default());
         graph.targets().inspect(|targets| sum.matrix(targets));

@@ -66,6 +66,13 @@ impl Piece {
         Ok(self.world.gather(&count)?.into_iter().sum())
     }
 
+    /// Returns, on every rank, what each has for its own nodes, ordered by the nodes' numbers in the whole graph.
+    pub fn in_whole_order(&self, numbered: Vec<(usize, String)>) -> Result<Vec<String>> {
+        let mut all = self.world.gather(&numbered)?.concat();
+        all.sort_unstable_by_key(|&(number, _)| number);
+        Ok(all.into_iter().map(|(_, value)| value).collect())
+    }
+
     fn fill<T: bytemuck::Pod>(&self, values: &mut [T], lent: &[Vec<u32>], first_foreign: usize) -> Result<()> {
         let gather = |rows: &Vec<u32>| Vec::from_iter(rows.iter().map(|&row| values[row as usize]));
         let outward: Vec<_> = lent.iter().map(gather).collect();

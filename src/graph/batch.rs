@@ -1,14 +1,16 @@
 //! Many graphs as one.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::{Graph, MAIN_EDGES, Owner, check_size, ends_of, owner_of};
+use super::{Graph, MAIN_EDGES, NodeIds, Owner, Vocabulary, apply, check_size, ends_of, listed, owner_of};
 use crate::error::{Place, Result, ensure, error};
 
 impl Graph {
     /// The graphs side by side as one batch, as PyG's `Batch` has them. They must have the same fields and types.
     ///
     /// A model then runs on all of them in one call. Its output has their nodes, edges or graphs in this order.
+    /// Columns and relations that have names are joined by them.
     ///
     /// ```
     /// use wgnn::{Graph, ndarray::array};
@@ -19,6 +21,8 @@ impl Graph {
     /// ```
     pub fn batch_of<'a>(graphs: impl IntoIterator<Item = &'a Self>) -> Result<Self> {
         let graphs: Vec<_> = graphs.into_iter().collect();
+        let (graphs, vocabulary) = with_common_names(&graphs)?;
+        let graphs = Vec::from_iter(graphs.iter().map(|graph| &**graph));
         let first = *graphs.first().ok_or_else(|| error!(Input, "expected at least one graph to batch, found none"))?;
         let mut batches: BTreeMap<&str, Vec<u32>> = first.node_sets().map(|(name, _)| (name, Vec::new())).collect();
         let (mut edges, mut earlier_graphs) = (BTreeMap::<&str, Vec<(u32, u32)>>::new(), 0);
@@ -47,7 +51,10 @@ impl Graph {
         joined = batches.iter().try_fold(joined, |joined, (name, batch)| joined.with_typed_batch(name, batch))?;
         // A graph without nodes still has its row in what is pooled.
         joined.least_graphs = earlier_graphs;
-        first.fields().try_fold(joined, |joined, (name, _)| {
+        for &node_type in batches.keys().filter(|kind| graphs.iter().all(|graph| graph.states_ids(kind))) {
+            joined = with_distinct_ids(joined, &graphs, node_type)?;
+        }
+        joined = first.fields().try_fold(joined, |joined, (name, _)| {
             if owner_of(name) == Owner::Graphs {
                 graphs.iter().try_for_each(|graph| graph.field_of_checked_size(name).map(drop))?;
             }
@@ -56,6 +63,57 @@ impl Graph {
             let values =
                 ndarray::concatenate(ndarray::Axis(0), &views).map_err(|cause| error!(Internal, "{cause}")).at(name)?;
             joined.with_field(name, &values)
-        })
+        })?;
+        joined.vocabulary = vocabulary;
+        Ok(joined)
     }
+}
+
+/// Returns the graphs with their columns in the first one's order and their relations numbered alike, and those names.
+fn with_common_names<'a>(graphs: &[&'a Graph]) -> Result<(Vec<Cow<'a, Graph>>, Vocabulary)> {
+    let mut common = Vocabulary::default();
+    for graph in graphs.iter().rev() {
+        common.columns.extend(graph.vocabulary.columns.clone());
+    }
+    let relations = Vec::from_iter(graphs.iter().filter_map(|graph| graph.vocabulary.relations.as_ref()));
+    common.relations = match relations[..] {
+        [] => None,
+        [first, ..] if relations.iter().all(|own| *own == first) => Some(first.clone()),
+        _ => Some(BTreeSet::from_iter(relations.iter().flat_map(|own| own.iter().cloned())).into_iter().collect()),
+    };
+    let renamed = |graph: &'a Graph| {
+        let mut renamed = Cow::Borrowed(graph);
+        for (field, names) in &common.columns {
+            let own = graph.column_names(field).map(<[_]>::len);
+            ensure!(
+                own == Some(names.len()),
+                "{field}: expected the columns {}, as in the other graphs",
+                listed(&**names)
+            );
+            apply(&mut renamed, |graph| graph.with_columns_as(field, names))?;
+        }
+        if let Some(names) = &common.relations {
+            let is_named = graph.relation_names().is_some() || graph.num_edges() == 0;
+            ensure!(is_named, "its relations have no names, and those of other graphs have");
+            apply(&mut renamed, |graph| graph.with_relations_as(names))?;
+        }
+        Ok(renamed)
+    };
+    let renamed =
+        graphs.iter().enumerate().map(|(position, graph)| renamed(graph).at(format_args!("graph {position}")));
+    Ok((renamed.collect::<Result<_>>()?, common))
+}
+
+/// Gives the batch the ids of its graphs' nodes of one type, unless two nodes have the same.
+fn with_distinct_ids(batch: Graph, graphs: &[&Graph], node_type: &str) -> Result<Graph> {
+    let (mut ids, mut seen) = (Vec::new(), HashSet::new());
+    for graph in graphs {
+        for id in (0..graph.node_count(node_type)?).map(|node| graph.typed_node_id(node_type, node)) {
+            if !seen.insert(id.clone()) {
+                return Ok(batch);
+            }
+            ids.push(id);
+        }
+    }
+    Ok(batch.with_typed_node_ids(node_type, NodeIds::Names(ids)))
 }

@@ -1,6 +1,6 @@
 //! The graph that users hand to a session.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ndarray::{Array2, AsArray, Ix2};
@@ -39,6 +39,10 @@ pub struct Graph {
     pub(super) sampled_from: Option<Arc<Graph>>,
     /// By node type. A type whose ids are its positions has no entry.
     pub(super) node_ids: BTreeMap<String, Arc<NodeIds>>,
+    /// The node types to which a file gave ids that equal their positions.
+    pub(super) ids_are_positions: BTreeSet<String>,
+    /// By node type, each stored node's row in a model's per-node parameters, once it was matched to that model.
+    pub(crate) parameter_rows: BTreeMap<String, Words>,
     pub(crate) vocabulary: Vocabulary,
     fields: BTreeMap<String, Arc<Field>>,
     /// Fields of a file that no model can use, and why. They matter only if a model asks for one.
@@ -84,6 +88,8 @@ impl Graph {
             origins: BTreeMap::new(),
             sampled_from: None,
             node_ids: BTreeMap::new(),
+            ids_are_positions: BTreeSet::new(),
+            parameter_rows: BTreeMap::new(),
             vocabulary: Vocabulary::default(),
             fields: BTreeMap::new(),
             unusable: BTreeMap::new(),
@@ -138,6 +144,11 @@ impl Graph {
     pub(crate) fn set_field(&mut self, name: &str, values: Arc<Matrix>) {
         self.unusable.remove(name);
         self.fields.insert(name.to_owned(), Arc::new(Field::new(values)));
+    }
+
+    /// Replaces a field by one with the same rows, keeping what has been worked out from that.
+    pub(super) fn share_field(&mut self, name: &str, field: Arc<Field>) {
+        self.fields.insert(name.to_owned(), field);
     }
 
     /// The graph with these fields, of these widths, in a device's buffers in place of any that it has.
@@ -309,14 +320,6 @@ impl Graph {
             Ok(value as u32)
         };
         (0..values.rows()).map(number).collect()
-    }
-
-    /// The row that each node has in a model's parameters, which must be for as many nodes as the user's graph has.
-    pub(crate) fn numbering(&self, node_type: &str, count: usize) -> Result<Vec<u32>> {
-        let (own, origin) = (self.node_count(node_type)?, self.origins.get(node_type));
-        let found = origin.map_or(own, |origin| origin.count);
-        ensure!(found == count, "it has weights for each of {count} nodes, and the graph has {found}");
-        Ok((0..own).map(|node| self.whole_node(node_type, node) as u32).collect())
     }
 
     /// Whether the graphs have the same types, lists of edges, and fields of the same widths.

@@ -1,6 +1,6 @@
 //! A named matrix of a graph, such as its features.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::Csr;
 use crate::error::Result;
@@ -13,11 +13,30 @@ pub struct Field {
     pub values: Arc<Matrix>,
     nonzeros: OnceLock<usize>,
     compressed: OnceLock<Result<(Arc<Csr>, Arc<Matrix>)>>,
+    matched: Mutex<Option<Matched>>,
+}
+
+/// The field as the latest model that needed it rearranged reads it.
+#[derive(Debug)]
+struct Matched {
+    /// The source of each column, or the new number of each relation or class.
+    mapping: Vec<Option<usize>>,
+    field: Arc<Field>,
 }
 
 impl Field {
     pub fn new(values: Arc<Matrix>) -> Self {
-        Self { values, nonzeros: OnceLock::new(), compressed: OnceLock::new() }
+        Self { values, nonzeros: OnceLock::new(), compressed: OnceLock::new(), matched: Mutex::default() }
+    }
+
+    /// Returns the values that `make` gives for `mapping`. They are kept, so that sessions see the same memory again.
+    pub fn matched(&self, mapping: &[Option<usize>], make: impl FnOnce() -> Result<Matrix>) -> Result<Arc<Self>> {
+        let mut kept = self.matched.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(kept) = kept.as_ref().filter(|kept| kept.mapping == mapping) {
+            return Ok(kept.field.clone());
+        }
+        let field = Arc::new(Self::new(make()?.into()));
+        Ok(kept.insert(Matched { mapping: mapping.to_vec(), field }).field.clone())
     }
 
     pub fn nonzeros(&self) -> usize {

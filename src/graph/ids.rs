@@ -42,6 +42,17 @@ impl Graph {
         self.node_ids.get(node_type).map(|ids| &**ids)
     }
 
+    /// Whether a file gave the nodes of this type ids, even if those are their positions.
+    pub(crate) fn states_ids(&self, node_type: &str) -> bool {
+        self.node_ids.contains_key(node_type) || self.ids_are_positions.contains(node_type)
+    }
+
+    pub(crate) fn without_node_ids(mut self) -> Self {
+        self.node_ids.clear();
+        self.ids_are_positions.clear();
+        self
+    }
+
     pub(crate) fn with_node_ids(self, ids: NodeIds) -> Self {
         self.with_typed_node_ids("", ids)
     }
@@ -49,6 +60,7 @@ impl Graph {
     pub(crate) fn with_typed_node_ids(mut self, node_type: &str, ids: NodeIds) -> Self {
         if matches!(&ids, NodeIds::Numbers(numbers) if numbers.iter().copied().eq(0..numbers.len() as u64)) {
             self.node_ids.remove(node_type);
+            self.ids_are_positions.insert(node_type.to_owned());
         } else {
             self.node_ids.insert(node_type.to_owned(), Arc::new(ids));
         }

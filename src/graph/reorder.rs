@@ -46,6 +46,7 @@ impl Graph {
         if let Some(batch) = self.batches().get("") {
             graph = graph.with_batch(&old_of.iter().map(|&old| batch[old as usize]).collect::<Vec<_>>())?;
         }
+        graph.take_parameter_rows(self, |_| &old_of);
         (graph.node_order, graph.least_graphs) = (Some(Arc::new(old_of)), self.least_graphs);
         Ok(graph)
     }

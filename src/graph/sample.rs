@@ -116,6 +116,8 @@ impl Graph {
         part.node_types = self.node_types().map(|(name, _)| (name.to_owned(), nodes[name].len())).collect();
         let origin = |(name, count): (&str, _)| (name.to_owned(), Origin { nodes: nodes[name].clone(), count });
         part.origins = self.node_sets().map(origin).collect();
+        part.vocabulary = self.vocabulary.clone();
+        part.take_parameter_rows(self, |node_type| &nodes[node_type]);
         let mut stored_edges = BTreeMap::new();
         for (name, drawn) in lists {
             let [sources, targets] = part.end_counts(name)?;

@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::safetensors::NAMES;
 use super::{json_from, read, safetensors, write_atomically};
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::{Condition, Graph};
@@ -54,9 +55,10 @@ impl Description {
         )
     }
 
-    fn with(self, weights: Weights, attachments: Attachments) -> Result<Model> {
+    fn with(self, weights: Weights, mut attachments: Attachments) -> Result<Model> {
         let (layers, outputs, expects) = self.parts();
-        Model::assemble(layers, outputs, expects, weights, attachments)
+        let names = attachments.metadata.remove(NAMES);
+        Model::assemble(layers, outputs, expects, weights, attachments)?.with_stored_names(names.as_deref()).at(NAMES)
     }
 }
 
@@ -94,9 +96,11 @@ impl Model {
     pub fn load_with_weights(description: impl AsRef<Path>, weights: impl AsRef<Path>) -> Result<Self> {
         let (description, weights_path) = (description.as_ref(), weights.as_ref());
         let parsed = parse(&read(description)?).in_file(description)?;
-        let (weights, _) = safetensors::parse(&read(weights_path)?).in_file(weights_path)?;
-        // A sample belongs to the description that it was stored with.
-        parsed.with(weights, Attachments::default()).in_file(description)
+        let (weights, Attachments { mut metadata, .. }) =
+            safetensors::parse(&read(weights_path)?).in_file(weights_path)?;
+        // A sample belongs to the description that it was stored with, and names to the weights.
+        metadata.retain(|key, _| key == NAMES);
+        parsed.with(weights, Attachments { sample: None, metadata }).in_file(description)
     }
 
     /// Reads the layers of a `model.json`, and gives them new weights as [`Self::untrained`] does.
@@ -128,6 +132,7 @@ impl Model {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let text = self.description()?;
         let metadata = self.attachments.metadata.clone().into_iter().chain([(DESCRIPTION_KEY.to_owned(), text)]);
+        let metadata = metadata.chain(self.names.to_json()?.map(|names| (NAMES.to_owned(), names)));
         let bytes = safetensors::encode(&self.weights, self.attachments.sample.as_deref(), metadata.collect())?;
         write_atomically(path.as_ref(), |out| out.write_all(&bytes))
     }

@@ -125,7 +125,6 @@ impl Manifest {
     }
 
     fn part(&self, mut arrays: BTreeMap<String, Vec<u8>>, world: &Arc<World>) -> Result<Graph> {
-        arrays.remove(npz::NODE_IDS);
         let mut list = |name: &str| {
             let absent = || error!(Input, "it has no `{name}`; a graph with node types must be given whole");
             let numbers = Array::parse(&arrays.remove(name).ok_or_else(absent)?)?.to_integers().at(name)?;
@@ -141,6 +140,11 @@ impl Manifest {
         ensure!(is_plain, "a batch of graphs, or a graph with several lists of edges, must be given whole");
         let piece =
             Piece::new(world, graph.csr(), (&numbers, owners), (self.graph_checksum, [self.nodes, self.edges]))?;
+        // A part always has ids, which are the whole graph's positions if that had none.
+        let has_own_ids = numbers.iter().enumerate().any(|(node, number)| graph.node_id(node) != number.to_string());
+        if piece.total(has_own_ids.into())? == 0 {
+            graph = graph.without_node_ids();
+        }
         // Numbers that happen to be whole in this part were read as classes.
         let are_numbers = piece.total(graph.targets().is_some().into())? > 0;
         if let Some(labels) = graph.labels().filter(|_| are_numbers) {

@@ -31,6 +31,7 @@ pub fn explain_strategies(session: &mut Session, graph: &Graph, cluster: Option<
     ensure!(graph.piece.is_none(), "strategies are compared on the whole graph, and not on saved parts");
     let (device, options) = (session.device().clone(), &session.options().clone());
     device.team().map_or(Ok(()), |team| team.agree_on(session.model(), graph, &options.summary()))?;
+    let graph = &*session.model().matched(graph)?;
     let program = session.model().program(graph)?.0;
     let stored = stored(graph, &program, options)?;
     let (topology, has_adapter) = (&Topology::new(&stored), cluster.map_or(device.has_adapter(), Cluster::has_adapter));

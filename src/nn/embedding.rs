@@ -12,6 +12,7 @@ pub const KINDS: &[Kind] = &[
         arguments: &["num_embeddings", "embedding_dim", "padding_idx", "sparse", "node_type"],
         build: Build::Any(|scope| {
             let nodes = Rows::nodes(scope.args.text("node_type", Some(""))?);
+            scope.has_parameters_for(&nodes);
             look_up(scope, |_, count| Ok(Index::Number(nodes, count))).map(Named::Rows)
         }),
     },
@@ -30,6 +31,11 @@ pub const KINDS: &[Kind] = &[
 ];
 
 impl Scope<'_> {
+    /// Records that the layer has a row of weights for each of these nodes, whose ids a trained model must keep.
+    pub(super) fn has_parameters_for(&mut self, nodes: &Rows) {
+        self.context.per_node_types.extend(nodes.node_type().map(str::to_owned));
+    }
+
     /// The row of a table that starts as zeros, and is never learned.
     pub(super) fn padding_row(&self, rows: usize) -> Result<Option<usize>> {
         if self.args.is_none("padding_idx") {

@@ -28,6 +28,8 @@ mod legacy;
 mod linear;
 mod messages;
 mod model;
+#[allow(dead_code, reason = "training does not store names yet")]
+mod names;
 mod norm;
 mod optional_edges;
 mod parameters;
@@ -51,6 +53,7 @@ use kind::{Build, Kind};
 pub use layer::Layer;
 pub use learning::{Learning, Searches, Stored};
 pub use model::{Attachments, Expects, Model};
+use names::ModelNames;
 use scope::{Ends, Named, Scope};
 pub use weights::{Tensor, Weights};
 

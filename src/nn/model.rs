@@ -8,9 +8,9 @@ use serde_json::{Map, Value as Json};
 
 use super::args::Args;
 use super::scope::Context;
-use super::{Layer, Learning, Named, Scope, Weights, X, hetero, optional_edges};
+use super::{Layer, Learning, ModelNames, Named, Scope, Weights, X, hetero, optional_edges};
 use crate::error::{Result, ensure, error};
-use crate::graph::{Condition, Graph};
+use crate::graph::{Condition, Graph, RELATIONS};
 use crate::ir::{Adjacency, Op, Program};
 
 /// A trained network. It never changes, and clones share their data.
@@ -30,7 +30,15 @@ pub struct Model {
     pub(crate) outputs: Arc<[String]>,
     pub(crate) expects: Arc<Expects>,
     pub(crate) attachments: Arc<Attachments>,
+    pub(crate) names: Arc<ModelNames>,
     unused: Arc<[String]>,
+}
+
+/// What the layers read of a graph.
+pub(super) struct Inputs {
+    pub fields: BTreeSet<String>,
+    /// The node types for whose every node they have a row of weights.
+    pub per_node_types: BTreeSet<String>,
 }
 
 /// What the layers take for granted of a graph, and would not notice the lack of.
@@ -84,7 +92,8 @@ impl Model {
     ) -> Result<Self> {
         let (layers, outputs, weights, attachments) =
             (layers.into(), outputs.into(), weights.into(), attachments.into());
-        let mut model = Self { layers, weights, outputs, expects: expects.into(), attachments, unused: Arc::default() };
+        let (names, unused) = Default::default();
+        let mut model = Self { layers, weights, outputs, expects: expects.into(), attachments, names, unused };
         let used = model.write(Context::default())?.context.used;
         let is_unused = |name: &&String| !used.contains(*name) && !name.ends_with("num_batches_tracked");
         model.unused = model.weights.0.keys().filter(is_unused).cloned().collect();
@@ -139,13 +148,14 @@ impl Model {
         expects: Expects,
         (graph, seed): (&Graph, u64),
     ) -> Result<Self> {
-        let (weights, attachments, unused) = Default::default();
+        let (weights, attachments, names, unused) = Default::default();
         let blank = Self {
             layers: layers.into(),
             weights,
             outputs: outputs.into(),
             expects: expects.into(),
             attachments,
+            names,
             unused,
         };
         let weights =
@@ -157,6 +167,17 @@ impl Model {
     pub(crate) fn with_weights(&self, weights: Weights) -> Result<Self> {
         let attachments = Attachments { sample: None, metadata: self.attachments.metadata.clone() };
         Self::assemble(self.layers.to_vec(), self.outputs.to_vec(), (*self.expects).clone(), weights, attachments)
+            .map(|model| model.with_names(self.names.clone()))
+    }
+
+    pub(super) fn with_names(&self, names: Arc<ModelNames>) -> Self {
+        Self { names, ..self.clone() }
+    }
+
+    pub(super) fn inputs(&self, graph: &Graph) -> Result<Inputs> {
+        let graph = Some(self.matched(graph)?.into_owned());
+        let Context { fields, per_node_types, .. } = self.write(Context { graph, ..Context::default() })?.context;
+        Ok(Inputs { fields: fields.into_keys().collect(), per_node_types })
     }
 
     /// The weights under PyG's names and in its shapes, as `load_state_dict` takes them.
@@ -168,6 +189,7 @@ impl Model {
     }
 
     fn write_for(&self, graph: &Graph, learning: Option<Learning>) -> Result<Written> {
+        let graph = &*self.matched(graph)?;
         self.check_graph(graph)?;
         for (name, found) in graph.widths() {
             let width = self.expects.widths.get(name).copied().unwrap_or(found);
@@ -175,6 +197,9 @@ impl Model {
         }
         let written = self.write(Context { graph: Some(graph.clone()), learning, ..Context::default() })?;
         written.program.verify()?;
+        if written.context.fields.contains_key(RELATIONS) {
+            self.warn_of_unnamed_relations(graph);
+        }
         for (position, (name, _)) in graph.lent_fields().enumerate() {
             let is_read = written.program.nodes.iter().any(|node| node.op == Op::Argument(position));
             ensure!(is_read, "the model does not read the input `{name}`");

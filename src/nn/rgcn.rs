@@ -53,6 +53,10 @@ fn build(scope: &mut Scope) -> Result<Value> {
         (sums, has_root.then(|| scope.times(ends.targets, "root", own_width, to)).transpose()?)
     } else {
         ensure!(args.is_none("num_blocks"), "`num_blocks` needs features, as in PyG");
+        scope.has_parameters_for(&graph.sources());
+        if has_root {
+            scope.has_parameters_for(&graph.targets());
+        }
         let (numbers, table) = (Index::Number(graph.sources(), from), whole(scope, BASES, from, to)?);
         let cells = Index::Cell(relations.clone().into(), graph.end(Side::Source).then(&numbers).into());
         let messages = scope.program.gather(cells, table);

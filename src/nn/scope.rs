@@ -47,6 +47,8 @@ pub struct Context {
     /// Those of the lists that enclose it.
     pub outer_names: Vec<BTreeMap<String, Named>>,
     pub fields: BTreeMap<String, Value>,
+    /// The node types for whose every node some layer has a row of weights.
+    pub per_node_types: BTreeSet<String>,
     /// Whether any layer works in place, so that it matters which values are copies.
     pub overwrites: bool,
     pub learning: Option<Learning>,

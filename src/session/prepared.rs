@@ -33,6 +33,9 @@ pub struct Prepared {
     pub device: Device,
     /// As the caller gave it.
     pub given: Graph,
+    /// With its columns, relations and node ids joined to the model's.
+    matched: Graph,
+    model: Model,
     pub output_names: Vec<String>,
     orders: Orders,
     /// Unless it is the reference's, or had to be cut or split.
@@ -91,6 +94,7 @@ pub fn lowered(
 /// What a run gives the kernels to do. If it is too large to bind, that is a typical block of each phase.
 pub fn workloads(device: &Device, model: &Model, graph: &Graph, options: &Options) -> Result<Vec<Laid>> {
     device.expect_single("tuning")?;
+    let graph = &*model.matched(graph)?;
     let program = model.program(graph)?.0;
     let stored = stored(graph, &program, options)?;
     let topology = &Topology::new(&stored);
@@ -120,12 +124,15 @@ impl Prepared {
     pub fn new(device: &Device, model: &Model, graph: &Graph, options: &Options) -> Result<Self> {
         let (start, given) = (Instant::now(), graph.clone());
         device.team().map_or(Ok(()), |team| team.agree_on(model, graph, &options.summary()))?;
+        let graph = &*model.matched(graph)?;
         let (program, output_names) = model.program(graph)?;
         if let Backend::Reference = device.backend() {
             let engine = Engine::Reference { program, graph: graph.clone().into(), outputs: Vec::new() };
             return Ok(Self {
                 device: device.clone(),
                 given,
+                matched: graph.clone(),
+                model: model.clone(),
                 output_names,
                 orders: Orders::default(),
                 bound: None,
@@ -152,7 +159,7 @@ impl Prepared {
                     is_training: false,
                 };
                 match team.staff(&job)? {
-                    Staff::Alone(device) => return Self::new(&device, model, graph, options),
+                    Staff::Alone(device) => return Self::new(&device, model, &given, options),
                     Staff::Crew(crew) => (Engine::Team(crew), false),
                 }
             }
@@ -162,6 +169,8 @@ impl Prepared {
         Ok(Self {
             device: device.clone(),
             given,
+            matched: graph.clone(),
+            model: model.clone(),
             output_names,
             orders,
             bound: is_whole.then_some(whole.bound),
@@ -177,15 +186,19 @@ impl Prepared {
     }
 
     /// Whether the layers would write the same program for this graph.
+    ///
+    /// Also true if the graph does not match the model's names, so that [`Self::rebound`] fails and this plan is kept.
     pub fn can_follow(&self, graph: &Graph) -> bool {
-        let is_alike = graph.has_parts_of(&self.given) && graph.batches().is_empty() == self.given.batches().is_empty();
-        is_alike && self.bound.is_some()
+        let is_alike = |graph: &Graph| {
+            graph.has_parts_of(&self.matched) && graph.batches().is_empty() == self.matched.batches().is_empty()
+        };
+        self.bound.is_some() && self.model.matched(graph).ok().is_none_or(|graph| is_alike(&graph))
     }
 
     /// The same program on a graph that it can follow. Nothing changes yet.
     pub fn rebound(&self, graph: &Graph, options: &Options) -> Result<(Bound, Orders)> {
         let earlier = self.bound.as_ref().ok_or_else(|| error!(Internal, "the reference cannot follow a graph"))?;
-        let stored = stored(graph, &earlier.program, options)?;
+        let stored = stored(&*self.model.matched(graph)?, &earlier.program, options)?;
         let topology = &Topology::new(&stored);
         let bound = earlier.on(topology)?;
         orders(&bound, topology).map(|orders| (bound, orders))
@@ -200,7 +213,8 @@ impl Prepared {
                 self.engine.follow(plan, options.memory_limit)?;
             }
         }
-        Ok(Self { given: graph.clone(), orders: next.1, bound: Some(next.0), ..self })
+        let matched = self.model.matched(graph)?.into_owned();
+        Ok(Self { given: graph.clone(), matched, orders: next.1, bound: Some(next.0), ..self })
     }
 
     /// As [`Self::follow`] on an adapter, in new memory of the same size.
@@ -208,7 +222,8 @@ impl Prepared {
         let runner = self.runner()?.beside(self.next_plan(&next, options)?)?;
         let (engine, output_names) = (Engine::Gpu(Box::new(runner)), self.output_names.clone());
         let (device, given, setup) = (self.device.clone(), graph.clone(), self.setup);
-        Ok(Self { device, given, output_names, orders: next.1, bound: Some(next.0), engine, setup })
+        let (matched, model) = (self.model.matched(graph)?.into_owned(), self.model.clone());
+        Ok(Self { device, given, matched, model, output_names, orders: next.1, bound: Some(next.0), engine, setup })
     }
 
     pub fn is_sound(&self) -> bool {

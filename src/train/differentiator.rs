@@ -114,6 +114,14 @@ impl Differentiator {
     }
 
     fn run_on(&mut self, graph: &Graph, upstream: Option<ArrayView2<f32>>) -> Result<Gradients> {
+        let mut gradients = self.run_matched(&*self.model.matched(graph)?, upstream)?;
+        for (field, gradient) in &mut gradients.inputs {
+            *gradient = self.model.in_given_columns(graph, field, std::mem::take(gradient))?;
+        }
+        Ok(gradients)
+    }
+
+    fn run_matched(&mut self, graph: &Graph, upstream: Option<ArrayView2<f32>>) -> Result<Gradients> {
         self.model.check_graph(graph)?;
         let (mut kept, ready) = match self.kept.take().filter(|kept| kept.graph.has_parts_of(graph)) {
             Some(kept) => {
