@@ -8,6 +8,7 @@ mod embedding;
 mod extremes;
 mod files;
 mod gradients;
+mod graph_sizes;
 mod layers;
 mod lessons;
 mod models;

@@ -25,6 +25,12 @@ def summed(x, edge_index):
     return scatter(x[edge_index[0]], edge_index[1], dim_size=len(x))
 
 
+def unseen_length(x):
+    """As compiled code would take it, where the tracer cannot follow."""
+    with torch._C.DisableTorchFunction():
+        return len(x)
+
+
 def overwrites_a_view(x):
     (y := x * 2).t().mul_(2)
     return y
@@ -76,6 +82,7 @@ BY_VALUES = "depend on the example's values"
         (lambda x, edge_index: x if torch.equal(edge_index, edge_index.flip(0)) else -x, BY_VALUES),
         (lambda x, batch: x if batch.max() > 9 else -x, BY_VALUES),
         (lambda x, batch: x if (batch.max() > 9).item() else -x, BY_VALUES),
+        (lambda x, batch: x * batch[9].item(), BY_VALUES),
         (lambda x: x if len(x[x[:, 0] > 9]) else -x, "`getitem`"),
         (lambda x: x + x.new_full((8,), x.max().clamp(max=-9)), "`new_full`"),
         (lambda x: x[:1000], "would select among nodes"),
@@ -102,17 +109,12 @@ def test_what_cannot_be_exported_is_named_with_its_place(function, cause, path):
     ("function", "sizes", "cause"),
     [
         (lambda x: x + torch.rand(8), [20], "on the example .* differs from PyTorch's"),
-        (lambda x: x / x.size(0), [20], "on a smaller graph .* differs from PyTorch's"),
-        (lambda x: 1e-6 * x / x.size(0), [20], "on a smaller graph .* differs"),
-        (lambda x, batch: x / (int(batch.max()) + 1), [9, 9], "on a smaller graph .* differs"),
-        (lambda x, batch, num_graphs: x / num_graphs, [9, 9, 9], "on a smaller graph .* differs"),
-        (lambda data: data.x / data.num_graphs, [9, 9], "on a smaller graph .* differs"),
-        (lambda x, batch: x if int(batch.max()) else -x, [9, 9, 9], "on one graph of the batch .* differs"),
-        (lambda x, edge_index: summed(x, edge_index) if edge_index.numel() else x, [20], "without edges .* differs"),
-        (lambda x: x[:20], [20], r"doubled .* is \(40, 8\), and PyTorch's is \(20, 8\)"),
-        (lambda x, batch: pyg.global_add_pool(x, batch)[:1], [20], r"doubled .* is \(2, 8\)"),
-        (lambda x, batch: x * (int(batch.max()) + 1), [20], "doubled .* differs"),
-        (lambda x: x if len(x) == 20 else x.view(-1, 2, 4), [20], r"is \(19, 8\), and PyTorch's is \(19, 2, 4\)"),
+        (lambda x: x / unseen_length(x), [20], "on a smaller graph .* differs from PyTorch's"),
+        (lambda x: 1e-6 * x / unseen_length(x), [20], "on a smaller graph .* differs"),
+        (lambda x, batch: x if unseen_length(x) > 9 else -x, [9, 9, 9], "on one graph of the batch .* differs"),
+        (lambda x, edge_index: x if unseen_length(edge_index[0]) else -x, [20], "without edges .* differs"),
+        (lambda x: x.narrow(0, 0, min(20, unseen_length(x))), [20], r"doubled .* is \(40, 8\), and .* \(20, 8\)"),
+        (lambda x: x if unseen_length(x) == 20 else x.view(-1, 2, 4), [20], r"\(19, 8\), and .* \(19, 2, 4\)"),
     ],
 )
 def test_a_mismatch_is_refused_and_the_old_file_stays(function, sizes, cause, path):

@@ -3,6 +3,7 @@
 `export` stores this as JSON under the metadata key `wgnn.python`.
 """
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
@@ -16,6 +17,7 @@ from ._values import Array, as_field, flatten, is_data, item_name, root_of, type
 
 KEY = "wgnn.python"
 FORMAT = 1
+DIGEST = "sha256:"
 
 
 def as_constant(value: Any) -> str | None:
@@ -31,6 +33,11 @@ def as_constant(value: Any) -> str | None:
     return repr(plain) if is_setting else None
 
 
+def digest(constant: str) -> str:
+    """Stands for a setting whose value the file must not hold."""
+    return DIGEST + hashlib.sha256(constant.encode()).hexdigest()
+
+
 def shaped(rows: Array, entry: Mapping[str, Any]) -> Array:
     """An output as `forward` gave it."""
     array = rows.reshape(len(rows), *entry["shape"]).astype(entry["dtype"], copy=False)
@@ -40,12 +47,13 @@ def shaped(rows: Array, entry: Mapping[str, Any]) -> Array:
     return np.moveaxis(array, 0, entry["axis"] or 0)
 
 
-def _arrays(part: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], dict[str, Any]]]:
+def arrays_in(part: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], dict[str, Any]]]:
+    """The entry of each of a result's tensors, after the keys and positions that lead to it."""
     kind, content = part
     if kind == "array":
         yield path, content
     for key, inner in enumerate(content) if kind == "tuple" else content if kind == "dict" else ():
-        yield from _arrays(inner, (*path, tuple(key) if isinstance(key, list) else key))
+        yield from arrays_in(inner, (*path, tuple(key) if isinstance(key, list) else key))
 
 
 @dataclass
@@ -66,6 +74,10 @@ class Signature:
     graph_counts: list[str] = field(default_factory=list)
     #: The shape of one row of each input.
     row_shapes: dict[str, list[int]] = field(default_factory=dict)
+    #: The optional arguments of `forward` that the example left out, and that would change the result.
+    omitted: list[str] = field(default_factory=list)
+    #: The lists of edges that a graph may lack.
+    optional_edges: list[str] = field(default_factory=list)
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)})
@@ -95,17 +107,26 @@ class Signature:
         data = next(filter(is_data, arguments.values()), None)
         self._refuse_what_would_be_ignored(given, passed)
         self._refuse_other_settings({**arguments, **given}, data)
-        if missing := [name for name in self.fields if name not in given]:
+        absent = self._absent_types(given)
+        if missing := [name for name in self.fields if name not in given and name.partition(".")[2] not in absent]:
             raise InputError(
                 f"the model reads {', '.join(missing)}, and was given only {', '.join(given) or 'nothing'}"
             )
         fields: dict[str, Array] = {}
         for name, own in self.fields.items():
+            if name not in given:
+                continue
             array = self._field(name, given[name])
             if fields.setdefault(own, array) is not array and not np.array_equal(fields[own], array):
                 raise InputError(f"{name}: expected the same as the other `{own}`, as it was in the example")
         self._refuse_empty_last_graphs(given, data, fields)
-        return fields | self._node_counts(given)
+        return fields | self._node_counts(given, absent)
+
+    def _absent_types(self, given: Mapping[str, Any]) -> set[str]:
+        """The optional edge types that are not given, and their node types, whose inputs the model may not need."""
+        lists = [own for name, own in self.fields.items() if own in self.optional_edges and name not in given]
+        kinds = [name.partition(".")[2] for name in lists]
+        return {*kinds, *(end for kind in kinds for end in kind.split(".")[::2])}
 
     def _has_items(self, name: str, value: Any) -> bool:
         """Whether it had in the example. Any other list is an array."""
@@ -121,7 +142,7 @@ class Signature:
             raise InputError(f"{name}: expected rows of the shape {tuple(expected)}, found {tuple(shape[1:])}")
         return array
 
-    def _node_counts(self, given: Mapping[str, Any]) -> dict[str, Array]:
+    def _node_counts(self, given: Mapping[str, Any], absent: set[str]) -> dict[str, Array]:
         counts = {}
         for kind, source in self.node_counts.items():
             name = typed_name("num_nodes", kind or None)
@@ -136,7 +157,7 @@ class Signature:
                     raise InputError(f"{name}: expected {rows[0]}, the rows of `{source}`, found {given[name]}")
             elif rows:
                 counts[name] = np.array(rows[0], dtype=np.int64)
-            elif is_needed:
+            elif is_needed and kind not in absent:
                 raise InputError(f"the model counts the nodes by `{source}`; pass it, or `{name}`")
         return counts
 
@@ -152,7 +173,12 @@ class Signature:
                 )
             if name in self.fields or name in self.others or name in self.graph_counts or root_of(name) == "num_nodes":
                 continue
-            if name in passed or self._was_asked(name) or name.startswith("edge_index."):
+            if (
+                name in passed
+                or self._was_asked(name)
+                or root_of(name) in self.omitted
+                or name.startswith("edge_index.")
+            ):
                 raise InputError(f"the model was exported without `{name}`; it reads {', '.join(self.fields)}")
 
     def _refuse_other_settings(self, given: Mapping[str, Any], data: Any) -> None:
@@ -160,7 +186,10 @@ class Signature:
         for name, constant in self.others.items():
             if constant is not None and (name in given or (data is not None and self._was_asked(name))):
                 value = given[name] if name in given else getattr(data, name, None)
-                if as_constant(value) != constant:
+                if constant.startswith(DIGEST):
+                    if digest(as_constant(value) or "") != constant:
+                        raise InputError(f"the model was exported for the example's `{name}`, found {value!r}")
+                elif as_constant(value) != constant:
                     raise InputError(f"the model was exported for {name}={constant}, found {value!r}")
 
     def _refuse_empty_last_graphs(self, given: Mapping[str, Any], data: Any, fields: Mapping[str, Array]) -> None:
@@ -174,7 +203,7 @@ class Signature:
 
     def output(self, key: Any, keyword: str) -> dict[str, Any]:
         """The entry of the result's tensor with this key or position, or of its only one. Nested ones take a tuple."""
-        found = dict(_arrays(self.result, ()))
+        found = dict(arrays_in(self.result))
         for path, entry in found.items():
             if key in (path, *path[: len(path) == 1]) or (key is None and len(found) == 1):
                 return entry
@@ -187,6 +216,13 @@ class Signature:
             return tuple(self.rebuild(outputs, inner) for inner in content)
         if kind == "dict":
             return {
-                tuple(key) if isinstance(key, list) else key: self.rebuild(outputs, inner) for key, inner in content
+                tuple(key) if isinstance(key, list) else key: self.rebuild(outputs, inner)
+                for key, inner in content
+                if inner[0] != "array" or inner[1]["output"] in outputs or inner[1].get("absent") != "omitted"
             }
-        return None if kind == "none" else shaped(outputs[content["output"]], content)
+        if kind == "array" and content["output"] in outputs:
+            return shaped(outputs[content["output"]], content)
+        # Export has seen whether PyG omits such an output or gives `None`, unless PyG fails there.
+        if kind == "array" and "absent" not in content:
+            raise InputError("the graph lacks edge types that one of the model's outputs needs")
+        return None

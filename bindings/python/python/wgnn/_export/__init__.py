@@ -8,15 +8,20 @@ import torch
 
 from .. import _native
 from .._errors import ExportError
-from . import original, sample, training, variants
+from . import absent, caches, original, sample, stock, training, variants
 from .arguments import bind
 from .comparison import Comparison, is_finite
-from .inputs import readings
+from .inputs import Example, readings
 from .places import placed
+from .size_tracer import SizeHandling
+from .stand_ins import StandIns
 from .traced import Traced
 
 ON_THE_EXAMPLE = "Randomness, code outside torch, or ties among neighbours or largest values can cause that."
-ON_ANOTHER_GRAPH = "The model may compute with a size, as in x / x.size(0), which was then exported as a constant."
+IN_DOUBLES = "The model or the example has float64 values, and wgnn rounds them to float32; try subtracting an offset."
+ON_ANOTHER_GRAPH = (
+    "The model may depend on the example through code outside torch, or through a size written as a number."
+)
 
 
 def _refuse_lazy_parameters(model: torch.nn.Module, arguments: Mapping[str, Any]) -> None:
@@ -29,35 +34,65 @@ def _refuse_lazy_parameters(model: torch.nn.Module, arguments: Mapping[str, Any]
             )
 
 
-def _trace(model: torch.nn.Module, arguments: Mapping[str, Any], asked: set[str]) -> Traced:
+def _trace_once(model: torch.nn.Module, example: Example, asked: set[str], sizes: SizeHandling) -> Traced:
     """Each run has a copy of the model, since what one run leaves in it would be a constant to the next."""
+    try:
+        return Traced(original.copy_for_evaluation(model), example, asked, sizes)
+    except ExportError:
+        raise
+    except Exception as cause:
+        original.required_answer(model, example.arguments, "the example")
+        raise ExportError(placed("tracing fails", original.described(cause), cause=cause)) from cause
+
+
+def _trace_with(model: torch.nn.Module, example: Example, asked: set[str], sizes: SizeHandling) -> Traced:
+    """Traces again for as long as that finds further uses of `len`, `int` and the like on sizes."""
+    while True:
+        before = len(sizes.stand_ins)
+        try:
+            traced = _trace_once(model, example, asked, sizes)
+        except ExportError:
+            if len(sizes.stand_ins) == before:
+                raise
+        else:
+            if len(sizes.stand_ins) == before:
+                sizes.stand_ins.settle()
+                return traced
+
+
+def _trace(model: torch.nn.Module, arguments: Mapping[str, Any], asked: set[str]) -> Traced:
+    """Where following sizes is what fails, the model is traced again with conditions in its place."""
     failures = []
     for example in readings(arguments):
-        try:
-            return Traced(original.copy_for_evaluation(model), example, asked)
-        except ExportError as cause:
-            failures.append(cause)
-        except Exception as cause:
-            original.required_answer(model, arguments, "the example")
-            raise ExportError(placed("tracing fails", original.described(cause), cause=cause)) from cause
+        sizes: SizeHandling | None = SizeHandling()
+        while sizes is not None:
+            try:
+                return _trace_with(model, example, asked, sizes)
+            except ExportError as cause:
+                failures.append(cause)
+                if cause.__cause__ is not None and len(sizes.stand_ins):
+                    sizes = SizeHandling(StandIns(is_enabled=False), sizes.computes)
+                else:
+                    sizes = SizeHandling(sizes.stand_ins, computes=False) if sizes.has_computed else None
+    if changed := next(filter(stock.is_changed, model.modules()), None):
+        note = f"A {type(changed).__name__} of the model has a hook or a replaced part, so PyG's own code was traced."
+        raise ExportError(f"{failures[0]}\n{note}") from failures[0]
     raise failures[0]
 
 
-def _compare_on_a_part(comparison: Comparison) -> tuple[bytes, dict[str, Any]] | None:
-    """Gives the sample and its arguments, unless PyTorch's answer is not finite."""
+def _compare_on_a_part(comparison: Comparison) -> dict[str, Any] | None:
+    """Returns the part's arguments, unless none meets the model's conditions with a finite answer."""
     traced, failure = comparison.traced, None
-    for part in variants.small_parts(traced.example, traced.recorder.fixed_nodes):
-        small, failure = part.arguments(), None
+    parts = (part.arguments() for part in variants.small_parts(traced.example, traced.recorder.fixed_nodes))
+    for small in filter(traced.accepts, parts):
         try:
-            result = original.required_answer(comparison.model, small, "a smaller graph")
+            result, failure = original.required_answer(comparison.model, small, "a smaller graph"), None
         except ExportError as cause:
             failure = cause
             continue
         if is_finite(result):
-            answers = comparison.require_same(small, result, "a smaller graph", ON_ANOTHER_GRAPH)
-            rows = {entry["output"]: symbol.rows for entry, symbol in traced.results}
-            kept = [(part.answered_rows(rows[name], len(answers[name])), answers[name]) for name in traced.outputs]
-            return sample.encode(traced.signature.graph_fields(small), kept), small
+            comparison.require_same(small, result, "a smaller graph", ON_ANOTHER_GRAPH)
+            return small
     if failure:
         raise failure
     return None
@@ -66,6 +101,8 @@ def _compare_on_a_part(comparison: Comparison) -> tuple[bytes, dict[str, Any]] |
 def _compare_on_extremes(comparison: Comparison) -> None:
     traced = comparison.traced
     for place, arguments in variants.extremes(traced.example, traced.recorder.fixed_nodes, traced.finds_edges):
+        if not traced.accepts(arguments):
+            continue
         try:
             result = original.required_answer(comparison.model, arguments, place)
         except ExportError:
@@ -74,15 +111,17 @@ def _compare_on_extremes(comparison: Comparison) -> None:
             comparison.require_same(arguments, result, place, ON_ANOTHER_GRAPH)
 
 
-def _compare(
-    traced: Traced, model: torch.nn.Module, arguments: Mapping[str, Any], result: Any
-) -> tuple[bytes | None, Mapping[str, Any]]:
-    """Gives the sample if there is one, and the smallest graph that was compared on."""
-    comparison = Comparison(traced, model, result)
-    comparison.require_same(arguments, result, "the example", ON_THE_EXAMPLE)
-    part = _compare_on_a_part(comparison)
+def _compare(traced: Traced, model: torch.nn.Module, given: Mapping[str, Any], result: Any) -> Mapping[str, Any]:
+    """`model` and `given` keep their doubles, and `result` is theirs. Returns the smallest graph compared on."""
+    has_doubles = original.has_doubles(model, given)
+    causes = f"{IN_DOUBLES} {ON_THE_EXAMPLE}" if has_doubles else ON_THE_EXAMPLE
+    Comparison(traced, model, result).require_same(given, result, "the example", causes)
+    comparison = Comparison(traced, original.copy_for_evaluation(model) if has_doubles else model, result)
+    small = _compare_on_a_part(comparison) or traced.example.arguments
+    caches.refuse_state(model, small)
     _compare_on_extremes(comparison)
-    return part or (None, arguments)
+    absent.allow_absent_edge_types(comparison, small)
+    return small
 
 
 def exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
@@ -99,20 +138,31 @@ def _exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
     given, asked = bind(copied, example)
     arguments = original.converted(given, torch.float32)
     _refuse_lazy_parameters(copied, arguments)
+    if (cleared := caches.without_caches(model, arguments)) is not model:
+        copied = original.copy_for_evaluation(cleared)
     inference = _trace(copied, arguments, asked)
+    caches.refuse_captured_inputs(inference)
 
-    result = original.required_answer(copied, arguments, "the example")
+    has_doubles = original.has_doubles(cleared, {})
+    exact = original.copy_for_evaluation(cleared, keeps_doubles=True) if has_doubles else copied
+    given = original.converted(given, None)
+    result = original.required_answer(exact, given, "the example")
     untrainable = None
     try:
-        traced = training.trace_for_training(inference, model)
-        stored, small = _compare(traced, copied, arguments, result)
-        training.require_same_gradients(traced, model, small)
+        training.refuse_what_copies_lose(model)
+        traced = training.trace_for_training(inference, cleared)
+        small = _compare(traced, exact, given, result)
+        training.require_same_gradients(traced, cleared, small)
     except ExportError as cause:
         traced, untrainable = inference, str(cause)
-        stored, _ = _compare(traced, copied, arguments, result)
+        small = _compare(traced, exact, given, result)
+    traced.signature.omitted = absent.unexported_arguments(copied, small)
 
-    if stores_sample and stored is None:
-        warnings.warn("the file has no sample, as PyTorch's answer on a smaller graph is not finite", stacklevel=4)
+    stored = None
+    try:
+        stored = sample.made_for(traced, copied) if stores_sample else None
+    except ExportError as cause:
+        warnings.warn(f"the file has no sample: {cause}", stacklevel=4)
     if traced.unread:
         warnings.warn(f"`forward` never reads these weights: {', '.join(traced.unread)}", stacklevel=4)
-    return traced.model(stored if stores_sample else None, untrainable)
+    return traced.model(stored, untrainable)

@@ -11,6 +11,9 @@ import torch_geometric.nn as pyg
 from .._errors import ExportError, InputError
 from .._values import flatten, holds_tensors, is_data, item_name, parts_of
 
+#: What `HeteroConv` is given first. Its `forward` has no names for them.
+BY_TYPE = ("x_dict", "edge_index_dict")
+
 
 def _parameters(model: torch.nn.Module) -> Mapping[str, inspect.Parameter]:
     # An autoencoder hands its arguments on to the encoder, which has names for them.
@@ -22,6 +25,8 @@ def _parameters(model: torch.nn.Module) -> Mapping[str, inspect.Parameter]:
 def bind(model: torch.nn.Module, example: Any) -> tuple[dict[str, Any], set[str]]:
     """The example's arguments by name, in the order of `forward`, and the names that were looked for in a `Data`."""
     parameters = _parameters(model)
+    if type(model) is pyg.HeteroConv and (is_data(example) or isinstance(example, tuple | list) and len(example) == 2):
+        parameters = {name: inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in BY_TYPE}
     names = [name for name, own in parameters.items() if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)]
     required = [name for name in names if parameters[name].default is inspect.Parameter.empty]
     rest = {own.kind: name for name, own in parameters.items()}
@@ -35,8 +40,11 @@ def bind(model: torch.nn.Module, example: Any) -> tuple[dict[str, Any], set[str]
             held = {name: example.collect(name.removesuffix("_dict"), allow_empty=True) or None for name in names}
             asked = {f"{name.removesuffix('_dict')}.*" for name in names}
         else:
+            # `size` is an argument of PyG's layers, and a method of a `Data`.
             held, asked = {name: getattr(example, name, None) for name in names}, set(names)
-        return _checked({name: value for name, value in held.items() if value is not None}), asked
+        return _checked(
+            {name: value for name, value in held.items() if value is not None and not callable(value)}
+        ), asked
     positional = example if isinstance(example, tuple | list) else (example,)
     if variadic := rest.get(inspect.Parameter.VAR_POSITIONAL):
         names = [name for name in names if parameters[name].kind != inspect.Parameter.KEYWORD_ONLY]
@@ -46,6 +54,12 @@ def bind(model: torch.nn.Module, example: Any) -> tuple[dict[str, Any], set[str]
             f"the example has {len(positional)} arguments, and `forward` names only {', '.join(names) or 'none'}"
         )
     return _checked(dict(zip(names, positional, strict=False))), set()
+
+
+def left_out(model: torch.nn.Module, arguments: Mapping[str, Any]) -> list[str]:
+    """The optional arguments of `forward` that have no value among these."""
+    optional = [name for name, own in _parameters(model).items() if own.default is not own.empty or name in arguments]
+    return [name for name in optional if arguments.get(name) is None]
 
 
 def _checked(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -64,6 +78,7 @@ def _checked(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def invoke(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
     is_variadic = any(name.endswith("]") for name in arguments)
+    is_variadic |= type(model) is pyg.HeteroConv and tuple(arguments) == BY_TYPE
     return model(*arguments.values()) if is_variadic else model(**arguments)
 
 

@@ -1,6 +1,8 @@
 """Runs the exported model beside PyTorch's."""
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import torch
 from .. import _native
 from .._devices import open_device
 from .._errors import Error, ExportError
-from .._signature import shaped
+from .._signature import arrays_in, shaped
 from .._values import Array
 from . import original
 from .traced import Traced
@@ -50,15 +52,34 @@ class Comparison:
         self.traced, self.model = traced, model
         self.floors = [_floor(tensor) for tensor in tensors_in(on_example)]
 
-    def require_same(self, arguments: Mapping[str, Any], result: Any, place: str, causes: str) -> dict[str, Array]:
-        """PyTorch's outputs, once wgnn has given the same. `result` is PyTorch's on these arguments."""
+    def run(self, arguments: Mapping[str, Any], place: str) -> dict[str, Array]:
+        """Returns the exported model's outputs."""
         try:
             session = _native.Session(open_device("cpu"), self.traced.model(), {})
-            actual = dict(session.run(_native.Graph(self.traced.signature.graph_fields(arguments))))
+            return dict(session.run(_native.Graph(self.traced.signature.graph_fields(arguments))))
         except Error as cause:
             raise ExportError(f"the exported model fails on {place}: {cause}") from cause
+
+    def agrees_by_key(self, actual: Mapping[str, Array], result: Any) -> bool:
+        """Whether the outputs that wgnn gave are all of PyTorch's, whose dictionaries may have another order."""
+        found = 0
+        for (path, entry), floor in zip(arrays_in(self.traced.signature.result), self.floors, strict=True):
+            if (own := actual.get(entry["output"])) is not None:
+                try:
+                    expected = _as_matrix(reduce(getitem, path, result), entry, own)
+                except (LookupError, TypeError, AttributeError):
+                    return False
+                if expected is None or _difference(own, expected, floor) > TOLERANCE:
+                    return False
+                found += 1
+        return found == len(tensors_in(result))
+
+    def require_same(self, arguments: Mapping[str, Any], result: Any, place: str, causes: str) -> dict[str, Array]:
+        """PyTorch's outputs, once wgnn has given the same. `result` is PyTorch's on these arguments."""
+        actual = self.run(arguments, place)
         found = self._matched(actual, result)
-        if isinstance(found, str) and (precise := original.precise_answer(self.model, arguments)) is not None:
+        # PyG's own long sums round more than wgnn's.
+        if isinstance(found, str) and (precise := original.answer_in(torch.float64, self.model, arguments)) is not None:
             found = self._matched(actual, precise)
         if isinstance(found, str):
             raise ExportError(f"on {place} the exported model's output {found}. {causes}")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from .columns import width_of
-from .pointwise import is_learned, pointwise
+from .pointwise import NARROW_INTEGERS, is_learned, pointwise
 from .symbols import ALL, Largest, Matrix, Symbol, require
 from .tracer import Call, Mode, handles
 
@@ -135,6 +135,7 @@ def _dimensions(x: torch.Tensor, dim: Any) -> list[int]:
 def _reduce(call: Call, x: torch.Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Matrix:
     matrix, recorder, how = call.matrix(x), call.recorder, call.name.removeprefix("a")
     require(call.name != "sum" or dtype is None or dtype.is_floating_point or not x.is_floating_point(), "it rounds")
+    require(dtype not in (torch.bool, *NARROW_INTEGERS), f"it sums in {dtype}")
     reduced = _dimensions(x, dim)
     one_row = [1 if dimension == matrix.axis else size for dimension, size in enumerate(x.shape)]
     places = np.moveaxis(np.arange(matrix.width).reshape(one_row), reduced, range(-len(reduced), 0))

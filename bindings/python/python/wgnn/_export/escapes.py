@@ -1,6 +1,6 @@
 """The calls that take something of a tensor into Python, where it would become a constant of the exported model.
 
-Sizes may go there, since the comparisons on other graphs show one that was computed with. Values may not.
+Sizes may go there, since `size_tracer` follows them. Values may not.
 """
 
 from typing import Any
@@ -10,7 +10,7 @@ import torch
 from .symbols import Broken, Index, Symbol
 
 #: These tell how long a tensor is.
-MEASURES = {"size", "shape", "numel", "nelement", "len"}
+MEASURES = {"size", "shape", "numel", "nelement", "nbytes", "len"}
 #: These make a constant of the first argument's shape or type.
 LIKE = {"zeros_like", "ones_like", "empty_like", "full_like"}
 NEW = {"new_zeros", "new_ones", "new_empty", "new_full", "new_tensor"}
@@ -22,11 +22,25 @@ BLIND = {
 }
 AS_INTEGER = {"item", "int", "index"}
 #: These take the tensor's values out of torch.
-ESCAPES = {*AS_INTEGER, "bool", "float", "tolist", "numpy", "array", "is_nonzero", "equal", "allclose", "contains"}
+ESCAPES = {
+    *AS_INTEGER,
+    "storage",
+    "untyped_storage",
+    "is_same_size",
+    "bool",
+    "float",
+    "tolist",
+    "numpy",
+    "array",
+    "is_nonzero",
+    "equal",
+    "allclose",
+    "contains",
+}
 
 #: These take sizes, which may be tensors: from their first argument on, or from their second.
 FACTORIES = {"zeros", "ones", "empty", "full"}
-SIZED = {*FACTORIES, *NEW, "expand", "repeat", "tile", "view", "reshape", "scatter"}
+SIZED = {*FACTORIES, *NEW, "expand", "repeat", "tile", "view", "reshape"}
 #: The steps from `batch` to the number of graphs.
 COUNTING = {"max", "amax", "getitem", "add", "radd", "unique", "unique_consecutive", "to", "cpu", "long", "detach"}
 #: The length of these results may follow from values.

@@ -9,7 +9,7 @@ import torch
 from .columns import rearranged, require_every_row
 from .dense import looked_up
 from .escapes import ADVICE
-from .pointwise import is_learned, pointwise
+from .pointwise import NARROW_INTEGERS, is_learned, pointwise
 from .recorder import batch_of
 from .symbols import ALL, GRAPHS, Edges, Index, Largest, Matrix, Rows, Step, Symbol, Unsupported, require
 from .tracer import Call, handles, tensors_in
@@ -55,7 +55,11 @@ def require_size(call: Call, index: torch.Tensor, is_stated: bool) -> None:
 
 def scattered(call: Call, source: torch.Tensor, index: torch.Tensor, axis: int, how: str) -> Matrix:
     require(how in REDUCTIONS, f"it reduces by {how}")
-    how, symbol = REDUCTIONS[how], call.symbol(source)
+    how, symbol, dtype = REDUCTIONS[how], call.symbol(source), call.result.dtype
+    require(how not in ("sum", "mean") or source.dtype not in NARROW_INTEGERS, f"a sum of {source.dtype} wraps around")
+    require(how != "mean" or (dtype.is_floating_point and source.dtype != torch.bool), f"it averages {source.dtype}")
+    # torch adds truth values by `or`.
+    how = "max" if how == "sum" and dtype == torch.bool else how
     steps = index_of(call, index, symbol.rows if isinstance(symbol, Matrix) else None).steps
     require(len(steps) == 1 or how in ("sum", "mean"), "through two indexes it can only sum or average")
 
@@ -172,8 +176,8 @@ def _scatter_into(
     if call.symbol(x) is None and not is_learned(x) and not x.any() and (reduce == "sum" or not include_self):
         return result
     require(reduce == "sum" and include_self, "only zeros can be reduced into, with include_self=False")
-    call.tracer.bind(sums := call.result - x, result)
-    return call.composed(lambda: x + sums)
+    call.tracer.bind(sums := call.result.clone(), result)
+    return call.composed(lambda: x | sums if x.dtype == torch.bool else x + sums)
 
 
 @handles("scatter")

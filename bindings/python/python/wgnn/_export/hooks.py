@@ -5,13 +5,16 @@ import threading
 import types
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 import torch_geometric.nn as pyg
 
 from . import stock
+from .edge_types import GROUPS
 from .graph import WHOLE_FUNCTIONS, found_edges
+from .size_tracer import SizeTracer
 from .symbols import Broken, Unsupported
 from .tracer import Call, Tracer, tensors_in
 
@@ -22,9 +25,21 @@ def _redirected(*args: Any, wgnn_target: Any = None, **kwargs: Any) -> Any:
     return wgnn_target(*args, **kwargs)
 
 
+def _as_one_call(
+    handler: Callable[..., Any], tracer: SizeTracer, original: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    if not tracer.symbols_in([args, kwargs]):
+        return original(*args, **kwargs)
+    with tracer.paused():
+        return tracer.whole_function(original, handler, args, kwargs)
+
+
 @contextmanager
-def _intercepted(function: Any, tracer: Tracer, handler: Callable[..., Any]) -> Iterator[None]:
-    """The function's code is swapped, since every module that imported it holds the function itself."""
+def _intercepted(function: Any, tracer: SizeTracer, replacement: Callable[..., Any]) -> Iterator[None]:
+    """The function's code is swapped, since every module that imported it holds the function itself.
+
+    `replacement` takes the tracer, the original function and its arguments.
+    """
     saved, thread = (function.__code__, function.__defaults__, function.__kwdefaults__), threading.get_ident()
     original = types.FunctionType(saved[0], function.__globals__, function.__name__, saved[1])
     original.__kwdefaults__ = saved[2]
@@ -32,10 +47,7 @@ def _intercepted(function: Any, tracer: Tracer, handler: Callable[..., Any]) -> 
     def traced(*args: Any, **kwargs: Any) -> Any:
         if threading.get_ident() != thread or tracer.is_paused:
             return original(*args, **kwargs)
-        with tracer.paused():
-            args, kwargs = tracer.with_plain_sizes(function.__name__, args, kwargs)
-            call = Call(tracer, function.__name__, original, args, kwargs, original(*args, **kwargs))
-            return tracer.record(call, handler) if tracer.symbols_in([args, kwargs]) else call.result
+        return replacement(tracer, original, *args, **kwargs)
 
     function.__code__, function.__defaults__, function.__kwdefaults__ = (
         _redirected.__code__,
@@ -48,7 +60,7 @@ def _intercepted(function: Any, tracer: Tracer, handler: Callable[..., Any]) -> 
         function.__code__, function.__defaults__, function.__kwdefaults__ = saved
 
 
-def _follow(module: torch.nn.Module, path: str, tracer: Tracer) -> None:
+def _follow(module: torch.nn.Module, path: str, tracer: SizeTracer, is_stock: bool) -> None:
     forward = module.forward
 
     def whole(*args: Any, **kwargs: Any) -> Any:
@@ -56,12 +68,15 @@ def _follow(module: torch.nn.Module, path: str, tracer: Tracer) -> None:
             call = Call(tracer, type(module).__name__, forward, args, kwargs, forward(*args, **kwargs))
             tracer.record(call, lambda *_, **__: stock.describe(call, module, forward, path))
             is_described = not any(isinstance(symbol, Broken) for symbol in tracer.symbols_in(call.result))
+            if is_described:
+                given = tracer.symbols_in([args, kwargs, call.result])
+                tracer.match_constants(tracer.constant_shapes([args, kwargs]), given)
         return call.result if is_described and tensors_in(call.result) else forward(*args, **kwargs)
 
     def traced(*args: Any, **kwargs: Any) -> Any:
         outer, tracer.recorder.module = tracer.recorder.module, path
         try:
-            return (whole if stock.is_stock(module) and not tracer.is_paused else forward)(*args, **kwargs)
+            return (whole if is_stock and not tracer.is_paused else forward)(*args, **kwargs)
         finally:
             tracer.recorder.module = outer
 
@@ -90,17 +105,19 @@ def _follow_search(module: Any, tracer: Tracer) -> None:
 
 
 @contextmanager
-def following(model: torch.nn.Module, tracer: Tracer) -> Iterator[None]:
-    with _patching, ExitStack() as undo:
-        for (module_name, name), handler in WHOLE_FUNCTIONS.items():
+def following(model: torch.nn.Module, tracer: SizeTracer) -> Iterator[None]:
+    replacements = {place: partial(_as_one_call, handler) for place, handler in WHOLE_FUNCTIONS.items()}
+    stock_layers = set(filter(stock.is_stock, model.modules()))
+    with _patching, tracer.conditions.stand_ins.installed(), ExitStack() as undo:
+        for (module_name, name), replacement in (replacements | GROUPS).items():
             function = getattr(sys.modules.get(module_name), name, None)
             if isinstance(function, types.FunctionType):
-                undo.enter_context(_intercepted(function, tracer, handler))
+                undo.enter_context(_intercepted(function, tracer, replacement))
         for path, module in model.named_modules():
             own = vars(module).get("forward")
             if isinstance(module, pyg.DynamicEdgeConv):
                 _follow_search(module, tracer)
-            _follow(module, path, tracer)
+            _follow(module, path, tracer, module in stock_layers)
             undo.callback(*((setattr, module, "forward", own) if own else (delattr, module, "forward")))
         with tracer:
             yield

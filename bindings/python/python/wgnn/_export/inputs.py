@@ -18,6 +18,7 @@ NODE_NAMES = ("x", "pos", "z", "h", "batch")
 #: Names that PyG gives to the number of graphs.
 GRAPH_COUNTS = ("batch_size", "num_graphs")
 MOST_READINGS = 32
+PTR_LENGTH = ("add", ("graphs", ""), 1)
 
 
 @dataclass
@@ -157,7 +158,9 @@ class Example:
         tensor, (base, kind), rows = self.tensors[name], _split(name), self._rows_of(name)
         if rows is None:
             why = f"cannot export the input `{name}`: it has no row for each node, edge or graph"
-            self.inputs[name] = Input(name, Broken(why, is_size=base == "ptr"))
+            self.inputs[name] = Input(
+                name, Broken(why, is_size=base == "ptr", length=PTR_LENGTH if base == "ptr" else None)
+            )
         elif rows.kind == "nodes" and self._is_batch(name):
             self._add_batch(name, rows)
         else:

@@ -5,30 +5,41 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+import torch_geometric.nn as pyg
 
 from .._errors import ExportError
 from .._values import flatten
 from .arguments import invoke, with_values
 from .places import placed
+from .tracer import tensors_in
 
 
-def plain_copy(model: torch.nn.Module) -> torch.nn.Module:
-    """On the CPU in single precision, and without what layers have cached of another graph."""
+def plain_copy(model: torch.nn.Module, keeps_doubles: bool = False) -> torch.nn.Module:
+    """On the CPU in single precision, and without what PyG's layers have cached of another graph."""
     # torch copies no tensor that has a history, as a layer may keep from training.
     kept = {
-        id(value): value.detach().clone()
+        id(tensor): tensor.detach().clone()
         for module in model.modules()
         for value in vars(module).values()
-        if isinstance(value, torch.Tensor)
+        for tensor in tensors_in(value)
+        if isinstance(value, torch.Tensor) or not tensor.is_leaf
     }
     try:
-        copied = copy.deepcopy(model, kept).cpu().float()
+        copied = copy.deepcopy(model, kept).cpu()
     except Exception as cause:
         raise ExportError(f"the model must be copied to be traced, and `copy.deepcopy` failed: {cause}") from cause
     for module in copied.modules():
         if getattr(module, "cached", None) is True:
             vars(module).update({name: None for name in vars(module) if name.startswith("_cached")}, cached=False)
-    return copied
+        # PyG never initialises this weight, so it holds NaN or whatever data the memory held before.
+        if isinstance(module, pyg.RGATConv) and module.mod != "scaled":
+            module.l2.detach().zero_()
+    return copied if keeps_doubles and has_doubles(copied, {}) else copied.float()
+
+
+def has_doubles(model: torch.nn.Module, arguments: Mapping[str, Any]) -> bool:
+    tensors = tensors_in([*model.parameters(), *model.buffers(), flatten(arguments)])
+    return any(tensor.dtype == torch.float64 for tensor in tensors)
 
 
 def _frozen(model: torch.nn.Module) -> torch.nn.Module:
@@ -37,8 +48,8 @@ def _frozen(model: torch.nn.Module) -> torch.nn.Module:
     return model
 
 
-def copy_for_evaluation(model: torch.nn.Module) -> torch.nn.Module:
-    (copied := plain_copy(model)).eval()
+def copy_for_evaluation(model: torch.nn.Module, keeps_doubles: bool = False) -> torch.nn.Module:
+    (copied := plain_copy(model, keeps_doubles)).eval()
     return _frozen(copied)
 
 
@@ -49,15 +60,21 @@ def copy_for_training(model: torch.nn.Module, learns: bool) -> torch.nn.Module:
     return copied if learns else _frozen(copied)
 
 
-def copies(tensors: Mapping[str, torch.Tensor], dtype: torch.dtype) -> dict[str, torch.Tensor]:
-    """Plain tensors of their own on the CPU, since a model may change its inputs in place."""
+def copies(tensors: Mapping[str, torch.Tensor], dtype: torch.dtype | None) -> dict[str, torch.Tensor]:
+    """Plain tensors of their own on the CPU, since a model may change its inputs in place.
+
+    Floats get the `dtype`. Without one, doubles stay so and the others get single precision.
+    """
     plain = {
         name: getattr(value, "as_tensor", value.detach)().detach().cpu().clone() for name, value in tensors.items()
     }
-    return {name: value.to(dtype) if value.is_floating_point() else value for name, value in plain.items()}
+    return {
+        name: value.to(dtype or torch.promote_types(value.dtype, torch.float32)) if value.is_floating_point() else value
+        for name, value in plain.items()
+    }
 
 
-def converted(arguments: Mapping[str, Any], dtype: torch.dtype) -> dict[str, Any]:
+def converted(arguments: Mapping[str, Any], dtype: torch.dtype | None) -> dict[str, Any]:
     tensors = {name: value for name, value in flatten(arguments).items() if isinstance(value, torch.Tensor)}
     return with_values(arguments, copies(tensors, dtype))
 
@@ -66,18 +83,42 @@ def described(cause: Exception) -> str:
     return f"{type(cause).__name__}: {cause}"
 
 
-def required_answer(model: torch.nn.Module, arguments: Mapping[str, Any], place: str) -> Any:
+def are_same(first: list[torch.Tensor], second: list[torch.Tensor]) -> bool:
+    """Whether two runs gave the same, apart from the order of their sums."""
+    return [own.shape for own in first] == [own.shape for own in second] and all(
+        torch.allclose(a.double(), b.double(), 1e-5, 1e-5 * float(b.double().nan_to_num(0, 0, 0).abs().max()), True)
+        for a, b in zip(first, second, strict=True)
+        if a.numel()
+    )
+
+
+def answer(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
+    """Afterwards the modules have the attributes that they had, so that nothing is cached for the next graph."""
+    scopes = [own for module in model.modules() for own in (vars(module), *vars(module).values()) if type(own) is dict]
+    before = [dict(scope) for scope in scopes]
     try:
         with torch.no_grad():
-            return invoke(model, converted(arguments, torch.float32))
+            return invoke(model, arguments)
+    finally:
+        for scope, items in zip(scopes, before, strict=True):
+            scope.clear()
+            scope.update(items)
+
+
+def required_answer(model: torch.nn.Module, arguments: Mapping[str, Any], place: str) -> Any:
+    """On the arguments' own values. Where the model cannot mix their precision with its own, both get one."""
+    try:
+        return answer(model, converted(arguments, None))
     except Exception as cause:
+        for dtype in (torch.float64, torch.float32) if has_doubles(model, arguments) else ():
+            if (result := answer_in(dtype, model, arguments)) is not None:
+                return result
         raise ExportError(placed(f"the model itself fails on {place}", described(cause), cause=cause)) from cause
 
 
-def precise_answer(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
-    """In double precision, or `None` for a model that cannot run so. PyG's own long sums round more than wgnn's."""
+def answer_in(dtype: torch.dtype, model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
+    """Returns `None` for a model that cannot run in this precision."""
     try:
-        with torch.no_grad():
-            return invoke(copy_for_evaluation(model).double(), converted(arguments, torch.float64))
+        return answer(copy_for_evaluation(model, keeps_doubles=True).to(dtype), converted(arguments, dtype))
     except Exception:
         return None

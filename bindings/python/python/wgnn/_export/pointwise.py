@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from .tracer import Call, Mode, handles
 
 LARGEST = 3e38
 Tree = Any
+#: Arithmetic in these wraps around at sizes that `f32` holds exactly.
+NARROW_INTEGERS = (torch.uint8, torch.int8, torch.int16)
 
 
 def is_learned(value: Any) -> bool:
@@ -130,13 +133,27 @@ def _in_order(given: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
     return [*given, *(named[name] for name in sorted(named, key=OPERANDS.index))]
 
 
+def _refuse_wrapping(call: Call) -> None:
+    require(call.result.dtype not in NARROW_INTEGERS, f"{call.result.dtype} wraps around; convert it to a wider type")
+
+
+def _by_rule(rule: Callable[..., Tree], call: Call, *given: Any, **named: Any) -> Matrix:
+    require(
+        call.name not in ("invert", "and", "or") or call.result.dtype == torch.bool, "it works on an integer's bits"
+    )
+    if call.name in ("neg", "negative", "rsub", "square", "pow", "rpow"):
+        _refuse_wrapping(call)
+    return pointwise(call, rule, *_in_order(given, named))
+
+
 for _names, _rule in RULES.items():
-    handles(*_names.split())(lambda call, *given, rule=_rule, **named: pointwise(call, rule, *_in_order(given, named)))
+    handles(*_names.split())(partial(_by_rule, _rule))
 
 
 @handles("add", "radd", "sub", "subtract")
 def _sum(call: Call, a: Any, other: Any, *, alpha: float = 1) -> Matrix:
     require(call.result.dtype != torch.bool, "it adds truth values")
+    _refuse_wrapping(call)
     function = "sub" if call.name.startswith("sub") else "add"
     return pointwise(call, lambda a, b: [function, a, b if alpha == 1 else ["mul", b, alpha]], a, other)
 
@@ -151,6 +168,7 @@ def _product(call: Call, a: Any, other: Any) -> Matrix:
             and call.recorder.are_equal(mask.of, x)
         ):
             return call.recorder.apply("MaxK", x, k=mask.k)
+    _refuse_wrapping(call)
     return pointwise(call, lambda a, b: ["mul", a, b], a, other)
 
 

@@ -1,17 +1,156 @@
-"""The small graph that a model's file carries, with PyTorch's answer."""
+"""The small graph that a model's file carries, with PyTorch's answer.
+
+Models are shared, so it is made of random numbers. Of the example it has the inputs' names, types and widths, and no
+values, edges or statistics. Its sizes are the example's only where the model's conditions leave no choice.
+"""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
+import torch
 
-from .._values import Array
+from .._errors import ExportError
+from .._values import Array, root_of
+from . import original
+from .comparison import Comparison, is_finite
+from .conditions import hold
+from .sizes import Tree, is_call
+from .symbols import GRAPHS, Edges, Index, Rows
+from .traced import Traced
+from .variants import Variant
+
+USUAL_SIZES = {"nodes": 36, "edges": 120, "self_loops": 2, "graphs": 3, "has_edges": 0}
+#: Further rows repeat, so that they take no room once they are compressed, and their answers are not stored.
+MOST_RANDOM_ROWS = 128
+#: A wider row is mostly zeros, for the same reason.
+MOST_RANDOM_COLUMNS = 32
+#: A model may take a logarithm of its input, or assert that it holds flags. The first kind that it runs on is stored.
+VALUE_KINDS = ("signed", "positive", "flags")
 
 
-def encode(fields: Mapping[str, Array], answers: list[tuple[Array, Array]]) -> bytes:
+def _numbers_in(tree: Tree) -> Iterator[int]:
+    if is_call(tree):
+        yield from (number for argument in tree[1:] for number in _numbers_in(argument))
+    elif not isinstance(tree, tuple):
+        yield int(abs(tree))
+
+
+def _sizes(traced: Traced) -> dict[Tree, int]:
+    """Small sizes that meet the model's conditions."""
+    fixed = traced.fixed_sizes
+    sizes = traced.measures(traced.example.arguments) | fixed
+    usual = {measure: USUAL_SIZES[measure[0]] for measure in sizes} | fixed
+    if GRAPHS not in traced.example.counts:
+        usual["graphs", ""] = 1
+    if hold(traced.conditions, usual):
+        return usual
+    bounds = {number + step for test in traced.conditions for number in _numbers_in(test) for step in (0, 1)}
+    # The example meets them, so each size is lowered from there. Lowering one may free another.
+    for measure in 2 * [measure for measure in sizes if measure not in fixed]:
+        near = {*bounds, *range(usual[measure], 2 * usual[measure])}
+        choices = [usual[measure], *sorted(own for own in near if usual[measure] <= own < sizes[measure])]
+        sizes[measure] = next(
+            (own for own in choices if hold(traced.conditions, sizes | {measure: own})), sizes[measure]
+        )
+    return sizes
+
+
+def _index_limits(traced: Traced) -> dict[tuple[str, int], int]:
+    """For each column of a field that picks an embedding or a relation, how many there are."""
+    limits: dict[tuple[str, int], int] = {}
+    for layer in traced.layers:
+        if layer["type"] == "Lookup" or "num_relations" in layer:
+            name, column = layer["inputs"][int(layer["type"] != "Lookup")], 0
+            while (source := traced.recorder.layers.get(name)) and source["inputs"]:
+                name, column = source["inputs"][0], source.get("columns", [column])[0]
+            limit: int = layer["num_embeddings" if layer["type"] == "Lookup" else "num_relations"]
+            limits[name, column] = min(limit, limits.get((name, column), limit))
+    return limits
+
+
+class RandomGraph(Variant):
+    def __init__(self, traced: Traced) -> None:
+        super().__init__(traced.example, {})
+        self.sizes, self.limits = _sizes(traced), _index_limits(traced)
+        self.random = np.random.default_rng(0)
+
+    def _count(self, rows: Rows) -> int:
+        return self.sizes[rows.kind, rows.name]
+
+    def _batch(self, nodes: Rows) -> Array:
+        return np.arange(self._count(nodes)) * self._count(GRAPHS) // max(1, self._count(nodes))
+
+    def _edges(self, edges: Edges) -> Array:
+        """Each joins two nodes of one graph."""
+        count, loops = self._count(edges.rows), self.sizes.get(("self_loops", edges.name), 0)
+        graphs = [self._batch(nodes)[:MOST_RANDOM_ROWS] for nodes in (edges.sources, edges.targets)]
+        allowed = graphs[0][:, None] == graphs[1]
+        if edges.sources == edges.targets and allowed.sum() > len(allowed):
+            np.fill_diagonal(allowed, False)
+        pairs = self.random.permutation(np.argwhere(allowed))[:MOST_RANDOM_ROWS]
+        chosen = np.resize(pairs, (count, 2)).T
+        if edges.sources == edges.targets:
+            chosen[1, :loops] = chosen[0, :loops]
+        return chosen
+
+    def _values(self, field: str, like: torch.Tensor, count: int, kind: str) -> Array:
+        shape = (min(count, MOST_RANDOM_ROWS), like.shape[1:].numel())
+        if kind == "flags" or like.dtype == torch.bool:
+            values = self.random.integers(2, size=shape).astype(float)
+        elif not like.is_floating_point():
+            values = self.random.integers(int(kind == "positive"), 4, size=shape).astype(float)
+        elif kind == "positive" or root_of(field) == "edge_weight":
+            values = self.random.uniform(0.1, 1, shape)
+        else:
+            values = self.random.normal(size=shape) * (self.random.random(shape) * shape[1] < MOST_RANDOM_COLUMNS)
+        for (name, column), limit in self.limits.items():
+            if name == field:
+                # A relational layer may have been told that its edge types are sorted.
+                values[:, column] = np.sort(self.random.integers(limit, size=len(values)))
+        rest = np.repeat(values[-1:], count - len(values), axis=0)
+        return np.concatenate([values, rest]).reshape(count, *like.shape[1:])
+
+    def arguments(self, kind: str) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        by_field: dict[str, Array] = {}
+        for name, own in self.example.inputs.items():
+            like = self.example.tensors[name]
+            if isinstance(own.symbol, Edges):
+                by_field[own.field] = self._edges(own.symbol)
+            elif own.rows is None:
+                continue
+            elif isinstance(own.symbol, Index):
+                by_field[own.field] = self._batch(own.rows)
+            else:
+                by_field[own.field] = self._values(own.field, like, self._count(own.rows), kind)
+            values[name] = torch.tensor(by_field[own.field]).to(like.dtype).contiguous()
+        return self._arguments(values, {rows: self._count(rows) for rows in (*self.example.node_sets, GRAPHS)})
+
+
+def _encode(fields: Mapping[str, Array], answers: list[Array]) -> bytes:
     """As `wgnn check --model` reads it: the fields, and for each output some rows and their values."""
     arrays = dict(fields)
-    for position, (rows, answer) in enumerate(answers):
+    for position, answer in enumerate(answers):
+        rows = np.arange(min(len(answer), MOST_RANDOM_ROWS))
         arrays |= {f"wgnn_rows.{position}": rows, f"wgnn_answer.{position}": answer[rows].astype(np.float32)}
     np.savez_compressed(file := io.BytesIO(), **arrays)  # type: ignore[arg-type]
     return file.getvalue()
+
+
+def made_for(traced: Traced, model: torch.nn.Module) -> bytes:
+    """Returns the encoded sample, or raises `ExportError` with the reason why there is none."""
+    graph, place, failures = RandomGraph(traced), "a random graph", []
+    for kind in VALUE_KINDS:
+        arguments = graph.arguments(kind)
+        try:
+            if not is_finite(result := original.required_answer(model, arguments, place)):
+                raise ExportError(f"PyTorch's answer on {place} is not finite")
+            causes = "The model may magnify rounding errors there."
+            answers = Comparison(traced, model, result).require_same(arguments, result, place, causes)
+        except ExportError as cause:
+            failures.append(cause)
+        else:
+            return _encode(traced.signature.graph_fields(arguments), [answers[name] for name in traced.outputs])
+    raise failures[0]

@@ -1,7 +1,7 @@
 """PyG's own layers, each exported as the one layer of its name. With an option that the layer lacks, it is traced."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -40,10 +40,53 @@ LAYERS: dict[type, tuple[str, str]] = {
 }
 #: The arguments of `forward` that are a layer's further inputs, in their order.
 EDGE_INPUTS = ("edge_type", "edge_weight", "edge_attr")
+#: The modules that PyG's layers are made of, beside aggregations.
+PARTS = {"Linear", "HeteroLinear", "HeteroDictLinear", "ReLU", "ModuleList", "ModuleDict", "ParameterDict"}
+#: The methods in which a layer or a part of it computes.
+STEPS = ("forward", "propagate", "message", "aggregate", "message_and_aggregate", "update", "edge_update")
+#: torch's hooks for all modules.
+GLOBAL_HOOKS = ("_global_forward_hooks", "_global_forward_pre_hooks")
 
 
-def is_stock(module: torch.nn.Module) -> bool:
-    return type(module) in LAYERS or type(module) is pyg.HGTConv
+def _has_hooks(module: torch.nn.Module, names: Iterable[str]) -> bool:
+    """A lazy module has a hook of its own until it first runs."""
+    hooks = [hook for name in names for hook in getattr(module, name).values()]
+    return any(getattr(hook, "__name__", "") != "initialize_parameters" for hook in hooks)
+
+
+def _is_unchanged(module: torch.nn.Module, is_part: bool) -> bool:
+    """Whether it has no hook and no replaced method. The hooks around a whole layer run outside it, and are traced."""
+    hooks = [name for name in vars(module) if name.endswith(("forward_hooks", "forward_pre_hooks"))]
+    if _has_hooks(module, [name for name in hooks if is_part or not name.startswith("_forward")]):
+        return False
+    steps = STEPS if isinstance(module, pyg.MessagePassing) else ["forward"]
+    # A wrapper takes over the `__module__` of what it wraps, but not its globals.
+    scopes = [getattr(getattr(module, name), "__globals__", {}) for name in steps]
+    return all(scope.get("__name__", "").startswith(("torch.", "torch_geometric.")) for scope in scopes)
+
+
+def is_changed(module: Any) -> bool:
+    """Whether it would be exported as one layer, but for a hook or a replaced part."""
+    return (
+        (type(module) in LAYERS or type(module) is pyg.HGTConv)
+        and str(module.aggr) in REDUCTIONS
+        and not is_stock(module)
+    )
+
+
+def is_stock(module: Any) -> bool:
+    """Whether it computes what its class does. A layer with a hook inside it, or with another part, is traced."""
+    if type(module) not in LAYERS and type(module) is not pyg.HGTConv:
+        return False
+    parts = [part for part in module.modules() if part is not module]
+    aggregation = type(module.aggr_module).__name__.removesuffix("Aggregation").lower()
+    return (
+        REDUCTIONS.get(aggregation) == REDUCTIONS.get(str(module.aggr))
+        and not module.explain
+        and not any(getattr(torch.nn.modules.module, name) for name in GLOBAL_HOOKS)
+        and all(type(part).__name__ in PARTS or part is module.aggr_module for part in parts)
+        and all(_is_unchanged(part, part is not module) for part in module.modules())
+    )
 
 
 def describe(call: Call, module: Any, forward: Callable[..., Any], path: str) -> Any:

@@ -116,6 +116,10 @@ class Broken:
     is_size: bool = False
     #: Whether even its length depends on the graph's values.
     is_selection: bool = False
+    #: If it is one number that follows from the graph's sizes, the tree that gives it.
+    number: Any = None
+    #: If it is a vector whose length follows from them, the tree that gives that.
+    length: Any = None
 
 
 Symbol = Matrix | Edges | Index | Largest | Broken

@@ -1,7 +1,8 @@
 """A model's description, weights and signature, from one run on the example."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -9,29 +10,39 @@ import torch
 
 from .. import _native, _signature, _state
 from .._errors import ExportError
-from .._signature import Signature, as_constant
+from .._signature import Signature, as_constant, digest
 from .._state import State
-from .._values import Array, is_data, root_of, whole_of
-from . import original, recurrent, rounding  # noqa: F401 (the last two register their handlers)
+from .._values import Array, flatten, is_data, root_of, whole_of
+from . import edge_types, original, recurrent, rounding  # noqa: F401 (the last two register their handlers)
 from .arguments import invoke, with_values
 from .asking import watch
+from .conditions import hold, undecided
 from .hooks import following
 from .inputs import Example
 from .recorder import Recorder
-from .symbols import Broken, Matrix, Unsupported
-from .tracer import Mode, Tracer
+from .size_tracer import SizeHandling, SizeTracer
+from .sizes import Size, Tree, measures_in
+from .symbols import GRAPHS, Broken, Edges, Index, Matrix, Unsupported
+from .tracer import Mode
 
 
 class Traced:
     """`asked` holds the names that were looked for in a `Data` to make the example's arguments."""
 
-    def __init__(self, model: torch.nn.Module, example: Example, asked: set[str], mode: Mode = Mode.INFERENCE) -> None:
-        self.example, self.asked, self.recorder = example, set(asked), Recorder(model)
-        self.tracer = Tracer(self.recorder, example.counts, mode)
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        example: Example,
+        asked: set[str],
+        sizes: SizeHandling,
+        mode: Mode = Mode.INFERENCE,
+    ) -> None:
+        self.example, self.asked, self.sizes, self.recorder = example, set(asked), sizes, Recorder(model)
+        self.tracer = SizeTracer(self.recorder, example.counts, mode, sizes)
         tensors = original.copies(example.tensors, torch.float32)
         for name, own in example.inputs.items():
             self.tracer.bind(tensors[name], own.symbol)
-        arguments = with_values(example.arguments, tensors)
+        arguments = with_values(example.arguments, tensors | self._stated_sizes())
         for data in filter(is_data, arguments.values()):
             watch(data, self.asked)
         # Gradients are on, so that it shows where the model turns them off.
@@ -45,6 +56,17 @@ class Traced:
             raise ExportError("expected `forward` to return a tensor, found only None")
         self.outputs = list(dict.fromkeys(entry["output"] for entry, _ in self.results))
         self.layers, fields = self.recorder.needed_by(self.outputs)
+        #: The sizes of the types of node that the model has a table for.
+        self.fixed_sizes = {("nodes", kind): count for kind, count in self.recorder.fixed_nodes.items()}
+        #: What must be true of a graph's sizes, and where each test comes from.
+        self.conditions = undecided(self.tracer.known_conditions(), self.fixed_sizes)
+        fields |= {field for test in self.conditions for field in self.tracer.fields_for(test)}
+        known = edge_types.known_to(model)
+        if any(name.startswith("edge_index.") for name in fields):
+            for name in sorted(known - {own.field for own in example.inputs.values()}):
+                self.conditions["equal", ("has_edges", name), 0] = "an edge type of the model's that the example lacked"
+        #: Whether PyG would run the model on a graph that lacks an edge type.
+        self.passes_over_types = bool(known) or any(layer["type"] == "HGTConv" for layer in self.layers)
         # A value for each edge needs its list, even if no layer walks that.
         fields |= {
             own.rows.name
@@ -67,6 +89,42 @@ class Traced:
                 self.state.entries, self.idle = weights.entries(names)
             except Unsupported as why:
                 raise ExportError(str(why)) from None
+
+    def _stated_sizes(self) -> dict[str, Size]:
+        """A size in place of each input that states the number of nodes or graphs."""
+        example, stated = self.example, {}
+        for name, value in example.values.items():
+            if root_of(name) == "num_nodes" and isinstance(value, Integral):
+                stated[name] = self.tracer.size(("nodes", name.partition(".")[2]), int(value))
+        if GRAPHS in example.counts:
+            graphs = self.tracer.size(self.tracer.count_of(GRAPHS), example.counts[GRAPHS])
+            stated |= dict.fromkeys(["_num_graphs", *example.graph_counts], graphs)
+        return stated
+
+    def measures(self, arguments: Mapping[str, Any]) -> dict[Tree, int]:
+        """The sizes of the example, or of a graph with the same inputs."""
+        values, example = flatten(arguments), self.example
+        found = {("nodes", nodes.name): example.count_of(nodes) for nodes in example.node_sets} | {("graphs", ""): 1}
+        for name, own in example.inputs.items():
+            if isinstance(own.symbol, Edges):
+                found["edges", own.field] = values[name].size(1)
+                found["self_loops", own.field] = int((values[name][0] == values[name][1]).sum())
+            elif own.rows and own.rows.kind == "nodes":
+                found["nodes", own.rows.name] = len(values[name])
+            if isinstance(own.symbol, Index) and len(values[name]):
+                found["graphs", ""] = max(found["graphs", ""], int(values[name].max()) + 1)
+        found |= {
+            ("nodes", name.partition(".")[2]): int(values[name]) for name in values if root_of(name) == "num_nodes"
+        }
+        absent = [measure for test in self.conditions for measure in measures_in(test) if measure[0] == "has_edges"]
+        return found | dict.fromkeys(absent, 0)
+
+    def accepts(self, arguments: Mapping[str, Any]) -> bool:
+        return not self.conditions or hold(self.conditions, self.measures(arguments) | self.fixed_sizes)
+
+    def allow_absent(self, lists: Collection[str]) -> None:
+        """Sets the lists of edges that a graph may lack."""
+        self.signature.optional_edges = sorted(lists)
 
     def has_weights_of(self, other: "Traced") -> bool:
         return all(np.array_equal(own, other.tensors[name]) for name, own in self.tensors.items())
@@ -107,7 +165,10 @@ class Traced:
                 f"cannot export the input `{name}`: its {type(value).__name__} would become a constant of the model; "
                 "pass a tensor, or a list or tuple of them"
             )
-        return constant
+        # A list or a text in a `Data` may be the user's data, such as names.
+        return (
+            digest(constant) if name in self.example.attributes and isinstance(value, str | list | tuple) else constant
+        )
 
     def _sign(self, structure: Any) -> Signature:
         example = self.example
@@ -133,7 +194,7 @@ class Traced:
     def model(self, stored_sample: bytes | None = None, untrainable: str | None = None) -> _native.Model:
         # No output depends on these, so they never run.
         holders = [
-            {"name": f"{name}:idle", "type": "Parameter", "width": values.size, "weights": name}
+            {"name": f"{name}:idle", "type": "Parameter", "inputs": [], "width": values.size, "weights": name}
             for name, values in self.idle.items()
         ]
         # wgnn searches within each graph of a batch, and a search that was given no `batch` does not.
@@ -144,6 +205,8 @@ class Traced:
             "outputs": self.outputs,
             "fields": {own.field: own.symbol.width for own in self.read.values() if isinstance(own.symbol, Matrix)},
             "one_graph": self.signature.takes_one_graph or searches_across,
+            "conditions": [{"test": test, "source": source} for test, source in self.conditions.items()],
+            "optional_edges": self.signature.optional_edges,
             "fixed": [] if untrainable else [*filter(self.recorder.weights.is_fixed, self.tensors), *self.idle],
             "untrainable": untrainable,
         }

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeVar
 
@@ -204,7 +204,7 @@ class Tracer(TorchFunctionMode):
             if not escapes.is_blind(name):
                 self.read.update(map(id, tensors_in([args, kwargs])))
             return function(*args, **(kwargs or {}))
-        args, kwargs = self.with_plain_sizes(name, *in_one_form(name, args, kwargs or {}))
+        args, kwargs = in_one_form(name, args, kwargs or {})
         if name == "register_hook":
             self.undifferentiable = self.undifferentiable or self._placed(name, "a hook may change gradients")
         if escapes.is_blind(name) and not self._sees_values(name, args, kwargs):
@@ -265,21 +265,6 @@ class Tracer(TorchFunctionMode):
         if name in escapes.MEASURES | escapes.LIKE and escapes.is_selection(self.symbol(args[0])):
             return True
         return name in escapes.LIKE | escapes.NEW and bool(self.symbols_in([args[1:], kwargs]))
-
-    def with_plain_sizes(
-        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """With an integer for each size such as `batch.max() + 1`."""
-
-        def plain(value: Any) -> Any:
-            if isinstance(value, list | tuple) and tensors_in(value):
-                return tuple(map(plain, value))
-            return int(value) if escapes.is_size(self.symbol(value)) and value.ndim == 0 else value
-
-        if name not in escapes.SIZED:
-            return args, kwargs
-        first = int(name not in escapes.FACTORIES)
-        return (*args[:first], *plain(args[first:])), {key: plain(value) for key, value in kwargs.items()}
 
     def symbols_in(self, value: Any) -> list[Symbol]:
         return [symbol for tensor in tensors_in(value) if (symbol := self.symbol(tensor)) is not None]
@@ -345,8 +330,8 @@ class Tracer(TorchFunctionMode):
             except Exception as cause:
                 broken = [self.broken(f"`{call.name}`", f"this form of it is not supported ({cause})")]
         keys = [tensor for tensor in tensors_in(call.args[1:]) if self.symbol(tensor) is not None]
-        return replace(
-            broken[0],
+        return Broken(
+            broken[0].message,
             is_size=escapes.counts_graphs(call.name, given),
             is_selection=escapes.selects(call.name, call.args, keys) or any(own.is_selection for own in broken),
         )
@@ -362,7 +347,7 @@ class Tracer(TorchFunctionMode):
     def _refuse_escape(self, call: Call) -> None:
         """A branch or a number that came from the example's values would be wrong for any other graph."""
         given = self.symbols_in([call.args, call.kwargs])
-        if (call.name in escapes.AS_INTEGER and all(map(escapes.is_size, given))) or places.cannot_change_the_result():
+        if places.cannot_change_the_result():
             return
         if call.name in escapes.MEASURES and isinstance(given[0], Broken):
             raise ExportError(given[0].message)

@@ -29,7 +29,7 @@ def _trace(inference: Traced, model: torch.nn.Module, mode: Mode) -> Traced:
             copied = original.copy_for_training(model, learns=mode is Mode.LEARNING)
             # A copy of PyG's `Sequential` draws a name for itself.
             before = repr((random.getstate(), np.random.get_state()))
-            traced = Traced(copied, inference.example, inference.asked, mode)
+            traced = Traced(copied, inference.example, inference.asked, inference.sizes, mode)
         if before != repr((random.getstate(), np.random.get_state())):
             raise ExportError("in training mode `forward` draws random numbers outside torch")
         return traced
@@ -42,11 +42,13 @@ def _trace(inference: Traced, model: torch.nn.Module, mode: Mode) -> Traced:
         np.random.set_state(states[1])
 
 
-def _refuse_what_copies_lose(model: torch.nn.Module) -> None:
+def refuse_what_copies_lose(model: torch.nn.Module) -> None:
     for name, parameter in model.named_parameters():
         if not torch.nn.parameter.is_lazy(parameter) and parameter._backward_hooks:
             raise ExportError(f"`{name}` has a hook, which may change its gradient")
     for path, module in model.named_modules():
+        if module._backward_hooks or module._backward_pre_hooks:
+            raise ExportError(f"`{path or 'the model'}` has a backward hook, which may change its gradients")
         for name, value in vars(module).items():
             if isinstance(value, torch.Tensor) and isinstance(value._base, torch.nn.Parameter):
                 raise ExportError(f"`{f'{path}.{name}'.lstrip('.')}` is a view of a parameter; take it in `forward`")
@@ -54,7 +56,6 @@ def _refuse_what_copies_lose(model: torch.nn.Module) -> None:
 
 def trace_for_training(inference: Traced, model: torch.nn.Module) -> Traced:
     """One description serves both modes, so they may differ only as wgnn's do: in dropout and batch norms."""
-    _refuse_what_copies_lose(model)
     rehearsed = _trace(inference, model, Mode.REHEARSAL)
     if changed := rehearsed.recorder.weights.changed():
         raise ExportError(f"in training mode `forward` changes `{changed[0]}`")
@@ -63,7 +64,11 @@ def trace_for_training(inference: Traced, model: torch.nn.Module) -> Traced:
         module = next((own["name"].rpartition(":")[0] for own, other in pairs if own != other), "")
         place = f", from the module `{module}` on" if module else ""
         raise ExportError(f"`forward` computes something else in training mode{place}")
-    return _trace(inference, model, Mode.LEARNING)
+    learning = _trace(inference, model, Mode.LEARNING)
+    learning.conditions = inference.conditions | learning.conditions
+    if inference.read.keys() - learning.read.keys():
+        raise ExportError("`forward` reads other inputs in training mode")
+    return learning
 
 
 def require_same_gradients(traced: Traced, model: torch.nn.Module, arguments: Mapping[str, Any]) -> None:

@@ -1,12 +1,11 @@
-"""Other graphs made of the example. Comparing on them shows a size that was exported as a constant."""
+"""Other graphs made of the example. Comparing on them shows a dependence on the example that tracing did not see."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 
-from .._values import Array, typed_name
+from .._values import typed_name
 from .arguments import with_values
 from .inputs import Example
 from .symbols import GRAPHS, Edges, Index, Rows
@@ -98,16 +97,10 @@ class Part(Variant):
             elif isinstance(own.symbol, Index):
                 values[name] = tensor if rows in self.fixed else self._renumbered(tensor[self.kept[rows]], GRAPHS)
             elif rows in self.fixed:
-                # Zeros take no room once they are compressed.
-                values[name] = torch.zeros_like(tensor).index_copy(0, self.kept[rows], tensor[self.kept[rows]])
+                values[name] = tensor
             else:
                 values[name] = tensor[self.kept[rows]]
         return self._arguments(values, {rows: len(kept) for rows, kept in self.kept.items()})
-
-    def answered_rows(self, rows: Rows, count: int) -> Array:
-        is_fixed = rows.kind == "nodes" and rows in self.fixed
-        chosen: Array = self.kept[rows].numpy() if is_fixed else np.arange(min(count, MOST_EDGES))
-        return chosen
 
 
 class Doubled(Variant):

@@ -107,7 +107,7 @@ class Weights:
             if id(tensor) not in self.statistics
             and (
                 tensor._version != self._versions[id(tensor)]
-                or not torch.equal(self._buffers.get(id(tensor), tensor), tensor)
+                or not np.array_equal(_values(self._buffers.get(id(tensor), tensor)), _values(tensor), equal_nan=True)
             )
         ]
 
@@ -130,13 +130,11 @@ class Weights:
             if name == first and (uses > 1).any() and not self.is_fixed(own[0][0]):
                 require(False, f"`{name}` is used in two forms, which would be learned apart")
             if name == first and not uses.all():
-                if not np.isfinite(values := _values(self._buffers.get(id(tensor), tensor))).all():
-                    del parts[first]
-                    continue
+                # Nothing reads these values, and a model's file holds only finite ones.
+                values = _values(self._buffers.get(id(tensor), tensor).float().nan_to_num(0, 0, 0))
                 rest = f"{name}:rest" if own or name in self.stored and self.stored[name].source != name else name
                 further[rest] = values
                 own.insert(0, (rest, None))
-            if first in entries or name == first:
-                dtype = str(tensor.dtype).removeprefix("torch.")
-                entries[name] = Entry(list(tensor.shape), dtype, own, tensor.requires_grad and name == first)
+            dtype = str(tensor.dtype).removeprefix("torch.")
+            entries[name] = Entry(list(tensor.shape), dtype, own, tensor.requires_grad and name == first)
         return entries, further

@@ -1,0 +1,81 @@
+"""What a model of the user's has kept from an earlier run, such as normalised edges or propagated features.
+
+Exported as constants, such values would put the example's data in the file and answer for every other graph. PyG's
+own caches are known by name and dropped when the model is copied. Others are found by trying.
+"""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._errors import ExportError
+from . import original
+from .arguments import invoke
+from .traced import Traced
+from .tracer import tensors_in
+
+
+def _kept_values(model: torch.nn.Module) -> list[tuple[str, str]]:
+    """The module and the name of each attribute that holds tensors and is not in the `state_dict`."""
+    return [
+        (path, name)
+        for path, module in model.named_modules()
+        if not type(module).__module__.startswith(("torch.", "torch_geometric."))
+        for name in [*vars(module), *module._non_persistent_buffers_set]
+        if name not in ("_parameters", "_buffers") and tensors_in(getattr(module, name, None))
+    ]
+
+
+def _clear(model: torch.nn.Module, path: str, name: str) -> None:
+    module = model.get_submodule(path)
+    setattr(module, name, {} if isinstance(getattr(module, name), dict) else None)
+
+
+def _run(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
+    """Leaves in the model what the run puts there. Returns copies of the result's tensors."""
+    with torch.no_grad():
+        return [own.clone() for own in tensors_in(invoke(model, original.converted(arguments, torch.float32)))]
+
+
+def without_caches(model: torch.nn.Module, arguments: Mapping[str, Any]) -> torch.nn.Module:
+    """Returns the model, or a copy without the values that `forward` makes again when they are gone."""
+    caches = []
+    for path, name in _kept_values(model):
+        trial = original.copy_for_evaluation(model)
+        try:
+            expected = _run(copy.deepcopy(trial), arguments)
+            _clear(trial, path, name)
+            is_same = original.are_same(_run(trial, arguments), expected)
+        except Exception:
+            continue
+        caches += [(path, name)] if is_same and tensors_in(getattr(trial.get_submodule(path), name)) else []
+    cleared = original.plain_copy(model, keeps_doubles=True) if caches else model
+    for path, name in caches:
+        _clear(cleared, path, name)
+    return cleared
+
+
+def refuse_state(model: torch.nn.Module, arguments: Mapping[str, Any]) -> None:
+    """A model that remembers its runs has no one answer. It must be known to draw no random numbers."""
+    trial = original.copy_for_evaluation(model)
+    try:
+        first, second = _run(trial, arguments), _run(trial, arguments)
+    except Exception as cause:
+        raise ExportError(f"the model itself fails when it runs a second time: {original.described(cause)}") from cause
+    if not original.are_same(first, second):
+        raise ExportError("`forward` gives another answer when it runs a second time; it must not keep a state")
+
+
+def refuse_captured_inputs(traced: Traced) -> None:
+    """`forward` may read the example from a global or an attribute, and not from its arguments."""
+    for layer in traced.layers:
+        weight = traced.recorder.weights.stored[layer["weights"].names[0]] if layer["type"] == "Embedding" else None
+        for name, tensor in traced.example.tensors.items() if weight and weight.source is None else ():
+            if weight and np.array_equal(weight.values.flatten(), tensor.float().flatten().numpy()):
+                raise ExportError(
+                    f"the model holds the example's `{name}` itself, which would be stored in the file and used for "
+                    "every graph; take it from the arguments of `forward`, or register it as a buffer to store it"
+                )

@@ -1,0 +1,122 @@
+"""The conditions on a graph's sizes under which a trace is right, and the lines of code that they come from."""
+
+import ast
+import inspect
+import linecache
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from pathlib import Path
+from types import FrameType
+
+from torch_geometric.nn import BatchNorm
+
+from .arguments import invoke
+from .places import COUNTS_HYPEREDGES, GENERATED, PYG, TORCH, WGNN, cannot_change_the_result
+from .sizes import Size, Tree, evaluate, measures_in
+from .stand_ins import StandIns
+
+#: The functions and methods whose arguments only reach a person.
+REPORTING = {"print", "pprint", "debug", "info", "warn", "warning", "error"}
+#: With one row it takes the running statistics, as it does anyway in evaluation mode.
+SINGLE_ROW_CHECK = inspect.getfile(BatchNorm)
+
+
+def _model_frames() -> list[FrameType]:
+    """The frames of the running model, innermost first."""
+    frames, frame = [], inspect.currentframe()
+    while frame and frame.f_code is not invoke.__code__:
+        frames += [] if frame.f_code.co_filename.startswith(WGNN) else [frame]
+        frame = frame.f_back
+    return frames if frame else []
+
+
+def _is_library(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return file.startswith((TORCH, PYG)) or any(mark in Path(file).name for mark in GENERATED)
+
+
+def _is_report(statement: ast.AST) -> bool:
+    if isinstance(statement, ast.If):
+        return all(map(_is_report, statement.body + statement.orelse))
+    if not isinstance(statement, ast.Expr) or not isinstance(statement.value, ast.Call):
+        return False
+    function = statement.value.func
+    return getattr(function, "id", getattr(function, "attr", None)) in REPORTING
+
+
+@lru_cache(maxsize=32)
+def _reporting_lines(source: str) -> set[int]:
+    try:
+        reports = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt) and _is_report(node)]
+    except SyntaxError:
+        return set()
+    # A function that is written inside a report, as in `print(export(lambda …))`, is no part of it.
+    plain = [node for node in reports if not any(isinstance(inner, ast.Lambda) for inner in ast.walk(node))]
+    return {line for node in plain for line in range(node.lineno, (node.end_lineno or node.lineno) + 1)}
+
+
+def _only_reports(frame: FrameType) -> bool:
+    return frame.f_lineno in _reporting_lines("".join(linecache.getlines(frame.f_code.co_filename)))
+
+
+def _source(frames: list[FrameType]) -> str:
+    """The user's line, or the library's in a model that has none. The file is stored, so it names no folder."""
+    frame = next((own for own in frames if not _is_library(own)), frames[0])
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}" + (f": {line}" if line else "")
+
+
+class Conditions:
+    """Observes the sizes of one trace."""
+
+    def __init__(self, stand_ins: StandIns) -> None:
+        self.stand_ins = stand_ins
+        #: Each test, and its source.
+        self.sources: dict[Tree, str] = {}
+
+    def require(self, test: Tree) -> None:
+        is_trivial = test[0] in ("equal", "less_equal") and test[1] == test[2]
+        # An assertion that no graph can be checked for is left to PyTorch, like one on values.
+        if any(measure[0] == "unknown" for measure in measures_in(test)) and cannot_change_the_result():
+            return
+        if not is_trivial and test not in self.sources and (frames := _model_frames()):
+            users = [frame for frame in frames if not _is_library(frame)]
+            codes = [(frame.f_code.co_filename, frame.f_code.co_name) for frame in frames]
+            if COUNTS_HYPEREDGES not in codes and not any(map(_only_reports, users)):
+                self.sources[test] = _source(frames)
+
+    def note_comparison(self, test: Tree) -> None:
+        if not (frames := _model_frames()):
+            return
+        # The libraries ask whether a tensor is empty to avoid an error, as before `index.max()`. That they then
+        # compute the same is checked on a graph without edges.
+        is_about_emptiness = _is_library(frames[0]) and 0 in test[1:]
+        if not is_about_emptiness and frames[0].f_code.co_filename != SINGLE_ROW_CHECK:
+            self.stand_ins.want_for(frames[0])
+            self.require(test)
+
+    def note_value(self, size: Size) -> None:
+        # `int(tensor)` arrives through frames of torch's.
+        frames = [frame for frame in _model_frames() if not frame.f_code.co_filename.startswith(TORCH)]
+        if frames:
+            self.stand_ins.want_for(frames[0])
+        self.pin(size)
+
+    def pin(self, size: Size) -> None:
+        self.require(("equal", size.tree, size.value))
+
+
+def hold(tests: Iterable[Tree], measures: Mapping[Tree, int]) -> bool:
+    try:
+        return all(evaluate(test, measures) for test in tests)
+    except (ArithmeticError, ValueError):
+        return False
+
+
+def undecided(sources: Mapping[Tree, str], known: Mapping[Tree, int]) -> dict[Tree, str]:
+    """Without the conditions that hold for every graph with the `known` sizes."""
+    return {
+        test: source
+        for test, source in sources.items()
+        if not (all(measure in known for measure in measures_in(test)) and hold([test], known))
+    }
