@@ -9,7 +9,7 @@ pub use crate::check::{Depth, Outcome, check, shader_variants};
 pub use crate::cpu::description as cpu_description;
 pub use crate::dist::{Cluster, Forecast, Launch, Load, Packing, World};
 pub use crate::gpu::{Activity, Adapter, Class, Fault, Gpu, Identity, Setup, Switches, Trace};
-pub use crate::graph::{MOST_PARTS, Method, Partition, Partitioning, Quality, is_generator};
+pub use crate::graph::{MOST_PARTS, Method, Partition, Partitioning, Quality, is_generator, listed};
 use crate::io::Roll;
 pub use crate::io::{
     Array, Found, OutputFormat, graph_from_arrays, has_saved_parts, is_description, load_part, load_skeleton, read,
@@ -77,6 +77,10 @@ pub fn verify_nodes(
     output: &ndarray::Array2<f32>,
 ) -> Result<f64> {
     session.verify_nodes(graph, chosen, output.view())
+}
+
+pub fn node_ids(graph: &Graph, node_type: &str) -> Result<Vec<String>> {
+    Ok((0..graph.node_count(node_type)?).map(|node| graph.typed_node_id(node_type, node)).collect())
 }
 
 pub fn batch_of_nodes(graph: &Graph) -> Result<Vec<u32>> {

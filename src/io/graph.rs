@@ -1,21 +1,24 @@
 //! A graph from its files.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 use std::path::Path;
 
 use web_time::Instant;
 
+use super::edge_list::{self, Listed};
 use super::kind::{Kind, unpacked};
-use super::node_table::{Content, NodeTable};
+use super::node_files::NodeFiles;
+use super::node_table::Content;
 use super::text::text_from;
-use super::{ReadOptions, edge_list, has_saved_parts, join, matrix_market, npz, read, safetensors, scipy, tu};
+use super::{
+    ReadOptions, dimacs, foreign, has_saved_parts, matrix_market, npz, ogb, parquet, read, safetensors, scipy, tu, xml,
+};
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::{Graph, is_generator};
 
 impl Graph {
-    /// Reads an edge list, a Matrix Market file, SciPy's sparse `.npz`, a `.npz` or safetensors with PyG's field
-    /// names, or a TU dataset's folder. A file may be gzipped.
+    /// Reads an edge list in text or Parquet, an adjacency list, GraphML, GEXF, DIMACS, Matrix Market, SciPy's sparse
+    /// `.npz`, a `.npz` or safetensors with PyG's field names, or the folder of a TU or OGB dataset. A file may be gzipped.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, &ReadOptions::new())
     }
@@ -34,7 +37,7 @@ impl Graph {
 
     /// As [`Self::load`], from the file's bytes.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        parse(bytes.into(), &ReadOptions::new(), None).map(|(graph, _)| graph)
+        from_bytes(bytes, None, &ReadOptions::new())
     }
 }
 
@@ -46,82 +49,107 @@ pub struct Found {
     pub parsed: Option<Instant>,
 }
 
-impl From<&str> for Found {
-    fn from(form: &str) -> Self {
-        Self { form: form.to_owned(), parsed: None }
-    }
+/// What a graph's own file holds.
+enum Parsed {
+    /// With its form, for people.
+    Graph(Graph, &'static str),
+    /// Its nodes depend on the features and labels too.
+    Listed(Listed),
+    Xml(xml::Document),
 }
 
 pub fn load(path: &Path, options: &ReadOptions, may_generate: bool) -> Result<(Graph, Found)> {
     ensure!(options.empty.is_none_or(f32::is_finite), "`--empty`: expected a finite number");
-    let table =
-        |path: &Option<_>, content| path.as_deref().map(|path| NodeTable::load(path, content, options)).transpose();
-    let (features, labels) = (table(&options.features, Content::Features)?, table(&options.labels, Content::Labels)?);
-    let (mut graph, form) = match path.to_str().filter(|text| may_generate && is_generator(text) && !path.exists()) {
-        Some(recipe) => (Graph::generate(recipe)?, "a generator".into()),
+    let parsed = match path.to_str().filter(|text| may_generate && is_generator(text) && !path.exists()) {
+        Some(recipe) => Parsed::Graph(Graph::generate(recipe)?, "a generator"),
         None if has_saved_parts(path) => {
             return Err(error!(Input, "these are saved parts, which `infer` and `train` take under MPI")).in_file(path);
         }
-        None if path.is_dir() => (tu::load(path, options)?, "a TU dataset".into()),
-        None => parse(read(path)?.into(), options, features.as_ref().or(labels.as_ref())).in_file(path)?,
+        None if ogb::is_one(path) => Parsed::Graph(ogb::load(path)?, "an OGB dataset"),
+        None if path.is_dir() => Parsed::Graph(tu::load(path, options)?, "a TU dataset"),
+        None => parse(read(path)?.into(), Some(path), options).in_file(path)?,
     };
-    if let (Some(table), Some(path)) = (features, &options.features) {
-        graph.vocabulary.forget("x");
-        graph.vocabulary.columns.extend(table.names.clone().map(|names| ("x".to_owned(), names)));
-        graph = join::rows_for(&graph, table, options.empty).and_then(|x| graph.with_matrix("x", x)).in_file(path)?;
-    }
-    if let (Some(table), Some(path)) = (labels, &options.labels) {
-        graph.vocabulary.forget("y");
-        graph.vocabulary.classes.extend(table.names.clone().map(|names| ("y".to_owned(), names)));
-        graph.set_labels(classes(&graph, table).in_file(path)?);
-    }
+    let (mut graph, found) = complete(parsed, &NodeFiles::of(path, options))?;
     if options.transpose {
         graph = graph.transposed().in_file(path)?;
     }
-    Ok((if options.undirected { graph.undirected().in_file(path)? } else { graph }, form))
+    Ok((if options.undirected { graph.undirected().in_file(path)? } else { graph }, found))
 }
 
-fn classes(graph: &Graph, table: NodeTable) -> Result<Vec<i64>> {
-    let is_by_graph = table.ids.is_none() && !graph.batches().is_empty() && table.values.rows() == graph.num_graphs();
-    let values = if is_by_graph { table.values } else { join::rows_for(graph, table, Some(-1.0))? };
-    let class = |row: usize| match *values.row(row) {
-        [class] if class.fract() == 0.0 => Ok(class as i64),
-        _ => Err(error!(
-            Input,
-            "row {row}: expected one whole number, found {:?}",
-            &values.row(row)[..values.width().min(4)]
-        )),
-    };
-    (0..values.rows()).map(class).collect()
+/// `table` is the bytes of the features or of the labels.
+pub fn from_bytes(bytes: &[u8], table: Option<(&[u8], Content)>, options: &ReadOptions) -> Result<Graph> {
+    complete(parse(bytes.into(), None, options)?, &NodeFiles::in_memory(table, options)).map(|(graph, _)| graph)
 }
 
-/// `table` says which nodes an edge list has beyond those that its edges name.
-pub fn parse(bytes: Cow<[u8]>, options: &ReadOptions, table: Option<&NodeTable>) -> Result<(Graph, Found)> {
-    let bytes = unpacked(bytes)?;
-    let (graph, form) = match Kind::of(&bytes)? {
-        Kind::Npy => return Err(error!(Input, "expected a .npz with `edge_index`, found a single .npy array")),
-        Kind::Npz => match npz::unpack(&bytes)? {
-            arrays if scipy::is_matrix(&arrays) => (scipy::parse(&arrays)?.to_graph()?, "SciPy's sparse matrix"),
-            arrays => (npz::graph(arrays)?, "NumPy's arrays"),
-        },
-        Kind::Safetensors => (safetensors::graph(&bytes)?, "safetensors"),
-        Kind::Text => match text_from(&bytes) {
-            text if matrix_market::is_one(&text) => (matrix_market::parse(&text)?.to_graph()?, "Matrix Market"),
-            text => {
-                let known: HashSet<_> =
-                    table.iter().flat_map(|table| table.ids.iter().flatten()).map(|(id, _)| id).collect();
-                let mut listed = edge_list::parse(&text, options, |id| known.contains(id))?;
-                drop(text);
-                drop(bytes);
-                let found = Found { form: std::mem::take(&mut listed.form), parsed: Some(Instant::now()) };
-                return Ok((join::graph_of(listed, table, options.ids)?, found));
-            }
-        },
+/// Joins the features and the labels.
+fn complete(parsed: Parsed, files: &NodeFiles) -> Result<(Graph, Found)> {
+    let (graph, form, has_own_columns) = match parsed {
+        Parsed::Listed(mut listed) => {
+            let found = Found { form: std::mem::take(&mut listed.form), parsed: Some(Instant::now()) };
+            return Ok((files.join_to_list(listed)?, found));
+        }
+        Parsed::Xml(document) => {
+            let form = document.form;
+            (files.in_graph_file(xml::graph_of(document, files.options))?, form, true)
+        }
+        Parsed::Graph(graph, form) => (graph, form, false),
     };
+    let options = files.options;
     let is_for_lists = options.ids.is_some()
         || options.header.is_some()
+        || options.adjacency_list
         || !options.columns.is_empty()
-        || !options.relations.is_empty();
-    ensure!(!is_for_lists, "`--ids`, `--header`, `--columns` and `--relations` are for edge lists, and this is {form}");
-    Ok((graph, form.into()))
+        || !options.node_types.is_empty()
+        || !options.relations.is_empty() && !has_own_columns;
+    let flags = "`--ids`, `--header`, `--columns`, `--relations`, `--node-types` and `--adjacency-list`";
+    if is_for_lists {
+        return files.in_graph_file(Err(error!(Input, "{flags} are for edge lists, and this is {form}")));
+    }
+    let graph = if has_own_columns { graph } else { files.with_chosen_columns(graph)? };
+    Ok((files.join_to_graph(graph)?, Found { form: form.to_owned(), parsed: None }))
+}
+
+fn parse(bytes: Cow<[u8]>, path: Option<&Path>, options: &ReadOptions) -> Result<Parsed> {
+    let bytes = unpacked(bytes)?;
+    Ok(match Kind::of(&bytes)? {
+        Kind::Npy => return Err(error!(Input, "expected a .npz with `edge_index`, found a single .npy array")),
+        Kind::Npz => match npz::unpack(&bytes)? {
+            arrays if scipy::is_matrix(&arrays) => {
+                Parsed::Graph(scipy::parse(&arrays)?.to_graph()?, "SciPy's sparse matrix")
+            }
+            arrays => {
+                let has_arrays = arrays.is_empty() || arrays.values().any(|bytes| bytes.starts_with(super::npy::MAGIC));
+                ensure!(
+                    has_arrays,
+                    "this is a zip archive, which is not read; unpack it, and give the file or the folder inside"
+                );
+                Parsed::Graph(npz::graph(arrays)?, "NumPy's arrays")
+            }
+        },
+        Kind::Safetensors => Parsed::Graph(safetensors::graph(&bytes)?, "safetensors"),
+        Kind::Parquet => {
+            let listed = edge_list::of_table(&parquet::table(bytes.into_owned())?, options)?;
+            Parsed::Listed(Listed { form: format!("an edge list in Parquet, with {}", listed.form), ..listed })
+        }
+        Kind::Text => parse_text(&text_from(&bytes), path, options)?,
+    })
+}
+
+fn parse_text(text: &str, path: Option<&Path>, options: &ReadOptions) -> Result<Parsed> {
+    if matrix_market::is_one(text) {
+        return Ok(Parsed::Graph(matrix_market::parse(text)?.to_graph()?, "Matrix Market"));
+    }
+    if xml::is_one(text) {
+        return xml::parse(text).map(Parsed::Xml);
+    }
+    if dimacs::is_one(text) {
+        return Ok(Parsed::Graph(dimacs::parse(text)?, "DIMACS"));
+    }
+    foreign::refuse_text(text)?;
+    // The user has said what the lines are.
+    let is_described = options.adjacency_list || options.header.is_some() || !options.columns.is_empty();
+    let path = path.filter(|_| !is_described);
+    path.map_or(Ok(()), |path| foreign::refuse_by_name(path, text))?;
+    let adjacency_list = options.adjacency_list || path.is_some_and(|path| foreign::extension(path) == "adjlist");
+    edge_list::parse(text, &ReadOptions { adjacency_list, ..options.clone() }).map(Parsed::Listed)
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io::Read;
 
-use super::{npy, npz};
+use super::{foreign, npy, npz};
 use crate::error::{Result, ensure, error};
 
 /// What a gzip file or an archive's entry may unpack to.
@@ -13,18 +13,16 @@ pub enum Kind {
     Npy,
     Npz,
     Safetensors,
+    Parquet,
     Text,
 }
 
 impl Kind {
     pub fn of(bytes: &[u8]) -> Result<Self> {
-        let advice = "load it in Python, and save its arrays with `numpy.savez`, under PyG's names";
+        foreign::refuse_binary(bytes)?;
         match bytes {
-            [0x80, 2..=5, third, ..] if *third != 0 => {
-                Err(error!(Input, "this is a pickle, which is never loaded; {advice}"))
-            }
-            [b'P', b'A', b'R', b'1', ..] | [0x89, b'H', b'D', b'F', ..] | [0xD0, 0xCF, 0x11, 0xE0, ..] => {
-                Err(error!(Input, "Parquet, HDF5 and Excel files are not read; save it as CSV, or {advice}"))
+            [b'P', b'A', b'R', b'1', ..] if bytes.ends_with(b"PAR1") || bytes.get(4) == Some(&0x15) => {
+                Ok(Self::Parquet)
             }
             [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Ok(Self::Safetensors),
             _ if bytes.starts_with(npy::MAGIC) => Ok(Self::Npy),

@@ -1,29 +1,37 @@
 //! File formats, a file for each.
 
 mod arrays;
+mod attributes;
+mod dimacs;
 mod edge_list;
 mod entries;
 mod file;
+mod foreign;
 mod fuzzing;
 mod graph;
 mod join;
 mod kind;
 mod matrix_market;
 mod model;
+mod node_files;
 mod node_list;
 mod node_table;
 mod npy;
 mod npz;
+mod numbering;
+mod ogb;
 mod options;
 mod outputs;
+mod parquet;
 mod partition;
-mod plain_edges;
+mod register;
 pub mod safetensors;
 mod sample;
 mod saved_parts;
 mod scipy;
 mod text;
 mod tu;
+mod xml;
 
 pub use arrays::graph_from_arrays;
 pub use file::{read, write_atomically};

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::kind::{Kind, unpacked};
-use super::node_table::ID_NAMES;
+use super::node_table::is_id_word;
 use super::text::text_from;
-use super::text::{Id, Table, lines, quoted};
+use super::text::{Header, Id, Table, lines, quoted};
 use super::{Array, read};
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::Graph;
@@ -21,7 +21,9 @@ pub struct Roll {
 impl Roll {
     pub fn new(graph: &Graph, node_type: &str) -> Result<Self> {
         let count = graph.node_count(node_type)?;
-        let positions = graph.node_ids().map(|_| (0..count).map(|node| (graph.node_id(node), node as u32)).collect());
+        let positions = graph
+            .typed_node_ids(node_type)
+            .map(|_| (0..count).map(|node| (graph.typed_node_id(node_type, node), node as u32)).collect());
         Ok(Self { count, positions })
     }
 
@@ -81,7 +83,7 @@ impl Roll {
     }
 
     fn of_text(&self, text: &str) -> Result<Vec<u32>> {
-        let is_id = |word: &String| ID_NAMES.contains(&word.as_str());
+        let is_id = |word: &String| word.is_empty() || is_id_word(word);
         // A name on a line of its own may hold spaces and commas.
         let is_heading =
             |(at, line): &(usize, &str)| *at == 0 && is_id(&line.to_lowercase()) && self.as_written(line).is_none();
@@ -89,10 +91,10 @@ impl Roll {
         let mut nodes =
             whole_lines.map(|(_, line)| self.as_written(line)).collect::<Option<Vec<_>>>().unwrap_or_default();
         if nodes.is_empty() {
-            let table = Table::new(text, None, |words| words.iter().any(is_id))?;
+            let table = Table::new(text, None, |header| header.words.iter().any(is_id))?;
             // pandas' index has no name, and counts the rows.
-            let named = |header: &Vec<String>| header.iter().position(|word| is_id(word) && !word.is_empty());
-            let is_one_row = table.header.is_none() && lines(table.body).count() == 1;
+            let named = |header: &Header| header.words.iter().position(|word| is_id(word) && !word.is_empty());
+            let is_one_row = table.header.is_none() && lines(table.body()).count() == 1;
             let columns = match table.header.as_ref().and_then(named) {
                 Some(column) => column..column + 1,
                 None if table.width == 1 || is_one_row => 0..table.width,
@@ -102,7 +104,7 @@ impl Roll {
                 columns.clone().try_for_each(|at| self.find(row.cell(at)).map(|node| nodes.push(node)))
             })?;
             if self.positions.iter().flat_map(HashMap::keys).any(|id| id.starts_with(['#', '%'])) {
-                table.refuse_comments_like_rows()?;
+                table.refuse_comments_like_rows(|_| true)?;
             }
         }
         let bits = ["0", "1"].map(|bit| self.as_written(bit));

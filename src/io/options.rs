@@ -38,6 +38,10 @@ pub enum Column {
 pub struct ReadOptions {
     pub(crate) features: Option<PathBuf>,
     pub(crate) labels: Option<PathBuf>,
+    pub(crate) feature_columns: Vec<String>,
+    pub(crate) label_column: Option<String>,
+    pub(crate) node_types: Vec<String>,
+    pub(crate) adjacency_list: bool,
     pub(crate) undirected: bool,
     pub(crate) transpose: bool,
     pub(crate) ids: Option<Ids>,
@@ -58,7 +62,7 @@ impl ReadOptions {
         Self::default()
     }
 
-    /// Takes `x` from a `.npy`, a CSV, a Matrix Market file or SciPy's `.npz`. Rows that have ids are joined by them.
+    /// Takes `x` from a `.npy`, a table, a Matrix Market file or SciPy's `.npz`. Rows that have ids are joined by them.
     pub fn features(self, path: impl Into<PathBuf>) -> Self {
         Self { features: Some(path.into()), ..self }
     }
@@ -78,7 +82,32 @@ impl ReadOptions {
         Self { labels: Some(path.into()), ..self }
     }
 
-    /// Adds the reverse of each edge that lacks one with the same values.
+    /// Takes only these columns as features, in this order. Each is a name, a number from 1, or a range such as `5-9`.
+    ///
+    /// They are columns of the file of [`Self::features`], or without one, the attributes in a GraphML or GEXF file.
+    pub fn feature_columns(self, columns: impl IntoIterator<Item = impl ToString>) -> Self {
+        Self { feature_columns: columns.into_iter().map(|column| column.to_string()).collect(), ..self }
+    }
+
+    /// Takes the labels from this column, by name or by number from 1.
+    ///
+    /// It is a column of the file of [`Self::labels`], or else of the features, which then leave it out.
+    pub fn label_column(self, column: impl ToString) -> Self {
+        Self { label_column: Some(column.to_string()), ..self }
+    }
+
+    /// Reads an edge list's sources and targets as two types of node, each with its own ids. The edges are
+    /// `edge_index.SOURCES.to.TARGETS`. One name given twice says that they are the same nodes, which have no type.
+    pub fn node_types(self, sources: &str, targets: &str) -> Self {
+        Self { node_types: vec![sources.to_owned(), targets.to_owned()], ..self }
+    }
+
+    /// Reads each line as a node followed by its neighbours. A file whose name ends in `.adjlist` is always read so.
+    pub fn adjacency_list(self, adjacency_list: bool) -> Self {
+        Self { adjacency_list, ..self }
+    }
+
+    /// Adds the reverse of each edge that lacks one. Between two types of node, that is the relation `rev_NAME`.
     pub fn undirected(self, undirected: bool) -> Self {
         Self { undirected, ..self }
     }

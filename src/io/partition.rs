@@ -78,9 +78,9 @@ fn by_position(array: &Array, graph: &Graph) -> Result<Vec<Option<u32>>> {
 
 fn by_id(text: &str, graph: &Graph) -> Result<Vec<Option<u32>>> {
     let (roll, mut owners, mut gone) = (Roll::new(graph, "")?, vec![None; graph.num_nodes()], 0);
-    let table = Table::new(text, None, |words| words.iter().any(|word| word == "part"))?;
+    let table = Table::new(text, None, |header| header.words.iter().any(|word| word == "part"))?;
     let column = |name: &str| {
-        let found = table.header.iter().flatten().position(|word| word == name);
+        let found = table.header.iter().flat_map(|header| &header.words).position(|word| word == name);
         found.ok_or_else(|| error!(Input, "expected columns headed `id` and `part`"))
     };
     let (ids, parts) = (column("id")?, column("part")?);

@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ndarray::{Array2, Axis};
 
-use super::text::text_from;
-use super::text::{lines, quoted};
+use super::text::{Gaps, matrix};
 use super::{ReadOptions, read};
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::{Graph, MAX_COLUMNS, check_size};
@@ -22,26 +21,13 @@ fn stem(folder: &Path) -> Result<String> {
         |stem: &String| Path::new(stem).file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     match &stems.filter(|stem| !is_hidden(stem)).collect::<Vec<_>>()[..] {
         [only] => Ok(only.clone()),
-        found => Err(error!(Input, "expected a TU dataset, with one file NAME{EDGES}, found {}", found.len()))
-            .in_file(folder),
+        found => Err(error!(
+            Input,
+            "expected an OGB dataset with `edge.csv.gz`, or a TU dataset with one file NAME{EDGES}, found {} of those",
+            found.len()
+        ))
+        .in_file(folder),
     }
-}
-
-/// Numbers between commas, as many on each line.
-pub fn numbers(bytes: &[u8]) -> Result<Array2<f64>> {
-    let (text, mut values, mut width) = (text_from(bytes), Vec::new(), None);
-    for (number, line) in lines(&text) {
-        let before = values.len();
-        for cell in line.split(',').map(str::trim) {
-            let value = cell.parse().ok().filter(|value: &f64| (*value as f32).is_finite());
-            values
-                .push(value.ok_or_else(|| error!(Input, "line {number}: expected a number, found {}", quoted(cell)))?);
-        }
-        let (found, width) = (values.len() - before, *width.get_or_insert(values.len()));
-        ensure!(found == width, "line {number}: expected {width} numbers as above, found {found}");
-    }
-    let width = width.unwrap_or(1);
-    Array2::from_shape_vec((values.len() / width, width), values).map_err(|cause| error!(Internal, "{cause}"))
 }
 
 /// Each of them counts from 1 up to `count`, and comes back counting from 0.
@@ -55,8 +41,14 @@ fn positions(values: &Array2<f64>, width: usize, count: usize) -> Result<Vec<u32
     values.indexed_iter().map(position).collect()
 }
 
-/// Each column's labels count from its least.
-fn one_hot(labels: Array2<f64>) -> Result<Array2<f64>> {
+/// Values, and a name for each of their columns.
+struct Named {
+    values: Array2<f64>,
+    names: Vec<String>,
+}
+
+/// Each column's labels count from its least. The new columns are named like `node_labels=3`, after the file `part`.
+fn one_hot(labels: Array2<f64>, part: &str) -> Result<Named> {
     ensure!(labels.iter().all(|label| label.fract() == 0.0), "expected whole numbers");
     let mut meanings = Vec::new();
     for (column, own) in labels.columns().into_iter().enumerate().filter(|_| !labels.is_empty()) {
@@ -73,7 +65,15 @@ fn one_hot(labels: Array2<f64>) -> Result<Array2<f64>> {
     {
         *value = f64::from(labels[[row, column]] == label);
     }
-    Array2::from_shape_vec((labels.nrows(), meanings.len()), values).map_err(|cause| error!(Internal, "{cause}"))
+    let values = Array2::from_shape_vec((labels.nrows(), meanings.len()), values);
+    let name = |&(column, label): &(usize, f64)| match column {
+        0 => format!("{part}={label}"),
+        _ => format!("{part}_{}={label}", column + 1),
+    };
+    Ok(Named {
+        values: values.map_err(|cause| error!(Internal, "{cause}"))?,
+        names: meanings.iter().map(name).collect(),
+    })
 }
 
 struct Folder(String);
@@ -84,15 +84,15 @@ impl Folder {
     }
 
     fn required<T>(&self, part: &str, convert: impl FnOnce(Array2<f64>) -> Result<T>) -> Result<T> {
-        numbers(&read(&self.path(part))?).and_then(convert).in_file(&self.path(part))
+        matrix(&read(&self.path(part))?, Gaps::Refused).and_then(convert).in_file(&self.path(part))
     }
 
-    fn optional(
+    fn optional<T>(
         &self,
         part: &str,
         rows: usize,
-        convert: fn(Array2<f64>) -> Result<Array2<f64>>,
-    ) -> Result<Option<Array2<f64>>> {
+        convert: impl FnOnce(Array2<f64>) -> Result<T>,
+    ) -> Result<Option<T>> {
         let checked = |values: Array2<f64>| {
             ensure!(values.nrows() == rows, "expected {rows} lines, found {}", values.nrows());
             convert(values)
@@ -101,14 +101,22 @@ impl Folder {
     }
 
     /// The field that models read, under `name`, and the attributes on their own unless they are in it.
-    fn fields(&self, owner: &str, name: &str, rows: usize, joins: bool) -> Result<Vec<(String, Array2<f64>)>> {
-        let (labels, attributes) = (format!("{owner}_labels"), format!("{owner}_attributes"));
-        Ok(match (self.optional(&labels, rows, one_hot)?, self.optional(&attributes, rows, Ok)?) {
-            (Some(labels), Some(values)) if joins => {
-                vec![(name.to_owned(), ndarray::concatenate![Axis(1), values, labels])]
+    fn fields(&self, owner: &str, name: &str, rows: usize, joins: bool) -> Result<Vec<(String, Named)>> {
+        let (labels_part, attributes_part) = (format!("{owner}_labels"), format!("{owner}_attributes"));
+        let labels = self.optional(&labels_part, rows, |labels| one_hot(labels, &labels_part))?;
+        let attributes = self.optional(&attributes_part, rows, |values| {
+            Ok(Named {
+                names: (1..=values.ncols()).map(|column| format!("{attributes_part}_{column}")).collect(),
+                values,
+            })
+        })?;
+        Ok(match (labels, attributes) {
+            (Some(labels), Some(attributes)) if joins => {
+                let values = ndarray::concatenate![Axis(1), attributes.values, labels.values];
+                vec![(name.to_owned(), Named { values, names: [attributes.names, labels.names].concat() })]
             }
-            (Some(labels), Some(values)) => vec![(name.to_owned(), labels), (attributes, values)],
-            (labels, values) => Vec::from_iter(labels.or(values).map(|values| (name.to_owned(), values))),
+            (Some(labels), Some(attributes)) => vec![(name.to_owned(), labels), (attributes_part, attributes)],
+            (labels, attributes) => Vec::from_iter(labels.or(attributes).map(|field| (name.to_owned(), field))),
         })
     }
 }
@@ -136,17 +144,16 @@ pub fn load(path: &Path, options: &ReadOptions) -> Result<Graph> {
         .and_then(|graph| graph.with_batch(&batch))
         .in_file(path)?;
     let mut fields = folder.fields("node", "x", batch.len(), options.attributes)?;
-    for (name, values) in folder.fields("edge", "edge_attr", listed.len(), options.attributes)? {
+    for (name, Named { values, names }) in folder.fields("edge", "edge_attr", listed.len(), options.attributes)? {
         let sum = |(edge, column): (usize, usize)| repeats[edge].iter().map(|&own| values[[own, column]]).sum();
-        fields.push((name, Array2::from_shape_fn((repeats.len(), values.ncols()), sum)));
+        fields.push((name, Named { values: Array2::from_shape_fn((repeats.len(), values.ncols()), sum), names }));
     }
-    fields.extend(
-        folder
-            .optional("graph_attributes", graph.num_graphs(), Ok)?
-            .map(|values| ("graph_attributes".to_owned(), values)),
-    );
-    for (name, values) in fields.into_iter().filter(|(_, values)| values.ncols() > 0) {
+    for (name, Named { values, names }) in fields.into_iter().filter(|(_, field)| !field.names.is_empty()) {
         graph = graph.with_field(&name, &values.mapv(|value| value as f32)).in_file(path)?;
+        graph.vocabulary.columns.insert(name, names.into());
+    }
+    if let Some(values) = folder.optional("graph_attributes", graph.num_graphs(), Ok)? {
+        graph = graph.with_field("graph_attributes", &values.mapv(|value| value as f32)).in_file(path)?;
     }
     if let Some(labels) = folder.optional("graph_labels", graph.num_graphs(), Ok)?.filter(|labels| labels.ncols() == 1)
     {
@@ -154,6 +161,7 @@ pub fn load(path: &Path, options: &ReadOptions) -> Result<Graph> {
         classes.sort_by(f64::total_cmp);
         classes.dedup();
         graph.set_labels(labels.iter().map(|label| classes.partition_point(|class| class < label) as i64).collect());
+        graph.vocabulary.classes.insert("y".to_owned(), classes.iter().map(f64::to_string).collect());
     }
     Ok(graph)
 }

@@ -20,6 +20,10 @@ pub struct Inspection {
     pub edge_lists: BTreeMap<String, EdgeFigures>,
     /// Rows and columns.
     pub fields: BTreeMap<String, (usize, usize)>,
+    /// By field, where the file named them.
+    pub column_names: BTreeMap<String, Vec<String>>,
+    pub class_names: Vec<String>,
+    pub relation_names: Vec<String>,
     /// Why no model can read them.
     pub unusable: BTreeMap<String, String>,
     pub labelled: usize,
@@ -105,6 +109,9 @@ pub fn inspect(graph: &Graph) -> Result<Inspection> {
             .fields()
             .map(|(name, field)| (name.to_owned(), (field.values.rows(), field.values.width())))
             .collect(),
+        column_names: graph.vocabulary.columns.iter().map(|(field, names)| (field.clone(), names.to_vec())).collect(),
+        class_names: graph.class_names().unwrap_or_default().to_vec(),
+        relation_names: graph.relation_names().unwrap_or_default().to_vec(),
         unusable: graph.unusable_fields().map(|(name, why)| (name.to_owned(), why.to_string())).collect(),
         labelled: known.clone().count(),
         classes: BTreeSet::from_iter(known).len(),

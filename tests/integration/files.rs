@@ -10,7 +10,7 @@ use wgnn::{Column, ErrorKind, Graph, Ids, ReadOptions};
 
 use crate::support::{Sandbox, data, fixture, npy, npz};
 
-fn read(edges: impl AsRef<[u8]>, features: Option<&str>, options: ReadOptions) -> wgnn::Result<Graph> {
+pub fn read(edges: impl AsRef<[u8]>, features: Option<&str>, options: ReadOptions) -> wgnn::Result<Graph> {
     let sandbox = Sandbox::new();
     sandbox.write("edges", edges);
     sandbox.write("features", features.unwrap_or_default());
@@ -18,7 +18,7 @@ fn read(edges: impl AsRef<[u8]>, features: Option<&str>, options: ReadOptions) -
     Graph::load_with(sandbox.path("edges"), &options)
 }
 
-fn ids(graph: &Graph) -> Vec<String> {
+pub fn ids(graph: &Graph) -> Vec<String> {
     (0..graph.num_nodes()).map(|node| graph.node_id(node)).collect()
 }
 
@@ -26,7 +26,7 @@ fn utf16(text: &str) -> Vec<u8> {
     ['\u{feff}' as u16].into_iter().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect()
 }
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
@@ -195,6 +195,12 @@ fn edges_are_reversed_and_completed_with_their_values() {
     assert_eq!(both.edges()[6..], [(2, 1), (2, 1), (1, 2)]);
     assert_eq!(both.field("edge_weight").unwrap().column(0), array![5.0, 5.0, 7.0, 1.0, 7.0, 7.0, 7.0, 7.0, 7.0]);
     assert_eq!(both.field("edge_type").unwrap().column(0), array![1.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 1.0]);
+
+    let unequal = read("0 1 5\n1 0 6\n1 2 7", None, ReadOptions::new().undirected(true)).unwrap();
+    assert_eq!(unequal.edges(), [(0, 1), (1, 0), (1, 2), (2, 1)]);
+    assert_eq!(unequal.field("edge_weight").unwrap().column(0), array![5.0, 6.0, 7.0, 7.0]);
+    let gephi = Graph::from_bytes(b"Source,Target,Type,Weight\n0,1,Undirected,2\n1,2,Directed,3").unwrap();
+    assert_eq!((gephi.edges(), gephi.field("edge_type")), (vec![(0, 1), (1, 2), (1, 0)], None));
 }
 
 #[test]

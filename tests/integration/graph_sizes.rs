@@ -111,7 +111,10 @@ fn doubles_are_refused_only_where_rounding_loses_their_differences() {
     for rows in [40, 5000] {
         for (name, value) in lossy {
             let message = load(rows, value).expect_err(name).to_string();
-            assert!(message.contains("x: column 0: values near") && message.contains("subtract an offset"), "{message}");
+            assert!(
+                message.contains("x: column 0: values near") && message.contains("subtract an offset"),
+                "{message}"
+            );
         }
         ordinary.iter().for_each(|(name, value)| drop(load(rows, value).expect(name)));
     }

@@ -1,12 +1,14 @@
 //! Tests of the public API and of the command. They are one binary, since linking is slow.
 
 mod allocation;
+mod ambiguous_files;
 mod bad_input;
 mod checkpoints;
 mod commands;
 mod embedding;
 mod extremes;
 mod files;
+mod formats;
 mod gradients;
 mod graph_sizes;
 mod layers;

@@ -53,8 +53,8 @@ impl Graph {
         detached(py, || unstable::load_or_generate(&source, &options)).map(|(graph, _)| Self(graph))
     }
 
-    fn node_ids(&self) -> Vec<String> {
-        (0..self.0.num_nodes()).map(|node| self.0.node_id(node)).collect()
+    fn node_ids(&self, node_type: &str) -> PyResult<Vec<String>> {
+        unstable::node_ids(&self.0, node_type).map_err(raised)
     }
 }
 

@@ -37,6 +37,14 @@ fn bytes(value: &Value) -> PyResult<u64> {
     value.to_string().parse().map(|Size(bytes)| bytes).map_err(raised)
 }
 
+/// A list, or text with commas as the command takes it.
+fn items(value: &Value) -> PyResult<Vec<String>> {
+    match value.extract::<String>() {
+        Ok(text) => Ok(text.split(',').map(|item| item.trim().to_owned()).collect()),
+        Err(_) => value.try_iter()?.map(|item| Ok(item?.to_string())).collect(),
+    }
+}
+
 const STRATEGIES: [(&str, Strategy); 6] = [
     ("auto", Strategy::Auto),
     ("graph", Strategy::Graph),
@@ -150,6 +158,13 @@ pub fn reading(keywords: &Bound<PyDict>) -> PyResult<ReadOptions> {
         Ok(match name {
             "features" => own.features(value.extract::<PathBuf>()?),
             "labels" => own.labels(value.extract::<PathBuf>()?),
+            "feature_columns" => own.feature_columns(items(value)?),
+            "label_column" => own.label_column(value),
+            "node_types" => match &items(value)?[..] {
+                [sources, targets] => own.node_types(sources, targets),
+                _ => return Err(InputError::new_err("expected two names, such as (\"user\", \"item\")")),
+            },
+            "adjacency_list" => own.adjacency_list(value.extract()?),
             "undirected" => own.undirected(value.extract()?),
             "transpose" => own.transpose(value.extract()?),
             "ids" => {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde::Serialize;
 use wgnn::Result;
-use wgnn::unstable::{Degrees, Inspection, inspect};
+use wgnn::unstable::{Degrees, Inspection, inspect, listed};
 
 use crate::args::Shared;
 use crate::output::{figure, print};
@@ -66,9 +66,13 @@ impl Summary {
             line("  in-degree", degrees(&own.in_degree));
             line("  out-degree", degrees(&own.out_degree));
         }
-        found.fields.iter().for_each(|(name, (rows, columns))| line(name, format!("{rows} × {columns}")));
+        let named = |names: &[String]| if names.is_empty() { String::new() } else { format!(": {}", listed(names)) };
+        for (name, (rows, columns)) in &found.fields {
+            let names = if name == "edge_type" { Some(&found.relation_names) } else { found.column_names.get(name) };
+            line(name, format!("{rows} × {columns}{}", named(names.map_or(&[], |names| names))));
+        }
         if found.labelled > 0 {
-            line("labels", format!("{} in {} classes", found.labelled, found.classes));
+            line("labels", format!("{} in {} classes{}", found.labelled, found.classes, named(&found.class_names)));
         }
         found.unusable.values().for_each(|why| line("not usable", why.clone()));
         lines.concat()

@@ -33,12 +33,24 @@ enum ColumnFlag {
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct Reading {
-    /// Node features, in place of the graph's own: .npy, CSV, Matrix Market or SciPy's .npz
+    /// Node features, in place of the graph's own: .npy, CSV, Parquet, Matrix Market or SciPy's .npz
     #[arg(help_heading = HEADING, long, value_name = "FILE")]
     features: Option<PathBuf>,
-    /// Each node's class, in the same formats
+    /// Each node's class or target, in the same formats
     #[arg(help_heading = HEADING, long, value_name = "FILE")]
     labels: Option<PathBuf>,
+    /// The columns that are features, in this order: names, numbers from 1, or ranges
+    #[arg(help_heading = HEADING, long, value_name = "A,B,5-9", value_delimiter = ',')]
+    feature_columns: Vec<String>,
+    /// The column that holds the labels: a name, or a number from 1
+    #[arg(help_heading = HEADING, long, value_name = "COLUMN")]
+    label_column: Option<String>,
+    /// An edge list's sources and targets are these two types of node, each with its own ids
+    #[arg(help_heading = HEADING, long, value_name = "SOURCES,TARGETS", value_parser = two_names)]
+    node_types: Option<(String, String)>,
+    /// Each line is a node followed by its neighbours
+    #[arg(help_heading = HEADING, long)]
+    adjacency_list: bool,
     /// Add the reverse of each edge that lacks one
     #[arg(help_heading = HEADING, long)]
     undirected: bool,
@@ -74,6 +86,13 @@ pub struct Reading {
     attributes: bool,
 }
 
+fn two_names(text: &str) -> Result<(String, String), &'static str> {
+    match text.split(',').map(str::trim).collect::<Vec<_>>()[..] {
+        [sources, targets] => Ok((sources.to_owned(), targets.to_owned())),
+        _ => Err("expected two names with a comma between them, such as user,item"),
+    }
+}
+
 fn set<T>(options: ReadOptions, value: Option<T>, with: fn(ReadOptions, T) -> ReadOptions) -> ReadOptions {
     value.into_iter().fold(options, with)
 }
@@ -87,6 +106,8 @@ impl Reading {
         let ids = self.ids.map(|ids| [Ids::FromZero, Ids::FromOne, Ids::Names][ids as usize]);
         let columns = [Column::Source, Column::Target, Column::Weight, Column::Relation, Column::Feature, Column::Skip];
         let mut options = ReadOptions::new()
+            .feature_columns(&self.feature_columns)
+            .adjacency_list(self.adjacency_list)
             .undirected(self.undirected)
             .transpose(self.transpose)
             .columns(self.columns.iter().map(|&column| columns[column as usize]))
@@ -97,6 +118,8 @@ impl Reading {
         options = unsafe { options.map_features(maps_features) };
         options = set(options, self.features.clone(), ReadOptions::features);
         options = set(options, self.labels.clone(), ReadOptions::labels);
+        options = set(options, self.label_column.as_ref(), ReadOptions::label_column);
+        options = set(options, self.node_types.as_ref(), |own, (sources, targets)| own.node_types(sources, targets));
         options = set(options, ids, ReadOptions::ids);
         options = set(options, self.header, ReadOptions::header);
         options = set(options, self.features_header, ReadOptions::features_header);

@@ -1,12 +1,18 @@
 //! Tables in text, as people and spreadsheets save them.
 
-mod cells;
+mod cell;
 mod decode;
+mod header;
 mod heading;
-mod numbers;
+mod matrix;
+mod records;
+mod separator;
 mod table;
 
-pub use cells::{Separator, lines};
+pub use cell::{Id, Numbers, is_missing, is_number, quoted, value_of};
 pub use decode::{json_from, text_from};
-pub use numbers::{Id, Numbers, quoted};
-pub use table::{Row, Table};
+pub use header::Header;
+pub use matrix::{Gaps, matrix};
+pub use records::{is_comment, lines};
+pub use separator::Separator;
+pub use table::{Place, RowKind, Table, TableWriter};

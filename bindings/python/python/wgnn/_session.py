@@ -27,9 +27,9 @@ class Graph:
         """
         return cls._around(_native.Graph.load(source, reading))
 
-    def node_ids(self) -> list[str]:
-        """What the graph's file called the node of each row."""
-        return self._native.node_ids()
+    def node_ids(self, node_type: str = "") -> list[str]:
+        """What the graph's file called the node of each row. A graph with node types needs one of them."""
+        return self._native.node_ids(node_type)
 
     @classmethod
     def _around(cls, native: _native.Graph) -> "Graph":

@@ -4,21 +4,21 @@
 
 use rayon::prelude::*;
 
-use super::Column;
-use super::edge_list::Listed;
-use super::text::{Separator, Table};
+use super::Listed;
+use super::columns::Role;
 use crate::allocation::zeroed;
+use crate::io::text::Table;
 
 const CHUNK_BYTES: usize = if cfg!(fuzzing) { 64 } else { 1 << 20 };
 
-pub fn parse(table: &Table, roles: &[Column]) -> Option<Listed> {
+pub fn parse(table: &Table, roles: &[Role]) -> Option<Listed> {
     let has_weights = match roles {
-        [Column::Source, Column::Target] => false,
-        [Column::Source, Column::Target, Column::Weight] => true,
+        [Role::Source, Role::Target] => false,
+        [Role::Source, Role::Target, Role::Weight] => true,
         _ => return None,
     };
-    let separator = if let Separator::One(letter) = table.separator { letter as u8 } else { b' ' };
-    let (mut chunks, mut rest) = (Vec::new(), table.body.as_bytes());
+    let separator = table.separator.byte();
+    let (mut chunks, mut rest) = (Vec::new(), table.body().as_bytes());
     while !rest.is_empty() {
         let line_end = rest.iter().skip(CHUNK_BYTES).position(|&byte| byte == b'\n');
         chunks.extend(rest.split_off(..line_end.map_or(rest.len(), |end| CHUNK_BYTES + end + 1)));
@@ -145,7 +145,7 @@ mod tests {
 
     fn edges_of(text: &str) -> Option<Vec<(u32, u32)>> {
         let table = Table::new(text, Some(false), |_| false).unwrap();
-        parse(&table, &[Column::Source, Column::Target]).map(|listed| listed.edges)
+        parse(&table, &[Role::Source, Role::Target]).map(|listed| listed.edges)
     }
 
     proptest! {
