@@ -9,6 +9,7 @@ pub use crate::check::{Depth, Outcome, check, shader_variants};
 pub use crate::cpu::description as cpu_description;
 pub use crate::dist::{Cluster, Forecast, Launch, Load, Packing, World};
 pub use crate::gpu::{Activity, Adapter, Class, Fault, Gpu, Identity, Setup, Switches, Trace};
+pub use crate::graph::split_names::is_read_by_training;
 pub use crate::graph::{MOST_PARTS, Method, Partition, Partitioning, Quality, is_generator, listed};
 use crate::io::Roll;
 pub use crate::io::{
@@ -34,6 +35,11 @@ pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
 
 pub fn load_or_generate(source: &Path, options: &ReadOptions) -> Result<(Graph, Found)> {
     crate::io::load(source, options, true)
+}
+
+/// For timing kernels, which must see a matrix in its own shape.
+pub fn keeping_shape(options: ReadOptions) -> ReadOptions {
+    ReadOptions { keeps_shape: true, ..options }
 }
 
 /// `whole` is `graph`, or if that is a saved part, what names its nodes.

@@ -1,11 +1,12 @@
 //! What a model should learn from a graph: labels or targets, and the parts that they are split into.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ndarray::{AsArray, Ix2};
 
-use super::{Graph, with_type};
+use super::split_names::{LinkContent, LinkName};
+use super::{Graph, split_type, with_type};
 use crate::error::{Place, Result, error};
 use crate::matrix::Matrix;
 
@@ -27,6 +28,10 @@ impl Split {
     pub(crate) fn name(self) -> &'static str {
         ["train", "val", "test"][self as usize]
     }
+
+    pub(crate) fn mask_name(self) -> String {
+        format!("{}_mask", self.name())
+    }
 }
 
 /// Each has a row for each of a model's output, which only training can check.
@@ -37,6 +42,9 @@ pub struct Answers {
     pub(super) has_missing_labels: bool,
     targets: Option<Arc<Matrix>>,
     masks: BTreeMap<Split, Arc<Vec<bool>>>,
+    /// The labels and masks of pairs such as `edge_label_index`, by [`LinkName::stored`]. They are not fields, since an
+    /// edge field has a row for each edge of `edge_index`.
+    of_pairs: BTreeMap<String, Arc<Matrix>>,
 }
 
 /// Refuses infinities. NaN marks a target that is unknown.
@@ -46,6 +54,17 @@ pub fn check_targets(targets: &Matrix) -> Result<()> {
         let found = targets.row(row)[column];
         Err(error!(Input, "row {row}, column {column}: expected a finite number, or NaN for unknown, found {found}"))
     })
+}
+
+/// The matrices one below the other, if all are there and of one width.
+fn stacked(parts: &[Option<Arc<Matrix>>]) -> Result<Option<Matrix>> {
+    let Some(parts) = parts.iter().map(Option::as_deref).collect::<Option<Vec<_>>>() else { return Ok(None) };
+    let width = parts.first().map_or(1, |part| part.width());
+    if parts.iter().any(|part| part.width() != width) {
+        return Ok(None);
+    }
+    let rows = Vec::from_iter(parts.iter().flat_map(|part| (0..part.rows()).map(|row| part.row(row))));
+    Matrix::from_fn(rows.len(), width, |row, column| rows[row][column]).map(Some)
 }
 
 impl Graph {
@@ -101,6 +120,101 @@ impl Graph {
         Ok(self)
     }
 
+    /// Whether [`Self::labels`] has -1 for values that its file lacked.
+    pub(crate) fn has_missing_labels(&self) -> bool {
+        self.answers.has_missing_labels
+    }
+
+    /// `y` as numbers, whether it holds labels or targets, with NaN for what its file lacked.
+    pub(crate) fn label_values(&self) -> Result<Option<Arc<Matrix>>> {
+        let Some(labels) = self.labels() else { return Ok(self.targets().cloned()) };
+        let value =
+            |row: usize, _| if self.has_missing_labels() && labels[row] < 0 { f32::NAN } else { labels[row] as f32 };
+        Ok(Some(Matrix::from_fn(labels.len(), 1, value)?.into()))
+    }
+
+    /// Sets a field, or the labels or mask of a list of pairs if the name is one of theirs.
+    pub(super) fn with_named_values(self, name: &str, values: Matrix) -> Result<Self> {
+        match LinkName::parse(name).filter(|link| matches!(link.content, LinkContent::Labels | LinkContent::Mask)) {
+            Some(link) => self.with_link_values(&link.stored(split_type(name).1), values),
+            None => self.with_matrix(name, values),
+        }
+    }
+
+    /// Sets labels or a mask, such as `edge_label`: of its list of pairs if it has a row for each, and else of the edges.
+    pub(crate) fn with_link_values(mut self, name: &str, values: Matrix) -> Result<Self> {
+        let pairs = LinkName::parse(name).map(|link| link.pairs().stored(split_type(name).1)).unwrap_or_default();
+        let count = self.edge_list(&pairs).ok().map(|list| list.csr.edges());
+        self.answers.of_pairs.remove(name);
+        if count != Some(values.rows()) {
+            let rows = values.rows();
+            return self.with_matrix(name, values).map_err(|cause| match count {
+                Some(count) => error!(Input, "expected {count} rows, one per pair of `{pairs}`, found {rows}"),
+                None => cause,
+            });
+        }
+        check_targets(&values)?;
+        // With as many edges as pairs, a model may also read it as a field of the edges.
+        self = self.clone().with_matrix(name, values.rows_at(0..values.rows())?).unwrap_or(self);
+        self.answers.of_pairs.insert(name.to_owned(), values.into());
+        Ok(self)
+    }
+
+    /// What [`Self::with_link_values`] set, in the order of its pairs or edges.
+    pub(crate) fn link_values(&self, name: &str) -> Result<Option<Arc<Matrix>>> {
+        if let Some(values) = self.answers.of_pairs.get(name) {
+            return Ok(Some(values.clone()));
+        }
+        self.field(name).map(|values| Matrix::from_view(values.view()).map(Arc::new)).transpose()
+    }
+
+    /// The labels and masks of pairs that are not also fields.
+    pub(crate) fn values_of_pairs(&self) -> impl Iterator<Item = (&str, &Matrix)> {
+        let all = self.answers.of_pairs.iter().map(|(name, values)| (name.as_str(), &**values));
+        all.filter(|(name, _)| self.stored_field(name).is_err())
+    }
+
+    /// Gives a batch the labels and masks of its `graphs`, one after another.
+    ///
+    /// What only some of them have is marked unusable, so that training does not go on without it.
+    pub(super) fn with_answers_of(mut self, graphs: &[&Self]) -> Result<Self> {
+        let partial = |name: &str| error!(Input, "{name}: expected it in every graph of the batch, and of one width");
+        let numbers_alike = graphs.iter().all(|graph| graph.class_names() == graphs[0].class_names());
+        if let Some(names) = graphs[0].class_names().filter(|_| numbers_alike) {
+            self.vocabulary.classes.insert("y".to_owned(), names.into());
+        }
+        let labels = graphs.iter().map(|graph| graph.labels().filter(|_| !graph.has_missing_labels()));
+        if let (Some(labels), true) = (labels.collect::<Option<Vec<_>>>(), numbers_alike) {
+            self.set_labels(labels.concat());
+        } else {
+            let values = graphs.iter().map(|graph| graph.label_values()).collect::<Result<Vec<_>>>()?;
+            match stacked(&values)?.filter(|_| numbers_alike) {
+                Some(values) if graphs.iter().all(|graph| graph.labels().is_some()) => {
+                    self = self.with_label_values("", values)?
+                }
+                Some(values) => self.set_targets(values)?,
+                None if !numbers_alike => {
+                    self.set_unusable("y", error!(Input, "y: the graphs of the batch name other classes"))
+                }
+                None if values.iter().any(Option::is_some) => self.set_unusable("y", partial("y")),
+                None => {}
+            }
+        }
+        for split in Split::ALL.into_iter().filter(|&split| graphs.iter().any(|graph| graph.mask(split).is_some())) {
+            match graphs.iter().map(|graph| graph.mask(split)).collect::<Option<Vec<_>>>() {
+                Some(masks) => self.set_mask(split, masks.concat()),
+                None => self.set_unusable(&split.mask_name(), partial(&split.mask_name())),
+            }
+        }
+        for name in BTreeSet::from_iter(graphs.iter().flat_map(|graph| graph.answers.of_pairs.keys())) {
+            match stacked(&Vec::from_iter(graphs.iter().map(|graph| graph.answers.of_pairs.get(name).cloned())))? {
+                Some(values) => drop(self.answers.of_pairs.insert(name.clone(), values.into())),
+                None => self.set_unusable(name, partial(name)),
+            }
+        }
+        Ok(self)
+    }
+
     pub(crate) fn targets(&self) -> Option<&Arc<Matrix>> {
         self.answers.targets.as_ref()
     }
@@ -111,7 +225,8 @@ impl Graph {
         Ok(())
     }
 
-    pub(crate) fn mask(&self, split: Split) -> Option<&[bool]> {
+    /// Which rows of `y` are in this part, if the graph says.
+    pub fn mask(&self, split: Split) -> Option<&[bool]> {
         self.answers.masks.get(&split).map(|mask| mask.as_slice())
     }
 

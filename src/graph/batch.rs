@@ -65,7 +65,7 @@ impl Graph {
             joined.with_field(name, &values)
         })?;
         joined.vocabulary = vocabulary;
-        Ok(joined)
+        joined.with_answers_of(&graphs)
     }
 }
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use ndarray::{Array2, AsArray, Ix2};
 
-use super::answers::Answers;
+use super::answers::{Answers, check_targets};
 use super::sample::Origin;
+use super::split_names::holds_targets;
 use super::{
     Csr, EdgeList, Field, MAIN_EDGES, MAX_COLUMNS, MAX_NODES, NodeIds, Owner, Vocabulary, Words, owner_of, pairs_of,
 };
@@ -118,7 +119,7 @@ impl Graph {
     /// `graph_`, and otherwise a row per node. In a graph with types, the type follows a dot.
     pub fn with_field<'a>(mut self, name: &str, values: impl AsArray<'a, f32, Ix2>) -> Result<Self> {
         self.vocabulary.forget(name);
-        self.with_matrix(name, Matrix::from_view(values.into())?)
+        self.with_named_values(name, Matrix::from_view(values.into())?)
     }
 
     pub(crate) fn with_matrix(mut self, name: &str, values: Matrix) -> Result<Self> {
@@ -131,7 +132,7 @@ impl Graph {
         };
         ensure!(values.rows() == rows, "{name}: expected {rows} rows, one per {unit}, found {}", values.rows());
         ensure!(values.width() > 0, "{name}: expected at least one column, found none");
-        values.check_finite().at(name)?;
+        if holds_targets(name) { check_targets(&values) } else { values.check_finite() }.at(name)?;
         let values = match edges.and_then(|edges| edges.order.as_deref()) {
             Some(order) => values.gather(order)?,
             None => values,
@@ -144,6 +145,12 @@ impl Graph {
     pub(crate) fn set_field(&mut self, name: &str, values: Arc<Matrix>) {
         self.unusable.remove(name);
         self.fields.insert(name.to_owned(), Arc::new(Field::new(values)));
+    }
+
+    pub(super) fn without_fields(mut self, is_dropped: impl Fn(&str) -> bool) -> Self {
+        self.fields.retain(|name, _| !is_dropped(name));
+        self.vocabulary.columns.retain(|name, _| !is_dropped(name));
+        self
     }
 
     /// Replaces a field by one with the same rows, keeping what has been worked out from that.

@@ -3,7 +3,7 @@
 use ndarray::{Array2, Axis};
 
 use super::{EdgeList, Graph, MAIN_EDGES, Owner, owner_of, split_type, with_type};
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::matrix::Matrix;
 
 fn reversed((source, target): (u32, u32)) -> (u32, u32) {
@@ -33,15 +33,32 @@ fn unpaired(
 
 impl Graph {
     pub(crate) fn transposed(&self) -> Result<Self> {
-        ensure!(
-            self.node_types.is_empty(),
-            "with node types a reversed edge is of another type; swap the columns of the file"
-        );
+        if !self.node_types.is_empty() {
+            return self.typed_transposed();
+        }
         let (edges, nodes) = (self.edge_list(MAIN_EDGES)?.pairs(), self.num_nodes());
         let turned: Vec<_> = edges.iter().copied().map(reversed).collect();
         let mut graph = self.with_list("", &turned, self.edge_fields(MAIN_EDGES), &Vec::from_iter(0..edges.len()))?;
         for list in graph.other_edges.values_mut() {
             *list = EdgeList::new(nodes, nodes, &Vec::from_iter(list.pairs().into_iter().map(reversed)))?;
+        }
+        Ok(graph)
+    }
+
+    /// The edge type `a.relation.b` becomes `b.relation.a`.
+    fn typed_transposed(&self) -> Result<Self> {
+        let mut graph = self.clone().without_fields(|name| matches!(owner_of(name), Owner::Edges(_)));
+        graph.other_edges.clear();
+        for (name, list) in self.edge_lists() {
+            let (root, edge_type) = split_type(name);
+            let turned_type = Vec::from_iter(edge_type.rsplit('.')).join(".");
+            let edges = Vec::from_iter(list.pairs().into_iter().map(reversed));
+            graph = match root {
+                MAIN_EDGES => {
+                    graph.with_list(&turned_type, &edges, self.edge_fields(name), &Vec::from_iter(0..edges.len()))
+                }
+                _ => graph.with_edges(&with_type(root, &turned_type), edges),
+            }?;
         }
         Ok(graph)
     }

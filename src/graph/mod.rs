@@ -20,6 +20,7 @@ mod sample;
 mod schedule;
 mod sizes;
 mod sort;
+pub mod split_names;
 mod stats;
 mod subgraph;
 mod typed;

@@ -60,7 +60,8 @@ impl Graph {
         self
     }
 
-    pub(crate) fn node_types(&self) -> impl Iterator<Item = (&str, usize)> {
+    /// Each node type with its number of nodes. There are none in a graph without types.
+    pub fn node_types(&self) -> impl Iterator<Item = (&str, usize)> {
         self.node_types.iter().map(|(name, &count)| (name.as_str(), count))
     }
 

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use ndarray::Array2;
 
 use super::npy::Array;
+use super::splits;
 use crate::error::{Place, Result, ensure, error};
-use crate::graph::{Graph, MAIN_EDGES, Owner, Split, ends_of, is_edge_list, owner_of, pairs_of, split_type, with_type};
+use crate::graph::{Graph, MAIN_EDGES, Owner, ends_of, is_edge_list, owner_of, pairs_of, split_type, with_type};
 
-type Arrays<'a> = BTreeMap<String, Result<Array<'a>>>;
+pub(super) type Arrays<'a> = BTreeMap<String, Result<Array<'a>>>;
 
 /// Files carry all sorts of things. Unless it is one of these, a bad array matters only to a model that reads it.
 const ESSENTIAL: [&str; 3] = ["x", "batch", MAIN_EDGES];
@@ -16,6 +17,7 @@ const ESSENTIAL: [&str; 3] = ["x", "batch", MAIN_EDGES];
 pub fn graph_from_arrays(mut arrays: Arrays) -> Result<Graph> {
     let mut graph = nodes_and_main_edges(&arrays)?;
     arrays.retain(|name, _| name != MAIN_EDGES && split_type(name).0 != "num_nodes");
+    let splits = splits::take_from(&mut arrays);
     let (edge_lists, fields): (Vec<_>, Vec<_>) = arrays.into_iter().partition(|(name, _)| is_edge_list(name));
     for (name, array) in edge_lists.into_iter().chain(fields) {
         match array.at(&name).and_then(|array| with_entry(graph.clone(), &name, &array)) {
@@ -24,7 +26,7 @@ pub fn graph_from_arrays(mut arrays: Arrays) -> Result<Graph> {
             Err(cause) => graph.set_unusable(&name, cause),
         }
     }
-    Ok(graph)
+    Ok(splits::added(graph, &splits))
 }
 
 fn get<'a>(arrays: &'a Arrays, name: &str) -> Result<Option<&'a Array<'a>>> {
@@ -59,7 +61,7 @@ fn nodes_and_main_edges(arrays: &Arrays) -> Result<Graph> {
 }
 
 /// A list of pairs is turned. With two edges nothing shows it, and PyG's form is meant.
-fn node_numbers(array: &Array) -> Result<Array2<i64>> {
+pub(super) fn node_numbers(array: &Array) -> Result<Array2<i64>> {
     let turned = (matches!(array.shape[..], [edges, 2] if edges != 2)).then(|| array.transposed());
     let array = turned.as_ref().unwrap_or(array);
     Array2::from_shape_vec(array.dimensions(), array.to_integers()?).map_err(|cause| error!(Input, "{cause}"))
@@ -98,15 +100,6 @@ fn with_entry(mut graph: Graph, name: &str, array: &Array) -> Result<Graph> {
     if is_edge_list(name) {
         let pairs = pairs_of(node_numbers(array).at(name)?.view(), graph.end_counts(name)?).at(name)?;
         return graph.with_edges(name, pairs);
-    }
-    if let Some(split) = Split::ALL.into_iter().find(|split| name.strip_suffix("_mask") == Some(split.name())) {
-        let flags = column()?;
-        ensure!(
-            array.is_boolean() || flags.iter().all(|flag| (0..=1).contains(flag)),
-            "{name}: expected true or false"
-        );
-        graph.set_mask(split, flags.iter().map(|&flag| flag != 0).collect());
-        return Ok(graph);
     }
     match (split_type(name).0, owner_of(name)) {
         ("y", Owner::Nodes("")) => match column() {

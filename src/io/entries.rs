@@ -1,7 +1,8 @@
 //! A sparse matrix from a file, as a graph or as features.
 
+use super::ReadOptions;
 use crate::error::{Result, ensure};
-use crate::graph::{Graph, MAX_COLUMNS, check_size};
+use crate::graph::{Graph, MAIN_EDGES, MAX_COLUMNS, check_size, with_type};
 use crate::matrix::Matrix;
 
 /// What a sparse file may fill once it is dense.
@@ -26,8 +27,25 @@ impl Entries {
     }
 
     /// An entry is an edge from its row to its column, as in NetworkX and PyG.
-    pub fn to_graph(&self) -> Result<Graph> {
-        Graph::from_pairs(self.shape.0.max(self.shape.1), &self.places)?.with_edge_weights(&self.values)
+    pub fn to_graph(&self, options: &ReadOptions) -> Result<Graph> {
+        let (rows, columns) = self.shape;
+        match &options.node_types[..] {
+            [sources, targets] if sources != targets => return self.to_bipartite_graph(sources, targets),
+            [] if rows != columns && options.keeps_shape => return self.to_bipartite_graph("row", "column"),
+            [] if rows != columns => log::warn!(
+                "the {rows} rows and {columns} columns are read as the same nodes; `--node-types` makes them two types"
+            ),
+            _ => {}
+        }
+        Graph::from_pairs(rows.max(columns), &self.places)?.with_edge_weights(&self.values)
+    }
+
+    /// The rows as nodes of one type and the columns as nodes of another, joined by the relation `to`.
+    fn to_bipartite_graph(&self, row_type: &str, column_type: &str) -> Result<Graph> {
+        let edge_type = format!("{row_type}.to.{column_type}");
+        Graph::from_node_types([(row_type, self.shape.0), (column_type, self.shape.1)])?
+            .with_edges(&with_type(MAIN_EDGES, &edge_type), self.places.iter().copied())?
+            .with_matrix(&with_type("edge_weight", &edge_type), Matrix::column(&self.values)?)
     }
 
     /// Entries in one place add up, as in SciPy.

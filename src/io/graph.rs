@@ -99,7 +99,7 @@ fn complete(parsed: Parsed, files: &NodeFiles) -> Result<(Graph, Found)> {
         || options.header.is_some()
         || options.adjacency_list
         || !options.columns.is_empty()
-        || !options.node_types.is_empty()
+        || matches!(&options.node_types[..], [sources, targets] if sources != targets && graph.node_count(sources).is_err())
         || !options.relations.is_empty() && !has_own_columns;
     let flags = "`--ids`, `--header`, `--columns`, `--relations`, `--node-types` and `--adjacency-list`";
     if is_for_lists {
@@ -115,7 +115,7 @@ fn parse(bytes: Cow<[u8]>, path: Option<&Path>, options: &ReadOptions) -> Result
         Kind::Npy => return Err(error!(Input, "expected a .npz with `edge_index`, found a single .npy array")),
         Kind::Npz => match npz::unpack(&bytes)? {
             arrays if scipy::is_matrix(&arrays) => {
-                Parsed::Graph(scipy::parse(&arrays)?.to_graph()?, "SciPy's sparse matrix")
+                Parsed::Graph(scipy::parse(&arrays)?.to_graph(options)?, "SciPy's sparse matrix")
             }
             arrays => {
                 let has_arrays = arrays.is_empty() || arrays.values().any(|bytes| bytes.starts_with(super::npy::MAGIC));
@@ -137,7 +137,7 @@ fn parse(bytes: Cow<[u8]>, path: Option<&Path>, options: &ReadOptions) -> Result
 
 fn parse_text(text: &str, path: Option<&Path>, options: &ReadOptions) -> Result<Parsed> {
     if matrix_market::is_one(text) {
-        return Ok(Parsed::Graph(matrix_market::parse(text)?.to_graph()?, "Matrix Market"));
+        return Ok(Parsed::Graph(matrix_market::parse(text)?.to_graph(options)?, "Matrix Market"));
     }
     if xml::is_one(text) {
         return xml::parse(text).map(Parsed::Xml);

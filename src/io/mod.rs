@@ -29,7 +29,9 @@ pub mod safetensors;
 mod sample;
 mod saved_parts;
 mod scipy;
+mod splits;
 mod text;
+mod training_record;
 mod tu;
 mod xml;
 

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::safetensors::NAMES;
-use super::{json_from, read, safetensors, write_atomically};
+use super::{json_from, read, safetensors, training_record, write_atomically};
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::{Condition, Graph};
-use crate::nn::{Attachments, Expects, Layer, Model, Weights};
+use crate::nn::{Attachments, Expects, Layer, Model, TRAINING_KEY, Weights};
 
 const FORMAT: u64 = 1;
 const DESCRIPTION_KEY: &str = "wgnn.model";
@@ -89,6 +89,7 @@ impl Model {
         let (weights, mut attachments) = safetensors::parse(bytes)?;
         let description = (attachments.metadata.remove(DESCRIPTION_KEY))
             .ok_or_else(|| error!(Input, "it holds weights but no `wgnn.model` description; give a model.json too"))?;
+        training_record::complete(&mut attachments, Some(&description));
         Self::described(&description, weights, attachments)
     }
 
@@ -96,10 +97,12 @@ impl Model {
     pub fn load_with_weights(description: impl AsRef<Path>, weights: impl AsRef<Path>) -> Result<Self> {
         let (description, weights_path) = (description.as_ref(), weights.as_ref());
         let parsed = parse(&read(description)?).in_file(description)?;
-        let (weights, Attachments { mut metadata, .. }) =
-            safetensors::parse(&read(weights_path)?).in_file(weights_path)?;
-        // A sample belongs to the description that it was stored with, and names to the weights.
-        metadata.retain(|key, _| key == NAMES);
+        let (weights, mut attachments) = safetensors::parse(&read(weights_path)?).in_file(weights_path)?;
+        let own_description = attachments.metadata.remove(DESCRIPTION_KEY);
+        training_record::complete(&mut attachments, own_description.as_deref());
+        // A sample belongs to the description that it was stored with. Names and the record belong to the weights.
+        let mut metadata = attachments.metadata;
+        metadata.retain(|key, _| [NAMES, TRAINING_KEY].contains(&key.as_str()));
         parsed.with(weights, Attachments { sample: None, metadata }).in_file(description)
     }
 
@@ -133,6 +136,7 @@ impl Model {
         let text = self.description()?;
         let metadata = self.attachments.metadata.clone().into_iter().chain([(DESCRIPTION_KEY.to_owned(), text)]);
         let metadata = metadata.chain(self.names.to_json()?.map(|names| (NAMES.to_owned(), names)));
+        let metadata = metadata.chain(training_record::missing_entry(&self.attachments));
         let bytes = safetensors::encode(&self.weights, self.attachments.sample.as_deref(), metadata.collect())?;
         write_atomically(path.as_ref(), |out| out.write_all(&bytes))
     }

@@ -110,6 +110,8 @@ pub fn write_graph_with(path: &Path, graph: &Graph, numbers: &[(String, Vec<u32>
     for (name, why) in graph.unusable_fields().filter(|(name, _)| *name != MAIN_EDGES) {
         log::warn!("`{name}` is left out of {}: {why}", path.display());
     }
+    // Missing labels are written as NaN, since -1 may be read as a class.
+    let float_labels = if graph.has_missing_labels() { graph.label_values()? } else { graph.targets().cloned() };
     write_atomically(path, |out| {
         let mut archive = Archive(ZipWriter::new(out));
         for (name, edges) in graph.edge_lists() {
@@ -134,11 +136,11 @@ pub fn write_graph_with(path: &Path, graph: &Graph, numbers: &[(String, Vec<u32>
             archive.add(&with_type("batch", node_type), &[batch.len()], batch.iter().copied().map(i64::from))?;
         }
         archive.add_names(graph)?;
-        if let Some(labels) = graph.labels() {
+        if let Some(labels) = graph.labels().filter(|_| float_labels.is_none()) {
             archive.add("y", &[labels.len()], labels.iter().copied())?;
         }
-        if let Some(targets) = graph.targets().map(|targets| targets.to_array()) {
-            archive.add("y", targets.shape(), targets.iter().copied())?;
+        for (name, values) in float_labels.iter().map(|values| ("y", &**values)).chain(graph.values_of_pairs()) {
+            archive.add(name, &[values.rows(), values.width()], values.to_array())?;
         }
         for (split, mask) in Split::ALL.into_iter().filter_map(|split| Some((split, graph.mask(split)?))) {
             archive.add(&format!("{}_mask", split.name()), &[mask.len()], mask.iter().copied())?;

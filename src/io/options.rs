@@ -54,6 +54,8 @@ pub struct ReadOptions {
     pub(crate) decimal_comma: bool,
     pub(crate) attributes: bool,
     pub(crate) maps_features: bool,
+    /// Whether a matrix that is not square has a node type for its rows and another for its columns.
+    pub(crate) keeps_shape: bool,
 }
 
 impl ReadOptions {
@@ -96,7 +98,7 @@ impl ReadOptions {
         Self { label_column: Some(column.to_string()), ..self }
     }
 
-    /// Reads an edge list's sources and targets as two types of node, each with its own ids. The edges are
+    /// Reads the sources and targets of an edge list or a matrix as two types of node, each with its own ids. The edges are
     /// `edge_index.SOURCES.to.TARGETS`. One name given twice says that they are the same nodes, which have no type.
     pub fn node_types(self, sources: &str, targets: &str) -> Self {
         Self { node_types: vec![sources.to_owned(), targets.to_owned()], ..self }

@@ -5,20 +5,27 @@ use std::collections::BTreeMap;
 use ndarray::{ArrayView1, ArrayView2};
 
 use crate::graph::{Graph, Split};
+use crate::train::classes_for;
 
 /// The share of right answers in each split, or under `all` if there are no splits.
 ///
-/// Empty unless the output has a row for each label and a column for each class.
+/// Empty unless the output has a row for each label and a column for each class, and if the split cannot be used.
 pub fn accuracy(graph: &Graph, output: ArrayView2<f32>) -> BTreeMap<&'static str, f64> {
     let Some(labels) = classes(graph, output.nrows(), output.ncols()) else { return BTreeMap::new() };
+    let masks = match graph.masks("", None) {
+        Ok(masks) => masks,
+        Err(cause) => {
+            log::warn!("no accuracy is given, since the graph's split cannot be used: {cause}");
+            return BTreeMap::new();
+        }
+    };
     let score = |counts: &dyn Fn(usize) -> bool| {
         share_right((0..labels.len()).filter(|&row| counts(row)).map(|row| (labels[row], output.row(row))))
     };
-    let masks = Split::ALL
-        .into_iter()
-        .filter_map(|split| Some((split, graph.mask(split).filter(|mask| mask.len() == labels.len())?)));
+    let masks = Split::ALL.into_iter().zip(masks).filter_map(|(split, mask)| Some((split, mask?.flags)));
+    let masks = masks.filter(|(_, flags)| flags.len() == labels.len());
     let by_split: BTreeMap<_, _> =
-        masks.filter_map(|(split, mask)| Some((split.name(), score(&|row| mask[row])?))).collect();
+        masks.filter_map(|(split, flags)| Some((split.name(), score(&|row| flags[row])?))).collect();
     if by_split.is_empty() { score(&|_| true).map(|share| ("all", share)).into_iter().collect() } else { by_split }
 }
 
@@ -28,10 +35,9 @@ pub fn accuracy_of_nodes(graph: &Graph, nodes: &[u32], output: ArrayView2<f32>) 
     share_right(nodes.iter().map(|&node| labels[node as usize]).zip(output.rows()))
 }
 
-fn classes(graph: &Graph, rows: usize, columns: usize) -> Option<&[i64]> {
-    graph
-        .labels()
-        .filter(|labels| columns > 1 && labels.len() == rows && labels.iter().all(|&label| label < columns as i64))
+/// Each row's class as training reads it, or -1.
+fn classes(graph: &Graph, rows: usize, columns: usize) -> Option<Vec<i64>> {
+    (columns > 1).then(|| classes_for(graph, rows, columns))?
 }
 
 fn share_right<'a>(answers: impl Iterator<Item = (i64, ArrayView1<'a, f32>)>) -> Option<f64> {

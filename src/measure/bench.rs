@@ -6,6 +6,7 @@ use web_time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use crate::checksum::Checksum;
 use crate::cpu::{self, Executor, Level};
 use crate::device::{Backend, Device, TunedGpu};
 use crate::error::{Result, ensure};
@@ -60,6 +61,15 @@ pub struct Measurement {
     pub width: u32,
     pub heads: u32,
     pub depth: u32,
+    /// The values that MaxK keeps or the neighbours that a search finds, or 0. Older runs lack it, and the next two.
+    #[serde(default)]
+    pub k: Option<u32>,
+    /// The rows of the operand that edges read, which differ from `rows` in a bipartite graph.
+    #[serde(default)]
+    pub columns: Option<u64>,
+    /// Of the edges, since files with one name, and one file read in two ways, may differ.
+    #[serde(default)]
+    pub graph_checksum: Option<u32>,
     pub half: bool,
     pub rows: u64,
     pub edges: u64,
@@ -152,6 +162,14 @@ impl<'a> Bench<'a> {
             width: task.width,
             heads: task.op.heads(),
             depth: task.op.depth(),
+            k: Some(task.op.k()),
+            columns: task.op.walks_a_graph().then_some(task.graph.columns),
+            graph_checksum: job.csr.as_ref().filter(|_| task.op.walks_a_graph()).map(|csr| {
+                let mut sum = Checksum::default();
+                sum.words(csr.offsets());
+                sum.words(csr.indices());
+                sum.sum()
+            }),
             half: task.half && self.device.is_adapter(),
             rows: task.rows,
             edges: task.graph.edges,

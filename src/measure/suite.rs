@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::error::Result;
-use crate::graph::{Csr, Graph, Stats};
+use crate::error::{Place, Result, error};
+use crate::graph::{Csr, Graph, MAIN_EDGES, Stats, split_type};
 use crate::kernels::{Capabilities, Choice, Operation, Shader, Sizes, Task, built_in_choice};
 use crate::tune::Job;
 
@@ -43,6 +43,10 @@ impl Selection {
             true => GRAPHS.iter().map(|&name| Ok((name.to_owned(), Graph::generate(name)?))).collect::<Result<_>>()?,
             false => self.graphs.clone(),
         };
+        let mut matrices = Vec::new();
+        for (label, graph) in &graphs {
+            matrices.extend(adjacency_matrices(label, graph).at(label)?);
+        }
         let names: Vec<&str> =
             if self.ops.is_empty() { OPERATIONS.into() } else { self.ops.iter().map(String::as_str).collect() };
         let mut jobs = Vec::new();
@@ -51,15 +55,30 @@ impl Selection {
                 let op = Operation::named(name, width, self.sizes)?;
                 // A dense operation takes only its row count from a graph.
                 let is_outer = matches!(op, Operation::Outer { .. });
-                let count = if is_standard && (is_outer || !op.walks_a_graph()) { 1 } else { graphs.len() };
-                for (label, graph) in &graphs[..count] {
-                    let as_one_row = || Csr::grouping(1, &vec![0; graph.num_nodes()]).map(Arc::new);
-                    let csr = if is_outer { as_one_row()? } else { graph.csr().clone() };
+                let count = if is_standard && (is_outer || !op.walks_a_graph()) { 1 } else { matrices.len() };
+                for (label, csr) in &matrices[..count] {
+                    let as_one_row = || Csr::grouping(1, &vec![0; csr.rows()]).map(Arc::new);
+                    let csr = if is_outer { as_one_row()? } else { csr.clone() };
                     jobs.push(job(op, width, self.half, label, &csr));
                 }
             }
         }
         Ok(jobs)
+    }
+}
+
+/// The graph's matrix with its name, or with node types one for each edge type, which need not be square.
+fn adjacency_matrices(label: &str, graph: &Graph) -> Result<Vec<(String, Arc<Csr>)>> {
+    if graph.node_types().next().is_none() {
+        return Ok(vec![(label.to_owned(), graph.csr().clone())]);
+    }
+    let lists = Vec::from_iter(graph.edge_lists().filter(|(name, _)| split_type(name).0 == MAIN_EDGES));
+    match lists[..] {
+        [] => Err(error!(Input, "expected a graph with edges, found node types and no edge type")),
+        [(_, only)] => Ok(vec![(label.to_owned(), only.csr.clone())]),
+        _ => {
+            Ok(lists.iter().map(|(name, list)| (format!("{label} {}", split_type(name).1), list.csr.clone())).collect())
+        }
     }
 }
 

@@ -52,7 +52,7 @@ pub use kind::layer_types;
 use kind::{Build, Kind};
 pub use layer::Layer;
 pub use learning::{Learning, Searches, Stored};
-pub use model::{Attachments, Expects, Model};
+pub use model::{Attachments, Expects, Model, TRAINING_KEY};
 use names::ModelNames;
 use scope::{Ends, Named, Scope};
 pub use weights::{Tensor, Weights};

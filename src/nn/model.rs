@@ -57,6 +57,9 @@ pub struct Expects {
     pub untrainable: Option<String>,
 }
 
+/// The key of [`Attachments::metadata`] that records which examples the weights were trained on.
+pub const TRAINING_KEY: &str = "wgnn.training";
+
 /// What a model's file holds beside the model, and saving keeps.
 #[derive(Debug, Default)]
 pub struct Attachments {
@@ -108,9 +111,11 @@ impl Model {
 
     /// Makes these layers' values the outputs, for [`Session::run_all`](crate::Session::run_all).
     pub fn with_outputs<'a>(self, layers: impl IntoIterator<Item = &'a str>) -> Result<Self> {
-        // What was attached describes the outputs that it had.
-        let model =
-            Self { outputs: layers.into_iter().map(str::to_owned).collect(), attachments: Arc::default(), ..self };
+        // The sample and the signature describe the outputs that it had. The record of training is about the weights.
+        let record = self.attachments.metadata.iter().filter(|(key, _)| *key == TRAINING_KEY);
+        let metadata = record.map(|(key, text)| (key.clone(), text.clone())).collect();
+        let attachments = Attachments { sample: None, metadata }.into();
+        let model = Self { outputs: layers.into_iter().map(str::to_owned).collect(), attachments, ..self };
         model.write(Context::default()).map(|_| model)
     }
 

@@ -55,6 +55,9 @@ fn data(training: &Training, examples: &Examples) -> Vec<(&'static str, String)>
     let name = training.data_name.as_ref().map_or_else(String::new, |name| format!("{}: ", plain(name)));
     let graphs = if graph.num_graphs() > 1 { format!(", in {} graphs", graph.num_graphs()) } else { String::new() };
     let task = match (&examples.task, &training.links) {
+        (Task::Links(links), Some(edges)) if links.given_digest.is_some() => {
+            format!("score the graph's own pairs for {}; held-out pairs are not in the graph above", plain(edges))
+        }
         (Task::Links(_), Some(edges)) => {
             format!(
                 "tell the edges of {} from as many other pairs; held-out edges are not in the graph above",
@@ -63,7 +66,12 @@ fn data(training: &Training, examples: &Examples) -> Vec<(&'static str, String)>
         }
         _ => format!("predict y, which has {}", plain(&examples.rows.each().to_string())),
     };
-    let source = if examples.is_split_at_random { "drawn from the seed" } else { "by the graph's masks" };
+    let source = match (examples.withheld, examples.source.random(), training.split_column) {
+        (Some(cause), ..) => format!("since {cause}"),
+        (None, Some(split), _) => format!("drawn from the split seed {}", split.seed),
+        (None, None, Some(column)) => format!("by column {column} of the graph's masks"),
+        (None, None, None) => "as the graph gives it".to_owned(),
+    };
     vec![
         ("Data", format!("{name}{nodes} nodes and {edges} edges{graphs}")),
         ("Task", task),

@@ -7,8 +7,9 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::examples::Examples;
+use super::examples::{Examples, Task};
 use super::routine::Choices;
+use super::split::RandomSplit;
 use super::workspace::Workspace;
 use super::{Epoch, Training};
 use crate::checksum::Checksum;
@@ -30,6 +31,22 @@ pub struct Identity {
     model: u32,
     data: u32,
     recipe: BTreeMap<String, Json>,
+    /// The first checkpoints have none. If their graph had no masks, they shuffled positions by the run's seed.
+    #[serde(default)]
+    split: Option<SplitIdentity>,
+    /// [`Examples::suits_undescribed_split`], of the run.
+    #[serde(skip)]
+    suits_undescribed_split: bool,
+}
+
+/// What decides the examples of each part, beside the graph's checksum and the recipe.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct SplitIdentity {
+    counts: [usize; 3],
+    random: Option<RandomSplit>,
+    column: Option<usize>,
+    /// A hash of the labelled pairs, if the graph has some.
+    pairs: Option<u64>,
 }
 
 /// How far a run has come.
@@ -62,7 +79,26 @@ impl Identity {
     pub fn of(model: &Model, graph: &Graph, examples: &Examples, training: &Training) -> Result<Self> {
         let recipe =
             serde_json::from_value(training.recipe(examples.loss)).map_err(|cause| error!(Internal, "{cause}"))?;
-        Ok(Self { model: Checksum::of_model(model)?, data: Checksum::of_graph(graph), recipe })
+        let split = SplitIdentity {
+            counts: examples.counts,
+            random: examples.source.random(),
+            column: training.split_column,
+            pairs: if let Task::Links(links) = &examples.task { links.given_digest } else { None },
+        };
+        Ok(Self {
+            model: Checksum::of_model(model)?,
+            data: Checksum::of_graph(graph),
+            recipe,
+            split: Some(split),
+            suits_undescribed_split: examples.suits_undescribed_split,
+        })
+    }
+
+    fn random_split(&self) -> Option<RandomSplit> {
+        match &self.split {
+            Some(split) => split.random,
+            None => Some(RandomSplit { seed: self.recipe.get("seed")?.as_u64()?, by_position: true }),
+        }
     }
 
     fn expect(&self, run: &Self) -> Result<()> {
@@ -74,6 +110,13 @@ impl Identity {
         }
         ensure!(self.model == run.model, "it is of another model, or of other starting weights; {WAY_OUT}");
         ensure!(self.data == run.data, "it is of another graph, or of other labels; {WAY_OUT}");
+        let is_same_split = match (&self.split, &run.split) {
+            (None, Some(SplitIdentity { random, .. })) => {
+                run.suits_undescribed_split && random.is_none_or(|split| Some(split) == self.random_split())
+            }
+            (stored, wanted) => stored == wanted,
+        };
+        ensure!(is_same_split, "it was trained on another split, or on another reading of the labels; {WAY_OUT}");
         Ok(())
     }
 }
@@ -111,7 +154,7 @@ impl Checkpoint {
     }
 
     /// None if there is no such file. The first rank reads it for all, which may be on other machines.
-    pub fn load(path: &Path, run: &Identity, world: Option<&World>) -> Result<Option<Self>> {
+    pub fn load(path: &Path, world: Option<&World>) -> Result<Option<Self>> {
         let parse = |bytes: &[u8]| {
             let (Weights(tensors), attachments) = safetensors::parse(bytes)?;
             let text =
@@ -121,7 +164,7 @@ impl Checkpoint {
                 header.checksum == Checksum::of_tensors(&tensors).sum(),
                 "it is damaged: its checksum does not match"
             );
-            header.identity.expect(run).map(|()| Self { header, tensors })
+            Ok(Self { header, tensors })
         };
         let is_here = world.is_none_or(|world| world.rank == 0) && path.exists();
         let mut bytes = is_here.then(|| read(path)).transpose()?;
@@ -130,6 +173,16 @@ impl Checkpoint {
             bytes = exists.then(|| world.broadcast_bytes(&bytes.unwrap_or_default())).transpose()?;
         }
         bytes.map(|bytes| parse(&bytes).in_file(path)).transpose()
+    }
+
+    /// The split that the run must keep if its graph brings none.
+    pub fn random_split(&self) -> Option<RandomSplit> {
+        self.header.identity.random_split()
+    }
+
+    /// Refuses the checkpoint unless it is of this run.
+    pub fn expect(&self, run: &Identity) -> Result<()> {
+        self.header.identity.expect(run)
     }
 
     /// Gives the states their values. What is left is the progress, and the best weights.

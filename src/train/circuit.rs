@@ -65,7 +65,7 @@ impl Circuit {
         let (statistics, parameters) = (RefCell::new(Vec::new()), RefCell::new(Vec::new()));
         let finish = |mut program: Program, learning: &Learning| {
             let scores = data.scores(&mut program);
-            let loss = mean_loss(&mut program, scores, data.examples.loss);
+            let loss = mean_loss(&mut program, scores, data.examples.loss, data.examples.weight_of_known.is_some());
             statistics.replace(learning.updates.keys().cloned().collect());
             program.keeping(&Vec::from_iter([loss].into_iter().chain(learning.updates.values().copied())))
         };
@@ -112,7 +112,7 @@ impl Circuit {
         let examples = &data.examples;
         let first =
             examples.batch(data.graph(), &examples.chunks(split, 0)[0], (split == Split::Train).then_some(0), 0)?;
-        let (routine, learning, ready) = Routine::new(space, recipe, &first.posed(), data.feed.as_ref())?;
+        let (routine, learning, ready) = Routine::new(space, recipe, &first.posed()?, data.feed.as_ref())?;
         let only = examples.is_constant(split).then_some((ready, first.truth));
         Ok((Self { routine, split, only, parameters: Vec::new() }, learning))
     }
@@ -138,7 +138,7 @@ impl Circuit {
         let (chunks, epoch) = (chunks(), (self.split == Split::Train).then_some(epoch));
         let prepare = |(number, examples): &(usize, Vec<u32>)| {
             let batch = data.examples.batch(data.graph(), examples, epoch, *number)?;
-            Ok((programs.prepare(batch.posed(), feed)?, batch.truth))
+            Ok((programs.prepare(batch.posed()?, feed)?, batch.truth))
         };
         let Some((first, rest)) = chunks.split_first() else { return Ok(()) };
         let mut current: Result<_> = prepare(first);

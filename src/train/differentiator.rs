@@ -180,7 +180,8 @@ fn posed(graph: &Graph, (rows, width): &(Rows, usize), upstream: Option<ArrayVie
     ensure!(found == shape, "upstream: expected the output's {} × {width}, found {} × {}", shape.0, found.0, found.1);
     let truth = upstream.map_or_else(|| Matrix::from_fn(shape.0, shape.1, |_, _| 1.0), Matrix::from_view)?;
     truth.check_finite().at("upstream")?;
-    Ok(Batch { graph: graph.clone(), chosen: (0..shape.0 as u32).collect(), truth: truth.into() }.posed())
+    Batch { graph: graph.clone(), chosen: (0..shape.0 as u32).collect(), truth: truth.into(), weight_of_known: None }
+        .posed()
 }
 
 impl Kept {

@@ -3,14 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::answers::{Answers, Parts};
-use super::links::{Links, scored_list};
-use super::objective::{Head, TRUTH};
+use super::Loss;
+use super::answers::{Answers, Labels, total};
+use super::keys::Keys;
+use super::links::{LinkTask, Links, scored_list};
+use super::masks::Mask;
+use super::objective::{Head, TRUTH, TRUTH_WEIGHTS};
 use super::readout::Readout;
+use super::record::Record;
+use super::split::{Division, Parts, Shares, Source, Splitter, parts_by_masks};
 use super::workspace::Draw;
-use super::{Loss, Training};
 use crate::error::{Result, ensure};
-use crate::graph::{Collection, Graph, Split, ends_of};
+use crate::graph::{Collection, Graph, Split, ends_of, split_type};
 use crate::ir::Rows;
 use crate::matrix::Matrix;
 use crate::nn::Model;
@@ -18,25 +22,39 @@ use crate::passes::Topology;
 use crate::random::Random;
 use crate::session::SAMPLED_BATCH;
 
+const SHARES: Shares = Shares { validation: 0.1, test: 0.1 };
+
 pub struct Batch {
     pub graph: Graph,
     /// The rows of the output that count.
     pub chosen: Vec<u32>,
+    /// NaN where it is unknown.
     pub truth: Arc<Matrix>,
+    /// [`Examples::weight_of_known`].
+    pub weight_of_known: Option<f32>,
 }
 
 impl Batch {
     /// The graph, as a program with a loss reads it.
-    pub fn posed(&self) -> Graph {
+    pub fn posed(&self) -> Result<Graph> {
         let mut graph = self.graph.clone();
         graph.chosen = self.chosen.clone().into();
         graph.set_field(TRUTH, self.truth.clone());
-        graph
+        if let Some(weight) = self.weight_of_known {
+            let mapped = |known: &dyn Fn(f32) -> f32| {
+                let value =
+                    |row, column: usize| Some(self.truth.row(row)[column]).filter(|y| !y.is_nan()).map_or(0.0, known);
+                Matrix::from_fn(self.truth.rows(), self.truth.width(), value)
+            };
+            graph.set_field(TRUTH, mapped(&|y| y)?.into());
+            graph.set_field(TRUTH_WEIGHTS, mapped(&|_| weight)?.into());
+        }
+        Ok(graph)
     }
 }
 
 pub enum Task {
-    Rows(Answers),
+    Rows,
     Links(Links),
 }
 
@@ -59,21 +77,51 @@ pub struct Examples {
     pub parts: Parts,
     /// The parts' sizes, with those of other ranks if the graph is a saved part.
     pub counts: [usize; 3],
-    pub is_split_at_random: bool,
-    width: usize,
+    pub source: Source,
+    /// Why nothing is validated or tested, if earlier training is the cause.
+    pub withheld: Option<&'static str>,
+    /// The model's record once this run has trained it.
+    pub record: Record,
+    /// Whether a checkpoint that describes no split, as the first ones did not, has been trained on these examples.
+    pub suits_undescribed_split: bool,
+    /// If some entries of the training examples are unknown, what each known one weighs in the loss.
+    pub weight_of_known: Option<f32>,
+    answers: Answers,
     scope: Scope,
     size: usize,
     /// The run's, and the sampling's.
     seeds: [u64; 2],
 }
 
+/// The labels of an output's rows with their split, and whether the split's masks, if any, have PyG's own names.
+fn labelled_rows(graph: &Graph, rows: &Rows, width: usize, splitter: Splitter) -> Result<(Answers, Division, bool)> {
+    let (training, count) = (splitter.training, Topology::new(graph).rows(rows)?);
+    let answers = Answers::new(graph, Labels::of(graph, rows, count)?, width, training.loss)?;
+    let masks = graph.masks(rows.node_type().unwrap_or_default(), training.split_column)?;
+    for Mask { name, flags } in masks.iter().flatten() {
+        let found = flags.len();
+        ensure!(found == count, "{name}: the output has {}, so expected {count} entries, found {found}", rows.each());
+    }
+    ensure!(graph.piece.is_none() || masks[0].is_some(), "to train on saved parts, their graph needs a `train_mask`");
+    let is_usual =
+        |split: Split| masks[split as usize].as_ref().map(|mask| split_type(&mask.name).0 == split.mask_name());
+    let has_usual_names =
+        is_usual(Split::Train).unwrap_or(Split::ALL.into_iter().all(|split| is_usual(split) != Some(false)));
+    let keys = Keys::of_rows(graph, rows, &answers, answers.known_rows())?;
+    let division = match masks.iter().any(Option::is_some) {
+        true => splitter.given(&keys, parts_by_masks(&masks, &keys.rows, training)?)?,
+        false => splitter.random(&keys, SHARES),
+    };
+    Ok((answers, division, has_usual_names))
+}
+
 impl Examples {
-    pub fn new(model: &Model, graph: &Graph, training: &Training) -> Result<Self> {
+    pub fn new(model: &Model, graph: &Graph, splitter: Splitter) -> Result<Self> {
+        let training = splitter.training;
         if graph.piece.is_some() {
             let is_plain =
                 training.links.is_none() && training.batches.size.is_none() && training.batches.fan_out.is_none();
             ensure!(is_plain, "links and batches are drawn from the whole graph, and these are saved parts");
-            ensure!(graph.mask(Split::Train).is_some(), "to train on saved parts, their graph needs a `train_mask`");
         }
         let scoring = training
             .links
@@ -84,26 +132,30 @@ impl Examples {
         let readout = Readout::choose((&program, &names), graph, training)?;
         let output = readout.value(&mut program);
         let (rows, width) = (program[output].rows.clone(), program[output].width);
-        let (task, loss, parts, is_split_at_random, graph) = if let Some(edges) = &training.links {
-            let (links, parts, rest) = Links::hold_out(graph, edges, training.seed)?;
-            let loss = training.loss.unwrap_or(if width == 2 { Loss::CrossEntropy } else { Loss::BinaryCrossEntropy });
-            let expected = if loss == Loss::CrossEntropy { 2 } else { 1 };
-            ensure!(
-                width == expected,
-                "this loss expects a link's score to be {expected} wide, and it is {width} wide"
-            );
-            (Task::Links(links), loss, parts, true, rest)
+        let (task, answers, division, graph, is_usual) = if let Some(edges) = &training.links {
+            let LinkTask { links, answers, division, graph } = LinkTask::new(graph, edges, width, splitter)?;
+            let is_usual = links.given_digest.is_none();
+            (Task::Links(links), answers, division, graph, is_usual)
         } else {
-            let count = Topology::new(graph).rows(&rows)?;
-            let (answers, loss) = Answers::of(graph, &rows, [count, width], training.loss)?;
-            let (parts, is_random) = answers.split(graph, &rows, count, training.seed)?;
-            (Task::Rows(answers), loss, parts, is_random, graph.clone())
+            let (answers, division, is_usual) = labelled_rows(graph, &rows, width, splitter)?;
+            (Task::Rows, answers, division, graph.clone(), is_usual)
         };
+        let (Division { parts, source, withheld, record }, loss) = (division, answers.loss);
+        ensure!(
+            source == Source::Given || training.split_column.is_none(),
+            "a split column chooses among the columns of masks, and the graph has no masks"
+        );
+        ensure!(
+            source != Source::Given || training.split_seed.is_none(),
+            "a split seed draws a random split, and the graph has a split of its own"
+        );
         let mut counts = parts.each_ref().map(Vec::len);
-        if let Some(piece) = &graph.piece {
-            counts.iter_mut().try_for_each(|count| piece.total(*count).map(|total| *count = total))?;
-        }
+        counts.iter_mut().try_for_each(|count| total(&graph, *count).map(|total| *count = total))?;
         ensure!(counts[0] > 0, "there is no example to train on: none is both in `train_mask` and labelled");
+        if matches!(task, Task::Rows) {
+            answers.expect_two_classes(&graph, &parts[0])?;
+        }
+        let weight_of_known = answers.weight_of_known(&graph, &parts[0])?;
         let batches = &training.batches;
         let scope = match (&batches.fan_out, rows.node_type()) {
             (Some(fan_out), kind) => {
@@ -130,8 +182,12 @@ impl Examples {
             task,
             parts,
             counts,
-            is_split_at_random,
-            width,
+            source,
+            withheld,
+            record,
+            suits_undescribed_split: is_usual && !answers.were_signs,
+            weight_of_known,
+            answers,
             scope,
             size,
             seeds,
@@ -146,7 +202,7 @@ impl Examples {
     pub fn node_of(&self, example: u32) -> usize {
         let (kind, node) = match &self.task {
             Task::Links(links) => (ends_of(&links.list).unwrap_or_default().1, links.pairs[example as usize].1),
-            Task::Rows(_) => (self.rows.node_type().unwrap_or_default(), example),
+            Task::Rows => (self.rows.node_type().unwrap_or_default(), example),
         };
         self.graph.node_sets().take_while(|(name, _)| *name != kind).map(|(_, count)| count).sum::<usize>()
             + node as usize
@@ -184,22 +240,23 @@ impl Examples {
     /// These examples in all of `graph`. Only training gives an epoch.
     pub fn in_whole(&self, graph: &Graph, examples: &[u32], epoch: Option<usize>) -> Result<Batch> {
         match &self.task {
-            Task::Rows(answers) => {
-                let truth = answers.truth(examples, self.width)?.into();
-                Ok(Batch { graph: graph.clone(), chosen: examples.to_vec(), truth })
-            }
-            Task::Links(links) => self.scoring(graph, links, links.with_negatives(examples, epoch)?),
+            Task::Rows => Ok(Batch {
+                graph: graph.clone(),
+                chosen: examples.to_vec(),
+                truth: self.answers.truth(examples)?.into(),
+                weight_of_known: self.weight_of_known,
+            }),
+            Task::Links(links) => self.scoring(graph, links, examples, links.with_negatives(examples, epoch)?),
         }
     }
 
-    /// The first half of the pairs are edges.
-    fn scoring(&self, graph: &Graph, links: &Links, pairs: Vec<(u32, u32)>) -> Result<Batch> {
-        let is_right = |row, column| (2 * row < pairs.len()) == (column + 1 == self.width);
-        let truth = Matrix::from_fn(pairs.len(), self.width, |row, column| f32::from(is_right(row, column)))?.into();
+    /// `pairs` are those of `examples`, and then their negatives.
+    fn scoring(&self, graph: &Graph, links: &Links, examples: &[u32], pairs: Vec<(u32, u32)>) -> Result<Batch> {
         Ok(Batch {
             chosen: (0..pairs.len() as u32).collect(),
-            truth,
+            truth: Links::truth(&self.answers, examples, pairs.len())?.into(),
             graph: graph.replacing_edges(&links.list, pairs)?,
+            weight_of_known: self.weight_of_known,
         })
     }
 
@@ -222,7 +279,8 @@ impl Examples {
                     (ends_of(&links.list).unwrap_or_default(), pairs.iter().copied().unzip());
                 let part = graph.sample(&[(source, &sources), (target, &targets)], fan_out, key)?;
                 let [sources, targets] = [source, target].map(|kind| places(&part, kind));
-                return self.scoring(&part, links, pairs.iter().map(|(a, b)| (sources[a], targets[b])).collect());
+                let pairs = pairs.iter().map(|(a, b)| (sources[a], targets[b])).collect();
+                return self.scoring(&part, links, examples, pairs);
             }
             (Scope::Sampled(fan_out), _) => {
                 (graph.sample(&[(kind, examples)], fan_out, key)?, (0..examples.len() as u32).collect())

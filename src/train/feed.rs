@@ -28,7 +28,7 @@ impl Feed {
         let (Ok(adapter), Some(_)) = (space.device.adapter(""), batches.cache) else { return Ok(None) };
         let graph = &examples.graph;
         let (position, nodes) = match (&examples.readout, &examples.task) {
-            (Readout::Output(position), Task::Rows(_)) => (*position, all.to_vec()),
+            (Readout::Output(position), Task::Rows) => (*position, all.to_vec()),
             (Readout::Dot(_, ends), Task::Links(links)) => {
                 (ends[1], all.iter().map(|&id| links.pairs[id as usize].1).collect())
             }

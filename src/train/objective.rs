@@ -5,6 +5,8 @@ use crate::ir::{Expr, Index, Op, Program, Reduce, RowNorm, Rows, Unary, Value};
 
 /// The field that has a row of right answers for each chosen row. No layer can name it.
 pub const TRUTH: &str = " truth";
+/// The field that weighs each entry of [`TRUTH`], with 0 for those that are unknown.
+pub const TRUTH_WEIGHTS: &str = " truth weights";
 
 const X: Expr = Expr::Operand(0);
 const Y: Expr = Expr::Operand(1);
@@ -48,8 +50,8 @@ fn truth(program: &mut Program, scores: Value) -> Value {
     program.input(TRUTH, Rows::Chosen, program[scores].width)
 }
 
-/// The mean loss of chosen rows.
-pub fn mean_loss(program: &mut Program, scores: Value, loss: Loss) -> Value {
+/// The mean loss of chosen rows. If it `is_weighted`, each term is multiplied by its entry of [`TRUTH_WEIGHTS`].
+pub fn mean_loss(program: &mut Program, scores: Value, loss: Loss, is_weighted: bool) -> Value {
     let truth = truth(program, scores);
     let (x, term, over_columns) = match loss {
         Loss::CrossEntropy => {
@@ -58,7 +60,11 @@ pub fn mean_loss(program: &mut Program, scores: Value, loss: Loss) -> Value {
         Loss::BinaryCrossEntropy => (scores, X.apply(Unary::Softplus(20.0)) - X * Y, Reduce::Mean),
         Loss::MeanSquaredError => (scores, (X - Y).apply(Unary::Square), Reduce::Mean),
     };
-    let terms = program.map(x, &[truth], term);
+    let mut terms = program.map(x, &[truth], term);
+    if is_weighted {
+        let weights = program.input(TRUTH_WEIGHTS, Rows::Chosen, program[scores].width);
+        terms = program.map(terms, &[weights], X * Y);
+    }
     let by_row = program.fold(over_columns, terms, 1);
     program.total(Reduce::Mean, by_row)
 }

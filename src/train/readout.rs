@@ -48,10 +48,17 @@ impl Readout {
         }
         let end = |kind: &str| match with_rows(&Rows::nodes(kind))[..] {
             [only] => Ok(only),
-            [] => Err(error!(
-                Input,
-                "to learn `{edges}`, a model must score `{list}`, or give a row to each node at its ends"
-            )),
+            [] => {
+                let has_incoming = graph.edge_lists().any(|(name, _)| ends_of(name).is_some_and(|ends| ends.1 == kind));
+                let cause = match has_incoming {
+                    true => String::new(),
+                    false => format!("; no edge leads to `{kind}`, so read the graph as undirected"),
+                };
+                Err(error!(
+                    Input,
+                    "to learn `{edges}`, a model must score `{list}`, or give a row to each node at its ends{cause}"
+                ))
+            }
             _ => output_named(names, named),
         };
         let (source, target) = ends_of(edges).unwrap_or_default();

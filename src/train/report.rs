@@ -73,7 +73,9 @@ pub struct Report {
     pub validation: Option<Scores>,
     /// On the test examples.
     pub test: Option<Scores>,
-    /// Of the last of these three that there is, by the right class, or by column if an example has several labels.
+    /// Why there are no validation and test scores, if it is because the starting weights may have been trained on any example.
+    pub scores_withheld: Option<String>,
+    /// Of the last of those three parts that there is, by the right class, or by column if an example has several labels.
     pub by_class: Vec<Group>,
     /// The same by the edges into a node. A pair has the lesser of its nodes', and a graph its nodes' mean.
     pub by_degree: Vec<Group>,

@@ -17,7 +17,7 @@ pub struct Scores {
     pub examples: usize,
     /// Their mean loss, without dropout.
     pub loss: f64,
-    /// The share of right classes, or of right labels if an example has several.
+    /// The share of right classes, or of right labels among the known ones if an example has several.
     pub accuracy: Option<f64>,
     /// The area under the ROC curve, if there are two classes. With several labels it is their mean.
     pub roc_auc: Option<f64>,
@@ -30,6 +30,7 @@ pub struct Marked {
     loss: Loss,
     pub width: usize,
     scores: Vec<f32>,
+    /// NaN where it is unknown, which no measure counts.
     truth: Vec<f32>,
 }
 
@@ -105,11 +106,14 @@ impl Marked {
             rows.iter().map(|row| [&self.scores, &self.truth].map(|all| &all[row * self.width..][columns.clone()]));
         let cells = pairs
             .clone()
-            .flat_map(|[scores, truth]| scores.iter().zip(truth).map(|(&x, &y)| (f64::from(x), f64::from(y))));
+            .flat_map(|[scores, truth]| scores.iter().zip(truth).map(|(&x, &y)| (f64::from(x), f64::from(y))))
+            .filter(|(_, y)| !y.is_nan());
         let auc = |score: &dyn Fn(&[f32]) -> f32, column: usize| {
-            roc_auc(pairs.clone().map(|[scores, truth]| (score(scores), truth[column] > 0.5)).collect())
+            let known = pairs.clone().filter(|[_, truth]| !truth[column].is_nan());
+            roc_auc(known.map(|[scores, truth]| (score(scores), truth[column] > 0.5)).collect())
         };
-        let blank = |loss| Scores { examples: rows.len(), loss, accuracy: None, roc_auc: None, rmse: None };
+        let examples = pairs.clone().filter(|[_, truth]| truth.iter().any(|y| !y.is_nan())).count();
+        let blank = |loss| Scores { examples, loss, accuracy: None, roc_auc: None, rmse: None };
         Some(match self.loss {
             Loss::CrossEntropy => {
                 let row_loss = |[scores, truth]: [&[f32]; 2]| {

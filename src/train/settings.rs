@@ -69,6 +69,8 @@ pub struct Training {
     pub(super) optimizer: Optimizer,
     pub(super) loss: Option<Loss>,
     pub(super) seed: u64,
+    pub(super) split_seed: Option<u64>,
+    pub(super) split_column: Option<usize>,
     pub(super) patience: Option<usize>,
     pub(super) batches: Batches,
     pub(super) links: Option<String>,
@@ -88,6 +90,8 @@ impl Default for Training {
             optimizer: Optimizer::default(),
             loss: None,
             seed: 0,
+            split_seed: None,
+            split_column: None,
             patience: None,
             batches: Batches::new(),
             links: None,
@@ -131,9 +135,21 @@ impl Training {
         Self { loss: Some(loss), ..self }
     }
 
-    /// Of dropout, of the order and sampling of batches, and of a split that the graph does not bring.
+    /// Of dropout, of the order and sampling of batches, and of the negatives of links. It does not change the split.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// Of the random split of a graph that brings none. The default is the model's earlier one, or else 0.
+    ///
+    /// Examples that the model has been trained on stay in training, whatever the seed.
+    pub fn split_seed(self, seed: u64) -> Self {
+        Self { split_seed: Some(seed), ..self }
+    }
+
+    /// Chooses among the splits of a graph whose masks have a column for each, counting from 0.
+    pub fn split_column(self, column: usize) -> Self {
+        Self { split_column: Some(column), ..self }
     }
 
     /// Stops after so many epochs without a lower validation loss, and keeps the weights that had the lowest.
@@ -147,6 +163,9 @@ impl Training {
     }
 
     /// Learns to tell the edges of this list, such as `edge_index`, from other pairs of nodes.
+    ///
+    /// With node types, `edge_index` means the only edge type beside its reverse. If the graph has `edge_label_index` and
+    /// `edge_label`, those pairs are learned, and are not split again.
     ///
     /// A pair's score is the dot product of its nodes' outputs, unless the model scores `edge_label_index` itself.
     pub fn links(self, edges: &str) -> Self {
@@ -222,7 +241,11 @@ impl Training {
     pub(super) fn summary(&self) -> String {
         let recipe = self.recipe(self.loss.unwrap_or(Loss::CrossEntropy));
         let (epochs, has_cache, saves) = (self.epochs, self.batches.cache.is_some(), self.checkpoint.is_some());
-        format!("{epochs} epochs of {recipe}, cache {has_cache}, checkpoint {saves}, {}", self.options.summary())
+        let split = format!("split seed {:?}, split column {:?}", self.split_seed, self.split_column);
+        format!(
+            "{epochs} epochs of {recipe}, {split}, cache {has_cache}, checkpoint {saves}, {}",
+            self.options.summary()
+        )
     }
 
     /// All that the course of a run depends on, with its length left out so that a run can be made longer.

@@ -10,8 +10,11 @@ use web_time::Instant;
 use super::checkpoint::{Checkpoint, Identity, Progress};
 use super::course::{Stepping, finite};
 use super::examples::Examples;
+use super::record::Record;
 use super::report::{Assessment, assess};
 use super::saving::{Refuge, Saving};
+use super::split::Splitter;
+use super::supervision::edges_to_learn;
 use super::troupe::Troupe;
 use super::workspace::Workspace;
 use super::{Epoch, Report, Scores, Training, card, curves};
@@ -20,7 +23,7 @@ use crate::error::{Error, ErrorKind, Place, Result, ensure};
 use crate::gpu::Trace;
 use crate::graph::Graph;
 use crate::io::write_atomically;
-use crate::nn::{Learning, Model, Tensor};
+use crate::nn::{Attachments, Learning, Model, TRAINING_KEY, Tensor};
 use crate::session::Session;
 use crate::timing::{elapsed_ms, median};
 use crate::tune::Meter;
@@ -60,18 +63,26 @@ pub struct Trainer {
 
 impl Trainer {
     /// Starts from the model's weights, or goes on from the [checkpoint](Training::checkpoint) if that exists.
-    pub fn new(device: &Device, model: &Model, graph: &Graph, training: Training) -> Result<Self> {
+    pub fn new(device: &Device, model: &Model, graph: &Graph, mut training: Training) -> Result<Self> {
         training.check()?;
+        training.links = training.links.map(|asked| edges_to_learn(graph, &asked)).transpose()?;
         device.team().map_or(Ok(()), |team| team.agree_on(model, graph, &training.summary()))?;
-        let (mut space, examples) =
-            (Workspace::new(device, &training.options)?, Arc::new(Examples::new(model, graph, &training)?));
-        let validates = examples.counts[1] > 0;
-        ensure!(validates || training.patience.is_none(), "patience needs examples to validate on; give a `val_mask`");
+        let mut space = Workspace::new(device, &training.options)?;
+        let stored = training.checkpoint.as_deref().map(|path| Checkpoint::load(path, device.world()));
+        let stored = stored.transpose()?.flatten();
+        let resumed = stored.as_ref().and_then(Checkpoint::random_split);
+        let splitter = Splitter { training: &training, record: Record::of(model)?, resumed };
+        let examples = Arc::new(Examples::new(model, graph, splitter)?);
+        let remedy = examples.withheld.unwrap_or("give a `val_mask`");
+        ensure!(
+            examples.counts[1] > 0 || training.patience.is_none(),
+            "patience needs examples to validate on; {remedy}"
+        );
         let identity =
             training.checkpoint.as_ref().map(|_| Identity::of(model, graph, &examples, &training)).transpose()?;
-        let stored = training.checkpoint.as_deref().zip(identity.as_ref());
-        let stored =
-            stored.map(|(path, identity)| Checkpoint::load(path, identity, device.world())).transpose()?.flatten();
+        if let (Some(stored), Some(identity), Some(path)) = (&stored, &identity, &training.checkpoint) {
+            stored.expect(identity).in_file(path)?;
+        }
         let header = stored.as_ref().map(|stored| &stored.header);
         let choices = header.filter(|header| header.device == device.name()).map(|header| header.choices.clone());
         let (mut troupe, learning) =
@@ -95,6 +106,9 @@ impl Trainer {
         let epochs = progress.history.len();
         if epochs > training.epochs {
             log::warn!("the checkpoint already has {epochs} epochs, and {} were asked for", training.epochs);
+        }
+        if let Some(cause) = examples.withheld {
+            log::warn!("there will be no validation or test score, since {cause}");
         }
         let saving = identity.map(|identity| Saving::new(identity, epochs));
         let meter = Meter::find(device.adapter("").ok().map(|adapter| &adapter.gpu.adapter));
@@ -151,7 +165,13 @@ impl Trainer {
         for (copy, first) in &self.learning.aliases {
             weights.0.get(first).cloned().map(|tensor| weights.0.insert(copy.clone(), tensor));
         }
-        self.start.with_weights(weights)
+        let mut model = self.start.with_weights(weights)?;
+        if self.progress.steps > 0 {
+            let mut metadata = model.attachments.metadata.clone();
+            metadata.insert(TRAINING_KEY.to_owned(), self.examples.record.to_json()?);
+            model.attachments = Attachments { sample: None, metadata }.into();
+        }
+        Ok(model)
     }
 
     /// Scores [`Self::model`] on each part of the examples.
@@ -320,6 +340,7 @@ impl Trainer {
             train,
             validation,
             test,
+            scores_withheld: self.examples.withheld.map(str::to_owned),
             by_class,
             by_degree,
         })

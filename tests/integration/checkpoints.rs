@@ -46,7 +46,9 @@ fn a_checkpoint_of_another_run_is_refused_and_kept() {
     };
     assert!(refusal(&model, &graph, &training.clone().learning_rate(0.5)).contains("`learning_rate` is 0.01"));
     assert!(refusal(&Model::untrained(layers(3), &graph, 1).unwrap(), &graph, &training).contains("another model"));
-    assert!(refusal(&model, &graph.clone().with_labels(&[0; NODES]), &training).contains("other labels"));
+    let other_labels = Vec::from_iter((0..NODES as i64).map(|node| node % 2));
+    assert!(refusal(&model, &graph.clone().with_labels(&other_labels), &training).contains("other labels"));
+    assert!(refusal(&model, &graph, &training.clone().split_seed(1)).contains("another split"));
     assert_eq!(std::fs::read(&path).unwrap(), bytes);
 
     let (mut flipped, mut newer) = (bytes.clone(), bytes.clone());

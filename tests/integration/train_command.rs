@@ -80,7 +80,9 @@ fn the_kernels_of_a_step_are_tuned() {
 #[test]
 fn a_full_disk_is_an_error_that_leaves_nothing() {
     let sandbox = sandbox();
-    let graph = Graph::generate("rmat:nodes=4096,edges=30000,features=32").unwrap().with_labels(&[1; 4096]);
+    let graph = Graph::generate("rmat:nodes=4096,edges=30000,features=32")
+        .unwrap()
+        .with_labels(&Vec::from_iter((0..4096).map(|node| node % 2)));
     write_graph(&sandbox.path("deep.npz"), &graph).unwrap();
     let deep = (0..6).flat_map(|_| [Layer::sage(32, 32), Layer::new("ReLU")]);
     sandbox.write("deep.json", json!({"format": 1, "layers": serde_json::Value::from_iter(deep)}).to_string());

@@ -265,7 +265,9 @@ fn patience_keeps_the_best_weights() {
 
 #[test]
 fn a_memory_limit_changes_no_bit_of_a_run() {
-    let graph = Graph::generate("rmat:nodes=4096,edges=30000,features=32").unwrap().with_labels(&[1; 4096]);
+    let graph = Graph::generate("rmat:nodes=4096,edges=30000,features=32")
+        .unwrap()
+        .with_labels(&Vec::from_iter((0..4096).map(|node| node % 2)));
     let (device, deep) =
         (gpu(), Vec::from_iter((0..6).flat_map(|_| [Layer::sage(32, 32), Layer::new("ReLU"), dropout(0.1)])));
     let run = |options| {

@@ -108,6 +108,8 @@ pub fn training(keywords: &Bound<PyDict>) -> PyResult<Training> {
             "weight_decay" => own.weight_decay(value.extract()?),
             "loss" => own.loss(one_of(value, &losses)?),
             "seed" => own.seed(value.extract()?),
+            "split_seed" => own.split_seed(value.extract()?),
+            "split_column" => own.split_column(value.extract()?),
             "patience" => own.patience(value.extract()?),
             "links" => own.links(&value.extract::<String>()?),
             "checkpoint" => own.checkpoint(value.extract::<PathBuf>()?),

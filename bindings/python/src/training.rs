@@ -35,6 +35,12 @@ impl Trainer {
             .map(|trainer| Self(trainer.into()))
     }
 
+    /// Whether training reads a field of this name, whether or not the model does.
+    #[staticmethod]
+    fn reads(name: &str, learns_links: bool) -> bool {
+        wgnn::unstable::is_read_by_training(name, learns_links)
+    }
+
     fn epoch(&self, py: Python) -> PyResult<String> {
         locked(py, &self.0, |trainer| Ok(json!(trainer.epoch()?).to_string()))
     }

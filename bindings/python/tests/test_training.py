@@ -91,10 +91,10 @@ def test_each_optimiser_and_loss_gives_torchs_weights(name, optimizer, settings,
     [
         (3, lambda y: y[:, None], lambda out, y: F.cross_entropy(out, y[:, 0])),
         (3, lambda y: y.float(), lambda out, y: F.cross_entropy(out, y.long())),
-        (3, lambda y: y - 1, lambda out, y: F.cross_entropy(out, y, ignore_index=-1)),
+        (3, lambda y: y.where(y > 0, -1), lambda out, y: F.cross_entropy(out, y, ignore_index=-1)),
         (3, lambda y: F.one_hot(y) != 1, lambda out, y: F.binary_cross_entropy_with_logits(out, y.float())),
         (1, lambda y: y > 0, lambda out, y: F.binary_cross_entropy_with_logits(out[:, 0], y.float())),
-        (1, lambda y: y - 1.0, lambda out, y: F.mse_loss(out[:, 0], y)),
+        (1, lambda y: y - 2.0, lambda out, y: F.mse_loss(out[:, 0], y)),
         (1, lambda y: y[:, None].double() / 3, lambda out, y: F.mse_loss(out, y.float())),
     ],
 )

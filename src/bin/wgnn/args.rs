@@ -173,8 +173,11 @@ pub struct Workloads {
 
 impl Workloads {
     pub fn selection(&self) -> Result<Selection> {
-        let graphs =
-            self.graph.iter().map(|source| Ok((label(source), self.reading.load(source)?.0))).collect::<Result<_>>()?;
+        let graphs = self
+            .graph
+            .iter()
+            .map(|source| Ok((label(source), self.reading.load_matrix(source)?)))
+            .collect::<Result<_>>()?;
         let half = self.precision == Storage::F16;
         Ok(Selection {
             ops: self.op.clone(),

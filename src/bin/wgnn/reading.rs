@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use clap::builder::BoolishValueParser;
-use wgnn::unstable::{Found, load_or_generate};
+use wgnn::unstable::{Found, keeping_shape, load_or_generate};
 use wgnn::{Column, Graph, Ids, ReadOptions, Result};
 
 const HEADING: &str = "Reading graphs";
@@ -103,6 +103,16 @@ impl Reading {
     }
 
     pub fn load_or_map(&self, source: &Path, maps_features: bool) -> Result<(Graph, Found)> {
+        // SAFETY: the manual says that the file must not change while the command runs.
+        load_or_generate(source, &unsafe { self.options().map_features(maps_features) })
+    }
+
+    /// A matrix that is not square keeps its shape.
+    pub fn load_matrix(&self, source: &Path) -> Result<Graph> {
+        load_or_generate(source, &keeping_shape(self.options())).map(|(graph, _)| graph)
+    }
+
+    fn options(&self) -> ReadOptions {
         let ids = self.ids.map(|ids| [Ids::FromZero, Ids::FromOne, Ids::Names][ids as usize]);
         let columns = [Column::Source, Column::Target, Column::Weight, Column::Relation, Column::Feature, Column::Skip];
         let mut options = ReadOptions::new()
@@ -114,8 +124,6 @@ impl Reading {
             .relations(&self.relations)
             .decimal_comma(self.decimal_comma)
             .attributes(self.attributes);
-        // SAFETY: the manual says that the file must not change while the command runs.
-        options = unsafe { options.map_features(maps_features) };
         options = set(options, self.features.clone(), ReadOptions::features);
         options = set(options, self.labels.clone(), ReadOptions::labels);
         options = set(options, self.label_column.as_ref(), ReadOptions::label_column);
@@ -124,6 +132,6 @@ impl Reading {
         options = set(options, self.header, ReadOptions::header);
         options = set(options, self.features_header, ReadOptions::features_header);
         options = set(options, self.id_column, ReadOptions::id_column);
-        load_or_generate(source, &set(options, self.empty, ReadOptions::empty))
+        set(options, self.empty, ReadOptions::empty)
     }
 }

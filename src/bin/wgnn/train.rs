@@ -54,7 +54,7 @@ pub struct Args {
     /// Where to write the trained model, NAME.safetensors; NAME.card.md and NAME.curves.svg go beside it
     #[arg(long)]
     output: PathBuf,
-    /// Learn to tell this list's edges from other pairs of nodes, in place of labels
+    /// Learn to tell this list's edges from other pairs of nodes, or the graph's edge_label, in place of y
     #[arg(long, value_name = "EDGES", num_args = 0..=1, default_missing_value = "edge_index")]
     links: Option<String>,
     /// If the model has several outputs, the one that the labels are of, such as a node type
@@ -105,9 +105,15 @@ struct Recipe {
     /// As in PyTorch, for every parameter
     #[arg(help_heading = RECIPE, long, value_name = "DECAY", default_value_t = 0.0, allow_negative_numbers = true)]
     weight_decay: f64,
-    /// Of new weights, dropout, batches, and a split that the graph does not bring
+    /// Of new weights, dropout and batches
     #[arg(help_heading = RECIPE, long, default_value_t = 0)]
     seed: u64,
+    /// Of the random split of a graph that brings none [default: the model's earlier one, or 0]
+    #[arg(help_heading = RECIPE, long, value_name = "SEED")]
+    split_seed: Option<u64>,
+    /// If the masks have a column for each of several splits, the one to use, from 0
+    #[arg(help_heading = RECIPE, long, value_name = "N")]
+    split_column: Option<usize>,
     /// Stop after so many epochs without a lower validation loss, and keep the best weights
     #[arg(help_heading = RECIPE, long, value_name = "N")]
     patience: Option<usize>,
@@ -159,6 +165,8 @@ impl Recipe {
         let losses = [Loss::CrossEntropy, Loss::BinaryCrossEntropy, Loss::MeanSquaredError];
         let training = Training::new().epochs(self.epochs).learning_rate(self.lr).weight_decay(self.weight_decay);
         let training = self.patience.into_iter().fold(training.seed(self.seed), Training::patience);
+        let training = self.split_seed.into_iter().fold(training, Training::split_seed);
+        let training = self.split_column.into_iter().fold(training, Training::split_column);
         Ok(self
             .loss
             .map(|flag| losses[flag as usize])

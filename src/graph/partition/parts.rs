@@ -68,6 +68,7 @@ impl Partition {
         };
         if let Some(labels) = whole.labels().filter(|labels| is_by_node("y", labels.len())) {
             graph.set_labels(rows().map(|node| labels[node]).collect());
+            graph.answers.has_missing_labels = whole.has_missing_labels();
         }
         if let Some(targets) = whole.targets().filter(|targets| is_by_node("y", targets.rows())) {
             graph.set_targets(targets.gather(nodes)?)?;

@@ -2,7 +2,10 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from . import _native, _signature
 from ._devices import Path
@@ -36,4 +39,9 @@ def fields_for(signature: Signature | None, positional: tuple[Any, ...], named: 
     held, given = (flatten(own, lambda *_: False) for own in ({"": positional[0]} if positional else {}, named))
     # A Data may hold anything, such as names.
     fields = {name: part for name, part in held.items() if is_tensor(part) or name.startswith("num_nodes")}
+    # A split is often a NumPy array or a list, and training must not go on without it.
+    for name, part in held.items():
+        if isinstance(part, np.ndarray | list | range) and _native.Trainer.reads(name, True):
+            with suppress(InputError):
+                fields[name] = as_field(part, name)
     return {name: as_field(part, name) for name, part in (fields | given).items()}

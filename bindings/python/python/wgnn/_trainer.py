@@ -6,38 +6,38 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from . import _models, _native
+from ._answers import answers_of, held_out_pairs, is_answer
 from ._devices import Path, Strategy, duration, open_device
 from ._errors import InputError
 from ._session import Graph
 from ._signature import Signature
 from ._state import state_dict_of
-from ._values import as_field, flatten, is_data, root_of, typed_name
-
-#: What training reads of a graph, whether or not the model does.
-ANSWERS = ("y", "train_mask", "val_mask", "test_mask", "batch")
+from ._values import Array, is_data, typed_name
 
 
-def _is_answer(name: str, signature: Signature | None) -> bool:
-    is_input = signature is not None and (name in signature.fields or name in signature.others)
-    return root_of(name) in ANSWERS and not is_input
+def _labelled(graph: Any, signature: Signature | None, learns_links: bool, held_out: dict[str, Array]) -> _native.Graph:
+    def is_input(name: str) -> bool:
+        is_declared = signature is not None and (name in signature.fields or name in signature.others)
+        return is_declared or not is_answer(name, learns_links)
 
-
-def _labelled(graph: Any, signature: Signature | None) -> _native.Graph:
     if isinstance(graph, Graph):
         return graph._native
     if is_data(graph):
-        given, fields = flatten({"": graph}), _models.fields_for(signature, (graph,), {})
+        fields = _models.fields_for(signature, (graph,), {})
     elif isinstance(graph, Mapping):
-        inputs = {name: value for name, value in graph.items() if not _is_answer(name, signature)}
-        given, fields = flatten(graph), _models.fields_for(signature, (), inputs)
+        fields = _models.fields_for(signature, (), {name: value for name, value in graph.items() if is_input(name)})
     else:
         hint = "; join graphs with Batch.from_data_list" if hasattr(graph, "__len__") else ""
         raise InputError(f"graph: expected a Data, a Graph or a dictionary, found {type(graph).__name__}{hint}")
-    answers = {name: as_field(value, name) for name, value in given.items() if root_of(name) in ANSWERS}
-    return _native.Graph(answers | fields)
+    return _native.Graph(answers_of(graph, learns_links) | fields | held_out)
 
 
-def _start(model: Any, weights: Path | None, graph: Any, seed: int) -> tuple[_native.Model, _native.Graph]:
+def _start(
+    model: Any, weights: Path | None, graph: Any, seed: int, learns_links: bool
+) -> tuple[_native.Model, _native.Graph]:
+    held_out = {}
+    if learns_links and isinstance(graph, tuple | list) and len(graph) == 3 and all(map(is_data, graph)):
+        graph, held_out = graph[0], held_out_pairs(*graph[1:])
     if hasattr(model, "state_dict") and hasattr(model, "forward"):
         from ._export import exported
 
@@ -47,11 +47,11 @@ def _start(model: Any, weights: Path | None, graph: Any, seed: int) -> tuple[_na
     elif weights is None and isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(".json"):
         if not 0 <= seed < 2**64:
             raise InputError(f"seed: expected a whole number of 64 bits from 0 up, found {seed}")
-        labelled = _labelled(graph, None)
+        labelled = _labelled(graph, None, learns_links, held_out)
         return _native.Model.load_untrained(model, labelled, seed), labelled
     else:
         start = _models.load(model, weights)
-    return start, _labelled(graph, _models.signature_of(start))
+    return start, _labelled(graph, _models.signature_of(start), learns_links, held_out)
 
 
 class Trainer:
@@ -59,7 +59,8 @@ class Trainer:
 
     `model` is a torch module, which is exported and left as it is; a model's file or bytes; or a `model.json`, which
     gets new weights unless `weights` has some. `graph` is a `Data`, `HeteroData`, `Batch` or `Graph`, or a dictionary
-    of arguments, with `y` and any of `train_mask`, `val_mask` and `test_mask`.
+    of arguments, with `y` and any split, such as `train_mask` or `train_idx`. With `links` it may also be the three
+    results of `RandomLinkSplit`.
 
     The keywords are the flags of `wgnn train`. Other threads run meanwhile, and Ctrl-C stops between epochs.
     """
@@ -82,6 +83,8 @@ class Trainer:
         nesterov: bool = False,
         loss: str | None = None,
         seed: int = 0,
+        split_seed: int | None = None,
+        split_column: int | None = None,
         patience: int | None = None,
         links: bool | str | tuple[str, str, str] = False,
         labels_of: Any = None,
@@ -100,7 +103,7 @@ class Trainer:
     ) -> None:
         if checkpoint_every is not None and checkpoint is None:
             raise InputError("checkpoint_every: it needs a `checkpoint` to write")
-        start, labelled = _start(model, weights, graph, seed)
+        start, labelled = _start(model, weights, graph, seed, bool(links))
         if labels_of is not None and (signature := _models.signature_of(start)):
             labels_of = signature.output(labels_of, "labels_of")["output"]
         if links is True or isinstance(links, tuple):
@@ -111,6 +114,7 @@ class Trainer:
             labelled,
             dict(epochs=epochs, lr=lr, weight_decay=weight_decay, loss=loss, seed=seed, patience=patience)
             | dict(links=links or None, checkpoint=checkpoint, checkpoint_every=checkpoint_every)
+            | dict(split_seed=split_seed, split_column=split_column)
             | dict(tune=None if tune is None else duration(tune)),
             dict(optimizer=optimizer, betas=betas, eps=eps)
             | dict(momentum=momentum, dampening=dampening, nesterov=nesterov or None),

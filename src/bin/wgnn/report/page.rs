@@ -34,27 +34,49 @@ fn workload(result: &Measurement) -> String {
     let mut size = format!("width {}", result.width);
     size += &if result.heads > 1 { format!(", {} heads", result.heads) } else { String::new() };
     size += &if result.depth > 0 { format!(", depth {}", result.depth) } else { String::new() };
+    size += &result.k.filter(|&k| k > 0).map_or_else(String::new, |k| format!(", k {k}"));
+    size += if result.heads == 0 && result.op.ends_with("spmm") { ", no weights" } else { "" };
     size += if result.half { ", f16" } else { "" };
     let graph = if result.edges == 0 { format!("{} rows", result.rows) } else { escape(short_name(&result.graph)) };
-    let detail = format!("{}: {} rows, {} edges", escape(&result.graph), result.rows, result.edges);
+    let columns = result.columns.filter(|&columns| columns != result.rows);
+    let columns = columns.map_or_else(String::new, |columns| format!(", {columns} columns"));
+    let detail = format!("{}: {} rows{columns}, {} edges", escape(&result.graph), result.rows, result.edges);
     format!("<span title=\"{detail}\"><b>{}</b> {graph} <small>{size}</small></span>", escape(&result.op))
 }
 
+/// Whether two results time the same work. Where an older run did not store a setting, the work that it counted decides.
+fn is_same_workload(a: &Measurement, b: &Measurement) -> bool {
+    let sizes = |own: &Measurement| [own.width.into(), own.heads.into(), own.depth.into(), own.rows, own.edges];
+    let is_same_k = match (a.k, b.k) {
+        (Some(a), Some(b)) => a == b,
+        _ => a.operations == b.operations && a.least_bytes == b.least_bytes,
+    };
+    let is_same_graph = a.edges == 0
+        || a.graph == b.graph
+            && a.columns.zip(b.columns).is_none_or(|(a, b)| a == b)
+            && a.graph_checksum.zip(b.graph_checksum).is_none_or(|(a, b)| a == b);
+    a.op == b.op && a.half == b.half && sizes(a) == sizes(b) && is_same_k && is_same_graph
+}
+
 fn side_by_side(runs: &[BenchRun]) -> String {
-    let identity = |result: &Measurement| (workload(result), result.heads);
-    let mut workloads = Vec::new();
-    for result in runs.iter().flat_map(|run| &run.results) {
-        if !workloads.contains(&identity(result)) {
-            workloads.push(identity(result));
-        }
+    // Each row has the results of one workload, with at most one from each run.
+    let mut workloads: Vec<Vec<Option<&Measurement>>> = Vec::new();
+    for (index, result) in
+        runs.iter().enumerate().flat_map(|(index, run)| run.results.iter().map(move |own| (index, own)))
+    {
+        let fits = |row: &Vec<Option<&Measurement>>| {
+            row[index].is_none() && row.iter().flatten().all(|other| is_same_workload(other, result))
+        };
+        let position = workloads.iter().position(fits).unwrap_or(workloads.len());
+        workloads.resize(workloads.len().max(position + 1), vec![None; runs.len()]);
+        workloads[position][index] = Some(result);
     }
-    let rows = workloads.into_iter().map(|wanted| {
-        let time_in =
-            |run: &BenchRun| run.results.iter().find(|result| identity(result) == wanted).map(|result| result.tuned_ms);
-        let times: Vec<_> = runs.iter().map(time_in).collect();
+    let rows = workloads.into_iter().map(|results| {
+        let name = results.iter().flatten().next().map_or_else(String::new, |result| workload(result));
+        let times: Vec<_> = results.iter().map(|result| result.map(|result| result.tuned_ms)).collect();
         let best = times.iter().flatten().copied().fold(f64::INFINITY, f64::min);
         let bar = |ms: f64| format!("<div class=\"bar\" style=\"--share:{}\">{}</div>", percent(best / ms), figure(ms));
-        row("td", [wanted.0].into_iter().chain(times.iter().map(|time| time.map_or_else(|| "-".to_owned(), bar))))
+        row("td", [name].into_iter().chain(times.iter().map(|time| time.map_or_else(|| "-".to_owned(), bar))))
     });
     let headings =
         ["Workload".to_owned()].into_iter().chain(runs.iter().enumerate().map(|(index, run)| title(index, run)));
