@@ -47,12 +47,25 @@ pub fn write_outputs(
     path: &Path,
     outputs: &[(String, ndarray::Array2<f32>)],
     session: &Session,
-    [graph, whole]: [&Graph; 2],
+    graph: &Graph,
+    whole: &Graph,
     chosen: Option<&[u32]>,
 ) -> Result<()> {
-    let (program, _) = session.model().program(graph)?;
-    let rows = if chosen.is_some() { &Rows::Nodes } else { &program[program.output(0)].rows };
-    crate::io::write_outputs(path, outputs, whole, (rows, chosen))
+    let (program, names) = session.model().program(graph)?;
+    let position = names.iter().position(|name| outputs.first().is_some_and(|first| first.0 == *name));
+    let output = &program[program.output(position.unwrap_or(0))];
+    let classes = session.model().output_classes(&output.rows, output.width);
+    crate::io::write_outputs(path, outputs, whole, &output.rows, chosen, classes)
+}
+
+/// The graph with its labels numbered as the model's outputs are.
+pub fn with_labels_of_model(model: &Model, graph: &Graph) -> Result<Graph> {
+    model.matched_labels(graph).map(std::borrow::Cow::into_owned)
+}
+
+/// The names that a trained model keeps.
+pub fn names_of(model: &Model) -> serde_json::Value {
+    model.all_names()
 }
 
 /// The nodes that a file lists, or that `source` itself does with commas, among those of the output.
@@ -62,6 +75,7 @@ pub fn chosen_nodes(source: &Path, session: &Session, graph: &Graph, batches: &B
 
 /// What a cache of all the node features that the output depends on would take.
 pub fn feature_bytes(model: &Model, graph: &Graph, batches: &Batches) -> Result<u64> {
+    let graph = &*model.matched(graph)?;
     let output = NodeOutput::of(model, graph, batches)?;
     let bytes = |(name, width)| Ok(Layout::padded(graph.stored_field(name)?.values.rows(), width).filled_bytes());
     output.features(model, graph).into_iter().map(bytes).sum()

@@ -8,7 +8,7 @@ use ndarray::Array2;
 
 use super::{npy, npz, safetensors, write_atomically};
 use crate::error::{Place, Result, error};
-use crate::graph::Graph;
+use crate::graph::{Graph, ends_of};
 use crate::ir::{Adjacency, Rows};
 use crate::nn::Weights;
 
@@ -33,12 +33,15 @@ impl OutputFormat {
     }
 }
 
-/// `first_rows` says what the first output has a row for, unless it has one for each of the `chosen` nodes.
+/// `rows` says what the first output has a row for, `chosen` which of those nodes if not all, and `classes` what its
+/// columns score.
 pub fn write_outputs(
     path: &Path,
     outputs: &[(String, Array2<f32>)],
     graph: &Graph,
-    (first_rows, chosen): (&Rows, Option<&[u32]>),
+    rows: &Rows,
+    chosen: Option<&[u32]>,
+    classes: Option<&[String]>,
 ) -> Result<()> {
     match (OutputFormat::of(path)?, outputs) {
         (OutputFormat::Npz, _) => npz::write_matrices(path, outputs),
@@ -48,15 +51,13 @@ pub fn write_outputs(
             write_atomically(path, |out| out.write_all(&bytes))
         }
         (OutputFormat::Npy, [(_, only)]) => {
-            if graph.node_ids().is_some_and(|ids| !ids.are_consecutive())
-                && *first_rows == Rows::Nodes
-                && chosen.is_none()
-            {
+            let ids = rows.node_type().and_then(|node_type| graph.typed_node_ids(node_type));
+            if ids.is_some_and(|ids| !ids.are_consecutive()) && chosen.is_none() {
                 log::warn!("{} has no ids, so its rows are in wgnn's order; a .csv has them", path.display());
             }
             npy::write_matrix(path, only.view())
         }
-        (OutputFormat::Csv, [(_, only)]) => write_csv(path, only, graph, first_rows, chosen),
+        (OutputFormat::Csv, [(_, only)]) => write_csv(path, only, graph, rows, chosen, classes),
         _ => Err(error!(
             Input,
             "the model has {} outputs, so expected a name that ends in .npz or .safetensors",
@@ -75,22 +76,41 @@ pub(super) fn as_text(name: &str) -> Cow<'_, str> {
     }
 }
 
-fn write_csv(path: &Path, values: &Array2<f32>, graph: &Graph, rows: &Rows, chosen: Option<&[u32]>) -> Result<()> {
-    let node = |node: usize| as_text(&graph.node_id(node)).into_owned();
+/// A column's class. One column that tells two classes apart scores the second.
+fn column_heading(column: usize, width: usize, classes: Option<&[String]>) -> Cow<'_, str> {
+    let class = classes.and_then(|classes| classes.get(if width == 1 { 1 } else { column }));
+    class.map_or_else(|| format!("out{column}").into(), |class| as_text(class))
+}
+
+fn write_csv(
+    path: &Path,
+    values: &Array2<f32>,
+    graph: &Graph,
+    rows: &Rows,
+    chosen: Option<&[u32]>,
+    classes: Option<&[String]>,
+) -> Result<()> {
+    let id = |node_type: &str, node: usize| as_text(&graph.typed_node_id(node_type, node)).into_owned();
     let (heading, key): (_, Box<dyn Fn(usize) -> String>) = match rows {
-        Rows::Nodes | Rows::Typed(_) => ("id", Box::new(|row| node(chosen.map_or(row, |nodes| nodes[row] as usize)))),
+        Rows::Nodes | Rows::Typed(_) => {
+            let node_type = rows.node_type().unwrap_or_default();
+            ("id", Box::new(move |row| id(node_type, chosen.map_or(row, |nodes| nodes[row] as usize))))
+        }
         Rows::Edges(Adjacency::Given(name)) => {
-            let edges = graph.edge_list(name)?.pairs();
-            (
-                "source,target",
-                Box::new(move |edge| [edges[edge].0, edges[edge].1].map(|end| node(end as usize)).join(",")),
-            )
+            let (edges, (source_type, target_type)) =
+                (graph.edge_list(name)?.pairs(), ends_of(name).unwrap_or_default());
+            let ends = move |edge: usize| {
+                let (source, target) = edges[edge];
+                format!("{},{}", id(source_type, source as usize), id(target_type, target as usize))
+            };
+            ("source,target", Box::new(ends))
         }
         _ => (if *rows == Rows::Graphs { "graph" } else { "row" }, Box::new(|row| row.to_string())),
     };
     write_atomically(path, |out| {
         write!(out, "{heading}")?;
-        (0..values.ncols()).try_for_each(|column| write!(out, ",out{column}"))?;
+        (0..values.ncols())
+            .try_for_each(|column| write!(out, ",{}", column_heading(column, values.ncols(), classes)))?;
         for (row, own) in values.rows().into_iter().enumerate() {
             write!(out, "\n{}", key(row))?;
             own.iter().try_for_each(|value| write!(out, ",{value:?}"))?;

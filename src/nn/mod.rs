@@ -28,7 +28,6 @@ mod legacy;
 mod linear;
 mod messages;
 mod model;
-#[allow(dead_code, reason = "training does not store names yet")]
 mod names;
 mod norm;
 mod optional_edges;

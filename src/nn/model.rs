@@ -165,7 +165,7 @@ impl Model {
         };
         let weights =
             blank.write(Context { graph: Some(graph.clone()), seed: Some(seed), ..Context::default() })?.context.made;
-        blank.with_weights(weights)
+        blank.with_weights(weights)?.with_input_names_of(graph)
     }
 
     /// The same layers with other weights. The sample is left behind, since its answer was for these.

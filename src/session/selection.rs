@@ -61,6 +61,7 @@ impl Selection {
         all: (&Options, &Batches),
     ) -> Result<Self> {
         let (options, batches) = all;
+        let (given, graph) = (graph.clone(), &*model.matched(graph)?);
         if batches.cache.is_some() && !device.is_adapter() {
             log::warn!("a cache of features is for adapters; `{}` reads them where they are", device.name());
         }
@@ -78,7 +79,7 @@ impl Selection {
         let (engine, stages, batches_run, dispatches, peak_bytes, reads) = Default::default();
         let (device, options) = (device.clone(), options.clone());
         Ok(Self {
-            given: graph.clone(),
+            given,
             settings: batches.clone(),
             feeder: Feeder { batcher, store },
             worker: Worker { device, options, engine, stages, batches: batches_run, dispatches, peak_bytes, reads },

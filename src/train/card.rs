@@ -45,7 +45,7 @@ fn table<'a>(title: &str, first: &str, rows: impl IntoIterator<Item = (&'a str, 
         + &line("---", vec!["---:".into(); shown.len()]);
     let body = rows
         .iter()
-        .map(|(name, scores)| line(name, shown.iter().map(|own| own.1(scores).unwrap_or_default()).collect()));
+        .map(|(name, scores)| line(&plain(name), shown.iter().map(|own| own.1(scores).unwrap_or_default()).collect()));
     format!("\n## {title}\n\n{head}{}", body.collect::<String>())
 }
 
@@ -77,6 +77,19 @@ fn data(training: &Training, examples: &Examples) -> Vec<(&'static str, String)>
         ("Task", task),
         ("Split", format!("{train} to train on, {validation} to validate and {test} to test, {source}")),
     ]
+}
+
+/// What inference joins another graph by.
+fn names(model: &Model, examples: &Examples) -> Vec<(&'static str, String)> {
+    const MOST_SHOWN: usize = 100;
+    let shown = |names: &[String]| {
+        let first = Vec::from_iter(names.iter().take(MOST_SHOWN).map(|name| plain(name))).join(", ");
+        if names.len() > MOST_SHOWN { format!("{first} and {} more", names.len() - MOST_SHOWN) } else { first }
+    };
+    let columns =
+        model.named_columns().iter().map(|(field, names)| ("Columns", format!("{}: {}", plain(field), shown(names))));
+    let classes = model.output_classes(&examples.rows, examples.width()).map(|names| ("Classes", shown(names)));
+    columns.chain(classes).chain(model.relation_names().map(|names| ("Relations", shown(names)))).collect()
 }
 
 fn settings(training: &Training, loss: Loss) -> Vec<(&'static str, String)> {
@@ -128,7 +141,9 @@ pub fn write(
     let kinds = model.layers.iter().filter_map(|layer| layer.0.get("type")?.as_str()).map(plain);
     let numbers: usize = model.weights.0.values().map(|tensor| tensor.values.len()).sum();
     let mut facts = vec![("Model", format!("{}; {numbers} weights", Vec::from_iter(kinds).join(", ")))];
-    facts.extend(data(training, examples).into_iter().chain(settings(training, report.loss)));
+    facts.extend(
+        data(training, examples).into_iter().chain(names(model, examples)).chain(settings(training, report.loss)),
+    );
     facts.extend(report.team.as_ref().map(|team| ("Strategy", sharing(team, &training.options.sharing))));
     let patience = training
         .patience

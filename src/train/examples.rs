@@ -194,6 +194,11 @@ impl Examples {
         })
     }
 
+    /// Of the output that is learned.
+    pub fn width(&self) -> usize {
+        self.answers.width()
+    }
+
     pub fn is_sampled(&self) -> bool {
         matches!(self.scope, Scope::Sampled(_))
     }

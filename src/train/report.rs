@@ -104,7 +104,8 @@ pub fn assess(session: &mut Session, examples: &Examples) -> Result<Assessment> 
             (marked, degrees) = (marked.gathered(world)?, world.gather(&degrees)?.concat());
         }
         assessment.scores[split as usize] = marked.overall();
-        assessment.by_class = by_class(&marked, examples.loss);
+        assessment.by_class =
+            by_class(&marked, examples.loss, session.model().output_classes(&examples.rows, marked.width));
         assessment.by_degree = by_degree(&marked, &degrees);
     }
     Ok(assessment)
@@ -121,9 +122,11 @@ fn grouped(marked: &Marked, key: impl Fn(usize) -> Option<usize>, name: impl Fn(
         .collect()
 }
 
-fn by_class(marked: &Marked, loss: Loss) -> Vec<Group> {
+fn by_class(marked: &Marked, loss: Loss, names: Option<&[String]>) -> Vec<Group> {
     if loss == Loss::CrossEntropy || marked.width == 1 {
-        return grouped(marked, |row| marked.class(row), |class| class.to_string());
+        let name =
+            |class: usize| names.and_then(|names| names.get(class).cloned()).unwrap_or_else(|| class.to_string());
+        return grouped(marked, |row| marked.class(row), name);
     }
     let rows = Vec::from_iter(0..marked.rows());
     (0..marked.width)

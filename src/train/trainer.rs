@@ -67,6 +67,8 @@ impl Trainer {
         training.check()?;
         training.links = training.links.map(|asked| edges_to_learn(graph, &asked)).transpose()?;
         device.team().map_or(Ok(()), |team| team.agree_on(model, graph, &training.summary()))?;
+        let model = &model.with_input_names_of(graph)?;
+        let graph = &model.matched_labels(&*model.matched(graph)?)?.into_owned();
         let mut space = Workspace::new(device, &training.options)?;
         let stored = training.checkpoint.as_deref().map(|path| Checkpoint::load(path, device.world()));
         let stored = stored.transpose()?.flatten();
@@ -112,7 +114,10 @@ impl Trainer {
         }
         let saving = identity.map(|identity| Saving::new(identity, epochs));
         let meter = Meter::find(device.adapter("").ok().map(|adapter| &adapter.gpu.adapter));
-        let start = model.clone();
+        let start = match training.links {
+            Some(_) => model.clone(),
+            None => model.with_class_names_of(graph, &examples.rows, examples.width()),
+        };
         Ok(Self {
             start,
             training,

@@ -15,6 +15,7 @@ mod layers;
 mod lessons;
 mod links;
 mod models;
+mod names;
 mod nodes;
 mod own_layers;
 mod partitions;

@@ -102,6 +102,11 @@ impl Model {
         self.0.state_dict().map(|(name, tensor)| (name, PyArrayDyn::from_array(py, &tensor))).collect()
     }
 
+    /// As JSON.
+    fn names(&self) -> String {
+        unstable::names_of(&self.0).to_string()
+    }
+
     fn metadata(&self, key: &str) -> Option<&str> {
         unstable::metadata(&self.0, key)
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use wgnn::unstable::{
     Inference, OutputFormat, accuracy, accuracy_of_nodes, assemble_outputs, error, has_saved_parts, infer, infer_nodes,
-    load_skeleton, verify_all, verify_nodes, write_outputs,
+    load_skeleton, model_of, verify_all, verify_nodes, with_labels_of_model, write_outputs,
 };
 use wgnn::{Batches, ErrorKind, Graph, Result, Session};
 
@@ -66,7 +66,7 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
     let whole = if is_saved { load_skeleton(&args.run.graph)? } else { graph.clone() };
     let summary = args.run.blame(Summary::of(inference, (&session, &whole), chosen, args.repeat, args.verify))?;
     let (outputs, nodes) = (&summary.inference.outputs, chosen.map(|(nodes, _)| nodes));
-    args.output.iter().try_for_each(|path| write_outputs(path, outputs, &session, [&graph, &whole], nodes))?;
+    args.output.iter().try_for_each(|path| write_outputs(path, outputs, &session, &graph, &whole, nodes))?;
     print(shared.json, &summary, || summary.text())
 }
 
@@ -84,6 +84,7 @@ impl Summary {
             None => verify_all(session, graph, &inference.outputs),
         };
         let difference = verify.then(compare).transpose()?;
+        let graph = &with_labels_of_model(model_of(session), graph)?;
         let accuracy = match chosen {
             Some((nodes, _)) => {
                 accuracy_of_nodes(graph, nodes, output.view()).map(|share| ("chosen", share)).into_iter().collect()

@@ -13,6 +13,7 @@ from . import _models, _state, sparse
 from ._devices import adapters, tune
 from ._errors import Error, ExportError, InputError
 from ._gradients import Differentiator, Gradients
+from ._names import Names, names
 from ._native import VERSION as __version__
 from ._session import Graph, Session
 from ._trainer import Trainer
@@ -24,11 +25,13 @@ __all__ = [
     "Gradients",
     "Graph",
     "InputError",
+    "Names",
     "Session",
     "Trainer",
     "__version__",
     "adapters",
     "export",
+    "names",
     "sparse",
     "state_dict",
     "tune",
