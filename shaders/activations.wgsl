@@ -1,7 +1,17 @@
 // The functions that expressions call. No activation lets `exp` overflow, and each stays accurate near zero.
+// A compiler may turn a comparison into `min`, `max` or its opposite, which differ on NaN, so NaN is told by its bits.
+
+fn keeping_nan(x: vec4<f32>, value: vec4<f32>) -> vec4<f32> {
+    return select(value, x, nan_mask(x));
+}
+
+// NaN where x is NaN or infinite.
+fn if_finite(x: vec4<f32>, value: vec4<f32>) -> vec4<f32> {
+    return bitcast<vec4<f32>>(select(vec4(0x7fc00000u), bitcast<vec4<u32>>(value), finite_mask(x)));
+}
 
 fn below_zero(x: vec4<f32>, value: vec4<f32>) -> vec4<f32> {
-    return select(x, value, x < vec4(0.0));
+    return keeping_nan(x, select(x, value, x < vec4(0.0)));
 }
 
 fn relu(x: vec4<f32>) -> vec4<f32> {
@@ -31,7 +41,7 @@ fn sigmoid(x: vec4<f32>) -> vec4<f32> {
 // The built-in tanh(100) is NaN on SwiftShader.
 fn clamped_tanh(x: vec4<f32>) -> vec4<f32> {
     let below = decay_minus_one(-2.0 * abs(x));
-    return -sign(x) * below / (below + 2.0);
+    return keeping_nan(x, -sign(x) * below / (below + 2.0));
 }
 
 fn silu(x: vec4<f32>) -> vec4<f32> {
@@ -47,7 +57,7 @@ fn normal_tail(x: vec4<f32>) -> vec4<f32> {
 }
 
 fn erf(x: vec4<f32>) -> vec4<f32> {
-    return sign(x) * (1.0 - 2.0 * normal_tail(x));
+    return keeping_nan(x, sign(x) * (1.0 - 2.0 * normal_tail(x)));
 }
 
 fn gelu(x: vec4<f32>) -> vec4<f32> {
@@ -66,7 +76,7 @@ fn softplus(x: vec4<f32>, threshold: f32) -> vec4<f32> {
     let s = u / (2.0 + u);
     let q = s * s;
     let series = 1.0 + q * (1.0 / 3.0 + q * (0.2 + q * (1.0 / 7.0 + q * (1.0 / 9.0 + q * (1.0 / 11.0 + q / 13.0)))));
-    return select(relu(x) + 2.0 * s * series, x, x > vec4(threshold));
+    return keeping_nan(x, select(relu(x) + 2.0 * s * series, x, x > vec4(threshold)));
 }
 
 fn square(x: vec4<f32>) -> vec4<f32> {
@@ -79,7 +89,37 @@ fn is_infinite(x: vec4<f32>) -> vec4<f32> {
 }
 
 fn is_nan(x: vec4<f32>) -> vec4<f32> {
-    return vec4<f32>((bitcast<vec4<u32>>(x) & vec4(0x7fffffffu)) > vec4(0x7f800000u));
+    return vec4<f32>(nan_mask(x));
+}
+
+fn less(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
+    return vec4<f32>((a < b) & !(nan_mask(a) | nan_mask(b)));
+}
+
+fn equal(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
+    return vec4<f32>((a == b) & !(nan_mask(a) | nan_mask(b)));
+}
+
+fn unless_zero(value: vec4<f32>, test: vec4<f32>) -> vec4<f32> {
+    return select(value, vec4(0.0), (test == vec4(0.0)) & !nan_mask(test));
+}
+
+// The built-in one is undefined below zero.
+fn square_root(x: vec4<f32>) -> vec4<f32> {
+    return keeping_nan(x, bitcast<vec4<f32>>(select(bitcast<vec4<u32>>(sqrt(x)), vec4(0x7fc00000u), x < vec4(0.0))));
+}
+
+// A compiler folds x * 0 and x - x to 0, x / x to 1 and 0 / x to 0, whatever x is.
+fn times_zero(x: vec4<f32>) -> vec4<f32> {
+    return if_finite(x, vec4(0.0));
+}
+
+fn zero_over(x: vec4<f32>) -> vec4<f32> {
+    return bitcast<vec4<f32>>(select(vec4(0u), vec4(0x7fc00000u), (x == vec4(0.0)) | nan_mask(x)));
+}
+
+fn over_itself(x: vec4<f32>) -> vec4<f32> {
+    return if_finite(x, zero_over(x) + 1.0);
 }
 
 // The built-in ones drop a NaN.
@@ -137,7 +177,7 @@ fn turned_sine(angle: vec4<f32>, half_turns: f32) -> vec4<f32> {
     let r = ((x - taken * 3.140625) - taken * 9.675026e-4) - taken * 1.509958e-7;
     let q = r * r;
     let series = 1.0 / 120.0 + q * (-1.0 / 5040.0 + q * (1.0 / 362880.0 - q / 39916800.0));
-    return (r + r * q * (q * series - 1.0 / 6.0)) * (1.0 - 4.0 * fract(0.5 * whole));
+    return if_finite(angle, (r + r * q * (q * series - 1.0 / 6.0)) * (1.0 - 4.0 * fract(0.5 * whole)));
 }
 
 fn sine(x: vec4<f32>) -> vec4<f32> {

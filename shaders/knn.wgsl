@@ -7,6 +7,8 @@ override HAS_RADIUS: u32;
 override DROPS_LOOP: u32;
 override ADDS_LOOP: u32;
 
+const POINT_NOT_FINITE: u32 = 6u;
+
 struct Params {
     groups: u32,
     count: u32,
@@ -70,6 +72,12 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
         return;
     }
     let point = members[member];
+    // Comparisons would rank such a point anywhere.
+    for (var vector = 0u; vector < select(0u, ROW, params.start == 0u); vector++) {
+        if !all(finite_mask(x[point * ROW + vector])) {
+            scratch.fault = POINT_NOT_FINITE;
+        }
+    }
     let first = cloud_offsets[clouds[member]];
     let end = min(first + params.end, cloud_offsets[clouds[member] + 1u]);
     let most = offsets[point + 1u] - offsets[point] - ADDS_LOOP;

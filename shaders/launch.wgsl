@@ -35,9 +35,20 @@ fn columns_of(vector: u32) -> vec4<u32> {
     return vec4(vector * 4u) + vec4(0u, 1u, 2u, 3u);
 }
 
-// exp(x), for x up to 0. Some drivers give NaN far out, and nothing is lost by stopping at -80.
-// The NaN of an overflow is passed on, which `max` and some drivers' `exp` would not do.
+// Told by the bits, since fast math takes it that there are no NaNs.
+fn nan_mask(x: vec4<f32>) -> vec4<bool> {
+    return (bitcast<vec4<u32>>(x) & vec4(0x7fffffffu)) > vec4(0x7f800000u);
+}
+
+fn finite_mask(x: vec4<f32>) -> vec4<bool> {
+    return (bitcast<vec4<u32>>(x) & vec4(0x7fffffffu)) < vec4(0x7f800000u);
+}
+
+// exp(x), for x up to 0. As on the CPU it is exactly zero below -80, so that a score of minus infinity masks its
+// entry; some drivers give NaN far out. A NaN is passed on, which `max` and some drivers' `exp` would not do.
 fn decay(x: vec4<f32>) -> vec4<f32> {
-    let overflowed = (bitcast<vec4<u32>>(x) & vec4(0x7fffffffu)) > vec4(0x7f800000u);
-    return select(exp(max(x, vec4(-80.0))), x, overflowed);
+    let bits = bitcast<vec4<u32>>(x);
+    // Negative numbers have larger bits the larger they are, and these are those of -80.
+    let power = select(exp(max(x, vec4(-80.0))), vec4(0.0), bits > vec4(0xc2a00000u));
+    return select(power, x, nan_mask(x));
 }

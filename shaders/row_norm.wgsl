@@ -49,7 +49,9 @@ fn main(workgroup: Workgroup, thread: Thread) {
         } else if KIND == LOG_SOFTMAX {
             store(row, vector, (values - peak) - log(sum));
         } else {
-            store(row, vector, values / max(peak * sqrt(sum), 1e-12));
+            // `max` would drop the NaN that a row with a NaN has for its length.
+            let length = select(vec4(max(peak * sqrt(sum), 1e-12)), vec4(sum), nan_mask(vec4(sum)));
+            store(row, vector, values / length);
         }
     }
 }

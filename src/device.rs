@@ -125,6 +125,7 @@ impl Device {
 
     /// The same device, opened again if it was lost. Of several, those that are lost stay out while one is left.
     pub(crate) fn revived(&self) -> Result<Self> {
+        self.check_process()?;
         let mut device = self.clone();
         match &mut device.backend {
             Backend::Gpu(adapter) => adapter.gpu = adapter.gpu.revived()?,
@@ -177,6 +178,15 @@ impl Device {
     /// Whether it is an adapter, or has one among several.
     pub(crate) fn has_adapter(&self) -> bool {
         self.is_adapter() || self.team().is_some_and(|team| team.badges.iter().any(|badge| badge.is_adapter))
+    }
+
+    /// Fails if it has an adapter that this process inherited through a fork.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        match &self.backend {
+            Backend::Gpu(adapter) => adapter.gpu.adapter.check_process(),
+            Backend::Team(team) => team.devices.iter().try_for_each(Self::check_process),
+            Backend::Cpu | Backend::Reference => Ok(()),
+        }
     }
 
     pub(crate) fn team(&self) -> Option<&Arc<Team>> {

@@ -24,6 +24,8 @@ pub enum ErrorKind {
     Timeout,
     /// A result overflowed its precision, or disagrees with the reference.
     Numeric,
+    /// The caller ended the call early, as Python does on Ctrl-C.
+    Interrupted,
     /// A fault in wgnn itself.
     Internal,
 }
@@ -73,6 +75,11 @@ macro_rules! ensure {
 }
 
 pub(crate) use {ensure, error};
+
+/// No distance to such a point can be compared, so every back end refuses it.
+pub(crate) fn point_not_finite() -> Error {
+    error!(Numeric, "the model searches for the neighbours of a point that is NaN or infinite on this graph")
+}
 
 /// Prefixes an error with the place where it arose.
 pub(crate) trait Place: Sized {

@@ -30,6 +30,7 @@ mod measure;
 mod nn;
 mod passes;
 mod plan;
+mod process;
 mod random;
 mod reference;
 mod rounding;

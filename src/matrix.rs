@@ -7,6 +7,7 @@ use ndarray::{Array2, ArrayView2};
 
 use crate::allocation::zeroed;
 use crate::error::{Result, error};
+use crate::process::mapping::MappedFile;
 
 /// Floats in a cache line. As many follow the last row, so a vector load may start in any column.
 pub const LINE: usize = 16;
@@ -37,7 +38,7 @@ enum Storage {
     /// Another's values from this one on. They cannot be written, and nor can a file's.
     Shared(Arc<Matrix>, usize),
     /// From this byte on. Its rows have no padding, and nothing follows them.
-    File(memmap2::Mmap, usize),
+    File(Box<MappedFile>, usize),
 }
 
 impl Storage {
@@ -86,14 +87,22 @@ impl Matrix {
     }
 
     /// The rows that end a file, unless they are not aligned.
-    pub fn in_file(file: memmap2::Mmap, rows: usize, width: usize) -> Option<Self> {
+    pub fn in_file(file: MappedFile, rows: usize, width: usize) -> Option<Self> {
         let start = file.len().checked_sub(rows.checked_mul(width)?.checked_mul(4)?)?;
         bytemuck::try_cast_slice::<u8, f32>(&file[start..]).ok()?;
-        Some(Self { rows, capacity: 0, width, stride: width, storage: Storage::File(file, start) })
+        Some(Self { rows, capacity: 0, width, stride: width, storage: Storage::File(file.into(), start) })
     }
 
     pub fn is_in_file(&self) -> bool {
         matches!(self.storage, Storage::File(..))
+    }
+
+    /// Fails if its rows lie in a file that has changed, so that what was read of them cannot be trusted.
+    pub fn check_file_unchanged(&self) -> Result<()> {
+        match &self.storage {
+            Storage::File(file, _) => file.check_unchanged(),
+            _ => Ok(()),
+        }
     }
 
     /// The matrix itself, or a copy of it if its rows do not lie as the CPU's kernels need.
@@ -206,7 +215,7 @@ impl Matrix {
         for (row, from) in order.enumerate() {
             gathered.row_mut(row).copy_from_slice(self.row(from));
         }
-        Ok(gathered)
+        self.check_file_unchanged().map(|()| gathered)
     }
 
     pub fn to_array(&self) -> Array2<f32> {
@@ -227,7 +236,9 @@ impl Matrix {
     }
 
     pub fn check_finite(&self) -> Result<()> {
-        match self.first_beyond(f32::MAX) {
+        let first = self.first_beyond(f32::MAX);
+        self.check_file_unchanged()?;
+        match first {
             Some((row, column, value)) => {
                 Err(error!(Input, "row {row}, column {column}: expected a finite number, found {value}"))
             }

@@ -55,6 +55,9 @@ pub fn sddmm<'a, I: SpIndex, P: SpIndex>(
 }
 
 /// The softmax of each row's stored entries.
+///
+/// A score of minus infinity masks its entry, which gets exactly zero. A row whose entries are all masked has no
+/// softmax, and is an error.
 pub fn edge_softmax<I: SpIndex, P: SpIndex>(device: &Device, scores: CsMatViewI<f32, I, P>) -> Result<CsMat<f32>> {
     SparseMatrix::upload(device, scores)?.edge_softmax()?.download()
 }
@@ -125,25 +128,50 @@ pub struct SparseMatrix {
     csr: Arc<Csr>,
     /// A row for each stored entry.
     values: DenseMatrix,
+    /// Where the values are minus infinity, which only the edge softmax takes.
+    masks: Masks,
     /// The index tables that calls have uploaded, kept for the next one.
     tables: Arc<std::sync::Mutex<Vec<Arc<DeviceBuffer>>>>,
 }
 
+#[derive(Clone, Copy, Default)]
+struct Masks {
+    /// The first row that has a masked entry.
+    first_row: Option<usize>,
+    /// The first row that has entries, and only masked ones.
+    first_whole_row: Option<usize>,
+}
+
+impl Masks {
+    fn of(csr: &Csr, values: &Matrix) -> Self {
+        let is_masked = |entry: usize| values.row(entry)[0] == f32::NEG_INFINITY;
+        let first_row = (0..csr.rows()).find(|&row| csr.span(row).any(is_masked));
+        let is_whole = |&row: &usize| !csr.span(row).is_empty() && csr.span(row).all(is_masked);
+        Self { first_row, first_whole_row: first_row.and_then(|first| (first..csr.rows()).find(is_whole)) }
+    }
+}
+
 impl SparseMatrix {
-    /// Copies a matrix of finite values, stored by row or by column, to the device.
+    /// Copies a matrix, stored by row or by column, to the device.
+    ///
+    /// Its values are finite, or minus infinity where they mask an entry of [`Self::edge_softmax`].
     pub fn upload<I: SpIndex, P: SpIndex>(device: &Device, matrix: CsMatViewI<f32, I, P>) -> Result<Self> {
         check_size(matrix.rows().max(matrix.cols()), matrix.nnz())?;
         let (mut entries, mut values) = (Vec::with_capacity(matrix.nnz()), Vec::with_capacity(matrix.nnz()));
         for (&value, (row, column)) in matrix.iter() {
             let (row, column) = (row.index(), column.index());
-            ensure!(value.is_finite(), "row {row}, column {column}: expected a finite number, found {value}");
+            ensure!(
+                value.is_finite() || value == f32::NEG_INFINITY,
+                "row {row}, column {column}: expected a finite number, found {value}"
+            );
             entries.push((column as u32, row as u32));
             values.push(value);
         }
         let (csr, order) = Csr::from_edges(matrix.rows(), matrix.cols(), &entries)?;
-        let values =
-            DenseMatrix::place(device, Layout::tight(values.len(), 1), Matrix::column(&values)?.gather(&order)?)?;
-        Ok(Self { csr: Arc::new(csr), values, tables: Arc::default() })
+        let values = Matrix::column(&values)?.gather(&order)?;
+        let masks = Masks::of(&csr, &values);
+        let values = DenseMatrix::place(device, Layout::tight(values.rows(), 1), values)?;
+        Ok(Self { csr: Arc::new(csr), values, masks, tables: Arc::default() })
     }
 
     /// Rows and columns.
@@ -154,13 +182,22 @@ impl SparseMatrix {
     /// Copies the matrix to the host, stored by row.
     pub fn download(&self) -> Result<CsMat<f32>> {
         let widened = |words: &[u32]| words.iter().map(|&word| word as usize).collect();
-        let values = self.values.download()?.into_iter().collect();
+        // Masks are the caller's own values, and no overflow.
+        let values =
+            if self.masks.first_row.is_some() { self.values.on_host()?.to_array() } else { self.values.download()? };
+        let values = values.into_iter().collect();
         let matrix = CsMat::try_new(self.shape(), widened(self.csr.offsets()), widened(self.csr.indices()), values);
         matrix.map_err(|(.., cause)| error!(Internal, "{cause}"))
     }
 
     /// As [`spmm`].
     pub fn spmm(&self, x: &DenseMatrix, reduce: Reduce) -> Result<DenseMatrix> {
+        if let Some(row) = self.masks.first_row {
+            return Err(error!(
+                Input,
+                "row {row}: expected finite numbers, found -inf, which only the edge softmax takes"
+            ));
+        }
         let graph = self.adjacency();
         expect_rows(x, self.csr.columns(), "column").at("x")?;
         self.call(&[(x, graph.sources()), (&self.values, Rows::Edges(graph.clone()))], |program| {
@@ -177,15 +214,21 @@ impl SparseMatrix {
         let values = self.call(&[(right, graph.sources()), (left, graph.targets())], |program| {
             program.sddmm(&graph, EdgeFunction::Dot { heads: 1 }, Value(0), Value(1))
         })?;
-        Ok(Self { values, ..self.clone() })
+        Ok(Self { values, masks: Masks::default(), ..self.clone() })
     }
 
     /// As [`edge_softmax`].
     pub fn edge_softmax(&self) -> Result<Self> {
+        if let Some(row) = self.masks.first_whole_row {
+            return Err(error!(
+                Input,
+                "row {row}: every score is -inf, so it has no softmax; remove the row's entries"
+            ));
+        }
         let graph = self.adjacency();
         let values =
             self.call(&[(&self.values, Rows::Edges(graph.clone()))], |program| program.edge_softmax(&graph, Value(0)))?;
-        Ok(Self { values, ..self.clone() })
+        Ok(Self { values, masks: Masks::default(), ..self.clone() })
     }
 
     fn adjacency(&self) -> Adjacency {

@@ -13,19 +13,23 @@ pub use crate::graph::split_names::is_read_by_training;
 pub use crate::graph::{MOST_PARTS, Method, Partition, Partitioning, Quality, is_generator, listed};
 use crate::io::Roll;
 pub use crate::io::{
-    Array, Found, OutputFormat, graph_from_arrays, has_saved_parts, is_description, load_part, load_skeleton, read,
-    read_as_anything, read_owners, save_parts, write_atomically, write_edge_parts, write_graph, write_owners,
+    Array, Found, NamedPath, OutputFormat, check_overwrites, check_writable, graph_from_arrays, has_saved_parts,
+    is_description, load_part, load_skeleton, read, read_as_anything, read_owners, remove_temporaries_and, save_parts,
+    write_atomically, write_edge_parts, write_graph, write_owners,
 };
 use crate::ir::Rows;
 pub use crate::kernels::{Capabilities, Choice, Operation, Reflection, Shader, Sizes, Task};
 pub use crate::measure::*;
 use crate::plan::Layout;
 pub use crate::plan::{Chooser, Origin};
+pub use crate::process::fork::Generation;
+pub use crate::process::interrupt::{check as check_interrupt, interruptible};
 pub use crate::random::Random;
 use crate::session::NodeOutput;
 pub use crate::session::{TuneSettings, recorded_jobs, tune};
 pub use crate::size::Size;
 pub use crate::timing::{median, quantile, rounded, spread};
+pub use crate::train::Companions;
 pub use crate::tune::*;
 use crate::{Batches, Device, Error, ErrorKind, Graph, Model, ReadOptions, Result, Session, Sharing, Trainer, Weights};
 
@@ -79,6 +83,11 @@ pub fn feature_bytes(model: &Model, graph: &Graph, batches: &Batches) -> Result<
     let output = NodeOutput::of(model, graph, batches)?;
     let bytes = |(name, width)| Ok(Layout::padded(graph.stored_field(name)?.values.rows(), width).filled_bytes());
     output.features(model, graph).into_iter().map(bytes).sum()
+}
+
+/// The number of nodes that [`Session::run_nodes`] chooses from.
+pub fn output_nodes(session: &Session, graph: &Graph, batches: &Batches) -> Result<usize> {
+    session.output_nodes(graph, batches)
 }
 
 pub fn model_of(session: &Session) -> &Model {

@@ -12,6 +12,7 @@ use crate::ir::{Op, Slot, Value};
 use crate::matrix::Matrix;
 use crate::passes::Bound;
 use crate::passes::split::Courier;
+use crate::process::{interrupt, threads};
 
 /// Applies the epilogue to a block of output that begins at the given element.
 pub type Finish<'a> = dyn Fn(usize, &mut [f32]) + Sync + 'a;
@@ -96,6 +97,7 @@ impl Executor {
             }
             tenants[buffer].1 = last_uses[root.0];
             store.places.push(Place::Buffer(buffer));
+            interrupt::check()?;
             steps.push(Step::new(&bound, value, buffer)?);
         }
         Ok(Self { bound, level, steps, store, states, placeholder: Matrix::zeros(0, 1)? })
@@ -110,7 +112,7 @@ impl Executor {
                 (Place::Host(held), leaf) => *held = leaf.unwrap_or(held).for_kernels()?,
             }
         }
-        self.steps.iter_mut().try_for_each(|step| step.follow(&bound))?;
+        self.steps.iter_mut().try_for_each(|step| interrupt::check().and_then(|()| step.follow(&bound)))?;
         self.bound = bound;
         Ok(())
     }
@@ -150,7 +152,7 @@ impl Executor {
     fn run_in_pool(&mut self, courier: Option<&mut dyn Courier>, after_step: &mut (dyn FnMut() + Send)) -> Result<()> {
         // Entering the pool once keeps its threads awake from step to step.
         if self.steps.iter().any(Step::is_parallel) {
-            rayon::join(|| self.run_steps(courier, after_step), || ()).0
+            threads::join(|| self.run_steps(courier, after_step), || ()).0
         } else {
             self.run_steps(courier, after_step)
         }
@@ -169,6 +171,8 @@ impl Executor {
             });
             std::mem::swap(&mut self.placeholder, &mut self.store.buffers[step.buffer]);
             outcome?;
+            // An interrupted step skips some of its rows.
+            interrupt::check()?;
             after_step();
         }
         Ok(())

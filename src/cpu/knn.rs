@@ -3,10 +3,12 @@
 use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
-use crate::error::Result;
+use crate::error::{Result, point_not_finite};
 use crate::graph::Csr;
 use crate::ir::{Edit, Search};
 use crate::matrix::Matrix;
+use crate::process::interrupt::{self, Flag};
+use crate::process::threads;
 
 const RUN: usize = 64;
 
@@ -19,13 +21,24 @@ pub fn search(
     degrees: &mut Matrix,
 ) -> Result<Vec<u32>> {
     let members = clouds.indices().as_slice();
+    if members.iter().any(|&point| points.row(point as usize).iter().any(|value| !value.is_finite())) {
+        return Err(point_not_finite());
+    }
     let coordinate = |axis: usize, at: usize| members.get(at).map_or(0.0, |&point| points.row(point as usize)[axis]);
     let by_axis = Matrix::from_fn(points.width(), members.len() + RUN, coordinate)?;
+    let interrupt = Flag::current();
     let neighbours = |(&point, &cloud): (&u32, &u32)| {
+        if interrupt.is_raised() {
+            return Vec::new();
+        }
         let finder = Finder { search, members, by_axis: &by_axis, point, own: points.row(point as usize) };
         dispatch!(level, _simd => finder.nearest(clouds.span(cloud as usize)))
     };
-    let lists: Vec<_> = members.par_iter().zip(clouds.targets().as_slice()).with_min_len(RUN).map(neighbours).collect();
+    let search_all = || members.par_iter().zip(clouds.targets().as_slice()).with_min_len(RUN).map(neighbours).collect();
+    // A search is long even if the program's other steps are too small to enter the pool.
+    let lists: Vec<_> =
+        if members.len() < 2 * RUN { threads::parallel(search_all) } else { threads::join(search_all, || ()).0 };
+    interrupt::check()?;
 
     let mut sources = found.targets().to_vec();
     for (&point, list) in members.iter().zip(lists) {

@@ -26,7 +26,7 @@ pub use probe::probe;
 
 /// The instructions and threads that kernels use.
 pub fn description() -> String {
-    format!("{}, {} threads", instruction_set(), rayon::current_num_threads())
+    format!("{}, {} threads", instruction_set(), crate::process::threads::count())
 }
 
 fn instruction_set() -> &'static str {

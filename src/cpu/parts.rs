@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use crate::process::interrupt::Flag;
+use crate::process::threads;
+
 /// About 40 µs of work, in vector operations. Waking a thread for less loses time.
 const GRAIN: usize = 100_000;
 const PARTS_PER_THREAD: usize = 16;
@@ -15,7 +18,7 @@ impl Parts {
         if total < 4 * GRAIN {
             return Self(vec![0, rows]);
         }
-        let share = GRAIN.max(total / (rayon::current_num_threads() * PARTS_PER_THREAD));
+        let share = GRAIN.max(total / (threads::count() * PARTS_PER_THREAD));
         let (mut cuts, mut filled) = (vec![0], 0);
         for row in 0..rows {
             filled += work(row);
@@ -32,13 +35,23 @@ impl Parts {
     }
 
     /// Gives `task` each part's rows and its share of `out`, in which a row begins at `start_of(row)`.
+    /// After an interrupt the remaining parts are skipped.
     pub fn run(
         &self,
         out: &mut [f32],
         start_of: &(impl Fn(usize) -> usize + Sync),
         task: &(impl Fn(Range<usize>, &mut [f32]) + Sync),
     ) {
-        run_between(&self.0, out, start_of, task);
+        if !self.is_parallel() {
+            return run_between(&self.0, out, start_of, task);
+        }
+        let interrupt = Flag::current();
+        let unless_interrupted = |rows, out: &mut [f32]| {
+            if !interrupt.is_raised() {
+                task(rows, out);
+            }
+        };
+        threads::parallel(|| run_between(&self.0, out, start_of, &unless_interrupted));
     }
 }
 

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use crate::error::Result;
 use crate::kernels::Probe;
 use crate::matrix::Matrix;
+use crate::process::threads;
 use crate::random::Random;
 
 const ROW: usize = 64;
@@ -22,19 +23,20 @@ pub fn probe(probe: Probe) -> Result<Box<dyn FnMut()>> {
             let mut copy = filled(bytes)?;
             Box::new(move || {
                 let chunks = copy.padded_mut().par_chunks_mut(CHUNK).zip(table.padded().par_chunks(CHUNK));
-                chunks.for_each(|(to, from)| to.copy_from_slice(&from[..to.len()]));
+                threads::parallel(|| chunks.for_each(|(to, from)| to.copy_from_slice(&from[..to.len()])));
             })
         }
         Probe::Gather { bytes, .. } => {
             let mut random = Random::new(1);
             let rows: Vec<_> = (0..bytes as usize / 4 / ROW).map(|_| random.below(table.rows()) as u32).collect();
             Box::new(move || {
-                rows.par_chunks(CHUNK).for_each(|rows| dispatch!(level, _simd => gather(table.padded(), rows)))
+                let chunk = |rows: &[u32]| dispatch!(level, _simd => gather(table.padded(), rows));
+                threads::parallel(|| rows.par_chunks(CHUNK).for_each(chunk));
             })
         }
         Probe::Arithmetic { operations } => Box::new(move || {
             let share = |_| dispatch!(level, simd => arithmetic(simd, operations as usize / 64));
-            (0..64).into_par_iter().for_each(share);
+            threads::parallel(|| (0..64).into_par_iter().for_each(share));
         }),
     })
 }

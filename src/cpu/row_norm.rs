@@ -16,7 +16,9 @@ pub fn normalize(level: Level, kind: RowNorm, block: &mut [f32], width: usize, s
 #[inline(always)]
 fn normalize_row(kind: RowNorm, row: &mut [f32]) {
     if kind == RowNorm::UnitLength {
-        let length = row.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt().max(1e-12);
+        let length = row.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt();
+        // Unlike `max`, this keeps a NaN.
+        let length = if length < 1e-12 { 1e-12 } else { length };
         let inverse = length.recip();
         return row.iter_mut().for_each(|value| *value = (f64::from(*value) * inverse) as f32);
     }

@@ -15,6 +15,7 @@ use crate::ir::Slot;
 use crate::matrix::Matrix;
 use crate::passes::split::{Cargo, Exchange, Output, Share, Split, Splitting, split};
 use crate::plan::{Laid, Stage};
+use crate::process::interrupt;
 use crate::session::{Options, plan_after};
 use crate::size::Size;
 
@@ -167,7 +168,9 @@ impl Crew {
             })?;
             Ok(porter.tally)
         };
-        let tallies = self.team.each(self.hands.iter_mut().map(|hand| (hand.device, hand)).collect(), work);
+        let mut run_all = || self.team.each(self.hands.iter_mut().map(|hand| (hand.device, hand)).collect(), work);
+        // A step of training leaves halos and unsent gradients for the next, which must be those of a whole step.
+        let tallies = if self.steps.is_some() { interrupt::uninterrupted(run_all) } else { run_all() };
         self.tally = Tally::default();
         for tally in tallies {
             self.tally += tally?;

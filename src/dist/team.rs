@@ -1,8 +1,8 @@
 //! Several devices as one, and how a graph's nodes are shared out among those that are left.
 
+use std::sync::mpsc::channel;
 use std::sync::{Arc, Mutex, Weak};
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::profile::Measured;
@@ -13,6 +13,8 @@ use crate::error::{Result, ensure, error};
 use crate::gpu::locked;
 use crate::graph::{Csr, Graph, Partitioning, Words};
 use crate::nn::Model;
+use crate::process::interrupt::{self, Flag};
+use crate::process::threads::{self, Pool};
 
 const MOST_DEVICES: usize = 256;
 /// A run waits for its slowest device, so edges are held close to their shares.
@@ -32,7 +34,7 @@ pub struct Team {
     /// Of every member.
     pub badges: Vec<Badge>,
     /// Each device's own threads, on which it may wait for the others.
-    pools: Arc<[ThreadPool]>,
+    pools: Arc<[Pool]>,
     pub(super) measured: Measured,
     partitions: Mutex<Vec<Known>>,
 }
@@ -71,11 +73,9 @@ impl Team {
         let processors = devices.iter().filter(|device| !device.is_adapter()).count();
         let pool = |device: &Device| {
             // An adapter's second thread prepares the next batch.
-            let threads = if device.is_adapter() { 2 } else { (rayon::current_num_threads() / processors).max(1) };
-            let pool = ThreadPoolBuilder::new().num_threads(threads).build();
-            pool.map_err(|cause| error!(Device, "cannot start a device's threads: {cause}"))
+            Pool::new(if device.is_adapter() { 2 } else { (threads::count() / processors).max(1) })
         };
-        let pools = devices.iter().filter(|_| count > 1).map(pool).collect::<Result<_>>()?;
+        let pools = devices.iter().filter(|_| count > 1).map(pool).collect();
         Ok(Self { measured: Measured::new(count), devices, world, badges, pools, partitions: Mutex::default() })
     }
 
@@ -130,10 +130,23 @@ impl Team {
         if self.pools.is_empty() {
             return jobs.into_iter().map(|(_, job)| work(job)).collect();
         }
+        // A device that could not start would leave the others waiting for it.
+        if let Err(cause) = self.pools.iter().try_for_each(Pool::start) {
+            return jobs.iter().map(|_| Err(cause.clone())).collect();
+        }
+        let (work, flag) = (&work, &Flag::current());
         std::thread::scope(|scope| {
-            let work = &work;
-            let start = |(device, job): (usize, J)| scope.spawn(move || self.pools[device].install(|| work(job)));
+            // Nothing is sent. The channel closes when the last thread ends.
+            let (running, all_ended) = channel::<()>();
+            let start = move |(device, job): (usize, J)| {
+                let running = running.clone();
+                scope.spawn(move || {
+                    let _running = running;
+                    self.pools[device].install(|| flag.enter(|| work(job)))
+                })
+            };
             let threads: Vec<_> = jobs.into_iter().map(start).collect();
+            interrupt::wait_for(&all_ended);
             let outcomes = threads.into_iter().map(|thread| thread.join());
             outcomes
                 .map(|outcome| outcome.unwrap_or_else(|_| Err(error!(Internal, "a device's thread failed"))))

@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use serde::{Deserialize, Serialize};
 use wgpu::{Backend, Backends, DeviceType, Features};
 
+use super::handle::{DriverAccess, claim_drivers, skip_driver_exit_in_children};
 use crate::error::{Result, error};
 use crate::kernels::Capabilities;
 
@@ -83,6 +84,8 @@ pub struct Adapter {
     /// None for an application's device.
     #[serde(skip)]
     pub(super) handle: Option<wgpu::Adapter>,
+    #[serde(skip)]
+    pub(super) access: DriverAccess,
     pub identity: Identity,
     pub full_name: String,
     pub driver: String,
@@ -137,9 +140,15 @@ impl Adapter {
             driver: format!("{} {}", info.driver, info.driver_info).trim().to_owned(),
             capabilities: capabilities(&info, limits, features),
             timestamps: features.contains(Features::TIMESTAMP_QUERY),
+            access: DriverAccess::new(info.backend),
             full_name: info.name,
             handle: None,
         }
+    }
+
+    /// Fails in a process that was forked after the driver was loaded.
+    pub fn check_process(&self) -> Result<()> {
+        self.access.check()
     }
 
     pub fn is_an_applications(&self) -> bool {
@@ -221,8 +230,13 @@ fn enumerate(backends: Backends) -> Vec<Adapter> {
     if descriptor.backends.is_empty() || cfg!(target_family = "wasm") {
         return Vec::new();
     }
+    // Back ends share parts of their drivers, so a child of the process that loaded one loads no other.
+    if !claim_drivers() {
+        return Vec::new();
+    }
     let _lock = creation_lock();
     let handles = pollster::block_on(wgpu::Instance::new(descriptor).enumerate_adapters(backends));
+    skip_driver_exit_in_children();
     let computes = |handle: &wgpu::Adapter| {
         handle.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
     };

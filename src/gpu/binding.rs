@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use wgpu::BufferBinding;
 
+use super::handle::Handle;
 use super::pipelines::Pipeline;
 use super::pool::Pool;
 use super::{DeviceBuffer, Gpu};
@@ -58,7 +59,7 @@ pub struct Outer<'a> {
 /// A dispatch that is ready to be recorded.
 pub struct Step {
     pipeline: Arc<Pipeline>,
-    group: wgpu::BindGroup,
+    group: Handle<wgpu::BindGroup>,
     grid: (u32, u32),
 }
 
@@ -83,13 +84,13 @@ impl Step {
             entries.push(entry(binding.number, bound));
         }
         let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
-        let group = gpu.guard(|| Ok(gpu.device.create_bind_group(&descriptor)))?;
+        let group = gpu.guard(|| Ok(gpu.handle(gpu.device.create_bind_group(&descriptor))))?;
         Ok(Self { pipeline, group, grid: dispatch.grid() })
     }
 
     pub fn dispatch(&self, pass: &mut wgpu::ComputePass) {
         pass.set_pipeline(&self.pipeline.handle);
-        pass.set_bind_group(0, &self.group, &[]);
+        pass.set_bind_group(0, &*self.group, &[]);
         pass.dispatch_workgroups(self.grid.0, self.grid.1, 1);
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use wgpu::BufferUsages;
 
+use super::handle::Buffer;
 use super::header::next_serial;
 use super::{Gpu, TIMEOUT, block, locked};
 use crate::error::{Result, error};
@@ -25,29 +26,29 @@ pub const POISON: u32 = 0x7FC0_7FC0;
 pub type Cache = BTreeMap<(usize, Option<Layout>, u64, bool), Weak<DeviceBuffer>>;
 
 pub struct DeviceBuffer {
-    pub(super) handle: wgpu::Buffer,
+    pub(super) handle: Buffer,
     /// Keeps the address that it is cached under from being reused.
     _host: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Gpu {
-    pub(super) fn create(&self, size: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
+    pub(super) fn create(&self, size: u64, usage: BufferUsages) -> Result<Buffer> {
         let mapped_at_creation = usage.contains(BufferUsages::MAP_WRITE);
         let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation };
         self.activity().allocations += 1;
-        self.guard(|| Ok(self.device.create_buffer(&descriptor)))
+        self.guard(|| Ok(self.handle(self.device.create_buffer(&descriptor))))
     }
 
     pub fn storage(&self, bytes: u64) -> Result<DeviceBuffer> {
         Ok(DeviceBuffer { handle: self.create(bytes, STORAGE)?, _host: None })
     }
 
-    pub(super) fn readable(&self, bytes: u64) -> Result<wgpu::Buffer> {
+    pub(super) fn readable(&self, bytes: u64) -> Result<Buffer> {
         self.create(bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)
     }
 
     /// It is mapped already.
-    pub(super) fn writable(&self, bytes: u64) -> Result<wgpu::Buffer> {
+    pub(super) fn writable(&self, bytes: u64) -> Result<Buffer> {
         self.create(bytes, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC)
     }
 
@@ -144,7 +145,8 @@ impl Gpu {
         if from >= to {
             return Ok(Vec::new());
         }
-        block(self.read_through(&self.readable(self.staging_bytes(to - from))?, buffer, from..to, TIMEOUT))
+        let staging = self.readable(self.staging_bytes(to - from))?;
+        block(self.read_through(&staging, buffer, from..to, TIMEOUT))
     }
 
     pub(super) async fn read_through(

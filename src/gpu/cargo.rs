@@ -8,6 +8,7 @@ use crate::error::{Result, error};
 use crate::graph::Picks;
 use crate::passes::Read;
 use crate::plan::{Cargo, Home, Stream};
+use crate::process::threads;
 
 /// What a thread copies at a time.
 const TASK_BYTES: usize = 256 << 10;
@@ -43,17 +44,19 @@ fn gather(read: &Read, stream: &Stream, homes: &Homes, mut out: WriteOnly<[u8]>)
         let places = first..rows.len().min(first + height);
         tasks.extend(out.split_off(..places.len() * bytes).map(|out| (places, out)));
     }
-    tasks.into_par_iter().for_each(|(places, mut out)| match (leaf, &rows) {
-        (None, Picks::Run(run)) => out.copy_from_slice(&stored[(run.start + places.start) * bytes..][..out.len()]),
-        _ => {
-            let mut encoded = vec![0; bytes];
-            for (at, row) in places.map(|place| rows.get(place)).enumerate() {
-                out.slice(at * bytes..(at + 1) * bytes).copy_from_slice(match leaf {
-                    Some(matrix) => layout.stored(matrix.row(row), &mut encoded),
-                    None => &stored[row * bytes..][..bytes],
-                });
+    threads::parallel(|| {
+        tasks.into_par_iter().for_each(|(places, mut out)| match (leaf, &rows) {
+            (None, Picks::Run(run)) => out.copy_from_slice(&stored[(run.start + places.start) * bytes..][..out.len()]),
+            _ => {
+                let mut encoded = vec![0; bytes];
+                for (at, row) in places.map(|place| rows.get(place)).enumerate() {
+                    out.slice(at * bytes..(at + 1) * bytes).copy_from_slice(match leaf {
+                        Some(matrix) => layout.stored(matrix.row(row), &mut encoded),
+                        None => &stored[row * bytes..][..bytes],
+                    });
+                }
             }
-        }
+        })
     });
     Ok(())
 }

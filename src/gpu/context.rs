@@ -8,6 +8,7 @@ use wgpu::Features;
 use super::adapters::{Adapter, capabilities, creation_lock};
 use super::disk_cache::DiskCache;
 use super::guard::Injection;
+use super::handle::{Buffer, Handle, skip_driver_exit_in_children};
 use super::waiting::Deferred;
 use super::{buffers, pipelines};
 use crate::error::{Result, ensure, error};
@@ -53,14 +54,14 @@ pub struct Gpu {
     /// Those of the open device, which may be less than the adapter's.
     pub capabilities: Capabilities,
     pub switches: Switches,
-    pub(super) device: wgpu::Device,
-    pub(super) queue: wgpu::Queue,
+    pub(super) device: Handle<wgpu::Device>,
+    pub(super) queue: Handle<wgpu::Queue>,
     pub(super) pipelines: Mutex<pipelines::Cache>,
     pub(super) disk_cache: Mutex<DiskCache>,
     pub(super) uploads: Mutex<buffers::Cache>,
     pub(super) unsent_bytes: Mutex<usize>,
     /// What [`Self::flush`] reads its proof back through.
-    pub(super) flush_stamp: Mutex<Option<wgpu::Buffer>>,
+    pub(super) flush_stamp: Mutex<Option<Buffer>>,
     /// How often work was found to be dropped. A submission carries everyone's writes, so all may have lost some.
     pub(super) drops: AtomicU32,
     pub(super) injection: Mutex<Option<Injection>>,
@@ -79,8 +80,10 @@ pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Gpu {
     pub fn open(adapter: Adapter, switches: Switches) -> Result<Arc<Self>> {
+        adapter.check_process()?;
         let _lock = creation_lock();
-        super::block(Self::request(adapter, switches))
+        let _turn = adapter.access.turn()?;
+        super::block(Self::request(adapter, switches)).inspect(|_| skip_driver_exit_in_children())
     }
 
     pub async fn request(adapter: Adapter, switches: Switches) -> Result<Arc<Self>> {
@@ -142,10 +145,10 @@ impl Gpu {
     fn around(adapter: Adapter, device: wgpu::Device, queue: wgpu::Queue, switches: Switches) -> Arc<Self> {
         Arc::new(Self {
             capabilities: capabilities(&device.adapter_info(), &device.limits(), device.features()),
+            device: adapter.access.handle(device),
+            queue: adapter.access.handle(queue),
             adapter,
             switches,
-            device,
-            queue,
             pipelines: Mutex::default(),
             disk_cache: Mutex::new(DiskCache::from_environment()),
             uploads: Mutex::default(),
@@ -177,6 +180,11 @@ impl Gpu {
         fresh.keep_pipelines_in(locked(&self.disk_cache).folder.clone());
         *successor = Arc::downgrade(&fresh);
         Ok(fresh)
+    }
+
+    /// Every wgpu object that outlives the [guard](Self::guard) that made it is kept in one of these.
+    pub(super) fn handle<T>(&self, object: T) -> Handle<T> {
+        self.adapter.access.handle(object)
     }
 
     pub fn has_timestamps(&self) -> bool {

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use super::handle::Handle;
 use super::{Gpu, locked};
 use crate::io::write_atomically;
 
@@ -17,7 +18,7 @@ pub struct DiskCache {
 }
 
 struct Open {
-    handle: wgpu::PipelineCache,
+    handle: Handle<wgpu::PipelineCache>,
     path: PathBuf,
     /// The checksum of what the file holds.
     stored: Option<[u8; 4]>,
@@ -53,7 +54,7 @@ impl Gpu {
     }
 
     /// The driver's cache, for a pipeline that is about to be compiled.
-    pub(super) fn pipeline_cache(&self) -> Option<wgpu::PipelineCache> {
+    pub(super) fn pipeline_cache(&self) -> Option<Handle<wgpu::PipelineCache>> {
         let mut cache = locked(&self.disk_cache);
         if cache.open.is_none() && self.device.features().contains(wgpu::Features::PIPELINE_CACHE) {
             let path = cache.folder.as_ref()?.join(format!("{}.pipelines", self.adapter.identity.key()));
@@ -61,7 +62,8 @@ impl Gpu {
             let data = intact(&file);
             let descriptor = wgpu::PipelineCacheDescriptor { label: None, data, fallback: true };
             // SAFETY: the data is what `get_data` gave, as its checksum shows. wgpu sets aside another driver's.
-            let handle = self.guard(|| Ok(unsafe { self.device.create_pipeline_cache(&descriptor) })).ok()?;
+            let create = || Ok(self.handle(unsafe { self.device.create_pipeline_cache(&descriptor) }));
+            let handle = self.guard(create).ok()?;
             cache.open = Some(Open { handle, path, stored: data.map(checksum), is_changed: false });
         }
         let open = cache.open.as_mut()?;

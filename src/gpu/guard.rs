@@ -25,6 +25,7 @@ pub struct Injection {
 
 impl Gpu {
     pub(super) fn guard<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _turn = self.adapter.access.turn()?;
         if self.strikes(Fault::Loss) {
             self.device.destroy();
         }

@@ -5,13 +5,14 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use bytemuck::{Pod, Zeroable};
 
 use super::Gpu;
-use crate::error::{Result, error};
+use crate::error::{Result, error, point_not_finite};
 
-// As in `launch.wgsl`, `crossing.wgsl` and `extremes.wgsl`.
+// As in `launch.wgsl`, `crossing.wgsl`, `extremes.wgsl` and `knn.wgsl`.
 const OVERFLOWED_HALF: u32 = 1;
 const INPUT_NOT_FINITE: u32 = 3;
 const OUTPUT_NOT_FINITE: u32 = 4;
 const NAN_IN_EXTREME: u32 = 5;
+const POINT_NOT_FINITE: u32 = 6;
 
 /// A number that no buffer holds by chance from earlier work.
 pub fn next_serial() -> u32 {
@@ -60,6 +61,7 @@ impl Header {
             }
             OUTPUT_NOT_FINITE => Err(error!(Numeric, "an output is not finite: the model overflows f32 on this graph")),
             NAN_IN_EXTREME => Err(error!(Numeric, "the model takes the maximum or minimum of a NaN on this graph")),
+            POINT_NOT_FINITE => Err(point_not_finite()),
             _ => Err(error!(
                 Device,
                 "{} does not fill its subgroups; set WGNN_PORTABLE=1 to do without them", gpu.adapter

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use web_time::Instant;
 
 use super::buffers::take_mapped;
+use super::handle::Buffer;
 use super::shelf::Shelf;
 use super::stopwatch::{Spans, Stopwatch};
 use super::waiting::Sent;
@@ -32,8 +33,8 @@ pub struct Trace {
 }
 
 struct Lanes {
-    outward: wgpu::Buffer,
-    inward: wgpu::Buffer,
+    outward: Buffer,
+    inward: Buffer,
     /// A word for each transfer, which its submission clears.
     receipts: DeviceBuffer,
 }
@@ -77,7 +78,7 @@ impl Offloader {
         self.lanes
             .iter()
             .flat_map(|lanes| [&lanes.outward, &lanes.inward, &lanes.receipts.handle])
-            .map(wgpu::Buffer::size)
+            .map(|buffer| buffer.size())
             .sum()
     }
 

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::handle::Handle;
 use super::{Gpu, locked};
 use crate::error::{Place, Result};
 use crate::kernels::{Reflection, Shader};
+use crate::process::interrupt;
 
 /// A tuner compiles thousands. Those that a runner holds outlive the cache.
 const MOST_CACHED: usize = 1024;
@@ -13,8 +15,8 @@ const MOST_CACHED: usize = 1024;
 pub type Cache = BTreeMap<Shader, Arc<Pipeline>>;
 
 pub struct Pipeline {
-    pub handle: wgpu::ComputePipeline,
-    pub layout: wgpu::BindGroupLayout,
+    pub handle: Handle<wgpu::ComputePipeline>,
+    pub layout: Handle<wgpu::BindGroupLayout>,
     pub reflection: Reflection,
 }
 
@@ -24,9 +26,10 @@ impl Gpu {
         if let Some(pipeline) = cache().get(shader) {
             return Ok(pipeline.clone());
         }
+        interrupt::check()?;
         self.activity().compilations += 1;
         let on_disk = self.pipeline_cache();
-        let compiled = self.guard(|| self.compile(shader, on_disk.as_ref()));
+        let compiled = self.guard(|| self.compile(shader, on_disk.as_deref()));
         let pipeline = Arc::new(compiled.at(format_args!("compiling {}", shader.name))?);
         let mut cache = cache();
         if cache.len() >= MOST_CACHED {
@@ -73,6 +76,6 @@ impl Gpu {
             },
             cache,
         });
-        Ok(Pipeline { handle, layout, reflection })
+        Ok(Pipeline { handle: self.handle(handle), layout: self.handle(layout), reflection })
     }
 }

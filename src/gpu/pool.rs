@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use wgpu::BufferUsages;
 
+use super::handle::Buffer;
 use super::{DeviceBuffer, Gpu};
 use crate::error::{Result, error};
 use crate::ir::Slot;
@@ -14,8 +15,8 @@ use crate::plan::Plan;
 #[derive(Default)]
 pub struct Pool {
     storage: Vec<Arc<DeviceBuffer>>,
-    params: Vec<wgpu::Buffer>,
-    staging: Option<wgpu::Buffer>,
+    params: Vec<Buffer>,
+    staging: Option<Buffer>,
     /// They are another's, and are not counted here.
     states: States,
 }
@@ -59,7 +60,7 @@ impl Pool {
         Ok(Self { storage: storage.collect::<Result<_>>()?, ..Self::default() })
     }
 
-    pub fn params(&mut self, gpu: &Gpu, count: usize) -> Result<&[wgpu::Buffer]> {
+    pub fn params(&mut self, gpu: &Gpu, count: usize) -> Result<&[Buffer]> {
         while self.params.len() < count {
             self.params.push(gpu.create(Plan::PARAMS_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?);
         }
@@ -67,7 +68,7 @@ impl Pool {
     }
 
     /// What results are read back through.
-    pub fn staging(&mut self, gpu: &Gpu, bytes: u64) -> Result<wgpu::Buffer> {
+    pub fn staging(&mut self, gpu: &Gpu, bytes: u64) -> Result<Buffer> {
         let buffer = match self.staging.take() {
             Some(held) if held.size() >= bytes => held,
             Some(_) => gpu.readable(with_room(bytes, gpu.staging_bytes(u64::MAX)))?,
@@ -82,7 +83,7 @@ impl Pool {
 
     pub fn bytes(&self) -> u64 {
         let storage = self.storage.iter().map(|buffer| &buffer.handle);
-        storage.chain(&self.params).chain(&self.staging).map(wgpu::Buffer::size).sum()
+        storage.chain(&self.params).chain(&self.staging).map(|buffer| buffer.size()).sum()
     }
 }
 

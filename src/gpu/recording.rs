@@ -7,6 +7,7 @@ use wgpu::BufferUsages;
 
 use super::binding::{Outer, bind};
 use super::buffers::take_mapped;
+use super::handle::Buffer;
 use super::header::Header;
 use super::pool::Pool;
 use super::{Fault, Gpu, Runner, locked};
@@ -63,7 +64,7 @@ impl<'a> Rows<'a> {
 /// What one recording needs to itself, since others may go into the same submission.
 struct Ticket {
     /// Takes the scratch header as it was before the work, and after it.
-    status: wgpu::Buffer,
+    status: Buffer,
     /// What it held after the last recording, and still holds if this one is dropped.
     stale: Header,
     params: Pool,

@@ -8,7 +8,9 @@ use web_time::Instant;
 
 use super::binding::{Inputs, Step, bind, fill_buffers};
 use super::buffers::{POISON, take_mapped};
+use super::handle::Buffer;
 use super::header::Header;
+use super::pacing::workgroups;
 use super::pool::{Pool, States};
 use super::stopwatch::{Spans, Stopwatch};
 use super::{DeviceBuffer, Gpu, TIMEOUT, block};
@@ -38,7 +40,7 @@ pub struct Runner {
     pub(super) buffers: Vec<Arc<DeviceBuffer>>,
     pub(super) steps: Vec<Step>,
     /// Takes the scratch header, and after it the outputs if they are small. Larger ones pass through it in pieces.
-    pub(super) staging: wgpu::Buffer,
+    pub(super) staging: Buffer,
     /// Each output's words, once the latest run's have been brought back.
     fetched: Vec<Vec<u32>>,
     /// As it was last read.
@@ -48,6 +50,8 @@ pub struct Runner {
     /// Each recording holds a clone.
     pub(super) lease: Arc<()>,
     stopwatch: Option<Stopwatch>,
+    /// The latest run's time over its workgroups, from which the next run's time is guessed.
+    pub(super) ms_per_group: Option<f64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -83,7 +87,7 @@ impl Runner {
         let _weights: Vec<_> = weights.map(|(_, buffer)| buffer).collect();
         self.steps.clear();
         Self::build(&self.gpu.clone(), plan, Inputs::Own, std::mem::take(&mut self.pool))
-            .map(|next| *self = Self { known_drops: self.known_drops, ..next })
+            .map(|next| *self = Self { known_drops: self.known_drops, ms_per_group: self.ms_per_group, ..next })
     }
 
     /// Whether following a plan that takes so many bytes keeps the limit, even if every buffer must be replaced.
@@ -120,7 +124,7 @@ impl Runner {
 
         let buffers = fill_buffers(gpu, &plan, inputs, &mut pool)?;
         let params = pool.params(gpu, plan.dispatches.len() + plan.idle_shaders.len())?;
-        let bind = |((dispatch, pipeline), params)| bind(gpu, dispatch, pipeline, params, &buffers, None);
+        let bind = |((dispatch, pipeline), params): (_, &Buffer)| bind(gpu, dispatch, pipeline, params, &buffers, None);
         let steps = plan.dispatches.iter().zip(pipelines).zip(params).map(bind).collect::<Result<_>>()?;
         let staging =
             pool.staging(gpu, gpu.staging_bytes(if plan.crossings.is_empty() { plan.read_bytes() } else { 0 }))?;
@@ -144,6 +148,7 @@ impl Runner {
             lease: Arc::default(),
             timeout: TIMEOUT,
             stopwatch,
+            ms_per_group: None,
         })
     }
 
@@ -182,7 +187,7 @@ impl Runner {
     }
 
     pub fn run(&mut self) -> Result<()> {
-        block(self.submit(None, 1, Purpose::Run)).map(drop)
+        block(self.run_from(0, Purpose::Run))
     }
 
     pub(super) fn run_range(&mut self, dispatches: Range<usize>) -> Result<()> {
@@ -191,15 +196,24 @@ impl Runner {
 
     /// Runs, and brings the outputs back. Those of up to 4 MiB come with the same submission.
     pub async fn run_and_fetch(&mut self) -> Result<()> {
-        self.submit(None, 1, Purpose::Fetch).await?;
+        self.run_from(0, Purpose::Fetch).await?;
         self.fetch().await
     }
 
     /// As [`Self::run_and_fetch`] from this dispatch on, those before it having been sent, and then carries the states.
     pub fn step_from(&mut self, first: usize) -> Result<()> {
         self.header = self.header.after(first as u32);
-        block(self.submit(Some(std::slice::from_ref(&(first..self.steps.len()))), 1, Purpose::Step))?;
+        block(self.run_from(first, Purpose::Step))?;
         block(self.fetch())
+    }
+
+    /// An interrupt comes before the last submission, and so leaves the states as they were.
+    async fn run_from(&mut self, first: usize, purpose: Purpose) -> Result<()> {
+        let start = Instant::now();
+        let rest = self.run_in_pieces(first).await?;
+        self.submit(Some(std::slice::from_ref(&rest)), 1, purpose).await?;
+        self.ms_per_group = Some(elapsed_ms(start) / workgroups(&self.plan.dispatches).max(1) as f64);
+        Ok(())
     }
 
     /// Brings the latest run's outputs back, so that reading them asks nothing more of the device.
@@ -274,7 +288,7 @@ impl Runner {
             stopwatch.inspect(|stopwatch| stopwatch.resolve(encoder, passes.len()));
         };
         let mapped: Vec<_> =
-            [&self.staging].into_iter().chain(stopwatch.map(|stopwatch| &stopwatch.readable)).collect();
+            [&*self.staging].into_iter().chain(stopwatch.map(|stopwatch| &*stopwatch.readable)).collect();
         let start = Instant::now();
         gpu.finish(&mapped, self.timeout, record).await?;
         let wall_ms = elapsed_ms(start);

@@ -4,15 +4,16 @@ use wgpu::BufferUsages;
 
 use super::Gpu;
 use super::buffers::take_mapped;
+use super::handle::{Buffer, Handle};
 use crate::error::Result;
 
 /// Each pass's start and length, in milliseconds.
 pub type Spans = Vec<(f64, f64)>;
 
 pub struct Stopwatch {
-    queries: wgpu::QuerySet,
-    resolved: wgpu::Buffer,
-    pub readable: wgpu::Buffer,
+    queries: Handle<wgpu::QuerySet>,
+    resolved: Buffer,
+    pub readable: Buffer,
 }
 
 impl Stopwatch {
@@ -23,7 +24,7 @@ impl Stopwatch {
         }
         let descriptor = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count };
         Ok(Some(Self {
-            queries: gpu.guard(|| Ok(gpu.device.create_query_set(&descriptor)))?,
+            queries: gpu.guard(|| Ok(gpu.handle(gpu.device.create_query_set(&descriptor))))?,
             resolved: gpu.create(8 * u64::from(count), BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC)?,
             readable: gpu.readable(8 * u64::from(count))?,
         }))

@@ -10,12 +10,14 @@ use wgpu::{BufferBinding, BufferUsages, CommandEncoder};
 use super::binding::{Step, param_words};
 use super::buffers::take_mapped;
 use super::cargo::pack;
+use super::handle::Buffer;
 use super::header::Header;
 use super::homes::Homes;
 use super::{Gpu, Setup};
 use crate::error::{Result, error};
 use crate::matrix::Matrix;
 use crate::plan::{Block, Home, Layout, Phase, Place, Plan, Stream};
+use crate::process::interrupt;
 use crate::timing::elapsed_ms;
 
 pub struct Streamer {
@@ -39,10 +41,10 @@ pub struct Interval {
 
 /// A phase's buffers. One for each direction is enough, since copies are submitted apart from the work.
 struct Lanes {
-    upload: wgpu::Buffer,
-    inbound: wgpu::Buffer,
-    working: Vec<wgpu::Buffer>,
-    download: wgpu::Buffer,
+    upload: Buffer,
+    inbound: Buffer,
+    working: Vec<Buffer>,
+    download: Buffer,
 }
 
 impl Streamer {
@@ -123,7 +125,7 @@ impl Lanes {
 #[cfg(target_family = "wasm")]
 impl Drop for Lanes {
     fn drop(&mut self) {
-        self.working.iter().chain([&self.upload, &self.inbound, &self.download]).for_each(wgpu::Buffer::destroy);
+        self.working.iter().chain([&self.upload, &self.inbound, &self.download]).for_each(|buffer| buffer.destroy());
     }
 }
 
@@ -141,12 +143,13 @@ impl Passage<'_> {
     async fn run(&mut self, phase: &Phase, timeout: Duration) -> Result<()> {
         let mut earlier: Option<(&Block, Header)> = None;
         for block in phase.blocks.iter().map(Some).chain([None]) {
+            interrupt::check()?;
             let (header, began) = (Header::fresh(), Instant::now());
             let steps = block.map(|block| self.pack(block, header)).transpose()?;
             steps.iter().for_each(|_| self.note("pack", began, earlier.is_some()));
 
             let (lanes, began) = (&self.lanes, Instant::now());
-            let mapped = [block.map(|_| &lanes.upload), earlier.map(|_| &lanes.download)];
+            let mapped = [block.map(|_| &*lanes.upload), earlier.map(|_| &*lanes.download)];
             let copies = self.gpu.send(&mapped.into_iter().flatten().collect::<Vec<_>>(), |encoder| {
                 earlier.inspect(|(earlier, _)| lanes.copy_out(encoder, earlier));
                 block.inspect(|block| lanes.copy_in(encoder, block));
@@ -189,9 +192,12 @@ impl Passage<'_> {
             small.push((offset as usize, param_words(dispatch, &pipeline, None)?));
             steps.push(Step::new(gpu, dispatch, pipeline, lanes.sent(offset, Plan::PARAMS_BYTES), buffer, None)?);
         }
-        gpu.guard(|| {
+        let mut view = gpu.guard(|| {
             let view = lanes.upload.get_mapped_range_mut(..block.sent_bytes);
-            let mut view = view.map_err(|cause| error!(Device, "cannot write to the device: {cause}"))?;
+            view.map_err(|cause| error!(Device, "cannot write to the device: {cause}"))
+        })?;
+        // Outside the guard, since packing waits for the pool's threads, which may be waiting for their turn on OpenGL.
+        gpu.contain(|| {
             for (offset, words) in &small {
                 view.slice(*offset..offset + 4 * words.len()).copy_from_slice(bytemuck::cast_slice::<u32, _>(words));
             }
@@ -200,6 +206,9 @@ impl Passage<'_> {
                     pack(cargo, self.stream, self.homes, view.slice(*offset as usize..(offset + bytes) as usize))?;
                 }
             }
+            Ok(())
+        })?;
+        gpu.guard(|| {
             drop(view);
             lanes.upload.unmap();
             Ok(steps)

@@ -288,6 +288,11 @@ impl Graph {
         self.fields.iter().map(|(name, field)| (name.as_str(), &**field))
     }
 
+    /// Fails if a field lies in a mapped file that has changed, so that nothing computed from it can be trusted.
+    pub(crate) fn check_files_unchanged(&self) -> Result<()> {
+        self.fields().try_for_each(|(_, field)| field.values.check_file_unchanged())
+    }
+
     pub(crate) fn stored_field(&self, name: &str) -> Result<&Field> {
         if let Some(why) = self.why_unusable(name) {
             return Err(why);

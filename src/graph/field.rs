@@ -12,6 +12,7 @@ pub struct Field {
     /// An edge field's rows are in the order of the compressed rows.
     pub values: Arc<Matrix>,
     nonzeros: OnceLock<usize>,
+    is_all_ones: OnceLock<bool>,
     compressed: OnceLock<Result<(Arc<Csr>, Arc<Matrix>)>>,
     matched: Mutex<Option<Matched>>,
 }
@@ -26,7 +27,8 @@ struct Matched {
 
 impl Field {
     pub fn new(values: Arc<Matrix>) -> Self {
-        Self { values, nonzeros: OnceLock::new(), compressed: OnceLock::new(), matched: Mutex::default() }
+        let (nonzeros, is_all_ones, compressed, matched) = Default::default();
+        Self { values, nonzeros, is_all_ones, compressed, matched }
     }
 
     /// Returns the values that `make` gives for `mapping`. They are kept, so that sessions see the same memory again.
@@ -37,6 +39,11 @@ impl Field {
         }
         let field = Arc::new(Self::new(make()?.into()));
         Ok(kept.insert(Matched { mapping: mapping.to_vec(), field }).field.clone())
+    }
+
+    pub fn is_all_ones(&self) -> bool {
+        let in_row = |row| self.values.row(row).iter().all(|&value| value == 1.0);
+        *self.is_all_ones.get_or_init(|| (0..self.values.rows()).all(in_row))
     }
 
     pub fn nonzeros(&self) -> usize {

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use super::{Csr, EdgeList, Graph, MAIN_EDGES, Owner, Words, ends_of, owner_of};
 use crate::error::Result;
+use crate::process::threads;
 use crate::random::Random;
 
 /// The nodes whose edges a thread draws at a time.
@@ -93,7 +94,7 @@ impl Graph {
                     }
                     edges.into_iter().map(|edge| (edge, csr.indices()[edge as usize])).collect::<Vec<_>>()
                 };
-                let tasks: Vec<_> = frontier.par_chunks(TASK_NODES).map(draw_for).collect();
+                let tasks: Vec<_> = threads::parallel(|| frontier.par_chunks(TASK_NODES).map(draw_for).collect());
                 let sources = reached.entry(source_type).or_default();
                 for (edge, source) in tasks.into_iter().flatten() {
                     drawn.stored_edges.push(edge);

@@ -4,6 +4,7 @@ use rayon::prelude::*;
 
 use crate::allocation::zeroed;
 use crate::error::Result;
+use crate::process::threads;
 
 /// Fewer are sorted within the cache anyway.
 const MANY_EDGES: usize = 1 << 17;
@@ -28,17 +29,19 @@ pub fn by_target(rows: usize, edges: &[(u32, u32)]) -> Result<Sorted> {
     }
     let height = rows.div_ceil(MOST_BUCKETS).next_power_of_two();
     let mut targets = zeroed(edges.len())?;
-    let sizes = into_buckets(edges, height, [sources, &mut targets, order]);
+    let sizes = threads::parallel(|| into_buckets(edges, height, [sources, &mut targets, order]));
     let (mut rest, mut first, mut buckets) = ([&mut sources[..], &mut targets, order], 0, Vec::new());
     for (ends, size) in offsets[1..].chunks_mut(height).zip(sizes) {
         buckets.push((first, ends, take_each(&mut rest, size)));
         first += size as u32;
     }
-    buckets.into_par_iter().for_each_init(Vec::new, |held, (first, ends, [sources, targets, order])| {
-        held.clear();
-        held.extend(sources.iter().zip(&*targets).zip(&*order).map(|((&source, &row), &edge)| (source, row, edge)));
-        count_and_place(held.iter().copied(), ends, sources, order);
-        ends.iter_mut().for_each(|end| *end += first);
+    threads::parallel(|| {
+        buckets.into_par_iter().for_each_init(Vec::new, |held, (first, ends, [sources, targets, order])| {
+            held.clear();
+            held.extend(sources.iter().zip(&*targets).zip(&*order).map(|((&source, &row), &edge)| (source, row, edge)));
+            count_and_place(held.iter().copied(), ends, sources, order);
+            ends.iter_mut().for_each(|end| *end += first);
+        })
     });
     Ok(sorted)
 }
@@ -65,7 +68,7 @@ fn count_and_place(
 
 /// Deals the edges into buckets of `height` rows, as source, row in the bucket and number. Gives each bucket's size.
 fn into_buckets(edges: &[(u32, u32)], height: usize, mut columns: [&mut [u32]; 3]) -> Vec<usize> {
-    let (share, shift) = (edges.len().div_ceil(rayon::current_num_threads()), height.ilog2());
+    let (share, shift) = (edges.len().div_ceil(threads::count()), height.ilog2());
     let count = |edges: &[(u32, u32)]| {
         let mut counts = [0; MOST_BUCKETS];
         edges.iter().for_each(|edge| counts[(edge.1 >> shift) as usize] += 1);

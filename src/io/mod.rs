@@ -1,6 +1,7 @@
 //! File formats, a file for each.
 
 mod arrays;
+mod atomic;
 mod attributes;
 mod dimacs;
 mod edge_list;
@@ -22,6 +23,7 @@ mod numbering;
 mod ogb;
 mod options;
 mod outputs;
+mod overwrite;
 mod parquet;
 mod partition;
 mod register;
@@ -36,7 +38,8 @@ mod tu;
 mod xml;
 
 pub use arrays::graph_from_arrays;
-pub use file::{read, write_atomically};
+pub use atomic::{check_writable, remove_temporaries_and, write_atomically};
+pub use file::read;
 pub use fuzzing::read_as_anything;
 pub use graph::{Found, load};
 pub use model::is_description;
@@ -45,6 +48,7 @@ pub use npy::Array;
 pub use npz::write_graph;
 pub use options::{Column, Ids, ReadOptions};
 pub use outputs::{OutputFormat, write_outputs};
+pub use overwrite::{NamedPath, check_overwrites};
 pub use partition::{read_owners, write_edge_parts, write_owners};
 pub use sample::Sample;
 pub use saved_parts::{has_saved_parts, load_part, load_skeleton, save_parts};

@@ -11,6 +11,7 @@ use super::write_atomically;
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::MAX_COLUMNS;
 use crate::matrix::Matrix;
+use crate::process::mapping::MappedFile;
 use crate::rounding;
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
@@ -157,10 +158,7 @@ impl<'a> Array<'a> {
 
 /// The matrix in a file whose bytes are its values as they are. Whatever is wrong with another, reading it will say.
 pub fn mapped(path: &Path) -> Option<Matrix> {
-    // Opening a pipe would take its writer from the reader that follows.
-    let file = path.is_file().then(|| std::fs::File::open(path))?.ok()?;
-    // SAFETY: whoever asks for `ReadOptions::map_features` promises that the file does not change.
-    let map = unsafe { memmap2::Mmap::map(&file) }.ok()?;
+    let map = MappedFile::open(path)?;
     let array = Array::parse(&map).ok()?;
     let (form, (rows, width)) = ((array.kind, array.size, array.big_endian, array.by_column), array.dimensions());
     (form == (TypeChar::Float, 4, cfg!(target_endian = "big"), false) && (1..=MAX_COLUMNS).contains(&width))

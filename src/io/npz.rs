@@ -7,6 +7,7 @@ use std::path::Path;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
+use super::atomic::Output;
 use super::kind::MAX_UNPACKED_BYTES;
 use super::npy::{Array, encode, encode_texts, texts};
 use super::{graph_from_arrays, write_atomically};
@@ -102,17 +103,21 @@ pub fn unpack(bytes: &[u8]) -> Result<BTreeMap<String, Vec<u8>>> {
 
 /// Writes the graph with every field that it holds. Uncompressed, since that loads fastest.
 pub fn write_graph(path: &Path, graph: &Graph) -> Result<()> {
-    write_graph_with(path, graph, &[])
+    write_atomically(path, graph_encoder(path, graph, &[])?)
 }
 
-/// With further named lists of numbers.
-pub fn write_graph_with(path: &Path, graph: &Graph, numbers: &[(String, Vec<u32>)]) -> Result<()> {
+/// Returns the function that writes the graph with further named lists of `numbers`. `path` is for warnings.
+pub fn graph_encoder<'a>(
+    path: &Path,
+    graph: &'a Graph,
+    numbers: &'a [(String, Vec<u32>)],
+) -> Result<impl FnOnce(&mut Output) -> io::Result<()> + use<'a>> {
     for (name, why) in graph.unusable_fields().filter(|(name, _)| *name != MAIN_EDGES) {
         log::warn!("`{name}` is left out of {}: {why}", path.display());
     }
     // Missing labels are written as NaN, since -1 may be read as a class.
     let float_labels = if graph.has_missing_labels() { graph.label_values()? } else { graph.targets().cloned() };
-    write_atomically(path, |out| {
+    Ok(move |out: &mut Output| {
         let mut archive = Archive(ZipWriter::new(out));
         for (name, edges) in graph.edge_lists() {
             let edges = edges.pairs();
@@ -146,7 +151,7 @@ pub fn write_graph_with(path: &Path, graph: &Graph, numbers: &[(String, Vec<u32>
             archive.add(&format!("{}_mask", split.name()), &[mask.len()], mask.iter().copied())?;
         }
         archive.0.finish()?;
-        Ok(())
+        graph.check_files_unchanged().map_err(io::Error::other)
     })
 }
 

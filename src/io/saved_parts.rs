@@ -1,13 +1,14 @@
 //! A folder with a graph for each part, of which a rank loads only its own.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{Read, Seek, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Array, npz, read, write_atomically};
+use super::atomic::PendingFolder;
+use super::{Array, npz, read};
 use crate::checksum::Checksum;
 use crate::dist::{Piece, World};
 use crate::error::{Place, Result, ensure, error};
@@ -31,27 +32,27 @@ struct Manifest {
 
 /// The folder must be new or empty. It gets all of its files or none.
 pub fn save_parts(folder: &Path, graph: &Graph, partition: &Partition) -> Result<()> {
-    let failed = |cause: std::io::Error| error!(Io, "{}: cannot write it: {cause}", folder.display());
     if folder.read_dir().map_or(folder.exists(), |mut entries| entries.next().is_some()) {
         return Err(error!(Input, "expected a new or empty folder")).in_file(folder);
     }
     if let Some((name, _)) = graph.fields().find(|(name, _)| ["n_id", "n_part"].contains(&split_type(name).0)) {
         return Err(error!(Input, "the graph has a field `{name}`, a name that saved parts use; rename it"));
     }
-    let folder = folder.canonicalize().or_else(|_| std::path::absolute(folder)).map_err(failed)?;
-    let scratch = tempfile::Builder::new().prefix(".wgnn-").tempdir_in(folder.parent().unwrap_or(&folder));
-    // One level down, since a temporary folder is closed to other users.
-    let staging = scratch.as_ref().map(|scratch| scratch.path().join("parts"));
-    let staging = staging.map_err(|cause| failed(cause.kind().into()))?;
-    std::fs::create_dir(&staging).map_err(failed)?;
+    let (mut pending, mut checksums) = (PendingFolder::new(folder), BTreeMap::new());
+    let mut write = |name: &str, graph: &Graph, numbers: &[(String, Vec<u32>)]| {
+        let mut file = pending.write(name, npz::graph_encoder(&folder.join(name), graph, numbers)?)?;
+        let mut bytes = Vec::new();
+        let read_back = file.rewind().and_then(|()| file.read_to_end(&mut bytes));
+        read_back.map_err(|cause| error!(Io, "cannot read it back: {cause}")).in_file(&folder.join(name))?;
+        checksums.insert(name.to_owned(), checksum_of(&bytes));
+        Ok(())
+    };
     let files: Vec<_> = (0..partition.shares.len()).map(|part| format!("part-{part}.npz")).collect();
     for (file, part) in files.iter().zip(0..) {
         let Part { graph, numbers } = partition.part(graph, part)?;
-        npz::write_graph_with(&staging.join(file), &graph, &numbers)?;
+        write(file, &graph, &numbers)?;
     }
-    npz::write_graph(&staging.join(SKELETON), &graph.skeleton()?)?;
-    let checksum = |file: &'_ str| Ok((file.to_owned(), checksum_of(&read(&staging.join(file))?)));
-    let checksums = files.iter().map(String::as_str).chain([SKELETON]).map(checksum);
+    write(SKELETON, &graph.skeleton()?, &[])?;
     let manifest = serde_json::json!({
         "format": FORMAT,
         "method": partition.method,
@@ -60,12 +61,10 @@ pub fn save_parts(folder: &Path, graph: &Graph, partition: &Partition) -> Result
         "parts": partition.quality()?.parts,
         "files": files,
         "graph_checksum": Checksum::of_graph(graph),
-        "file_checksums": checksums.collect::<Result<BTreeMap<_, _>>>()?,
+        "file_checksums": checksums,
     });
-    write_atomically(&staging.join(MANIFEST), |out| writeln!(out, "{manifest:#}"))?;
-    // Windows renames over no folder, even an empty one.
-    std::fs::remove_dir(&folder).ok();
-    std::fs::rename(staging, folder).map_err(failed)
+    pending.write(MANIFEST, |out| writeln!(out, "{manifest:#}"))?;
+    pending.publish()
 }
 
 pub fn has_saved_parts(folder: &Path) -> bool {

@@ -138,15 +138,30 @@ impl Expr {
         self.count(&|node| *node == Self::Operand(operand))
     }
 
-    fn divides_by_zero(&self) -> bool {
-        matches!(self, Self::Binary(Binary::Div, _, divisor) if matches!(**divisor, Self::Constant(zero) if zero as f32 == 0.0))
+    /// For arithmetic that a shader's compiler would simplify as if there were no NaN or infinity: the WGSL function
+    /// that is called in its place, and that function's argument.
+    fn unsimplified(&self) -> Option<(&'static str, &Self)> {
+        let Self::Binary(operator, a, b) = self else { return None };
+        let is_zero = |side: &Self| matches!(*side, Self::Constant(zero) if zero as f32 == 0.0);
+        match operator {
+            Binary::Div if is_zero(b) => Some(("over_zero", a)),
+            Binary::Div if is_zero(a) => Some(("zero_over", b)),
+            Binary::Div if a == b => Some(("over_itself", a)),
+            Binary::Mul if is_zero(a) => Some(("times_zero", b)),
+            Binary::Mul if is_zero(b) => Some(("times_zero", a)),
+            Binary::Sub if a == b => Some(("times_zero", a)),
+            _ => None,
+        }
     }
 
     /// Whether its WGSL needs `shaders/activations.wgsl`.
     pub fn calls_functions(&self) -> bool {
-        let calls =
-            |node: &Self| matches!(node, Self::Unary(..) | Self::Binary(Binary::Max | Binary::Min | Binary::Noise, ..));
-        self.count(&|node| calls(node) || node.divides_by_zero()) > 0
+        let calls = |node: &Self| match node {
+            Self::Operand(_) | Self::Constant(_) => false,
+            Self::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Div, ..) => node.unsimplified().is_some(),
+            Self::Unary(..) | Self::Binary(..) => true,
+        };
+        self.count(&calls) > 0
     }
 
     /// The exact meaning, in `f64`.
@@ -204,7 +219,7 @@ impl Unary {
             Self::Gelu => ("gelu", None),
             Self::GeluTanh => ("gelu_tanh", None),
             Self::Softplus(threshold) => ("softplus", Some(threshold)),
-            Self::Sqrt => ("sqrt", None),
+            Self::Sqrt => ("square_root", None),
             Self::Square => ("square", None),
             Self::Abs => ("abs", None),
             Self::Floor => ("floor", None),
@@ -242,6 +257,9 @@ impl Binary {
 /// WGSL on `vec4<f32>` values, with operand `i` named `vi`.
 impl fmt::Display for Expr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some((function, argument)) = self.unsimplified() {
+            return write!(f, "{function}({argument})");
+        }
         match self {
             Self::Operand(index) => write!(f, "v{index}"),
             Self::Constant(value) => write!(f, "vec4({:e}f)", *value as f32),
@@ -253,15 +271,13 @@ impl fmt::Display for Expr {
                 Binary::Add => write!(f, "({a} + {b})"),
                 Binary::Sub => write!(f, "({a} - {b})"),
                 Binary::Mul => write!(f, "({a} * {b})"),
-                // A shader's compiler may make anything of a division by a constant zero.
-                Binary::Div if self.divides_by_zero() => write!(f, "over_zero({a})"),
                 Binary::Div => write!(f, "({a} / {b})"),
                 Binary::Max => write!(f, "larger({a}, {b})"),
                 Binary::Min => write!(f, "smaller({a}, {b})"),
-                Binary::Less => write!(f, "vec4<f32>(({a}) < ({b}))"),
-                Binary::Equal => write!(f, "vec4<f32>({a} == {b})"),
+                Binary::Less => write!(f, "less({a}, {b})"),
+                Binary::Equal => write!(f, "equal({a}, {b})"),
                 Binary::Noise => write!(f, "noise({a}, {b})"),
-                Binary::Where => write!(f, "select({a}, vec4(0f), {b} == vec4(0f))"),
+                Binary::Where => write!(f, "unless_zero({a}, {b})"),
             },
         }
     }

@@ -68,6 +68,7 @@ fn infer_once(session: &mut Session, graph: &Graph, repeats: usize) -> Result<In
     let meet = || device.world().map_or(Ok(()), |world| world.gather(&()).map(drop));
     meet()?;
     let (median_ms, spread) = timed(repeats, || block(prepared.engine.forward(&options, false)).and_then(|()| meet()))?;
+    graph.check_files_unchanged()?;
     Ok(Inference {
         device: prepared.device.name(),
         team: None,
@@ -99,6 +100,7 @@ pub fn infer_nodes(
     let selection = session.select(graph, nodes, batches)?;
     let setup = Setup { prepare_ms: elapsed_ms(start), ..Setup::default() };
     let (median_ms, spread) = timed(repeats, || selection.run(nodes, batches).map(|rows| output = rows))?;
+    graph.check_files_unchanged()?;
     Ok(Inference {
         device,
         team: None,

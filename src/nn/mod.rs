@@ -9,6 +9,7 @@ mod columns;
 pub mod custom;
 mod edge_conv;
 mod edge_lists;
+mod edge_weights;
 mod embedding;
 mod expression;
 mod gat;

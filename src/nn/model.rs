@@ -7,6 +7,7 @@ use ndarray::ArrayViewD;
 use serde_json::{Map, Value as Json};
 
 use super::args::Args;
+use super::edge_weights::EdgeWeightUse;
 use super::scope::Context;
 use super::{Layer, Learning, ModelNames, Named, Scope, Weights, X, hetero, optional_edges};
 use crate::error::{Result, ensure, error};
@@ -32,6 +33,7 @@ pub struct Model {
     pub(crate) attachments: Arc<Attachments>,
     pub(crate) names: Arc<ModelNames>,
     unused: Arc<[String]>,
+    edge_weights: Arc<EdgeWeightUse>,
 }
 
 /// What the layers read of a graph.
@@ -95,9 +97,11 @@ impl Model {
     ) -> Result<Self> {
         let (layers, outputs, weights, attachments) =
             (layers.into(), outputs.into(), weights.into(), attachments.into());
-        let (names, unused) = Default::default();
-        let mut model = Self { layers, weights, outputs, expects: expects.into(), attachments, names, unused };
-        let used = model.write(Context::default())?.context.used;
+        let (names, unused, edge_weights) = Default::default();
+        let mut model =
+            Self { layers, weights, outputs, expects: expects.into(), attachments, names, unused, edge_weights };
+        let Context { used, fields, .. } = model.write(Context::default())?.context;
+        model.edge_weights = EdgeWeightUse::new(fields.into_keys()).into();
         let is_unused = |name: &&String| !used.contains(*name) && !name.ends_with("num_batches_tracked");
         model.unused = model.weights.0.keys().filter(is_unused).cloned().collect();
         if !model.unused.is_empty() {
@@ -153,7 +157,7 @@ impl Model {
         expects: Expects,
         (graph, seed): (&Graph, u64),
     ) -> Result<Self> {
-        let (weights, attachments, names, unused) = Default::default();
+        let (weights, attachments, names, unused, edge_weights) = Default::default();
         let blank = Self {
             layers: layers.into(),
             weights,
@@ -162,17 +166,25 @@ impl Model {
             attachments,
             names,
             unused,
+            edge_weights,
         };
         let weights =
             blank.write(Context { graph: Some(graph.clone()), seed: Some(seed), ..Context::default() })?.context.made;
-        blank.with_weights(weights)?.with_input_names_of(graph)
+        Self::assemble(
+            blank.layers.to_vec(),
+            blank.outputs.to_vec(),
+            (*blank.expects).clone(),
+            weights,
+            Attachments::default(),
+        )?
+        .with_input_names_of(graph)
     }
 
     /// The same layers with other weights. The sample is left behind, since its answer was for these.
     pub(crate) fn with_weights(&self, weights: Weights) -> Result<Self> {
         let attachments = Attachments { sample: None, metadata: self.attachments.metadata.clone() };
         Self::assemble(self.layers.to_vec(), self.outputs.to_vec(), (*self.expects).clone(), weights, attachments)
-            .map(|model| model.with_names(self.names.clone()))
+            .map(|model| Self { names: self.names.clone(), edge_weights: self.edge_weights.clone(), ..model })
     }
 
     pub(super) fn with_names(&self, names: Arc<ModelNames>) -> Self {
@@ -218,6 +230,7 @@ impl Model {
             !self.expects.one_graph || graph.num_graphs() <= 1,
             "the model was made without `batch`, and would mix these graphs; export it with one"
         );
+        self.edge_weights.check(graph);
         self.expects.conditions.iter().try_for_each(|condition| condition.check(graph))
     }
 

@@ -2,7 +2,7 @@
 
 use super::rewrite::rewrite;
 use crate::error::Result;
-use crate::ir::{Adjacency, Expr, Node, Op, Program, Reduce, Side, Unary, Value};
+use crate::ir::{Adjacency, Binary, Expr, Node, Op, Program, Reduce, Side, Unary, Value};
 use crate::matrix::Matrix;
 use crate::passes::Topology;
 
@@ -114,7 +114,9 @@ impl Splitter<'_> {
             let reduced = self.program.at_end(graph, Side::Target, reduced);
             Ok(self.program.map(messages, &[reduced], expr))
         };
-        against_row(Reduce::Max, scores, (X - Y).apply(Unary::Exp))
+        // An adapter gives minus infinity for a maximum that is the lowest finite number, which is a common mask.
+        let largest = Y.join(Binary::Max, f64::from(f32::MIN));
+        against_row(Reduce::Max, scores, (X - largest).apply(Unary::Exp))
             .and_then(|powers| against_row(Reduce::Sum, powers, X / Y))
     }
 }

@@ -13,6 +13,7 @@ use crate::ir::{Op, Value};
 use crate::kernels::Capabilities;
 use crate::matrix::Matrix;
 use crate::passes::{self, Read};
+use crate::process::{interrupt, threads};
 
 /// What any configuration is allowed for partial results, beyond its block's own room.
 pub const LEAST_SCRATCH: u64 = 64;
@@ -96,8 +97,9 @@ impl Stream {
             let mut own = Phase { blocks, fills, ends, working, inbound: 0, outbound: 0, stages: typical.stages };
             let numbers: Vec<_> = (0..phase.block_count()).collect();
             for numbers in numbers.chunks(64) {
+                interrupt::check()?;
                 let blocks = numbers.par_iter().map(|&number| phase.block(bound, number));
-                for block in blocks.collect::<Result<Vec<_>>>()? {
+                for block in threads::parallel(|| blocks.collect::<Result<Vec<_>>>())? {
                     own.push(plan_of(&block)?, block, alignment);
                 }
             }

@@ -12,6 +12,7 @@ use ndarray::{Array2, ArrayView2};
 use crate::error::{Place, Result, error};
 use crate::graph::Graph;
 use crate::ir::{Op, Program, Slot};
+use crate::process::interrupt;
 
 /// The most by which a result may differ from the reference, as [`difference`] measures it.
 pub const TOLERANCE: f64 = 1e-4;
@@ -53,6 +54,7 @@ pub fn run(program: &Program, graph: &Graph) -> Result<Vec<Values>> {
 pub fn run_with(program: &Program, graph: &Graph, states: &BTreeMap<Slot, Values>) -> Result<Vec<Values>> {
     let (mut values, mut uses, mut structure) = (Vec::new(), program.use_counts(), structure::Structure::new(graph));
     for node in &program.nodes {
+        interrupt::check()?;
         values.push(match &node.op {
             Op::State(slot) => states.get(slot).cloned().ok_or_else(|| error!(Internal, "{slot:?} has no value"))?,
             _ => operations::evaluate(node, &values, &mut structure).at(format_args!("layer `{}`", node.layer))?,

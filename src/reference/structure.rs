@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Values;
-use crate::error::{Result, error};
+use crate::error::{Result, error, point_not_finite};
 use crate::graph::Graph;
 use crate::ir::{Adjacency, Edit, Fill, Index, Pairs, Rows, Search, Side};
+use crate::process::interrupt;
 
 /// `(source, target)`.
 pub type Edge = (usize, usize);
@@ -141,9 +142,13 @@ impl<'a> Structure<'a> {
 
     /// Sorts every point's distances to all others.
     pub fn search(&mut self, search: &Search, points: &Values) -> Result<()> {
+        if points.iter().any(|value| !value.is_finite()) {
+            return Err(point_not_finite());
+        }
         let (batch, mut edges) = (self.table(&Index::Batch(search.points.clone()))?, Vec::new());
         let reach = search.radius.map_or(f64::INFINITY, |bits| f64::from_bits(bits).powi(2));
         for (centre, own) in points.rows().into_iter().enumerate() {
+            interrupt::check()?;
             let others = (0..batch.len()).filter(|&other| batch[other] == batch[centre]);
             let distance = |other: usize| points.row(other).iter().zip(own).map(|(a, b)| (a - b).powi(2)).sum();
             let mut near: Vec<(f64, usize)> = others.map(|other| (distance(other), other)).collect();

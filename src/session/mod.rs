@@ -288,6 +288,7 @@ impl Session {
                 false => self.recover(cause)?,
             }
         }
+        graph.check_files_unchanged()?;
         self.prepared.as_ref().ok_or_else(|| error!(Internal, "a run left no plan"))
     }
 
@@ -303,6 +304,7 @@ impl Session {
     }
 
     async fn attempt(&mut self, graph: &Graph) -> Result<()> {
+        self.device.check_process().and_then(|()| graph.check_files_unchanged())?;
         if !self.prepared.as_ref().is_some_and(Prepared::is_sound) {
             self.plan_afresh(graph)?;
         }

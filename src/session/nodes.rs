@@ -3,7 +3,7 @@
 use ndarray::{Array2, ArrayView2};
 
 use super::selection::Selection;
-use super::{Batches, FeatureTraffic, Session};
+use super::{Batches, FeatureTraffic, NodeOutput, Session};
 use crate::device::Device;
 use crate::error::Result;
 use crate::graph::Graph;
@@ -28,6 +28,7 @@ impl Session {
             self.recover(cause)?;
             attempt(self)
         });
+        let output = graph.check_files_unchanged().and(output);
         // No nodes say nothing of those to come.
         self.selection.take_if(|_| nodes.is_empty());
         output
@@ -36,6 +37,11 @@ impl Session {
     /// What the latest [`Self::run_nodes`] read of the features, if it had a [cache](Batches::cache).
     pub fn feature_traffic(&self) -> Option<FeatureTraffic> {
         self.selection.as_ref()?.traffic.clone()
+    }
+
+    /// The number of nodes that [`Self::run_nodes`] chooses from.
+    pub(crate) fn output_nodes(&self, graph: &Graph, batches: &Batches) -> Result<usize> {
+        graph.node_count(&NodeOutput::of(&self.model, graph, batches)?.node_type)
     }
 
     pub(crate) fn select(&mut self, graph: &Graph, nodes: &[u32], batches: &Batches) -> Result<&mut Selection> {

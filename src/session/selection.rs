@@ -15,6 +15,7 @@ use crate::graph::Graph;
 use crate::nn::Model;
 use crate::passes::{Cuts, Pruning};
 use crate::plan::{Laid, Stage};
+use crate::process::{interrupt, threads};
 
 /// A model made ready for any choice of one graph's nodes.
 pub struct Selection {
@@ -114,7 +115,8 @@ impl Selection {
         let mut next = numbered.next().map(make);
         for (nodes, rows) in nodes.chunks(size).zip(output.axis_chunks_iter_mut(Axis(0), size)) {
             let batch = next.take().unwrap_or_else(|| Err(error!(Internal, "a batch was not made")))?;
-            rayon::in_place_scope(|scope| {
+            interrupt::check()?;
+            threads::in_place_scope(|scope| {
                 if let Some(following) = numbered.next() {
                     let (next, make) = (&mut next, &make);
                     scope.spawn(move |_| *next = Some(make(following)));

@@ -17,6 +17,7 @@ use crate::ir::{Op, Program, Rows};
 use crate::matrix::Matrix;
 use crate::passes::{Bound, Pruning};
 use crate::plan::{Laid, Plan, Precision};
+use crate::process::threads;
 use crate::random::Random;
 use crate::size::Size;
 use crate::timing::{elapsed_ms, median};
@@ -105,7 +106,7 @@ fn hottest(batcher: &Batcher, fields: &[Arc<Matrix>], scores: &Scores, mut room:
         // Floats that are not negative are in the order of their bits.
         ranked.extend(keys.zip(0u32..).map(|((a, b), node)| (!a.to_bits(), !b.to_bits(), node, argument as u32)));
     }
-    ranked.par_sort_unstable();
+    threads::parallel(|| ranked.par_sort_unstable());
     let mut hot = vec![Vec::new(); fields.len()];
     for (.., node, argument) in ranked {
         if let Some(left) = room.checked_sub(row_bytes(&fields[argument as usize])) {

@@ -18,6 +18,7 @@ use crate::ir::{Expr, Op, Program, Slot, Value};
 use crate::matrix::Matrix;
 use crate::nn::{Learning, Model};
 use crate::passes::differentiate;
+use crate::process::{interrupt, threads};
 
 /// The examples, and where their features come from.
 pub struct Data {
@@ -128,6 +129,7 @@ impl Circuit {
         let (Routine { programs, steppers }, feed) = (&mut self.routine, data.feed.as_ref());
         let programs = &*programs;
         let mut step = |(ready, truth): &(Ready, Arc<Matrix>)| {
+            interrupt::check()?;
             observer.before(space)?;
             steppers.run(programs, ready, space, feed)?;
             observer.after(space, &steppers.main, truth)
@@ -144,7 +146,7 @@ impl Circuit {
         let mut current: Result<_> = prepare(first);
         for chunk in rest {
             let batch = current?;
-            let (outcome, next) = rayon::join(|| step(&batch), || prepare(chunk));
+            let (outcome, next) = threads::join(|| step(&batch), || prepare(chunk));
             current = outcome.and(next);
         }
         step(&current?)

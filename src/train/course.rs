@@ -28,11 +28,29 @@ pub struct Stepping<'a> {
     pub steps: u64,
     pub losses: f64,
     pub examples: usize,
+    /// The batches of the epoch whose steps have ended.
+    pub batches: usize,
+}
+
+/// How far an epoch had come when it was interrupted. The next call goes on from there.
+#[derive(Clone, Copy, Default)]
+pub struct PartialEpoch {
+    pub batches: usize,
+    pub losses: f64,
+    pub examples: usize,
+    pub ms: f64,
+    /// Whether only the validation is left.
+    pub is_trained: bool,
 }
 
 impl<'a> Stepping<'a> {
     pub fn after(steps: u64, training: &'a Training) -> Self {
-        Self { training, steps, losses: 0.0, examples: 0 }
+        Self::resuming(steps, training, PartialEpoch::default())
+    }
+
+    /// `steps` includes those of the partial epoch.
+    pub fn resuming(steps: u64, training: &'a Training, partial: PartialEpoch) -> Self {
+        Self { training, steps, losses: partial.losses, examples: partial.examples, batches: partial.batches }
     }
 }
 
@@ -46,6 +64,7 @@ impl Observer for Stepping<'_> {
         // With saved parts the loss is that of all ranks, though this one may have none of the examples.
         let (loss, examples) = (finite("loss", stepper.output(0)?.row(0)[0].into())?, truth.rows().max(1));
         (self.losses, self.examples) = (self.losses + loss * examples as f64, self.examples + examples);
+        self.batches += 1;
         Ok(())
     }
 }
@@ -70,7 +89,8 @@ impl Course {
     }
 
     pub fn train(&mut self, space: &mut Workspace, epoch: usize, stepping: &mut Stepping) -> Result<()> {
-        let chunks = || self.data.examples.chunks(Split::Train, epoch).into_iter().enumerate().collect();
+        let done = stepping.batches;
+        let chunks = || self.data.examples.chunks(Split::Train, epoch).into_iter().enumerate().skip(done).collect();
         self.steps.pass(space, (&self.data, epoch), chunks, stepping)
     }
 

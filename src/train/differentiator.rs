@@ -115,6 +115,7 @@ impl Differentiator {
 
     fn run_on(&mut self, graph: &Graph, upstream: Option<ArrayView2<f32>>) -> Result<Gradients> {
         let mut gradients = self.run_matched(&*self.model.matched(graph)?, upstream)?;
+        graph.check_files_unchanged()?;
         for (field, gradient) in &mut gradients.inputs {
             *gradient = self.model.in_given_columns(graph, field, std::mem::take(gradient))?;
         }
@@ -122,6 +123,7 @@ impl Differentiator {
     }
 
     fn run_matched(&mut self, graph: &Graph, upstream: Option<ArrayView2<f32>>) -> Result<Gradients> {
+        self.device.check_process()?;
         self.model.check_graph(graph)?;
         let (mut kept, ready) = match self.kept.take().filter(|kept| kept.graph.has_parts_of(graph)) {
             Some(kept) => {

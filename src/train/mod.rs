@@ -39,4 +39,4 @@ pub use differentiator::{Differentiator, Gradients};
 pub use report::{Epoch, Group, Report};
 pub use scoring::Scores;
 pub use settings::{Loss, Optimizer, Training};
-pub use trainer::Trainer;
+pub use trainer::{Companions, Trainer};

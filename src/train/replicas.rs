@@ -12,9 +12,10 @@ use super::replica::{Replica, Shift};
 use super::scoring::Marked;
 use super::workspace::{Workspace, every};
 use crate::dist::{Conference, HotRows, Tally, Team};
-use crate::error::{Result, error};
+use crate::error::{ErrorKind, Result, error};
 use crate::graph::{Split, Words};
 use crate::nn::{Learning, Model};
+use crate::process::interrupt;
 use crate::timing::elapsed_ms;
 
 /// The steps that are timed for each way of keeping hot rows, after as many that warm up.
@@ -33,6 +34,8 @@ pub struct Replicas {
     owners: Option<Words>,
     pub hot_rows: Option<HotRows>,
     pub tally: Tally,
+    /// Whether an interrupt has left the replicas at different steps, so that they must be made anew.
+    is_interrupted: bool,
 }
 
 impl Replicas {
@@ -63,6 +66,7 @@ impl Replicas {
             owners: None,
             hot_rows: None,
             tally: Tally::default(),
+            is_interrupted: false,
         };
         if training.batches.cache.is_some() && master.device.has_adapter() {
             replicas.place_hot_rows(training)?;
@@ -188,16 +192,20 @@ impl Replicas {
         loop {
             let members = master.device.members();
             let mut attempt = || {
-                if members < self.shares.len() {
+                if members < self.shares.len() || self.is_interrupted {
                     self.hands.clear();
-                    let (rest, _) = Self::new((&self.team, master), (&self.model, &self.examples), training)?;
+                    let anew = || Self::new((&self.team, master), (&self.model, &self.examples), training);
+                    let (rest, _) = interrupt::uninterrupted(anew)?;
                     *self = Self { tally: self.tally, ..rest };
                 }
                 work(self, master)
             };
             match attempt() {
                 Err(cause) if master.device.outlives(&cause, members) => {}
-                outcome => return outcome,
+                outcome => {
+                    self.is_interrupted = outcome.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::Interrupted);
+                    return outcome;
+                }
             }
         }
     }

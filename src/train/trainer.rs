@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use web_time::Instant;
 
 use super::checkpoint::{Checkpoint, Identity, Progress};
-use super::course::{Stepping, finite};
+use super::course::{PartialEpoch, Stepping, finite};
 use super::examples::Examples;
 use super::record::Record;
 use super::report::{Assessment, assess};
@@ -57,8 +57,27 @@ pub struct Trainer {
     saving: Option<Saving>,
     refuge: Option<Refuge>,
     meter: Option<Meter>,
+    /// The epoch that an interrupt left unfinished.
+    partial: PartialEpoch,
+    /// The user's graph, whose mapped files the examples may have been read from.
+    given: Graph,
     /// What stopped the run within an epoch, after which the weights are those of no epoch.
     failure: Option<Error>,
+}
+
+/// The files that [`Trainer::save`] writes beside a model.
+pub struct Companions {
+    /// The model card.
+    pub card: PathBuf,
+    /// The training curves.
+    pub plot: PathBuf,
+}
+
+impl Companions {
+    /// Those of the model at `path`.
+    pub fn of(path: &Path) -> Self {
+        Self { card: path.with_extension("card.md"), plot: path.with_extension("curves.svg") }
+    }
 }
 
 impl Trainer {
@@ -67,7 +86,7 @@ impl Trainer {
         training.check()?;
         training.links = training.links.map(|asked| edges_to_learn(graph, &asked)).transpose()?;
         device.team().map_or(Ok(()), |team| team.agree_on(model, graph, &training.summary()))?;
-        let model = &model.with_input_names_of(graph)?;
+        let (model, given) = (&model.with_input_names_of(graph)?, graph.clone());
         let graph = &model.matched_labels(&*model.matched(graph)?)?.into_owned();
         let mut space = Workspace::new(device, &training.options)?;
         let stored = training.checkpoint.as_deref().map(|path| Checkpoint::load(path, device.world()));
@@ -131,6 +150,8 @@ impl Trainer {
             saving,
             refuge: None,
             meter,
+            partial: PartialEpoch::default(),
+            given,
             failure: None,
         })
     }
@@ -191,7 +212,7 @@ impl Trainer {
         if !self.device.is_lead() {
             return self.report();
         }
-        let (path, plot) = (path.as_ref(), path.as_ref().with_extension("curves.svg"));
+        let (path, Companions { card: card_path, plot }) = (path.as_ref(), Companions::of(path.as_ref()));
         let (report, model) = self.outliving_losses(|own| {
             let model = own.model()?;
             // The weights first, since they are what took the time.
@@ -201,7 +222,7 @@ impl Trainer {
         let svg = curves::draw(self.history(), report.kept_epoch)?;
         let card = card::write(&model, &self.training, &self.examples, (&report, self.history()), &plot);
         write_atomically(&plot, |out| out.write_all(svg.as_bytes()))?;
-        write_atomically(&path.with_extension("card.md"), |out| out.write_all(card.as_bytes())).map(|()| report)
+        write_atomically(&card_path, |out| out.write_all(card.as_bytes())).map(|()| report)
     }
 
     pub(crate) fn trace(&mut self) -> &Trace {
@@ -259,24 +280,44 @@ impl Trainer {
     }
 
     fn advance(&mut self) -> Result<Option<Epoch>> {
+        self.device.check_process()?;
         self.expect_sound()?;
         if self.is_done() {
             return self.keep_checkpoint().map(|()| None);
         }
         let number = self.progress.history.len() + 1;
-        let outcome = self.run_epoch(number).map_err(|cause| self.failure.insert(cause).clone());
+        let outcome = match self.run_epoch(number) {
+            Err(cause) if cause.kind() == ErrorKind::Interrupted => return Err(cause),
+            outcome => outcome.map_err(|cause| self.failure.insert(cause).clone()),
+        };
         let outcome = outcome.and_then(|epoch| self.keep_checkpoint().map(|()| Some(epoch)));
         outcome.map_err(|cause| self.explained(cause, number))
     }
 
-    fn run_epoch(&mut self, number: usize) -> Result<Epoch> {
-        let mut stepping = Stepping::after(self.progress.steps, &self.training);
-        let (reading, start) = (self.meter.as_ref().and_then(|meter| meter.read().ok()), Instant::now());
+    /// Takes the steps that are left of the epoch.
+    fn run_steps(&mut self, number: usize) -> Result<()> {
+        let (before, start) = (self.partial, Instant::now());
+        let mut stepping = Stepping::resuming(self.progress.steps, &self.training, before);
         let outcome = self.troupe.train(&mut self.space, (&self.training, number - 1), &mut stepping);
-        self.progress.steps = stepping.steps;
-        let (ms, loss) = outcome.map(|()| (elapsed_ms(start), stepping.losses / stepping.examples as f64))?;
+        let Stepping { steps, losses, examples, batches, .. } = stepping;
+        let is_interrupted = outcome.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::Interrupted);
+        // An interrupted step has been counted, and has changed nothing.
+        self.progress.steps =
+            if is_interrupted { self.progress.steps + (batches - before.batches) as u64 } else { steps };
+        let ms = before.ms + elapsed_ms(start);
+        self.partial = PartialEpoch { batches, losses, examples, ms, is_trained: outcome.is_ok() };
+        self.given.check_files_unchanged().and(outcome)
+    }
+
+    fn run_epoch(&mut self, number: usize) -> Result<Epoch> {
+        let reading = self.meter.as_ref().and_then(|meter| meter.read().ok());
+        if !self.partial.is_trained {
+            self.run_steps(number)?;
+        }
         let joules = self.meter.as_ref().zip(reading).and_then(|(meter, before)| meter.joules_since(&before).ok());
-        let mut epoch = Epoch { number, loss, validation: self.validate()?, ms, joules };
+        let validation = self.validate()?;
+        let PartialEpoch { losses, examples, ms, .. } = std::mem::take(&mut self.partial);
+        let mut epoch = Epoch { number, loss: losses / examples as f64, validation, ms, joules };
         // Patience must run out on all ranks at once.
         if let Some(world) = self.device.world() {
             epoch = world.gather(&epoch)?.swap_remove(0);

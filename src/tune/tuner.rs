@@ -16,6 +16,7 @@ use crate::graph::Csr;
 use crate::kernels::{Choice, Task};
 use crate::plan::Chooser;
 use crate::plan::Laid;
+use crate::process::interrupt;
 use crate::timing::{median, rounded, unix_seconds};
 use crate::workload::{Recipe, Workload, lookalike};
 
@@ -145,6 +146,7 @@ impl Tuner<'_> {
         let space: Vec<_> =
             choices.iter().map(|choice| (choice.clone(), advisor.model().predict(task, choice).ms)).collect();
         let (earlier, mut tell) = (journal.trials.clone(), |trial| tell(trial, limit.min(space.len())));
+        let suspects = journal.begun.clone();
         let metronome = Metronome::new(gpu, self.calibration)?;
         let mut bench = Bench {
             tuner: self,
@@ -161,6 +163,11 @@ impl Tuner<'_> {
         };
         let trials = Search { space: &space, default: &default, limit, seed: SEED }.run(&mut bench, earlier);
         if let Some(cause) = bench.fatal.take() {
+            if cause.kind() == ErrorKind::Interrupted {
+                // The candidate that was under way did not stop the tuner, so it must not come to look suspect.
+                bench.journal.begun = suspects;
+                bench.journal.save()?;
+            }
             return Err(cause);
         }
 
@@ -260,7 +267,7 @@ impl Bench<'_> {
 impl Stopwatch for Bench<'_> {
     fn sample(&mut self, choice: &Choice) -> Result<f64, String> {
         let meter = self.tuner.meter;
-        let cost = self.contestant(choice).and_then(|contestant| match meter {
+        let cost = interrupt::check().and_then(|()| self.contestant(choice)).and_then(|contestant| match meter {
             Some(meter) => contestant.millijoules(meter),
             None => contestant.milliseconds(),
         });
@@ -270,7 +277,7 @@ impl Stopwatch for Bench<'_> {
             Ok(cost)
         });
         cost.map_err(|cause| {
-            if cause.kind() == ErrorKind::Io {
+            if matches!(cause.kind(), ErrorKind::Io | ErrorKind::Interrupted) {
                 self.fatal = Some(cause.clone());
             } else if self.gpu.is_lost() {
                 self.fatal = self.reopen().err();

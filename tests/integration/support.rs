@@ -208,9 +208,12 @@ pub struct Sandbox(TempDir);
 impl Sandbox {
     pub fn new() -> Self {
         let sandbox = Self(tempfile::tempdir().unwrap());
-        for name in ["graph.npz", "models/gcn.safetensors", "models/gat.safetensors"] {
-            std::fs::copy(fixture(name), sandbox.path(name.trim_start_matches("models/"))).unwrap();
+        for name in ["gcn.safetensors", "gat.safetensors"] {
+            std::fs::copy(fixture("models").join(name), sandbox.path(name)).unwrap();
         }
+        // These models read no edge weights, and would warn of them.
+        let unweighted = graph().with_edge_weights(&vec![1.0; graph().num_edges()]).unwrap();
+        wgnn::unstable::write_graph(&sandbox.path("graph.npz"), &unweighted).unwrap();
         sandbox
     }
 

@@ -1,10 +1,18 @@
-//! What every call shares: releasing the interpreter, and passing on errors and warnings.
+//! What every call shares: releasing the interpreter, heeding Ctrl-C, and passing on errors and warnings.
 
-use std::cell::RefCell;
-use std::sync::{Mutex, PoisonError};
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+use std::thread::{self, ThreadId};
+use std::time::Duration;
 
+use pyo3::ffi;
 use pyo3::prelude::*;
 use wgnn::ErrorKind;
+use wgnn::unstable::{Generation, check_interrupt, interruptible};
+
+/// A thread that waits for an object sleeps this long between tries, since a blocked one could not heed Ctrl-C.
+const LOCK_RETRY: Duration = Duration::from_micros(100);
 
 pyo3::import_exception!(wgnn._errors, Error);
 pyo3::import_exception!(wgnn._errors, InputError);
@@ -43,20 +51,115 @@ pub fn raised(error: wgnn::Error) -> PyErr {
     }
 }
 
-/// Does the work while other Python threads run.
+/// Does the work while other Python threads run. Python's signal handlers run meanwhile too, and an exception from one,
+/// such as Ctrl-C's, ends the work and is raised.
 pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> wgnn::Result<T> + Send) -> PyResult<T> {
-    let outcome = py.detach(work);
+    let (outcome, exception) = py.detach(|| {
+        let exception = Rc::new(Cell::new(None));
+        let caught = exception.clone();
+        let should_stop = move || {
+            let raised = Python::try_attach(|py| py.check_signals().err()).flatten();
+            raised.map(|error| caught.set(Some(error))).is_some()
+        };
+        (interruptible(should_stop, work), exception.take())
+    });
+    pass_on_warnings(py)?;
+    exception.map_or_else(|| outcome.map_err(raised), Err)
+}
+
+fn pass_on_warnings(py: Python) -> PyResult<()> {
     for warning in WARNINGS.take() {
         py.import("warnings")?.call_method1("warn", (warning, py.None(), 2))?;
     }
-    outcome.map_err(raised)
+    Ok(())
+}
+
+/// A session, trainer or differentiator, which Python's threads may share.
+pub struct Shared<S> {
+    state: Mutex<S>,
+    /// Who holds the lock. It is kept apart from it, to be read by those who wait.
+    holder: Mutex<Option<Holder>>,
+}
+
+#[derive(Clone, Copy)]
+struct Holder {
+    process: Generation,
+    thread: ThreadId,
+}
+
+impl<S> From<S> for Shared<S> {
+    fn from(state: S) -> Self {
+        Self { state: state.into(), holder: Mutex::default() }
+    }
+}
+
+impl<S> Shared<S> {
+    fn holder(&self) -> MutexGuard<'_, Option<Holder>> {
+        self.holder.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits for the lock, unless its holder can never release it.
+    fn lock(&self) -> wgnn::Result<MutexGuard<'_, S>> {
+        loop {
+            match self.state.try_lock() {
+                Ok(state) => return Ok(state),
+                Err(TryLockError::Poisoned(poisoned)) => return Ok(poisoned.into_inner()),
+                Err(TryLockError::WouldBlock) => {}
+            }
+            let holder = *self.holder();
+            let obstacle = match holder {
+                Some(holder) if holder.process.is_inherited() => {
+                    "another thread was using this object when the process forked; make a new one, or use `spawn`"
+                }
+                Some(holder) if holder.thread == thread::current().id() => {
+                    "a signal handler cannot use the object whose call it interrupts"
+                }
+                _ => {
+                    check_interrupt()?;
+                    thread::sleep(LOCK_RETRY);
+                    continue;
+                }
+            };
+            return Err(wgnn::unstable::error(ErrorKind::Input, obstacle));
+        }
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&mut S) -> wgnn::Result<T>) -> wgnn::Result<T> {
+        let mut state = self.lock()?;
+        *self.holder() = Some(Holder { process: Generation::current(), thread: thread::current().id() });
+        let outcome = work(&mut state);
+        *self.holder() = None;
+        outcome
+    }
 }
 
 /// The lock is taken without the interpreter, so that threads which share it cannot block each other for good.
 pub fn locked<S: Send, T: Send>(
     py: Python,
-    shared: &Mutex<S>,
+    shared: &Shared<S>,
     work: impl FnOnce(&mut S) -> wgnn::Result<T> + Send,
 ) -> PyResult<T> {
-    detached(py, || work(&mut shared.lock().unwrap_or_else(PoisonError::into_inner)))
+    detached(py, || shared.with(work))
+}
+
+/// As [`locked`], for work that goes on where it stopped. Signal handlers run only while the lock is free, so that one
+/// may save a trainer: Ctrl-C pauses the work for its handler, and other signals wait for the work's end.
+pub fn locked_resumable<S: Send, T: Send>(
+    py: Python,
+    shared: &Shared<S>,
+    work: impl Fn(&mut S) -> wgnn::Result<T> + Sync,
+) -> PyResult<T> {
+    fn has_pending_interrupt(_: Python) -> bool {
+        // SAFETY: the thread is attached. Asking clears the signal, so it is set again for its handler.
+        unsafe { (ffi::PyOS_InterruptOccurred() != 0).then(|| ffi::PyErr_SetInterrupt()).is_some() }
+    }
+    loop {
+        let should_stop = || Python::try_attach(has_pending_interrupt).unwrap_or(false);
+        let outcome = py.detach(|| interruptible(should_stop, || shared.with(&work)));
+        pass_on_warnings(py)?;
+        match outcome {
+            Err(cause) if cause.kind() == ErrorKind::Interrupted => py.check_signals()?,
+            outcome => return outcome.map_err(raised),
+        }
+    }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use numpy::{PyArray2, PyArrayDyn, PyReadonlyArray1, PyReadonlyArrayDyn, PyUntypedArrayMethods};
@@ -12,7 +11,7 @@ use wgnn::Weights;
 use wgnn::ndarray::ArrayView2;
 use wgnn::unstable::{self, Array};
 
-use crate::calls::{detached, locked, raised};
+use crate::calls::{Shared, detached, locked, raised};
 use crate::{Device, settings};
 
 #[derive(FromPyObject)]
@@ -113,7 +112,7 @@ impl Model {
 }
 
 #[pyclass(frozen)]
-pub struct Session(Mutex<wgnn::Session>);
+pub struct Session(Shared<wgnn::Session>);
 
 #[pymethods]
 impl Session {
@@ -137,6 +136,12 @@ impl Session {
         let (py, nodes, batches) = (batches.py(), nodes.as_array().to_vec(), settings::batches(batches)?);
         locked(py, &self.0, |session| session.run_nodes(&graph.0, &nodes, &batches))
             .map(|rows| PyArray2::from_owned_array(py, rows))
+    }
+
+    /// The number of nodes that `run_nodes` chooses from.
+    fn output_nodes(&self, graph: &Graph, batches: &Bound<PyDict>) -> PyResult<usize> {
+        let (py, batches) = (batches.py(), settings::batches(batches)?);
+        locked(py, &self.0, |session| unstable::output_nodes(session, &graph.0, &batches))
     }
 
     /// As JSON.

@@ -2,20 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Mutex;
 
 use numpy::{PyArray2, PyArrayDyn, PyReadonlyArray2};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use serde_json::json;
 
-use crate::calls::{detached, locked};
+use crate::calls::{Shared, detached, locked, locked_resumable};
 use crate::model::{Graph, Model};
 use crate::{Device, settings};
 
 /// Epochs and reports are JSON.
 #[pyclass(frozen)]
-pub struct Trainer(Mutex<wgnn::Trainer>);
+pub struct Trainer(Shared<wgnn::Trainer>);
 
 #[pymethods]
 impl Trainer {
@@ -42,7 +41,7 @@ impl Trainer {
     }
 
     fn epoch(&self, py: Python) -> PyResult<String> {
-        locked(py, &self.0, |trainer| Ok(json!(trainer.epoch()?).to_string()))
+        locked_resumable(py, &self.0, |trainer| Ok(json!(trainer.epoch()?).to_string()))
     }
 
     fn history(&self, py: Python) -> PyResult<String> {
@@ -63,7 +62,7 @@ impl Trainer {
 }
 
 #[pyclass(frozen)]
-pub struct Differentiator(Mutex<wgnn::Differentiator>);
+pub struct Differentiator(Shared<wgnn::Differentiator>);
 
 type Matrix<'py> = Bound<'py, PyArray2<f32>>;
 /// The output, and the gradients by the weights and by the inputs.

@@ -13,10 +13,12 @@ mod inspect;
 mod nodes;
 mod output;
 mod partition;
+mod paths;
 mod ranks;
 mod reading;
 mod report;
 mod sharing;
+mod signals;
 mod strategies;
 mod trace;
 mod train;
@@ -24,7 +26,7 @@ mod tune;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use wgnn::ErrorKind;
 use wgnn::unstable::error;
 
@@ -70,12 +72,18 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Cli { command, mut shared } = Cli::parse();
+    let mut cli = Cli::command();
+    let matches = cli.get_matches_mut();
+    let Cli { command, mut shared } = Cli::from_arg_matches(&matches).unwrap_or_else(|cause| cause.exit());
     output::show_warnings();
     quieten_wayland();
+    signals::clean_up_on_termination();
     let outcome = ranks::Rank::join(command.shared_name()).and_then(|rank| {
         shared.rank = rank;
         shared.rank.iter().try_for_each(ranks::Rank::agree)?;
+        if shared.is_lead() {
+            paths::check(&cli, &matches, &shared.database())?;
+        }
         run(command, &shared)
     });
     // Before leaving, since a launcher ends every rank once one has failed.

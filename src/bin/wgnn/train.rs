@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::Serialize;
 use serde_json::json;
-use wgnn::unstable::{error, is_description, step_trace, write_atomically};
+use wgnn::unstable::{Companions, error, is_description, step_trace, write_atomically};
 use wgnn::{Epoch, ErrorKind, Graph, Loss, Model, Optimizer, Options, Report, Result, Scores, Trainer, Training};
 
 use crate::args::{Shared, blame, expect_extension, label, load_model};
@@ -187,28 +187,6 @@ struct Summary<'a> {
 }
 
 impl Args {
-    /// Before the work, which would otherwise be lost.
-    fn check_outputs(&self) -> Result<()> {
-        expect_extension(&self.output, "safetensors")?;
-        let refuse = |path: &Path, kind, why: &str| Err(error(kind, format!("{}: {why}", path.display())));
-        let mut written = Vec::new();
-        for path in [Some(&self.output), self.checkpoint.as_ref(), self.trace.as_ref()].into_iter().flatten() {
-            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-            if path.is_dir() {
-                return refuse(path, ErrorKind::Io, "cannot write it: it is a folder");
-            }
-            if let Err(cause) = tempfile::tempfile_in(folder) {
-                return refuse(path, ErrorKind::Io, &format!("cannot write in its folder: {}", cause.kind()));
-            }
-            let whole = path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-            if written.contains(&whole) || whole == self.graph.canonicalize().ok() {
-                return refuse(path, ErrorKind::Input, "it is named twice, and one would overwrite the other");
-            }
-            written.push(whole);
-        }
-        Ok(())
-    }
-
     fn model(&self, graph: &Graph) -> Result<Model> {
         match self.weights.is_none() && is_description(&self.model) {
             true => Model::load_untrained(&self.model, graph, self.recipe.seed),
@@ -239,9 +217,7 @@ impl Args {
 }
 
 pub fn run(shared: &Shared, args: &Args) -> Result<()> {
-    if shared.is_lead() {
-        args.check_outputs()?;
-    }
+    expect_extension(&args.output, "safetensors")?;
     let bar = progress("preparing");
     let mut trainer = args.trainer(shared)?;
     let resumed_epochs = trainer.history().len();
@@ -300,7 +276,9 @@ impl Summary<'_> {
         lines.extend(report.joules.map(|joules| ("energy", format!("{} J", figure(joules)))));
         let parts = [("training", &report.train), ("validation", &report.validation), ("test", &report.test)];
         lines.extend(parts.into_iter().filter_map(|(name, scores)| Some((name, scores_text(scores.as_ref()?)))));
-        let files = [output.to_owned(), output.with_extension("card.md"), output.with_extension("curves.svg")];
+        lines.extend(report.scores_withheld.as_ref().map(|cause| ("not scored", cause.clone())));
+        let Companions { card, plot } = Companions::of(output);
+        let files = [output, &card, &plot];
         lines.push(("wrote", files.map(|path| path.display().to_string()).join(", ")));
         lines.iter().map(|(name, value)| format!("{name:16}{value}\n")).collect()
     }

@@ -5,9 +5,18 @@ use std::time::Duration;
 
 use crate::error::{Result, error};
 use crate::gpu::Gpu;
+use crate::process::fork::is_forked;
+use crate::process::interrupt::{self, POLL_INTERVAL};
+
+/// DX12 takes 32 bits of milliseconds, and OpenGL 31 bits of nanoseconds, so a long wait is several polls.
+const LONGEST_POLL: Duration = Duration::from_secs(1);
 
 /// Makes work that blocks into a future that does not.
 pub async fn off_thread<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    // A forked child has none of that pool's threads.
+    if is_forked() {
+        return work.await;
+    }
     blocking::unblock(|| super::block(work)).await
 }
 
@@ -42,13 +51,16 @@ impl Sent {
         let late = || error!(Timeout, "{} did not finish within {timeout:?}", gpu.adapter);
         // Not in error scopes, which would take the errors of the application's callbacks.
         let outcome = gpu.contain(|| {
-            // DX12 takes 32 bits of milliseconds, and OpenGL 31 bits of nanoseconds, so long waits go in turns.
-            let (start, turn) = (std::time::Instant::now(), Duration::from_secs(1));
+            let start = std::time::Instant::now();
+            // A buffer that is being mapped cannot be used again until that has ended.
+            let can_stop = mapped == 0 && interrupt::is_possible();
+            let interval = if can_stop { POLL_INTERVAL } else { LONGEST_POLL };
             loop {
-                let timeout_now = Some(turn.min(timeout.saturating_sub(start.elapsed())));
+                let timeout_now = Some(interval.min(timeout.saturating_sub(start.elapsed())));
                 let wait = wgpu::PollType::Wait { submission_index: submission_index.clone(), timeout: timeout_now };
-                match gpu.device.poll(wait) {
+                match gpu.adapter.access.turn().map(|_turn| gpu.device.poll(wait))? {
                     Ok(_) => break,
+                    Err(wgpu::PollError::Timeout) if can_stop && start.elapsed() < timeout => interrupt::check()?,
                     Err(wgpu::PollError::Timeout) if start.elapsed() < timeout => {}
                     Err(wgpu::PollError::Timeout) => return Err(late()),
                     Err(cause) => return Err(error!(Device, "{} did not finish: {cause}", gpu.adapter)),
@@ -56,7 +68,7 @@ impl Sent {
             }
             // Another thread's poll may be the one that delivers the answer.
             (0..mapped).try_for_each(|_| {
-                let answer = answers.recv_timeout(timeout.max(turn)).map_err(|_| late())?;
+                let answer = answers.recv_timeout(timeout.max(LONGEST_POLL)).map_err(|_| late())?;
                 answer.map_err(|cause| error!(Device, "cannot read from {}: {cause}", gpu.adapter))
             })
         });

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use super::Listed;
 use crate::error::{Result, ensure, error};
 use crate::io::text::{Id, Separator, Table, is_missing, is_number, lines, quoted, value_of};
+use crate::process::threads;
 
 /// Seconds since 1970, from 1985 on. Milliseconds and finer units lie above it too.
 const EARLIEST_TIME: f64 = 4.7e8;
@@ -177,7 +178,7 @@ fn asymmetry(edges: &[(u32, u32)]) -> u64 {
         (bits ^ bits >> 29).wrapping_mul(0xBF58_476D_1CE4_E5B9).rotate_left(31).wrapping_mul(0x94D0_49BB_1331_11EB)
     };
     let difference = |&(source, target): &(u32, u32)| mixed(source, target).wrapping_sub(mixed(target, source));
-    edges.par_iter().map(difference).reduce(|| 0, u64::wrapping_add)
+    threads::parallel(|| edges.par_iter().map(difference).reduce(|| 0, u64::wrapping_add))
 }
 
 /// Whether a first row that counts the columns may be pandas' header.

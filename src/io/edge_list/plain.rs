@@ -8,6 +8,7 @@ use super::Listed;
 use super::columns::Role;
 use crate::allocation::zeroed;
 use crate::io::text::Table;
+use crate::process::threads;
 
 const CHUNK_BYTES: usize = if cfg!(fuzzing) { 64 } else { 1 << 20 };
 
@@ -24,12 +25,12 @@ pub fn parse(table: &Table, roles: &[Role]) -> Option<Listed> {
         chunks.extend(rest.split_off(..line_end.map_or(rest.len(), |end| CHUNK_BYTES + end + 1)));
     }
     let room = |chunk: &&[u8]| memchr::memchr_iter(b'\n', chunk).count() + usize::from(!chunk.ends_with(b"\n"));
-    let rooms: Vec<_> = chunks.par_iter().map(room).collect();
+    let rooms: Vec<_> = threads::parallel(|| chunks.par_iter().map(room).collect());
     let mut edges = zeroed(rooms.iter().sum()).ok()?;
     let mut unfilled = &mut edges[..];
     let places: Vec<_> = rooms.iter().map(|&room| unfilled.split_off_mut(..room)).collect::<Option<_>>()?;
     let scan = |(chunk, place)| Scanner(chunk).rows(separator, has_weights, place);
-    let parts: Vec<_> = chunks.into_par_iter().zip(places).map(scan).collect::<Option<_>>()?;
+    let parts: Vec<_> = threads::parallel(|| chunks.into_par_iter().zip(places).map(scan).collect::<Option<_>>())?;
     // Blank lines leave gaps.
     let (mut filled, mut start) = (0, 0);
     for ((count, _), room) in parts.iter().zip(rooms) {

@@ -9,6 +9,7 @@ import numpy as np
 from . import _models, _native
 from ._devices import Path, open_device
 from ._errors import InputError
+from ._read_only import ReadOnly
 from ._session import graph_for
 from ._signature import shaped
 from ._state import State
@@ -24,7 +25,7 @@ class Gradients:
     inputs: dict[str, Array]
 
 
-class Differentiator:
+class Differentiator(ReadOnly):
     """Takes gradients of a model as a `Session` runs it: with no dropout, and with running statistics.
 
     `by_inputs` names arguments of `forward` or fields, such as `pos`. Of several outputs, `output` is the key or the

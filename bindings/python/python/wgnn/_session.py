@@ -6,11 +6,12 @@ from typing import Any, Literal
 
 from . import _models, _native
 from ._devices import Path, Strategy, duration, open_device
+from ._read_only import ReadOnly
 from ._signature import Signature
 from ._values import Array, as_rows
 
 
-class Graph:
+class Graph(ReadOnly):
     """A graph's fields, copied and sorted once. Running on the same `Graph` again only computes.
 
     It takes a `Data`, or fields under PyG's names. `Session.graph` takes an exported model's own arguments.
@@ -44,7 +45,7 @@ def graph_for(signature: Signature | None, arguments: tuple[Any, ...], named: Ma
     return Graph._around(_native.Graph(_models.fields_for(signature, arguments, named)))
 
 
-class Session:
+class Session(ReadOnly):
     """A model on a device. Other Python threads run while it computes, and may share it.
 
     `model` is a file's path or its bytes; `weights` goes with a `model.json`. `device` is `auto` (the best
@@ -99,7 +100,9 @@ class Session:
         a mask. The keywords are `batch_size`, `fan_out` (PyG's `num_neighbors`), `seed`, `output`, `cache` (a size),
         `ranking` and `cold_path`.
         """
-        return self._native.run_nodes(self.graph(graph)._native, as_rows(nodes, "nodes"), batches)
+        native = self.graph(graph)._native
+        rows = as_rows(nodes, "nodes", lambda: self._native.output_nodes(native, batches))
+        return self._native.run_nodes(native, rows, batches)
 
     def feature_traffic(self) -> dict[str, Any] | None:
         """What the latest `run_nodes` read of the features, if it had a cache."""

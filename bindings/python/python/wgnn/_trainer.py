@@ -9,6 +9,7 @@ from . import _models, _native
 from ._answers import answers_of, held_out_pairs, is_answer
 from ._devices import Path, Strategy, duration, open_device
 from ._errors import InputError
+from ._read_only import ReadOnly
 from ._session import Graph
 from ._signature import Signature
 from ._state import state_dict_of
@@ -54,7 +55,7 @@ def _start(
     return start, _labelled(graph, _models.signature_of(start), learns_links, held_out)
 
 
-class Trainer:
+class Trainer(ReadOnly):
     """A run of training. Iterating over it trains an epoch at a time, and gives each one's losses and scores.
 
     `model` is a torch module, which is exported and left as it is; a model's file or bytes; or a `model.json`, which
@@ -62,7 +63,7 @@ class Trainer:
     of arguments, with `y` and any split, such as `train_mask` or `train_idx`. With `links` it may also be the three
     results of `RandomLinkSplit`.
 
-    The keywords are the flags of `wgnn train`. Other threads run meanwhile, and Ctrl-C stops between epochs.
+    The keywords are the flags of `wgnn train`. Other threads run meanwhile, and Ctrl-C stops between steps.
     """
 
     def __init__(

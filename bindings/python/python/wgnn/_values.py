@@ -52,11 +52,13 @@ def as_field(value: Any, name: str) -> Array:
     return array.reshape(len(array), math.prod(array.shape[1:])) if array.ndim > 2 else array
 
 
-def as_rows(value: Any, name: str) -> Array:
-    """Row numbers, which may be given as a mask."""
+def as_rows(value: Any, name: str, count: Callable[[], int]) -> Array:
+    """Row numbers, which may be given as a mask of `count()` entries."""
     array = as_array(value, name)
-    if str(value.dtype if is_tensor(value) else np.asarray(value).dtype).endswith("bool"):
-        array = np.flatnonzero(array) if array.ndim == 1 else array
+    if str(value.dtype if is_tensor(value) else np.asarray(value).dtype).endswith("bool") and array.ndim == 1:
+        if len(array) != (expected := count()):
+            raise InputError(f"{name}: expected a mask of {expected} entries, one per node, found {len(array)}")
+        array = np.flatnonzero(array)
     if array.ndim != 1 or (array.size and (array.dtype.kind == "f" or array.min() < 0 or array.max() >= 2**32)):
         raise InputError(f"{name}: expected row numbers from 0 up, or a mask, in one dimension")
     return array.astype(np.uint32)

@@ -1,0 +1,6 @@
+//! What concerns the whole process: forks, the thread pool, interrupts, and the signal of a mapped file.
+
+pub mod fork;
+pub mod interrupt;
+pub mod mapping;
+pub mod threads;

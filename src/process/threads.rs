@@ -1,0 +1,127 @@
+//! The way into rayon. Every parallel call goes through here, because rayon's global pool has no threads in a forked
+//! child and cannot be replaced, and because the pool's threads must hear of an interrupt.
+
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::mpsc::channel;
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use super::fork::{Generation, is_forked};
+use super::interrupt::{self, Flag};
+use crate::error::{Result, error};
+
+/// A pool that starts new threads when it is used in a forked child.
+pub struct Pool {
+    /// Zero for rayon's default.
+    threads: usize,
+    /// Null, or from `Box::into_raw`. A lock would stay locked in a child that was forked while a thread held it.
+    started: AtomicPtr<Started>,
+}
+
+struct Started {
+    generation: Generation,
+    pool: ManuallyDrop<ThreadPool>,
+}
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        if !self.generation.is_inherited() {
+            // SAFETY: it is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.pool) }
+        }
+    }
+}
+
+impl Pool {
+    pub const fn new(threads: usize) -> Self {
+        Self { threads, started: AtomicPtr::new(std::ptr::null_mut()) }
+    }
+
+    fn get(&self) -> Result<&ThreadPool> {
+        loop {
+            let known = self.started.load(Ordering::Acquire);
+            // SAFETY: a pointer that was stored is freed only when `self` is dropped.
+            if let Some(started) = unsafe { known.as_ref() }.filter(|started| !started.generation.is_inherited()) {
+                return Ok(&started.pool);
+            }
+            let pool = ThreadPoolBuilder::new().num_threads(self.threads).build();
+            let pool = ManuallyDrop::new(pool.map_err(|cause| error!(Device, "cannot start threads: {cause}"))?);
+            let fresh = Box::into_raw(Box::new(Started { generation: Generation::current(), pool }));
+            if self.started.compare_exchange(known, fresh, Ordering::AcqRel, Ordering::Acquire).is_err() {
+                // SAFETY: another thread was first, so this pointer was never shared.
+                drop(unsafe { Box::from_raw(fresh) });
+            }
+        }
+    }
+
+    /// Starts the threads, unless this process has them already.
+    pub fn start(&self) -> Result<()> {
+        self.get().map(drop)
+    }
+
+    /// Runs `work` on the pool's threads.
+    pub fn install<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        self.get()?.install(work)
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let started = *self.started.get_mut();
+        if !started.is_null() {
+            // SAFETY: it came from `Box::into_raw`, and nothing borrows `self`.
+            drop(unsafe { Box::from_raw(started) });
+        }
+    }
+}
+
+/// In a forked child, the pool that stands in for the global one, unless this thread is in a pool already.
+fn replacement() -> Option<&'static ThreadPool> {
+    static POOL: Pool = Pool::new(0);
+    if !is_forked() || rayon::current_thread_index().is_some() {
+        return None;
+    }
+    let started = POOL.get().ok();
+    if started.is_none() {
+        // No thread can be started, so this one becomes a pool of its own.
+        std::mem::forget(ThreadPoolBuilder::new().num_threads(1).use_current_thread().build());
+    }
+    started
+}
+
+/// The threads that parallel work has.
+pub fn count() -> usize {
+    replacement().map_or_else(rayon::current_num_threads, ThreadPool::current_num_threads)
+}
+
+/// Runs `work`, in which rayon's parallel iterators may be used.
+pub fn parallel<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    match replacement() {
+        Some(pool) => pool.install(work),
+        None => work(),
+    }
+}
+
+/// As [`rayon::in_place_scope`].
+pub fn in_place_scope<'scope, T>(work: impl FnOnce(&rayon::Scope<'scope>) -> T) -> T {
+    match replacement() {
+        Some(pool) => pool.in_place_scope(work),
+        None => rayon::in_place_scope(work),
+    }
+}
+
+/// As [`rayon::join`], for long work that checks for interrupts.
+pub fn join<A: Send, B: Send>(a: impl FnOnce() -> A + Send, b: impl FnOnce() -> B + Send) -> (A, B) {
+    let flag = &Flag::current();
+    let both = move || rayon::join(|| flag.enter(a), || flag.enter(b));
+    if !interrupt::is_polling_thread() || rayon::current_thread_index().is_some() {
+        return parallel(both);
+    }
+    let (sender, receiver) = channel();
+    let outcome = in_place_scope(|scope| {
+        scope.spawn(move |_| drop(sender.send(both())));
+        interrupt::wait_for(&receiver)
+    });
+    outcome.unwrap_or_else(|| unreachable!("the scope passes on the panic of a job that sent nothing"))
+}
