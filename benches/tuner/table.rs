@@ -34,7 +34,6 @@ pub struct Table {
     pub driver: String,
     pub capabilities: Capabilities,
     pub calibration: Calibration,
-    pub kernel_hashes: BTreeMap<String, String>,
     pub workloads: Vec<(String, Task)>,
     /// For each configuration, its milliseconds on each workload whose space holds it.
     pub ms: BTreeMap<String, Vec<Option<f64>>>,
@@ -75,7 +74,6 @@ pub fn record() -> Result<(), Box<dyn Error>> {
         driver: gpu.adapter.driver.clone(),
         capabilities: gpu.capabilities.clone(),
         calibration: Calibration::of_adapter(gpu)?,
-        kernel_hashes: BTreeMap::new(),
         workloads: jobs.iter().map(|job| (job.graph.clone(), job.task.clone())).collect(),
         ms: BTreeMap::new(),
     };
@@ -83,9 +81,6 @@ pub fn record() -> Result<(), Box<dyn Error>> {
     for (index, job) in jobs.iter().enumerate() {
         eprintln!("recording {} on {}", job.task, job.graph);
         for (choice, ms) in time_every_choice(gpu, job, &mut metronome)? {
-            table
-                .kernel_hashes
-                .extend(choice.definition().map(|kernel| (kernel.name.to_owned(), kernel.hash().to_owned())));
             table.ms.entry(choice.to_string()).or_insert_with(|| vec![None; jobs.len()])[index] = Some(rounded(ms));
         }
     }

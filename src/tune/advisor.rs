@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use super::{AdapterFile, Calibration, CostModel, Database, Entry, Key, Sample, key};
 use crate::error::Result;
-use crate::gpu::{Class, Identity};
+use crate::gpu::Identity;
 use crate::kernels::{Capabilities, Choice, Task, built_in_choice};
 use crate::plan::{Advice, Chooser, Origin};
 
@@ -69,15 +69,11 @@ impl Advisor {
         self.own.iter().flat_map(|file| &file.entries)
     }
 
-    /// A software adapter is simply tuned again. Hardware is hard to come by, so its stale entries are hints.
-    fn is_usable(entry: &Entry, class: Class) -> bool {
-        !entry.is_stale() || class != Class::Software
-    }
-
+    /// A stale entry serves as a hint while its winner is legal and no current entry fits.
     pub fn exact_entry(&self, task: &Task) -> Option<&Entry> {
         let key = Key::of(task);
         let fitting = self.entries().filter(|entry| entry.bucket() == key && entry.winner.is_legal(task, &self.device));
-        fitting.filter(|entry| Self::is_usable(entry, self.adapter.class)).min_by_key(|entry| entry.is_stale())
+        fitting.min_by_key(|entry| entry.is_stale())
     }
 
     fn advice_from(&self, entry: &Entry, choice: &Choice, origin: Origin) -> Advice {
@@ -94,9 +90,11 @@ impl Advisor {
         let doubt = |entry: &Entry| {
             f64::from(u8::from(entry.conditions.driver != self.driver) + 2 * u8::from(entry.is_stale()))
         };
-        let usable = self.entries().filter(|entry| Self::is_usable(entry, self.adapter.class));
-        let mut near: Vec<_> =
-            usable.map(|entry| (key::distance(&entry.task, task), entry)).filter(|near| near.0 <= NEAR).collect();
+        let mut near: Vec<_> = self
+            .entries()
+            .map(|entry| (key::distance(&entry.task, task), entry))
+            .filter(|near| near.0 <= NEAR)
+            .collect();
         near.sort_by(|a, b| (a.0 + doubt(a.1)).total_cmp(&(b.0 + doubt(b.1))));
         near.into_iter().find_map(|(_, entry)| {
             let is_good = |choice: &&Choice| entry.slowdown(choice).is_some_and(|slowdown| slowdown < 1.25);
@@ -118,8 +116,7 @@ impl Advisor {
             .filter(|file| file.adapter.class == self.adapter.class && is_member(&file.adapter));
         let is_alike =
             |entry: &&Entry| entry.task.op.name() == task.op.name() && entry.bucket().width == Key::of(task).width;
-        let entries = files.flat_map(|file| &file.entries).filter(is_alike);
-        let entries: Vec<_> = entries.filter(|entry| Self::is_usable(entry, self.adapter.class)).collect();
+        let entries: Vec<_> = files.flat_map(|file| &file.entries).filter(is_alike).collect();
         let total = |choice: &Choice| {
             entries.iter().map(|entry| entry.slowdown(choice).unwrap_or(UNTRIED_SLOWDOWN)).sum::<f64>()
         };

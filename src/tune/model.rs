@@ -1,7 +1,7 @@
 //! Predicts a kernel's time as a sum of named terms: counted work, priced at calibrated rates, and then
 //! corrected by a factor for each term that is fitted to measurements.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -59,17 +59,17 @@ pub struct Sample<'a> {
 }
 
 impl<'a> Sample<'a> {
-    /// The timings in a file whose kernels have not changed since.
+    /// The timings in a file. Those from before a kernel was edited count until the file has newer ones of that kernel.
     pub fn all_in(file: &'a AdapterFile) -> impl Iterator<Item = Self> {
         let entries = file.entries.iter().filter(|entry| entry.objective == Objective::Time);
-        entries.flat_map(move |entry| {
-            let (task, device) = (&entry.task, &entry.conditions.capabilities);
-            entry.trials.iter().filter_map(move |trial| {
-                let calibration = file.calibration.as_ref()?;
-                let counts =
-                    !trial.samples.is_empty() && entry.is_current(&trial.choice) && trial.choice.is_legal(task, device);
-                counts.then(|| Self { task, choice: &trial.choice, ms: trial.cost(), calibration, device })
-            })
+        let trials = entries.flat_map(|entry| entry.trials.iter().map(move |trial| (entry, trial)));
+        let current = trials.clone().filter(|(entry, trial)| entry.is_current(&trial.choice));
+        let measured_anew = BTreeSet::from_iter(current.map(|(_, trial)| &trial.choice.kernel));
+        trials.filter_map(move |(entry, trial)| {
+            let (task, device, calibration) = (&entry.task, &entry.conditions.capabilities, file.calibration.as_ref()?);
+            let is_outdated = !entry.is_current(&trial.choice) && measured_anew.contains(&trial.choice.kernel);
+            let counts = !trial.samples.is_empty() && !is_outdated && trial.choice.is_legal(task, device);
+            counts.then(|| Self { task, choice: &trial.choice, ms: trial.cost(), calibration, device })
         })
     }
 }
