@@ -145,7 +145,7 @@ fn exponential(x: vec4<f32>) -> vec4<f32> {
 // The built-in one is undefined at and below zero.
 fn logarithm(x: vec4<f32>) -> vec4<f32> {
     let outside = bitcast<vec4<f32>>(select(vec4(0xff800000u), vec4(0x7fc00000u), x < vec4(0.0)));
-    return select(select(log(x), outside, x <= vec4(0.0)), x, is_nan(x) + is_infinite(x) > vec4(0.0));
+    return keeping_nan(x, select(select(x, log(x), finite_mask(x)), outside, x <= vec4(0.0)));
 }
 
 // An angle less its whole turns, after Payne and Hanek: the fraction of its mantissa times 64 bits of 1 / 2π.

@@ -77,11 +77,14 @@ impl Spread {
         if !is_large {
             return None;
         }
-        let mut gaps: Vec<f64> = self.sorted.windows(2).map(|pair| pair[1] - pair[0]).collect();
-        let quartile = gaps.len() / 4;
-        let gap = *gaps.select_nth_unstable_by(quartile, f64::total_cmp).1;
+        let rounded = |value: f64| f64::from(value as f32);
+        let gaps = self.sorted.windows(2).map(|pair| (pair[1] - pair[0], rounded(pair[1]) - rounded(pair[0])));
+        // Each gap between neighbours, after the share of it that rounding changes.
+        let mut losses = Vec::from_iter(gaps.map(|(gap, kept)| ((kept - gap).abs() / gap, gap)));
+        let quartile = losses.len() * 3 / 4;
+        let (loss, gap) = *losses.select_nth_unstable_by(quartile, |a, b| a.0.total_cmp(&b.0)).1;
         // Amounts of money reach down towards zero, and may merely not merge. Times share most of their digits.
         let has_offset = self.range < self.magnitude / 4.0;
-        (self.error > if has_offset { TOLERANCE * gap } else { gap }).then_some(gap)
+        (loss > if has_offset { TOLERANCE } else { 0.5 }).then_some(gap)
     }
 }

@@ -115,8 +115,11 @@ pub fn graph_encoder<'a>(
     for (name, why) in graph.unusable_fields().filter(|(name, _)| *name != MAIN_EDGES) {
         log::warn!("`{name}` is left out of {}: {why}", path.display());
     }
-    // Missing labels are written as NaN, since -1 may be read as a class.
-    let float_labels = if graph.has_missing_labels() { graph.label_values()? } else { graph.targets().cloned() };
+    // Beside labels that are all 1, the -1 of a missing one would be read as a class. NaN is written for it.
+    let are_like_signs =
+        graph.has_missing_labels() && graph.labels().is_some_and(|all| all.iter().all(|y| y.abs() == 1));
+    let float_labels =
+        if are_like_signs && graph.class_names().is_none() { graph.label_values()? } else { graph.targets().cloned() };
     Ok(move |out: &mut Output| {
         let mut archive = Archive(ZipWriter::new(out));
         for (name, edges) in graph.edge_lists() {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use wgnn::ndarray::{Array, Array2, ArrayD, Axis, array, s};
 use wgnn::{Device, ErrorKind, Graph, Layer, Model, Session, Weights};
 
-use crate::support::{Sandbox, assert_close, devices, fixture, graph, layer, model, read_npy};
+use crate::support::{Sandbox, assert_close, devices, fixture, graph, layer, model, read_npy, unweighted};
 
 fn run(layers: &[Layer], weights: Weights, graph: &Graph) -> wgnn::Result<Array2<f32>> {
     Session::new(&Device::cpu(), &Model::new(layers.to_vec(), weights)?)?.run(graph)
@@ -46,7 +46,7 @@ fn a_typed_graph_built_in_rust_gives_an_output_for_each_type() {
 #[test]
 fn the_command_converts_a_typed_graph_and_writes_every_output() {
     let sandbox = Sandbox::new();
-    std::fs::copy(fixture("typed.npz"), sandbox.path("typed.npz")).unwrap();
+    wgnn::unstable::write_graph(&sandbox.path("typed.npz"), &unweighted("typed.npz")).unwrap();
     model("typed-hgt").with_outputs(["_2"]).unwrap().save(sandbox.path("hgt.safetensors")).unwrap();
     sandbox.text("convert typed.npz again.npz");
     let line =

@@ -212,7 +212,10 @@ fn ids_and_positions_are_joined() {
         Graph::from_bytes(&npz(&arrays)).unwrap()
     };
     let (positions, fit) = (Graph::from_edges(3, []).unwrap(), |graph: Graph| {
-        let model = trained(vec![embedding(3)], &graph.clone().with_labels(&[0, 1, 2]));
+        let model = trained(
+            vec![embedding(3)],
+            &graph.clone().with_labels(&[0, 1, 2]).with_mask(wgnn::Split::Train, &[true; 3]),
+        );
         let table = on_cpu(&model, &graph);
         (model, table)
     });
@@ -239,6 +242,7 @@ fn typed_ids_are_joined_and_written() {
             ("edge_index.user.to.item", npy(&[2, 3], &[0i64, 1, 1, 0, 1, 2])),
             ("node_ids.user", npy(&[2], &users)),
             ("node_ids.item", npy(&[3], &items)),
+            ("train_mask.item", npy(&[3], &[true; 3])),
             ("y.item", npy(&[3], &[0i64, 1, 2])),
         ];
         sandbox.write("typed.npz", npz(&arrays));

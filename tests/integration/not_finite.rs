@@ -48,7 +48,7 @@ fn differences(adapter: (&Device, Precision), layers: &[Value], weights: &Weight
     let wrong = on_cpu.indexed_iter().filter(|&(at, expected)| (on_adapter[at] - expected).abs() > tolerance);
     let describe = |((row, column), expected)| {
         let (view, found) = (["is_nan", "is_inf", "value"][column / width], on_adapter[(row, column)]);
-        format!("{}: row {row}, column {}: {view} is {found}, not {expected}", json!(layers), column % width)
+        format!("row {row}, column {}: {view} is {found}, not {expected}, in {}", column % width, json!(layers))
     };
     wrong.map(describe).collect()
 }

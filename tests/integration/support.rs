@@ -29,6 +29,19 @@ pub fn graph() -> Graph {
     Graph::load(fixture("graph.npz")).unwrap()
 }
 
+/// A fixture's graph without its edge weights, which the command would warn of if the model does not read them.
+pub fn unweighted(name: &str) -> Graph {
+    let mut archive = zip::ZipArchive::new(std::fs::File::open(fixture(name)).unwrap()).unwrap();
+    let mut kept = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for position in 0..archive.len() {
+        let entry = archive.by_index_raw(position).unwrap();
+        if !entry.name_raw().starts_with(b"edge_weight") {
+            kept.raw_copy_file(entry).unwrap();
+        }
+    }
+    Graph::from_bytes(kept.finish().unwrap().get_ref()).unwrap()
+}
+
 /// A model that `scripts/make_fixtures.py` wrote, with its graph and PyG's answer.
 pub struct Fixture {
     pub name: String,
@@ -211,9 +224,7 @@ impl Sandbox {
         for name in ["gcn.safetensors", "gat.safetensors"] {
             std::fs::copy(fixture("models").join(name), sandbox.path(name)).unwrap();
         }
-        // These models read no edge weights, and would warn of them.
-        let unweighted = graph().with_edge_weights(&vec![1.0; graph().num_edges()]).unwrap();
-        wgnn::unstable::write_graph(&sandbox.path("graph.npz"), &unweighted).unwrap();
+        wgnn::unstable::write_graph(&sandbox.path("graph.npz"), &unweighted("graph.npz")).unwrap();
         sandbox
     }
 

@@ -48,7 +48,7 @@ fn the_command_writes_a_model_its_card_and_its_curves() {
     assert!(sandbox.read("out.curves.svg").contains("validation"));
     assert!(
         sandbox
-            .text("train --model out.safetensors --graph <b>_net.npz --output out.safetensors --epochs 0 --device cpu")
+            .text("train --model out.safetensors --graph <b>_net.npz --output same.safetensors --epochs 0 --device cpu")
             .contains("accuracy")
     );
 

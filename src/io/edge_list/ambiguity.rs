@@ -117,15 +117,6 @@ pub fn check_ends(table: &Table, columns: [usize; 3], sample: &[Vec<String>], th
             && overlap
             && has_no_repeats(table, columns[0])
     };
-    if first.is_time && !second.is_time || numbers_rows() {
-        let shifted = spelled(table, &columns, &["skip", "source", "target"]);
-        return Err(error!(
-            Input,
-            "{place}: column {} may be the sources, or an index or a time; say which with {plain} or {shifted}",
-            columns[0] + 1
-        ));
-    }
-
     let has_few = 2 * second.distinct.len() <= third.distinct.len()
         && third.distinct.len() >= 4
         && 2.0 * second.largest() <= third.largest();
@@ -134,11 +125,22 @@ pub fn check_ends(table: &Table, columns: [usize; 3], sample: &[Vec<String>], th
         true => first.distinct.is_disjoint(&second.distinct) && !first.distinct.is_disjoint(&third.distinct),
         false => false,
     };
+    // Words between two columns of numbers are no node.
+    let mut readings = Vec::from_iter((!is_triple || !second.is_words() || first.is_words()).then_some(plain));
+    let mut doubts = Vec::new();
+    if first.is_time && !second.is_time || !(is_triple && second.is_words()) && numbers_rows() {
+        readings.push(spelled(table, &columns, &["skip", "source", "target"]));
+        doubts.push(format!("column {} may be an index or a time", columns[0] + 1));
+    }
+    if is_triple {
+        readings.push(spelled(table, &columns, &["source", "relation", "target"]));
+        doubts.push(format!("column {} may be the relation of a triple", columns[1] + 1));
+    }
     ensure!(
-        !is_triple,
-        "{place}: column {} may be the targets, or the relation of a triple; say which with {plain} or {}",
-        columns[1] + 1,
-        spelled(table, &columns, &["source", "relation", "target"])
+        doubts.is_empty(),
+        "{place}: {}; say what the columns are, with {}",
+        doubts.join(", and "),
+        readings.join(" or ")
     );
     Ok(())
 }

@@ -43,6 +43,7 @@ fn role_of(word: &str) -> Option<Role> {
 
 pub fn names_both_ends(header: &Header) -> bool {
     [Role::Source, Role::Target].iter().all(|&end| header.words.iter().any(|word| role_of(word) == Some(end)))
+        || (0..header.names.len()).filter(|&column| header.before_id(column).is_some()).count() >= 2
 }
 
 pub fn roles(table: &Table, options: &ReadOptions) -> Result<Vec<Role>> {

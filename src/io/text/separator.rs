@@ -98,18 +98,17 @@ impl Separator {
     fn agreement(self, text: &str) -> f64 {
         let sample = self.sample(text);
         let width = |row: &SampleRow| {
-            // A row may end in empty cells.
             let unquoted = row.text.trim_matches(' ').split('"').step_by(2);
+            let marks: usize = unquoted.map(|part| part.matches(char::from(self.byte())).count()).sum();
             match self {
                 // Names hold `::` too, as in C++ and IPv6.
                 Self::Colons if row.cells.len() > 2 && row.cells[0].parse::<u64>().is_ok() => row.cells.len(),
                 Self::Colons => 1,
+                _ if marks == 0 && row.text.matches('"').count().is_multiple_of(2) => 1,
                 _ if row.cells.iter().any(|cell| cell.contains('\t')) && !row.text.contains('"') => 1,
                 Self::Tab if !row.text.trim().contains('\t') && !row.text.ends_with('\t') => 1,
-                _ => row
-                    .cells
-                    .len()
-                    .max(1 + unquoted.map(|part| part.matches(char::from(self.byte())).count()).sum::<usize>()),
+                // A row may end in empty cells.
+                _ => row.cells.len().max(1 + marks),
             }
         };
         let widths: Vec<_> = sample.iter().map(width).filter(|&width| width > 1).collect();
