@@ -71,6 +71,7 @@ impl Session {
 
     /// A session with these options.
     pub fn with_options(device: &Device, model: &Model, mut options: Options) -> Result<Self> {
+        device.check_process()?;
         options.sharing.check()?;
         ensure!(device.team().is_none() || options.frozen.is_none(), "frozen choices are for one device");
         if !device.has_adapter() && options.precision != Precision::F32 {

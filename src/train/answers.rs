@@ -206,6 +206,13 @@ impl Answers {
         Ok(Self { form, name: labels.name, width, loss, were_signs })
     }
 
+    fn rows(&self) -> usize {
+        match &self.form {
+            Form::Classes(classes) => classes.len(),
+            Form::Values(values) => values.rows(),
+        }
+    }
+
     pub fn width(&self) -> usize {
         self.width
     }
@@ -223,11 +230,7 @@ impl Answers {
 
     /// The rows of which anything is known.
     pub fn known_rows(&self) -> Vec<u32> {
-        let count = match &self.form {
-            Form::Classes(classes) => classes.len(),
-            Form::Values(values) => values.rows(),
-        };
-        (0..count as u32).filter(|&row| (0..self.width).any(|column| !self.value(row, column).is_nan())).collect()
+        (0..self.rows() as u32).filter(|&row| (0..self.width).any(|column| !self.value(row, column).is_nan())).collect()
     }
 
     /// The row's class, if the labels are one column of classes and this one is known.
@@ -263,7 +266,18 @@ impl Answers {
         Ok((known < all).then(|| (all as f64 / known as f64) as f32))
     }
 
-    /// Refuses training rows that are all of one class: a model would learn to ignore its input, and score 100%.
+    /// Refuses labels whose known ones are of one class, since those that were taken for unknown may be the other.
+    pub fn check_variety(&self, graph: &Graph) -> Result<()> {
+        let known = self.known_rows();
+        let Err(cause) = self.expect_two_classes(graph, &known) else { return Ok(()) };
+        if anywhere(graph, known.len() < self.rows())? {
+            return Err(cause);
+        }
+        log::warn!("{}: every example has the same label, so the scores say nothing", self.name);
+        Ok(())
+    }
+
+    /// Refuses rows that are all of one class: a model would learn to ignore its input, and score 100%.
     pub fn expect_two_classes(&self, graph: &Graph, rows: &[u32]) -> Result<()> {
         if self.loss == Loss::MeanSquaredError && matches!(self.form, Form::Values(_)) {
             return Ok(());
@@ -284,7 +298,7 @@ impl Answers {
             if self.were_signs { "-1 is class 0 and +1 is class 1" } else { "a negative label or NaN means unknown" };
         Err(error!(
             Input,
-            "{}: every training example has {label}, so there is only one class to learn ({note})", self.name
+            "{}: every example to learn from has {label}, so there is only one class to learn ({note})", self.name
         ))
     }
 }

@@ -151,9 +151,9 @@ impl Examples {
         );
         let mut counts = parts.each_ref().map(Vec::len);
         counts.iter_mut().try_for_each(|count| total(&graph, *count).map(|total| *count = total))?;
-        ensure!(counts[0] > 0, "there is no example to train on: none is both in `train_mask` and labelled");
+        ensure!(counts[0] > 0, "there is no example to train on: no row of `y` is both known and in `train_mask`");
         if matches!(task, Task::Rows) {
-            answers.expect_two_classes(&graph, &parts[0])?;
+            answers.check_variety(&graph)?;
         }
         let weight_of_known = answers.weight_of_known(&graph, &parts[0])?;
         let batches = &training.batches;

@@ -11,6 +11,7 @@ use crate::error::{Result, ensure};
 use crate::gpu::{Gpu, Runner};
 use crate::kernels::{Capabilities, Probe, Task};
 use crate::plan::Plan;
+use crate::process::interrupt;
 use crate::timing::{elapsed_ms, median, rounded};
 
 const MIB: u64 = 1 << 20;
@@ -81,6 +82,7 @@ impl Calibration {
             probes.map(|(probe, repeats)| Ok((prepare(probe)?, repeats, Vec::new()))).collect::<Result<Vec<_>>>()?;
         for _ in 0..=SAMPLES {
             for (time, repeats, samples) in &mut timers {
+                interrupt::check()?;
                 samples.push(time(*repeats)?.max(1e-9));
             }
         }

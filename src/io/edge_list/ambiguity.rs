@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use rayon::prelude::*;
 
 use super::Listed;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::io::text::{Id, Separator, Table, is_missing, is_number, lines, quoted, value_of};
 use crate::process::threads;
 

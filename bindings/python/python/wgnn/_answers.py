@@ -42,7 +42,8 @@ def answers_of(graph: Any, learns_links: bool) -> dict[str, Array]:
 def _refuse_unshifted_rows(graph: Any, name: str, values: Array) -> None:
     """`Batch.from_data_list` shifts a graph's node numbers only under a name that has "index" in it."""
     root = root_of(name)
-    was_joined = root in getattr(graph, "_slice_dict", ()) and graph.num_graphs > 1
+    sliced = (getattr(graph, "_slice_dict", None) or {}) if getattr(graph, "num_graphs", 1) > 1 else {}
+    was_joined = root in sliced or any(isinstance(by_name, dict) and root in by_name for by_name in sliced.values())
     is_split = root != "y" and _native.Trainer.reads(name, False)
     if was_joined and is_split and "index" not in root and values.max(initial=0) > 1:
         raise InputError(f"{name}: in a Batch it holds each graph's own node numbers; give each graph a mask")
