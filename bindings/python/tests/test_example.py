@@ -59,6 +59,25 @@ def test_doubles_are_checked_when_the_model_runs(path):
             session.run(t, edge_index)
 
 
+def test_doubles_that_differ_from_another_column_by_little_are_refused(path):
+    def duration(start, end):
+        return (end - start).float()
+
+    start = times(NOW, 1e8)
+    wgnn.export(Calls(duration), (times(0, 10), times(5, 10)), path)
+    session = wgnn.Session(path, "cpu")
+    for early in start, times(NOW, 0):
+        with pytest.raises(
+            wgnn.InputError, match=r"column 0 of `start` and column 0 of `end` differ by about 3.0e\+01"
+        ):
+            session.run(early, early + 30)
+    for end in start, start + 1e7:
+        assert_same(session.run(start, end), duration(start, end))
+    wgnn.export(Calls(lambda t: t[:, 2] - t[:, 0]), (torch.rand(20, 3),), path)
+    with pytest.raises(wgnn.InputError, match="column 0 of `t` and column 2 of `t`"):
+        wgnn.Session(path, "cpu").run(torch.stack([start, start / 2, start + 30], dim=1))
+
+
 def clamps_output(*arguments):
     return arguments[-1].clamp(max=50)
 
@@ -148,6 +167,50 @@ def test_an_argument_that_the_example_left_out_is_not_dropped(path):
     # This model takes `batch` and `edge_attr` too, and uses neither.
     del data.edge_weight
     assert_same(wgnn.Session(path, "cpu").run(data), answer(model, data.x, data.edge_index))
+
+
+def test_an_argument_that_kwargs_would_hand_on_is_not_dropped(path):
+    class HandsOn(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = pyg.GCNConv(8, 4)
+
+        def forward(self, x, edge_index, **kwargs):
+            return self.conv(x, edge_index, **kwargs)
+
+    data, typed = graph(20, 1), typed_graph(20, 1)
+    by_weight = pyg.HeteroConv({edges: pyg.GraphConv((-1, -1), 8) for edges in METADATA[1]})
+    by_weight(typed.x_dict, typed.edge_index_dict)
+    for model, example, other in (
+        (HandsOn(), (data.x, data.edge_index), data),
+        (by_weight, (typed.x_dict, typed.edge_index_dict), with_edge_values(typed, "edge_weight")),
+    ):
+        wgnn.export(model, example, path)
+        with pytest.raises(wgnn.InputError, match="exported without `edge_weight"):
+            wgnn.Session(path, "cpu").run(other)
+    # Without `edge_dim` this layer takes `edge_attr` and does not use it.
+    convs = {edges: pyg.GATConv((-1, -1), 8, add_self_loops=False) for edges in METADATA[1]}
+    model = trained(lambda: pyg.HeteroConv(convs), example)
+    wgnn.export(model, example, path)
+    assert_same(wgnn.Session(path, "cpu").run(with_edge_values(typed, "edge_attr")), answer(model, *example))
+
+
+def with_edge_values(data, name):
+    data = data.clone()
+    for store in data.edge_stores:
+        store[name] = torch.rand(store.num_edges)
+    return data
+
+
+def test_a_model_from_to_hetero_prints_nothing_and_takes_what_it_does_not_use(path, capfd):
+    data = typed_graph(20, 1)
+    example = data.x_dict, data.edge_index_dict
+    model = trained(lambda: pyg.to_hetero(pyg.GraphSAGE(-1, 4, 1), METADATA), example)
+    wgnn.export(model, example, path)
+    assert_same(wgnn.Session(path, "cpu").run(with_edge_values(data, "edge_weight")), answer(model, *example))
+    with pytest.raises(wgnn.ExportError, match="the model itself fails on the example"):
+        wgnn.export(model, (data["paper"].x, data.edge_index_dict), path)
+    assert capfd.readouterr() == ("", "")
 
 
 def contents(path):

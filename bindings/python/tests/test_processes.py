@@ -12,7 +12,6 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-
 import wgnn
 
 GRAPH = "planted:nodes=300,edges=2000,classes=3,features=6"

@@ -27,7 +27,7 @@ WEIGHT = torch.linspace(-1, 1, 24).view(8, 3)
 
 def reports(x):
     print(f"{len(x)} nodes of {x.shape}")
-    logging.getLogger("sizes").debug("%d nodes", x.size(0))
+    logging.getLogger("sizes").warning("%d nodes", x.size(0))
     if x.size(0) > 1000:
         warnings.warn("a large graph", stacklevel=1)
     return -x
@@ -89,6 +89,36 @@ def halves(x):
     return x
 
 
+def reports_and_negates(x):
+    if len(x) >= 1000: print("large"); x = -x  # noqa: E701, E702  # fmt: skip
+    return x
+
+
+def reports_and_keeps(x):
+    print(is_large := len(x) >= 1000)
+    return -x if is_large else x
+
+
+class Sign:
+    def choose(self, count):
+        self.value = 1 if count < 1000 else -1
+
+    def error(self, is_small):
+        self.value = 1 if is_small else -1
+
+
+def chooses_in_a_report(x):
+    sign = Sign()
+    print(sign.choose(len(x)))
+    return x * sign.value
+
+
+def calls_no_logger(x):
+    sign = Sign()
+    sign.error(len(x) < 1000)
+    return x * sign.value
+
+
 def summed(x, edge_index, count):
     return scatter(x[edge_index[0]], edge_index[1], dim_size=count)
 
@@ -109,6 +139,12 @@ def summed(x, edge_index, count):
         (lambda x, batch: x if int(batch.max()) else -x, [9, 9, 9], [20], "(graphs - 1) != 0"),
         (lambda data: data.x if data.num_nodes < 500 else -data.x, [499], [500], "nodes < 500"),
         (repeats, [999], [1000], "((nodes // 1000) + 1) == 1"),
+        (reports_and_negates, [999], [1000], "nodes < 1000"),
+        (reports_and_keeps, [999], [1000], "nodes < 1000"),
+        (chooses_in_a_report, [999], [1000], "nodes < 1000"),
+        (calls_no_logger, [999], [1000], "nodes < 1000"),
+        (lambda x: x * (1 + x.t().contiguous().stride(0) // 1000), [20], [1000], "nodes == 20"),
+        (lambda x: x * len(repr(x.size(0))), [20], [100], "nodes == 20"),
         (halves, [33], [34], "(nodes // 2) <= 16"),
         (lambda x: x * [1, 2, 3][len(x) // 100], [99], [100], "(nodes // 100) == 0"),
         (lambda x: x * {"20": 2}.get(str(len(x)), 1), [20], [30], "nodes == 20"),
@@ -183,6 +219,15 @@ def test_the_sizes_of_a_typed_graph(path):
 def test_a_size_that_no_graph_can_be_asked_for_is_refused(path):
     with pytest.raises(wgnn.ExportError, match="(?s)selects, moves or mixes nodes.*size is used at test_sizes.py"):
         wgnn.export(Calls(lambda x: x if len(x[::2]) < 500 else -x), (graph(20, 1).x,), path)
+
+
+def test_a_value_is_refused_beside_a_report(path):
+    def scaled(x):
+        print("scaling"); peak = x.max().item()  # noqa: E702  # fmt: skip
+        return x * (peak < 1000)
+
+    with pytest.raises(wgnn.ExportError, match="cannot export `item`"):
+        wgnn.export(Calls(scaled), (graph(20, 1).x,), path)
 
 
 def test_a_module_that_needs_the_real_int_still_exports(path):

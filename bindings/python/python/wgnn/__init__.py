@@ -39,14 +39,17 @@ __all__ = [
 
 
 def export(model: Any, example: Any, path: str | os.PathLike[str], *, sample: bool = True) -> None:
-    """Writes a PyTorch Geometric model as one file, which runs on graphs of any size.
+    """Writes a PyTorch Geometric model as one file, which runs on other graphs than the example.
 
     `example` holds the arguments of `forward`: a tuple of them, a dictionary by name, or a `Data` or `HeteroData`.
     A copy of the model is traced, for evaluation and for training. Both sides then run on the example and on graphs
     made of it. If they disagree, or an operation cannot be exported, this raises `ExportError` and writes nothing.
 
-    A small part is stored with PyTorch's answer, for `wgnn check --model`. It holds the example's own values, so
-    pass `sample=False` if they are private.
+    Arithmetic on a size, such as `x / x.size(0)`, is exported. A branch or a loop on one becomes a condition, and the
+    exported model refuses a graph that breaks it.
+
+    A small random graph is stored with PyTorch's answer, for `wgnn check --model`, unless `sample` is false. It holds
+    none of the example's values.
     """
     from ._export import exported
 

@@ -24,7 +24,8 @@ class Graph(ReadOnly):
     def load(cls, source: Path, **reading: Any) -> "Graph":
         """A graph file, or a generator such as `rmat:nodes=1000,edges=9000,features=16`.
 
-        The keywords are the command's flags for reading, such as `features="people.csv"` and `undirected=True`.
+        The keywords are the command's flags for reading, such as `features="people.csv"`, `undirected=True`,
+        `feature_columns=["age", "5-9"]`, `label_column="role"` and `node_types=("user", "item")`.
         """
         return cls._around(_native.Graph.load(source, reading))
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ._doubles import refuse_lost_differences
 from ._errors import InputError
 from ._values import Array, as_field, flatten, is_data, item_name, root_of, typed_name, whole_of
 
@@ -120,6 +121,7 @@ class Signature:
             if fields.setdefault(own, array) is not array and not np.array_equal(fields[own], array):
                 raise InputError(f"{name}: expected the same as the other `{own}`, as it was in the example")
         self._refuse_empty_last_graphs(given, data, fields)
+        refuse_lost_differences({name: fields[own] for name, own in self.fields.items() if own in fields})
         return fields | self._node_counts(given, absent)
 
     def _absent_types(self, given: Mapping[str, Any]) -> set[str]:

@@ -23,14 +23,20 @@ class _Untouchable(torch.Tensor):
         raise TypeError("it was used")
 
 
+def _untouchable_for(arguments: Mapping[str, Any]) -> Any:
+    """An argument that fails when it is used. A model that takes dictionaries by type gets one for each type."""
+    kinds = [kind for value in arguments.values() if isinstance(value, Mapping) for kind in value]
+    return dict.fromkeys(kinds, _Untouchable()) if kinds else _Untouchable()
+
+
 def unexported_arguments(model: torch.nn.Module, arguments: Mapping[str, Any]) -> list[str]:
     """The arguments of `forward` that the example left out, other than those that it passes on and never uses."""
     names, expected = left_out(model, arguments), None
     for name in names if not any(own.endswith("]") for own in arguments) else []:
         expected = expected or tensors_in(original.required_answer(model, arguments, "the example"))
         try:
-            result = original.answer(model, {**original.converted(arguments, torch.float32), name: _Untouchable()})
-            if original.are_same(tensors_in(result), expected):
+            probed = {**original.converted(arguments, torch.float32), name: _untouchable_for(arguments)}
+            if original.are_same(tensors_in(original.answer(model, probed)), expected):
                 names = [own for own in names if own != name]
         except Exception:
             continue

@@ -57,9 +57,18 @@ def bind(model: torch.nn.Module, example: Any) -> tuple[dict[str, Any], set[str]
 
 
 def left_out(model: torch.nn.Module, arguments: Mapping[str, Any]) -> list[str]:
-    """The optional arguments of `forward` that have no value among these."""
-    optional = [name for name, own in _parameters(model).items() if own.default is not own.empty or name in arguments]
-    return [name for name in optional if arguments.get(name) is None]
+    """The optional arguments of `forward` that have no value among these.
+
+    `*args` and `**kwargs` stand for the optional arguments of the model's convolutions, which they may be handed to.
+    """
+    parameters = list(_parameters(model).values())
+    optional = [own.name for own in parameters if own.default is not own.empty or own.name in arguments]
+    if any(own.kind in (own.VAR_POSITIONAL, own.VAR_KEYWORD) for own in parameters):
+        layers = [module for module in model.modules() if isinstance(module, pyg.MessagePassing)]
+        names = [name for layer in layers for name, own in _parameters(layer).items() if own.default is None]
+        suffix = "_dict" if any(name.endswith("_dict") for name in arguments) else ""
+        optional += [name + suffix for name in names]
+    return [name for name in dict.fromkeys(optional) if arguments.get(name) is None]
 
 
 def _checked(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,6 @@ Exported as constants, such values would put the example's data in the file and 
 own caches are known by name and dropped when the model is copied. Others are found by trying.
 """
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,7 +45,7 @@ def without_caches(model: torch.nn.Module, arguments: Mapping[str, Any]) -> torc
     for path, name in _kept_values(model):
         trial = original.copy_for_evaluation(model)
         try:
-            expected = _run(copy.deepcopy(trial), arguments)
+            expected = _run(original.copy_for_evaluation(model), arguments)
             _clear(trial, path, name)
             is_same = original.are_same(_run(trial, arguments), expected)
         except Exception:

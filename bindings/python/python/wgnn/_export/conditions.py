@@ -1,10 +1,8 @@
 """The conditions on a graph's sizes under which a trace is right, and the lines of code that they come from."""
 
-import ast
 import inspect
 import linecache
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from pathlib import Path
 from types import FrameType
 
@@ -12,11 +10,10 @@ from torch_geometric.nn import BatchNorm
 
 from .arguments import invoke
 from .places import COUNTS_HYPEREDGES, GENERATED, PYG, TORCH, WGNN, cannot_change_the_result
+from .reporting import only_reports
 from .sizes import Size, Tree, evaluate, measures_in
 from .stand_ins import StandIns
 
-#: The functions and methods whose arguments only reach a person.
-REPORTING = {"print", "pprint", "debug", "info", "warn", "warning", "error"}
 #: With one row it takes the running statistics, as it does anyway in evaluation mode.
 SINGLE_ROW_CHECK = inspect.getfile(BatchNorm)
 
@@ -33,30 +30,6 @@ def _model_frames() -> list[FrameType]:
 def _is_library(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
     return file.startswith((TORCH, PYG)) or any(mark in Path(file).name for mark in GENERATED)
-
-
-def _is_report(statement: ast.AST) -> bool:
-    if isinstance(statement, ast.If):
-        return all(map(_is_report, statement.body + statement.orelse))
-    if not isinstance(statement, ast.Expr) or not isinstance(statement.value, ast.Call):
-        return False
-    function = statement.value.func
-    return getattr(function, "id", getattr(function, "attr", None)) in REPORTING
-
-
-@lru_cache(maxsize=32)
-def _reporting_lines(source: str) -> set[int]:
-    try:
-        reports = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt) and _is_report(node)]
-    except SyntaxError:
-        return set()
-    # A function that is written inside a report, as in `print(export(lambda …))`, is no part of it.
-    plain = [node for node in reports if not any(isinstance(inner, ast.Lambda) for inner in ast.walk(node))]
-    return {line for node in plain for line in range(node.lineno, (node.end_lineno or node.lineno) + 1)}
-
-
-def _only_reports(frame: FrameType) -> bool:
-    return frame.f_lineno in _reporting_lines("".join(linecache.getlines(frame.f_code.co_filename)))
 
 
 def _source(frames: list[FrameType]) -> str:
@@ -82,7 +55,7 @@ class Conditions:
         if not is_trivial and test not in self.sources and (frames := _model_frames()):
             users = [frame for frame in frames if not _is_library(frame)]
             codes = [(frame.f_code.co_filename, frame.f_code.co_name) for frame in frames]
-            if COUNTS_HYPEREDGES not in codes and not any(map(_only_reports, users)):
+            if COUNTS_HYPEREDGES not in codes and not only_reports(users):
                 self.sources[test] = _source(frames)
 
     def note_comparison(self, test: Tree) -> None:

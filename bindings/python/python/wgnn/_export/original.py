@@ -14,6 +14,11 @@ from .places import placed
 from .tracer import tensors_in
 
 
+def _call_quietly(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a `torch.fx.GraphModule`, such as `to_hetero` returns, without the wrapper that prints its errors."""
+    return super(type(module), module).__call__(*args, **kwargs)
+
+
 def plain_copy(model: torch.nn.Module, keeps_doubles: bool = False) -> torch.nn.Module:
     """On the CPU in single precision, and without what PyG's layers have cached of another graph."""
     # torch copies no tensor that has a history, as a layer may keep from training.
@@ -29,6 +34,8 @@ def plain_copy(model: torch.nn.Module, keeps_doubles: bool = False) -> torch.nn.
     except Exception as cause:
         raise ExportError(f"the model must be copied to be traced, and `copy.deepcopy` failed: {cause}") from cause
     for module in copied.modules():
+        if isinstance(module, torch.fx.GraphModule):
+            vars(module)["_wrapped_call"] = _call_quietly
         if getattr(module, "cached", None) is True:
             vars(module).update({name: None for name in vars(module) if name.startswith("_cached")}, cached=False)
         # PyG never initialises this weight, so it holds NaN or whatever data the memory held before.

@@ -1,5 +1,6 @@
 """Where in the user's code something happens."""
 
+import ast
 import inspect
 import re
 import traceback
@@ -38,11 +39,21 @@ def placed(what: str, why: str, module: str = "", cause: BaseException | None = 
     return f"{what} at {frame.filename}:{frame.lineno}{inside}: {why}\n    {frame.line}"
 
 
+def _only_asserts_or_prints(line: str) -> bool:
+    if not re.match(r"assert\b|print\(", line):
+        return False
+    try:
+        return len(ast.parse(line).body) == 1
+    except SyntaxError:
+        # The statement goes on in the next line.
+        return True
+
+
 def cannot_change_the_result() -> bool:
     """Whether the running line, the user's or PyG's, only asserts or prints, or sizes what it reads back itself."""
     frames = [frame for frame in traceback.extract_stack() if not frame.filename.startswith((TORCH, WGNN))]
     return (frames[-1].filename, frames[-1].name) == COUNTS_HYPEREDGES or any(
-        frame and re.match(r"assert\b|print\(", frame.line or "") for frame in (frames[-1], users_frame(frames))
+        frame and _only_asserts_or_prints(frame.line or "") for frame in (frames[-1], users_frame(frames))
     )
 
 

@@ -191,6 +191,10 @@ class SizeTracer(Tracer):
                 return size if name == "item" else size.taken()
         if name in escapes.FACTORIES | escapes.NEW | escapes.LIKE or (name in ("tensor", "as_tensor")):
             return self._make(request)
+        if name == "stride" and isinstance(first, torch.Tensor):
+            # A stride is the product of the lengths that lie inside it.
+            shape, strides = self._shape_of(first), first.stride()
+            self._pin([size for size, stride in zip(shape, strides, strict=True) if 0 < stride < max(strides)])
         if escapes.is_blind(name):
             return self._run(request)
         if name in ARITHMETIC:

@@ -107,8 +107,7 @@ class Size:
         return str(self.taken())
 
     def __repr__(self) -> str:
-        """It is how a shape is shown, and leaves no condition."""
-        return repr(self.value)
+        return repr(self.taken())
 
     def __neg__(self) -> Any:
         return computed("mul", self, -1)
@@ -222,7 +221,8 @@ class Shape(tuple[Any, ...]):
         return Shape((*self, *other))
 
     def __repr__(self) -> str:
-        return f"torch.Size({list(self)})"
+        """Shapes are shown in all kinds of messages, so this leaves no condition."""
+        return f"torch.Size({list(plain(self))})"
 
     def numel(self) -> Any:
         return math.prod(self)
