@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fearless_simd::{Level, dispatch, f32x4, f32x8, prelude::*};
 
-use super::executor::Finish;
+use super::values::Finish;
 use super::gather::{Floats, PIECE, Spans, Traversal, prefetch, store};
 use super::math;
 use super::parts::blocks;

@@ -4,7 +4,7 @@
 
 use fearless_simd::{Level, dispatch};
 
-use super::executor::Store;
+use super::values::Store;
 use super::math;
 use crate::error::{Result, error};
 use crate::ir::{Binary, Expr, Formula, Pointwise, Unary, Value, noise};

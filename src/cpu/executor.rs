@@ -5,45 +5,15 @@ use std::sync::Arc;
 
 use fearless_simd::Level;
 
-use super::nesting::{Nest, is_share, nests};
+use super::nesting::{is_share, nests};
 use super::step::Step;
+use super::values::{Place, Store};
 use crate::error::{Result, error};
 use crate::ir::{Op, Slot, Value};
 use crate::matrix::Matrix;
 use crate::passes::Bound;
 use crate::passes::split::Courier;
 use crate::process::{interrupt, threads};
-
-/// Applies the epilogue to a block of output that begins at the given element.
-pub type Finish<'a> = dyn Fn(usize, &mut [f32]) + Sync + 'a;
-
-/// Every value's matrix.
-pub struct Store {
-    places: Vec<Place>,
-    buffers: Vec<Matrix>,
-    nests: Vec<Nest>,
-}
-
-enum Place {
-    Host(Arc<Matrix>),
-    Buffer(usize),
-}
-
-impl Store {
-    /// Whether the part was computed in its place in this `Take`.
-    pub fn is_in_place(&self, part: Value, take: Value) -> bool {
-        self.nests[part.0].parent == Some(take)
-    }
-
-    /// In a member's share, rows may follow the value's own.
-    #[inline]
-    pub fn get(&self, value: Value) -> &Matrix {
-        match &self.places[value.0] {
-            Place::Host(matrix) => matrix,
-            Place::Buffer(index) => &self.buffers[*index],
-        }
-    }
-}
 
 pub struct Executor {
     bound: Bound,

@@ -6,7 +6,7 @@ use std::ops::Range;
 use fearless_simd::{Level, dispatch};
 
 use super::epilogue::{CHUNK, Epilogue, TEMPORARIES};
-use super::executor::Store;
+use super::values::Store;
 use super::gather::{Spans, prefetch};
 use super::term::{ROWS_AHEAD, Reader};
 use crate::ir::{Binary, Expr, Formula, Reduce, Sink, Term, Value, Window};

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::executor::Finish;
+use super::values::Finish;
 use super::parts::{Parts, blocks};
 use crate::error::Result;
 use crate::graph::Csr;

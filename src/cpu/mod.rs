@@ -19,6 +19,7 @@ mod row_norm;
 mod spmm;
 mod step;
 mod term;
+mod values;
 
 pub use executor::Executor;
 pub use fearless_simd::Level;

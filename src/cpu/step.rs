@@ -8,7 +8,7 @@ use super::arrange::Moves;
 use super::attention::{self, Attention};
 use super::edges::{self, Sddmm};
 use super::epilogue::Epilogue;
-use super::executor::Store;
+use super::values::Store;
 use super::formula::{Evaluator, Tile, Weighted};
 use super::gather::Traversal;
 use super::gemm::{self, Gemm};
