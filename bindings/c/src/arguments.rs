@@ -1,7 +1,7 @@
-//! Checks what C passes, as far as it can be checked.
+//! Validates the arguments that C passes, as far as that is possible.
 //!
 //! A reference that may be null is an `Option`, which has a pointer's layout. The `unsafe` functions here trust that a
-//! pointer which is not null is to as many live elements as the caller says.
+//! pointer which is not null points to as many live elements as the caller says.
 
 use std::ffi::{CStr, c_char};
 
@@ -44,7 +44,7 @@ pub unsafe fn array<'a, T>(pointer: *const T, count: usize, name: &str) -> Resul
     check_array(pointer, count, name).map(|()| unsafe { std::slice::from_raw_parts(pointer, count) })
 }
 
-/// The memory need not be initialised, so no slice is made of it.
+/// Copies `values` to `pointer`. The destination may be uninitialised, so no slice is made of it.
 pub unsafe fn fill<T: Copy>(pointer: *mut T, values: &[T], name: &str) -> Result<()> {
     if values.is_empty() {
         return Ok(());
@@ -52,12 +52,12 @@ pub unsafe fn fill<T: Copy>(pointer: *mut T, values: &[T], name: &str) -> Result
     check_array(pointer, values.len(), name).map(|()| unsafe { pointer.copy_from(values.as_ptr(), values.len()) })
 }
 
-/// A call that makes a handle.
+/// Runs `work` and stores the new handle in `out`, or null if `work` fails.
 pub unsafe fn make<T>(out: *mut *mut T, work: impl FnOnce() -> Result<T>) -> Status {
     let mut made = std::ptr::null_mut();
     let status =
         call(|| check_array(out, 1, "out").and_then(|()| work()).map(|handle| made = Box::into_raw(Box::new(handle))));
-    // Only now, since `out` may be where an argument was.
+    // `out` is written last, since it may alias an argument.
     let _ = unsafe { fill(out, &[made], "out") };
     status
 }

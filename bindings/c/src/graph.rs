@@ -16,7 +16,7 @@ unsafe fn pairs(sources: *const u32, targets: *const u32, count: usize) -> Resul
     Ok(sources.iter().copied().zip(targets.iter().copied()))
 }
 
-/// Clones share their data, so the graph can stay as it was until the change has succeeded.
+/// Applies `work` to a cheap clone of `graph`, so that a failure leaves `graph` unchanged.
 fn change(graph: Option<&mut Graph>, work: impl FnOnce(wgnn::Graph) -> Result<wgnn::Graph>) -> Status {
     call(|| {
         let graph = given(graph, "graph")?;
@@ -24,7 +24,7 @@ fn change(graph: Option<&mut Graph>, work: impl FnOnce(wgnn::Graph) -> Result<wg
     })
 }
 
-/// A graph whose edge `i` goes from `sources[i]` to `targets[i]`. Nodes count from 0.
+/// Creates a graph whose edge `i` goes from `sources[i]` to `targets[i]`. Nodes are numbered from 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_graph_new(
     num_nodes: usize,
@@ -36,7 +36,7 @@ pub unsafe extern "C" fn wgnn_graph_new(
     unsafe { make(out, || wgnn::Graph::from_edges(num_nodes, pairs(sources, targets, num_edges)?).map(Graph)) }
 }
 
-/// A graph with `counts[i]` nodes of the type `names[i]`, and no edges yet.
+/// Creates a heterogeneous graph with `counts[i]` nodes of the type `names[i]`, and no edges yet.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_graph_new_typed(
     names: *const *const c_char,
@@ -53,13 +53,13 @@ pub unsafe extern "C" fn wgnn_graph_new_typed(
     }
 }
 
-/// Reads a .npz with PyG's field names, an edge list, or any other graph file that the command does.
+/// Loads a graph from a .npz with PyG's field names, an edge list, or any other format that the `wgnn` command reads.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_graph_load(path: *const c_char, out: *mut *mut Graph) -> Status {
     unsafe { make(out, || wgnn::Graph::load(text(path, "path")?).map(Graph)) }
 }
 
-/// The graphs side by side as one batch, so that a model runs on all of them in one call.
+/// Creates a batch that is the disjoint union of `graphs`, so that a model runs on all of them in one call.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_graph_batch(graphs: *const *const Graph, count: usize, out: *mut *mut Graph) -> Status {
     unsafe {
@@ -70,8 +70,8 @@ pub unsafe extern "C" fn wgnn_graph_batch(graphs: *const *const Graph, count: us
     }
 }
 
-/// Sets a field such as "x", "edge_attr", "edge_type" or "x.author": a row for each node, or for each edge if the name
-/// begins with "edge_", or for each graph of the batch if it begins with "graph_".
+/// Sets a field such as "x", "edge_attr", "edge_type" or "x.author". `values` has a row for each node; or for each edge
+/// if `name` begins with "edge_"; or for each graph of the batch if `name` begins with "graph_".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_graph_set_field(
     graph: Option<&mut Graph>,
@@ -88,7 +88,7 @@ pub unsafe extern "C" fn wgnn_graph_set_field(
     })
 }
 
-/// Adds a list of edges, such as "edge_index.author.writes.paper" or "edge_label_index".
+/// Adds an edge list called `name`, such as "edge_index.author.writes.paper" or "edge_label_index".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_graph_add_edges(
     graph: Option<&mut Graph>,
@@ -100,7 +100,8 @@ pub unsafe extern "C" fn wgnn_graph_add_edges(
     change(graph, |graph| unsafe { graph.with_edges(text(name, "name")?, pairs(sources, targets, num_edges)?) })
 }
 
-/// Makes it a batch, in which node `i` belongs to graph `batch[i]`. `node_type` is NULL in a graph without types.
+/// Marks `graph` as a batch, in which node `i` belongs to graph `batch[i]`. Pass NULL for `node_type` if the graph has
+/// no node types.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_graph_set_batch(
     graph: Option<&mut Graph>,

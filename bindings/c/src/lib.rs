@@ -1,6 +1,6 @@
-//! wgnn's C interface. The comments on its items become the header's.
+//! wgnn's C interface. cbindgen copies the doc comments of its items into the header.
 
-// The header states once what every function asks of its pointers.
+// The header states the pointer requirements once, for all functions.
 #![allow(clippy::missing_safety_doc)]
 
 mod arguments;
@@ -12,7 +12,7 @@ mod warnings;
 
 use std::ffi::c_char;
 
-/// The library's version, such as "0.1.0".
+/// Returns the library's version, such as "0.1.0".
 #[unsafe(no_mangle)]
 pub extern "C" fn wgnn_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()

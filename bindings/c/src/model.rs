@@ -5,17 +5,17 @@ use std::ffi::{c_char, c_void};
 use crate::arguments::{array, free, make, optional_text, text};
 use crate::status::Status;
 
-/// A GPU adapter, the CPU, or the reference. Sessions on any threads may share it.
+/// A GPU adapter, the CPU, or the slow double-precision reference. Sessions on different threads may share a device.
 pub struct Device(pub(crate) wgnn::Device);
 
-/// Opens "auto" (the best hardware GPU, or else the CPU), "gpu", "cpu", "reference", or an adapter by its number or
-/// part of its name.
+/// Opens the device called `name`: "auto" (the best hardware GPU, or else the CPU), "gpu", "cpu", "reference", an
+/// adapter's number, or part of an adapter's name.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_device_open(name: *const c_char, out: *mut *mut Device) -> Status {
     unsafe { make(out, || wgnn::Device::named(text(name, "name")?).map(Device)) }
 }
 
-/// Like every call that frees, it takes NULL too.
+/// Frees a device. Like every `wgnn_*_free` function, this does nothing if it is passed NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_device_free(device: *mut Device) {
     unsafe { free(device) }
@@ -24,7 +24,8 @@ pub unsafe extern "C" fn wgnn_device_free(device: *mut Device) {
 /// A trained network.
 pub struct Model(pub(crate) wgnn::Model);
 
-/// Reads a single-file model, with NULL for `weights_path`, or else a model.json and its weights.
+/// Loads a model. For a single-file model, pass NULL for `weights_path`. Otherwise `path` is a model.json, and
+/// `weights_path` is its weights file.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_model_load(
     path: *const c_char,
@@ -39,7 +40,7 @@ pub unsafe extern "C" fn wgnn_model_load(
     }
 }
 
-/// Reads a single-file model from `size` bytes.
+/// Loads a single-file model from the `size` bytes at `bytes`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_model_from_memory(bytes: *const c_void, size: usize, out: *mut *mut Model) -> Status {
     unsafe { make(out, || wgnn::Model::from_bytes(array(bytes.cast(), size, "bytes")?).map(Model)) }

@@ -23,25 +23,25 @@ pub unsafe extern "C" fn wgnn_options_new(out: *mut *mut Options) -> Status {
     unsafe { make(out, || Ok(Options(wgnn::Options::new()))) }
 }
 
-/// Stores node features in half precision on an adapter.
+/// Sets whether a GPU stores node features in half precision.
 #[unsafe(no_mangle)]
 pub extern "C" fn wgnn_options_set_half_precision(options: Option<&mut Options>, is_on: bool) -> Status {
     set(options, |options| options.precision(if is_on { Precision::F16 } else { Precision::F32 }))
 }
 
-/// How long a run waits for an adapter. The default is ten minutes.
+/// Sets how long a run waits for the GPU. The default is ten minutes.
 #[unsafe(no_mangle)]
 pub extern "C" fn wgnn_options_set_timeout(options: Option<&mut Options>, milliseconds: u64) -> Status {
     set(options, |options| options.timeout(Duration::from_millis(milliseconds)))
 }
 
-/// The most that a session holds on an adapter. A model that needs more is streamed from the host.
+/// Limits the GPU memory that a session holds to `bytes`. A model that needs more is streamed from the host.
 #[unsafe(no_mangle)]
 pub extern "C" fn wgnn_options_set_memory_limit(options: Option<&mut Options>, bytes: u64) -> Status {
     set(options, |options| options.memory_limit(bytes))
 }
 
-/// Moves a session to the CPU for good if its adapter fails, is lost, runs out of memory or times out.
+/// Sets whether a session moves to the CPU, permanently, if its GPU fails, is lost, runs out of memory or times out.
 #[unsafe(no_mangle)]
 pub extern "C" fn wgnn_options_set_fall_back_to_cpu(options: Option<&mut Options>, is_on: bool) -> Status {
     set(options, |options| options.fall_back_to_cpu(is_on))
@@ -52,9 +52,9 @@ pub unsafe extern "C" fn wgnn_options_free(options: *mut Options) {
     unsafe { free(options) }
 }
 
-/// A model on a device, with its latest outputs. It keeps its plan and its memory from graph to graph.
+/// A model on a device, with the outputs of its latest run. A session reuses its plan and memory from graph to graph.
 ///
-/// Text that it gives lasts until it is next passed without const.
+/// A string that a session returns is valid until the next call that takes the session as a non-const pointer.
 pub struct Session {
     inner: wgnn::Session,
     outputs: Vec<(CString, Array2<f32>)>,
@@ -80,7 +80,7 @@ impl Session {
     }
 }
 
-/// `options` may be NULL.
+/// Creates a session that runs `model` on `device`. Pass NULL for `options` to use the defaults.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_session_new(
     device: Option<&Device>,
@@ -96,14 +96,15 @@ pub unsafe extern "C" fn wgnn_session_new(
     unsafe { make(out, work) }
 }
 
-/// Plans afresh for graphs like this one, as the first run does. Those that follow compile nothing, and allocate nothing
-/// on the device while they are no larger.
+/// Plans the session again for graphs like `graph`, as the first run does. Later runs compile nothing, and allocate
+/// nothing on the device as long as their graphs are no larger.
 #[unsafe(no_mangle)]
 pub extern "C" fn wgnn_session_specialize(session: Option<&mut Session>, graph: Option<&Graph>) -> Status {
     call(|| given(session, "session")?.with(|session| session.specialize(&given(graph, "graph")?.0)))
 }
 
-/// Runs the model and waits. The outputs replace those of the last run, which a failure also discards.
+/// Runs the model on `graph`, and waits for it to finish. The previous run's outputs are discarded, even if this run
+/// fails.
 #[unsafe(no_mangle)]
 pub extern "C" fn wgnn_session_run(session: Option<&mut Session>, graph: Option<&Graph>) -> Status {
     call(|| {
@@ -115,13 +116,13 @@ pub extern "C" fn wgnn_session_run(session: Option<&mut Session>, graph: Option<
     })
 }
 
-/// Most models have one output. Before a run there are none.
+/// Sets `*count` to the number of outputs: 1 for most models, and 0 before the first run.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_session_output_count(session: Option<&Session>, count: *mut usize) -> Status {
     call(|| unsafe { fill(count, &[given(session, "session")?.outputs.len()], "count") })
 }
 
-/// The output's layer, or its node type.
+/// Sets `*name` to the name of output `index`, which is the name of its layer or of its node type.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_session_output_name(
     session: Option<&Session>,
@@ -131,7 +132,8 @@ pub unsafe extern "C" fn wgnn_session_output_name(
     call(|| unsafe { fill(name, &[given(session, "session")?.output(index)?.0.as_ptr()], "name") })
 }
 
-/// An output has a row for each node, for each edge in the order given, or for each graph of the batch.
+/// Sets `*rows` and `*columns` to the shape of output `index`. An output has a row for each node, for each edge in the
+/// order given, or for each graph of the batch.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_session_output_shape(
     session: Option<&Session>,
@@ -145,7 +147,7 @@ pub unsafe extern "C" fn wgnn_session_output_shape(
     })
 }
 
-/// Copies an output. `count` must be its rows times its columns.
+/// Copies output `index` to `values`, in row-major order. `count` must equal the output's rows times its columns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_session_read_output(
     session: Option<&Session>,
@@ -162,13 +164,13 @@ pub unsafe extern "C" fn wgnn_session_read_output(
     })
 }
 
-/// Where it runs, for people. The name says so if the adapter is software.
+/// Sets `*name` to a display name of the device that the session runs on. A software adapter is labelled as such.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_session_device_name(session: Option<&Session>, name: *mut *const c_char) -> Status {
     call(|| unsafe { fill(name, &[given(session, "session")?.device_name.as_ptr()], "name") })
 }
 
-/// Gives the failure that moved the session to the CPU, or NULL if none has.
+/// Sets `*cause` to the error message that moved the session to the CPU, or to NULL if the session has not moved.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_session_fallback(session: Option<&Session>, cause: *mut *const c_char) -> Status {
     call(|| {
@@ -177,7 +179,7 @@ pub unsafe extern "C" fn wgnn_session_fallback(session: Option<&Session>, cause:
     })
 }
 
-/// Runs the sample that an exported model holds, and fails unless this device gives PyTorch's answer.
+/// Runs the sample input that is stored in an exported model, and fails unless the result matches PyTorch's.
 #[unsafe(no_mangle)]
 pub extern "C" fn wgnn_session_check_sample(session: Option<&Session>) -> Status {
     call(|| given(session, "session")?.inner.check_sample().map(drop))

@@ -1,4 +1,4 @@
-//! How a call ends: with a status and a message, and never with a panic.
+//! Turns errors and panics into a status and a message, so that no panic reaches C.
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use wgnn::{ErrorKind, Result};
 
-/// How a call ended. Later releases may add failures.
+/// The result of a call. Later releases may add error codes.
 #[repr(C)]
 #[allow(clippy::enum_variant_names, reason = "C has one namespace")]
 pub enum Status {
@@ -16,16 +16,16 @@ pub enum Status {
     /// A file could not be written.
     WgnnErrorIo = 2,
     WgnnErrorNoAdapter = 3,
-    /// The work needs more memory, or a larger buffer, than there is.
+    /// The work needs more memory, or a larger buffer, than is available.
     WgnnErrorOutOfMemory = 4,
     /// The adapter or its driver failed, or dropped work.
     WgnnErrorDevice = 5,
-    /// The device is gone. A session's next run opens it again.
+    /// The device was lost. A session's next run opens the device again.
     WgnnErrorDeviceLost = 6,
     WgnnErrorTimeout = 7,
-    /// A result overflowed its precision, or is not the stored sample's.
+    /// A result overflowed its precision, or does not match the stored sample's output.
     WgnnErrorNumeric = 8,
-    /// A fault in wgnn itself. Free the handles that the call could change.
+    /// A bug in wgnn itself. Free the handles that the call could have modified.
     WgnnErrorInternal = 9,
 }
 
@@ -46,7 +46,7 @@ pub fn call(work: impl FnOnce() -> Result<()>) -> Status {
             (ErrorKind::Internal, format!("wgnn failed inside: {}", text.unwrap_or("no reason was given")))
         }
     };
-    // A thread that is ending has nowhere to keep it.
+    // A thread that is exiting has no thread-local storage for the message.
     let _ = LAST_ERROR.try_with(|last| last.replace(c_string(&message)));
     match kind {
         ErrorKind::Input => Status::WgnnErrorInput,
@@ -61,7 +61,8 @@ pub fn call(work: impl FnOnce() -> Result<()>) -> Status {
     }
 }
 
-/// The place and the cause of this thread's latest failure. It is never NULL, and lasts until the next failure.
+/// Returns the message of this thread's latest failure, which says where and why it failed. The string is never NULL,
+/// and is valid until the thread's next failure.
 #[unsafe(no_mangle)]
 pub extern "C" fn wgnn_last_error() -> *const c_char {
     LAST_ERROR.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())

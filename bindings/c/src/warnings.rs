@@ -5,7 +5,8 @@ use std::sync::{PoisonError, RwLock};
 
 use crate::status::c_string;
 
-/// Takes a warning, which lasts until it returns, and its context. It must not throw, or call wgnn.
+/// Receives a warning, and the `context` that was passed to `wgnn_set_warning_handler`. `message` is valid until the
+/// handler returns. The handler must not throw, or call wgnn.
 pub type WarningHandler = Option<unsafe extern "C" fn(message: *const c_char, context: *mut c_void)>;
 
 struct Forwarder(RwLock<(WarningHandler, usize)>);
@@ -30,7 +31,8 @@ impl log::Log for Forwarder {
     fn flush(&self) {}
 }
 
-/// Sends warnings, such as of unused weights, to `handler`, on any thread. With NULL, the default, they go nowhere.
+/// Sends warnings, such as those about unused weights, to `handler`, which may be called on any thread. If `handler` is
+/// NULL, which is the default, warnings are discarded.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_set_warning_handler(handler: WarningHandler, context: *mut c_void) {
     *FORWARDER.0.write().unwrap_or_else(PoisonError::into_inner) = (handler, context.expose_provenance());

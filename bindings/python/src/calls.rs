@@ -1,4 +1,4 @@
-//! What every call shares: releasing the interpreter, heeding Ctrl-C, and passing on errors and warnings.
+//! What every call shares: releasing the GIL, handling Ctrl-C, and forwarding errors and warnings.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -11,14 +11,14 @@ use pyo3::prelude::*;
 use wgnn::ErrorKind;
 use wgnn::unstable::{Generation, check_interrupt, interruptible};
 
-/// A thread that waits for an object sleeps this long between tries, since a blocked one could not heed Ctrl-C.
+/// How long a thread sleeps between attempts to lock an object. A thread that blocked could not handle Ctrl-C.
 const LOCK_RETRY: Duration = Duration::from_micros(100);
 
 pyo3::import_exception!(wgnn._errors, Error);
 pyo3::import_exception!(wgnn._errors, InputError);
 
 thread_local! {
-    /// The library warns on the calling thread, which does not hold the interpreter then.
+    /// Warnings to raise once the GIL is held again. The library logs them on the calling thread, without the GIL.
     static WARNINGS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -51,8 +51,8 @@ pub fn raised(error: wgnn::Error) -> PyErr {
     }
 }
 
-/// Does the work while other Python threads run. Python's signal handlers run meanwhile too, and an exception from one,
-/// such as Ctrl-C's, ends the work and is raised.
+/// Runs `work` with the GIL released. Python's signal handlers run meanwhile, and an exception from one, such as
+/// Ctrl-C's, interrupts `work` and is raised.
 pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> wgnn::Result<T> + Send) -> PyResult<T> {
     let (outcome, exception) = py.detach(|| {
         let exception = Rc::new(Cell::new(None));
@@ -77,7 +77,7 @@ fn pass_on_warnings(py: Python) -> PyResult<()> {
 /// A session, trainer or differentiator, which Python's threads may share.
 pub struct Shared<S> {
     state: Mutex<S>,
-    /// Who holds the lock. It is kept apart from it, to be read by those who wait.
+    /// The thread that holds the lock. It is stored outside the lock, so that waiting threads can read it.
     holder: Mutex<Option<Holder>>,
 }
 
@@ -133,7 +133,7 @@ impl<S> Shared<S> {
     }
 }
 
-/// The lock is taken without the interpreter, so that threads which share it cannot block each other for good.
+/// Runs `work` on the locked object. The lock is taken with the GIL released, so that threads cannot deadlock.
 pub fn locked<S: Send, T: Send>(
     py: Python,
     shared: &Shared<S>,
@@ -142,15 +142,15 @@ pub fn locked<S: Send, T: Send>(
     detached(py, || shared.with(work))
 }
 
-/// As [`locked`], for work that goes on where it stopped. Signal handlers run only while the lock is free, so that one
-/// may save a trainer: Ctrl-C pauses the work for its handler, and other signals wait for the work's end.
+/// Like [`locked`], for work that can be resumed. Signal handlers run only while the lock is free, so that a handler
+/// may save a trainer: Ctrl-C pauses the work for its handler, and other signals wait until the work ends.
 pub fn locked_resumable<S: Send, T: Send>(
     py: Python,
     shared: &Shared<S>,
     work: impl Fn(&mut S) -> wgnn::Result<T> + Sync,
 ) -> PyResult<T> {
     fn has_pending_interrupt(_: Python) -> bool {
-        // SAFETY: the thread is attached. Asking clears the signal, so it is set again for its handler.
+        // SAFETY: the thread is attached. The check clears the signal, so it is set again for its handler.
         unsafe { (ffi::PyOS_InterruptOccurred() != 0).then(|| ffi::PyErr_SetInterrupt()).is_some() }
     }
     loop {

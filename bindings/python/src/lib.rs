@@ -29,7 +29,7 @@ impl Device {
         self.0.name()
     }
 
-    /// The entries that tuning these operations stored, as JSON. What is left empty takes its standard values.
+    /// Tunes the operations, and returns the stored entries as JSON. An empty argument takes its default values.
     fn tune(
         &self,
         py: Python,
@@ -46,7 +46,7 @@ impl Device {
     }
 }
 
-/// As `wgnn adapters --json` lists them.
+/// Returns the JSON that `wgnn adapters --json` prints.
 #[pyfunction]
 fn adapters(py: Python) -> PyResult<String> {
     detached(py, || Ok(serde_json::json!(unstable::list_adapters(&Database::from_environment())).to_string()))

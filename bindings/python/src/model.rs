@@ -26,7 +26,7 @@ pub struct Graph(pub wgnn::Graph);
 
 #[pymethods]
 impl Graph {
-    /// The arrays lie row by row. The interpreter is held while they are copied, so that no thread changes them.
+    /// The arrays are row-major. The GIL is held while they are copied, so that no thread changes them.
     #[new]
     fn new(fields: BTreeMap<String, Values>) -> PyResult<Self> {
         let mut arrays = BTreeMap::new();
@@ -101,7 +101,7 @@ impl Model {
         self.0.state_dict().map(|(name, tensor)| (name, PyArrayDyn::from_array(py, &tensor))).collect()
     }
 
-    /// As JSON.
+    /// Returns the model's names as JSON.
     fn names(&self) -> String {
         unstable::names_of(&self.0).to_string()
     }
@@ -144,7 +144,7 @@ impl Session {
         locked(py, &self.0, |session| unstable::output_nodes(session, &graph.0, &batches))
     }
 
-    /// As JSON.
+    /// Returns the feature traffic as JSON.
     fn feature_traffic(&self, py: Python) -> PyResult<String> {
         locked(py, &self.0, |session| Ok(serde_json::json!(session.feature_traffic()).to_string()))
     }

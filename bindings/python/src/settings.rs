@@ -14,7 +14,7 @@ use crate::calls::{InputError, raised};
 
 type Value<'py> = Bound<'py, PyAny>;
 
-/// Applies each that is not `None`. An error names its keyword.
+/// Calls `apply` for each keyword argument that is not `None`. An error names its keyword.
 fn applied<T>(start: T, keywords: &Bound<PyDict>, apply: impl Fn(T, &str, &Value) -> PyResult<T>) -> PyResult<T> {
     keywords.iter().filter(|(_, value)| !value.is_none()).try_fold(start, |settings, (name, value)| {
         let named = |cause: PyErr| InputError::new_err(format!("{name}: {}", cause.value(value.py())));
@@ -32,12 +32,12 @@ fn one_of<T: Copy>(value: &Value, choices: &[(&str, T)]) -> PyResult<T> {
     found.ok_or_else(|| InputError::new_err(format!("expected {}, found {text:?}", names.join(" or "))))
 }
 
-/// A number of bytes, or text such as `64MiB`.
+/// Parses a number of bytes, or text such as `64MiB`.
 fn bytes(value: &Value) -> PyResult<u64> {
     value.to_string().parse().map(|Size(bytes)| bytes).map_err(raised)
 }
 
-/// A list, or text with commas as the command takes it.
+/// Parses a list, or comma-separated text as on the command line.
 fn items(value: &Value) -> PyResult<Vec<String>> {
     match value.extract::<String>() {
         Ok(text) => Ok(text.split(',').map(|item| item.trim().to_owned()).collect()),
@@ -120,7 +120,7 @@ pub fn training(keywords: &Bound<PyDict>) -> PyResult<Training> {
     })
 }
 
-/// `optimizer` names it. A setting of another one is an error.
+/// Builds the optimizer that the `optimizer` keyword names. A setting of a different optimizer is an error.
 pub fn optimizer(keywords: &Bound<PyDict>) -> PyResult<Optimizer> {
     let kind = applied("adam", keywords, |own, name, value| match name {
         "optimizer" => one_of(value, &["adam", "adamw", "sgd"].map(|kind| (kind, kind))),

@@ -9,7 +9,7 @@ use wgnn::sprs::CsMatI;
 use crate::Device;
 use crate::calls::{InputError, detached};
 
-/// A sparse matrix on a device. Results that are sparse have its pattern, and so are only their values.
+/// A sparse matrix on a device. A sparse result has this matrix's pattern, so only its values are returned.
 #[pyclass(frozen)]
 pub struct Sparse {
     device: wgnn::Device,

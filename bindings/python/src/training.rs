@@ -12,7 +12,7 @@ use crate::calls::{Shared, detached, locked, locked_resumable};
 use crate::model::{Graph, Model};
 use crate::{Device, settings};
 
-/// Epochs and reports are JSON.
+/// A trainer, whose methods return epochs and reports as JSON.
 #[pyclass(frozen)]
 pub struct Trainer(Shared<wgnn::Trainer>);
 
@@ -65,7 +65,7 @@ impl Trainer {
 pub struct Differentiator(Shared<wgnn::Differentiator>);
 
 type Matrix<'py> = Bound<'py, PyArray2<f32>>;
-/// The output, and the gradients by the weights and by the inputs.
+/// The output, and the gradients with respect to the weights and to the inputs.
 type Gradients<'py> = (Matrix<'py>, BTreeMap<String, Bound<'py, PyArrayDyn<f32>>>, BTreeMap<String, Matrix<'py>>);
 
 #[pymethods]

@@ -1,4 +1,4 @@
-//! Graphs. Numbers arrive as doubles and are checked, since JavaScript would wrap -1 or cut 1.5 without a word.
+//! Graphs. Numbers arrive as doubles and are checked, since JavaScript would wrap -1 or truncate 1.5 silently.
 
 use js_sys::{Array, Object};
 use wasm_bindgen::prelude::*;
@@ -50,7 +50,7 @@ impl Graph {
 
 #[wasm_bindgen]
 impl Graph {
-    /// Edge `i` goes from `sources[i]` to `targets[i]`. Nodes count from 0.
+    /// Creates a graph whose edge `i` goes from `sources[i]` to `targets[i]`. Nodes are numbered from 0.
     #[wasm_bindgen(constructor)]
     pub fn new(
         #[wasm_bindgen(js_name = numNodes)] num_nodes: f64,
@@ -62,7 +62,7 @@ impl Graph {
             .map_err(thrown)
     }
 
-    /// So many nodes of each type, and no edges yet.
+    /// Creates a heterogeneous graph with the given number of nodes of each type, and no edges yet.
     pub fn typed(
         #[wasm_bindgen(unchecked_param_type = "Record<string, number>")] counts: &Object,
     ) -> Result<Self, JsValue> {
@@ -74,7 +74,8 @@ impl Graph {
         wgnn::Graph::from_node_types(names.iter().map(String::as_str).zip(counts)).map(Self).map_err(thrown)
     }
 
-    /// Reads a .npz with PyG's field names, an edge list, or any other graph file that the command does.
+    /// Loads a graph from a .npz with PyG's field names, an edge list, or any other format that the `wgnn` command
+    /// reads.
     #[wasm_bindgen(js_name = fromBytes)]
     pub fn from_bytes(
         #[wasm_bindgen(unchecked_param_type = "Uint8Array | ArrayBuffer")] file: &JsValue,
@@ -82,12 +83,12 @@ impl Graph {
         wgnn::Graph::from_bytes(&bytes(file, "file")?).map(Self).map_err(thrown)
     }
 
-    /// A generated graph, such as `rmat:nodes=1000,edges=9000,features=16`.
+    /// Generates a graph from a `recipe` such as `rmat:nodes=1000,edges=9000,features=16`.
     pub fn generate(recipe: &str) -> Result<Self, JsValue> {
         wgnn::Graph::generate(recipe).map(Self).map_err(thrown)
     }
 
-    /// Sets a field such as `x`, `edge_attr` or `x.author`, row by row.
+    /// Sets a field such as `x`, `edge_attr` or `x.author`. The values are in row-major order.
     #[wasm_bindgen(js_name = setField)]
     pub fn set_field(
         &mut self,
@@ -119,7 +120,7 @@ impl Graph {
         self.change(|graph| graph.with_edges(name, pairs))
     }
 
-    /// Makes it a batch, in which node `i` belongs to graph `batch[i]`.
+    /// Marks the graph as a batch, in which node `i` belongs to graph `batch[i]`.
     #[wasm_bindgen(js_name = setBatch)]
     pub fn set_batch(
         &mut self,
@@ -135,7 +136,7 @@ impl Graph {
         self.0.num_nodes()
     }
 
-    /// The edges that have no type, in the order given: a source, its target, the next source, and so on.
+    /// Returns the untyped edges in the order given, as `[source0, target0, source1, target1, ...]`.
     pub fn edges(&self) -> Vec<u32> {
         self.0.edges().into_iter().flat_map(<[u32; 2]>::from).collect()
     }

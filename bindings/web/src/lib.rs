@@ -1,4 +1,4 @@
-//! wgnn for JavaScript. The comments on its items become those of `wgnn.d.ts`.
+//! wgnn for JavaScript. wasm-bindgen copies the doc comments of its items into `wgnn.d.ts`.
 
 mod graph;
 mod session;
@@ -63,7 +63,7 @@ fn bad_input(message: String) -> JsValue {
     thrown(wgnn::unstable::error(ErrorKind::Input, message))
 }
 
-/// Bytes as a view or as a buffer. Left to itself, the glue would take an `ArrayBuffer` for no bytes.
+/// Reads a typed array or an `ArrayBuffer`. wasm-bindgen's own conversion would read an `ArrayBuffer` as empty.
 fn bytes(value: &JsValue, name: &str) -> Result<Vec<u8>, JsValue> {
     match value.is_instance_of::<js_sys::Uint8Array>() || value.is_instance_of::<js_sys::ArrayBuffer>() {
         true => Ok(js_sys::Uint8Array::new(value).to_vec()),

@@ -13,13 +13,14 @@ use wgnn::{Device, Model, Options, Precision};
 use crate::graph::Graph;
 use crate::{bad_input, bytes, thrown};
 
-/// A model on a device. It keeps its plan and its memory from graph to graph. Calls that overlap take turns.
+/// A model on a device. A session reuses its plan and memory from graph to graph. Overlapping calls run one at a time.
 #[wasm_bindgen]
 pub struct Session(Rc<Shared>);
 
 struct Shared {
     session: Mutex<wgnn::Session>,
-    /// The device's name and the cause of a fallback, which can be asked for during a run.
+    /// The device's name and the cause of a fallback, kept apart from the session so that they can be read during a
+    /// run.
     whereabouts: RefCell<(String, Option<String>)>,
 }
 
@@ -77,7 +78,7 @@ impl Session {
         Ok(Self(Rc::new(Shared { session, whereabouts: RefCell::new((device.name(), None)) })))
     }
 
-    /// The output of a model that has one: a row for each node, edge or graph.
+    /// Runs a model that has one output. Resolves to that output, which has a row for each node, edge or graph.
     #[wasm_bindgen(unchecked_return_type = "Promise<Output>")]
     pub fn run(&self, graph: &Graph) -> Promise {
         let graph = graph.0.clone();
@@ -98,20 +99,20 @@ impl Session {
         })
     }
 
-    /// Plans afresh for graphs like this one, as the first run does.
+    /// Plans the session again for graphs like `graph`, as the first run does.
     #[wasm_bindgen(unchecked_return_type = "Promise<void>")]
     pub fn specialize(&self, graph: &Graph) -> Promise {
         let graph = graph.0.clone();
         self.in_turn(async move |session| session.specialize(&graph).map(|()| JsValue::UNDEFINED).map_err(thrown))
     }
 
-    /// Where it runs, for people. The name says so if the adapter is software.
+    /// A display name of the device that the session runs on. A software adapter is labelled as such.
     #[wasm_bindgen(getter)]
     pub fn device(&self) -> String {
         self.0.whereabouts.borrow().0.clone()
     }
 
-    /// The failure that moved the session to the CPU, if one has.
+    /// The error message that moved the session to the CPU, or `undefined` if the session has not moved.
     #[wasm_bindgen(getter)]
     pub fn fallback(&self) -> Option<String> {
         self.0.whereabouts.borrow().1.clone()
