@@ -1,4 +1,4 @@
-//! Vectors whose size comes from input, so that failing to get one must not abort.
+//! Fallible allocation of vectors whose size comes from input, where running out of memory must not abort.
 
 use crate::error::{Result, error};
 
@@ -9,7 +9,7 @@ pub fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
     Ok(values)
 }
 
-/// Filling a large vector otherwise spends most of its time on page faults.
+/// Requests huge pages, without which filling a large vector spends most of its time on page faults.
 #[cfg(target_os = "linux")]
 fn advise_huge_pages<T>(values: &mut [T]) {
     const HUGE_PAGE: usize = 2 << 20;

@@ -9,7 +9,7 @@ use crate::allocation::zeroed;
 use crate::error::{Result, error};
 use crate::process::mapping::MappedFile;
 
-/// Floats in a cache line. As many follow the last row, so a vector load may start in any column.
+/// The floats in a cache line. As many floats of padding follow the last row, so a vector load may start in any column.
 pub const LINE: usize = 16;
 
 /// Row-major `f32` values. No row straddles more cache lines than it must.
@@ -35,9 +35,9 @@ enum Storage {
     },
     #[cfg(target_os = "linux")]
     HugePages(memmap2::MmapMut, usize),
-    /// Another's values from this one on. They cannot be written, and nor can a file's.
+    /// Another matrix's values, starting at this index. They are read-only, as a file's are.
     Shared(Arc<Matrix>, usize),
-    /// From this byte on. Its rows have no padding, and nothing follows them.
+    /// A mapped file, starting at this byte. Its rows have no padding, and nothing follows them.
     File(Box<MappedFile>, usize),
 }
 
@@ -80,13 +80,13 @@ impl Matrix {
         Ok(Self { rows, capacity: rows, width, stride, storage: Storage::zeroed(len + LINE)? })
     }
 
-    /// Some rows of another, in its memory.
+    /// Returns a view of `rows` that shares the memory of `of`.
     pub fn view(of: &Arc<Self>, rows: Range<usize>) -> Self {
         let storage = Storage::Shared(of.clone(), rows.start * of.stride);
         Self { rows: rows.len(), capacity: 0, width: of.width, stride: of.stride, storage }
     }
 
-    /// The rows that end a file, unless they are not aligned.
+    /// Returns a view of the rows at the end of `file`, or `None` if they are not aligned.
     pub fn in_file(file: MappedFile, rows: usize, width: usize) -> Option<Self> {
         let start = file.len().checked_sub(rows.checked_mul(width)?.checked_mul(4)?)?;
         bytemuck::try_cast_slice::<u8, f32>(&file[start..]).ok()?;
@@ -97,7 +97,7 @@ impl Matrix {
         matches!(self.storage, Storage::File(..))
     }
 
-    /// Fails if its rows lie in a file that has changed, so that what was read of them cannot be trusted.
+    /// Fails if the matrix is mapped from a file that has changed, since what was read from it cannot be trusted.
     pub fn check_file_unchanged(&self) -> Result<()> {
         match &self.storage {
             Storage::File(file, _) => file.check_unchanged(),
@@ -105,7 +105,7 @@ impl Matrix {
         }
     }
 
-    /// The matrix itself, or a copy of it if its rows do not lie as the CPU's kernels need.
+    /// Returns the matrix itself, or a copy if its rows are not laid out as the CPU's kernels need.
     pub fn for_kernels(self: &Arc<Self>) -> Result<Arc<Self>> {
         if self.lacks_padding() { self.rows_at(0..self.rows).map(Arc::new) } else { Ok(self.clone()) }
     }
@@ -114,7 +114,7 @@ impl Matrix {
         if let Storage::Shared(other, _) = &self.storage { other.lacks_padding() } else { self.is_in_file() }
     }
 
-    /// Lends some of its rows, which it must have, as a matrix of their own.
+    /// Calls `work` with a matrix that is a window onto `rows`, which must exist.
     pub fn with_window<T>(&mut self, rows: Range<usize>, work: impl FnOnce(&mut Self) -> T) -> T {
         let (all, skipped) = (std::mem::replace(&mut self.rows, rows.len()), (rows.start * self.stride) as isize);
         self.storage.shift(skipped);
@@ -124,7 +124,7 @@ impl Matrix {
         outcome
     }
 
-    /// Keeps its memory if that is enough. The values are then unspecified.
+    /// Changes the number of rows, reusing the memory if it is large enough. The values are then unspecified.
     pub fn set_rows(&mut self, rows: usize) -> Result<()> {
         if rows > self.capacity {
             *self = Self::zeros(rows.max(self.capacity + self.capacity / 2), self.width)?;
@@ -205,7 +205,7 @@ impl Matrix {
         &mut self.padded_mut()[start..][..width]
     }
 
-    /// The matrix whose row `i` is this one's row `order[i]`.
+    /// Returns the matrix whose row `i` is this matrix's row `order[i]`.
     pub fn gather(&self, order: &[u32]) -> Result<Self> {
         self.rows_at(order.iter().map(|&row| row as usize))
     }

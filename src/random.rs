@@ -6,7 +6,8 @@ use rand::{Rng, SeedableRng};
 use crate::error::Result;
 use crate::matrix::Matrix;
 
-/// `rand` keeps its generators' output stable but not its distributions', so those are here.
+/// A generator and its distributions. `rand` keeps its generators' output stable across releases, but not its
+/// distributions'.
 pub struct Random(Xoshiro256PlusPlus);
 
 impl Random {
@@ -14,7 +15,7 @@ impl Random {
         Self(Xoshiro256PlusPlus::seed_from_u64(seed))
     }
 
-    /// One of many, which have nothing in common if any part of their keys differs.
+    /// Creates the stream for `key`. Streams are independent if any part of their keys differs.
     pub fn keyed<const N: usize>(key: [u64; N]) -> Self {
         key.into_iter().fold(Self::new(0), |mut mixed, part| Self::new(mixed.0.next_u64() ^ part))
     }
@@ -33,7 +34,7 @@ impl Random {
         low + (high - low) * self.unit()
     }
 
-    /// With mean 0 and deviation 1, after Box and Muller.
+    /// Normal, with mean 0 and standard deviation 1, by the Box–Muller transform.
     pub fn normal(&mut self) -> f32 {
         libm::sqrtf(-2.0 * libm::logf(1.0 - self.unit())) * libm::cosf(std::f32::consts::TAU * self.unit())
     }

@@ -30,7 +30,7 @@ pub fn spread(samples: &[f64]) -> f64 {
     (quantile(samples, 0.75) - quantile(samples, 0.25)) / median(samples).max(f64::MIN_POSITIVE)
 }
 
-/// Four significant digits, which is more than any timer here is good for.
+/// Rounds to four significant digits, which is more than any timer here resolves.
 pub fn rounded(value: f64) -> f64 {
     format!("{value:.3e}").parse().unwrap_or(value)
 }

@@ -19,9 +19,9 @@ pub enum Shape {
     Awkward,
     /// 200,000 leaves.
     Star,
-    /// One row of so many edges.
+    /// One row with the given number of edges.
     Row(usize),
-    /// So many rows, with an edge each.
+    /// The given number of rows, with one edge each.
     Rows(usize),
 }
 
@@ -56,7 +56,7 @@ pub struct Case {
     /// Whether the kernel stores its result in half precision.
     pub half_output: bool,
     pub is_large: bool,
-    /// Whether an exhaustive check runs the tuner's whole space on it.
+    /// Whether an exhaustive check runs the tuner's whole space on this case.
     pub is_swept: bool,
     /// A configuration that must be among those tried.
     pub forced: Option<Choice>,
@@ -96,7 +96,7 @@ impl Case {
         Self { is_swept: true, ..self }
     }
 
-    /// With these knobs the case takes more than 65,535 workgroups.
+    /// Forces a configuration, with which the case takes more than 65,535 workgroups.
     fn forcing(self, kernel: &str, knobs: &[(&str, u32)]) -> Self {
         Self { forced: Kernel::named(kernel).map(|kernel| kernel.with(knobs)), ..self }
     }
@@ -105,7 +105,7 @@ impl Case {
         Workload::new(&self.recipe, &self.shape.csr()?)
     }
 
-    /// Zero where the arithmetic is exact, so that one lost edge in 200,000 shows.
+    /// The tolerance, which is zero where the arithmetic is exact, so that one lost edge in 200,000 shows.
     pub fn tolerance(&self) -> f64 {
         match self.recipe {
             Recipe { epilogue: Some(_), .. } => TOLERANCE,
@@ -363,7 +363,7 @@ fn searches() -> Vec<Case> {
         case(8, 3, Shape::Awkward).awkward(),
         case(7, 2, Shape::Awkward).awkward(),
         case(3, 1, Shape::Rows(9)),
-        // In several dispatches.
+        // These searches take several dispatches.
         case(90, 67, Shape::Row(900)),
     ]
 }

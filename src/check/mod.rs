@@ -44,16 +44,16 @@ impl Outcome {
     }
 }
 
-/// Which configurations meet each case. Every kernel that can compute a case meets it either way.
+/// Which configurations run on each case. At either depth, every kernel that can compute a case runs on it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Depth {
     /// The built-in default, and one more of each kernel, chosen so that every knob takes every value.
     Rotating,
-    /// Also every shader variant that the tuner may pick, on the cases that are marked for it.
+    /// Also every shader variant that the tuner may pick, on the cases that are marked `is_swept`.
     Exhaustive,
 }
 
-/// Runs every case, and tells `report` each outcome.
+/// Runs every case, and calls `report` with each outcome.
 pub fn check(device: &Device, depth: Depth, report: &mut dyn FnMut(Outcome)) -> Result<()> {
     let mut rotation = Rotation::default();
     for case in cases() {

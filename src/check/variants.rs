@@ -20,7 +20,8 @@ pub fn rotated_plans(device: &Capabilities) -> Result<Vec<Plan>> {
     Ok(plans)
 }
 
-/// Those of every case, with and without optional features, and every configuration of every kernel on one case.
+/// Returns the shaders of every case, with and without optional features, and every configuration of every kernel on
+/// one case.
 pub fn shader_variants(device: &Capabilities) -> Result<BTreeSet<Shader>> {
     let mut plans = [rotated_plans(device)?, rotated_plans(&Capabilities::PORTABLE)?].concat();
     for kernel in KERNELS {

@@ -3,7 +3,7 @@
 use crate::ir::Arrangement;
 use crate::matrix::{Matrix, stride_for};
 
-/// For each term of each sum, where it is read and where it is added, padding included.
+/// For each term of each sum, the element that is read and the element that it is added to. Offsets include padding.
 pub struct Moves(Vec<(usize, usize)>);
 
 impl Moves {

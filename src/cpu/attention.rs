@@ -22,7 +22,7 @@ pub struct Attention<'a> {
     pub slope: f32,
 }
 
-/// A piece's row holds its own weighted mean, and then each head's largest score and sum of powers.
+/// The width of a piece's partial result: its weighted mean, then each head's largest score and sum of exponentials.
 pub fn partial_width(width: usize, heads: usize) -> usize {
     width + 2 * heads
 }
@@ -146,7 +146,7 @@ impl Attention<'_> {
         }
     }
 
-    /// Leaves `exp(score - largest)` in `scores`, and gives each head's largest score and sum.
+    /// Leaves `exp(score - largest)` in `scores`, and returns each head's largest score and sum.
     #[inline(always)]
     fn softmax<S: Simd>(
         &self,
@@ -182,7 +182,7 @@ impl Attention<'_> {
         (largest, total)
     }
 
-    /// A vector for each of four heads, in one walk.
+    /// Sums one vector for each of four heads, in one pass over the edges.
     #[inline(always)]
     fn four_heads<S: Simd, V: Floats<S>>(&self, simd: S, run: &Run, head_width: usize, out: &mut [f32]) {
         let column = run.heads.start * head_width;

@@ -21,7 +21,7 @@ enum Source {
     Repeated {
         values: Vec<f32>,
         period: usize,
-        /// Unless it is a constant, the row to copy before each run.
+        /// The row to copy in before each run, or `None` for a constant.
         of: Option<Value>,
     },
     Temporary(usize),
@@ -104,7 +104,7 @@ impl Epilogue {
         let mut compiler = Compiler { bound, value, operands: Some(operands), epilogue: Self::default() };
         compiler.emit(expr, 1);
         let mut epilogue = compiler.epilogue;
-        // The chunk starts as operand 0, which needs saving only if it is read again.
+        // The chunk starts as operand 0, which needs saving only if a later instruction reads it.
         let starts_with_own = matches!(epilogue.instructions[0], Instruction::Load(Source::Temporary(0)));
         if starts_with_own {
             epilogue.instructions.remove(0);
@@ -119,7 +119,7 @@ impl Epilogue {
         Ok(epilogue)
     }
 
-    /// The instructions of a formula, whose terms will be in the first temporaries.
+    /// Compiles a formula, whose terms will be in the first temporaries.
     pub fn of_formula(bound: &Bound, value: Value, formula: &Formula) -> Result<Self> {
         let mut compiler = Compiler { bound, value, operands: None, epilogue: Self::default() };
         compiler.emit(&formula.expr, formula.terms.len());
@@ -129,7 +129,7 @@ impl Epilogue {
         Ok(compiler.epilogue)
     }
 
-    /// Takes the rows that stand for all as they now are.
+    /// Copies the current values of the broadcast rows from `store`.
     pub fn refresh(&mut self, store: &Store) {
         for instruction in &mut self.instructions {
             if let Instruction::Load(source) | Instruction::Binary(_, source, _) = instruction

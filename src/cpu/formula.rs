@@ -1,5 +1,5 @@
-//! Works out a formula a tile at a time: each term is gathered into the first-level cache, and the
-//! epilogue's instructions then run over them.
+//! Evaluates a formula a tile at a time: each term is gathered into the first-level cache, and the epilogue's
+//! instructions then run over them.
 
 use std::ops::Range;
 
@@ -20,13 +20,13 @@ pub struct Evaluator<'a> {
     pub value: Value,
     pub store: &'a Store,
     pub level: Level,
-    /// If `formula` is only its numbers.
+    /// Set if the message is a weighted row. `formula` then computes only the weights.
     pub weighted: Option<&'a Weighted>,
 }
 
-/// A traversal whose message is a gathered row times a number for each head, which is then worked out once a head.
+/// A message that is a gathered row times a weight for each head. The weight is computed once per head.
 pub struct Weighted {
-    /// Of the numbers. Its terms keep their places.
+    /// The formula of the weights. Its terms keep their positions in the whole message's formula.
     pub formula: Formula,
     /// The term that gathers the row.
     row: usize,
@@ -89,7 +89,7 @@ impl Evaluator<'_> {
         Reader { term, matrix: self.store.get(term.value), table, width: self.formula.width }
     }
 
-    /// Fills the tile with as many of these rows as fit, and says which that was.
+    /// Fills `tile` with as many of `rows` as fit, and returns the rows that it holds.
     fn evaluate(&self, rows: Range<usize>, columns: &Range<usize>, tile: &mut Tile) -> Range<usize> {
         let rows = rows.start..rows.end.min(rows.start + CHUNK / columns.len());
         let filled = rows.len() * columns.len();
@@ -104,7 +104,7 @@ impl Evaluator<'_> {
         rows
     }
 
-    /// Gives `take` each tile's rows, columns and values.
+    /// Calls `take` with each tile's rows, columns and values.
     fn each_tile(
         &self,
         rows: Range<usize>,
@@ -256,7 +256,7 @@ impl Evaluator<'_> {
     }
 }
 
-/// Joins rows of messages into one row, each run of which stays in a register meanwhile.
+/// Reduces the rows of `messages` into `row`. Each run of `N` columns stays in a register meanwhile.
 #[inline(always)]
 fn take_in<const N: usize>(row: &mut [[f32; N]], messages: &[[f32; N]], join: impl Fn(f32, f32) -> f32) {
     let runs = row.len();
@@ -290,7 +290,7 @@ fn smaller(a: f32, b: f32) -> f32 {
     if a > b || b.is_nan() { b } else { a }
 }
 
-/// In eight chains, so that it vectorises. Each begins at `start`.
+/// Folds `values` in eight independent chains, so that the loop vectorises. Each chain begins at `start`.
 #[inline(always)]
 fn folded(start: f32, values: &[f32], join: impl Fn(f32, f32) -> f32) -> f32 {
     let ((eights, rest), mut chains) = (values.as_chunks::<8>(), [start; 8]);

@@ -11,7 +11,8 @@ use crate::graph::Csr;
 use crate::ir::Reduce;
 use crate::matrix::{LINE, Matrix};
 
-/// The most edges that are summed in `f32`. Longer rows go in pieces, to any thread, joined in `f64`.
+/// The most edges that are summed in `f32`. A longer row is split into pieces, which any thread may take, and the
+/// pieces are combined in `f64`.
 pub const PIECE: usize = 512;
 
 /// A vector of floats, of any width.
@@ -25,7 +26,8 @@ pub fn has_many_registers<S: Simd>() -> bool {
     S::f32s::LEN == 16 || cfg!(target_arch = "aarch64")
 }
 
-/// Stores what fits. Columns past a run's end are padding, or belong to a run that is stored later.
+/// Stores the part of `vectors` that fits in `row`. Columns past a run's end are padding, or belong to a run that is
+/// stored later.
 #[inline(always)]
 pub fn store<S: Simd, V: Floats<S>, const N: usize>(vectors: &[V; N], scale: f32, row: &mut [f32], column: usize) {
     if let Some(whole) = row.get_mut(column..column + N * V::LEN) {
@@ -43,7 +45,7 @@ pub fn store<S: Simd, V: Floats<S>, const N: usize>(vectors: &[V; N], scale: f32
     }
 }
 
-/// Asks for the cache line of `values[index]`, which need not exist.
+/// Prefetches the cache line of `values[index]`, which need not exist.
 #[inline(always)]
 pub fn prefetch(values: &[f32], index: usize) {
     let _address = values.as_ptr().wrapping_add(index);
@@ -95,7 +97,7 @@ pub struct Traversal {
 }
 
 impl Traversal {
-    /// Also gives room for each piece's partial result, which is `partial_width` wide.
+    /// Also returns a matrix for the pieces' partial results, which is `partial_width` wide.
     pub fn new(csr: &Csr, work_per_edge: usize, partial_width: usize) -> Result<(Self, Matrix)> {
         let mut pieces = Vec::new();
         for row in (0..csr.rows()).filter(|&row| csr.span(row).len() > PIECE) {
@@ -114,9 +116,9 @@ impl Traversal {
         self.rows.is_parallel() || self.piece_parts.is_parallel()
     }
 
-    /// Fills `out` by `block`, which reduces each span's edges into a row, and joins the pieces of long rows.
+    /// Fills `out` with `block`, which reduces each span's edges into a row, and combines the pieces of long rows.
     ///
-    /// `room` makes what `block` works in, once for each part.
+    /// `new_scratch` creates the scratch space of `block`, once for each part.
     pub fn reduce<T>(
         &self,
         (csr, reduce): (&Csr, Reduce),

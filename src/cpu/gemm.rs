@@ -1,6 +1,7 @@
 //! The product of a tall matrix with small weights, a register tile at a time.
 //!
-//! The weights stay in the cache as they lie, so nothing is packed, and the epilogue runs on hot output.
+//! The weights fit in the cache in their stored layout, so nothing is packed. The epilogue runs while the output is
+//! still in the cache.
 
 use std::ops::Range;
 
@@ -22,7 +23,7 @@ pub struct Gemm<'a> {
     columns: Range<usize>,
 }
 
-/// For these edges, each source's row of `a` times its target's matrix.
+/// For each of `edges`, multiplies its source's row of `a` by its target's matrix in `b`.
 pub fn segments(
     level: Level,
     csr: &Csr,
@@ -37,7 +38,7 @@ pub fn segments(
         let rows = first..edges.end.min(csr.span(matrix).end);
         let own;
         (own, out) = out.split_at_mut(rows.len() * b.stride());
-        // A block may write past its own columns, so they go from left to right.
+        // A block may write past its own columns, so blocks are computed from left to right.
         for block in 0..blocks {
             let (depth, first_weights) = (block * depth..(block + 1) * depth, matrix * depth.next_multiple_of(4));
             let columns = block * width..(block + 1) * width;
@@ -56,7 +57,7 @@ impl<'a> Gemm<'a> {
         dispatch!(level, simd => self.each_run(simd, rows, out));
     }
 
-    /// Where a row of the product begins to read.
+    /// The offset in `a` at which the product's `row` begins to read.
     #[inline(always)]
     fn start(&self, row: usize) -> usize {
         let gathered = |rows: &[u32]| rows.get(row).map_or(0, |&row| row as usize);
@@ -78,7 +79,7 @@ impl<'a> Gemm<'a> {
         }
     }
 
-    /// Tiles of `R` rows by `N` vectors from `column` on. Says how many columns that was.
+    /// Computes tiles of `R` rows by `N` vectors, starting at `column`. Returns the number of columns covered.
     #[inline(always)]
     fn tiles<S: Simd, V: Floats<S>, const R: usize, const N: usize>(
         &self,
@@ -102,7 +103,7 @@ impl<'a> Gemm<'a> {
             }
             let (mut totals, next) = ([[V::splat(simd, 0.0); N]; R], self.start(first + R));
             for inner in 0..depth {
-                // A line for each step brings in the next tile's input, and claims this one's output.
+                // Each step prefetches a cache line of the next tile's input, and one of this tile's output.
                 prefetch(a, next + inner * LINE / 2);
                 prefetch(out, inner * LINE / 2);
                 let row = &b[inner * stride..][..N * V::LEN];

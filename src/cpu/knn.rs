@@ -12,7 +12,8 @@ use crate::process::threads;
 
 const RUN: usize = 64;
 
-/// The sources of `found`'s edges, with gaps filled by loops. Each point's count of real ones goes to `degrees`.
+/// Returns the source of each edge of `found`, with unused edges filled by self-loops. Writes each point's number of
+/// real neighbours to `degrees`.
 pub fn search(
     level: Level,
     search: &Search,
@@ -64,7 +65,7 @@ impl Finder<'_> {
     fn nearest(&self, cloud: std::ops::Range<usize>) -> Vec<(f32, u32)> {
         let (most, reach) = (self.search.most, self.search.radius.map(|bits| f64::from_bits(bits).powi(2) as f32));
         let mut nearest: Vec<(f32, u32)> = Vec::with_capacity(most.min(cloud.len()) + 1);
-        // What a point must be nearer than, once there is such a bound.
+        // The squared distance that a candidate must beat.
         let mut bound = reach;
         for first in cloud.clone().step_by(RUN) {
             let mut distances = [0.0f32; RUN];

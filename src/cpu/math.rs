@@ -1,4 +1,4 @@
-//! Functions without branches or library calls, so that loops over them vectorise. A NaN stays one.
+//! Functions without branches or library calls, so that loops over them vectorise. They propagate NaN.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
@@ -17,7 +17,7 @@ fn exp_series(x: f32) -> f32 {
     polynomial(x, [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0])
 }
 
-/// Zero below -80, which keeps subnormal numbers out of later products.
+/// Returns zero below -80, which keeps subnormal numbers out of later products.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
     // Adding 1.5 · 2²³ rounds to a whole number and leaves it in the low bits.
@@ -67,13 +67,13 @@ pub fn gelu(x: f32) -> f32 {
     x * if x < 0.0 { tail } else { 1.0 - tail }
 }
 
-/// In two halves, so that it overflows and vanishes where it should.
+/// `exp` over the whole range. It multiplies two halves, so that it overflows and underflows where it should.
 #[inline(always)]
 pub fn exp_of_any(x: f32) -> f32 {
     exp(0.5 * x) * exp(0.5 * x)
 }
 
-/// The sine of `x` plus so many half turns.
+/// Returns `sin(x + half_turns · π)`.
 #[inline(always)]
 pub fn turned_sine(x: f32, half_turns: f64) -> f32 {
     let turned = f64::from(x) * std::f64::consts::FRAC_1_PI + half_turns;

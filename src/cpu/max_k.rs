@@ -11,14 +11,14 @@ use crate::matrix::{Matrix, stride_for};
 
 const EDGES_AHEAD: usize = 8;
 
-/// A whole number in the order of the floats, with an overflow's NaN above them all.
+/// Maps a float to an integer with the same order. A NaN, which comes from an overflow, sorts above all numbers.
 #[inline(always)]
 fn key(value: f32) -> u32 {
     let size = value.abs().to_bits();
     if value < 0.0 { (1 << 31) - size } else { (1 << 31) + size }
 }
 
-/// Finds the k-th largest key a bit at a time, by counting, which vectorises and needs no room.
+/// Finds the k-th largest key a bit at a time, by counting, which vectorises and needs no scratch space.
 pub fn top_k(level: Level, kept: Kept, x: &Matrix, rows: Range<usize>, out: &mut [f32]) {
     dispatch!(level, _simd => {
         for (row, out) in rows.zip(out.chunks_exact_mut(stride_for(kept.words()))) {
@@ -67,7 +67,7 @@ impl KeptSpmm<'_> {
         for (row, out) in rows.zip(out.chunks_exact_mut(stride_for(self.kept.width))) {
             let edges = spans.get(row).1;
             if self.kept.column_bits() == 8 {
-                // No byte is out of this array's range, so nothing is checked.
+                // A byte cannot index beyond this array, so the compiler needs no bounds checks.
                 let mut totals = [0.0; 256];
                 self.walk(edges.clone(), |row, weight| {
                     // Padding adds zero to the first column.
@@ -92,7 +92,7 @@ impl KeptSpmm<'_> {
         }
     }
 
-    /// Gives `add` each edge's compact row and weight.
+    /// Calls `add` with each edge's compact row and weight.
     #[inline(always)]
     fn walk(&self, edges: Range<usize>, mut add: impl FnMut(&[f32], f32)) {
         let (indices, stride, x) = (self.csr.indices().as_slice(), self.x.stride(), self.x.padded());
@@ -107,7 +107,7 @@ impl KeptSpmm<'_> {
     }
 }
 
-/// The backward pass of that sum, which reads only the columns that each target kept.
+/// The backward pass of MaxK's SpMM, which reads only the columns that each target kept.
 pub struct KeptGather<'a> {
     pub csr: &'a Csr,
     pub layout: Kept,

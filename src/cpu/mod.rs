@@ -36,7 +36,7 @@ fn instruction_set() -> &'static str {
     names.into_iter().find(|(variant, _)| level.starts_with(variant)).map_or("portable", |(_, name)| name)
 }
 
-/// Every instruction set that this machine can run.
+/// Returns every instruction set that this machine can run.
 #[cfg(test)]
 pub fn levels() -> Vec<Level> {
     #[cfg(target_arch = "x86_64")]

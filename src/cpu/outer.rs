@@ -12,7 +12,7 @@ use crate::matrix::{LINE, Matrix};
 
 /// Rows that stay in the cache while every tile passes over them.
 const RUN: usize = 128;
-/// The pieces depend on the graph alone, so that threads do not change a sum's order.
+/// The number of pieces is fixed, so that the thread count does not change the order of a sum.
 const PIECES: usize = 48;
 
 /// Runs of edges, each within one matrix, with room for their sums.
@@ -84,7 +84,7 @@ impl Outer<'_> {
         }
     }
 
-    /// Tiles of `R` rows by `N` vectors, down the first of these columns. Says how many columns that was.
+    /// Computes tiles of `R` rows by `N` vectors, at the start of `columns`. Returns the number of columns covered.
     #[inline(always)]
     fn tiles<S: Simd, V: Floats<S>, const R: usize, const N: usize>(
         &self,

@@ -34,8 +34,8 @@ impl Parts {
         self.0.len() > 2
     }
 
-    /// Gives `task` each part's rows and its share of `out`, in which a row begins at `start_of(row)`.
-    /// After an interrupt the remaining parts are skipped.
+    /// Calls `task` with each part's rows and its slice of `out`, in which a row begins at `start_of(row)`. After an
+    /// interrupt the remaining parts are skipped.
     pub fn run(
         &self,
         out: &mut [f32],

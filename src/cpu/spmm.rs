@@ -12,7 +12,7 @@ use crate::matrix::{LINE, Matrix};
 
 /// Cache lines requested ahead of their use: about what a core can keep in flight.
 const LINES_AHEAD: usize = 32;
-/// So few stay in any second-level cache, where prefetching them only costs.
+/// This many floats fit in any second-level cache, where prefetching them only costs time.
 const CACHED_FLOATS: usize = 1 << 16;
 
 const SUM: u8 = 0;
@@ -68,7 +68,7 @@ impl Spmm<'_> {
         }
     }
 
-    /// Reduces `N` vectors of columns from `column` on, and says how many columns that was.
+    /// Reduces `N` vectors of columns, starting at `column`. Returns the number of columns covered.
     #[inline(always)]
     fn columns<S: Simd, V: Floats<S>, const N: usize, const MODE: u8>(
         &self,
@@ -98,10 +98,10 @@ fn larger<S: Simd, V: Floats<S>>(total: V, values: V) -> V {
     (values.simd_gt(total) | !values.simd_eq(values)).select(values, total)
 }
 
-/// Reads `N` vectors of each edge's row. What makes its unchecked loads sound is asserted once, in `new`.
+/// Reads `N` vectors of each edge's row. `new` asserts the conditions that make the unchecked loads sound.
 struct Walk<'a, S, V, const N: usize, const MODE: u8> {
     indices: &'a [u32],
-    /// For each edge, the row to ask for while it is added.
+    /// For each edge, the row to prefetch while that edge is added.
     prefetched: &'a [u32],
     x: &'a [f32],
     stride: usize,
@@ -135,7 +135,7 @@ impl<'a, S: Simd, V: Floats<S>, const N: usize, const MODE: u8> Walk<'a, S, V, N
         assert!(edges.end <= self.indices.len());
         let start = if MODE == EXTREME && !edges.is_empty() { f32::NEG_INFINITY } else { 0.0 };
         let (mut totals, mut edge) = ([V::splat(simd, start); N], edges.start);
-        // On narrow rows a single chain of additions would set the pace, so two take turns.
+        // On narrow rows the latency of a single chain of additions would limit speed, so two chains alternate.
         if N <= 2 {
             let mut others = totals;
             while edge + 1 < edges.end {

@@ -24,10 +24,10 @@ use crate::passes::{Bound, Move};
 
 enum Sharing {
     Rows(Parts),
-    /// With room for the partial results of long rows.
+    /// A traversal, and a matrix for the partial results of long rows.
     Edges(Traversal, Matrix),
     Matrices(Pieces),
-    /// It is on weights, and takes one thread.
+    /// Rearranges weights, which are small, on one thread.
     Moves(Moves),
 }
 

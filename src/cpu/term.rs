@@ -12,12 +12,12 @@ pub struct Reader<'a> {
     pub term: &'a Term,
     pub matrix: &'a Matrix,
     pub table: Option<&'a [u32]>,
-    /// The formula's.
+    /// The formula's width.
     pub width: usize,
 }
 
 impl Reader<'_> {
-    /// Where the operand's row for this one begins.
+    /// The offset of the operand's row that the formula's `row` reads.
     #[inline(always)]
     pub fn start(&self, row: usize) -> usize {
         let own = if self.term.index.is_some() { 0 } else { row };
@@ -55,7 +55,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Whole runs of `N`, of a row as it lies or of its one number.
+    /// Copies whole runs of `N` columns, either from the operand's row or by broadcasting its one number.
     ///
     /// What lies past the operand's columns lands in the padding.
     #[inline(always)]
@@ -67,7 +67,7 @@ impl Reader<'_> {
             }
             return;
         }
-        // These loads are so close together that the processor overlaps them unasked.
+        // These loads are so close together that the processor overlaps them without prefetching.
         if let (Some(table), true) = (self.table, columns.len() == N) {
             let values = &values[first + columns.start..];
             for (run, &row) in out.as_chunks_mut::<N>().0.iter_mut().zip(&table[first_row..]) {

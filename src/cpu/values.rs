@@ -22,12 +22,12 @@ pub enum Place {
 }
 
 impl Store {
-    /// Whether the part was computed in its place in this `Take`.
+    /// Whether `part` was computed directly in the buffer of `take`, so that it needs no copy.
     pub fn is_in_place(&self, part: Value, take: Value) -> bool {
         self.nests[part.0].parent == Some(take)
     }
 
-    /// In a member's share, rows may follow the value's own.
+    /// Returns the matrix of `value`. In one rank's shard of a program, the matrix may have more rows than the value.
     #[inline]
     pub fn get(&self, value: Value) -> &Matrix {
         match &self.places[value.0] {

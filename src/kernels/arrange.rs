@@ -5,10 +5,11 @@ use crate::error::{Result, ensure};
 use crate::ir::Arrangement;
 
 const GROUP: u32 = 64;
-/// A thread takes four sums, and its loops must stay short.
+/// A limit that keeps loops short, given that each thread computes four sums.
 const MOST_TERMS: u32 = 14_000;
 
-/// It writes so many vectors, `width` columns to a row, from rows of `read_width` that lie `read_stride` apart.
+/// Writes `vectors` vectors of rows that are `width` wide. The input's rows are `read_width` wide and `read_stride`
+/// apart.
 pub fn arrange(
     Arrangement(sources): &Arrangement,
     vectors: u64,

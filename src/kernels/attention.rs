@@ -27,7 +27,7 @@ pub const ROWS: Kernel = Kernel {
     record,
 };
 
-/// A vector a thread keeps loads coalesced, and the softmax that each thread repeats hides behind them.
+/// One vector per thread keeps loads coalesced, and their latency hides the softmax that each thread repeats.
 pub fn preferred(task: &Task) -> Choice {
     let sorted = u32::from(task.graph.skew() > 1.25);
     ROWS.with(&[("GROUP", 64), ("VECTORS", 1), ("UNROLL", 2), ("PIECE", 128), ("SORTED", sorted)])

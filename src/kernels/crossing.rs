@@ -4,7 +4,8 @@ use super::{Launch, source};
 
 const GROUP: u32 = 64;
 
-/// The plan's rows take `stride` floats each. Whoever binds the other buffer adds its layout to the parameters.
+/// The plan's rows take `stride` floats each. The code that binds the application's buffer adds that buffer's layout to
+/// the parameters.
 pub fn crossing(is_inward: bool, rows: usize, width: usize, stride: usize) -> Launch {
     let overrides = [("GROUP", GROUP), ("WIDTH", width as u32), ("INWARD", is_inward.into())];
     Launch {

@@ -38,7 +38,7 @@ pub const SUBGROUP: Kernel = Kernel {
     ..PLAIN
 };
 
-/// Lanes in proportion to the mean degree.
+/// Uses a number of lanes in proportion to the mean degree.
 pub fn preferred(task: &Task, device: &Capabilities) -> Choice {
     let lanes = at_least(LANES, task.graph.mean_degree() as u32 / 4);
     let kernel = if lanes == 1 { &PLAIN } else { team::twin(&PLAIN, &SUBGROUP, device) };

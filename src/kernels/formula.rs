@@ -1,4 +1,4 @@
-//! A formula's three ends: stored, folded along each row, or reduced over each node's edges.
+//! Kernels for a formula's three sinks: stored, folded along each row, or reduced over each node's edges.
 
 use super::kernel::{Needs, at_least};
 use super::pieces::{self, Pieces};
@@ -72,7 +72,7 @@ pub const TRAVERSE: Kernel = Kernel {
     ..STORE
 };
 
-/// A vector a thread keeps loads coalesced. A fold takes about four a lane.
+/// One vector per thread keeps loads coalesced. A fold takes about four vectors per lane.
 pub fn preferred(task: &Task, device: &Capabilities) -> Choice {
     // A software adapter pays for each thread's look-ups, and gains nothing from coalescing.
     let vectors = if device.software { at_least(VECTORS.1, task.vectors()) } else { 1 };

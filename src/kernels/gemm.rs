@@ -12,7 +12,7 @@ const SPLIT: (&str, &[u32]) = ("SPLIT", &[1, 4, 16, 128]);
 
 /// Threads that keep a large GPU busy. A product with fewer gains from splitting its depth.
 const ENOUGH_THREADS: u64 = 1 << 15;
-/// The shortest slice, in vectors of depth, that repays its trip through scratch.
+/// The shortest slice, in vectors of depth, that repays writing its partial result to scratch.
 const SHORTEST_SLICE: u32 = 16;
 
 pub const REGISTERS: Kernel = Kernel {
@@ -59,7 +59,7 @@ pub const NAIVE: Kernel = Kernel {
     ..REGISTERS
 };
 
-/// 4 × 4 outputs a thread, or 4 × 8 on wide rows, from tiles in workgroup memory.
+/// 4 × 4 outputs per thread, or 4 × 8 on wide rows, from tiles in workgroup memory.
 pub fn preferred(task: &Task) -> Choice {
     let vectors = if task.vectors() >= 16 { 2 } else { 1 };
     let lanes = at_least(&[1, 2, 4, 8], task.vectors().div_ceil(vectors));
@@ -77,7 +77,7 @@ fn spans_the_row(task: &Task, config: &Config) -> bool {
     config.get("LANES") == at_least(LANES.1, task.vectors().div_ceil(config.get("VECTORS")))
 }
 
-/// No spare accumulators, and no split that there are already enough threads without.
+/// Whether `config` has no unused accumulators, and splits the depth only if there are too few threads otherwise.
 fn is_compact(task: &Task, config: &Config) -> bool {
     let split = config.get("SPLIT");
     let threads = task.rows * u64::from(task.vectors()) / u64::from(config.get("ROWS") * config.get("VECTORS"));

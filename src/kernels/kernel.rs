@@ -22,7 +22,7 @@ pub struct Capabilities {
     pub storage_buffers: u32,
     pub subgroups: bool,
     pub native_half: bool,
-    /// Threads that run in step. It guides estimates, and no result depends on it.
+    /// The number of threads that run in lockstep. It guides estimates, and no result depends on it.
     pub wave: u32,
     pub software: bool,
 }
@@ -57,7 +57,7 @@ impl Capabilities {
 pub struct Config(pub BTreeMap<String, u32>);
 
 impl Config {
-    /// A knob that the kernel does not have counts as 1.
+    /// Returns the value of `knob`, or 1 if the kernel has no such knob.
     pub fn get(&self, knob: &str) -> u32 {
         self.0.get(knob).copied().unwrap_or(1)
     }
@@ -74,18 +74,18 @@ pub struct Needs {
 
 pub struct Kernel {
     pub name: &'static str,
-    /// The name of the operation that it computes.
+    /// The name of the operation that the kernel computes.
     pub op: &'static str,
     /// Every value of each knob. The shader is right for these and no others.
     pub knobs: &'static [(&'static str, &'static [u32])],
-    /// The files of its main dispatch, apart from the plumbing that all kernels share.
+    /// The files of the main dispatch, apart from the helpers that all kernels share.
     pub sources: &'static [Source],
-    /// The files of the dispatch that joins partial results, if it has one of its own.
+    /// The files of the dispatch that joins partial results, if the kernel has its own.
     pub combine: &'static [Source],
     pub subgroups: bool,
-    /// Only a benchmark runs it.
+    /// Whether the kernel is a baseline, which only benchmarks run.
     pub baseline: bool,
-    /// `None` if the configuration cannot compute the task.
+    /// Returns what a configuration needs of the device, or `None` if it cannot compute the task.
     pub needs: fn(&Task, &Config) -> Option<Needs>,
     /// Prunes the search: false for a legal configuration that repeats another or wastes most of its work.
     pub fits_shape: fn(&Task, &Config) -> bool,
@@ -98,7 +98,7 @@ impl Kernel {
         KERNELS.iter().copied().find(|kernel| kernel.name == name)
     }
 
-    /// Changes when the kernel's code does, and not with its comments or an epilogue.
+    /// A hash of the kernel's code. Comments and epilogues do not change it.
     pub fn hash(&self) -> &'static str {
         static HASHES: LazyLock<BTreeMap<&str, String>> = LazyLock::new(|| {
             KERNELS
@@ -111,7 +111,7 @@ impl Kernel {
         HASHES.get(self.name).map_or("", String::as_str)
     }
 
-    /// Every combination of its knobs' values.
+    /// Returns every combination of the knobs' values.
     pub fn choices(&self) -> Vec<Choice> {
         let mut choices = vec![self.with(&[])];
         for &(knob, values) in self.knobs {
@@ -154,7 +154,8 @@ impl Choice {
         self.definition().is_some_and(|kernel| (kernel.fits_shape)(task, &self.config))
     }
 
-    /// Once a piece holds every row, a larger one gives the same schedule. This takes the smallest such.
+    /// Returns this choice with the smallest piece size that gives the same schedule. Once a piece holds the longest
+    /// row, larger pieces change nothing.
     pub fn simplest_for(&self, task: &Task) -> Self {
         let knobs = self.definition().map_or(&[][..], |kernel| kernel.knobs);
         let mut pieces = knobs.iter().filter(|(knob, _)| *knob == "PIECE").flat_map(|(_, values)| *values);
@@ -201,7 +202,7 @@ impl Choice {
             && (kernel.needs)(task, &self.config).is_some_and(fits)
     }
 
-    /// How many knobs differ. Another kernel counts as three.
+    /// The number of knobs that differ. A different kernel counts as three.
     pub fn distance(&self, other: &Self) -> usize {
         let knobs = self.config.0.iter().filter(|(knob, value)| other.config.get(knob) != **value).count();
         knobs + if self.kernel == other.kernel { 0 } else { 3 }

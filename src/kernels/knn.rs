@@ -41,7 +41,7 @@ fn room(task: &Task) -> u64 {
     most(task).div_ceil(4)
 }
 
-/// A candidate may be nearer than all that are held.
+/// The loop steps for each candidate in the worst case, when it is nearer than all the neighbours found so far.
 fn steps_each(task: &Task) -> u64 {
     u64::from(task.vectors()) + most(task) + 3
 }

@@ -8,7 +8,7 @@ use crate::ir::Search;
 
 /// What recording needs to know beyond the task.
 pub struct Operands<'a> {
-    /// For a dense operation, a graph with no rows.
+    /// The task's graph. For a dense operation it has no rows.
     pub csr: &'a Csr,
     /// Floats in a row of the operand that is read by element: weights or scores.
     pub scalar_stride: u32,
@@ -23,20 +23,20 @@ pub struct Operands<'a> {
 
 pub struct Launch {
     pub sources: Vec<Source>,
-    /// Whether it writes through `store`, and so takes an epilogue.
+    /// Whether the shader writes through `store`, and so takes an epilogue.
     pub stores: bool,
     pub overrides: BTreeMap<String, u32>,
     pub params: BTreeMap<&'static str, u32>,
     pub tables: Vec<(&'static str, Words)>,
     pub groups: u64,
-    /// Vectors of scratch that it uses.
+    /// Vectors of scratch that the dispatch uses.
     pub partials: u64,
-    /// Which of the stacked values it binds as `x`.
+    /// Which of the stacked values the dispatch binds as `x`.
     pub part: Option<usize>,
 }
 
 impl Launch {
-    /// `count` items, such as rows or pieces, that take `threads_each` threads.
+    /// A dispatch over `count` items, such as rows or pieces, each of which takes `threads_each` threads.
     pub fn new(sources: &[Source], task: &Task, config: &Config, count: usize, threads_each: u32) -> Self {
         let groups = (count as u64 * u64::from(threads_each)).div_ceil(config.get("GROUP").into());
         let (overrides, params) = (config.0.clone(), [("count", count as u32)].into());

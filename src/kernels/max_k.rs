@@ -7,7 +7,7 @@ use crate::ir::Kept;
 
 const LAYOUT: Source = source!("kept");
 const LANES: &[u32] = &[1, 4, 16];
-/// Two bits of a value each.
+/// Each counting pass settles two bits of the k-th largest value.
 const COUNTING_PASSES: u32 = 16;
 /// The vectors that a workgroup's teams share, which is WebGPU's default limit.
 const SHARED_VECTORS: u32 = 1024;

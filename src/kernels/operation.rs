@@ -10,7 +10,7 @@ const LARGEST_SIZE: u32 = 1 << 24;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "name", rename_all = "snake_case")]
 pub enum Operation {
-    /// `heads` weights per edge, which may be none.
+    /// An SpMM with `heads` weights per edge. With 0 it is unweighted.
     Spmm {
         reduce: Reduce,
         heads: u32,
@@ -38,7 +38,7 @@ pub enum Operation {
     Traverse {
         reduce: Reduce,
     },
-    /// Its graph has a row per relation, which lists the rows to multiply.
+    /// A product by relation. Its graph has a row per relation, which lists the rows to multiply.
     SegmentGemm {
         depth: u32,
         blocks: u32,
@@ -51,7 +51,7 @@ pub enum Operation {
         heads: u32,
         k: u32,
     },
-    /// The backward pass of that, which gathers `k` columns.
+    /// The backward pass of MaxK's SpMM, which gathers `k` columns.
     MaxkGather {
         heads: u32,
         k: u32,
@@ -61,7 +61,7 @@ pub enum Operation {
         depth: u32,
         blocks: u32,
     },
-    /// Its graph has a row per cloud, which lists the points.
+    /// A nearest-neighbour search. Its graph has a row per cloud, which lists the points.
     Knn {
         k: u32,
     },
@@ -165,7 +165,7 @@ impl Operation {
         op.check(width).map(|()| op)
     }
 
-    /// For sizes that come from a command line or a file.
+    /// Validates sizes that come from a command line or a file.
     pub fn check(self, width: u32) -> Result<()> {
         let depth = if let Self::Gemm { depth } | Self::SegmentGemm { depth, .. } | Self::Outer { depth, .. } = self {
             depth
@@ -206,7 +206,8 @@ impl Operation {
             && !matches!(self, Self::Formula | Self::Fold { .. } | Self::TopK { .. })
     }
 
-    /// Whether the rows that it reads may be stored in half precision. What is read by element or ranked never is.
+    /// Whether the rows that the operation reads may be stored in half precision. Rows that are read by element, or
+    /// ranked, never are.
     pub fn reads_halves(self) -> bool {
         !matches!(self, Self::Softmax | Self::EdgeAdd | Self::Stack | Self::MaxkGather { .. } | Self::Outer { .. })
             && !matches!(self, Self::TopK { .. } | Self::MaxkSpmm { .. } | Self::Knn { .. })

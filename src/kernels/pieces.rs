@@ -58,9 +58,9 @@ impl Pieces {
         self.classes.iter().map(|&(count, edges, _)| count * cost(edges)).sum()
     }
 
-    /// The same sum when `together` pieces, drawn at random, all take as long as the slowest of them.
+    /// Like [`Self::sum`], when groups of `together` pieces, drawn at random, each take as long as their slowest piece.
     ///
-    /// The pieces of a split row lie side by side and are equal, so they wait for nobody.
+    /// The pieces of a split row are adjacent and equally long, so they do not wait for each other.
     pub fn sum_in_step(&self, together: f64, cost: impl Fn(f64) -> f64) -> f64 {
         let whole_rows = self.count - self.slots;
         let (mut total, mut below) = (0.0, 0.0);
@@ -92,7 +92,7 @@ impl Pieces {
         self.count * (if unroll > 1.0 { unroll + 1.0 } else { 1.0 }) / task.edges().max(1.0)
     }
 
-    /// The chance that two pieces differ in length, and so that sorting parts them.
+    /// The chance that two pieces differ in length, and so that sorting separates them.
     fn variety(&self) -> f64 {
         1.0 - self.classes.iter().map(|&(count, ..)| (count / self.count).powi(2)).sum::<f64>()
     }

@@ -38,7 +38,7 @@ pub const SUBGROUP: Kernel = Kernel {
     ..PLAIN
 };
 
-/// About four vectors a lane.
+/// Uses about four vectors per lane.
 pub fn preferred(task: &Task, device: &Capabilities) -> Choice {
     let lanes = at_least(LANES, task.vectors() / 4);
     let kernel = if lanes == 1 { &PLAIN } else { team::twin(&PLAIN, &SUBGROUP, device) };

@@ -25,7 +25,7 @@ pub const KERNEL: Kernel = Kernel {
     },
 };
 
-/// 4 × 8 outputs a thread, as in the plain product. A software adapter gains from the largest tile.
+/// 4 × 8 outputs per thread, as in the plain product. A software adapter gains from the largest tile.
 pub fn preferred(task: &Task, device: &Capabilities) -> Choice {
     let vectors = at_least(VECTORS, task.vectors() / blocks(task)).min(if device.software { 4 } else { 2 });
     KERNEL.with(&[("GROUP", 64), ("ROWS", 4), ("VECTORS", vectors)])
@@ -35,7 +35,7 @@ pub fn blocks(task: &Task) -> u32 {
     if let Operation::SegmentGemm { blocks, .. } | Operation::Outer { blocks, .. } = task.op { blocks } else { 1 }
 }
 
-/// In vectors.
+/// The depth of one block of weights, in vectors.
 pub fn block_depth(task: &Task) -> u32 {
     (task.op.depth() / blocks(task)).div_ceil(4)
 }

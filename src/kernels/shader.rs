@@ -7,7 +7,7 @@ use naga::{AddressSpace, StorageAccess, TypeInner};
 
 use crate::error::{Result, error};
 
-/// A file of `shaders/`.
+/// A file in `shaders/`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Source {
     pub name: &'static str,
@@ -25,7 +25,7 @@ macro_rules! source {
 
 pub(crate) use source;
 
-/// FNV-1a over the code, without comments or spacing.
+/// An FNV-1a hash over the code, without comments or spacing.
 pub fn fingerprint(sources: &[Source]) -> u64 {
     let code = sources.iter().flat_map(|source| source.text.lines()).filter_map(|line| line.split("//").next());
     let bytes = code.flat_map(str::bytes).filter(|byte| !byte.is_ascii_whitespace());

@@ -38,7 +38,8 @@ pub const MERGE: Kernel = Kernel {
     knobs: &[GROUP, LANES, VECTORS, UNROLL, ("SHARE", &[32, 128, 512])],
     sources: &[pieces::SOURCE, SHARED, source!("spmm_merge")],
     needs: |task, config| {
-        // A software adapter counts a loop while any of its 16 lanes is in it, and here lanes differ in two loops.
+        // A software adapter counts a loop's iterations while any of its 16 lanes is in it, and here lanes differ in
+        // two loops.
         let share = pieces::longest(task, config) + 4 * u64::from(config.get("SHARE"));
         // Each share's boundary may split a row.
         let slots = 2 * ((task.graph.edges + task.rows) / u64::from(config.get("SHARE")) + 1);
@@ -129,7 +130,7 @@ pub fn preferred(task: &Task, device: &Capabilities) -> Choice {
         return choice.with("LANES", at_least(EDGE_LANES.1, degree / 4)).with("VECTORS", 1);
     }
     let vectors = at_least(&[1, 2, 4], task.vectors().div_ceil(32));
-    // With one vector each, threads lie side by side whatever `LANES` is, and 1 leaves none idle.
+    // With one vector each, threads read adjacent columns whatever `LANES` is, and 1 leaves none idle.
     ROWS.with(&shared).with("LANES", if vectors == 1 { 1 } else { 32 }).with("VECTORS", vectors).with("UNROLL", 4)
 }
 
@@ -148,7 +149,7 @@ fn spans_the_row(task: &Task, config: &Config) -> bool {
         && config.get("LANES") == at_least(LANES.1, task.vectors().div_ceil(vectors))
 }
 
-/// Either a thread's vectors are neighbours, or the threads' are.
+/// Whether loads are contiguous: either each thread's vectors are adjacent, or adjacent threads' vectors are.
 fn covers_well(task: &Task, config: &Config) -> bool {
     match config.get("LANES") {
         1 => config.get("VECTORS") <= task.vectors().next_power_of_two(),
@@ -156,7 +157,7 @@ fn covers_well(task: &Task, config: &Config) -> bool {
     }
 }
 
-/// `spread` threads lie side by side over a row's columns.
+/// `spread` is the number of threads that share a row's columns.
 fn record(
     kernel: &Kernel,
     task: &Task,
@@ -169,7 +170,7 @@ fn record(
     walk_and_join(kernel, task, config, operands, division, threads)
 }
 
-/// A walk of so many `threads` for each piece or share, and then the join of split rows.
+/// Records a traversal with `threads` threads for each piece or share, and then the dispatch that combines split rows.
 pub fn walk_and_join(
     kernel: &Kernel,
     task: &Task,

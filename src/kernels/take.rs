@@ -7,7 +7,7 @@ const GROUP: u32 = 64;
 /// As in `shaders/take.wgsl`.
 const LISTED: u32 = u32::MAX;
 
-/// The rows that are read may lie farther apart than they are long. Both sizes are in bytes.
+/// `read_stride`, the distance between the rows that are read, may exceed `row_bytes`. Both are in bytes.
 pub fn take([from, to]: [&Picks; 2], row_bytes: usize, read_stride: usize, device: &Capabilities) -> Launch {
     let (unit, alias) =
         if row_bytes.is_multiple_of(16) { (16, source!("take_vectors")) } else { (4, source!("take_words")) };

@@ -18,7 +18,7 @@ pub struct Task {
     pub width: u32,
     /// Whether the rows that are read are stored in half precision.
     pub half: bool,
-    /// Empty for a dense operation.
+    /// The graph's statistics, which are empty for a dense operation.
     #[serde(default, skip_serializing_if = "is_empty")]
     pub graph: Stats,
 }
@@ -28,7 +28,7 @@ fn is_empty(stats: &Stats) -> bool {
 }
 
 impl Task {
-    /// For a task that comes from a file.
+    /// Validates a task that comes from a file.
     pub fn check(&self) -> Result<()> {
         self.op.check(self.width)?;
         let Stats { columns, edges, max_degree, fuller_half, ref degrees } = self.graph;

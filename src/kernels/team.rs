@@ -1,4 +1,5 @@
-//! Kernels whose threads pass values to each other come in twins: by subgroup, and plain.
+//! Kernels whose threads exchange values have two variants: one uses subgroup operations, the other workgroup memory. A
+//! team is the set of threads that share one row.
 
 use super::{Capabilities, Config, Kernel, Source, Work, source};
 
@@ -10,12 +11,12 @@ pub fn workgroup_bytes(config: &Config) -> u32 {
     16 * config.get("GROUP")
 }
 
-/// The subgroup twin where the device has subgroups.
+/// Returns `subgroup` if the device has subgroups, and `plain` otherwise.
 pub fn twin<'a>(plain: &'a Kernel, subgroup: &'a Kernel, device: &Capabilities) -> &'a Kernel {
     if device.subgroups { subgroup } else { plain }
 }
 
-/// Adds the cost of each thread's `offers`, and of the `takes` that read them.
+/// Adds the cost of the values that each thread writes for its team (`offers`), and of reading them (`takes`).
 pub fn exchanging<const BY_SUBGROUP: bool>(
     work: Work,
     config: &Config,
@@ -27,7 +28,7 @@ pub fn exchanging<const BY_SUBGROUP: bool>(
     Work { barriers: 2.0 * through_memory * work.threads, exchanges: (through_memory + takes) * work.threads, ..work }
 }
 
-/// Adds the cost of `reductions` butterflies over each team.
+/// Adds the cost of `reductions` butterfly reductions over each team.
 pub fn reducing<const BY_SUBGROUP: bool>(work: Work, config: &Config, device: &Capabilities, reductions: f64) -> Work {
     let swaps = reductions * f64::from(config.get("LANES").ilog2());
     exchanging::<BY_SUBGROUP>(work, config, device, swaps, swaps)

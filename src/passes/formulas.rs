@@ -6,7 +6,7 @@ use super::rewrite::{Rewriter, rewrite};
 use crate::error::Result;
 use crate::ir::{Expr, Formula, Index, Node, Op, Pointwise, Program, Sink, Term, Value, Window};
 
-/// The CPU keeps a block of each in its first-level cache.
+/// The most terms in a formula. The CPU keeps a block of each term in its first-level cache.
 pub const MAX_TERMS: usize = 10;
 
 /// The buffers that are left of WebGPU's 8, after the scratch, the output and a traversal's pieces.
@@ -58,7 +58,7 @@ fn stored(program: &Program, value: Value) -> Term {
     Term { value, index: None, window: Window::whole(program[value].width) }
 }
 
-/// The value as a way of reading another, which costs nothing to repeat.
+/// Returns `value` as a term: a way of reading another value, which costs nothing to repeat.
 fn term_of(program: &Program, value: Value) -> Option<Term> {
     match &program[value].op {
         Op::Formula(Formula { expr: Expr::Operand(0), terms, sink: Sink::Store, .. }) => Some(terms[0].clone()),
@@ -79,7 +79,7 @@ fn gathered(term: Term, index: &Index) -> Option<Term> {
 /// An expression, and the terms that its operands stand for.
 type Reading = (Expr, Vec<Term>);
 
-/// `expr` of the operands, taking in as much of what computes them as one kernel can bind.
+/// Builds the formula for `expr` of `operands`, inlining as many of their producers as one kernel can bind.
 fn joined(rewriter: &Rewriter, expr: &Expr, operands: &[Value], sink: Sink) -> Formula {
     let (program, first) = (&rewriter.program, &rewriter.program[operands[0]]);
     let plain = |&value: &Value| {
@@ -97,7 +97,7 @@ fn joined(rewriter: &Rewriter, expr: &Expr, operands: &[Value], sink: Sink) -> F
     };
     let mut readings: Vec<Reading> = operands.iter().map(|value| (Expr::Operand(0), vec![plain(value)])).collect();
     let inner = |&operand: &Value| match (term_of(program, operand), rewriter.sole_op(operand)) {
-        // A row that stands for all is worked out once.
+        // A broadcast row is computed once, and so is not inlined.
         _ if program[operand].rows != first.rows => None,
         (Some(term), _) => Some((Expr::Operand(0), vec![term])),
         (_, Some(Op::Formula(Formula { expr, terms, sink: Sink::Store, .. }))) => Some((expr, terms)),
@@ -120,7 +120,7 @@ fn joined(rewriter: &Rewriter, expr: &Expr, operands: &[Value], sink: Sink) -> F
     build(&readings)
 }
 
-/// A formula that reads its operands as they lie stays a `Map`, which a producer can take as its epilogue.
+/// A formula that reads its operands unchanged stays a `Map`, which a producer can take as its epilogue.
 fn as_map(program: &Program, formula: &Formula, node: &Node) -> Option<Op> {
     let lies_so = |term: &Term| {
         let rows_do = term.index.is_none() || matches!(term.index, Some(Index::All(_))) && program.is_row(term.value);
@@ -131,7 +131,8 @@ fn as_map(program: &Program, formula: &Formula, node: &Node) -> Option<Op> {
         .then(|| Op::Map(values[0], Pointwise { expr: formula.expr.clone(), operands: values[1..].to_vec() }))
 }
 
-/// The sum of the parts, each of which is zero outside its own columns. What one kernel cannot bind takes several.
+/// The sum of the parts, each of which is zero outside its own columns. If one kernel cannot bind all the parts,
+/// several are used.
 fn concat(rewriter: &mut Rewriter, node: &Node, parts: &[Value]) -> Value {
     let summed = |terms: &[Term]| {
         let expr = (1..terms.len()).fold(Expr::Operand(0), |sum, at| sum + Expr::Operand(at));

@@ -1,4 +1,4 @@
-//! Joins operations so that what lies between them is never stored.
+//! Fuses operations, so that their intermediate values are never stored.
 
 use super::formulas::{form, spare_bindings};
 use super::rewrite::{Rewriter, rewrite};
@@ -23,7 +23,7 @@ fn into_producers(program: &Program) -> Result<Program> {
     })
 }
 
-/// The same map, of its operand `at` in place of `x`.
+/// Returns the same map with `x` and its operand `at` exchanged.
 fn swapped(x: Value, map: &Pointwise, at: usize) -> (Value, Pointwise) {
     let place = |own: usize| {
         if own == 0 {

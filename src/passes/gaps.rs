@@ -1,5 +1,5 @@
-//! A radius search gives each point room for the most neighbours, and fills what it needs. This keeps the
-//! gaps out of every reduction, so that kernels need not know of them.
+//! A radius search reserves the maximum number of edges for each point, and leaves gaps where there are fewer
+//! neighbours. This pass masks the gaps out of every reduction, so that kernels need not know of them.
 
 use super::rewrite::rewrite;
 use crate::error::{Result, error};

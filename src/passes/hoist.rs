@@ -27,7 +27,7 @@ pub fn gathered(program: &Program, value: Value) -> Option<(&Index, Value)> {
     if let Op::Gather(index, x) = &program[value].op { Some((index, *x)) } else { None }
 }
 
-/// What works row by row, on rows that were all gathered alike, can work on the rows that they came from.
+/// Moves a row-wise operation ahead of the gather, if all its operands were gathered by the same index.
 fn ahead_of_gather(rewriter: &mut Rewriter, node: &Node, planning: &Planning) -> Result<Option<Value>> {
     let (program, mut moved) = (&rewriter.program, node.clone());
     let inputs: Vec<&mut Value> = match &mut moved.op {
@@ -108,7 +108,7 @@ fn signed_terms(program: &Program, part: Value, parts: &[Value]) -> Vec<(Value, 
     vec![(part, 1.0)]
 }
 
-/// A message's last linear map can wait until the messages are summed.
+/// Moves a message's last linear map after the sum of the messages.
 fn past_sum(rewriter: &mut Rewriter, node: &Node, planning: &Planning) -> Result<Option<Value>> {
     let Op::Scatter { ref graph, reduce, messages } = node.op else { return Ok(None) };
     let (product, bias) = match rewriter.sole_op(messages) {

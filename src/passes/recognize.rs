@@ -29,7 +29,7 @@ pub fn recognize(program: &Program) -> Result<Program> {
     })
 }
 
-/// The SpMM kernels would lose a NaN among the weights of a maximum. The host has checked those that it supplies.
+/// The SpMM kernels would lose a NaN among the weights of a maximum. The host has checked the weights that it supplies.
 fn suits_spmm(rewriter: &Rewriter, reduce: Reduce, weights: Value) -> bool {
     reduce.is_linear() || rewriter.program[weights].op.is_leaf()
 }

@@ -1,4 +1,4 @@
-//! Shares repeated work, and folds per-column scales such as BatchNorm's into weights.
+//! Eliminates common subexpressions, and folds per-column scales such as BatchNorm's into weights.
 
 use super::rewrite::{Rewriter, rewrite};
 use crate::error::Result;
@@ -46,7 +46,7 @@ impl Affine {
         })
     }
 
-    /// Takes in an affine map that `x` comes from, and gives the value that is then its input.
+    /// Composes this map with an affine map that produces `x`, if there is one. Returns the result and its input.
     fn after_producer(mut self, rewriter: &Rewriter, mut x: Value) -> (Self, Value) {
         if let Some(Op::Map(inner_x, map)) = rewriter.sole_op(x)
             && let Some(inner) = Self::of(&rewriter.program, &map, self.scale.len())

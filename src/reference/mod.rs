@@ -16,9 +16,9 @@ use crate::process::interrupt;
 
 /// The most by which a result may differ from the reference, as [`difference`] measures it.
 pub const TOLERANCE: f64 = 1e-4;
-/// The same for a whole model whose features are stored in half precision.
+/// The tolerance for a whole model whose features are stored in half precision.
 pub const HALF_TOLERANCE: f64 = 1e-2;
-/// For halos in 8 bits, whose steps are eight times those of half precision.
+/// The tolerance for halos in 8 bits, whose quantisation steps are eight times those of half precision.
 pub const BYTE_TOLERANCE: f64 = 1e-1;
 
 type Values = Array2<f64>;
@@ -46,7 +46,7 @@ pub fn require_within(difference: f64, tolerance: f64, of: &str) -> Result<f64> 
     Ok(difference)
 }
 
-/// The program's outputs, with edge rows in the order that the edges were given.
+/// Returns the program's outputs, with edge rows in the order that the edges were given.
 pub fn run(program: &Program, graph: &Graph) -> Result<Vec<Values>> {
     run_with(program, graph, &BTreeMap::new())
 }

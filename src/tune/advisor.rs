@@ -8,9 +8,9 @@ use crate::gpu::Identity;
 use crate::kernels::{Capabilities, Choice, Task, built_in_choice};
 use crate::plan::{Advice, Chooser, Origin};
 
-/// In the units of [`key::distance`]. An entry farther away says less than a default does.
+/// The largest [`key::distance`] at which an entry is still a better guide than a default.
 const NEAR: f64 = 8.0;
-/// What a configuration is assumed to lose on an entry that never tried it.
+/// The slowdown that is assumed for a configuration that an entry never tried.
 const UNTRIED_SLOWDOWN: f64 = 1.5;
 
 pub struct Advisor {
@@ -19,7 +19,7 @@ pub struct Advisor {
     device: Capabilities,
     /// This adapter's files: the user's, and then the shipped one.
     pub own: Vec<AdapterFile>,
-    /// Every other adapter's, which are read only if they are needed.
+    /// The files of all other adapters, which are read only if they are needed.
     others: OnceLock<Vec<AdapterFile>>,
     database: Database,
     model: OnceLock<CostModel>,
@@ -37,7 +37,7 @@ impl Advisor {
         }
     }
 
-    /// From these files alone.
+    /// Creates an advisor that uses only the given files.
     pub fn new(
         adapter: &Identity,
         driver: &str,
@@ -53,7 +53,7 @@ impl Advisor {
         self.own.iter().find_map(|file| file.calibration.as_ref())
     }
 
-    /// For one that was measured but perhaps could not be stored.
+    /// Uses a calibration that was just measured, and that the database may not have been able to store.
     pub fn use_calibration(&mut self, calibration: Calibration) {
         self.own.insert(0, AdapterFile::new(self.adapter.clone()));
         self.own[0].calibration = Some(calibration);
@@ -64,7 +64,7 @@ impl Advisor {
         self.model.get_or_init(|| CostModel::new(self.calibration().cloned(), self.device.clone(), samples))
     }
 
-    /// The user's first, so that they win ties.
+    /// Returns this adapter's entries, the user's first so that they win ties.
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.own.iter().flat_map(|file| &file.entries)
     }
@@ -81,7 +81,7 @@ impl Advisor {
         Advice { choice: choice.clone(), origin, other_driver: entry.conditions.driver != self.driver }
     }
 
-    /// Legal, and not a misfit such as a team wider than the row.
+    /// Whether `choice` is legal and fits the task's shape. A team wider than the row, for example, does not fit.
     fn suits(&self, choice: &Choice, task: &Task) -> bool {
         choice.is_legal(task, &self.device) && choice.fits_shape(task)
     }

@@ -17,7 +17,7 @@ use crate::timing::{elapsed_ms, median, rounded};
 const MIB: u64 = 1 << 20;
 const SAMPLES: usize = 7;
 
-/// Runs a probe so many times, and gives the milliseconds of one.
+/// Runs a probe the given number of times, and returns the milliseconds per run.
 type Timer = Box<dyn FnMut(u32) -> Result<f64>>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,12 +28,12 @@ pub struct Calibration {
     pub gather_gbs: Vec<(u64, f64)>,
     pub gflops: f64,
     pub dispatch_ms: f64,
-    /// What the [`Metronome`]'s probe took meanwhile.
+    /// The milliseconds that the [`DriftProbe`] took during calibration.
     pub tick_ms: f64,
 }
 
 impl Calibration {
-    /// A mid-range GPU's. Only the ratios between its rates matter, for ranking configurations.
+    /// The rates of a mid-range GPU. Only their ratios matter, since they are used to rank configurations.
     pub fn typical() -> Self {
         Self {
             stream_gbs: 300.0,
@@ -46,7 +46,7 @@ impl Calibration {
 
     pub fn of_adapter(gpu: &Arc<Gpu>) -> Result<Self> {
         let device = &gpu.capabilities;
-        // Hardware needs more to outgrow its caches and to hide a launch.
+        // Hardware needs larger probes, to exceed its caches and to hide the launch overhead.
         let largest = 1 << device.binding_bytes.min(if device.software { 64 * MIB } else { 256 * MIB }).ilog2();
         let operations = if device.software { 1 << 28 } else { 1 << 34 };
         Self::measure(largest, operations, Metronome::probe(device), |probe| {
@@ -66,7 +66,7 @@ impl Calibration {
         })
     }
 
-    /// The probes take turns, so that all the rates are from one state of the machine.
+    /// The probes are interleaved, so that all the rates are from one state of the machine.
     fn measure(largest: u64, operations: u64, tick: Probe, prepare: impl Fn(Probe) -> Result<Timer>) -> Result<Self> {
         let working_sets = [MIB / 4, 2 * MIB, 16 * MIB, largest];
         let others = [
@@ -86,7 +86,7 @@ impl Calibration {
                 samples.push(time(*repeats)?.max(1e-9));
             }
         }
-        // The first turn warms up.
+        // The first sample of each probe is a warm-up.
         let ms: Vec<_> = timers.iter().map(|(.., samples)| median(&samples[1..])).collect();
         let rate = |amount: u64, ms: f64| rounded(amount as f64 / ms / 1e6);
         Ok(Self {
@@ -124,7 +124,7 @@ impl Calibration {
         operations / self.gflops / 1e6
     }
 
-    /// Interpolated between the measured working sets, on a logarithmic scale.
+    /// The time to gather `bytes`, interpolated between the measured working sets on a logarithmic scale.
     pub fn gather_ms(&self, bytes: f64, working_set: f64) -> f64 {
         let mut slowness = self.gather_gbs[0].1.recip();
         for pair in self.gather_gbs.windows(2) {

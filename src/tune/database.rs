@@ -55,7 +55,7 @@ impl AdapterFile {
         self.entries.sort_by_key(Entry::bucket);
     }
 
-    /// Paces are relative to the calibration, so they follow it.
+    /// Replaces the calibration, and rescales the trials' paces, which are relative to it.
     pub fn recalibrate(&mut self, calibration: Calibration) {
         let ratio = self.calibration.as_ref().map_or(1.0, |old| old.tick_ms / calibration.tick_ms);
         let timed = self.entries.iter_mut().filter(|entry| entry.objective == Objective::Time);
@@ -64,7 +64,7 @@ impl AdapterFile {
         (self.calibration, self.is_borrowed) = (Some(calibration), false);
     }
 
-    /// Takes the other's entries where they are new, current in place of stale, or more recent. Says how many.
+    /// Takes each entry of `other` that is new, replaces a stale one, or is more recent. Returns the number taken.
     pub fn absorb(&mut self, mut other: Self) -> usize {
         let standing = |entry: &Entry| (!entry.is_stale(), entry.conditions.time);
         if self.calibration.is_none() {
@@ -113,7 +113,7 @@ impl Database {
         paths
     }
 
-    /// Created if need be.
+    /// Returns the user's folder, creating it if necessary.
     pub fn folder(&self) -> Result<&Path> {
         let folder =
             self.0.as_deref().ok_or_else(|| error!(Input, "there is no folder for tuning data; set WGNN_DB"))?;
@@ -121,7 +121,7 @@ impl Database {
         Ok(folder)
     }
 
-    /// Changes an adapter's file under a lock, so that two tuners lose nothing of each other's.
+    /// Changes an adapter's file under a lock, so that two tuners do not overwrite each other's entries.
     pub fn update<T>(&self, adapter: &Identity, change: impl FnOnce(&mut AdapterFile) -> T) -> Result<T> {
         let folder = self.folder()?;
         let (path, lock_path) = (folder.join(adapter.key() + ".json"), folder.join(".lock"));

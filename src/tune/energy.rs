@@ -27,7 +27,7 @@ fn read_number(path: &Path) -> Option<u64> {
 }
 
 impl Meter {
-    /// The counter that covers an adapter, or the CPU if there is no adapter.
+    /// Finds the counter that covers an adapter, or the CPU if there is no adapter.
     pub fn find(adapter: Option<&Adapter>) -> Option<Self> {
         let powercap = std::env::var_os("WGNN_POWERCAP").unwrap_or_else(|| "/sys/class/powercap".into());
         match adapter.map(|adapter| &adapter.identity) {
@@ -57,7 +57,7 @@ impl Meter {
         Some(Self::Rapl(zones)).filter(|meter| meter.read().is_ok_and(|counters| !counters.is_empty()))
     }
 
-    /// None if several cards have the name, since then it is unknown which of them does the work.
+    /// Finds the card by `name`. Returns `None` if several cards have that name, since the one in use is then unknown.
     #[cfg(feature = "nvml")]
     fn nvml(library: nvml_wrapper::Nvml, name: &str) -> Option<Self> {
         let is_named =
@@ -87,7 +87,7 @@ impl Meter {
         Option::ok_or_else(counters, || error!(Io, "cannot read the {} energy counter", self.source()))
     }
 
-    /// All that the package or card uses meanwhile, its idle power included.
+    /// Returns the energy that the whole package or card uses while `work` runs, idle power included.
     fn joules_during(&self, work: impl FnOnce() -> Result<()>) -> Result<f64> {
         let before = self.read()?;
         work().and_then(|()| self.joules_since(&before))

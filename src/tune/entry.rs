@@ -23,11 +23,11 @@ pub enum Objective {
 pub struct Trial {
     #[serde(flatten)]
     pub choice: Choice,
-    /// None if it failed.
+    /// The measurements, which are empty if the trial failed.
     pub samples: Vec<f64>,
     /// For each sample, how many times slower than at calibration the adapter was running.
     pub paces: Vec<f64>,
-    /// Why it is not the winner.
+    /// Why this trial lost, or `None` for the winner.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rejected: Option<String>,
 }
@@ -53,7 +53,7 @@ pub struct Conditions {
     pub driver: String,
     pub wgnn: String,
     pub wgpu: String,
-    /// Otherwise times are from the wall clock, and include a submission.
+    /// Whether times come from GPU timestamps. Otherwise they are from the wall clock, and include a submission.
     pub timestamps: bool,
     pub checked_shaders: bool,
     pub capabilities: Capabilities,
@@ -63,7 +63,8 @@ pub struct Conditions {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
-    /// For readers. Look-ups derive it from the task, so a release may redraw the buckets.
+    /// The task's bucket, for people who read the file. Look-ups derive it from the task, so a release may change the
+    /// buckets.
     pub key: String,
     pub task: Task,
     /// A generator, or a file's name.
@@ -71,7 +72,7 @@ pub struct Entry {
     pub seed: u64,
     pub objective: Objective,
     pub conditions: Conditions,
-    /// Of each kernel among the trials.
+    /// The hash of each kernel among the trials.
     pub kernel_hashes: BTreeMap<String, String>,
     pub winner: Choice,
     pub best_ms: f64,
@@ -93,7 +94,7 @@ impl Entry {
         Ok(())
     }
 
-    /// What `wgnn tune --json` says of it.
+    /// The summary that `wgnn tune --json` prints.
     pub fn summary(&self) -> serde_json::Value {
         serde_json::json!({
             "op": self.task.op.name(),
@@ -125,7 +126,7 @@ impl Entry {
         !self.is_current(&self.winner)
     }
 
-    /// Keeps what an earlier run measured of the very same workload, so that a short run costs no evidence.
+    /// Keeps the trials of an `earlier` run on the same workload, so that a short run loses no measurements.
     pub fn inherit_trials(&mut self, earlier: &Self) {
         let setting =
             |entry: &Self| (entry.objective, entry.conditions.checked_shaders, entry.conditions.capabilities.clone());

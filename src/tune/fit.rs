@@ -1,7 +1,7 @@
 //! Finds positive factors for a sum of terms, so that it matches measurements in ratio.
 
 const ROUNDS: usize = 30;
-/// An error beyond this, in natural logarithms, counts linearly, so that one stray timing cannot lead.
+/// An error beyond this, in natural logarithms, counts linearly, so that one stray timing cannot dominate the fit.
 const OUTLIER: f64 = 0.15;
 
 /// Minimises the squared logarithm of predicted over measured, by Gauss–Newton steps on the factors'

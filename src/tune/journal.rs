@@ -1,4 +1,4 @@
-//! A search's progress on disk, so that an interrupted run goes on where it stopped.
+//! A search's progress on disk, so that an interrupted run resumes where it stopped.
 
 use std::path::PathBuf;
 
@@ -12,7 +12,7 @@ use crate::kernels::{Choice, KERNELS, Task};
 
 const FORMAT: u64 = 1;
 
-/// Progress counts only if all of this is unchanged.
+/// What is being tuned. Stored progress is reused only if all of this is unchanged.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Subject {
     task: Task,
@@ -29,7 +29,7 @@ pub struct Journal {
     pub trials: Vec<Trial>,
     /// Each candidate that was begun and never finished, once for each time.
     pub begun: Vec<Choice>,
-    /// Whether an entry from it is in the database.
+    /// Whether an entry from this search is in the database.
     pub stored: bool,
     /// Whether the search ended by itself, and not by the budget.
     pub finished: bool,
@@ -38,7 +38,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// The progress that an earlier run left, or none.
+    /// Loads the progress that an earlier run left, or starts an empty journal.
     pub fn open(database: &Database, gpu: &Gpu, task: &Task, objective: Objective, limit: usize) -> Result<Self> {
         let name = format!(".{}.{}.progress", gpu.adapter.identity.key(), Key::of(task)).replace([' ', '='], "-");
         let path = database.folder()?.join(name);
@@ -50,7 +50,7 @@ impl Journal {
         let is_sound = |trial: &Trial| trial.choice.is_legal(task, &gpu.capabilities) && trial.is_sound();
         Ok(match earlier.filter(|journal| journal.subject == subject && journal.trials.iter().all(is_sound)) {
             Some(mut journal) => {
-                // A failure may have been the moment's, such as a lack of memory.
+                // A failure may have been transient, such as a lack of memory, so it is tried again.
                 journal.trials.retain(|trial| !trial.samples.is_empty());
                 Self { path, ..journal }
             }

@@ -44,7 +44,7 @@ impl Key {
             inner: inner(task).next_power_of_two(),
             size: power_above(4.0, task.rows as f64 + task.edges()),
             degree: power_above(2.0, task.graph.mean_degree()),
-            // Below 1.5 a graph counts as regular.
+            // With a skew below 1.5, a graph counts as regular.
             skew: power_above(4.0, task.graph.skew() / 1.5),
             half: task.half,
         }

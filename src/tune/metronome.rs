@@ -1,4 +1,4 @@
-//! Follows an adapter's speed, which clocks, heat and other programs change from second to second.
+//! Tracks an adapter's speed, which drifts from second to second with clocks, heat and other programs.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ pub struct Metronome {
 }
 
 impl Metronome {
-    /// What one tick gathers, from a set that fits any cache.
+    /// The bytes that one run of the probe gathers, from a working set that fits any cache.
     pub(super) fn bytes(device: &Capabilities) -> u64 {
         if device.software { 1 << 23 } else { 1 << 28 }
     }
@@ -32,7 +32,7 @@ impl Metronome {
         Ok(Self { runner, calibrated_ms: calibration.tick_ms, latest_ms })
     }
 
-    /// How many times longer work takes now than it did at calibration.
+    /// Runs the probe, and returns the pace: how many times longer work takes now than it did at calibration.
     pub fn pace(&mut self) -> Result<f64> {
         self.latest_ms.rotate_left(1);
         self.latest_ms[2] = self.runner.time(1)?;

@@ -35,14 +35,14 @@ const ADAPTER_STIFFNESS: f64 = 0.02;
 const KERNEL_STIFFNESS: f64 = 0.02;
 /// Fewer measurements than this say little about a kernel's factors.
 const FEW_SAMPLES: usize = 8;
-/// In the units of [`key::distance`].
+/// The [`key::distance`] from the nearest measurement beyond which a prediction is an extrapolation.
 const FAR: f64 = 6.0;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Prediction {
     #[serde(rename = "predicted_ms")]
     pub ms: f64,
-    /// Milliseconds of each term that takes any.
+    /// The milliseconds of each term that is not zero.
     pub terms: BTreeMap<&'static str, f64>,
     pub limiting_term: &'static str,
     /// Why the prediction goes beyond what was measured, if it does.
@@ -59,7 +59,8 @@ pub struct Sample<'a> {
 }
 
 impl<'a> Sample<'a> {
-    /// The timings in a file. Those from before a kernel was edited count until the file has newer ones of that kernel.
+    /// Returns the timings in `file`. Those from before a kernel was edited count until the file has newer ones of that
+    /// kernel.
     pub fn all_in(file: &'a AdapterFile) -> impl Iterator<Item = Self> {
         let entries = file.entries.iter().filter(|entry| entry.objective == Objective::Time);
         let trials = entries.flat_map(|entry| entry.trials.iter().map(move |trial| (entry, trial)));
@@ -83,7 +84,7 @@ struct KernelFit {
 pub struct CostModel {
     calibration: Option<Calibration>,
     device: Capabilities,
-    /// For kernels with no measurements of their own.
+    /// The factors for kernels that have no measurements of their own.
     adapter_factors: Terms,
     kernels: BTreeMap<String, KernelFit>,
 }
@@ -152,7 +153,7 @@ impl Prediction {
         }
     }
 
-    /// For a machine that is running `pace` times slower than when it was calibrated.
+    /// Scales the prediction for a machine that is running `pace` times slower than when it was calibrated.
     pub fn at_pace(mut self, pace: f64) -> Self {
         self.terms.values_mut().chain([&mut self.ms]).for_each(|ms| *ms *= pace);
         self
@@ -173,7 +174,7 @@ fn work_of(task: &Task, choice: &Choice, device: &Capabilities) -> Work {
 
 /// Each term in milliseconds, in the order of [`TERMS`], before any fit.
 fn price(work: &Work, rates: &Calibration, device: &Capabilities) -> Terms {
-    // By the probe that also sets the pace, so that its own error cancels.
+    // Uses the drift probe's rate. The same probe measures the pace, so its error cancels.
     let from_cache = |bytes: f64| bytes * rates.tick_ms / Metronome::bytes(device) as f64;
     let (gathers, scalar_loads) = (from_cache(work.gathered), from_cache(4.0 * work.scalar_loads));
     let beyond_cache =
@@ -199,7 +200,7 @@ fn price(work: &Work, rates: &Calibration, device: &Capabilities) -> Terms {
         rates.arithmetic_ms(16.0 * work.barriers),
         exchanges,
         in_loops * work.idle,
-        // lavapipe gives each core a fixed run of workgroups. Hardware deals them out as cores fall free.
+        // lavapipe gives each core a fixed run of workgroups. Hardware assigns them as cores become free.
         (in_loops + misses) * work.lopsided * if device.software { 1.0 } else { 0.01 },
         // The device is part empty while the largest workgroup finishes.
         in_loops * work.largest_share * (slots - 1.0),

@@ -1,8 +1,8 @@
-//! Fixed rates for the passes. They are not calibrated, so a model is rewritten alike on every machine.
+//! Fixed costs for the passes. They are not calibrated, so a model is rewritten the same way on every machine.
 
 use crate::passes::{Costs, Sparsity};
 
-/// In units of one multiply-add of a dense product.
+/// Costs in units of one multiply-add of a dense product.
 pub struct RoughCosts {
     /// Adding one of MaxK's entries to its own column costs as much as this many floats of a dense row.
     kept_entry: f64,

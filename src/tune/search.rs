@@ -1,30 +1,30 @@
-//! Finds the best configuration in few trials. It knows nothing of devices, so made-up timings test it.
+//! Finds the best configuration in few trials. It knows nothing of devices, so synthetic timings can test it.
 //!
-//! The model proposes, measurement corrects it, and some proposals are random. The finalists then
-//! race in turns, so that a slow moment of the machine falls on all of them.
+//! The cost model proposes candidates, measurements correct the model, and some proposals are random. The finalists
+//! then race: they are sampled in turn, so that a slow moment of the machine affects all of them.
 
 use super::Trial;
 use crate::kernels::Choice;
 use crate::random::Random;
 use crate::timing::{median, rounded, spread};
 
-/// A candidate this far behind after its first samples is dropped.
+/// A candidate is dropped if its first samples cost this many times the best candidate's.
 const FAR_BEHIND: f64 = 1.5;
 const FIRST_SAMPLES: usize = 3;
 const FINALISTS: usize = 6;
-/// After each two turns of the race, those this far behind drop out.
+/// After every two rounds of the race, finalists that cost this many times the leader's drop out.
 const CUTS: [f64; 4] = [1.3, 1.15, 1.08, 1.04];
 const CONFIRMING_TURNS: usize = 9;
 const LEAST_GAIN: f64 = 0.02;
 const ONE_RANDOM_IN: usize = 6;
 
-/// A tenth of the space, or 30.
+/// The most trials in one search: a tenth of the space, or 30.
 pub fn trial_limit(space: usize) -> usize {
     (space / 10).max(30)
 }
 
 pub trait Stopwatch {
-    /// One measurement. The first of a choice also builds it and checks its result.
+    /// Takes one measurement. The first for each `choice` also builds it and checks its result.
     fn sample(&mut self, choice: &Choice) -> Result<f64, String>;
 
     /// How many times slower than usual the machine was during the latest sample.
@@ -32,10 +32,10 @@ pub trait Stopwatch {
         1.0
     }
 
-    /// The choice will not be sampled again soon.
+    /// Signals that the choice will not be sampled again soon, so its buffers may be freed.
     fn release(&mut self, _choice: &Choice) {}
 
-    /// Told of each new candidate before it is tried. An error rejects it unseen.
+    /// Called before each new candidate is tried. An error rejects the candidate without running it.
     fn begin(&mut self, _trials: &[Trial], _next: &Choice) -> Result<(), String> {
         Ok(())
     }
@@ -89,7 +89,7 @@ impl Search<'_> {
                 correction += weight * (error - typical).min(1.0);
                 evidence += weight;
             }
-            // Where little has been tried, the model may be wrong in our favour.
+            // Where little has been tried, the model may be too pessimistic, so exploring gets a bonus.
             cost.ln() + correction / evidence - 0.05 / evidence.sqrt()
         };
         let untried = self.space.iter().filter(|(choice, _)| is_new(choice));
@@ -99,7 +99,7 @@ impl Search<'_> {
         ranked.get(if explores { random.below(ranked.len().div_ceil(2)) } else { 0 }).map(|&(_, choice)| choice)
     }
 
-    /// Keeps only the finalists, since each holds buffers.
+    /// Releases every candidate but the finalists, since each holds buffers.
     fn thin_out(&self, stopwatch: &mut dyn Stopwatch, trials: &mut [Trial]) {
         let standing = standing(trials);
         let best = standing.first().map_or(f64::INFINITY, |&first| trials[first].cost());
@@ -111,7 +111,7 @@ impl Search<'_> {
         }
     }
 
-    /// The race's winner was picked for its lucky samples too, so it meets the default afresh.
+    /// Compares the winner with the default on fresh samples, since the race also favours lucky ones.
     fn confirm(&self, stopwatch: &mut dyn Stopwatch, trials: &mut [Trial]) {
         let default = trials.iter().position(|trial| trial.choice == *self.default && !trial.samples.is_empty());
         let (Some(&winner), Some(default)) = (standing(trials).first(), default) else { return };
@@ -124,7 +124,7 @@ impl Search<'_> {
             let (Some(old), Some(new)) =
                 (sample(stopwatch, &mut trials[default]), sample(stopwatch, &mut trials[winner]))
             else {
-                // One of the two failed, and the other stands alone.
+                // One of the two failed, so the other wins.
                 return;
             };
             gains.push(old / new);
@@ -144,7 +144,7 @@ impl Search<'_> {
     }
 }
 
-/// The trials that are still in, best first.
+/// Returns the trials that are not rejected, best first.
 fn standing(trials: &[Trial]) -> Vec<usize> {
     let mut standing: Vec<_> = (0..trials.len()).filter(|&index| trials[index].rejected.is_none()).collect();
     standing.sort_by(|&a, &b| trials[a].cost().total_cmp(&trials[b].cost()));

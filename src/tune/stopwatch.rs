@@ -9,14 +9,14 @@ use crate::kernels::Choice;
 use crate::reference::TOLERANCE;
 use crate::workload::Workload;
 
-/// Short kernels are repeated within a submission until it is this long, which hides the clock's grain.
+/// Short kernels are repeated within a submission until it is this long, which hides the clock's resolution.
 const SHORTEST_SAMPLE_MS: f64 = 1.0;
 const MOST_REPEATS: f64 = 64.0;
 
 /// A configuration that has given the reference's result.
 pub struct Contestant {
     pub runner: Runner,
-    /// The run that was checked. It may include compiling.
+    /// The time of the run that was checked, which may include compiling.
     pub first_ms: f64,
     repeats: u32,
 }

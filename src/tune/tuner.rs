@@ -26,14 +26,14 @@ const SEED: u64 = 1;
 #[derive(Clone)]
 pub struct Job {
     pub task: Task,
-    /// Without one, a graph is made from the task's statistics.
+    /// The graph. If `None`, one is generated from the task's statistics.
     pub csr: Option<Arc<Csr>>,
     /// A generator or a file's name.
     pub graph: String,
 }
 
 impl Job {
-    /// One for each of a program's kernels.
+    /// Returns a job for each of a program's kernels.
     pub(crate) fn all_of(laid: &Laid, label: &str) -> Vec<Self> {
         let job = |(value, task)| Self { task, csr: laid.bound.workload(value).cloned(), graph: label.to_owned() };
         laid.tasks().into_iter().map(job).collect()
@@ -54,7 +54,7 @@ pub struct Tuned {
     pub unfinished: usize,
 }
 
-/// A trial is about to begin.
+/// Reports that a trial is about to begin.
 pub struct Event<'a> {
     pub job: usize,
     pub jobs: usize,
@@ -81,7 +81,7 @@ impl Tuner<'_> {
         };
         let has_work = |job: &&Job| job.task.operations() > 0.0;
         let jobs: Vec<_> = jobs.iter().enumerate().filter(is_first).map(|(_, job)| job).filter(has_work).collect();
-        // Better to learn now that nothing can be stored.
+        // Fail early if nothing can be stored.
         self.database.update(&self.gpu.adapter.identity, |_| ())?;
 
         let (mut tuned, mut journals, mut measured, mut gpu) = (Tuned::default(), Vec::new(), false, self.gpu.clone());
@@ -110,7 +110,7 @@ impl Tuner<'_> {
                 Err(cause) => return Err(cause),
             }
         }
-        // Journals stay while anything is left, so that the next run goes on with that.
+        // Journals are kept while any search is unfinished, so that the next run resumes it.
         if tuned.unfinished == 0 {
             journals.into_iter().try_for_each(Journal::remove)?;
         }
@@ -130,7 +130,7 @@ impl Tuner<'_> {
         tell: &mut dyn FnMut(usize, usize),
     ) -> Result<(Entry, Journal)> {
         let (start, task, Gpu { adapter, capabilities, .. }) = (Instant::now(), &job.task, &**self.gpu);
-        // Loaded afresh, so that the model learns from the tasks before this one.
+        // The advisor is loaded again, so that the model learns from the tasks before this one.
         let advisor = Advisor::load(&adapter.identity, &adapter.driver, capabilities, self.database);
         let choices = Choice::space(task, capabilities);
         let limit = if self.exhaustive { choices.len() + 1 } else { trial_limit(choices.len()) };
@@ -164,7 +164,7 @@ impl Tuner<'_> {
         let trials = Search { space: &space, default: &default, limit, seed: SEED }.run(&mut bench, earlier);
         if let Some(cause) = bench.fatal.take() {
             if cause.kind() == ErrorKind::Interrupted {
-                // The candidate that was under way did not stop the tuner, so it must not come to look suspect.
+                // The candidate that was running did not cause this failure, so it must not be recorded as a suspect.
                 bench.journal.begun = suspects;
                 bench.journal.save()?;
             }
@@ -242,13 +242,14 @@ struct Bench<'a> {
 
 const STOPPED_TWICE: &str = "the tuner stopped twice while trying it";
 
-/// Whether a candidate that was begun has yet to be seen to end.
+/// Whether `choice` was begun and has not yet been seen to finish.
 fn is_suspect(choice: &Choice, trials: &[Trial]) -> bool {
     trials.iter().all(|trial| trial.choice != *choice || trial.rejected.as_deref() == Some(STOPPED_TWICE))
 }
 
 impl Bench<'_> {
-    /// A driver may reset the device when a candidate takes too long. The finalists are built again as needed.
+    /// Opens the device again. A driver may reset the device when a candidate takes too long. The finalists are built
+    /// again as needed.
     fn reopen(&mut self) -> Result<()> {
         self.contestants.clear();
         *self.gpu = Gpu::open(self.gpu.adapter.clone(), self.gpu.switches)?;
@@ -299,7 +300,7 @@ impl Stopwatch for Bench<'_> {
         (self.tell)(trials.len());
         let journal = &mut self.journal;
         journal.begun.retain(|choice| is_suspect(choice, trials));
-        // Once may have been the user's interruption. Twice is the candidate hanging or crashing the driver.
+        // One unfinished start may be the user's interruption. Two mean that the candidate hangs or crashes the driver.
         if journal.begun.iter().filter(|&choice| choice == next).count() >= 2 {
             return Err(STOPPED_TWICE.to_owned());
         }

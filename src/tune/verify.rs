@@ -10,7 +10,7 @@ use crate::gpu::Gpu;
 use crate::graph::{EdgeList, Graph, MAIN_EDGES, is_generator};
 use crate::timing::median;
 
-/// Beyond this ratio, either way, a time no longer bears its entry out.
+/// A new time that differs from the entry's by more than this ratio, either way, counts as drifted.
 pub const DRIFT: f64 = 1.5;
 
 #[derive(Debug, Serialize)]

@@ -33,7 +33,7 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    /// The values lean positive, so that long sums do not cancel to a size that only rounding decides.
+    /// The values are mostly positive, so that long sums do not cancel to a size that only rounding decides.
     pub fn new(op: Operation, width: u32) -> Self {
         Self { op, width, half: false, seed: 1, range: (-0.5, 1.0), epilogue: None, is_awkward: false }
     }
@@ -44,7 +44,7 @@ impl Recipe {
 }
 
 pub struct Workload {
-    /// As a layer would write it.
+    /// The program, as a layer would write it.
     pub program: Program,
     pub graph: Graph,
     pub bound: Bound,
@@ -76,12 +76,12 @@ impl Workload {
         Ok(Self { program, graph, bound, task, precision, expected: OnceLock::new() })
     }
 
-    /// With this choice for its own operation.
+    /// Plans the workload, using `choice` for the operation under test.
     pub fn plan(&self, choice: &Choice, device: &Capabilities) -> Result<Plan> {
         plan_with(&self.bound, self.precision, choice, device)
     }
 
-    /// How far a result is from the reference's. An error if that is more than `tolerance`.
+    /// Returns the difference between `actual` and the reference's result, or an error if that exceeds `tolerance`.
     pub fn compare(&self, actual: &Matrix, tolerance: f64) -> Result<f64> {
         let run = || reference::run(&self.program, &self.graph).map(|mut outputs| outputs.swap_remove(0));
         let (expected, mut dense) = (self.expected.get_or_init(run).as_ref().map_err(Clone::clone)?, actual.to_array());
@@ -99,7 +99,8 @@ impl Workload {
     }
 }
 
-/// So that each of MaxK's kernels is timed alone: the choice leaves its compact rows, and the host makes them for the sum.
+/// Rewrites the program so that each of MaxK's kernels is timed alone: the top-k kernel outputs its compact rows, and
+/// the host prepares compact rows for the SpMM.
 fn with_one_kernel_for_max_k(mut program: Program, graph: &mut Graph) -> Result<Program> {
     let Some(at) = program.nodes.iter().position(|node| matches!(node.op, Op::MaxK(..) | Op::Masked { .. })) else {
         return Ok(program);
@@ -139,7 +140,7 @@ fn pack_input(node: &mut Node, graph: &mut Graph, field: &str, kept: Kept) -> Re
     Ok(())
 }
 
-/// One choice for the tasks of its own operation, and the default for any other.
+/// Uses one choice for the tasks of that choice's operation, and the default for any other task.
 struct OneChoice<'a>(&'a Choice, &'a Capabilities);
 
 impl Chooser for OneChoice<'_> {
@@ -153,7 +154,8 @@ pub fn plan_with(bound: &Bound, precision: Precision, choice: &Choice, device: &
     Plan::of(&Laid::new(bound.clone(), precision), device, &OneChoice(choice, device))
 }
 
-/// A graph with a task's rows and degrees, and sources drawn at random, for when only its statistics are known.
+/// Generates a graph with a task's rows and degrees, and sources drawn at random, for when only its statistics are
+/// known.
 pub fn lookalike(task: &Task, seed: u64) -> Result<Arc<Csr>> {
     let (stats, mut random) = (&task.graph, Random::new(seed));
     crate::graph::check_size(task.rows.max(stats.columns) as usize, stats.edges as usize)?;

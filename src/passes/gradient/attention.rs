@@ -1,4 +1,4 @@
-//! GAT's attention with nothing stored per edge: each walk works the weights out again from the nodes' scores.
+//! GAT's attention with nothing stored per edge: each traversal recomputes the weights from the nodes' scores.
 //!
 //! With `αᵢⱼ` an edge's weight, `dᵢⱼ` its dropout and `lᵢⱼ` the slope of its activation, its score's gradient is
 //! `αᵢⱼ lᵢⱼ (dᵢⱼ gᵢ·xⱼ - gᵢ·yᵢ)`. Summed over either end's edges, the dot product moves outside the sum.
@@ -12,14 +12,14 @@ use crate::passes::rewrite::rewrite;
 pub struct Attended {
     graph: Adjacency,
     x: Value,
-    /// The sources', and the targets'.
+    /// The sources' scores, and the targets'.
     scores: [Value; 2],
     slope: f64,
-    /// With its keys at the two ends.
+    /// The dropout's expression, with its random keys at the source and at the target.
     dropout: Option<(Expr, [Value; 2])>,
 }
 
-/// What a walk multiplies the powers of the scores by.
+/// What a traversal multiplies the exponentials of the scores by.
 #[derive(Clone, Copy)]
 struct Factors {
     slope: bool,
@@ -59,7 +59,7 @@ impl Attended {
         })
     }
 
-    /// Each target's largest score, and one over its sum of powers.
+    /// Returns each target's largest score, and the reciprocal of its sum of exponentials.
     fn statistics(&self, program: &mut Program) -> (Value, Value) {
         let [source, target] =
             [(Side::Source, 0), (Side::Target, 1)].map(|(side, at)| program.at_end(&self.graph, side, self.scores[at]));
@@ -69,7 +69,8 @@ impl Attended {
         (largest, program.map(sums, &[], X.inverse_or_zero()))
     }
 
-    /// For each node at that side, the sum over its edges of their powers, times the far end's row of `values`.
+    /// For each node at the given side, the sum over its edges of the score's exponential times the other end's row of
+    /// `values`.
     fn walk(
         &self,
         program: &mut Program,
@@ -84,7 +85,7 @@ impl Attended {
             Side::Source => (self.graph.transposed().0, [Side::Target, Side::Source]),
         };
         let (width, mut operands) = (values.map_or(heads, |values| program[values].width), Vec::new());
-        // Each end's numbers lie side by side, so that they take one binding and one cache line.
+        // Each end's numbers are concatenated, so that they take one binding and one cache line.
         for (at, mut parts) in [vec![self.scores[0]], vec![self.scores[1], largest]].into_iter().enumerate() {
             parts.extend(dropout.map(|(_, keys)| keys[at]));
             let packed = program.concat(&parts);
@@ -142,7 +143,7 @@ impl Tape<'_> {
     }
 }
 
-/// The fused kernel drops nothing, so attention with dropout goes forward by such walks too.
+/// The fused kernel has no dropout, so the forward pass of attention with dropout uses these traversals too.
 pub fn lower_dropped_attention(program: &Program) -> Result<Program> {
     rewrite(program, |rewriter, node| {
         let found = Attended::of(&rewriter.program, node, |inner| rewriter.sole(inner).is_some());

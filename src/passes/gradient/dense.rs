@@ -18,7 +18,8 @@ impl Tape<'_> {
         for (at, &operand) in operands.iter().enumerate() {
             let Some(own) = expr.pullback(at, Expr::Operand(count + 1)) else { continue };
             let own = own.replacing(expr, &Expr::Operand(count));
-            // The gradient leads, since it has the result's rows. What is not read need not be kept.
+            // The gradient is the first operand, since it has the result's rows. Operands that are not read need not be
+            // kept.
             let read: Vec<_> = [count + 1].into_iter().chain((0..=count).filter(|&at| own.uses(at) > 0)).collect();
             let own = own.substitute(&|at| Expr::Operand(read.iter().position(|&held| held == at).unwrap_or(0)));
             self.give(operand, |program| {

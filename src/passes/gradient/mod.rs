@@ -21,13 +21,14 @@ struct Tape<'a> {
     program: &'a mut Program,
     /// Whether each value depends on one whose gradient is wanted.
     is_live: Vec<bool>,
-    /// What each value's readers have given it so far.
+    /// The gradient that each value has accumulated so far from its readers.
     gradients: Vec<Option<Value>>,
 }
 
-/// Appends the gradient of `objective`, a single number, by each leaf that `is_wanted` and that it depends on.
+/// Appends the gradient of `objective`, a single number, with respect to each leaf that `is_wanted` and that
+/// `objective` depends on.
 ///
-/// Unless it `is_plain`, attention and MaxK get the rules that store less.
+/// Unless `is_plain` is set, attention and MaxK use the rules that store less.
 pub fn differentiate(
     program: &mut Program,
     objective: Value,
@@ -53,7 +54,7 @@ pub fn differentiate(
 }
 
 impl Tape<'_> {
-    /// Adds to a value's gradient, if that is needed.
+    /// Adds `gradient` to the gradient of `to`, if that one is needed.
     fn give(&mut self, to: Value, gradient: impl FnOnce(&mut Program) -> Result<Value>) -> Result<()> {
         if self.is_live[to.0] {
             let own = gradient(self.program)?;
@@ -62,7 +63,7 @@ impl Tape<'_> {
         Ok(())
     }
 
-    /// Passes `g`, the gradient of `y`, on to its operands.
+    /// Propagates `g`, the gradient of `y`, to its operands.
     fn pull(&mut self, node: &Node, y: Value, g: Value, is_plain: bool) -> Result<()> {
         match node.op {
             Op::Map(x, ref map) => self.map(&[&[x][..], &map.operands].concat(), &map.expr, y, g),

@@ -1,10 +1,10 @@
-//! The gradients of operations that walk a graph. SpMM and SDDMM are each other's.
+//! The gradients of operations that walk a graph. SpMM and SDDMM are each other's gradients.
 
 use super::{Tape, X, Y, Z};
 use crate::error::Result;
 use crate::ir::{Adjacency, Binary, Count, EdgeFunction, Expr, Op, Program, Reduce, Side, Value};
 
-/// Divided by each target's degree, if the reduction is a mean.
+/// Returns `g`, divided by each target's degree if the reduction is a mean.
 fn shared(program: &mut Program, graph: &Adjacency, reduce: Reduce, g: Value) -> Value {
     if reduce != Reduce::Mean {
         return g;
@@ -28,7 +28,7 @@ fn gather_back(program: &mut Program, graph: &Adjacency, reduce: Reduce, g: Valu
     program.spmm(&transposed, Reduce::Sum, g, weights)
 }
 
-/// What each of the messages that tie for a target's extreme `y` gets of `g`.
+/// Divides `g` equally among the messages that tie for each target's extreme `y`.
 fn share_of_ties(program: &mut Program, graph: &Adjacency, messages: Value, y: Value, g: Value) -> Value {
     let extreme = program.at_end(graph, Side::Target, y);
     let ties = program.map(messages, &[extreme], X.join(Binary::Equal, Y));
@@ -80,7 +80,8 @@ impl Tape<'_> {
             })?;
         }
         match self.program[x].op {
-            // Apart from what its other readers give it, so that only the kept columns need be gathered.
+            // This gradient is computed apart from those of the value's other readers, so that only the kept columns
+            // are gathered.
             Op::MaxK(k, ranked) if !is_plain => self.give(ranked, |program| {
                 let x = gather_back(program, graph, reduce, g, weights);
                 Ok(program.push_like(x, Op::Masked { k, ranked, x }))
@@ -98,7 +99,7 @@ impl Tape<'_> {
     ) -> Result<()> {
         let (rows, width) = (self.program.at_end(graph, Side::Source, x), self.program[x].width);
         let Some(weights) = weights else {
-            // Both walks compare as they go, and store nothing per edge.
+            // Both traversals compare as they go, and store nothing per edge.
             return self.give(x, |program| {
                 let (share, (transposed, _)) = (share_of_ties(program, graph, rows, y, g), graph.transposed());
                 let [share, extreme] = [share, y].map(|own| program.at_end(&transposed, Side::Source, own));

@@ -6,7 +6,7 @@ use crate::testing::task;
 struct MadeUp<F> {
     time: F,
     asked: Vec<Choice>,
-    /// In samples.
+    /// The budget, in samples.
     budget: usize,
 }
 
@@ -26,7 +26,7 @@ fn rows(group: u32, vectors: u32, piece: u32) -> Choice {
     Kernel::named("spmm_rows").unwrap().with(&knobs)
 }
 
-/// A bowl with its bottom at one configuration.
+/// A convex cost whose minimum is at one configuration.
 fn bowl(choice: &Choice) -> f64 {
     1.0 + 0.2 * choice.distance(&rows(256, 4, 128)) as f64
 }
@@ -35,7 +35,7 @@ fn default() -> Choice {
     rows(64, 1, 32)
 }
 
-/// Searches with a model that knows nothing. Gives the trials, and every sample that was asked for.
+/// Searches with a model that knows nothing. Returns the trials, and every sample that was asked for.
 fn search(
     budget: usize,
     earlier: Vec<Trial>,
