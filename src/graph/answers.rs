@@ -1,4 +1,4 @@
-//! What a model should learn from a graph: labels or targets, and the parts that they are split into.
+//! What a model should learn from a graph: labels or targets, and the masks that split them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,21 +10,21 @@ use super::{Graph, split_type, with_type};
 use crate::error::{Place, Result, error};
 use crate::matrix::Matrix;
 
-/// A part of the labelled rows.
+/// A split of the labelled rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Split {
-    /// What the weights are fitted to.
+    /// The rows that the weights are fitted to.
     Train,
-    /// What is watched meanwhile, and decides when to stop.
+    /// The rows that are scored during training, and decide when it stops.
     Validation,
-    /// What is scored at the end.
+    /// The rows that are scored after training.
     Test,
 }
 
 impl Split {
     pub(crate) const ALL: [Self; 3] = [Self::Train, Self::Validation, Self::Test];
 
-    /// PyG's name for the split's mask, less `_mask`.
+    /// PyG's name for the split's mask, without `_mask`.
     pub(crate) fn name(self) -> &'static str {
         ["train", "val", "test"][self as usize]
     }
@@ -34,7 +34,8 @@ impl Split {
     }
 }
 
-/// Each has a row for each of a model's output, which only training can check.
+/// A graph's labels or targets, and their masks. Each has a row for each row of a model's output, which only training
+/// can check.
 #[derive(Clone, Default)]
 pub struct Answers {
     labels: Option<Arc<Vec<i64>>>,
@@ -56,7 +57,7 @@ pub fn check_targets(targets: &Matrix) -> Result<()> {
     })
 }
 
-/// The matrices one below the other, if all are there and of one width.
+/// Stacks `parts` vertically. Returns `None` unless all are present and have the same width.
 fn stacked(parts: &[Option<Arc<Matrix>>]) -> Result<Option<Matrix>> {
     let Some(parts) = parts.iter().map(Option::as_deref).collect::<Option<Vec<_>>>() else { return Ok(None) };
     let width = parts.first().map_or(1, |part| part.width());
@@ -68,7 +69,7 @@ fn stacked(parts: &[Option<Arc<Matrix>>]) -> Result<Option<Matrix>> {
 }
 
 impl Graph {
-    /// Sets `y` to a class for each row of a model's output: each node, edge or graph. A negative one is unknown.
+    /// Sets `y` to a class for each row of a model's output: each node, edge or graph. A negative class means unknown.
     ///
     /// Labels that are all -1 or +1 are two classes.
     pub fn with_labels(mut self, labels: &[i64]) -> Self {
@@ -77,7 +78,7 @@ impl Graph {
         self
     }
 
-    /// Sets `y` to the numbers that a model's output should have, or to 0 and 1 for several labels in a row.
+    /// Sets `y` to the numbers that a model should output, or to 0 and 1 for multi-label classification.
     ///
     /// NaN marks an entry as unknown, and so does -1 among labels of 0 and 1.
     pub fn with_targets<'a>(mut self, targets: impl AsArray<'a, f32, Ix2>) -> Result<Self> {
@@ -85,13 +86,13 @@ impl Graph {
         self.set_targets(Matrix::from_view(targets.into())?).map(|()| self)
     }
 
-    /// Says which rows of `y` are in this part. It is PyG's `train_mask`, `val_mask` or `test_mask`.
+    /// Sets which rows of `y` are in `split`, as PyG's `train_mask`, `val_mask` or `test_mask` does.
     pub fn with_mask(mut self, split: Split, mask: &[bool]) -> Self {
         self.set_mask(split, mask.to_vec());
         self
     }
 
-    /// The class of each node, or of each graph in a batch. A negative class means unknown.
+    /// Returns the class of each node, or of each graph in a batch. A negative class means unknown.
     pub fn labels(&self) -> Option<&[i64]> {
         self.answers.labels.as_ref().map(|labels| labels.as_slice())
     }
@@ -141,7 +142,8 @@ impl Graph {
         }
     }
 
-    /// Sets labels or a mask, such as `edge_label`: of its list of pairs if it has a row for each, and else of the edges.
+    /// Sets labels or a mask, such as `edge_label`. `values` belongs to the matching list of pairs if it has a row for
+    /// each pair, and otherwise to the edges.
     pub(crate) fn with_link_values(mut self, name: &str, values: Matrix) -> Result<Self> {
         let pairs = LinkName::parse(name).map(|link| link.pairs().stored(split_type(name).1)).unwrap_or_default();
         let count = self.edge_list(&pairs).ok().map(|list| list.csr.edges());
@@ -154,13 +156,13 @@ impl Graph {
             });
         }
         check_targets(&values)?;
-        // With as many edges as pairs, a model may also read it as a field of the edges.
+        // With as many edges as pairs, a model may also read the values as a field of the edges.
         self = self.clone().with_matrix(name, values.rows_at(0..values.rows())?).unwrap_or(self);
         self.answers.of_pairs.insert(name.to_owned(), values.into());
         Ok(self)
     }
 
-    /// What [`Self::with_link_values`] set, in the order of its pairs or edges.
+    /// Returns what [`Self::with_link_values`] set, in the order of the pairs or edges.
     pub(crate) fn link_values(&self, name: &str) -> Result<Option<Arc<Matrix>>> {
         if let Some(values) = self.answers.of_pairs.get(name) {
             return Ok(Some(values.clone()));
@@ -174,9 +176,9 @@ impl Graph {
         all.filter(|(name, _)| self.stored_field(name).is_err())
     }
 
-    /// Gives a batch the labels and masks of its `graphs`, one after another.
+    /// Sets the batch's labels and masks by concatenating those of `graphs`.
     ///
-    /// What only some of them have is marked unusable, so that training does not go on without it.
+    /// A field that only some of the graphs have is marked unusable, so that training does not silently go without it.
     pub(super) fn with_answers_of(mut self, graphs: &[&Self]) -> Result<Self> {
         let partial = |name: &str| error!(Input, "{name}: expected it in every graph of the batch, and of one width");
         let numbers_alike = graphs.iter().all(|graph| graph.class_names() == graphs[0].class_names());
@@ -225,7 +227,7 @@ impl Graph {
         Ok(())
     }
 
-    /// Which rows of `y` are in this part, if the graph says.
+    /// Returns which rows of `y` are in `split`, or `None` if the graph has no such mask.
     pub fn mask(&self, split: Split) -> Option<&[bool]> {
         self.answers.masks.get(&split).map(|mask| mask.as_slice())
     }

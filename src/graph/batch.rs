@@ -1,4 +1,4 @@
-//! Many graphs as one.
+//! Batches: many graphs as one.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -7,10 +7,10 @@ use super::{Graph, MAIN_EDGES, NodeIds, Owner, Vocabulary, apply, check_size, en
 use crate::error::{Place, Result, ensure, error};
 
 impl Graph {
-    /// The graphs side by side as one batch, as PyG's `Batch` has them. They must have the same fields and types.
+    /// Creates the disjoint union of `graphs`, as PyG's `Batch` does. They must have the same fields and types.
     ///
-    /// A model then runs on all of them in one call. Its output has their nodes, edges or graphs in this order.
-    /// Columns and relations that have names are joined by them.
+    /// A model then runs on all of them in one call. Its output has their nodes, edges or graphs in this order. Columns
+    /// and relations that have names are matched by name.
     ///
     /// ```
     /// use wgnn::{Graph, ndarray::array};
@@ -49,7 +49,7 @@ impl Graph {
         first.unusable_fields().for_each(|(name, why)| joined.set_unusable(name, why.clone()));
         joined = edges.into_iter().try_fold(joined, |joined, (name, pairs)| joined.with_edges(name, pairs))?;
         joined = batches.iter().try_fold(joined, |joined, (name, batch)| joined.with_typed_batch(name, batch))?;
-        // A graph without nodes still has its row in what is pooled.
+        // A graph without nodes still has its row in a pooled output.
         joined.least_graphs = earlier_graphs;
         for &node_type in batches.keys().filter(|kind| graphs.iter().all(|graph| graph.states_ids(kind))) {
             joined = with_distinct_ids(joined, &graphs, node_type)?;
@@ -104,7 +104,7 @@ fn with_common_names<'a>(graphs: &[&'a Graph]) -> Result<(Vec<Cow<'a, Graph>>, V
     Ok((renamed.collect::<Result<_>>()?, common))
 }
 
-/// Gives the batch the ids of its graphs' nodes of one type, unless two nodes have the same.
+/// Copies the graphs' ids for `node_type` to `batch`, unless two nodes have the same id.
 fn with_distinct_ids(batch: Graph, graphs: &[&Graph], node_type: &str) -> Result<Graph> {
     let (mut ids, mut seen) = (Vec::new(), HashSet::new());
     for graph in graphs {

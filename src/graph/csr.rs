@@ -32,7 +32,7 @@ pub struct Csr {
     of_rows: Arc<OfRows>,
 }
 
-/// What follows from the offsets alone, and so serves every graph that shares them.
+/// Data derived from the offsets alone, which every graph with the same offsets shares.
 #[derive(Debug, Default)]
 struct OfRows {
     targets: OnceLock<Words>,
@@ -44,7 +44,7 @@ impl Csr {
         Self::sharing(columns, offsets, Arc::new(indices))
     }
 
-    /// The same edges, in other rows.
+    /// Returns a graph with the same edges, divided into rows by `offsets`.
     pub fn with_rows(&self, offsets: Vec<u32>) -> Result<Self> {
         Self::sharing(self.columns, offsets, self.indices.clone())
     }
@@ -56,7 +56,7 @@ impl Csr {
         Self::checked(columns, Arc::new(offsets), indices, Arc::default())
     }
 
-    /// The same rows, whose edges come from other sources.
+    /// Returns a graph with the same rows, whose edges come from the sources in `indices`.
     pub fn with_sources(&self, columns: usize, indices: Words) -> Result<Self> {
         ensure!(indices.len() == self.edges(), "expected {} sources, found {}", self.edges(), indices.len());
         Self::checked(columns, self.offsets.clone(), indices, self.of_rows.clone())
@@ -71,7 +71,7 @@ impl Csr {
         Ok(Self { columns, offsets, indices, stats: OnceLock::new(), of_rows })
     }
 
-    /// A row for each of `groups`, which lists the positions that hold its number.
+    /// Builds a graph with `groups` rows, in which row `g` lists the positions where `numbers` holds `g`.
     pub fn grouping(groups: usize, numbers: &[u32]) -> Result<Self> {
         let members: Vec<_> = (0..).zip(numbers.iter().copied()).collect();
         Ok(Self::from_edges(groups, numbers.len(), &members)?.0)
@@ -108,7 +108,7 @@ impl Csr {
         Self::new(columns, offsets, indices)
     }
 
-    /// The same graph with its self loops removed, and then one put last in every row.
+    /// Returns the graph with its self-loops removed, and then one appended to every row.
     pub fn with_one_loop_each(&self) -> Result<Self> {
         Self::from_rows(self.rows(), self.columns, |row, sources| {
             sources.extend(self.sources(row).iter().filter(|&&source| source as usize != row));

@@ -28,17 +28,17 @@ use crate::matrix::Matrix;
 /// ```
 #[derive(Clone)]
 pub struct Graph {
-    /// Empty, with no nodes, in a graph that has node types.
+    /// The untyped edges. In a graph with node types, this list is empty and has no nodes.
     pub(super) main_edges: Arc<EdgeList>,
     pub(super) other_edges: BTreeMap<String, Arc<EdgeList>>,
     pub(super) node_types: BTreeMap<String, usize>,
     /// Each stored node's number in the user's graph, if they were renumbered.
     pub(super) node_order: Option<Words>,
-    /// For each type of node, if this is a sample of the user's graph.
+    /// Where the nodes of each type came from, if this is a sample of the user's graph.
     pub(super) origins: BTreeMap<String, Origin>,
     /// The whole graph, if this is the sampled neighbourhood of some of its nodes.
     pub(super) sampled_from: Option<Arc<Graph>>,
-    /// By node type. A type whose ids are its positions has no entry.
+    /// Node ids by node type. A type whose ids are its positions has no entry.
     pub(super) node_ids: BTreeMap<String, Arc<NodeIds>>,
     /// The node types to which a file gave ids that equal their positions.
     pub(super) ids_are_positions: BTreeSet<String>,
@@ -52,17 +52,17 @@ pub struct Graph {
     lent: BTreeMap<String, usize>,
     /// For each type of node, the graph that each belongs to.
     batches: BTreeMap<String, Words>,
-    /// The graphs of the batch, if more than the numbers above reach.
+    /// A lower bound on the number of graphs in the batch, since the last graphs may have no nodes.
     pub(super) least_graphs: usize,
-    /// The rows of an output, in the user's order, that a step of training looks at.
+    /// The rows of an output, in the user's order, that a training step uses.
     pub(crate) chosen: Words,
     pub(super) answers: Answers,
-    /// If this is a saved part, whose fellows are on other ranks.
+    /// Set if this is one saved part of a graph whose other parts are on other ranks.
     pub(crate) piece: Option<Arc<Piece>>,
 }
 
 impl Graph {
-    /// A graph of `(source, target)` pairs, in any order. Repeated edges all count.
+    /// Creates a graph from `(source, target)` pairs, in any order. Repeated edges are all kept.
     pub fn from_edges(num_nodes: usize, edges: impl IntoIterator<Item = (u32, u32)>) -> Result<Self> {
         Self::from_pairs(num_nodes, &edges.into_iter().collect::<Vec<_>>())
     }
@@ -71,7 +71,7 @@ impl Graph {
         EdgeList::new(num_nodes, num_nodes, edges).map(Self::around)
     }
 
-    /// A graph from PyG's `edge_index`: 2 × E, sources above targets.
+    /// Creates a graph from PyG's `edge_index`: 2 × E, sources above targets.
     pub fn from_edge_index<'a>(num_nodes: usize, edge_index: impl AsArray<'a, i64, Ix2>) -> Result<Self> {
         Self::from_edges(num_nodes, pairs_of(edge_index.into(), [num_nodes; 2]).at(MAIN_EDGES)?)
     }
@@ -115,7 +115,7 @@ impl Graph {
 
     /// Sets a field that a layer's `inputs` can name.
     ///
-    /// It has a row per edge if its name begins with `edge_`, a row per graph of the batch if it begins with
+    /// `values` has a row per edge if `name` begins with `edge_`, a row per graph of the batch if `name` begins with
     /// `graph_`, and otherwise a row per node. In a graph with types, the type follows a dot.
     pub fn with_field<'a>(mut self, name: &str, values: impl AsArray<'a, f32, Ix2>) -> Result<Self> {
         self.vocabulary.forget(name);
@@ -153,12 +153,13 @@ impl Graph {
         self
     }
 
-    /// Replaces a field by one with the same rows, keeping what has been worked out from that.
+    /// Replaces a field by one with the same rows, sharing the data that `field` has cached.
     pub(super) fn share_field(&mut self, name: &str, field: Arc<Field>) {
         self.fields.insert(name.to_owned(), field);
     }
 
-    /// The graph with these fields, of these widths, in a device's buffers in place of any that it has.
+    /// Returns the graph with `fields`, which are names and widths, marked as held in device buffers. They replace any
+    /// fields of the same names.
     pub(crate) fn lending<'a>(&self, fields: impl IntoIterator<Item = (&'a str, usize)>) -> Result<Self> {
         let mut graph = self.clone();
         for (name, width) in fields {
@@ -174,7 +175,7 @@ impl Graph {
         self.lent.iter().map(|(name, &width)| (name.as_str(), width))
     }
 
-    /// Of every field, wherever it is held.
+    /// Returns the name and width of every field, whether the host or a device holds it.
     pub(crate) fn widths(&self) -> impl Iterator<Item = (&str, usize)> {
         self.fields().map(|(name, field)| (name, field.values.width())).chain(self.lent_fields())
     }
@@ -187,12 +188,12 @@ impl Graph {
         self.unusable.iter().map(|(name, why)| (name.as_str(), why))
     }
 
-    /// Makes this a batch of graphs: `batch[i]` numbers the graph that node `i` belongs to.
+    /// Makes this a batch of graphs: `batch[i]` is the number of the graph that node `i` belongs to.
     pub fn with_batch(self, batch: &[u32]) -> Result<Self> {
         self.with_typed_batch("", batch)
     }
 
-    /// As [`Self::with_batch`], for the nodes of one type.
+    /// Like [`Self::with_batch`], for the nodes of one type.
     pub fn with_typed_batch(mut self, node_type: &str, batch: &[u32]) -> Result<Self> {
         let nodes = self.node_count(node_type).at("batch")?;
         ensure!(batch.len() == nodes, "batch: expected {nodes} entries, one per node, found {}", batch.len());
@@ -203,23 +204,23 @@ impl Graph {
         Ok(self)
     }
 
-    /// The number of nodes, of all types.
+    /// Returns the number of nodes, of all types.
     pub fn num_nodes(&self) -> usize {
         self.csr().rows() + self.node_types.values().sum::<usize>()
     }
 
-    /// The number of directed edges in `edge_index`, of all types.
+    /// Returns the number of directed edges in `edge_index`, of all types.
     pub fn num_edges(&self) -> usize {
         let typed = self.other_edges.iter().filter(|(name, _)| super::split_type(name).0 == MAIN_EDGES);
         self.csr().edges() + typed.map(|(_, edges)| edges.csr.edges()).sum::<usize>()
     }
 
-    /// The `(source, target)` pairs that have no type, in the order they were given.
+    /// Returns the `(source, target)` pairs of the untyped edges, in the order they were given.
     pub fn edges(&self) -> Vec<(u32, u32)> {
         self.main_edges.pairs()
     }
 
-    /// A copy of the named field, such as `x`.
+    /// Returns a copy of the field `name`, such as `x`.
     pub fn field(&self, name: &str) -> Option<Array2<f32>> {
         let values = &self.fields.get(name)?.values;
         let mut array = values.to_array();
@@ -244,18 +245,18 @@ impl Graph {
         self.node_order().map_or(stored, |order| order[stored] as usize)
     }
 
-    /// The same, in the whole graph if this is a part of it.
+    /// Like [`Self::given_node`], but numbered in the whole graph if this graph is a part of it.
     pub(crate) fn whole_node(&self, node_type: &str, stored: usize) -> usize {
         self.origins.get(node_type).map_or_else(|| self.given_node(stored), |origin| origin.nodes[stored] as usize)
     }
 
-    /// The graph as one rank's part, whose nodes have these numbers in the whole.
+    /// Marks the graph as one rank's part, whose nodes have `numbers` in the whole graph.
     pub(crate) fn into_piece(mut self, numbers: Vec<u32>, piece: Piece) -> Self {
         self.origins.insert(String::new(), Origin { nodes: Arc::new(numbers), count: piece.whole_size[0] });
         Self { piece: Some(Arc::new(piece)), ..self }
     }
 
-    /// No edges and no fields, but what an output is named and scored by.
+    /// Returns a copy without edges or fields, which keeps only what is needed to name and score an output.
     pub(crate) fn skeleton(&self) -> Result<Self> {
         let (node_ids, vocabulary, answers) = (self.node_ids.clone(), self.vocabulary.clone(), self.answers.clone());
         Ok(Self { node_ids, vocabulary, answers, ..Self::from_edges(self.num_nodes(), [])? })
@@ -304,7 +305,7 @@ impl Graph {
         })
     }
 
-    /// Also checks the rows of a field that has one for each graph, which depend on the batch.
+    /// Returns the field `name`. If it has a row for each graph, checks their number against the batch.
     pub(crate) fn field_of_checked_size(&self, name: &str) -> Result<&Field> {
         let field = self.stored_field(name)?;
         if owner_of(name) == Owner::Graphs {

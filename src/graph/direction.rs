@@ -1,4 +1,4 @@
-//! Reversing a graph's edges, and giving each its reverse.
+//! Reversing a graph's edges, and making a graph undirected.
 
 use ndarray::{Array2, Axis};
 
@@ -63,7 +63,7 @@ impl Graph {
         Ok(graph)
     }
 
-    /// Gives each edge a reverse. Between two types of node the reverses are the relation `rev_NAME`, as in PyG.
+    /// Adds the reverse of each edge. Between two types of node the reverses are the relation `rev_NAME`, as in PyG.
     pub(crate) fn undirected(&self) -> Result<Self> {
         if self.node_types.is_empty() {
             return self.with_reverses(|_| true);
@@ -121,7 +121,7 @@ impl Graph {
         names.filter_map(|name| Some((name.to_owned(), self.field(name)?))).collect()
     }
 
-    /// Sets the edges of one type. Each has the row of `fields` that `origins` gives.
+    /// Sets the edges of one type. Edge `i` takes row `origins[i]` of `fields`.
     fn with_list(&self, edge_type: &str, edges: &[(u32, u32)], fields: EdgeFields, origins: &[usize]) -> Result<Self> {
         let mut graph = self.clone();
         if edge_type.is_empty() {

@@ -9,7 +9,7 @@ use crate::error::{Result, ensure};
 
 pub struct EdgeList {
     pub csr: Arc<Csr>,
-    /// Each stored edge's place in the user's list, unless they are the same.
+    /// Each stored edge's position in the user's list, or `None` if the orders are the same.
     pub order: Option<Vec<u32>>,
     looped: OnceLock<Result<Arc<Csr>>>,
 }
@@ -24,7 +24,7 @@ impl EdgeList {
         Ok(Self::stored(Arc::new(csr), (!order.is_sorted()).then_some(order)))
     }
 
-    /// The user's place for a stored edge.
+    /// Returns the position of a stored edge in the user's list.
     pub fn given(&self, stored: usize) -> usize {
         self.order.as_ref().map_or(stored, |order| order[stored] as usize)
     }

@@ -6,7 +6,7 @@ use super::Csr;
 use crate::error::Result;
 use crate::matrix::Matrix;
 
-/// Values, and what has been worked out from them.
+/// A field's values, and cached data that is derived from them.
 #[derive(Debug)]
 pub struct Field {
     /// An edge field's rows are in the order of the compressed rows.
@@ -17,7 +17,7 @@ pub struct Field {
     matched: Mutex<Option<Matched>>,
 }
 
-/// The field as the latest model that needed it rearranged reads it.
+/// The field, rearranged for the latest model that needed another order.
 #[derive(Debug)]
 struct Matched {
     /// The source of each column, or the new number of each relation or class.
@@ -31,7 +31,8 @@ impl Field {
         Self { values, nonzeros, is_all_ones, compressed, matched }
     }
 
-    /// Returns the values that `make` gives for `mapping`. They are kept, so that sessions see the same memory again.
+    /// Returns the values that `make` builds for `mapping`. They are cached, so that sessions see the same memory
+    /// again.
     pub fn matched(&self, mapping: &[Option<usize>], make: impl FnOnce() -> Result<Matrix>) -> Result<Arc<Self>> {
         let mut kept = self.matched.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(kept) = kept.as_ref().filter(|kept| kept.mapping == mapping) {

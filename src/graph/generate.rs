@@ -19,7 +19,7 @@ pub fn is_generator(text: &str) -> bool {
 }
 
 impl Graph {
-    /// A synthetic graph, such as `rmat:nodes=65536,edges=1000000,seed=1`.
+    /// Generates a synthetic graph, such as `rmat:nodes=65536,edges=1000000,seed=1`.
     ///
     /// The kinds are `uniform`, `rmat`, `grid`, `star`, `batch` and `planted`; `features=N` adds
     /// random node features. The same text gives the same graph in every release.
@@ -88,7 +88,7 @@ fn link(edges: &mut Edges, a: usize, b: usize) {
     edges.extend([(a as u32, b as u32), (b as u32, a as u32)]);
 }
 
-/// Sorted by target and then source, as a coalesced sparse matrix is.
+/// Builds the graph, with its edges sorted by target and then source, as a coalesced sparse matrix is.
 fn finish(nodes: usize, mut edges: Edges) -> Result<Graph> {
     edges.sort_unstable_by_key(|&(source, target)| (u64::from(target) << 32) | u64::from(source));
     Graph::from_edges(nodes, edges)
@@ -159,7 +159,7 @@ fn batch(settings: &mut Settings, random: &mut Random) -> Result<Graph> {
     finish(nodes, edges)?.with_batch(&(0..nodes).map(|node| (node / size) as u32).collect::<Vec<_>>())
 }
 
-/// Communities that keep `inside` percent of their edges to themselves, with labels and weakly telling features.
+/// Communities that keep `inside` percent of their edges to themselves, with labels and weakly informative features.
 fn planted(settings: &mut Settings, random: &mut Random) -> Result<Graph> {
     let (nodes, count) = (settings.positive("nodes", None)?, settings.get("edges", None)?);
     let classes = settings.positive("classes", Some(4))?.min(nodes);

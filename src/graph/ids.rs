@@ -1,4 +1,4 @@
-//! What the user calls the nodes, where that is not their position.
+//! The user's ids for the nodes, where those differ from the nodes' positions.
 
 use std::sync::Arc;
 
@@ -18,12 +18,13 @@ impl NodeIds {
 }
 
 impl Graph {
-    /// What the graph's file called the node that has this row in features and outputs. By default it is that number.
+    /// Returns the id that the graph's file gave to the node in row `node` of features and outputs. By default that is
+    /// `node` itself.
     pub fn node_id(&self, node: usize) -> String {
         self.typed_node_id("", node)
     }
 
-    /// As [`Self::node_id`], among the nodes of one type.
+    /// Like [`Self::node_id`], among the nodes of one type.
     pub fn typed_node_id(&self, node_type: &str, node: usize) -> String {
         let own = match self.typed_node_ids(node_type) {
             Some(NodeIds::Numbers(numbers)) => numbers.get(node).map(u64::to_string),
@@ -37,7 +38,7 @@ impl Graph {
         self.typed_node_ids("")
     }
 
-    /// `None` if the ids are the positions.
+    /// Returns the ids of one node type, or `None` if they are the positions.
     pub(crate) fn typed_node_ids(&self, node_type: &str) -> Option<&NodeIds> {
         self.node_ids.get(node_type).map(|ids| &**ids)
     }

@@ -124,7 +124,7 @@ impl<'a> Renumbering<'a> {
         Self { noun, wanted, found, numbers: found.iter().map(|name| wanted_at.get(name.as_str()).copied()).collect() }
     }
 
-    /// A negative value or NaN is no relation or class, and stays as it is.
+    /// What is renumbered, for messages: `relation` or `class`.
     fn of(&self, value: f64) -> Result<f64> {
         if value < 0.0 || value.is_nan() {
             return Ok(value);

@@ -6,9 +6,9 @@ pub const MAIN_EDGES: &str = "edge_index";
 /// What a field has one row for.
 #[derive(Debug, PartialEq)]
 pub enum Owner<'a> {
-    /// With their type, which is empty in a graph without types.
+    /// The nodes of this type, which is empty in a graph without types.
     Nodes(&'a str),
-    /// With the name of their list.
+    /// The edges of the list with this name.
     Edges(String),
     Graphs,
 }

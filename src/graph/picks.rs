@@ -1,4 +1,4 @@
-//! Some of a matrix's rows.
+//! A selection of a matrix's rows.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Csr, Words};
 
-/// Unless its user says otherwise, a list ascends and has no repeats.
+/// A range or a list of rows. Unless stated otherwise, a list ascends and has no repeats.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Picks {
     Run(Range<usize>),
@@ -23,19 +23,20 @@ impl Picks {
         }
     }
 
-    /// Rows in any order.
+    /// Selects `rows`, which may be in any order.
     pub fn in_order(rows: Vec<u32>) -> Self {
         if rows.is_sorted_by(|a, b| a < b) { Self::ascending(rows) } else { Self::List(Arc::new(rows)) }
     }
 
-    /// These rows and then those, for lists in any order.
+    /// Concatenates selections, whose lists may be in any order.
     pub fn chain<'a>(all: impl IntoIterator<Item = &'a Self>) -> Self {
         Self::in_order(all.into_iter().flat_map(Self::iter).map(|row| row as u32).collect())
     }
 
-    /// The distinct ones among `rows`, which are below `count`, and each one's place among those.
+    /// Returns the distinct values of `rows`, which are below `count`, and the position of each entry among those
+    /// values.
     pub fn distinct(rows: &[u32], count: usize) -> (Self, Vec<u32>) {
-        // Sorting costs nothing for the rows that are not named.
+        // With few rows, sorting is cheaper than a table of `count` entries.
         if rows.len() < count / 256 {
             let mut sorted = rows.to_vec();
             sorted.sort_unstable();
@@ -84,7 +85,7 @@ impl Picks {
         self.iter().map(|row| row as u32).collect()
     }
 
-    /// For a list in any order.
+    /// Whether every row is below `count`. The list may be in any order.
     pub fn are_below(&self, count: usize) -> bool {
         match self {
             Self::Run(run) => run.end <= count,
@@ -92,7 +93,7 @@ impl Picks {
         }
     }
 
-    /// These entries of a table.
+    /// Returns the selected entries of `table`.
     pub fn of<'a>(&self, table: &'a [u32]) -> Cow<'a, [u32]> {
         match self {
             Self::Run(run) => table[run.clone()].into(),
@@ -100,7 +101,7 @@ impl Picks {
         }
     }
 
-    /// How many are below `row`.
+    /// Returns the number of selected rows below `row`.
     pub fn place_of(&self, row: usize) -> usize {
         match self {
             Self::Run(run) => row.clamp(run.start, run.end) - run.start,
@@ -108,7 +109,7 @@ impl Picks {
         }
     }
 
-    /// Those within a range, counted from its start.
+    /// Returns the selected rows within `range`, counted from its start.
     pub fn within(&self, range: &Range<usize>) -> Self {
         let places = self.place_of(range.start)..self.place_of(range.end);
         match self {
@@ -118,7 +119,7 @@ impl Picks {
         }
     }
 
-    /// Of rows below `count`.
+    /// Returns the union of two selections of rows below `count`.
     pub fn union(&self, other: &Self, count: usize) -> Self {
         match () {
             () if self == other || other.len() == 0 || self.len() == count => self.clone(),

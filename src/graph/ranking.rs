@@ -1,4 +1,4 @@
-//! Guesses, from the graph alone, at whose features will be read most.
+//! Estimates, from the graph's structure alone, which nodes' features will be read most.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use super::{Graph, ends_of};
 use crate::allocation::zeroed;
 use crate::error::Result;
 
-/// Few, so that the weight is still near the seeds.
+/// PageRank's iterations. They are few, so that the weight stays near the seeds.
 const STEPS: usize = 3;
 const DAMPING: f32 = 0.85;
 
@@ -18,7 +18,8 @@ impl Graph {
         self.node_sets().map(|(name, count)| Ok((name.to_owned(), zeroed(count)?))).collect()
     }
 
-    /// Gives each edge's source the share that its target has for each of so many edges.
+    /// Sums, for each source node, the `share` of each edge that leaves it. `share` takes the target's type, number and
+    /// in-degree.
     fn passed_back(&self, share: impl Fn(&str, usize, usize) -> f32) -> Result<Scores> {
         let mut scores = self.zero_scores()?;
         for (name, list) in self.edge_lists() {
@@ -38,7 +39,8 @@ impl Graph {
         self.passed_back(|_, _, _| 1.0)
     }
 
-    /// PageRank against the edges, in which half the weight starts on the seeds and half is spread over all nodes.
+    /// PageRank over the reversed edges, in which half the weight starts on the seeds and half is spread over all
+    /// nodes.
     pub(crate) fn reverse_page_rank(&self, (node_type, seeds): (&str, &[u32])) -> Result<Scores> {
         let mut start = self.zero_scores()?;
         start.values_mut().for_each(|own| own.fill(1.0));

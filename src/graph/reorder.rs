@@ -7,7 +7,7 @@ use super::{Csr, Graph, Owner, owner_of};
 use crate::error::Result;
 
 impl Graph {
-    /// The same graph in breadth-first order.
+    /// Returns the graph with its nodes in breadth-first order.
     ///
     /// Rows keep the order of their edges, so every sum adds the same terms in the same order.
     pub(crate) fn reordered(&self) -> Result<Self> {

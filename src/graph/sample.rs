@@ -18,7 +18,7 @@ const TASK_NODES: usize = 256;
 #[derive(Clone)]
 pub struct Origin {
     pub nodes: Words,
-    /// How many the whole graph has.
+    /// The number of nodes of this type in the whole graph.
     pub count: usize,
 }
 
@@ -27,7 +27,7 @@ pub struct Origin {
 struct Reached {
     nodes: Vec<u32>,
     places: HashMap<u32, u32>,
-    /// Those whose edges this hop draws.
+    /// The nodes whose edges this hop draws.
     frontier: Range<usize>,
 }
 
@@ -65,10 +65,11 @@ fn draw(row: Range<usize>, most: usize, mut random: impl FnMut() -> Random, out:
 }
 
 impl Graph {
-    /// The graph around `seeds`, which are distinct and come first among its nodes of their type.
+    /// Samples the neighbourhood of `seeds`. The seeds must be distinct, and come first among the sample's nodes of
+    /// their type.
     ///
-    /// Each hop draws up to so many edges, from each list, into each node that the hop before it reached first.
-    /// A node's draw depends on `key` and on nothing else, so threads do not change it.
+    /// Hop `h` draws up to `fan_out[h]` edges, from each list, into each node that the hop before it reached first. A
+    /// node's draw depends on `key` and on nothing else, so threads do not change it.
     pub(crate) fn sample(&self, seeds: &[(&str, &[u32])], fan_out: &[usize], key: [u64; 2]) -> Result<Self> {
         let mut reached: BTreeMap<_, _> = self.node_sets().map(|(name, _)| (name, Reached::default())).collect();
         for &(node_type, nodes) in seeds {
@@ -204,7 +205,7 @@ mod tests {
             *counts.entry(edges).or_default() += 1.0;
         }
         assert_eq!(counts.len(), 20);
-        // With 19 degrees of freedom, 44 is passed once in a thousand.
+        // With 19 degrees of freedom, χ² exceeds 44 once in a thousand.
         assert!(counts.values().map(|count| (count - 1000.0).powi(2) / 1000.0).sum::<f64>() < 44.0);
     }
 }

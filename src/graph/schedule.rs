@@ -1,4 +1,4 @@
-//! Cuts a graph's rows into pieces of bounded length, and deals them out to workers.
+//! Cuts a graph's rows into pieces of bounded length, and assigns them to workers.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use super::{Csr, Words};
 /// The slot of a piece that is a whole row.
 pub const WHOLE_ROW: u32 = u32::MAX;
 
-/// How pieces are dealt out.
+/// How pieces are assigned to workers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Order {
     /// A piece each, in row order, which keeps the graph's locality.
@@ -17,7 +17,7 @@ pub enum Order {
     Sorted,
     /// Equal shares of rows plus edges (merge path), so a worker may take many short rows.
     Shares,
-    /// Pieces of the full length but for a row's last, and none for an empty row. Nothing joins them.
+    /// Pieces of the full length but for a row's last, and none for an empty row. Their results are not combined.
     Tiles,
 }
 
@@ -36,7 +36,7 @@ pub fn piece_length(piece: u32, degree: u32) -> u32 {
     piece.max(degree.isqrt())
 }
 
-/// Tables of four words an entry.
+/// A graph's pieces, as tables with four words per entry.
 #[derive(Debug)]
 pub struct Schedule {
     /// `(row, first edge, end edge, slot)`. A piece of a split row writes its slot in scratch.
@@ -96,7 +96,7 @@ struct Cutter {
 }
 
 impl Cutter {
-    /// Cuts one row; `take` is told how many edges are left, and gives the next piece's length.
+    /// Cuts one row; `take` receives the number of edges left, and returns the next piece's length.
     fn cut_row(&mut self, csr: &Csr, row: usize, mut take: impl FnMut(u32) -> u32) {
         let span = csr.span(row);
         let (mut start, end) = (span.start as u32, span.end as u32);

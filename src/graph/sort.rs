@@ -6,9 +6,9 @@ use crate::allocation::zeroed;
 use crate::error::Result;
 use crate::process::threads;
 
-/// Fewer are sorted within the cache anyway.
+/// Fewer edges than this are sorted in one pass, since they fit in the cache.
 const MANY_EDGES: usize = 1 << 17;
-/// Few enough that the first pass writes to lines that are in the cache.
+/// The buckets are few enough that the first pass writes to lines that are in the cache.
 const MOST_BUCKETS: usize = 128;
 
 pub struct Sorted {
@@ -66,7 +66,8 @@ fn count_and_place(
     }
 }
 
-/// Deals the edges into buckets of `height` rows, as source, row in the bucket and number. Gives each bucket's size.
+/// Distributes the edges into buckets of `height` rows. `columns` receives each edge's source, row within its bucket,
+/// and number. Returns each bucket's size.
 fn into_buckets(edges: &[(u32, u32)], height: usize, mut columns: [&mut [u32]; 3]) -> Vec<usize> {
     let (share, shift) = (edges.len().div_ceil(threads::count()), height.ilog2());
     let count = |edges: &[(u32, u32)]| {

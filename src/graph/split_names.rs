@@ -48,7 +48,7 @@ pub struct SplitName {
     pub split: Split,
     /// Whether the name says "mask".
     pub says_mask: bool,
-    /// Whether it is only the part's word, such as `valid`, which could also name a feature.
+    /// Whether the name is only the part's word, such as `valid`, which could also name a feature.
     pub is_bare: bool,
 }
 
@@ -71,7 +71,7 @@ pub fn is_whole_split(name: &str) -> bool {
 pub enum LinkContent {
     /// Pairs of nodes to score, such as `edge_label_index`.
     Pairs,
-    /// A label for each of those, such as `edge_label`.
+    /// A label for each of the pairs, such as `edge_label`.
     Labels,
     /// A part's edges, such as `val_edge_index`: its positive pairs, unless the part has pairs of its own.
     Edges,
@@ -114,7 +114,8 @@ impl LinkName {
         Some(Self { content, split: words.split, is_positive })
     }
 
-    /// The one name under which a graph keeps it. It begins with `edge_`, as every list and field of edges does.
+    /// The canonical name under which a graph stores this field. It begins with `edge_`, as every list and field of
+    /// edges does.
     pub fn stored(self, edge_type: &str) -> String {
         let sign = self.is_positive.map(|is_positive| if is_positive { "pos" } else { "neg" });
         let ending = match self.content {

@@ -48,7 +48,7 @@ impl Stats {
         self.edges as f64 / self.rows().max(1.0)
     }
 
-    /// The mean of the rows that have edges, and at least 1.
+    /// The mean degree of the rows that have edges, and at least 1.
     pub fn typical_degree(&self) -> f64 {
         let filled: f64 = self.classes().filter(|&(_, degree)| degree > 0.0).map(|(rows, _)| rows).sum();
         (self.edges as f64 / filled.max(1.0)).max(1.0)

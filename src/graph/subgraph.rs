@@ -8,7 +8,8 @@ use super::{Csr, Graph, Owner, Words, ends_of, owner_of};
 use crate::error::{Result, error};
 
 impl Graph {
-    /// The edges into `nodes` whose source `place` gives a place among them, from its list, stored place and two ends.
+    /// Returns the subgraph of the edges into `nodes` for which `place` returns the source's position among `nodes`.
+    /// `place` takes an edge's list, its stored position and its two ends.
     pub(super) fn induced(
         &self,
         nodes: &BTreeMap<&str, Words>,
@@ -30,7 +31,8 @@ impl Graph {
         self.part(nodes, lists)
     }
 
-    /// All its nodes, with the edges that `keeps`, given a list's name, a source and a target.
+    /// Returns the graph with all its nodes, and the edges that `keeps` accepts. `keeps` takes a list's name, a source
+    /// and a target.
     pub(crate) fn keeping_edges(&self, keeps: impl Fn(&str, u32, u32) -> bool) -> Result<Self> {
         let nodes = self.node_sets().map(|(name, count)| (name, Arc::new((0..count as u32).collect()))).collect();
         self.induced(&nodes, |name, _, source, target| keeps(name, source, target).then_some(source))
@@ -70,7 +72,7 @@ impl Collection {
         Ok(Self { whole: whole.clone(), members })
     }
 
-    /// These graphs, in this order.
+    /// Returns a batch of `graphs`, in that order.
     pub fn batch(&self, graphs: &[u32]) -> Result<Graph> {
         let (mut nodes, mut batches, mut firsts) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
         for (name, (groups, _)) in &self.members {

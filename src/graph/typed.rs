@@ -5,9 +5,10 @@ use crate::error::{Place, Result, ensure, error};
 use crate::matrix::Matrix;
 
 impl Graph {
-    /// A graph with so many nodes of each type, and no edges yet. Each type's nodes count from 0.
+    /// Creates a heterogeneous graph with the number of nodes of each type that `counts` lists, and no edges yet. Each
+    /// type's nodes are numbered from 0.
     ///
-    /// Its fields and edges are named as in PyG, with their type after a dot.
+    /// The graph's fields and edges are named as in PyG, with their type after a dot.
     ///
     /// ```
     /// use wgnn::{Graph, ndarray::array};
@@ -29,7 +30,7 @@ impl Graph {
         Ok(graph)
     }
 
-    /// Adds a list of `(source, target)` pairs beside the graph's own.
+    /// Adds an edge list called `name`, of `(source, target)` pairs.
     ///
     /// The name is `edge_index.SOURCE.RELATION.TARGET` for an edge type. Other lists, such as the pairs to score
     /// in link prediction, have names like `edge_label_index`, followed in the same way by their type if any.
@@ -41,7 +42,7 @@ impl Graph {
         Ok(self)
     }
 
-    /// As [`Self::with_edges`], in place of any list that has the name.
+    /// Like [`Self::with_edges`], but replaces any list that has the name.
     pub(crate) fn replacing_edges(&self, name: &str, edges: impl IntoIterator<Item = (u32, u32)>) -> Result<Self> {
         let mut graph = self.clone();
         graph.other_edges.remove(name);
@@ -54,23 +55,24 @@ impl Graph {
         self.with_matrix("edge_type", Matrix::from_fn(relations.len(), 1, |edge, _| relations[edge] as f32)?)
     }
 
-    /// A point cloud needs no edges, but a model that walks them must not take their absence for an empty list.
+    /// Marks the graph as lacking `edge_index`. A point cloud needs no edges, but a model that reads them must not take
+    /// their absence for an empty list.
     pub(crate) fn without_main_edges(mut self, found: &str) -> Self {
         self.set_unusable(MAIN_EDGES, error!(Input, "expected `edge_index`, found {found}"));
         self
     }
 
-    /// Each node type with its number of nodes. There are none in a graph without types.
+    /// Returns each node type with its number of nodes. There are none in a graph without types.
     pub fn node_types(&self) -> impl Iterator<Item = (&str, usize)> {
         self.node_types.iter().map(|(name, &count)| (name.as_str(), count))
     }
 
-    /// As [`Self::node_types`], with the empty type in a graph that has none.
+    /// Like [`Self::node_types`], with the empty type in a graph that has none.
     pub(crate) fn node_sets(&self) -> impl Iterator<Item = (&str, usize)> {
         self.node_types().chain(self.node_types.is_empty().then(|| ("", self.csr().rows())))
     }
 
-    /// The nodes without a type have the empty one.
+    /// Returns the number of nodes of `node_type`. Untyped nodes have the empty type.
     pub(crate) fn node_count(&self, node_type: &str) -> Result<usize> {
         let types = || self.node_types.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
         match (node_type, self.node_types.is_empty()) {

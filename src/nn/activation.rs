@@ -42,7 +42,8 @@ pub const KINDS: &[Kind] = &[
     kind("Identity", &[], |_, x| Ok(x)),
 ];
 
-/// The activation that PyG's resolver makes of the arguments `act` and `act_kwargs`, with its weights under `name`.
+/// Applies the activation that PyG's resolver makes of the arguments `act` and `act_kwargs`, with its weights under
+/// `name`.
 pub fn resolved(scope: &mut Scope, name: &str, x: Value) -> Result<Value> {
     let given = scope.args.text("act", Some("relu"))?;
     let plain = given.replace(['_', '-', ' '], "");

@@ -5,16 +5,16 @@ use serde_json::{Map, Value};
 use crate::error::{Result, ensure, error};
 use crate::ir::{Reduce, Side};
 
-/// The widest value. It keeps every product of a width and a head count far from overflow.
+/// The largest width of a value. It keeps every product of a width and a head count far from overflow.
 const MAX_WIDTH: u64 = 1 << 24;
-/// Each step is an operation of the program.
+/// The most repetitions of a step, since each one adds operations to the program.
 const MAX_STEPS: u64 = 1024;
 
 #[derive(Clone, Copy)]
 pub struct Args<'a>(pub &'a Map<String, Value>);
 
 impl<'a> Args<'a> {
-    /// `default` of `None` makes the argument required.
+    /// Reads an argument. A `default` of `None` makes it required.
     fn read<T>(
         self,
         name: &str,
@@ -58,13 +58,13 @@ impl<'a> Args<'a> {
         (!self.is_none(name)).then(|| self.count(name, None)).transpose()
     }
 
-    /// A number of repetitions, which may be none.
+    /// Reads a number of repetitions, which may be 0.
     pub fn steps(self, name: &str, default: Option<usize>) -> Result<usize> {
         let parse = |value: &Value| value.as_u64().filter(|&steps| steps <= MAX_STEPS).map(|steps| steps as usize);
         self.read(name, default, &format!("a whole number from 0 to {MAX_STEPS}"), parse)
     }
 
-    /// A shape of one dimension.
+    /// Reads a shape that has one dimension.
     pub fn one_size(self, name: &str) -> Result<usize> {
         self.read(name, None, "a width, or a list of one", |value| match value.as_array().map(Vec::as_slice) {
             Some([size]) => as_count(size),
@@ -72,7 +72,8 @@ impl<'a> Args<'a> {
         })
     }
 
-    /// The input's width at that end of the edges, or `None` for PyG's -1, which leaves it to the weights.
+    /// Reads the input's width at `side` of the edges. Returns `None` for PyG's -1, which means that the weights decide
+    /// it.
     pub fn in_channels(self, side: Side) -> Result<Option<usize>> {
         let single = |value: &Value| if *value == -1 { Some(None) } else { as_count(value).map(Some) };
         self.read("in_channels", None, "a width, -1, or a pair of them", |value| {
@@ -91,7 +92,7 @@ impl<'a> Args<'a> {
         })
     }
 
-    /// One of these words, of which the first is the default.
+    /// Reads one of `words`, of which the first is the default.
     pub fn choice(self, name: &str, words: &[&'a str]) -> Result<&'a str> {
         self.read(name, words.first().copied(), &words.join(" or "), |value| {
             value.as_str().filter(|word| words.contains(word))
@@ -129,13 +130,13 @@ impl<'a> Args<'a> {
         self.read(name, None, "a list", |value| value.as_array().map(Vec::as_slice))
     }
 
-    /// The arguments that every PyG convolution shares; gives its aggregation.
+    /// Checks the arguments that every PyG convolution shares, and returns the aggregation.
     pub fn message_passing(self, default: Reduce) -> Result<Reduce> {
         self.only("flow", &["source_to_target".into()])?;
         self.reduce("aggr", Some(default))
     }
 
-    /// Refuses every value of the argument but those that are implemented.
+    /// Refuses any value of the argument that is not among `implemented`.
     pub fn only(self, name: &str, implemented: &[Value]) -> Result<()> {
         if let Some(value) = self.0.get(name) {
             let listed: Vec<_> = implemented.iter().map(Value::to_string).collect();

@@ -21,7 +21,7 @@ impl Heads {
         self.count.saturating_mul(self.channels)
     }
 
-    /// Leaves the heads side by side, or averages them if `concat` is false.
+    /// Concatenates the heads, or averages them if `concat` is false.
     pub fn join(self, scope: &mut Scope, x: Value) -> Result<Value> {
         if scope.args.flag("concat", true)? || self.count == 1 {
             return Ok(x);
@@ -43,7 +43,7 @@ impl Heads {
         scope.bias(out)
     }
 
-    /// GAT's graph, with a loop on each node unless it is told otherwise, and the mapped features of its edges.
+    /// Returns GAT's graph, with self-loops unless `add_self_loops` is false, and the projected features of its edges.
     pub fn edges(self, scope: &mut Scope) -> Result<(Adjacency, Option<Value>)> {
         let (mut features, edge_dim) = (scope.edge_input(1)?, scope.args.optional_count("edge_dim")?);
         let mut graph = scope.graph.clone();

@@ -1,6 +1,6 @@
 //! `BatchNorm1d`, and PyG's wrapper `BatchNorm`: `x' = (x - mean) / √(var + ε) · γ + β`.
 //!
-//! In training the statistics are the batch's, and otherwise running averages of those.
+//! Training uses the batch's statistics, and inference uses their running averages.
 
 use super::{Build, Kind, Scope, X, Y, Z};
 use crate::error::{Result, ensure};

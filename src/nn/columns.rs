@@ -5,7 +5,7 @@ use super::{Build, Kind, Named, Scope};
 use crate::error::{Result, ensure};
 use crate::ir::{ANY_WIDTH, Op, Value};
 
-/// A choice of columns in more runs than this is cheaper as a product with a matrix of ones and zeros.
+/// A selection of columns in more runs than this is cheaper as a product with a matrix of ones and zeros.
 const MOST_RUNS: usize = 16;
 
 pub const KINDS: &[Kind] = &[
@@ -46,7 +46,7 @@ pub const KINDS: &[Kind] = &[
     },
 ];
 
-/// These columns of `x`, of which there must be one.
+/// Selects `columns` of `x`. The list must not be empty.
 pub fn choose(scope: &mut Scope, x: Value, columns: &[usize]) -> Result<Value> {
     let (width, last) = (scope.program[x].width, columns.iter().copied().max().unwrap_or(0));
     ensure!(last < width || width == ANY_WIDTH, "`columns`: expected numbers below {width}, found {last}");

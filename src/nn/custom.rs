@@ -29,10 +29,11 @@ use serde_json::{Value as Json, json};
 use super::Layer;
 use crate::ir::Reduce;
 
-/// A matrix inside a custom layer, with a row for each node, edge or graph. Clones stand for the same one.
+/// A matrix inside a custom layer, with a row for each node, edge or graph. Clones refer to the same matrix.
 ///
-/// The arithmetic operators work element by element, with numbers too. An operand whose width divides the other's
-/// repeats each column, so a number for each head scales that head. [`Model::new`](crate::Model::new) checks shapes.
+/// The arithmetic operators work element by element, and also accept numbers. An operand whose width divides the
+/// other's repeats each column, so a number for each head scales that head. [`Model::new`](crate::Model::new) checks
+/// shapes.
 #[derive(Clone, Debug)]
 pub struct Value(Arc<Source>);
 
@@ -43,72 +44,73 @@ enum Source {
 }
 
 impl Value {
-    /// The entry at this position of the layer's `inputs`. Without any, 0 is the previous layer's output.
+    /// The entry at `position` in the layer's `inputs`. If the layer lists no inputs, 0 is the previous layer's output.
     pub fn input(position: usize) -> Self {
         Self(Arc::new(Source::Input(position)))
     }
 
-    /// A weight of so many numbers, as one row that stands for all.
+    /// The weight called `name`, of `width` numbers, as one row that is broadcast to all rows.
     pub fn parameter(name: &str, width: usize) -> Self {
         Self::from_layer(Layer::new("Parameter").named(name).option("width", width), [])
     }
 
-    /// The number of edges into each node.
+    /// The in-degree of each node.
     pub fn degree() -> Self {
         Self::from_layer(Layer::new("Degree"), [])
     }
 
-    /// Any layer of any inputs. Its weights are under its name, inside the custom layer's.
+    /// Applies `layer` to `inputs`. Its weights are stored under its name, nested in the custom layer's name.
     pub fn from_layer(layer: Layer, inputs: impl IntoIterator<Item = Self>) -> Self {
         Self(Arc::new(Source::Layer(layer, inputs.into_iter().collect())))
     }
 
-    /// The parts side by side.
+    /// Concatenates the columns of `parts`.
     pub fn concat(parts: impl IntoIterator<Item = Self>) -> Self {
         Self::from_layer(Layer::new("Concat"), parts)
     }
 
-    /// Any layer of this one input, such as an activation or a norm.
+    /// Applies `layer`, such as an activation or a norm, to this value.
     pub fn apply(&self, layer: Layer) -> Self {
         Self::from_layer(layer, [self.clone()])
     }
 
-    /// For each edge, its source's row.
+    /// Gathers, for each edge, the row of its source node.
     pub fn source(&self) -> Self {
         self.apply(Layer::new("Gather").option("side", "source"))
     }
 
-    /// For each edge, its target's row.
+    /// Gathers, for each edge, the row of its target node.
     pub fn target(&self) -> Self {
         self.apply(Layer::new("Gather").option("side", "target"))
     }
 
-    /// `torch.nn.Linear`, with the weights `NAME.weight` and `NAME.bias`.
+    /// Applies a `torch.nn.Linear`, with the weights `NAME.weight` and `NAME.bias`.
     pub fn linear(&self, name: &str, in_features: usize, out_features: usize) -> Self {
         self.apply(Layer::linear(in_features, out_features).named(name))
     }
 
-    /// A function of each element, by its name in an `Expression`: `"relu"`, `"exp"`, `"sqrt"` and so on.
+    /// Applies `function` to each element. The names are those of an `Expression`: `"relu"`, `"exp"`, `"sqrt"` and so
+    /// on.
     pub fn call(&self, function: &str) -> Self {
         expression(json!([function, "$0"]), [self])
     }
 
-    /// Combines the rows of the edges into each node.
+    /// Reduces the rows of each node's incoming edges to one row for that node.
     pub fn reduce(&self, reduce: Reduce) -> Self {
         self.apply(Layer::new("Scatter").option("reduce", json!(reduce)))
     }
 
-    /// Makes one column of each of `heads` equal runs of columns.
+    /// Splits the columns into `heads` equal groups, and reduces each group to one column.
     pub fn reduce_columns(&self, reduce: Reduce, heads: usize) -> Self {
         self.apply(Layer::new("ReduceColumns").option("reduce", json!(reduce)).option("heads", heads))
     }
 
-    /// A softmax over the edges into each node, column by column.
+    /// Takes the softmax over each node's incoming edges, separately for each column.
     pub fn edge_softmax(&self) -> Self {
         self.apply(Layer::new("EdgeSoftmax"))
     }
 
-    /// Lists what the value needs and then its own layer, each once, and gives its name.
+    /// Appends the layers that this value depends on and then its own layer, each once. Returns its own layer's name.
     fn write(&self, layers: &mut Vec<Json>, names: &mut BTreeMap<*const Source, String>) -> String {
         let (layer, inputs) = match (&*self.0, names.get(&Arc::as_ptr(&self.0))) {
             (_, Some(name)) => return name.clone(),
@@ -129,7 +131,7 @@ impl Value {
 }
 
 impl Layer {
-    /// A layer whose output is this value. See [`custom`](crate::custom).
+    /// Creates a layer that computes `output`. See [`custom`](crate::custom).
     pub fn custom(output: &Value) -> Self {
         let mut layers = Vec::new();
         output.apply(Self::new("Identity")).write(&mut layers, &mut BTreeMap::new());

@@ -1,4 +1,4 @@
-//! Layers that give a list of edges, for later layers to name under `edges`.
+//! Layers whose output is an edge list, which later layers can name in their `edges` argument.
 
 use super::{Build, Kind, Named, Scope, Searches, X, Y};
 use crate::error::{Result, ensure, error};
@@ -84,7 +84,7 @@ pub fn edited(scope: &mut Scope, edit: Edit) -> Result<Adjacency> {
     let Some(search) = scope.graph.search().cloned() else {
         return Ok(Adjacency::Edited(scope.graph.clone().into(), edit));
     };
-    // The search itself settles the loops, since only it knows its edges.
+    // The search itself adds or removes the loops, since only it knows its edges.
     let edit = match (search.edit, edit) {
         (_, Edit::Reverse) | (Some(Edit::AddLoops | Edit::OneLoop), Edit::AddLoops) => {
             return Err(error!(Input, "edges that a search finds cannot be reversed, or given loops twice"));
@@ -95,7 +95,8 @@ pub fn edited(scope: &mut Scope, edit: Edit) -> Result<Adjacency> {
     Ok(run(scope, Search { edit: Some(edit), ..search }))
 }
 
-/// Values on the layer's edges, on those edges after an edit. A new loop that `fill` gives nothing gets `filler`.
+/// Maps `values` from the layer's edges to the edges after `edit`. A new loop for which `fill` has no value gets
+/// `filler`.
 pub fn carry(scope: &mut Scope, edit: Edit, values: Value, fill: Fill, reduce: Reduce, filler: f64) -> Result<Value> {
     ensure!(scope.graph.search().is_none(), "features of edges that a search finds cannot gain or lose self loops");
     let links = Adjacency::Carried(scope.graph.clone().into(), edit, fill);
@@ -108,7 +109,8 @@ pub fn carry(scope: &mut Scope, edit: Edit, values: Value, fill: Fill, reduce: R
     Ok(scope.program.map(carried, &[counts], X + Y.join(Binary::Equal, 0.0) * filler))
 }
 
-/// With new loops filled as the argument `fill_value` says: by a number, or from the edges into their node.
+/// Like [`carry`], with new loops filled as the argument `fill_value` says: by a number, or from their node's incoming
+/// edges.
 pub fn carry_features(scope: &mut Scope, edit: Edit, values: Value, default: &str) -> Result<Value> {
     match scope.args.0.get("fill_value").cloned().unwrap_or_else(|| default.into()) {
         serde_json::Value::String(name) => {
@@ -125,7 +127,7 @@ fn fill_number(scope: &Scope) -> Result<f64> {
     if scope.args.is_none("fill_value") { Ok(1.0) } else { scope.args.required_number("fill_value") }
 }
 
-/// Edge features, on the edges that an earlier layer has made of theirs.
+/// Maps edge features to the edges that an earlier layer derived from the original ones.
 fn carry_layer(scope: &mut Scope, values: Value) -> Result<Value> {
     let Adjacency::Edited(before, edit) = scope.graph.clone() else {
         return Err(error!(

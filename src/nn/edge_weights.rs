@@ -1,7 +1,7 @@
 //! The warning about a graph's `edge_weight` that no layer reads.
 //!
-//! The model says which fields it reads, so the answer is the one that PyG gives for it. But a user who has weights
-//! often expects them to count.
+//! The model says which fields it reads, so the result matches PyG's. But a user who has weights often expects them to
+//! count.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,9 +22,9 @@ impl EdgeWeightUse {
         Self { read: read.into_iter().collect(), has_warned: false.into() }
     }
 
-    /// Warns once for a model. Weights that are all 1, as those of a Matrix Market pattern are, are no weights.
+    /// Warns once for a model. Weights that are all 1, as those of a Matrix Market pattern are, are ignored.
     pub fn check(&self, graph: &Graph) {
-        // A layer that names the plain field gets that of every type.
+        // A layer that names `edge_weight` without a type reads the weights of every edge type.
         if self.read.contains(EDGE_WEIGHT) || self.has_warned.load(Ordering::Relaxed) {
             return;
         }

@@ -1,5 +1,5 @@
-//! Rows that are parameters. `Embedding` gives node `i` its `i`-th row, `Lookup` gives each row the one that a
-//! field numbers, and `Parameter` is one row that stands for all.
+//! Rows that are parameters. `Embedding` returns row `i` for node `i`, `Lookup` returns the rows whose numbers are in a
+//! field, and `Parameter` is one row that is broadcast to all rows.
 
 use super::{Build, Kind, Named, Scope, X, Y};
 use crate::error::{Result, ensure, error};
@@ -61,7 +61,7 @@ fn look_up(scope: &mut Scope, index: impl FnOnce(&Scope, usize) -> Result<Index>
     Ok(scope.program.gather(index, table))
 }
 
-/// The whole numbers below `count` that a value holds. The host checks them, so they must come from the graph.
+/// Uses `numbers` as an index of rows below `count`. The host validates them, so they must come from the graph.
 pub fn index_of(scope: &Scope, numbers: Value, count: usize) -> Result<Index> {
     scope.expect_width(numbers, 1)?;
     let field = |name: &str, column| Index::Field {

@@ -1,7 +1,7 @@
 //! Pointwise layers: `Add`, `Mul`, and `Expression`, which is a tree such as `["mul", ["sigmoid", "$0"], "$1"]`.
 //!
-//! An input with a single row stands for every row. One whose width divides the others' repeats each column, so a
-//! number for each head scales that head.
+//! An input with a single row is broadcast to every row. An input whose width divides the others' repeats each column,
+//! so a number for each head scales that head.
 
 use serde_json::Value as Json;
 
@@ -68,7 +68,7 @@ fn joined(scope: &mut Scope, expr: Expr) -> Result<Named> {
     inputs[1..].iter().try_fold(inputs[0], |total, &next| map(scope, &[total, next], &expr)).map(Named::Rows)
 }
 
-/// Each function is an operation of its own, which the passes join again as far as a kernel can hold.
+/// Each function is an operation of its own, which the passes fuse again as far as a kernel can hold.
 fn write(scope: &mut Scope, inputs: &[Value], tree: &Json) -> Result<Part> {
     let (name, arguments) = match (tree, tree.as_array().map(Vec::as_slice)) {
         (Json::Number(number), _) => return finite(number.as_f64().unwrap_or(f64::NAN)),
@@ -148,7 +148,7 @@ fn power(base: Expr, exponent: Expr) -> Result<Expr> {
     })
 }
 
-/// The values with their single rows repeated, so that all have the same rows.
+/// Broadcasts those of `values` that have a single row, so that all have the same rows.
 pub fn on_common_rows(scope: &mut Scope, values: &[Value]) -> Result<Vec<Value>> {
     let single = Rows::Fixed(1);
     let rows =
@@ -160,7 +160,7 @@ pub fn on_common_rows(scope: &mut Scope, values: &[Value]) -> Result<Vec<Value>>
     values.iter().map(repeated).collect()
 }
 
-/// `expr` of values, of which there must be one.
+/// Applies `expr` to `values`, which must not be empty.
 fn map(scope: &mut Scope, values: &[Value], expr: &Expr) -> Result<Value> {
     let widths: Vec<_> = values.iter().map(|&value| scope.program[value].width).collect();
     let width = if widths.contains(&ANY_WIDTH) { ANY_WIDTH } else { widths.iter().copied().max().unwrap_or(ANY_WIDTH) };
@@ -170,7 +170,7 @@ fn map(scope: &mut Scope, values: &[Value], expr: &Expr) -> Result<Value> {
     );
     let mut operands = Vec::new();
     for (&given, repeated) in values.iter().zip(on_common_rows(scope, values)?) {
-        // A parameter's row needs no repeating, and the passes know it better as it is.
+        // A parameter's row needs no explicit broadcast, and the passes recognise it more easily without one.
         let is_row = scope.program.is_row(given) && scope.program[given].width == width;
         operands.push(if is_row { given } else { scope.program.spread(repeated, width) });
     }

@@ -33,10 +33,10 @@ pub struct Step {
 }
 
 impl Step {
-    /// With the weights at that position among the inputs. Normalising adds loops if they are given a weight.
+    /// Takes the edge weights from input `weights_at`. Normalising adds self-loops if `loop_weight` is set.
     pub fn new(scope: &mut Scope, weights_at: usize, normalize: bool, loop_weight: Option<f64>) -> Result<Self> {
         let (reduce, weights) = (scope.args.message_passing(Reduce::Sum)?, scope.edge_weights(weights_at)?);
-        // The normalisation is always kept with the graph that it belongs to.
+        // `cached` is ignored, since the normalisation is always cached with its graph.
         scope.args.flag("cached", false)?;
         if !normalize {
             return Ok(Self { graph: scope.graph.clone(), reduce, weights });

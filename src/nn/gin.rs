@@ -38,7 +38,7 @@ fn with_edges(scope: &mut Scope, ends: &Ends) -> Result<Value> {
 }
 
 fn update(scope: &mut Scope, ends: &Ends, gathered: Value) -> Result<Value> {
-    // The arguments only start ε off: the `state_dict` holds it whether it was trained or not.
+    // The arguments only initialise ε: the `state_dict` holds it whether it was trained or not.
     scope.args.number("eps", 0.0)?;
     let eps = ("eps", scope.args.flag("train_eps", false)?);
     scope.expect_width(ends.targets, scope.program[gathered].width)?;

@@ -37,7 +37,7 @@ impl<'a> EdgeType<'a> {
         self.0.join(".")
     }
 
-    /// Its edges, unless the graph lacks them. PyG then passes over the type.
+    /// Returns the edges of this type, or `None` if the graph lacks them. PyG then skips the type.
     pub fn edges(self, scope: &Scope) -> Option<Adjacency> {
         let name = with_type(MAIN_EDGES, &self.name());
         let is_absent = scope.context.graph.as_ref().is_some_and(|graph| graph.edge_list(&name).is_err());

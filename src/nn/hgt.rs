@@ -77,7 +77,7 @@ fn build(scope: &mut Scope) -> Result<Named> {
     Ok(Named::Typed(outputs))
 }
 
-/// The input's width, and the keys, queries and values, whose weights PyG stores as one.
+/// Returns the input's width, and the keys, queries and values, whose weights PyG stores as one.
 fn project(scope: &mut Scope, node_type: &str, x: Value, width: usize) -> Result<(usize, [Value; 3])> {
     let (name, given) = (format!("kqv_lin.lins.{node_type}"), scope.args.0.get("in_channels"));
     let own = given.and_then(|given| given.get(node_type).or(Some(given))).cloned().unwrap_or_default();

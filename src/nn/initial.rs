@@ -5,13 +5,13 @@ use crate::allocation::zeroed;
 use crate::error::Result;
 use crate::random::Random;
 
-/// Layers whose weights are all Glorot's, but for those of the layers inside them.
+/// Layers whose own weights all use Glorot initialisation. Nested layers use their own.
 const GLOROT: [&str; 8] =
     ["GCNConv", "GATConv", "GATv2Conv", "ChebConv", "GCN2Conv", "RGCNConv", "FastRGCNConv", "RGATConv"];
 
 enum Start {
     All(f64),
-    /// Uniform, up to so far either side of zero.
+    /// Uniform between minus and plus this bound.
     Within(f64),
     Normal,
 }
@@ -30,7 +30,7 @@ impl Scope<'_> {
                 Start::All(0.0)
             }
             (_, "running_var" | "mean_scale") | ("RGATConv", "w" | "l1") => Start::All(1.0),
-            // PyG leaves it as whatever its memory held, and means this.
+            // PyG leaves this weight uninitialised, although its code intends this value.
             ("RGATConv", "l2") => Start::All(last(0).recip()),
             (_, "weight") if kind.contains("Norm") => Start::All(1.0),
             ("PReLU", _) => Start::All(self.args.number("init", 0.25)?),
@@ -45,7 +45,7 @@ impl Scope<'_> {
         })
     }
 
-    /// It depends on the seed and the weight's name, and not on the other layers.
+    /// Creates a weight's initial value, which depends on `seed` and `name`, and not on the other layers.
     pub(super) fn new_tensor(&self, name: &str, shape: &[usize], seed: u64) -> Result<Tensor> {
         let name_key =
             self.full_name(name).bytes().fold(0, |key, byte| Random::keyed([key, byte.into()]).below(1 << 30) as u64);

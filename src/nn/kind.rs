@@ -7,18 +7,19 @@ use crate::ir::Value;
 /// How a layer writes its operations.
 #[derive(Clone, Copy)]
 pub enum Build {
-    /// On its first input, or on each node type's part of that.
+    /// A row-wise layer, applied to its first input or to each node type's part of that input.
     Rows(fn(&mut Scope, Value) -> Result<Value>),
-    /// Along a graph's edges. It also takes `edges`, `aggr` and `flow`, and its first input may be a pair.
+    /// A convolution along a graph's edges. It also takes `edges`, `aggr` and `flow`, and its first input may be a
+    /// pair.
     Conv(fn(&mut Scope, &Ends) -> Result<Value>),
-    /// On whatever it is given.
+    /// A layer that reads its inputs itself.
     Any(fn(&mut Scope) -> Result<Named>),
 }
 
 /// A type of layer, under PyG's or torch's name for it.
 pub struct Kind {
     pub name: &'static str,
-    /// What `inputs` may list. A last one of `…` stands for any number more.
+    /// What `inputs` may list. A final `…` allows any number of further inputs.
     pub inputs: &'static [&'static str],
     /// Every argument that a description may give.
     pub arguments: &'static [&'static str],

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 /// A layer as `model.json` describes it: a PyG or `torch.nn` class, and that class's arguments.
 ///
-/// [`Model::new`](crate::Model::new) checks it.
+/// A layer is not validated until it is passed to [`Model::new`](crate::Model::new).
 ///
 /// ```
 /// use wgnn::Layer;
@@ -16,7 +16,7 @@ use serde_json::{Map, Value};
 pub struct Layer(pub(crate) Map<String, Value>);
 
 impl Layer {
-    /// A layer of any type, such as `"ReLU"` or `"global_mean_pool"`.
+    /// Creates a layer of any type, such as `"ReLU"` or `"global_mean_pool"`.
     pub fn new(layer_type: &str) -> Self {
         Self(Map::new()).option("type", layer_type)
     }
@@ -51,12 +51,12 @@ impl Layer {
         self.option("name", name)
     }
 
-    /// Names the earlier layers or graph fields that it reads, in place of the previous layer.
+    /// Names the earlier layers or graph fields that the layer reads, in place of the previous layer.
     pub fn inputs<'a>(self, names: impl IntoIterator<Item = &'a str>) -> Self {
         self.option("inputs", Value::from_iter(names))
     }
 
-    /// Sets an argument of the class.
+    /// Sets the argument `name` of the layer's class to `value`.
     pub fn option(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.0.insert(name.to_owned(), value.into());
         self

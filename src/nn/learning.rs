@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::ir::{Op, Rows, Slot, Value};
 use crate::matrix::Matrix;
 
-/// How a tensor lies in its state, which is as its first reader wants it if that is a simple matter.
+/// How a tensor is laid out in its state. The layout is the one that its first reader wants, if that one is simple.
 #[derive(Clone, Debug)]
 pub struct Stored {
     pub shape: Vec<usize>,
@@ -17,7 +17,7 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// The place of one of the tensor's elements, both being counted row by row.
+    /// Returns the position in the state of the tensor's `element`. Both are row-major indexes.
     fn place(&self, element: usize) -> usize {
         if self.is_transposed { element % self.rows * self.width + element / self.rows } else { element }
     }
@@ -37,17 +37,18 @@ impl Stored {
     }
 }
 
-/// Gradients go back along edges that the host has sorted, so a search runs in a program of its own first.
+/// How neighbour searches are written. The backward pass needs edges that the host has sorted, so searches first run in
+/// a program of their own.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Searches {
-    /// They are operations, whose edges become outputs.
+    /// Searches are operations, whose edges become outputs.
     #[default]
     Run,
-    /// Their edges are lists of the graph.
+    /// Searches have already run, and their edges are edge lists of the graph.
     Listed,
 }
 
-/// What is asked of the layers, and what they leave.
+/// How to write the layers for training, and the states and running statistics that the layers register meanwhile.
 #[derive(Clone, Default)]
 pub struct Learning {
     /// Whether dropout acts, and batch norms take their statistics from the batch.
@@ -59,7 +60,7 @@ pub struct Learning {
     pub inputs: BTreeSet<String>,
     /// The weights that are never learned.
     pub fixed: BTreeSet<String>,
-    /// With each one's first value.
+    /// Each state's layout and initial value.
     pub states: BTreeMap<Slot, (Stored, Vec<f32>)>,
     /// The statistics' next values.
     pub updates: BTreeMap<Slot, Value>,
@@ -69,7 +70,7 @@ pub struct Learning {
     pub aliases: BTreeMap<String, String>,
     /// Older names, of tensors that are learned under today's.
     pub outdated: BTreeSet<String>,
-    /// How many have been written.
+    /// The number of dropouts written so far.
     pub dropouts: usize,
 }
 
@@ -108,20 +109,20 @@ impl Scope<'_> {
             let wanted = [false, true].into_iter().map(|is_transposed| form(width, is_transposed)).find(lies_so);
             (wanted.unwrap_or_else(|| form(tensor.shape.last().copied().unwrap_or(1), false)), tensor.values.clone())
         });
-        // A layer that runs twice sees the statistics that it left.
+        // A layer that runs twice reads the statistics that its first run updated.
         let (op, updated) = (Op::State(slot.clone()), learning.updates.get(&slot).copied());
         let known = updated.or_else(|| self.program.nodes.iter().position(|node| node.op == op).map(Value));
         let state = known.unwrap_or_else(|| self.program.push(op, Rows::Fixed(stored.rows), stored.width));
         self.program.arrange(state, [rows, width], |row, column| pick(row, column).map(|element| stored.place(element)))
     }
 
-    /// Gives a statistic its value for the next step.
+    /// Sets a running statistic's value for the next step.
     pub fn update(&mut self, name: &str, next: Value) {
         let slot = Slot::Statistic(self.full_name(name).into());
         self.context.learning.get_or_insert_default().updates.insert(slot, next);
     }
 
-    /// In training, drops each element of `x` with the chance that this argument gives.
+    /// In training, drops each element of `x` with the probability that the layer's `argument` holds.
     pub fn dropout(&mut self, x: Value, argument: &str, default: f64) -> Result<Value> {
         let chance = self.args.probability(argument, default)?;
         let Some(learning) = self.context.learning.as_mut().filter(|own| own.is_training && chance > 0.0) else {

@@ -1,4 +1,4 @@
-//! Parameters as PyG has stored them since 1.7, under names that it has changed.
+//! The older names under which PyG has stored parameters since 1.7.
 
 use std::borrow::Cow;
 
@@ -7,7 +7,7 @@ use super::args::Args;
 
 type Found<'a> = Option<(Cow<'a, Tensor>, Vec<String>)>;
 
-/// A layer type, a name of today, and what it was called.
+/// Each entry is a layer type, a weight's current name, and its older name.
 const RENAMED: &[(&str, &str, &str)] = &[
     ("GATConv", "att_src", "att_l"),
     ("GATConv", "att_dst", "att_r"),
@@ -19,7 +19,8 @@ const RENAMED: &[(&str, &str, &str)] = &[
     ("TAGConv", "bias", "lin.bias"),
 ];
 
-/// Today's tensor `name`, made from what `stored` has, with the names that it was made from.
+/// Builds the tensor whose current name is `name` from those in `stored`. Also returns the names that it was built
+/// from.
 pub fn find<'a>(args: Args, name: &str, stored: &dyn Fn(&str) -> Option<&'a Tensor>) -> Found<'a> {
     let kind = args.text("type", None).ok()?;
     let from = |old: &str, make: &dyn Fn(&Tensor) -> Option<Tensor>| {
@@ -57,7 +58,7 @@ pub fn find<'a>(args: Args, name: &str, stored: &dyn Fn(&str) -> Option<&'a Tens
                 _ => None,
             })
         }
-        // Each hop had its own.
+        // Each hop had its own bias.
         ("TAGConv", "bias", _) => {
             let names: Vec<_> = (0..=args.steps("K", Some(3)).ok()?).map(|hop| format!("lins.{hop}.bias")).collect();
             let mut sum = stored(&names[0])?.clone();

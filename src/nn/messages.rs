@@ -1,4 +1,4 @@
-//! The steps of message passing, for layers of one's own: rows to edges, edges to rows, and a softmax between.
+//! The steps of message passing, for custom layers: rows to edges, edges to rows, and a softmax between.
 
 use super::{Build, Kind, Named, Scope};
 use crate::error::{Result, error};
@@ -40,7 +40,7 @@ pub const KINDS: &[Kind] = &[
     },
 ];
 
-/// What the argument `side` names. Where it is not an end of the edges, it starts from `rows`.
+/// Returns the index that the argument `side` names. An index that is not an end of the edges starts from `rows`.
 fn index(scope: &Scope, default: Option<&'static str>, rows: Rows) -> Result<Index> {
     match scope.args.text("side", default)? {
         "source" => Ok(scope.graph.end(Side::Source)),

@@ -27,7 +27,7 @@ use crate::ir::{Adjacency, Op, Program};
 pub struct Model {
     pub(crate) layers: Arc<[Layer]>,
     pub(crate) weights: Arc<Weights>,
-    /// The layers whose values are the outputs. If there are none, the last one's is.
+    /// The layers whose values are the outputs. If the list is empty, the last layer is the output.
     pub(crate) outputs: Arc<[String]>,
     pub(crate) expects: Arc<Expects>,
     pub(crate) attachments: Arc<Attachments>,
@@ -39,21 +39,21 @@ pub struct Model {
 /// What the layers read of a graph.
 pub(super) struct Inputs {
     pub fields: BTreeSet<String>,
-    /// The node types for whose every node they have a row of weights.
+    /// The node types for which some layer has a row of weights per node.
     pub per_node_types: BTreeSet<String>,
 }
 
-/// What the layers take for granted of a graph, and would not notice the lack of.
+/// What the layers assume of a graph, but cannot check themselves.
 #[derive(Clone, Debug, Default)]
 pub struct Expects {
     pub widths: BTreeMap<String, usize>,
-    /// Whether they would mix the graphs of a batch.
+    /// Whether the layers would mix the graphs of a batch.
     pub one_graph: bool,
     /// What must be true of the graph's sizes.
     pub conditions: Vec<Condition>,
     /// The lists of edges that the graph may lack.
     pub optional_edges: BTreeSet<String>,
-    /// The weights that were no parameters of the model that was exported, and are never learned.
+    /// The weights that were not parameters of the exported model, and so are never learned.
     pub fixed: BTreeSet<String>,
     /// Why gradients would be wrong, if they would.
     pub untrainable: Option<String>,
@@ -83,7 +83,7 @@ fn works_in_place(layer: &Map<String, Json>) -> bool {
 }
 
 impl Model {
-    /// Checks every layer's arguments and weights, and warns of weights that no layer reads.
+    /// Creates a model. Checks every layer's arguments and weights, and warns of weights that no layer reads.
     pub fn new(layers: impl IntoIterator<Item = Layer>, weights: Weights) -> Result<Self> {
         Self::assemble(layers.into_iter().collect(), Vec::new(), Expects::default(), weights, Attachments::default())
     }
@@ -113,9 +113,10 @@ impl Model {
         Ok(model)
     }
 
-    /// Makes these layers' values the outputs, for [`Session::run_all`](crate::Session::run_all).
+    /// Returns the model with the named `layers` as its outputs, for [`Session::run_all`](crate::Session::run_all).
     pub fn with_outputs<'a>(self, layers: impl IntoIterator<Item = &'a str>) -> Result<Self> {
-        // The sample and the signature describe the outputs that it had. The record of training is about the weights.
+        // The sample and the signature describe the old outputs, so they are dropped. The training record describes the
+        // weights, and is kept.
         let record = self.attachments.metadata.iter().filter(|(key, _)| *key == TRAINING_KEY);
         let metadata = record.map(|(key, text)| (key.clone(), text.clone())).collect();
         let attachments = Attachments { sample: None, metadata }.into();
@@ -123,18 +124,18 @@ impl Model {
         model.write(Context::default()).map(|_| model)
     }
 
-    /// The names of the weights that no layer reads.
+    /// Returns the names of the weights that no layer reads.
     pub fn unused_weights(&self) -> &[String] {
         &self.unused
     }
 
-    /// The operations as the layers write them, for graphs with fields like this one's, and the outputs' names.
+    /// Returns the program that the layers write for graphs with the fields of `graph`, and the outputs' names.
     pub(crate) fn program(&self, graph: &Graph) -> Result<(Program, Vec<String>)> {
         self.write_for(graph, None).map(|written| (written.program, written.output_names))
     }
 
-    /// The same, as `learning` asks, which is given back with what the layers left. Nothing has been pruned, so that
-    /// the values that it names are still there.
+    /// Like [`Self::program`], for training. Also returns `learning`, with the states and running statistics that the
+    /// layers registered. The program is not pruned, so the values that `learning` names still exist.
     pub(crate) fn learned(&self, graph: &Graph, mut learning: Learning) -> Result<(Program, Vec<String>, Learning)> {
         if let Some(why) = self.expects.untrainable.as_ref().filter(|_| !learning.is_frozen) {
             return Err(error!(Input, "this model's weights have no gradients: {why}"));
@@ -144,7 +145,7 @@ impl Model {
         Ok((program, output_names, context.learning.unwrap_or_default()))
     }
 
-    /// A model of these layers with new weights, as PyG would start it for graphs with this one's fields.
+    /// Creates a model of `layers` with new weights, initialised as PyG would for graphs with the fields of `graph`.
     ///
     /// An `in_channels` of -1 takes the width of its input. The same seed gives the same weights on any machine.
     pub fn untrained(layers: impl IntoIterator<Item = Layer>, graph: &Graph, seed: u64) -> Result<Self> {
@@ -180,7 +181,8 @@ impl Model {
         .with_input_names_of(graph)
     }
 
-    /// The same layers with other weights. The sample is left behind, since its answer was for these.
+    /// Returns a model of the same layers with `weights`. The stored sample is dropped, since its output is for the old
+    /// weights.
     pub(crate) fn with_weights(&self, weights: Weights) -> Result<Self> {
         let attachments = Attachments { sample: None, metadata: self.attachments.metadata.clone() };
         Self::assemble(self.layers.to_vec(), self.outputs.to_vec(), (*self.expects).clone(), weights, attachments)
@@ -197,7 +199,7 @@ impl Model {
         Ok(Inputs { fields: fields.into_keys().collect(), per_node_types })
     }
 
-    /// The weights under PyG's names and in its shapes, as `load_state_dict` takes them.
+    /// Returns the weights under PyG's names and in its shapes, as `load_state_dict` takes them.
     pub fn state_dict(&self) -> impl Iterator<Item = (&str, ArrayViewD<'_, f32>)> {
         let tensors = self.weights.0.iter();
         tensors.filter_map(|(name, tensor)| {

@@ -15,24 +15,25 @@ use crate::tune::read_versioned;
 
 const FORMAT: u64 = 1;
 
-/// What has no entry here goes by position.
+/// The names that a model keeps. Whatever has no entry here is matched by position.
 #[derive(Clone, Debug, Default)]
 pub struct ModelNames {
-    /// By field, for the fields that the model reads.
+    /// Column names by field, for the fields that the model reads.
     columns: BTreeMap<String, Names>,
-    /// By the field of the labels: `y` or `y.TYPE`.
+    /// Class names by label field: `y` or `y.TYPE`.
     classes: BTreeMap<String, Classes>,
     relations: Option<Names>,
-    /// By node type, for the types that have per-node parameters.
+    /// Node ids by node type, for the types that have per-node parameters.
     node_ids: BTreeMap<String, Arc<IdTable>>,
-    /// Set once the user has been told that a graph's named relations go by position.
+    /// Set once the user has been told that a graph's named relations are matched by position.
     has_warned: OnceLock<()>,
 }
 
 #[derive(Clone, Debug)]
 struct Classes {
     names: Names,
-    /// Of the output that was trained on them. It may have spare columns, or one column for two classes.
+    /// The width of the output that was trained on these classes. It may have spare columns, or one column for two
+    /// classes.
     width: usize,
 }
 
@@ -97,35 +98,35 @@ fn label_field(graph: &Graph, rows: &Rows) -> String {
 }
 
 impl Model {
-    /// The names of the columns that the model reads of a field such as `x`, in the order that it reads them.
+    /// Returns the names of the columns that the model reads from a field such as `x`, in the order that it reads them.
     ///
-    /// A model gets its names from the files that it is trained on. A graph that has names too is joined by them,
-    /// and one that has none goes by position.
+    /// A model gets its names from the files that it is trained on. A graph that also has names is matched by name, and
+    /// a graph that has none is matched by position.
     pub fn column_names(&self, field: &str) -> Option<&[String]> {
         self.names.columns.get(field).map(|names| &**names)
     }
 
-    /// The class of each column of the output. If one column tells two classes apart, it scores the second.
+    /// Returns the class of each column of the output. If one column tells two classes apart, it scores the second.
     pub fn class_names(&self) -> Option<&[String]> {
         self.typed_class_names("")
     }
 
-    /// As [`Self::class_names`], for the output of one node type.
+    /// Like [`Self::class_names`], for the output of one node type.
     pub fn typed_class_names(&self, node_type: &str) -> Option<&[String]> {
         self.classes_of(node_type).map(|classes| &*classes.names)
     }
 
-    /// The name of each relation, by the number that the model gives it in `edge_type`.
+    /// Returns the name of each relation, indexed by the model's number for it in `edge_type`.
     pub fn relation_names(&self) -> Option<&[String]> {
         self.names.relations.as_deref()
     }
 
-    /// The id of the node that each row of a per-node parameter, such as an `Embedding`, belongs to.
+    /// Returns the id of the node that each row of a per-node parameter, such as an `Embedding`, belongs to.
     pub fn node_ids(&self) -> Option<Vec<String>> {
         self.typed_node_ids("")
     }
 
-    /// As [`Self::node_ids`], for the parameters of one node type.
+    /// Like [`Self::node_ids`], for the parameters of one node type.
     pub fn typed_node_ids(&self, node_type: &str) -> Option<Vec<String>> {
         self.names.node_ids.get(node_type).map(|table| table.ids().collect())
     }
@@ -208,7 +209,7 @@ impl Model {
         Ok(graph)
     }
 
-    /// Puts a gradient by a matched field back in the order of the columns of `graph`. Unread columns get zeros.
+    /// Puts the gradient with respect to a matched field back in the column order of `graph`. Unread columns get zeros.
     pub(crate) fn in_given_columns(&self, graph: &Graph, field: &str, gradient: Array2<f32>) -> Result<Array2<f32>> {
         let (Some(wanted), Some(found)) = (self.column_names(field), graph.column_names(field)) else {
             return Ok(gradient);

@@ -24,7 +24,7 @@ pub const KIND: Kind = Kind {
     }),
 };
 
-/// The part of a model that a graph can run.
+/// The part of a model that can run on a graph.
 pub struct Remaining {
     pub layers: Vec<Layer>,
     pub outputs: Vec<String>,
@@ -37,7 +37,7 @@ pub fn remaining(
     optional: &BTreeSet<String>,
     graph: &Graph,
 ) -> Result<Option<Remaining>> {
-    // A list that is damaged is not absent, and its error must show.
+    // A damaged list does not count as absent, so that its error is reported.
     let is_absent = |list: &&String| graph.edge_list(list).is_err() && graph.why_unusable(list).is_none();
     let absent: BTreeSet<&str> = optional.iter().filter(is_absent).map(String::as_str).collect();
     if absent.is_empty() {
@@ -103,7 +103,7 @@ fn without_absent_inputs(layer: &Layer, absent: &BTreeSet<&str>) -> Layer {
     if inputs.is_empty() { layer.clone() } else { layer.clone().option("inputs", inputs).option("edge_lists", lists) }
 }
 
-/// The other layers may read the features of a node type that is absent too.
+/// Keeps only the layers that `outputs` depend on. The others may read the features of a node type that is absent too.
 fn needed_for(outputs: &[String], mut layers: Vec<Layer>) -> Vec<Layer> {
     let mut needed: BTreeSet<String> = outputs.iter().cloned().collect();
     for layer in layers.iter().rev() {

@@ -12,7 +12,8 @@ impl<'a> Scope<'a> {
         format!("{}{name}", self.prefix).trim_end_matches('.').to_owned()
     }
 
-    /// The tensor under this name or an older one, and the names of what it was made from.
+    /// Finds the tensor under `name` or an older name. Also returns the names of the stored tensors that it was built
+    /// from.
     fn find(&self, name: &str) -> Option<(Cow<'a, Tensor>, Vec<String>)> {
         let stored = |name: &str| self.weights.0.get(&self.full_name(name));
         let made = || self.context.made.0.get(&self.full_name(name)).cloned().map(Cow::Owned);
@@ -30,13 +31,14 @@ impl<'a> Scope<'a> {
         self.find(name).map(|(tensor, _)| tensor.shape.clone())
     }
 
-    /// For a weight that PyG stores, whether or not this configuration of the layer reads it. A new model gets it.
+    /// Declares a weight that PyG stores whether or not this configuration of the layer reads it. A new model gets it
+    /// too.
     pub fn declare(&mut self, name: &str, shape: &[usize]) -> Result<()> {
         let made = self.context.seed.filter(|_| !self.has(name)).map(|seed| self.new_tensor(name, shape, seed));
         made.transpose().map(|made| self.declare_as(name, made))
     }
 
-    /// The same, with the value that a new model gets.
+    /// Like [`Self::declare`], with the value that a new model gets.
     pub fn declare_as(&mut self, name: &str, tensor: Option<Tensor>) {
         let (full, is_new) = (self.full_name(name), self.context.seed.is_some() && !self.has(name));
         self.context.made.0.extend(tensor.filter(|_| is_new).map(|tensor| (full.clone(), tensor)));
@@ -49,7 +51,7 @@ impl<'a> Scope<'a> {
         if has_bias { self.declare(&format!("{name}.bias"), &[to]) } else { Ok(()) }
     }
 
-    /// For a second name under which PyG stores a weight.
+    /// Declares `name` as a second name under which PyG stores the weight `of`.
     pub fn alias(&mut self, name: &str, of: &str) {
         let (names, tensor) =
             ((self.full_name(name), self.full_name(of)), self.find(of).map(|found| found.0.into_owned()));
@@ -61,7 +63,7 @@ impl<'a> Scope<'a> {
         self.declare_as(name, tensor);
     }
 
-    /// `fits` tells whether its shape is the expected one.
+    /// Returns the weight `name`, or an error unless `fits` accepts its shape.
     fn checked(&mut self, name: &str, shape: &[usize], fits: impl Fn(&Tensor) -> bool) -> Result<Cow<'a, Tensor>> {
         self.declare(name, shape)?;
         let full = self.full_name(name);
@@ -82,7 +84,7 @@ impl<'a> Scope<'a> {
         Ok(tensor)
     }
 
-    /// Its values as they are now, which nothing learns.
+    /// Returns the weight's current values, as a constant that is never learned.
     pub fn tensor(&mut self, name: &str, shape: &[usize]) -> Result<Cow<'a, Tensor>> {
         self.checked(name, shape, |tensor| tensor.shape == shape)
     }
@@ -110,7 +112,8 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// A matrix of that size. `pick` gives each element's number in the parameter, counted row by row, or none for zero.
+    /// Returns a matrix of the elements of the weight `name`. `pick` maps a row and a column to the row-major index of
+    /// an element, or to `None` for zero.
     pub fn arranged(
         &mut self,
         name: &str,
@@ -122,13 +125,13 @@ impl<'a> Scope<'a> {
         self.parameter(name, &tensor, size, pick)
     }
 
-    /// A parameter of so many values, as one row that stands for all.
+    /// Returns a weight of `width` values, as one row that is broadcast to all rows.
     pub fn row(&mut self, name: &str, width: usize) -> Result<Value> {
         let tensor = self.checked(name, &[width], |tensor| tensor.values.len() == width)?;
         self.parameter(name, &tensor, [1, width], |_, column| Some(column))
     }
 
-    /// The same for a weight that training [updates](Self::update) without a gradient.
+    /// Like [`Self::row`], for a weight that training [updates](Self::update) without a gradient.
     pub fn statistic(&mut self, name: &str, width: usize) -> Result<Value> {
         let tensor = self.checked(name, &[width], |tensor| tensor.values.len() == width)?;
         match self.learns(name) {
@@ -139,7 +142,8 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// A map of `operands` and of a weight that is one number. That is a constant, unless it `is_parameter` and is learned.
+    /// Applies `expr` to `operands` and a scalar weight. The weight is a constant, unless it `is_parameter` and is
+    /// being learned.
     pub fn map_with(
         &mut self,
         operands: &[Value],
@@ -155,7 +159,7 @@ impl<'a> Scope<'a> {
         Ok(self.program.map(x, &[&operands[1..], &[row]].concat(), expr(Expr::Operand(operands.len()))))
     }
 
-    /// A parameter as it is stored.
+    /// Returns a weight in its stored layout.
     pub fn matrix(&mut self, name: &str, rows: usize, width: usize) -> Result<Value> {
         self.arranged(name, &[rows, width], [rows, width], |row, column| Some(row * width + column))
     }
@@ -174,7 +178,7 @@ impl<'a> Scope<'a> {
         Ok(self.program.matmul(x, transposed))
     }
 
-    /// The `Linear` module of this name.
+    /// Applies the `Linear` module called `name`.
     pub fn linear(&mut self, name: &str, x: Value, from: usize, to: usize, has_bias: bool) -> Result<Value> {
         let projected = self.project(&format!("{name}.weight"), x, from, to)?;
         if has_bias { self.shift(&format!("{name}.bias"), projected, to) } else { Ok(projected) }
@@ -190,14 +194,14 @@ impl<'a> Scope<'a> {
         if self.args.flag("bias", true)? { self.shift("bias", x, self.program[x].width) } else { Ok(x) }
     }
 
-    /// That side's `in_channels`, or where that is -1 the input width of the named weight.
+    /// Returns `in_channels` for `side`. Where that is -1, returns the input width of `weight`.
     pub fn in_channels(&self, side: Side, weight: &str) -> Result<usize> {
         let given =
             self.ends().map(|ends| self.program[if side == Side::Source { ends.sources } else { ends.targets }].width);
         self.args.in_channels(side)?.map_or_else(|| self.input_width(weight, given.unwrap_or(ANY_WIDTH)), Ok)
     }
 
-    /// In a new model it is the `given` width of the input.
+    /// Returns the input width of `weight`, which in a new model is `given`.
     pub fn input_width(&self, weight: &str, given: usize) -> Result<usize> {
         let stored = self.stored_shape(weight).and_then(|shape| shape.last().copied());
         let stored = stored.or(self.context.seed.map(|_| given)).filter(|&width| width > 0);

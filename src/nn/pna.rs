@@ -26,7 +26,7 @@ pub const KIND: Kind = Kind {
     build: Build::Conv(build),
 };
 
-/// PyG takes a variance up to this for zero.
+/// PyG treats a variance up to this as zero.
 const LEAST_VARIANCE: f64 = 1e-5;
 
 fn build(scope: &mut Scope, ends: &Ends) -> Result<Value> {
@@ -96,7 +96,8 @@ fn aggregate(scope: &mut Scope, graph: &Adjacency, name: &str, messages: Value) 
         return Ok(program.scatter(graph, reduce, messages));
     }
     ensure!(["var", "std"].contains(&name), "`aggregators`: expected sum, mean, min, max, var or std, found `{name}`");
-    // About the mean, since the mean of the squares would cancel away the digits of a small variance.
+    // The variance is taken about the mean, since the mean of the squares would cancel away the digits of a small
+    // variance.
     let mean = program.scatter(graph, Reduce::Mean, messages);
     let mean = program.at_end(graph, Side::Target, mean);
     let squares = program.map(messages, &[mean], (X - Y).apply(Unary::Square));
@@ -112,7 +113,7 @@ fn scales(scope: &mut Scope, graph: &Adjacency) -> Result<Vec<Option<Value>>> {
         let total: f64 = (0..).zip(&histogram).map(|(degree, nodes)| of(f64::from(degree)) * nodes).sum();
         let mean = total / histogram.iter().sum::<f64>();
         scope.declare_as(name, Some(Tensor { shape: vec![1], values: vec![mean as f32] }));
-        // Older releases did not store it.
+        // Older releases did not store the average degree.
         Ok((name, if scope.has(name) { scope.number(name)? } else { mean }))
     };
     let (linear, log) =

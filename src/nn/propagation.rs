@@ -40,7 +40,7 @@ pub fn usual_step(scope: &mut Scope, weights_at: usize) -> Result<Step> {
 fn simplified(scope: &mut Scope, ends: &Ends) -> Result<Value> {
     let (args, step, mut x) = (scope.args, usual_step(scope, 1)?, ends.single()?);
     let (from, to) = (scope.in_channels(Side::Source, "lin.weight")?, args.count("out_channels", None)?);
-    // The passes move a map across one hop, and here there are several.
+    // The passes move a linear map across one hop only, so this layer chooses the order itself.
     let maps_first = step.reduce.is_linear() && to < from;
     if maps_first {
         x = scope.project("lin.weight", x, from, to)?;
@@ -59,7 +59,7 @@ fn personalized(scope: &mut Scope, ends: &Ends) -> Result<Value> {
     let chance = scope.args.probability("dropout", 0.0)?;
     ensure!(step.weights.is_some() || chance == 0.0 || !scope.is_training(), "`dropout` needs edge weights, as in PyG");
     (0..scope.args.steps("K", None)?).try_fold(start, |x, _| {
-        // As in PyG, what one hop drops stays dropped.
+        // As in PyG, an edge that one hop drops stays dropped in later hops.
         step.weights = step.weights.map(|weights| scope.dropout(weights, "dropout", 0.0)).transpose()?;
         let spread = step.apply(scope, x);
         Ok(scope.program.map(spread, &[start], X * (1.0 - alpha) + Y * alpha))

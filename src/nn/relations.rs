@@ -1,4 +1,5 @@
-//! What the relational layers share: a matrix for each relation, and the product of each edge's row with its own.
+//! What the relational layers share: a matrix for each relation, and the product of each edge's row with its relation's
+//! matrix.
 
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ pub struct Matrices {
 
 impl Matrices {
     /// `count` matrices of `blocks` blocks, each `depth` by `width`, from the elements of `all`. `pick` takes a matrix,
-    /// a block, a row and a column, and numbers an element.
+    /// a block, a row and a column, and returns an element's index.
     pub fn new(
         scope: &mut Scope,
         all: Value,
@@ -35,7 +36,8 @@ impl Matrices {
         Ok(Self { weights, blocks: blocks / joined })
     }
 
-    /// Whole, in blocks, or mixed from bases, as the arguments say. `bases` names the mixture and the bases.
+    /// Reads the layer's matrices, which its arguments make full, block-diagonal, or mixed from bases. `bases` names
+    /// the mixture and the bases.
     pub fn of_layer(scope: &mut Scope, bases: [&str; 2], from: usize, to: usize) -> Result<Self> {
         let count = scope.args.count("num_relations", None)?;
         if let Some(blocks) = scope.args.optional_count("num_blocks")? {
@@ -54,7 +56,7 @@ impl Matrices {
         Self::new(scope, all, [count, 1, from, to], |matrix, _, row, column| (matrix * from + row) * to + column)
     }
 
-    /// For each edge, the row of `x` that `nodes` gives it, times its relation's matrix.
+    /// For each edge, multiplies the row of `x` that `nodes` selects by the matrix of the edge's relation.
     pub fn per_edge(&self, scope: &mut Scope, nodes: Index, relations: &Index, x: Value) -> Value {
         let pairs = Arc::new(Pairs { nodes, relations: relations.clone(), compact: false });
         let products = scope.program.segment_matmul(&Adjacency::Pairs(pairs.clone()), x, self.weights, self.blocks);
@@ -69,7 +71,7 @@ pub fn stacked(scope: &mut Scope, name: &str, shape: &[usize]) -> Result<Value> 
     scope.arranged(name, shape, [rows, width], |row, column| Some(row * width + column))
 }
 
-/// The same for each relation's matrix, which may be mixed from bases.
+/// Like [`stacked`], for each relation's full matrix, which may be mixed from `bases` by `mixture`.
 pub fn whole(scope: &mut Scope, [mixture, bases]: [&str; 2], from: usize, to: usize) -> Result<Value> {
     let (count, size) = (scope.args.count("num_relations", None)?, from.saturating_mul(to));
     let Some(mixed) = scope.args.optional_count("num_bases")? else {

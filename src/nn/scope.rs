@@ -1,4 +1,4 @@
-//! What a layer is given to write its operations with, and how a list of layers is written.
+//! The scope in which a layer writes its operations, and the writing of a list of layers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +12,7 @@ use crate::ir::{ANY_WIDTH, Adjacency, Op, Program, Rows, Value};
 
 /// Keys that every layer may have.
 const STRUCTURAL: [&str; 4] = ["type", "name", "inputs", "weights"];
-/// Layers that in torch may give the very tensor that they were given.
+/// Layers that in torch may return their input tensor itself, and not a copy.
 const ALIASING: [&str; 6] = ["Identity", "Detach", "Dropout", "Sequential", "Block", "Select"];
 
 /// What a name in a description stands for.
@@ -36,23 +36,23 @@ pub struct Ends {
 /// What all the layers of a model share.
 #[derive(Default)]
 pub struct Context {
-    /// None while the model is checked on its own.
+    /// `None` while the model is checked without a graph.
     pub graph: Option<Graph>,
-    /// The node and edge types that such a check takes the graph to have.
+    /// The node and edge types that a check without a graph assumes.
     pub assumed_types: BTreeSet<String>,
     /// The names of the weights that some layer has read.
     pub used: BTreeSet<String>,
     /// The outputs of the layers before this one in its list.
     pub names: BTreeMap<String, Named>,
-    /// Those of the lists that enclose it.
+    /// The outputs of the layers in the enclosing lists.
     pub outer_names: Vec<BTreeMap<String, Named>>,
     pub fields: BTreeMap<String, Value>,
-    /// The node types for whose every node some layer has a row of weights.
+    /// The node types for which some layer has a row of weights per node.
     pub per_node_types: BTreeSet<String>,
     /// Whether any layer works in place, so that it matters which values are copies.
     pub overwrites: bool,
     pub learning: Option<Learning>,
-    /// If the model is new, and missing weights are to be made.
+    /// Set if the model is new, in which case missing weights are created from this seed.
     pub seed: Option<u64>,
     pub made: Weights,
 }
@@ -69,7 +69,8 @@ pub struct Scope<'a> {
 }
 
 impl Scope<'_> {
-    /// Writes layers that can name each other and `given`. Gives the last one's name, and what each name stands for.
+    /// Writes a list of layers, which can refer to each other and to `given`. Returns the last layer's name, and what
+    /// each name stands for.
     pub fn list(
         &mut self,
         layers: &[&Map<String, Json>],
@@ -167,7 +168,7 @@ impl Scope<'_> {
                 self.program.input(name, rows, width.unwrap_or(Ok(ANY_WIDTH))?)
             }
         };
-        // A copy, so that nothing is worked out from it ahead of time.
+        // A copy, so that nothing is precomputed from it ahead of time.
         let is_wanted = self.context.learning.as_ref().is_some_and(|learning| learning.inputs.contains(name));
         let value = if is_wanted { self.program.map(value, &[], X) } else { value };
         self.context.fields.insert(name.to_owned(), value);
@@ -321,7 +322,7 @@ impl Named {
 }
 
 impl Ends {
-    /// The input of a layer that has no form for two sets of nodes.
+    /// Returns the input of a layer that does not support bipartite graphs.
     pub fn single(&self) -> Result<Value> {
         ensure!(self.sources == self.targets, "it takes one set of nodes, not a pair, as in PyG");
         Ok(self.sources)

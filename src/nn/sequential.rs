@@ -21,7 +21,7 @@ pub fn as_layer(entry: &Json) -> Result<&Map<String, Json>> {
     entry.as_object().ok_or_else(|| error!(Input, "expected a layer, found {entry}"))
 }
 
-/// Writes a layer that is given its inputs and its place among the weights, and so cannot name either.
+/// Writes a nested layer. Its inputs and the prefix of its weights are passed in, so its description may name neither.
 pub fn inner(scope: &mut Scope, name: &str, entry: &Json, inputs: Vec<Option<Named>>) -> Result<Value> {
     let layer = as_layer(entry)?;
     for key in ["inputs", "weights"] {

@@ -1,4 +1,4 @@
-//! `Size`: one number that follows from the graph's sizes, as a row that stands for all.
+//! `Size`: one number that follows from the graph's sizes, as a row that is broadcast to all rows.
 
 use std::sync::Arc;
 

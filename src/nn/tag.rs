@@ -20,7 +20,7 @@ fn build(scope: &mut Scope, ends: &Ends) -> Result<Value> {
     mix(scope, &hops)
 }
 
-/// The sum of each value's own linear map, and the bias. There must be a value.
+/// Sums a separate linear map of each of `hops`, and the bias. `hops` must not be empty.
 pub fn mix(scope: &mut Scope, hops: &[Value]) -> Result<Value> {
     let (from, to) = (scope.in_channels(Side::Source, "lins.0.weight")?, scope.args.count("out_channels", None)?);
     let mut total = scope.project("lins.0.weight", hops[0], from, to)?;

@@ -16,7 +16,7 @@ pub struct Tensor {
 pub struct Weights(pub(crate) BTreeMap<String, Tensor>);
 
 impl Weights {
-    /// No tensors.
+    /// Creates an empty set of weights.
     pub fn new() -> Self {
         Self::default()
     }

@@ -9,7 +9,7 @@ const NODES: &[usize] = &[0];
 const EDGES: &[usize] = &[1];
 const BOTH: &[usize] = &[0, 1];
 
-/// Each pair is of nodes and of edges.
+/// The load of each part. Each pair holds a number of nodes and a number of edges.
 #[derive(Clone)]
 pub struct Loads {
     held: Vec<[f64; 2]>,
@@ -36,7 +36,7 @@ impl Loads {
         self.held[part] = [self.held[part][0] + nodes, self.held[part][1] + edges];
     }
 
-    /// It is 1 once the part can take no more.
+    /// Returns how full `part` is: 1 once it can take no more.
     pub fn fullness(&self, part: usize) -> f64 {
         f64::max(self.held[part][0] / self.most[part][0], self.held[part][1] / self.most[part][1])
     }
@@ -46,7 +46,7 @@ impl Loads {
         self.held.iter().zip(&self.most).map(|(held, most)| (held[1] - most[1]).max(0.0) as u64).sum()
     }
 
-    /// How much less the two parts exceed their limits by after a move, in these kinds of load.
+    /// Returns how much a move reduces the two parts' excess over their limits, in the given `kinds` of load.
     fn relief(&self, [from, to]: [usize; 2], weight: [f64; 2], kinds: &[usize]) -> f64 {
         let of_kind = |&kind: &usize| {
             let over = |part: usize, change: f64| (self.held[part][kind] + change - self.most[part][kind]).max(0.0);
@@ -56,14 +56,14 @@ impl Loads {
     }
 }
 
-/// Moves nodes until the parts are within their limits, and gives the edges that are still in excess.
+/// Moves nodes until the parts are within their limits, and returns the number of edges that are still in excess.
 ///
-/// A hub can make the edges' balance impossible, so the nodes' has the last word.
+/// A hub can make it impossible to balance the edges, so the balance of nodes takes priority.
 pub fn repair(joined: &Joined, mut loads: Loads, owners: &mut [u32]) -> u64 {
     (0..owners.len()).for_each(|node| loads.add(owners[node] as usize, joined.weight(node)));
     relieve(joined, &mut loads, owners, BOTH);
     relieve(joined, &mut loads, owners, NODES);
-    // Parts with room for edges may have none for nodes, and must then give light nodes for heavy ones.
+    // Parts with room for edges may have none for nodes, and must then trade light nodes for heavy ones.
     while loads.excess_edges() > 0 {
         let (mut swapped_loads, mut swapped) = (loads.clone(), owners.to_vec());
         relieve(joined, &mut swapped_loads, &mut swapped, EDGES);
@@ -77,7 +77,7 @@ pub fn repair(joined: &Joined, mut loads: Loads, owners: &mut [u32]) -> u64 {
     loads.excess_edges()
 }
 
-/// Moves nodes out of parts that are too full, first those that relieve the most for the edges that they cut.
+/// Moves nodes out of parts that are too full, starting with those that remove the most excess per edge that they cut.
 fn relieve(joined: &Joined, loads: &mut Loads, owners: &mut [u32], kinds: &[usize]) {
     let mut links = vec![0; loads.parts()];
     let mut best_move = |node: usize, owners: &[u32], loads: &Loads| {

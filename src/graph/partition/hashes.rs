@@ -5,7 +5,7 @@ use crate::random::Random;
 
 const SIGNATURE: usize = 3;
 
-/// Nodes in this order fill one part after another.
+/// Assigns the nodes in `order` to one part after another.
 fn in_runs(order: &[u32], shares: &[f64]) -> Vec<u32> {
     let (mut owners, mut filled) = (vec![0; order.len()], 0.0);
     for (share, part) in shares.iter().zip(0..) {

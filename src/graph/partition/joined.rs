@@ -43,7 +43,7 @@ impl Joined {
         [1.0, self.degrees[node].into()]
     }
 
-    /// The edges whose ends have different owners.
+    /// Counts the edges whose ends have different owners.
     pub fn cut(&self, owners: &[u32]) -> usize {
         self.edges.iter().filter(|&&(a, b)| owners[a as usize] != owners[b as usize]).count()
     }

@@ -9,11 +9,11 @@ use super::balance::repair;
 use super::{Joined, Loads};
 use crate::error::{Result, ensure, error};
 
-/// It is tried afresh while the tries together have no more edges than this.
+/// METIS is run again with new seeds as long as all the runs together process no more edges than this.
 const TRIED_EDGES: usize = 8_000_000;
 const MOST_TRIES: usize = 8;
 
-/// Its random numbers are global.
+/// Serialises calls to METIS, whose random number generator is global.
 static TURN: Mutex<()> = Mutex::new(());
 
 pub fn split(joined: &Joined, shares: &[f64], slack: [f64; 2], seed: u64) -> Result<Vec<u32>> {
@@ -29,7 +29,7 @@ pub fn split(joined: &Joined, shares: &[f64], slack: [f64; 2], seed: u64) -> Res
         }
         offsets.push(others.len() as Idx);
     }
-    // A hub that outweighs a part would be given several of them, which it cannot fill.
+    // A hub that outweighs a part would be given several parts, which it cannot fill.
     let heaviest = (shares.iter().copied().fold(1.0, f64::min) * joined.edges.len() as f64 / 16.0) as u32;
     let (tries, seed) = ((TRIED_EDGES / total).clamp(1, MOST_TRIES) as Idx, (seed % Idx::MAX as u64) as Idx);
     let limits = slack.map(|own| 1.0 + own.clamp(1e-3, 1e3) as f32);
@@ -45,8 +45,8 @@ pub fn split(joined: &Joined, shares: &[f64], slack: [f64; 2], seed: u64) -> Res
         let mut owners: Vec<_> = owners.into_iter().map(|part| part as u32).collect();
         Ok((repair(joined, Loads::new(joined, shares, slack), &mut owners), joined.cut(&owners), owners))
     };
-    // Two constraints start METIS from an even split of the edges, however much slack they have.
-    // Halving again and again finds a dense core that its direct method cuts through.
+    // Two constraints start METIS from an even split of the edges, however much slack they have. Recursive bisection
+    // finds a dense core that its direct method cuts through.
     let best = || Ok(balancing(1, true)?.min(balancing(1, false)?).min(balancing(2, false)?));
     match best() {
         Ok((.., owners)) => Ok(owners),

@@ -1,4 +1,4 @@
-//! Shares a graph's nodes and edges out among parts.
+//! Partitions a graph's nodes and edges.
 
 mod balance;
 mod hashes;
@@ -20,14 +20,14 @@ use super::Graph;
 use crate::error::{Result, ensure, error};
 
 pub const MOST_PARTS: usize = 4096;
-/// With fewer nodes in a part METIS can run out of them as it halves the graph, and then it prints.
+/// With fewer nodes in a part METIS can run out of them as it halves the graph, and it then prints a warning.
 const LEAST_FOR_METIS: f64 = 32.0;
-/// With more than this share of the edges cut, the edges' slack is tried at the next, and kept if the cut falls to
-/// the last share of what it was.
+/// If more than `SMALL_CUT` of the edges are cut, a partition with the larger slack for edges is tried too. It is kept
+/// only if it reduces the cut by enough.
 const SMALL_CUT: f64 = 0.1;
 const CORE_SLACK: f64 = 0.5;
 const WORTH_IMBALANCE: f64 = 0.8;
-/// METIS takes a few seconds for so many.
+/// METIS takes a few seconds for this many edges.
 const MOST_EDGES_IN_A_RUN: usize = 2_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -52,17 +52,17 @@ pub struct Partitioning {
 /// Nodes are numbered type after type, and edges list after list, both by name.
 pub struct Partition {
     pub method: Method,
-    /// They add up to 1.
+    /// Each part's share of the work. The shares add up to 1.
     pub shares: Vec<f64>,
     /// Each node's part.
     pub owners: Vec<u32>,
-    /// Each edge's part, unless that is its target's.
+    /// Each edge's part, or `None` if every edge is in its target's part.
     placed: Option<Vec<u32>>,
     joined: Joined,
 }
 
 impl Partitioning {
-    /// By default with METIS, if it is built in and the parts are large enough for it.
+    /// Partitions `graph`. The default method is METIS, if it is built in and the parts are large enough for it.
     pub fn split(&self, graph: &Graph, method: Option<Method>) -> Result<Partition> {
         let (joined, shares) = self.prepare(graph)?;
         let suits_metis = shares.iter().all(|share| share * joined.nodes() as f64 >= LEAST_FOR_METIS);
@@ -94,7 +94,7 @@ impl Partitioning {
         Ok(Partition { method, shares, owners, placed, joined })
     }
 
-    /// As [`Self::split`], but edges may be further out of balance if that spares a dense core from being cut.
+    /// Like [`Self::split`], but edges may be further out of balance if that spares a dense core from being cut.
     pub fn split_sparing_cores(&self, graph: &Graph, method: Option<Method>) -> Result<Partition> {
         let (even, cut) = (self.split(graph, method)?, |own: &Partition| own.joined.cut(&own.owners) as f64);
         if even.method != Method::Metis || cut(&even) <= SMALL_CUT * even.joined.edges.len() as f64 {
@@ -105,7 +105,7 @@ impl Partitioning {
         Ok(if cut(&loose) <= WORTH_IMBALANCE * cut(&even) { loose } else { even })
     }
 
-    /// Each node's part, for any graph, and without a wait that outlasts the run.
+    /// Returns each node's part, by a method that works on any graph and is quick enough to use before a single run.
     pub fn for_a_run(&self, graph: &Graph) -> Result<Vec<u32>> {
         match graph.num_nodes() {
             nodes if nodes <= self.shares.len() || self.shares.len() == 1 => {

@@ -8,14 +8,15 @@ use crate::error::Result;
 use crate::graph::{Graph, NodeIds, Split, ends_of, with_type};
 
 pub struct Part {
-    /// Of each type its own nodes come first, those that no other part has ahead, and then its copies of others'.
+    /// The part's graph. Within each node type, the order is: owned nodes that no other part has, the other owned
+    /// nodes, and then copies of other parts' nodes.
     pub graph: Graph,
     /// For each type, `n_id` has each node's number in the whole graph, and `n_part` its owner.
     pub numbers: Vec<(String, Vec<u32>)>,
 }
 
 impl Partition {
-    /// `whole` is the graph that was partitioned.
+    /// Extracts `part` from `whole`, the graph that was partitioned.
     pub fn part(&self, whole: &Graph, part: u32) -> Result<Part> {
         let (joined, owners) = (&self.joined, &self.owners);
         whole.fields().try_for_each(|(name, _)| whole.field_of_checked_size(name).map(drop))?;
@@ -57,7 +58,8 @@ impl Partition {
         Ok(Part { graph, numbers })
     }
 
-    /// With the nodes' ids and labels. Only its own nodes are in its masks, so that each counts once.
+    /// Adds the nodes' ids and labels to `graph`. The masks cover only the part's own nodes, so that each node counts
+    /// once.
     fn with_answers(&self, mut graph: Graph, whole: &Graph, nodes: &[u32], part: u32) -> Result<Graph> {
         let (count, rows) = (self.owners.len(), || nodes.iter().map(|&node| node as usize));
         let is_by_node = |name: &str, found: usize| {

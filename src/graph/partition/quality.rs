@@ -10,12 +10,12 @@ use crate::graph::Csr;
 pub struct Quality {
     /// The share of the edges whose ends have different owners.
     pub cut: f64,
-    /// The parts that have a node, on average.
+    /// The mean number of parts that hold a node.
     pub replication: f64,
-    /// The fullest part over its share.
+    /// The largest ratio of a part's nodes to its share.
     pub node_balance: f64,
     pub edge_balance: f64,
-    /// The rows that travel in one aggregation.
+    /// The rows that are sent between parts in one aggregation.
     pub halo_rows: u64,
     pub parts: Vec<Load>,
 }
@@ -25,9 +25,9 @@ pub struct Load {
     pub share: f64,
     pub nodes: u64,
     pub edges: u64,
-    /// Other parts' nodes that its edges touch.
+    /// The number of other parts' nodes that this part's edges touch.
     pub copies: u64,
-    /// The rows of those that it reads, and the partial sums that it sends to them.
+    /// The rows of copied nodes that this part reads, plus the partial sums that it sends to their owners.
     pub halo_rows: u64,
 }
 

@@ -11,7 +11,7 @@ use crate::random::Random;
 const BALANCE: f64 = 1.1;
 const EDGE_SLACK: f64 = 0.02;
 
-/// Gives each node's owner, which is one of the parts that have it, and each edge's part.
+/// Returns each node's owner, which is one of the parts that have it, and each edge's part.
 pub fn split(joined: &Joined, shares: &[f64], seed: u64) -> Result<(Vec<u32>, Vec<u32>)> {
     let (parts, words) = (shares.len(), shares.len().div_ceil(32));
     let mut copies: Vec<u32> = zeroed(joined.nodes() * words)?;
