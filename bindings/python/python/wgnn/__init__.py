@@ -39,16 +39,17 @@ __all__ = [
 
 
 def export(model: Any, example: Any, path: str | os.PathLike[str], *, sample: bool = True) -> None:
-    """Writes a PyTorch Geometric model as one file, which runs on other graphs than the example.
+    """Writes a PyTorch Geometric model to `path` as one file, which also runs on graphs other than the example.
 
-    `example` holds the arguments of `forward`: a tuple of them, a dictionary by name, or a `Data` or `HeteroData`.
-    A copy of the model is traced, for evaluation and for training. Both sides then run on the example and on graphs
-    made of it. If they disagree, or an operation cannot be exported, this raises `ExportError` and writes nothing.
+    `example` holds the arguments of `forward`: a tuple of them, a dictionary by name, or a `Data` or `HeteroData`. A
+    copy of the model is traced, for evaluation and for training. PyTorch and the exported model then both run on the
+    example, and on graphs derived from it. If they disagree, or an operation cannot be exported, this raises
+    `ExportError` and writes nothing.
 
-    Arithmetic on a size, such as `x / x.size(0)`, is exported. A branch or a loop on one becomes a condition, and the
-    exported model refuses a graph that breaks it.
+    Arithmetic on a size, such as `x / x.size(0)`, is exported. A branch or a loop on a size becomes a condition, and
+    the exported model refuses a graph that breaks it.
 
-    A small random graph is stored with PyTorch's answer, for `wgnn check --model`, unless `sample` is false. It holds
+    A small random graph is stored with PyTorch's output, for `wgnn check --model`, unless `sample` is false. It holds
     none of the example's values.
     """
     from ._export import exported
@@ -57,5 +58,7 @@ def export(model: Any, example: Any, path: str | os.PathLike[str], *, sample: bo
 
 
 def state_dict(model: _models.Source) -> dict[str, Any]:
-    """The weights in a model's file, as tensors for `load_state_dict` of the torch module that it was made from."""
+    """Returns a model's weights as tensors, for `load_state_dict` of the torch module that the model was
+    exported from.
+    """
     return _state.state_dict_of(_models.load(model, None))

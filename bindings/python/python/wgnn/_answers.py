@@ -17,7 +17,9 @@ def is_answer(name: str, learns_links: bool) -> bool:
 
 
 def answers_of(graph: Any, learns_links: bool) -> dict[str, Array]:
-    """Those fields of a `Data` or a dictionary, whether they are tensors, arrays or lists."""
+    """Returns the labels, split and labelled pairs of a `Data` or a dictionary, whether they are tensors, arrays or
+    lists.
+    """
     if is_data(graph):
         given = flatten({"": graph}, lambda *_: False)
     else:
@@ -27,11 +29,12 @@ def answers_of(graph: Any, learns_links: bool) -> dict[str, Array]:
     for name, value in given.items():
         root, dot, kind = name.partition(".")
         if root in _WHOLE_SPLITS and isinstance(value, Mapping):
-            # As OGB's `get_idx_split` returns it, with a dictionary by node type for each part if there are types.
+            # The form that OGB's `get_idx_split` returns. With node types, each split is a dictionary by type.
             parts = flatten({f"{part}_idx{dot}{kind}": rows for part, rows in value.items()}, lambda *_: False)
             answers |= {part: as_field(rows, name) for part, rows in parts.items()}
         elif root in _WHOLE_SPLITS:
-            # The library refuses it unless there are masks too, whatever it holds.
+            # Only the name is passed on: the library refuses such a field, whatever it holds, unless there are masks
+            # too.
             answers[name] = np.zeros(0, np.int64)
         elif is_answer(name, learns_links):
             answers[name] = as_field(value, name)
@@ -50,7 +53,9 @@ def _refuse_unshifted_rows(graph: Any, name: str, values: Array) -> None:
 
 
 def held_out_pairs(validation: Any, test: Any) -> dict[str, Array]:
-    """The labelled pairs of the last two results of `RandomLinkSplit`, under names such as `val_edge_label_index`."""
+    """Returns the labelled pairs of the last two results of `RandomLinkSplit`, under names such as
+    `val_edge_label_index`.
+    """
     fields = {}
     for prefix, data in ("val", validation), ("test", test):
         own = {name: value for name, value in answers_of(data, True).items() if "edge_label" in root_of(name)}

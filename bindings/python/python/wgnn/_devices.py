@@ -21,7 +21,7 @@ _open = cache(_native.Device)
 
 
 def open_device(name: str | int, database: Path | None = None) -> _native.Device:
-    """Opened once, so that sessions share its compiled kernels."""
+    """Opens a device. Each is opened only once, so that sessions share its compiled kernels."""
     return _open(str(name), None if database is None else os.fspath(database))
 
 
@@ -32,7 +32,7 @@ def duration(budget: float) -> timedelta:
 
 
 def adapters() -> list[dict[str, Any]]:
-    """Each adapter with its driver, limits and tuning state, as `wgnn adapters --json` lists them."""
+    """Returns each adapter with its driver, limits and tuning state, as `wgnn adapters --json` lists them."""
     listed: list[dict[str, Any]] = json.loads(_native.adapters())
     return listed
 
@@ -48,7 +48,7 @@ def tune(
 ) -> list[dict[str, Any]]:
     """Finds and stores an adapter's fastest configurations, in about `budget` seconds, as `wgnn tune` does.
 
-    What is not given takes its standard values. To tune a model, use `Session.tune`.
+    An omitted argument takes the command's default. To tune a model, use `Session.tune`.
     """
     ops, widths = [op] if isinstance(op, str) else list(op), [width] if isinstance(width, int) else list(width)
     native = open_device(device, database)

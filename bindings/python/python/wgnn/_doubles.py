@@ -1,4 +1,4 @@
-"""Whether float64 columns still differ from each other once they are rounded to float32.
+"""Checks whether float64 columns still differ from each other once they are rounded to float32.
 
 The library checks each column by itself. That does not show that `end - start` is lost, where both hold Unix times.
 """
@@ -12,9 +12,9 @@ import numpy as np
 from ._errors import InputError
 from ._values import Array
 
-#: The largest share of a difference that rounding may take.
+#: The largest share of a difference that rounding may change.
 TOLERANCE = 1e-3
-#: From here on float32 skips whole numbers.
+#: Above this limit float32 cannot hold every whole number.
 WHOLE_LIMIT = 2**24
 #: Values that differ by less than this share of their size are one value with the rounding errors of float64.
 NOISE = 1e-14

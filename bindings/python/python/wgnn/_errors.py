@@ -1,5 +1,5 @@
 class Error(Exception):
-    """Anything that goes wrong in wgnn. The message names the place and the cause."""
+    """The base of wgnn's exceptions. The message says where and why the call failed."""
 
 
 class InputError(Error, ValueError):
@@ -7,4 +7,4 @@ class InputError(Error, ValueError):
 
 
 class ExportError(Error):
-    """A model cannot be exported, or would not give PyTorch's answer."""
+    """A model cannot be exported, or the exported model's output would differ from PyTorch's."""

@@ -18,7 +18,9 @@ from ._values import Array, as_array, as_field
 
 @dataclass(frozen=True)
 class Gradients:
-    """The model's output, and the gradients by its parameters and inputs, each under its name and in its shape."""
+    """The model's output, and the gradients with respect to its parameters and inputs, each under its name and in its
+    shape.
+    """
 
     output: Array
     weights: dict[str, Array]
@@ -26,10 +28,11 @@ class Gradients:
 
 
 class Differentiator(ReadOnly):
-    """Takes gradients of a model as a `Session` runs it: with no dropout, and with running statistics.
+    """Computes gradients of a model as a `Session` runs it: with no dropout, and with running statistics.
 
-    `by_inputs` names arguments of `forward` or fields, such as `pos`. Of several outputs, `output` is the key or the
-    position of the one that is meant. The other arguments are as for `Session`.
+    `by_inputs` names arguments of `forward` or fields, such as `pos`, whose gradients are wanted too. If the model has
+    several outputs, `output` is the key or the position of the one to differentiate. The other arguments are as for
+    `Session`.
     """
 
     def __init__(
@@ -61,7 +64,8 @@ class Differentiator(ReadOnly):
         )
 
     def run(self, /, *arguments: Any, upstream: Any = None, **named: Any) -> Gradients:
-        """The gradients of the sum of the output, times `upstream` if that is given: torch's `grad_outputs`.
+        """Returns the gradients of the sum of the output, weighted by `upstream` if that is given, as by
+        `grad_outputs`.
 
         The other arguments are those of `Session.run`.
         """

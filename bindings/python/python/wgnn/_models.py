@@ -1,4 +1,4 @@
-"""A model from its file, and the graph that it takes."""
+"""Loads a model, and turns arguments into the fields of its graph."""
 
 import os
 from collections.abc import Mapping
@@ -31,7 +31,9 @@ def signature_of(model: _native.Model) -> Signature | None:
 
 
 def fields_for(signature: Signature | None, positional: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Array]:
-    """A model that was not exported has no signature, and takes fields by name."""
+    """Returns the graph's fields for these arguments. A model that was not exported has no signature, and takes them by
+    name.
+    """
     if signature is not None:
         return signature.graph_fields(signature.bind(positional, named))
     if len(positional) > 1 or not all(map(is_data, positional)):

@@ -8,21 +8,26 @@ from . import _models
 
 @dataclass(frozen=True)
 class Names:
-    """Each list is in the model's own order. What the training files did not name is absent, and goes by position."""
+    """A trained model's names, each list in the model's own order.
 
-    #: By field, such as `x` or `edge_attr`.
+    Whatever the training files did not name is absent here, and is matched by position.
+    """
+
+    #: Column names by field, such as `x` or `edge_attr`.
     columns: dict[str, list[str]]
     #: The class of each column of the output, under `y`, or under `y.TYPE` with node types.
     classes: dict[str, list[str]]
-    #: By the number in `edge_type`.
+    #: Relation names, indexed by the number in `edge_type`.
     relations: list[str] | None
     #: The node of each row of an `Embedding`, by node type, which is `""` in a graph without types.
     node_ids: dict[str, list[str]]
 
 
 def names(model: _models.Source) -> Names:
-    """The names of a trained model's columns, classes and relations, and the ids of the nodes that it has weights for.
+    """Returns the names of a trained model's columns, classes and relations, and the ids of the nodes it has weights
+    for.
 
-    A `Graph.load` with names is joined by them. Arrays have none, and must be in this order.
+    A graph from `Graph.load` that has names is matched to the model by name. Arrays have no names, and must be in the
+    model's order.
     """
     return Names(**json.loads(_models.load(model, None).names()))

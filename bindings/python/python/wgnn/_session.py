@@ -14,7 +14,8 @@ from ._values import Array, as_rows
 class Graph(ReadOnly):
     """A graph's fields, copied and sorted once. Running on the same `Graph` again only computes.
 
-    It takes a `Data`, or fields under PyG's names. `Session.graph` takes an exported model's own arguments.
+    The constructor takes a `Data`, or fields under PyG's names. `Session.graph` takes an exported model's own
+    arguments.
     """
 
     def __init__(self, *data: Any, **fields: Any) -> None:
@@ -22,7 +23,7 @@ class Graph(ReadOnly):
 
     @classmethod
     def load(cls, source: Path, **reading: Any) -> "Graph":
-        """A graph file, or a generator such as `rmat:nodes=1000,edges=9000,features=16`.
+        """Loads a graph file, or generates a graph such as `rmat:nodes=1000,edges=9000,features=16`.
 
         The keywords are the command's flags for reading, such as `features="people.csv"`, `undirected=True`,
         `feature_columns=["age", "5-9"]`, `label_column="role"` and `node_types=("user", "item")`.
@@ -30,7 +31,9 @@ class Graph(ReadOnly):
         return cls._around(_native.Graph.load(source, reading))
 
     def node_ids(self, node_type: str = "") -> list[str]:
-        """What the graph's file called the node of each row. A graph with node types needs one of them."""
+        """Returns the id that the graph's file gave to the node of each row. A heterogeneous graph needs a
+        `node_type`.
+        """
         return self._native.node_ids(node_type)
 
     @classmethod
@@ -47,12 +50,13 @@ def graph_for(signature: Signature | None, arguments: tuple[Any, ...], named: Ma
 
 
 class Session(ReadOnly):
-    """A model on a device. Other Python threads run while it computes, and may share it.
+    """A model on a device. Other Python threads run while it computes, and may share the session.
 
-    `model` is a file's path or its bytes; `weights` goes with a `model.json`. `device` is `auto` (the best
-    hardware GPU, or else the CPU), `gpu`, `cpu`, `reference`, or an adapter's number or part of its name.
-    With commas, as in `"0,1"`, it is several devices, which share the work as `strategy` says.
-    Beyond `memory_limit`, in bytes or such as `"64MiB"`, an adapter streams the model from the host or `offload_dir`.
+    `model` is a file's path or its bytes; `weights` goes with a `model.json`. `device` is `auto` (the best hardware
+    GPU, or else the CPU), `gpu`, `cpu`, `reference`, or an adapter's number or part of its name. With commas, as in
+    `"0,1"`, it names several devices, which share the work as `strategy` says. `memory_limit` is a number of bytes, or
+    text such as `"64MiB"`. A model that needs more GPU memory than that is streamed from the host, or from
+    `offload_dir`.
     """
 
     def __init__(
@@ -76,18 +80,19 @@ class Session(ReadOnly):
 
     @property
     def device(self) -> str:
-        """The device's name, which says so if it is a software adapter."""
+        """The device's name. A software adapter is labelled as such."""
         return self._device.name()
 
     def graph(self, /, *arguments: Any, **named: Any) -> Graph:
-        """The `Graph` that `run` makes of these arguments, to run on many times."""
+        """Returns the `Graph` that `run` would build from these arguments, so that it can be run on many times."""
         return graph_for(self._signature, arguments, named)
 
     def run(self, /, *arguments: Any, **named: Any) -> Any:
-        """Takes the arguments of the exported `forward`, a `Data` or a `Graph`, in NumPy, SciPy or CPU torch values.
+        """Runs the model on the arguments of the exported `forward`, on a `Data` or on a `Graph`.
 
-        Gives NumPy arrays, shaped and arranged as `forward` gave its tensors. A model that was not exported takes
-        its fields by name, and gives one matrix, or a dictionary if it has several.
+        Values may be NumPy arrays, SciPy matrices or CPU torch tensors. Returns NumPy arrays, shaped and nested as
+        `forward` returned its tensors. A model that was not exported takes its fields by name, and returns one matrix,
+        or a dictionary if it has several outputs.
         """
         outputs = dict(self._native.run(self.graph(*arguments, **named)._native))
         if self._signature is not None:
@@ -95,10 +100,10 @@ class Session(ReadOnly):
         return next(iter(outputs.values())) if len(outputs) == 1 else outputs
 
     def run_nodes(self, graph: Any, nodes: Any, **batches: Any) -> Array:
-        """A matrix with the output's rows for these nodes, computed from only what they depend on.
+        """Returns the output's rows for `nodes` as a matrix, computing only what those rows depend on.
 
-        `graph` is a `Graph` or a `Data`; pass the same `Graph` to keep what was prepared. `nodes` are row numbers, or
-        a mask. The keywords are `batch_size`, `fan_out` (PyG's `num_neighbors`), `seed`, `output`, `cache` (a size),
+        `graph` is a `Graph` or a `Data`; pass the same `Graph` to keep what was prepared. `nodes` are row numbers, or a
+        mask. The keywords are `batch_size`, `fan_out` (PyG's `num_neighbors`), `seed`, `output`, `cache` (a size),
         `ranking` and `cold_path`.
         """
         native = self.graph(graph)._native
@@ -106,18 +111,20 @@ class Session(ReadOnly):
         return self._native.run_nodes(native, rows, batches)
 
     def feature_traffic(self) -> dict[str, Any] | None:
-        """What the latest `run_nodes` read of the features, if it had a cache."""
+        """Statistics of the features that the latest `run_nodes` read, or `None` if it had no cache."""
         traffic: dict[str, Any] | None = json.loads(self._native.feature_traffic())
         return traffic
 
     def specialize(self, graph: Graph) -> None:
-        """Plans afresh for graphs like this one. Otherwise a session keeps the plan that it made for its first."""
+        """Plans again for graphs like `graph`. Otherwise a session keeps the plan that it made for its first graph."""
         self._native.specialize(self.graph(graph)._native)
 
     def check(self) -> float:
-        """Runs the stored sample, raises unless this device gives PyTorch's answer, and gives the difference."""
+        """Runs the model's stored sample, and returns the difference from PyTorch's output. Raises if that is too
+        large.
+        """
         return self._native.check_sample()
 
     def tune(self, graph: Graph, budget: float = 60) -> None:
-        """Measures this model's kernels on the graph for about `budget` seconds, stores the winners, and uses them."""
+        """Measures this model's kernels on `graph` for about `budget` seconds, stores the winners, and uses them."""
         self._native.tune(self.graph(graph)._native, duration(budget))

@@ -22,7 +22,7 @@ DIGEST = "sha256:"
 
 
 def as_constant(value: Any) -> str | None:
-    """Text that is the same only for the same setting, or `None` for what may hold a graph's values."""
+    """Returns text that identifies a setting's value, or `None` for a value that may hold a graph's data."""
     if isinstance(value, list | tuple | Mapping):
         parts = [as_constant(part) for part in (value.items() if isinstance(value, Mapping) else value)]
         return None if None in parts else f"[{', '.join(map(str, parts))}]"
@@ -35,12 +35,12 @@ def as_constant(value: Any) -> str | None:
 
 
 def digest(constant: str) -> str:
-    """Stands for a setting whose value the file must not hold."""
+    """Returns a hash that stands for a setting whose value the file must not hold."""
     return DIGEST + hashlib.sha256(constant.encode()).hexdigest()
 
 
 def shaped(rows: Array, entry: Mapping[str, Any]) -> Array:
-    """An output as `forward` gave it."""
+    """Returns an output in the shape and type in which `forward` returned it."""
     array = rows.reshape(len(rows), *entry["shape"]).astype(entry["dtype"], copy=False)
     # `squeeze` removes the rows' dimension only where there is one row.
     if len(array) == 1 and (entry["axis"] is None or entry.get("squeezes")):
@@ -49,7 +49,7 @@ def shaped(rows: Array, entry: Mapping[str, Any]) -> Array:
 
 
 def arrays_in(part: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], dict[str, Any]]]:
-    """The entry of each of a result's tensors, after the keys and positions that lead to it."""
+    """Yields the path of keys and positions to each of a result's tensors, and that tensor's entry."""
     kind, content = part
     if kind == "array":
         yield path, content
@@ -125,13 +125,15 @@ class Signature:
         return fields | self._node_counts(given, absent)
 
     def _absent_types(self, given: Mapping[str, Any]) -> set[str]:
-        """The optional edge types that are not given, and their node types, whose inputs the model may not need."""
+        """Returns the optional edge types that are not given, and their node types, whose inputs the model may not
+        need.
+        """
         lists = [own for name, own in self.fields.items() if own in self.optional_edges and name not in given]
         kinds = [name.partition(".")[2] for name in lists]
         return {*kinds, *(end for kind in kinds for end in kind.split(".")[::2])}
 
     def _has_items(self, name: str, value: Any) -> bool:
-        """Whether it had in the example. Any other list is an array."""
+        """Whether the list `name` held separate inputs in the example. Any other list is an array."""
         first = item_name(name, 0).partition(".")[0].removesuffix("0]")
         return isinstance(value, list | tuple) and any(own.startswith(first) for own in (*self.fields, *self.others))
 
@@ -139,7 +141,7 @@ class Signature:
         array, expected = as_field(value, self.fields[name]), self.row_shapes.get(name)
         if array.ndim == 0:
             raise InputError(f"{name}: expected an array, found the number {value}")
-        # A row's values may come side by side, but not in another arrangement.
+        # A row's values may be flattened, but not in another arrangement.
         if expected is not None and len(shape := np.shape(value)) > 2 and list(shape[1:]) != expected:
             raise InputError(f"{name}: expected rows of the shape {tuple(expected)}, found {tuple(shape[1:])}")
         return array
@@ -167,7 +169,9 @@ class Signature:
         return not {whole_of(name), f"{root_of(name)}.*", "*"}.isdisjoint(self.asked)
 
     def _refuse_what_would_be_ignored(self, given: Mapping[str, Any], passed: Mapping[str, Any]) -> None:
-        """`passed` is what did not come in a `Data`, which may hold more than the model wants."""
+        """Refuses inputs that the model would ignore. `passed` omits those in a `Data`, which may hold more than is
+        needed.
+        """
         for name, value in given.items():
             if self.takes_one_graph and root_of(name) == "batch" and as_field(value, name).any():
                 raise InputError(
@@ -184,7 +188,10 @@ class Signature:
                 raise InputError(f"the model was exported without `{name}`; it reads {', '.join(self.fields)}")
 
     def _refuse_other_settings(self, given: Mapping[str, Any], data: Any) -> None:
-        """An argument that is left out keeps the example's value. A `Data` that lacks an attribute does not."""
+        """Refuses settings that differ from the example's.
+
+        An argument that is left out keeps the example's value. An attribute that a `Data` lacks does not.
+        """
         for name, constant in self.others.items():
             if constant is not None and (name in given or (data is not None and self._was_asked(name))):
                 value = given[name] if name in given else getattr(data, name, None)
@@ -195,7 +202,7 @@ class Signature:
                     raise InputError(f"the model was exported for {name}={constant}, found {value!r}")
 
     def _refuse_empty_last_graphs(self, given: Mapping[str, Any], data: Any, fields: Mapping[str, Array]) -> None:
-        """wgnn counts the graphs by `batch`."""
+        """Refuses a batch whose last graphs have no nodes, since wgnn counts the graphs by `batch`."""
         batches = [array for name, array in fields.items() if root_of(name) == "batch"]
         for name in self.graph_counts if batches else []:
             stated = given.get(name, getattr(data, name, None))
@@ -204,7 +211,9 @@ class Signature:
                 raise InputError(f"{name}: expected {count}, the graphs that `batch` reaches, found {stated}")
 
     def output(self, key: Any, keyword: str) -> dict[str, Any]:
-        """The entry of the result's tensor with this key or position, or of its only one. Nested ones take a tuple."""
+        """Returns the entry of the result's tensor at `key`, or of its only tensor. A nested tensor's `key` is
+        a tuple.
+        """
         found = dict(arrays_in(self.result))
         for path, entry in found.items():
             if key in (path, *path[: len(path) == 1]) or (key is None and len(found) == 1):
@@ -224,7 +233,7 @@ class Signature:
             }
         if kind == "array" and content["output"] in outputs:
             return shaped(outputs[content["output"]], content)
-        # Export has seen whether PyG omits such an output or gives `None`, unless PyG fails there.
+        # Export has seen whether PyG omits such an output or returns `None`, unless PyG fails there.
         if kind == "array" and "absent" not in content:
             raise InputError("the graph lacks edge types that one of the model's outputs needs")
         return None

@@ -19,7 +19,7 @@ KEY = "wgnn.state"
 
 
 def positions(offset: int, shape: list[int], strides: list[int]) -> Array:
-    """The elements of a view, by their numbers in the whole."""
+    """Returns the indices of a view's elements in its base."""
     steps = (stride * along for stride, along in zip(strides, np.indices(shape, sparse=True), strict=True))
     return sum(steps, np.full(shape, offset))
 
@@ -28,9 +28,9 @@ def positions(offset: int, shape: list[int], strides: list[int]) -> Array:
 class Entry:
     shape: list[int]
     dtype: str
-    #: The weights that hold it. Each is all of it, or has a view's offset, shape and strides. Later ones win.
+    #: The weights that hold this tensor. Each is all of it, or has a view's offset, shape and strides. Later ones win.
     parts: list[tuple[str, Any]]
-    #: Whether torch would give it a gradient, under this name.
+    #: Whether torch would give this tensor a gradient, under this name.
     is_learned: bool
 
     def assembled(self, weights: Mapping[str, Array]) -> Array:
@@ -44,7 +44,7 @@ class Entry:
 @dataclass
 class State:
     entries: dict[str, Entry]
-    #: Why even gradients by the inputs would be wrong, if they would.
+    #: Why even gradients with respect to the inputs would be wrong, if they would.
     undifferentiable: str | None = None
 
     def to_json(self) -> str:

@@ -56,12 +56,12 @@ def _start(
 
 
 class Trainer(ReadOnly):
-    """A run of training. Iterating over it trains an epoch at a time, and gives each one's losses and scores.
+    """A training run. Iterating over it trains an epoch at a time, and yields each epoch's losses and scores.
 
     `model` is a torch module, which is exported and left as it is; a model's file or bytes; or a `model.json`, which
     gets new weights unless `weights` has some. `graph` is a `Data`, `HeteroData`, `Batch` or `Graph`, or a dictionary
-    of arguments, with `y` and any split, such as `train_mask` or `train_idx`. With `links` it may also be the three
-    results of `RandomLinkSplit`.
+    of arguments, with `y` and any split, such as `train_mask` or `train_idx`. With `links`, `graph` may also be the
+    three results of `RandomLinkSplit`.
 
     The keywords are the flags of `wgnn train`. Other threads run meanwhile, and Ctrl-C stops between steps.
     """
@@ -134,26 +134,28 @@ class Trainer(ReadOnly):
         return epoch
 
     def fit(self) -> "Trainer":
-        """Runs the epochs that are left."""
+        """Runs the remaining epochs, and returns the trainer."""
         for _ in self:
             pass
         return self
 
     def history(self) -> list[dict[str, Any]]:
-        """Every epoch so far, with a checkpoint's."""
+        """The losses and scores of every epoch so far, including those restored from a checkpoint."""
         epochs: list[dict[str, Any]] = json.loads(self._native.history())
         return epochs
 
     def state_dict(self) -> dict[str, Any]:
-        """The latest weights, or with `patience` the best, as tensors for the torch module's `load_state_dict`."""
+        """Returns the latest weights, or with `patience` the best, as tensors for the torch module's
+        `load_state_dict`.
+        """
         return state_dict_of(self._native.model())
 
     def report(self) -> dict[str, Any]:
-        """The scores of those weights on each part of the examples, and what the run cost."""
+        """Returns the scores of the weights in `state_dict()` on each split, and what the run cost."""
         report: dict[str, Any] = json.loads(self._native.report())
         return report
 
     def save(self, path: Path) -> dict[str, Any]:
-        """Writes the model as `NAME.safetensors`, with `NAME.card.md` and `NAME.curves.svg`, and gives the report."""
+        """Writes the model as `NAME.safetensors`, with `NAME.card.md` and `NAME.curves.svg`, and returns the report."""
         report: dict[str, Any] = json.loads(self._native.save(path))
         return report

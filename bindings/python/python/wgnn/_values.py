@@ -18,7 +18,7 @@ def is_tensor(value: Any) -> bool:
 
 
 def is_data(value: Any) -> bool:
-    """Whether it is PyG's `Data`, `HeteroData` or a batch of either."""
+    """Whether `value` is PyG's `Data`, `HeteroData` or a batch of either."""
     return hasattr(type(value), "node_stores")
 
 
@@ -27,7 +27,7 @@ def is_sparse(value: Any) -> bool:
 
 
 def as_array(value: Any, name: str, keeps_doubles: bool = False) -> Array:
-    """In 32-bit floats or 64-bit integers, row by row. With `keeps_doubles`, wider floats become 64-bit floats."""
+    """Converts to a row-major array of float32 or int64. With `keeps_doubles`, wider floats become float64."""
     if is_tensor(value):
         if value.device.type != "cpu":
             raise InputError(f"{name}: expected a tensor on the CPU, found one on {value.device}; call .cpu()")
@@ -44,16 +44,16 @@ def as_array(value: Any, name: str, keeps_doubles: bool = False) -> Array:
 
 
 def as_field(value: Any, name: str) -> Array:
-    """With each row's values side by side, however many dimensions they have."""
+    """Converts to an array with each row's values flattened, however many dimensions they have."""
     if is_sparse(value) and name.split(".")[0].endswith("_index"):
         raise InputError(f"{name}: expected a 2 × E array, sources above targets, found a sparse matrix")
-    # The library checks that rounding keeps what an input's values differ by. Labels are only compared with.
+    # The library checks that rounding keeps the differences between an input's values. Labels need no such check.
     array = as_array(value, name, keeps_doubles=root_of(name) != "y")
     return array.reshape(len(array), math.prod(array.shape[1:])) if array.ndim > 2 else array
 
 
 def as_rows(value: Any, name: str, count: Callable[[], int]) -> Array:
-    """Row numbers, which may be given as a mask of `count()` entries."""
+    """Returns row numbers. `value` may also be a mask of `count()` entries."""
     array = as_array(value, name)
     if str(value.dtype if is_tensor(value) else np.asarray(value).dtype).endswith("bool") and array.ndim == 1:
         if len(array) != (expected := count()):
@@ -65,23 +65,23 @@ def as_rows(value: Any, name: str, count: Callable[[], int]) -> Array:
 
 
 def typed_name(name: str, kind: Any) -> str:
-    """`x.paper` for a node type, and `edge_index.paper.cites.paper` for an edge type."""
+    """Returns `x.paper` for a node type, and `edge_index.paper.cites.paper` for an edge type."""
     return name if kind is None else ".".join([name, *(kind if isinstance(kind, tuple) else [str(kind)])])
 
 
 def item_name(name: str, position: int) -> str:
-    """`xs[0]` for an item of a list or tuple, before any type."""
+    """Returns `xs[0]` for an item of a list or tuple, before any type."""
     base, dot, kind = name.partition(".")
     return f"{base}[{position}]{dot}{kind}"
 
 
 def whole_of(name: str) -> str:
-    """The list or tuple that an item is in. Any other name stays."""
+    """Returns the name of the list or tuple that an item is in. Any other name is returned unchanged."""
     return re.sub(r"^([^.[]*)(\[\d+\])+", r"\1", name)
 
 
 def root_of(name: str) -> str:
-    """Without its type or position."""
+    """Returns `name` without its type or position."""
     return whole_of(name).split(".")[0]
 
 
@@ -90,7 +90,7 @@ def holds_tensors(_: str, value: Any) -> bool:
 
 
 def parts_of(name: str, value: Any) -> list[tuple[str, Any, Callable[[Any, Any], None] | None]]:
-    """What an argument holds, each under its own name, and how to replace it in a copy of the argument."""
+    """Returns an argument's parts, each with its name and a function that replaces it in a copy of the argument."""
 
     def in_store(kind: Any, key: str) -> Callable[[Any, Any], None]:
         return lambda data, new: (data if kind is None else data[kind]).__setitem__(key, new)
@@ -109,7 +109,7 @@ def parts_of(name: str, value: Any) -> list[tuple[str, Any, Callable[[Any, Any],
 
 
 def flatten(arguments: Mapping[str, Any], has_items: Callable[[str, Any], bool] = holds_tensors) -> dict[str, Any]:
-    """Every input by name. `has_items` tells a list of inputs from one that is an array."""
+    """Returns every input by name. `has_items` tells a list of inputs from one that is an array."""
 
     def items(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         if has_items(name, value):

@@ -19,21 +19,21 @@ __all__ = ["edge_softmax", "sddmm", "spmm"]
 def spmm(
     a: Any, x: Any, reduce: Literal["sum", "mean", "max", "min"] = "sum", *, device: str | int = "auto"
 ) -> NDArray[np.float32]:
-    """`a @ x`, with each row's terms combined by `reduce`. An empty row gives zeros."""
+    """Returns `a @ x`, with each row's terms combined by `reduce`. An empty row yields zeros."""
     dense = as_array(x, "x")
     product = _uploaded(_rows(a), device).spmm(_matrix(dense[:, None] if dense.ndim == 1 else dense, "x"), reduce)
     return product[:, 0] if dense.ndim == 1 else product
 
 
 def sddmm(pattern: Any, left: Any, right: Any, *, device: str | int = "auto") -> Any:
-    """`left @ right.T` at the stored entries of `pattern`, whose own values are not used."""
+    """Returns `left @ right.T` at the stored entries of `pattern`, whose own values are not used."""
     rows = _rows(pattern)
     rows.data = _uploaded(rows, device).sddmm(_matrix(left, "left"), _matrix(right, "right"))
     return rows
 
 
 def edge_softmax(scores: Any, *, device: str | int = "auto") -> Any:
-    """The softmax of each row's stored entries."""
+    """Returns the softmax of each row's stored entries."""
     rows = _rows(scores)
     rows.data = _uploaded(rows, device).edge_softmax()
     return rows
@@ -47,7 +47,7 @@ def _matrix(value: Any, name: str) -> NDArray[np.float32]:
 
 
 def _rows(matrix: Any) -> Any:
-    """A copy in compressed rows, sorted and without repeats."""
+    """Returns a copy in CSR form, sorted and without repeats."""
     if not is_sparse(matrix) or len(matrix.shape) != 2:
         raise InputError(f"expected a sparse matrix of SciPy's or torch's, found {type(matrix).__name__}")
     if is_tensor(matrix) and matrix.dense_dim():

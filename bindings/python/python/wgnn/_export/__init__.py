@@ -1,4 +1,55 @@
-"""`wgnn.export`: trace the model, compare both sides, and write the file."""
+"""`wgnn.export`: traces a PyTorch model, checks the result against PyTorch, and builds the model's file.
+
+The model's `forward` really runs, on the user's example, under a `TorchFunctionMode` that sees every torch call. For
+each call that depends on the inputs, a handler writes the equivalent wgnn layers.
+
+Terms
+-----
+example
+    The arguments of `forward` that the user passed. `inputs.Example` decides which field of a graph each tensor is.
+symbol
+    What the tracer knows of a tensor that depends on the inputs (`symbols`): chiefly a `Matrix` of values with a row
+    for each node, edge or graph, an `Edges` list, or an `Index` of row numbers. A call that cannot be exported returns
+    an `Unexportable` symbol, which carries the error message.
+constant
+    A tensor without a symbol, such as a parameter. Those that layers read become the exported weights.
+handler
+    The function that exports one kind of torch call, registered with `tracer.handles`. It receives the call with its
+    real result, and returns the result's symbol or raises `Unsupported`.
+description
+    The exported model's list of layers, as in a `model.json`. `recorder.Recorder` collects it.
+stock layer
+    An unmodified PyG layer that wgnn implements. It is exported as that one layer, and not traced inside (`stock`).
+size
+    A number such as `x.size(0)`, which differs from graph to graph. A `sizes.Size` holds the example's value, and an
+    expression tree that computes it for any graph.
+condition
+    A test on sizes that the trace relied on, as in `if x.size(0) > 100`. The exported model refuses a graph that fails
+    one.
+signature
+    How the arguments of `forward` map to fields, and the outputs to its return value (`wgnn._signature`).
+
+Steps
+-----
+1. Copy the model, and drop what it has cached from earlier runs (`original`, `caches`).
+2. Trace it in evaluation mode (`traced`).
+3. Trace it in training mode (`training`). If that fails, the model is exported for inference only, with the reason.
+4. Compare wgnn's outputs with PyTorch's on the example and on graphs derived from it (`comparison`, `variants`), and
+   compare the gradients of a trainable model.
+5. Store a small random graph with PyTorch's output, for later checks (`sample`).
+
+Invariants
+----------
+- The user's model and example are never changed. Every trace runs on fresh copies.
+- Values that depend on the inputs never reach Python control flow: `item()`, `bool()` and the like are refused
+  (`escapes`), unless the statement only asserts or prints. Sizes may reach it, and then add a condition.
+- An `Unexportable` symbol propagates through later calls. It is an error only if an output, or Python's control flow,
+  depends on it.
+- Tensors are identified by `id`, so each table that is keyed by one keeps its tensor alive. A symbol is valid only for
+  the tensor's version at the time of binding, which detects changes in place through another view.
+- Tracing cannot see code outside torch. The comparisons are the guard against that, and nothing is written unless they
+  pass.
+"""
 
 import warnings
 from collections.abc import Mapping
@@ -25,7 +76,7 @@ ON_ANOTHER_GRAPH = (
 
 
 def _refuse_lazy_parameters(model: torch.nn.Module, arguments: Mapping[str, Any]) -> None:
-    """One that `forward` never reaches stays lazy, and does no harm."""
+    """Refuses a model whose lazy parameters are not yet initialised. One that `forward` never reaches is harmless."""
     if before := sum(map(torch.nn.parameter.is_lazy, model.parameters())):
         original.required_answer(model, arguments, "the example")
         if sum(map(torch.nn.parameter.is_lazy, model.parameters())) < before:
@@ -35,7 +86,7 @@ def _refuse_lazy_parameters(model: torch.nn.Module, arguments: Mapping[str, Any]
 
 
 def _trace_once(model: torch.nn.Module, example: Example, asked: set[str], sizes: SizeHandling) -> Traced:
-    """Each run has a copy of the model, since what one run leaves in it would be a constant to the next."""
+    """Traces a fresh copy of the model, since values that one run leaves in a model would be constants to the next."""
     try:
         return Traced(original.copy_for_evaluation(model), example, asked, sizes)
     except ExportError:
@@ -46,7 +97,7 @@ def _trace_once(model: torch.nn.Module, example: Example, asked: set[str], sizes
 
 
 def _trace_with(model: torch.nn.Module, example: Example, asked: set[str], sizes: SizeHandling) -> Traced:
-    """Traces again for as long as that finds further uses of `len`, `int` and the like on sizes."""
+    """Traces repeatedly, until a trace finds no further uses of `len`, `int` and the like on sizes."""
     while True:
         before = len(sizes.stand_ins)
         try:
@@ -61,7 +112,7 @@ def _trace_with(model: torch.nn.Module, example: Example, asked: set[str], sizes
 
 
 def _trace(model: torch.nn.Module, arguments: Mapping[str, Any], asked: set[str]) -> Traced:
-    """Where following sizes is what fails, the model is traced again with conditions in its place."""
+    """Traces the model for inference. If computing with sizes fails, traces again with conditions on those sizes."""
     failures = []
     for example in readings(arguments):
         sizes: SizeHandling | None = SizeHandling()
@@ -81,7 +132,9 @@ def _trace(model: torch.nn.Module, arguments: Mapping[str, Any], asked: set[str]
 
 
 def _compare_on_a_part(comparison: Comparison) -> dict[str, Any] | None:
-    """Returns the part's arguments, unless none meets the model's conditions with a finite answer."""
+    """Compares on a small subgraph, and returns its arguments. Returns `None` if no subgraph meets the model's
+    conditions and has a finite output.
+    """
     traced, failure = comparison.traced, None
     parts = (part.arguments() for part in variants.small_parts(traced.example, traced.recorder.fixed_nodes))
     for small in filter(traced.accepts, parts):
@@ -112,7 +165,10 @@ def _compare_on_extremes(comparison: Comparison) -> None:
 
 
 def _compare(traced: Traced, model: torch.nn.Module, given: Mapping[str, Any], result: Any) -> Mapping[str, Any]:
-    """`model` and `given` keep their doubles, and `result` is theirs. Returns the smallest graph compared on."""
+    """Compares the exported model with PyTorch's, and returns the arguments of the smallest graph compared on.
+
+    `model` and `given` keep their float64 values, and `result` is PyTorch's output for them.
+    """
     has_doubles = original.has_doubles(model, given)
     causes = f"{IN_DOUBLES} {ON_THE_EXAMPLE}" if has_doubles else ON_THE_EXAMPLE
     Comparison(traced, model, result).require_same(given, result, "the example", causes)
@@ -125,7 +181,7 @@ def _compare(traced: Traced, model: torch.nn.Module, given: Mapping[str, Any], r
 
 
 def exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
-    # The caller may be in it, and then nothing would show what depends on a parameter.
+    # The caller may be in inference mode, which would hide what depends on a parameter.
     with torch.inference_mode(False):
         return _exported(model, example, stores_sample)
 

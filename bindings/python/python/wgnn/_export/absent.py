@@ -24,13 +24,15 @@ class _Untouchable(torch.Tensor):
 
 
 def _untouchable_for(arguments: Mapping[str, Any]) -> Any:
-    """An argument that fails when it is used. A model that takes dictionaries by type gets one for each type."""
+    """Returns an argument that raises when it is used. A model that takes dictionaries by type gets one for
+    each type.
+    """
     kinds = [kind for value in arguments.values() if isinstance(value, Mapping) for kind in value]
     return dict.fromkeys(kinds, _Untouchable()) if kinds else _Untouchable()
 
 
 def unexported_arguments(model: torch.nn.Module, arguments: Mapping[str, Any]) -> list[str]:
-    """The arguments of `forward` that the example left out, other than those that it passes on and never uses."""
+    """Returns the arguments of `forward` that the example left out, except those that `forward` never uses."""
     names, expected = left_out(model, arguments), None
     for name in names if not any(own.endswith("]") for own in arguments) else []:
         expected = expected or tensors_in(original.required_answer(model, arguments, "the example"))
@@ -59,7 +61,9 @@ def _without_edge_types(arguments: Mapping[str, Any], lists: Collection[str]) ->
 
 
 def _runs_without(comparison: Comparison, arguments: Mapping[str, Any], lists: Collection[str]) -> bool:
-    """Whether both sides give the same without these lists. Notes how PyTorch leaves out an output that needs them."""
+    """Whether PyTorch and wgnn agree without the edge `lists`. Also records how PyTorch omits an output that needs
+    them.
+    """
     traced, fewer = comparison.traced, _without_edge_types(arguments, lists)
     traced.allow_absent(lists)
     try:
@@ -89,7 +93,7 @@ def _runs_without(comparison: Comparison, arguments: Mapping[str, Any], lists: C
 
 
 def allow_absent_edge_types(comparison: Comparison, arguments: Mapping[str, Any]) -> None:
-    """Makes each edge type optional without which the exported model gives PyTorch's answer."""
+    """Marks an edge type as optional if the exported model matches PyTorch on a graph without it."""
     traced = comparison.traced
     lists = [own.symbol for own in traced.read.values() if isinstance(own.symbol, Edges)]
     typed = [edges for edges in lists if edges.name.startswith("edge_index.")] if traced.passes_over_types else []

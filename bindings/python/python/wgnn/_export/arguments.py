@@ -11,7 +11,7 @@ import torch_geometric.nn as pyg
 from .._errors import ExportError, InputError
 from .._values import flatten, holds_tensors, is_data, item_name, parts_of
 
-#: What `HeteroConv` is given first. Its `forward` has no names for them.
+#: The first two arguments of `HeteroConv`, whose `forward` has no names for them.
 BY_TYPE = ("x_dict", "edge_index_dict")
 
 
@@ -23,7 +23,9 @@ def _parameters(model: torch.nn.Module) -> Mapping[str, inspect.Parameter]:
 
 
 def bind(model: torch.nn.Module, example: Any) -> tuple[dict[str, Any], set[str]]:
-    """The example's arguments by name, in the order of `forward`, and the names that were looked for in a `Data`."""
+    """Returns the example's arguments by name, in the order of `forward`, and the names that were looked for in a
+    `Data`.
+    """
     parameters = _parameters(model)
     if type(model) is pyg.HeteroConv and (is_data(example) or isinstance(example, tuple | list) and len(example) == 2):
         parameters = {name: inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in BY_TYPE}
@@ -57,9 +59,9 @@ def bind(model: torch.nn.Module, example: Any) -> tuple[dict[str, Any], set[str]
 
 
 def left_out(model: torch.nn.Module, arguments: Mapping[str, Any]) -> list[str]:
-    """The optional arguments of `forward` that have no value among these.
+    """Returns the optional arguments of `forward` that have no value in `arguments`.
 
-    `*args` and `**kwargs` stand for the optional arguments of the model's convolutions, which they may be handed to.
+    `*args` and `**kwargs` stand for the optional arguments of the model's convolutions, to which they may be passed.
     """
     parameters = list(_parameters(model).values())
     optional = [own.name for own in parameters if own.default is not own.empty or own.name in arguments]
@@ -99,7 +101,7 @@ def _replaced(name: str, value: Any, values: Mapping[str, Any]) -> Any:
 
 
 def with_values(arguments: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    """The same arguments, with these in place of the parts of the same names. The originals do not change."""
+    """Returns a copy of `arguments`, with `values` in place of the parts of the same names."""
     changed: dict[str, Any] = {}
     for argument, value in arguments.items():
         changed[argument] = copy.copy(value) if is_data(value) else dict(value) if isinstance(value, Mapping) else value

@@ -1,4 +1,4 @@
-"""Notes which attributes of a `Data` the model asks for, whether or not the example has them."""
+"""Records which attributes of a `Data` the model asks for, whether or not the example has them."""
 
 from collections.abc import Callable
 from types import new_class
@@ -8,7 +8,7 @@ from .._values import flatten, typed_name
 
 
 def _override(value: Any, methods: dict[str, Any]) -> None:
-    """Gives the value a class of its own, which its copies keep."""
+    """Overrides `methods` of `value` by giving it a class of its own, which its copies keep."""
     own = type(value)
     object.__setattr__(value, "__class__", new_class(own.__name__, (own,), exec_body=lambda body: body.update(methods)))
 
@@ -22,7 +22,9 @@ def _noting(method: Any, note: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def watch(data: Any, asked: set[str]) -> None:
-    """Adds names to `asked`. `x.*` stands for every type's `x`, and `*` for any name."""
+    """Makes `data` add each name that is looked up in it to `asked`. `x.*` stands for every type's `x`, and `*` for any
+    name.
+    """
     own, made = type(data), set()
 
     def read(store: Any, key: Any, *_: Any, **__: Any) -> None:

@@ -1,7 +1,7 @@
-"""What a model of the user's has kept from an earlier run, such as normalised edges or propagated features.
+"""Finds values that the user's model has cached from an earlier run, such as normalised edges or propagated features.
 
-Exported as constants, such values would put the example's data in the file and answer for every other graph. PyG's
-own caches are known by name and dropped when the model is copied. Others are found by trying.
+Exported as constants, such values would put the example's data in the file and be used for every other graph. PyG's own
+caches are known by name and dropped when the model is copied. Others are found by clearing them and running the model.
 """
 
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ from .tracer import tensors_in
 
 
 def _kept_values(model: torch.nn.Module) -> list[tuple[str, str]]:
-    """The module and the name of each attribute that holds tensors and is not in the `state_dict`."""
+    """Returns the module and the name of each attribute that holds tensors and is not in the `state_dict`."""
     return [
         (path, name)
         for path, module in model.named_modules()
@@ -34,13 +34,13 @@ def _clear(model: torch.nn.Module, path: str, name: str) -> None:
 
 
 def _run(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
-    """Leaves in the model what the run puts there. Returns copies of the result's tensors."""
+    """Runs the model, keeping whatever the run caches in it. Returns copies of the result's tensors."""
     with torch.no_grad():
         return [own.clone() for own in tensors_in(invoke(model, original.converted(arguments, torch.float32)))]
 
 
 def without_caches(model: torch.nn.Module, arguments: Mapping[str, Any]) -> torch.nn.Module:
-    """Returns the model, or a copy without the values that `forward` makes again when they are gone."""
+    """Returns the model, or a copy without the values that `forward` recomputes once they are cleared."""
     caches = []
     for path, name in _kept_values(model):
         trial = original.copy_for_evaluation(model)
@@ -58,7 +58,7 @@ def without_caches(model: torch.nn.Module, arguments: Mapping[str, Any]) -> torc
 
 
 def refuse_state(model: torch.nn.Module, arguments: Mapping[str, Any]) -> None:
-    """A model that remembers its runs has no one answer. It must be known to draw no random numbers."""
+    """Refuses a model whose output depends on its earlier runs. The model must be known to draw no random numbers."""
     trial = original.copy_for_evaluation(model)
     try:
         first, second = _run(trial, arguments), _run(trial, arguments)
@@ -69,7 +69,7 @@ def refuse_state(model: torch.nn.Module, arguments: Mapping[str, Any]) -> None:
 
 
 def refuse_captured_inputs(traced: Traced) -> None:
-    """`forward` may read the example from a global or an attribute, and not from its arguments."""
+    """Refuses a `forward` that reads the example from a global or an attribute, and not from its arguments."""
     for layer in traced.layers:
         weight = traced.recorder.weights.stored[layer["weights"].names[0]] if layer["type"] == "Embedding" else None
         for name, tensor in traced.example.tensors.items() if weight and weight.source is None else ():

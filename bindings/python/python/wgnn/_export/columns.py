@@ -32,7 +32,7 @@ OTHERS = (
     ),
     *("cat", "concat", "concatenate", "hstack", "column_stack", "split", "split_with_sizes", "chunk", "tensor_split"),
 )
-#: These take their second argument only for its shape.
+#: These calls take their second argument only for its shape.
 BY_EXAMPLE = ("view_as", "reshape_as", "expand_as")
 
 
@@ -70,7 +70,7 @@ def _rearrange(call: Call, first: Any, *_: Any, **__: Any) -> Any:
 
 
 def require_every_row(x: torch.Tensor, key: Any, matrix: Matrix) -> None:
-    """A slice such as `x[:1000]` takes every row of a small example, but not of a larger graph."""
+    """Refuses a slice such as `x[:1000]`, which takes every row of a small example but not of a larger graph."""
     if matrix.axis is None:
         return
     parts = [part for part in (key if isinstance(key, tuple) else (key,)) if part is not None]
@@ -86,7 +86,7 @@ def require_every_row(x: torch.Tensor, key: Any, matrix: Matrix) -> None:
 
 
 def rearranged(call: Call, inputs: list[torch.Tensor]) -> list[Symbol]:
-    """A symbol for each result of a call that takes its values from these inputs."""
+    """Returns a symbol for each result of a call that takes its values from `inputs`."""
     others = [tensor for tensor in tensors_in([call.args, call.kwargs]) if not any(tensor is x for x in inputs)]
     require(
         call.name in BY_EXAMPLE or not call.tracer.symbols_in(others), "it indexes by values that depend on the graph"
@@ -121,7 +121,7 @@ def _read(call: Call, probe: torch.Tensor, joined: Matrix, count: int) -> Symbol
         return call.tracer.broken(f"`{call.name}`", "its result is empty")
     if joined.rows == ALL:
         return joined.choose(probe, None)
-    # With one row, any dimension of that size could be the rows', so the one that was is tried first.
+    # With one row, any dimension of that size could be the rows', so the input's row axis is tried first.
     for axis in sorted(range(probe.ndim), key=lambda axis: axis != joined.axis):
         if probe.size(axis) == count and (
             call.name != "squeeze"

@@ -17,7 +17,7 @@ from . import original
 from .traced import Traced
 from .tracer import tensors_in
 
-#: As in `wgnn infer --verify`: of each row's largest magnitude, or of a floor if that is more.
+#: As in `wgnn infer --verify`, this is relative to each row's largest magnitude, or to a floor if that is larger.
 TOLERANCE = 1e-4
 
 
@@ -26,7 +26,7 @@ def is_finite(result: Any) -> bool:
 
 
 def _floor(tensor: torch.Tensor) -> float:
-    """1, unless the example's whole output is smaller, when any answer would pass."""
+    """Returns 1, or less if the example's whole output is smaller than 1, since any output would then pass."""
     return min(1.0, float(np.abs(tensor.double().numpy()).max(initial=0.0))) or 1.0
 
 
@@ -36,7 +36,9 @@ def _difference(actual: Array, expected: Array, floor: float) -> float:
 
 
 def _as_matrix(tensor: torch.Tensor, entry: dict[str, Any], like: Array) -> Array | None:
-    """PyTorch's tensor laid out as an output, unless the user would get that output in another shape."""
+    """Returns PyTorch's tensor laid out as a wgnn output, or `None` if the user would get that output in
+    another shape.
+    """
     expected: Array = tensor.double().numpy()
     # `squeeze` drops the rows' dimension where there is one row, which only such a graph can show.
     if len(like) == 1 and list(expected.shape) == entry["shape"]:
@@ -61,7 +63,9 @@ class Comparison:
             raise ExportError(f"the exported model fails on {place}: {cause}") from cause
 
     def agrees_by_key(self, actual: Mapping[str, Array], result: Any) -> bool:
-        """Whether the outputs that wgnn gave are all of PyTorch's, whose dictionaries may have another order."""
+        """Whether wgnn's outputs `actual` match all of PyTorch's `result`, whose dictionaries may have another
+        order.
+        """
         found = 0
         for (path, entry), floor in zip(arrays_in(self.traced.signature.result), self.floors, strict=True):
             if (own := actual.get(entry["output"])) is not None:
@@ -75,7 +79,7 @@ class Comparison:
         return found == len(tensors_in(result))
 
     def require_same(self, arguments: Mapping[str, Any], result: Any, place: str, causes: str) -> dict[str, Array]:
-        """PyTorch's outputs, once wgnn has given the same. `result` is PyTorch's on these arguments."""
+        """Raises unless wgnn's outputs on `arguments` match PyTorch's `result`. Returns PyTorch's outputs."""
         actual = self.run(arguments, place)
         found = self._matched(actual, result)
         # PyG's own long sums round more than wgnn's.
@@ -86,7 +90,7 @@ class Comparison:
         return found
 
     def _matched(self, actual: Mapping[str, Array], result: Any) -> dict[str, Array] | str:
-        """PyTorch's outputs, or how wgnn's differ."""
+        """Returns PyTorch's outputs if wgnn's match them, and otherwise a description of the difference."""
         tensors, results = tensors_in(result), self.traced.results
         if not len(tensors) == len(results) == len(self.floors):
             return f"has {len(results)} tensors, and PyTorch's has {len(tensors)}"

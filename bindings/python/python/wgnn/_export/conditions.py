@@ -14,12 +14,12 @@ from .reporting import only_reports
 from .sizes import Size, Tree, evaluate, measures_in
 from .stand_ins import StandIns
 
-#: With one row it takes the running statistics, as it does anyway in evaluation mode.
+#: With one row PyG's `BatchNorm` uses the running statistics, as it does anyway in evaluation mode.
 SINGLE_ROW_CHECK = inspect.getfile(BatchNorm)
 
 
 def _model_frames() -> list[FrameType]:
-    """The frames of the running model, innermost first."""
+    """Returns the frames of the running model, innermost first."""
     frames, frame = [], inspect.currentframe()
     while frame and frame.f_code is not invoke.__code__:
         frames += [] if frame.f_code.co_filename.startswith(WGNN) else [frame]
@@ -33,14 +33,14 @@ def _is_library(frame: FrameType) -> bool:
 
 
 def _source(frames: list[FrameType]) -> str:
-    """The user's line, or the library's in a model that has none. The file is stored, so it names no folder."""
+    """Describes the user's line, or the library's if the user has none. The text is stored, so it names no folder."""
     frame = next((own for own in frames if not _is_library(own)), frames[0])
     line = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()
     return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}" + (f": {line}" if line else "")
 
 
 class Conditions:
-    """Observes the sizes of one trace."""
+    """Collects the conditions on sizes that one trace relies on."""
 
     def __init__(self, stand_ins: StandIns) -> None:
         self.stand_ins = stand_ins
@@ -87,7 +87,7 @@ def hold(tests: Iterable[Tree], measures: Mapping[Tree, int]) -> bool:
 
 
 def undecided(sources: Mapping[Tree, str], known: Mapping[Tree, int]) -> dict[Tree, str]:
-    """Without the conditions that hold for every graph with the `known` sizes."""
+    """Returns `sources` without the conditions that hold for every graph with the `known` sizes."""
     return {
         test: source
         for test, source in sources.items()

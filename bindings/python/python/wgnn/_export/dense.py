@@ -12,15 +12,15 @@ from .pointwise import NARROW_INTEGERS, is_learned, pointwise
 from .symbols import ALL, Largest, Matrix, Symbol, require
 from .tracer import Call, Mode, handles
 
-#: A reduction over up to so many slices is written as a chain of them, which moves no columns.
+#: The most slices for which a reduction is written as a chain of operations, which moves no columns.
 LONGEST_CHAIN = 16
-#: A learned linear map of up to so many slices of a row is written as a layer for each.
+#: The most slices of a row for which a learned linear map is written as a layer for each slice.
 MOST_SLICES = 64
 
 
 def linear_layer(call: Call, x: Matrix, weight: torch.Tensor, bias: torch.Tensor | None) -> Matrix:
     weights = call.recorder.weights
-    # Weights go by their layer's name, so one that is shared without its bias needs a layer of its own.
+    # Weights are named after their layer, so one that is shared without its bias needs a layer of its own.
     if (
         bias is not None
         and (is_learned(weight) or is_learned(bias))
@@ -35,7 +35,9 @@ def linear_layer(call: Call, x: Matrix, weight: torch.Tensor, bias: torch.Tensor
 
 
 def by_slices(call: Call, x: Matrix, weight: torch.Tensor, bias: torch.Tensor | None) -> Matrix:
-    """The same map of each run of columns. As one matrix, its copies would be learned apart."""
+    """Applies the same linear map to each slice of columns. In a single matrix, its copies would be learned
+    separately.
+    """
     runs = np.arange(x.width).reshape(-1, weight.size(1))
     require(len(runs) <= MOST_SLICES, f"it maps more than {MOST_SLICES} slices of each row")
     sources = tuple(linear_layer(call, x.choose(run), weight, bias).sources[0] for run in runs)
@@ -43,10 +45,10 @@ def by_slices(call: Call, x: Matrix, weight: torch.Tensor, bias: torch.Tensor | 
 
 
 def by_basis(call: Call, x: torch.Tensor) -> Matrix:
-    """A call that is affine in each row of `x`, as the matrix that its answers for unit rows make."""
+    """Exports a call that is affine in each row of `x` as a linear layer, found by running the call on unit rows."""
     matrix = call.matrix(x)
     require(matrix.axis is not None, "it multiplies a value that has lost its dimension of rows")
-    # More rows than any other dimension has, so that they are known again in the result. The last is zero.
+    # More rows than any other dimension has, so that the row axis can be found in the result. The last row is zero.
     axis, count = (
         matrix.axis or 0,
         max([matrix.width, *(size for size in call.result.shape if size != x.size(matrix.axis or 0))]) + 1,
@@ -208,7 +210,7 @@ def _spread(
 
 
 def _root(x: torch.Tensor) -> torch.Tensor:
-    """With a gradient of zero at zero, as torch's norms have."""
+    """Returns the square root, with a gradient of zero at zero, as torch's norms have."""
     return (x + (x == 0)).sqrt() * (x != 0)
 
 
@@ -366,7 +368,7 @@ def _one_hot(call: Call, x: torch.Tensor, num_classes: int = -1) -> Matrix:
 
 
 def looked_up(call: Call, numbers: torch.Tensor, table: torch.Tensor, **options: Any) -> Matrix:
-    """Each number's row of a constant table, side by side."""
+    """Looks up each of `numbers` in a constant `table`, and concatenates the rows found."""
     x, recorder = call.matrix(numbers), call.recorder
     require(call.symbol(table) is None and numbers.dtype != torch.bool, "it indexes by values that depend on the graph")
     rows = table if table.ndim == 2 else table.reshape(len(table), -1)

@@ -1,4 +1,4 @@
-"""`HeteroConv` and `HANConv` pass over an edge type that a graph lacks, and so must the exported model.
+"""`HeteroConv` and `HANConv` skip an edge type that a graph lacks, and so must the exported model.
 
 Both collect a result for each edge type, and combine them in a function named `group`. It is exported with
 `CombineEdgeTypes`, which leaves out the results of absent types.
@@ -24,7 +24,7 @@ REDUCTIONS: dict[str, Callable[..., torch.Tensor]] = {
 
 
 def _last_edge_type(recorder: Recorder, matrix: Matrix) -> str | None:
-    """The list of edges that was walked last on the way to a value."""
+    """Returns the edge list that was traversed last in computing `matrix`."""
     needed = {name for name, _ in matrix.sources}
     for name, layer in reversed(recorder.layers.items()):
         if name in needed:
@@ -35,7 +35,7 @@ def _last_edge_type(recorder: Recorder, matrix: Matrix) -> str | None:
 
 
 def _edge_types(tracer: SizeTracer, results: list[torch.Tensor]) -> list[str] | None:
-    """The list of each result, if there are several and each has its own."""
+    """Returns the edge list of each result, if there are several results and each has a different list."""
     symbols = [symbol for symbol in tracer.symbols_in(results) if isinstance(symbol, Matrix) and symbol.axis == 0]
     lists = [name for symbol in symbols if (name := _last_edge_type(tracer.recorder, symbol))]
     return lists if len(set(lists)) == len(results) > 1 and len({own.rows for own in symbols}) == 1 else None
@@ -78,7 +78,7 @@ GROUPS: dict[tuple[str, str], Callable[..., Any]] = {
 
 
 def known_to(model: torch.nn.Module) -> set[str]:
-    """The lists of edges that a `HeteroConv` or a `HANConv` of the model has weights for."""
+    """Returns the edge lists that a `HeteroConv` or a `HANConv` of the model has weights for."""
     kinds = []
     for module in model.modules():
         if isinstance(module, pyg.HeteroConv):

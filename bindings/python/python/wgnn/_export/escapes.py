@@ -1,4 +1,4 @@
-"""The calls that take something of a tensor into Python, where it would become a constant of the exported model.
+"""The calls that take a tensor's size or values into Python, where it would become a constant of the exported model.
 
 Sizes may go there, since `size_tracer` follows them. Values may not.
 """
@@ -9,19 +9,19 @@ import torch
 
 from .symbols import Broken, Index, Symbol
 
-#: These tell how long a tensor is.
+#: Calls that return a tensor's size.
 MEASURES = {"size", "shape", "numel", "nelement", "nbytes", "len"}
-#: These make a constant of the first argument's shape or type.
+#: Calls that make a constant of the first argument's shape or type.
 LIKE = {"zeros_like", "ones_like", "empty_like", "full_like"}
 NEW = {"new_zeros", "new_ones", "new_empty", "new_full", "new_tensor"}
-#: These do not read their first argument's values.
+#: Calls that do not read their first argument's values.
 BLIND = {
     *(*MEASURES, *LIKE, *NEW, "dim", "ndim", "ndimension", "dtype", "device", "layout", "stride", "requires_grad"),
     *("grad_fn", "grad", "names", "element_size", "get_device", "repr", "format", "hash", "_version", "_base"),
     *("register_hook", "retain_grad", "data_ptr"),
 }
 AS_INTEGER = {"item", "int", "index"}
-#: These take the tensor's values out of torch.
+#: Calls that take the tensor's values out of torch.
 ESCAPES = {
     *AS_INTEGER,
     "storage",
@@ -38,12 +38,12 @@ ESCAPES = {
     "contains",
 }
 
-#: These take sizes, which may be tensors: from their first argument on, or from their second.
+#: Calls that take sizes, which may be tensors: from their first argument on, or from their second.
 FACTORIES = {"zeros", "ones", "empty", "full"}
 SIZED = {*FACTORIES, *NEW, "expand", "repeat", "tile", "view", "reshape"}
 #: The steps from `batch` to the number of graphs.
 COUNTING = {"max", "amax", "getitem", "add", "radd", "unique", "unique_consecutive", "to", "cpu", "long", "detach"}
-#: The length of these results may follow from values.
+#: Calls whose result has a length that may depend on values.
 SELECTING = {
     *("nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "repeat_interleave", "arange"),
     *("bincount", "one_hot", "scatter", "add_self_loops", "add_remaining_self_loops"),

@@ -37,7 +37,7 @@ def gathered(call: Call, x: torch.Tensor, index: torch.Tensor, axis: int) -> Sym
         require(len(nodes) == 1, "it repeats a row, and not once for each node")
         return call.tracer.repeated(call.matrix(x), nodes[0], axis)
     recorder, given = call.recorder, call.with_rows(x, steps[-1].range, axis)
-    # Truncating last leaves a `Lookup` its way to the field.
+    # Truncating after the gather lets a later `Lookup` find the field.
     matrix = (untruncated := recorder.before_truncation(given)) or given
     for step in reversed(steps):
         own: dict[str, Any] = {"node_type": step.domain.name} if step.side == "graph" else {}
@@ -48,7 +48,9 @@ def gathered(call: Call, x: torch.Tensor, index: torch.Tensor, axis: int) -> Sym
 
 
 def require_size(call: Call, index: torch.Tensor, is_stated: bool) -> None:
-    """wgnn gives a row for every node or graph, and torch only up to the last that an edge names."""
+    """Checks the size of a scatter: wgnn returns a row for every node or graph, but torch only up to the
+    largest index.
+    """
     by_edges = index_of(call, index).steps[0].domain.kind == "edges"
     require(is_stated or not by_edges, f"its result would end at the last row that an edge names; {ADVICE}")
 

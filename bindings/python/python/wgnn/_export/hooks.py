@@ -84,7 +84,7 @@ def _follow(module: torch.nn.Module, path: str, tracer: SizeTracer, is_stock: bo
 
 
 def _follow_search(module: Any, tracer: Tracer) -> None:
-    """`DynamicEdgeConv` finds its edges in compiled code, and they are known by where it uses them."""
+    """`DynamicEdgeConv` finds its edges in compiled code, so they are recognised where it uses them."""
     forward = module.forward
 
     def traced(x: Any, batch: Any = None) -> Any:

@@ -13,7 +13,7 @@ import torch
 from .._values import flatten, is_data, root_of, typed_name
 from .symbols import GRAPHS, Broken, Edges, Index, Matrix, Rows, Step, Symbol
 
-#: Names that PyG gives to values for each node, which settle a count that nodes and edges share.
+#: Names that PyG gives to values for each node, which decide what the rows are when there are as many nodes as edges.
 NODE_NAMES = ("x", "pos", "z", "h", "batch")
 #: Names that PyG gives to the number of graphs.
 GRAPH_COUNTS = ("batch_size", "num_graphs")
@@ -28,14 +28,14 @@ class Input:
 
     @property
     def rows(self) -> Rows | None:
-        """What its first dimension counts, unless it is a list of edges."""
+        """What the input's first dimension counts, or `None` for an edge list."""
         if isinstance(self.symbol, Index):
             return self.symbol.steps[0].domain
         return self.symbol.rows if isinstance(self.symbol, Matrix) else None
 
 
 def _split(name: str) -> tuple[str, str]:
-    """What a field would be called, and its type."""
+    """Returns the field name and the type for an input's `name`."""
     base, _, kind = name.partition(".")
     return re.sub(r"\[(\d+)\]", r"_\1", base), kind
 
@@ -72,7 +72,7 @@ class Example:
         return ends | {rows for rows in self.counts if rows.kind == "nodes"}
 
     def ends_at(self, nodes: Rows) -> list[torch.Tensor]:
-        """Each row of a list of edges that numbers these nodes."""
+        """Returns each row of an edge list that holds numbers of `nodes`."""
         return [
             self.tensors[name][row]
             for name, own in self.inputs.items()
@@ -82,14 +82,18 @@ class Example:
         ]
 
     def count_of(self, rows: Rows) -> int:
-        """Nodes that no input has a row for are as many as is stated, or as the edges reach."""
+        """Returns the number of `rows`. Nodes without any input are counted from `num_nodes`, or else from the
+        edges.
+        """
         if rows in self.counts or rows == GRAPHS:
             return self.counts.get(rows, 1)
         reach = max((int(end.max()) + 1 for end in self.ends_at(rows) if len(end)), default=0)
         return int(self.values.get(typed_name("num_nodes", rows.name or None), reach))
 
     def _priority(self, name: str) -> tuple[int, bool, bool, int]:
-        """What surely counts the nodes comes first, and `batch` before what has a row for each graph."""
+        """Sorts first the inputs that certainly count the nodes, and `batch` before inputs with a row for each
+        graph.
+        """
         base = _split(name)[0]
         return (
             NODE_NAMES.index(base) if base in NODE_NAMES else len(NODE_NAMES),
@@ -99,7 +103,9 @@ class Example:
         )
 
     def _is_batch(self, name: str) -> bool:
-        """By its name, or for an item of a tuple, which has none, by numbering graphs in order."""
+        """Whether an input is `batch`, judged by its name. An item of a tuple has no name, and is judged by its
+        values.
+        """
         tensor = self.tensors[name]
         if tensor.ndim != 1 or tensor.is_floating_point() or tensor.dtype == torch.bool:
             return False
@@ -165,7 +171,7 @@ class Example:
             self._add_batch(name, rows)
         else:
             prefix = {"edges": "edge_", "graphs": "graph_"}.get(rows.kind, "")
-            # These names mean something of their own in a graph's file.
+            # These names are reserved in a graph's file.
             is_reserved = (
                 base.startswith(("edge_", "graph_")) != bool(prefix)
                 or base in ("y", "num_nodes")
@@ -178,7 +184,9 @@ class Example:
 
 
 def readings(arguments: Mapping[str, Any]) -> Iterator[Example]:
-    """Where there may be as many nodes as edges, only the model's use of an input shows what its rows are."""
+    """Yields each interpretation of the inputs. With as many nodes as edges, only an input's use shows what its rows
+    are.
+    """
     yield (first := Example(arguments))
     choices = chain.from_iterable(combinations(first.ambiguous, size + 1) for size in range(len(first.ambiguous)))
     for per_edge in islice(choices, MOST_READINGS):

@@ -1,4 +1,4 @@
-"""PyTorch's side: a copy of the model that is safe to run, and its answers."""
+"""The original PyTorch model: copies of it that are safe to run, and their outputs."""
 
 import copy
 from collections.abc import Mapping
@@ -20,8 +20,8 @@ def _call_quietly(module: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def plain_copy(model: torch.nn.Module, keeps_doubles: bool = False) -> torch.nn.Module:
-    """On the CPU in single precision, and without what PyG's layers have cached of another graph."""
-    # torch copies no tensor that has a history, as a layer may keep from training.
+    """Copies the model to the CPU in single precision, without what PyG's layers have cached of another graph."""
+    # torch cannot copy a tensor with autograd history, which a layer may keep from training.
     kept = {
         id(tensor): tensor.detach().clone()
         for module in model.modules()
@@ -61,14 +61,14 @@ def copy_for_evaluation(model: torch.nn.Module, keeps_doubles: bool = False) -> 
 
 
 def copy_for_training(model: torch.nn.Module, learns: bool) -> torch.nn.Module:
-    """A model that is being trained may have parts in evaluation mode, which stay so."""
+    """Returns a copy in training mode. If the model is already being trained, its parts in evaluation mode stay so."""
     if not (copied := plain_copy(model)).training:
         copied.train()
     return copied if learns else _frozen(copied)
 
 
 def copies(tensors: Mapping[str, torch.Tensor], dtype: torch.dtype | None) -> dict[str, torch.Tensor]:
-    """Plain tensors of their own on the CPU, since a model may change its inputs in place.
+    """Returns plain copies of `tensors` on the CPU, since a model may change its inputs in place.
 
     Floats get the `dtype`. Without one, doubles stay so and the others get single precision.
     """
@@ -91,7 +91,7 @@ def described(cause: Exception) -> str:
 
 
 def are_same(first: list[torch.Tensor], second: list[torch.Tensor]) -> bool:
-    """Whether two runs gave the same, apart from the order of their sums."""
+    """Whether two runs had the same results, apart from the order of their sums."""
     return [own.shape for own in first] == [own.shape for own in second] and all(
         torch.allclose(a.double(), b.double(), 1e-5, 1e-5 * float(b.double().nan_to_num(0, 0, 0).abs().max()), True)
         for a, b in zip(first, second, strict=True)
@@ -100,7 +100,9 @@ def are_same(first: list[torch.Tensor], second: list[torch.Tensor]) -> bool:
 
 
 def answer(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
-    """Afterwards the modules have the attributes that they had, so that nothing is cached for the next graph."""
+    """Returns the model's output. The modules' attributes are then restored, so that nothing is cached for the next
+    graph.
+    """
     scopes = [own for module in model.modules() for own in (vars(module), *vars(module).values()) if type(own) is dict]
     before = [dict(scope) for scope in scopes]
     try:
@@ -113,7 +115,10 @@ def answer(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
 
 
 def required_answer(model: torch.nn.Module, arguments: Mapping[str, Any], place: str) -> Any:
-    """On the arguments' own values. Where the model cannot mix their precision with its own, both get one."""
+    """Returns the model's output, or raises `ExportError`.
+
+    The arguments keep their precision, unless the model cannot mix it with its own. Both then get the same precision.
+    """
     try:
         return answer(model, converted(arguments, None))
     except Exception as cause:
@@ -124,7 +129,7 @@ def required_answer(model: torch.nn.Module, arguments: Mapping[str, Any], place:
 
 
 def answer_in(dtype: torch.dtype, model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
-    """Returns `None` for a model that cannot run in this precision."""
+    """Returns the model's output in `dtype`, or `None` if the model cannot run in that precision."""
     try:
         return answer(copy_for_evaluation(model, keeps_doubles=True).to(dtype), converted(arguments, dtype))
     except Exception:

@@ -1,4 +1,6 @@
-"""How constants were made of parameters. Inference may fold them, but training must reach the parameters."""
+"""Tracks how constants were computed from parameters. Inference may fold them, but training must reach the
+parameters.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +12,7 @@ import torch
 from .._state import positions
 from .._values import Array
 
-#: These copy elements. What only makes a view needs no rule.
+#: Calls that copy elements. A call that only makes a view needs no rule.
 MOVES = {
     *("embedding", "getitem", "index_select", "repeat", "repeat_interleave", "tile", "clone", "contiguous"),
     *("reshape", "flatten", "flip", "roll"),
@@ -27,7 +29,7 @@ def with_tensors(value: Any, replace: Callable[[torch.Tensor], Any]) -> Any:
 
 @dataclass
 class Making:
-    """The call that made a tensor, which it holds so that no other takes its `id`."""
+    """The call that produced a tensor. It keeps the tensor alive, so that no other tensor takes its `id`."""
 
     name: str
     function: Callable[..., Any]
@@ -37,12 +39,14 @@ class Making:
     version: int
 
     def arguments(self, replace: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-        """By position and by name, with another tensor for each that depends on parameters."""
+        """Returns the positional and keyword arguments, with `replace` applied to each tensor that depends on
+        parameters.
+        """
         return with_tensors((self.args, self.kwargs), lambda own: replace(own) if own.requires_grad else own)
 
 
 def as_part(tensor: torch.Tensor) -> tuple[torch.Tensor, Array] | None:
-    """The tensor that it is a view of, and its elements' numbers there."""
+    """If `tensor` is a view, returns its base and the indices of its elements in the base."""
     base = tensor._base
     if base is None or not base.is_contiguous():
         return None
@@ -61,7 +65,7 @@ class Origins:
         return found if found and found.version == tensor._version else None
 
     def elements(self, tensor: torch.Tensor) -> tuple[torch.Tensor, Array] | None:
-        """If it only holds elements of one parameter, that parameter and their numbers."""
+        """If `tensor` only holds elements of one parameter, returns that parameter and the elements' indices."""
         if part := as_part(tensor):
             found = self.elements(part[0])
             return found and (found[0], np.asarray(found[1].reshape(-1)[part[1]]))

@@ -16,12 +16,12 @@ TORCH, PYG, WGNN = (
 )
 #: PyG and torch.fx generate code of their own.
 GENERATED = ("_propagate", "_edge_updater", "sequential_", "<eval_with_key>")
-#: It counts hyperedges by the last that is named, and no further one would reach a node.
+#: `HypergraphConv` counts hyperedges by the largest index, and no further one would reach a node.
 COUNTS_HYPEREDGES = (inspect.getfile(HypergraphConv), "forward")
 
 
 def users_frame(frames: Iterable[traceback.FrameSummary]) -> traceback.FrameSummary | None:
-    """The innermost that the user wrote."""
+    """Returns the innermost frame that is in the user's code."""
     written = [
         frame
         for frame in frames
@@ -31,7 +31,7 @@ def users_frame(frames: Iterable[traceback.FrameSummary]) -> traceback.FrameSumm
 
 
 def placed(what: str, why: str, module: str = "", cause: BaseException | None = None) -> str:
-    """A message with the line that is running, or that raised `cause`."""
+    """Returns a message that names the line that is running, or that raised `cause`."""
     frame = users_frame(traceback.extract_tb(cause.__traceback__) if cause else traceback.extract_stack())
     inside = f", in the module `{module}`" if module else ""
     if frame is None:
@@ -58,7 +58,7 @@ def cannot_change_the_result() -> bool:
 
 
 def custom_gradient() -> str | None:
-    """Why gradients are off here, if it is not to cut them."""
+    """Returns why gradients are off at the running line, unless the purpose is to detach a value."""
     frame = inspect.currentframe()
     while frame and (frame.f_code.co_filename, frame.f_code.co_name) != (torch.autograd.function.__file__, "apply"):
         frame = frame.f_back

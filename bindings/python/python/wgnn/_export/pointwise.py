@@ -14,12 +14,12 @@ from .tracer import Call, Mode, handles
 
 LARGEST = 3e38
 Tree = Any
-#: Arithmetic in these wraps around at sizes that `f32` holds exactly.
+#: Arithmetic in these types wraps around at sizes that `f32` holds exactly.
 NARROW_INTEGERS = (torch.uint8, torch.int8, torch.int16)
 
 
 def is_learned(value: Any) -> bool:
-    """Whether it depends on a parameter, which shows only in a trace for training."""
+    """Whether `value` depends on a parameter, which shows only in a trace for training."""
     return isinstance(value, torch.Tensor) and value.requires_grad
 
 
@@ -125,7 +125,7 @@ RULES: dict[str, Callable[..., Tree]] = {
     "masked_fill": lambda x, mask, value: ["where", mask, value, x],
     "lerp": lambda start, end, weight: ["add", start, ["mul", weight, ["sub", end, start]]],
 }
-#: The names of the rules' further operands, in the order that they take them.
+#: The names of the rules' further operands, in the order that the rules take them.
 OPERANDS = ("input", "other", "exponent", "mask", "value", "end", "weight", "min", "max")
 
 

@@ -1,4 +1,4 @@
-"""The description and the weights, as they are written."""
+"""Collects the layers of the exported model's description, and their weights."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -14,7 +14,7 @@ from .weights import Prefix, Weights
 
 Layer = dict[str, Any]
 
-#: With more runs of columns than this, it is shorter to join their layers whole and choose from that.
+#: With more runs of columns than this, it is shorter to join their layers whole and then select columns.
 MOST_RUNS = 16
 
 
@@ -35,27 +35,27 @@ class Recorder:
         self.weights = Weights(model)
         #: The module that is running, after which layers are named.
         self.module = ""
-        #: The node types that the model has parameters for each node of, and how many.
+        #: The number of nodes of each type for which the model has per-node parameters.
         self.fixed_nodes: dict[str, int] = {}
         #: The graph's fields that a layer reads without naming them.
         self.implied: dict[str, list[str]] = {}
-        #: Works out a tensor that was computed from parameters as layers. The tracer provides it.
+        #: Writes the layers that compute a tensor from parameters. The tracer provides this function.
         self.retrace: Callable[[torch.Tensor], Matrix]
         #: The model's batch norms, by the `id` of their running mean.
         self.norms = {id(own.running_mean): own for own in model.modules() if hasattr(own, "running_mean")}
-        #: What each `Detach` was given.
+        #: The input of each `Detach` layer.
         self._detached: dict[str, str] = {}
         self._written: dict[Any, str] = {}
-        #: What each layer that truncates was given.
+        #: The input of each layer that truncates.
         self._truncated: dict[str, Matrix] = {}
 
     def add(self, kind: str, inputs: Iterable[Any] = (), **options: Any) -> str:
-        """Writes a layer, unless the very same one is there, and gives its name."""
+        """Adds a layer, unless an identical one exists, and returns its name."""
         layer = {"type": kind, "inputs": list(inputs), **options}
         if layer.get("edges") == "edge_index":
             del layer["edges"]
             options["edges"] = "edge_index"
-        # In training these draw or count each time that they run.
+        # In training these layers draw random numbers or update statistics on each run, so they are never merged.
         is_unique = kind in ("Dropout", "BatchNorm1d") or "dropout" in options
         key = (repr(layer), len(self.layers) if is_unique else None)
         if key not in self._written:
@@ -65,11 +65,11 @@ class Recorder:
         return self._written[key]
 
     def store(self, tensors: Mapping[str, torch.Tensor | None], prefix: str | None = None) -> Prefix:
-        """Keeps a layer's weights, under their names in the model if they have any, and gives their prefix."""
+        """Stores a layer's weights, under their names in the model if they have any, and returns their prefix."""
         return self.weights.store(tensors, prefix, self.module)
 
     def name_of(self, matrix: Matrix) -> str:
-        """A layer that holds the matrix."""
+        """Returns the name of a layer whose output is `matrix`, adding layers as needed."""
         names, widths = zip(*matrix.sources, strict=True)
         starts = np.cumsum([0, *widths])
         owners = np.searchsorted(starts, matrix.columns, side="right") - 1
@@ -108,7 +108,7 @@ class Recorder:
         return replace(x, sources=tuple((sources[name], width) for name, width in self.attached(x).sources))
 
     def attached(self, x: Matrix) -> Matrix:
-        """The same values, for a use that has no gradient anyway."""
+        """Returns `x` without its `Detach` layers, for a use that has no gradient anyway."""
         return replace(x, sources=tuple((self._detached.get(name, name), width) for name, width in x.sources))
 
     def are_equal(self, a: Matrix, b: Matrix) -> bool:
@@ -124,7 +124,10 @@ class Recorder:
         return result
 
     def before_truncation(self, x: Matrix) -> Matrix | None:
-        """For the layers that take whole numbers only from a field, and refuse a fraction themselves."""
+        """Returns the value that `x` was truncated from, if any.
+
+        This is for layers that take whole numbers only from a field, and refuse a fraction themselves.
+        """
         first = 0
         for name, width in x.sources:
             if name in self._truncated and np.all((first <= x.columns) & (x.columns < first + width)):
@@ -133,7 +136,7 @@ class Recorder:
         return None
 
     def numbers_in(self, column: Matrix) -> str:
-        """A layer that holds one column of whole numbers, which wgnn checks before it runs."""
+        """Returns the name of a layer that holds one column of whole numbers, which wgnn checks before it runs."""
         name = self.name_of(self.before_truncation(column) or column)
         layer = self.layers.get(name)
         while layer and layer["type"] == "Gather":
@@ -143,7 +146,9 @@ class Recorder:
         return name
 
     def parameter(self, values: torch.Tensor) -> Matrix:
-        """One row. Of what is learned the whole is written, so that all of its uses share it."""
+        """Returns `values` as one row. A view of a learned parameter is read from the whole, so that all uses
+        share it.
+        """
         if values.requires_grad and (found := self.weights.origins.elements(values) or as_part(values)):
             if found[0] is not values:
                 return self.parameter(found[0]).choose(found[1], None)
@@ -153,9 +158,11 @@ class Recorder:
         return Matrix.of(name, ALL, None, values.numel())
 
     def constant(self, tensor: torch.Tensor, rows: Rows, axis: int) -> Matrix:
-        """A constant that has these rows. If they are all alike, it is one row that stands for any number."""
+        """Returns a constant as a matrix with `rows`. If its rows are all equal, it becomes one row that is
+        broadcast.
+        """
         table = tensor if (axis, tensor.ndim) == (0, 2) else tensor.movedim(axis, 0).unsqueeze(-1).flatten(1)
-        # Rows that are learned apart may start alike.
+        # Rows that are learned separately may start out equal.
         found = self.weights.origins.elements(table) if table.requires_grad else None
         compared = found[1] if found else table
         if not len(table) or bool((compared == compared[:1]).all()):
@@ -169,7 +176,7 @@ class Recorder:
         return Matrix.of(name, rows, axis, table.size(1))
 
     def needed_by(self, outputs: Iterable[str]) -> tuple[list[Layer], set[str]]:
-        """The layers that the outputs depend on, and the graph's fields."""
+        """Returns the layers and the graph's fields that `outputs` depend on."""
         needed = set(outputs)
         for name in reversed(self.layers):
             if name in needed:

@@ -6,9 +6,9 @@ import re
 from functools import lru_cache
 from types import FrameType
 
-#: The calls whose arguments only reach a person. A method such as `error` counts only on a logger.
+#: The calls whose arguments are only displayed. A method such as `error` counts only on a logger.
 REPORTING = re.compile(r"(\w+\.)?(print|pprint)|(warnings\.)?warn|.*log.*\.(debug|info|warn|warning|error)", re.I)
-#: These format their arguments themselves.
+#: These modules format their arguments themselves.
 REPORTING_MODULES = {"logging", "pprint", "warnings"}
 
 
@@ -25,7 +25,7 @@ def _is_report(statement: ast.stmt) -> bool:
 
 @lru_cache(maxsize=32)
 def _reporting_lines(source: str) -> set[int]:
-    """The lines that have a report and no other statement."""
+    """Returns the lines that have a report and no other statement."""
     try:
         statements = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt)]
     except SyntaxError:
@@ -44,7 +44,10 @@ def _reporting_lines(source: str) -> set[int]:
 
 
 def only_reports(frames: list[FrameType]) -> bool:
-    """`frames` are those outside torch and PyG, innermost first. A function that a report calls may do anything."""
+    """Whether the running code only prints, logs or warns. A function that such a statement calls may do anything.
+
+    `frames` are those outside torch and PyG, innermost first.
+    """
     if any(frame.f_globals.get("__name__") in REPORTING_MODULES for frame in frames):
         return True
     return any(

@@ -1,7 +1,7 @@
-"""The small graph that a model's file carries, with PyTorch's answer.
+"""The small graph that a model's file carries, with PyTorch's output.
 
-Models are shared, so it is made of random numbers. Of the example it has the inputs' names, types and widths, and no
-values, edges or statistics. Its sizes are the example's only where the model's conditions leave no choice.
+Models are shared, so it is made of random numbers. From the example it takes the inputs' names, types and widths, and
+no values, edges or statistics. Its sizes are the example's only where the model's conditions leave no choice.
 """
 
 import io
@@ -22,11 +22,12 @@ from .traced import Traced
 from .variants import Variant
 
 USUAL_SIZES = {"nodes": 36, "edges": 120, "self_loops": 2, "graphs": 3, "has_edges": 0}
-#: Further rows repeat, so that they take no room once they are compressed, and their answers are not stored.
+#: Further rows repeat, so that they take no room once they are compressed, and their outputs are not stored.
 MOST_RANDOM_ROWS = 128
 #: A wider row is mostly zeros, for the same reason.
 MOST_RANDOM_COLUMNS = 32
-#: A model may take a logarithm of its input, or assert that it holds flags. The first kind that it runs on is stored.
+#: A model may take a logarithm of its input, or assert that it holds flags. The first kind of values that it runs on is
+#: stored.
 VALUE_KINDS = ("signed", "positive", "flags")
 
 
@@ -38,7 +39,7 @@ def _numbers_in(tree: Tree) -> Iterator[int]:
 
 
 def _sizes(traced: Traced) -> dict[Tree, int]:
-    """Small sizes that meet the model's conditions."""
+    """Returns small sizes that meet the model's conditions."""
     fixed = traced.fixed_sizes
     sizes = traced.measures(traced.example.arguments) | fixed
     usual = {measure: USUAL_SIZES[measure[0]] for measure in sizes} | fixed
@@ -47,7 +48,7 @@ def _sizes(traced: Traced) -> dict[Tree, int]:
     if hold(traced.conditions, usual):
         return usual
     bounds = {number + step for test in traced.conditions for number in _numbers_in(test) for step in (0, 1)}
-    # The example meets them, so each size is lowered from there. Lowering one may free another.
+    # The example meets the conditions, so each size is lowered from there. Lowering one may free another.
     for measure in 2 * [measure for measure in sizes if measure not in fixed]:
         near = {*bounds, *range(usual[measure], 2 * usual[measure])}
         choices = [usual[measure], *sorted(own for own in near if usual[measure] <= own < sizes[measure])]
@@ -58,7 +59,7 @@ def _sizes(traced: Traced) -> dict[Tree, int]:
 
 
 def _index_limits(traced: Traced) -> dict[tuple[str, int], int]:
-    """For each column of a field that picks an embedding or a relation, how many there are."""
+    """Returns the number of embeddings or relations for each column of a field that indexes them."""
     limits: dict[tuple[str, int], int] = {}
     for layer in traced.layers:
         if layer["type"] == "Lookup" or "num_relations" in layer:
@@ -83,7 +84,7 @@ class RandomGraph(Variant):
         return np.arange(self._count(nodes)) * self._count(GRAPHS) // max(1, self._count(nodes))
 
     def _edges(self, edges: Edges) -> Array:
-        """Each joins two nodes of one graph."""
+        """Returns random edges, each of which joins two nodes of one graph."""
         count, loops = self._count(edges.rows), self.sizes.get(("self_loops", edges.name), 0)
         graphs = [self._batch(nodes)[:MOST_RANDOM_ROWS] for nodes in (edges.sources, edges.targets)]
         allowed = graphs[0][:, None] == graphs[1]
@@ -130,7 +131,9 @@ class RandomGraph(Variant):
 
 
 def _encode(fields: Mapping[str, Array], answers: list[Array]) -> bytes:
-    """As `wgnn check --model` reads it: the fields, and for each output some rows and their values."""
+    """Encodes the sample as `wgnn check --model` reads it: the fields, and for each output some rows and their
+    values.
+    """
     arrays = dict(fields)
     for position, answer in enumerate(answers):
         rows = np.arange(min(len(answer), MOST_RANDOM_ROWS))

@@ -24,21 +24,21 @@ from .stand_ins import StandIns
 from .symbols import ALL, GRAPHS, Broken, Edges, Index, Largest, Matrix, Rows, Symbol, Unsupported
 from .tracer import RANDOM, Call, Mode, Tracer, in_one_form, name_of, tensors_in
 
-#: A tensor can stand for each number that these take.
+#: Calls that accept a tensor in place of each number.
 ARITHMETIC = {
     *("add", "radd", "sub", "rsub", "subtract", "mul", "rmul", "multiply", "pow", "rpow", "clamp", "clip", "where"),
     *("div", "truediv", "rtruediv", "rdiv", "true_divide", "divide", "floordiv", "floor_divide", "rfloordiv", "lerp"),
     *("mod", "rmod", "remainder", "lt", "le", "gt", "ge", "eq", "ne", "clamp_min", "clamp_max", "masked_fill"),
 }
-#: These take a shape, or a number of repeats for each dimension, after their first argument.
+#: Calls that take a shape, or a number of repeats for each dimension, after their first argument.
 SHAPING = {"view", "reshape", "expand", "broadcast_to", "repeat", "tile"}
-#: These return as many rows as their first argument has.
+#: Calls that return as many rows as their first argument has.
 SCATTERS = {"scatter_add", "index_add", "scatter_reduce", "index_reduce"}
-#: These cut at a fixed place, which a probe of another length may not reach.
+#: Calls that cut at a fixed place, which a probe of another length may not reach.
 CUTS = {"split", "tensor_split", "narrow", "topk", "kthvalue", "unfold"}
-#: These return a number of tensors that may follow from a length.
+#: Calls that return a number of tensors that may follow from a length.
 PIECES = {"split", "chunk", "unbind"}
-#: The position of the value that each of these fills its result with.
+#: The position of the value that each of these calls fills its result with.
 FILLS = {"full": 1, "new_full": 2, "full_like": 1}
 
 
@@ -47,7 +47,7 @@ class SizeHandling:
     """How the traces of one export treat sizes."""
 
     stand_ins: StandIns = field(default_factory=StandIns)
-    #: Whether the exported model computes with sizes. If not, each that it would compute with gets a condition.
+    #: Whether the exported model computes with sizes. If not, each size that it would compute with gets a condition.
     computes: bool = True
     #: Whether a trace has made a size, or a constant of that length, a value of the exported model.
     has_computed: bool = False
@@ -68,7 +68,7 @@ class Request:
         return self.args, self.kwargs
 
     def shape(self, first: int) -> list[Any]:
-        """The sizes that it takes from this argument on, one by one or as a sequence."""
+        """Returns the sizes that the call takes from argument `first` on, whether one by one or as a sequence."""
         named = [self.kwargs[key] for key in ("size", "shape", "dims", "repeats") if key in self.kwargs]
         given = named or list(self.args[first:])
         return list(given[0]) if given and isinstance(given[0], list | tuple) else given
@@ -80,7 +80,7 @@ class SizeTracer(Tracer):
         self.conditions, self.handling = Conditions(handling.stand_ins), handling
         #: Whether a call is being handled. The calls that handlers make see plain sizes.
         self._is_handling = False
-        # Each holds its constant, so that no other takes its `id`.
+        # Each entry keeps its constant alive, so that no other tensor takes its `id`.
         self._lengths: dict[int, tuple[torch.Tensor, Lengths]] = {}
 
     def count_of(self, rows: Rows) -> Tree:
@@ -103,7 +103,7 @@ class SizeTracer(Tracer):
         return edges, loops
 
     def fields_for(self, tree: Tree) -> list[str]:
-        """The fields that a graph needs for the tree to have a value."""
+        """Returns the fields that a graph needs for the tree to have a value."""
         lists = [measure[1] for measure in measures_in(tree) if measure[0] in ("edges", "self_loops")]
         counts_graphs = self.count_of(GRAPHS) in measures_in(tree)
         return lists + ([batch_of(self._batch.domain)] if counts_graphs and self._batch else [])
@@ -117,7 +117,7 @@ class SizeTracer(Tracer):
         if isinstance(symbol, Edges):
             return {1: self.count_of(symbol.rows)}
         if isinstance(symbol, Index):
-            # It may have been expanded over columns.
+            # The tensor may have been expanded over columns.
             varying = (at for at in range(tensor.ndim) if tensor.stride(at) and tensor.size(at) != 1)
             return {next(varying, 0): self.count_of(symbol.steps[0].domain)} if tensor.ndim else {}
         matrix = symbol.of if isinstance(symbol, Largest) else symbol
@@ -143,10 +143,10 @@ class SizeTracer(Tracer):
             self.conditions.pin(size)
 
     def _require_count(self, stated: Any, rows: Rows) -> None:
-        """`stated` is a size or a plain number."""
+        """Requires `stated`, a size or a plain number, to equal the number of `rows`."""
         if isinstance(stated, Size):
             self.conditions.require(("equal", stated.tree, self.count_of(rows)))
-        # Rows to spare in the example are no condition: the comparison on it shows whether they matter.
+        # Spare rows in the example add no condition: the comparison on the example shows whether they matter.
         elif int(stated) == self.counts.get(rows):
             self.conditions.require(("equal", self.count_of(rows), int(stated)))
 
@@ -167,7 +167,7 @@ class SizeTracer(Tracer):
         return super().__torch_function__(request.function, (), *plain(request.arguments))
 
     def _counted(self, value: Any) -> Any:
-        """A size in place of a tensor such as `batch.max() + 1`."""
+        """Returns a size in place of a tensor such as `batch.max() + 1`."""
         symbol = self.symbol(value)
         if not isinstance(symbol, Broken) or symbol.number is None:
             return value
@@ -222,14 +222,14 @@ class SizeTracer(Tracer):
         return Matrix.of(name, ALL, None, 1)
 
     def _rows_counted_by(self, lengths: Lengths) -> tuple[int, Rows] | None:
-        """The axis and the rows of a tensor whose one length is the number of some rows."""
+        """Returns the axis and the rows of a tensor whose one length is the number of some rows."""
         lists = list(self.edges.values())
         candidates = [*self.counts, *(rows for own in lists for rows in (own.rows, own.sources, own.targets))]
         found = [(axis, rows) for axis, tree in lengths.items() for rows in candidates if self.count_of(rows) == tree]
         return found[0] if found and len(lengths) == 1 else None
 
     def _promote(self, constants: list[torch.Tensor]) -> bool:
-        """Makes constants values of the exported model, so that it counts their rows as it runs."""
+        """Turns `constants` into values of the exported model, so that it counts their rows as it runs."""
         places = [self._rows_counted_by(self.lengths_of(constant)) for constant in constants]
         if not self.handling.computes or not all(places):
             return False
@@ -272,7 +272,7 @@ class SizeTracer(Tracer):
         return result
 
     def _with_operands(self, request: Request) -> Request:
-        """With a tensor that stands for a `Size` layer in place of each size."""
+        """Returns the request with each size replaced by a tensor that stands for a `Size` layer."""
 
         def operand(value: Any) -> Any:
             if isinstance(value, Size):
@@ -358,7 +358,7 @@ class SizeTracer(Tracer):
         return result
 
     def match_constants(self, shapes: list[Shape], symbols: list[Symbol]) -> None:
-        """A handler takes a constant to have the rows of the call's other values, so its length must be theirs."""
+        """Requires each constant's length to equal the rows of the call's other values, as handlers assume."""
         sets: list[Rows] = []
         for symbol in symbols:
             if isinstance(symbol, Index):
@@ -413,7 +413,7 @@ class SizeTracer(Tracer):
             at = len(shape) - (len(parts) - position - 1) if part is ... else at + 1
 
     def _count_graphs(self, request: Request, given: list[Symbol], result: Any) -> None:
-        """Notes what a step from `batch` or `ptr` to the number of graphs holds."""
+        """Records the value of one step in computing the number of graphs from `batch` or `ptr`."""
         symbol, source = self.symbol(result), given[0]
         if not isinstance(symbol, Broken):
             return
@@ -443,7 +443,7 @@ class SizeTracer(Tracer):
         if symbols and isinstance(symbol := symbols[0], Matrix | Edges):
             stated = [named.pop(key, None) for key in ("dim_size", "num_nodes")]
             named.pop("batch_size", None)
-            # `softmax` returns a row for each that it was given, however many groups there are.
+            # `softmax` returns a row for each row of its input, however many groups there are.
             for count in stated if function.__name__ != "softmax" else []:
                 if count is not None:
                     self._require_count(count, symbol.targets if isinstance(symbol, Edges) else symbol.rows)
@@ -452,7 +452,9 @@ class SizeTracer(Tracer):
         return result
 
     def known_conditions(self) -> dict[Tree, str]:
-        """Returns the conditions with their sources. One on a size that no graph can be asked for is an error."""
+        """Returns the conditions with their sources. A condition on a size that cannot be measured on a graph is an
+        error.
+        """
         for test, source in self.conditions.sources.items():
             for measure in measures_in(test):
                 if measure[0] == "unknown":

@@ -19,7 +19,7 @@ Lengths = Mapping[int, Tree]
 
 
 def first_row(tensor: torch.Tensor, dimensions: Iterable[int]) -> torch.Tensor:
-    """The part at the start of each of these dimensions, or zeros if it is empty."""
+    """Returns the part of `tensor` at index 0 of each of `dimensions`, or zeros if the tensor is empty."""
     for dimension in dimensions:
         shape = [1 if at == dimension else size for at, size in enumerate(tensor.shape)]
         tensor = tensor.narrow(dimension, 0, 1) if tensor.size(dimension) else tensor.new_zeros(shape)
@@ -39,7 +39,9 @@ def has_equal_rows(tensor: torch.Tensor, lengths: Lengths) -> bool:
 
 
 class Probe:
-    """The result of a call with another value for each length. It is made first, as the call may work in place."""
+    """The result of a call with another value for each length. The probe runs before the real call, since the call may
+    work in place.
+    """
 
     def __init__(
         self, function: Callable[..., Any], arguments: tuple[Any, Any], lengths_of: Callable[[torch.Tensor], Lengths]
@@ -68,7 +70,9 @@ class Probe:
             self.result = None
 
     def _length(self, value: int, other: int) -> Tree | None:
-        """The multiple of a length, or the sum of two, that is `value` in the example and `other` in the probe."""
+        """Returns the multiple of a length, or the sum of two, that is `value` in the example and `other` in
+        the probe.
+        """
         for tree, own in self.others.items():
             if other % own == 0 and value == other // own * self.values[tree]:
                 return tree_of_call("mul", tree, other // own)
@@ -78,7 +82,9 @@ class Probe:
         return None
 
     def lengths(self, result: Any) -> list[Lengths] | None:
-        """Returns those of each of the real call's tensors, or `None` unless the rows of each are all alike."""
+        """Returns the lengths of each tensor in the real call's `result`, or `None` unless each tensor's rows are all
+        equal.
+        """
         tensors, probes = tensors_in(result), tensors_in(self.result)
         if not tensors or [own.ndim for own in tensors] != [own.ndim for own in probes]:
             return None

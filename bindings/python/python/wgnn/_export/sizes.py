@@ -1,8 +1,9 @@
-"""The numbers that `x.size(0)` and its kin return while a model is traced.
+"""The numbers that `x.size(0)` and similar calls return while a model is traced.
 
 A `Size` holds its value for the example, and a tree that says how it follows from any graph's sizes. Arithmetic gives
-another `Size`. Whatever needs a plain value, such as a comparison or `range`, gets the example's and leaves a
-condition that other graphs must meet. `Size` is no subclass of `int`, since Python reads those without asking them.
+another `Size`. Whatever needs a plain value, such as a comparison or `range`, gets the example's and leaves a condition
+that other graphs must meet. `Size` is not a subclass of `int`, since Python reads an `int`'s value without calling its
+methods.
 """
 
 import math
@@ -51,7 +52,9 @@ def evaluate(tree: Tree, measures: Mapping[Tree, int]) -> Any:
 
 
 def tree_of_call(name: str, *arguments: Tree) -> Tree:
-    """Simplified so that `batch.max() + 1` and `sum([n])` are the very trees of the sizes that they equal."""
+    """Builds a call's tree, simplified so that `batch.max() + 1` and `sum([n])` are the trees of the sizes that they
+    equal.
+    """
     first, last = arguments[0], arguments[-1]
     if name in ("add", "mul") and not isinstance(first, tuple):
         first, last = arguments = (last, first)
@@ -65,10 +68,10 @@ def tree_of_call(name: str, *arguments: Tree) -> Tree:
 
 class Observer(Protocol):
     def note_comparison(self, test: Tree) -> None:
-        """Python has learned that `test` is true."""
+        """Called when Python has learned that `test` is true."""
 
     def note_value(self, size: "Size") -> None:
-        """Python has taken the size's value."""
+        """Called when Python has read the value of `size`."""
 
 
 class Size:
@@ -77,7 +80,7 @@ class Size:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """Makes `isinstance(size, int)` true, which PyG and users ask."""
+        """Makes `isinstance(size, int)` true, which PyG and users test."""
         return type(self.value)
 
     def taken(self) -> Any:
@@ -229,7 +232,7 @@ class Shape(tuple[Any, ...]):
 
 
 def replaced(value: Any, replace: Callable[[Size], Any]) -> Any:
-    """A call's arguments, with something else for each `Size`."""
+    """Returns a call's arguments with `replace` applied to each `Size`."""
     if isinstance(value, Size):
         return replace(value)
     if isinstance(value, slice):
@@ -242,7 +245,7 @@ def replaced(value: Any, replace: Callable[[Size], Any]) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """A call's arguments with the example's values, which leaves no condition."""
+    """Returns a call's arguments with the example's value in place of each `Size`. This adds no condition."""
     return replaced(value, lambda size: size.value)
 
 

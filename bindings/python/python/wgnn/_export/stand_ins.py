@@ -23,7 +23,7 @@ def _len(value: Any) -> Any:
 
 
 def _conversion(real: type, convert: Callable[[Size], Any]) -> type:
-    """A class that acts as `int` or `float` in calls, comparisons and `isinstance`."""
+    """Returns a class that acts as `int` or `float` in calls, comparisons and `isinstance`."""
 
     class Conversion(type):
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
@@ -78,7 +78,7 @@ _MATH: dict[str, Callable[..., Any]] = {
     "fabs": _of_math("fabs", lambda x: abs(x) * 1.0),
     "isqrt": _of_math("isqrt", lambda x: math.floor(computed("sqrt", x))),
 }
-#: By the `id` of what each stands for.
+#: The stand-ins, by the `id` of the function that each replaces.
 _STAND_INS: dict[int, Any] = {
     id(len): _len,
     id(int): _conversion(int, math.trunc),  # type: ignore[arg-type]
@@ -102,7 +102,7 @@ class StandIns:
         return len(self._wanted)
 
     def want_for(self, frame: FrameType) -> None:
-        """Notes the names that this frame's code uses and that have a stand-in."""
+        """Records the names that this frame's code uses and that have a stand-in."""
         for name in frame.f_code.co_names if self._is_enabled else ():
             if id(frame.f_globals.get(name, vars(builtins).get(name))) in _STAND_INS:
                 self._wanted[id(frame.f_globals), name] = frame.f_globals

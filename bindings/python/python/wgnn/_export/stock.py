@@ -1,4 +1,6 @@
-"""PyG's own layers, each exported as the one layer of its name. With an option that the layer lacks, it is traced."""
+"""PyG's own layers, each exported as the one layer of its name. A layer with an option that wgnn lacks is traced
+instead.
+"""
 
 import inspect
 from collections.abc import Callable, Iterable
@@ -49,13 +51,15 @@ GLOBAL_HOOKS = ("_global_forward_hooks", "_global_forward_pre_hooks")
 
 
 def _has_hooks(module: torch.nn.Module, names: Iterable[str]) -> bool:
-    """A lazy module has a hook of its own until it first runs."""
+    """Whether `module` has hooks, other than the one that a lazy module has until it first runs."""
     hooks = [hook for name in names for hook in getattr(module, name).values()]
     return any(getattr(hook, "__name__", "") != "initialize_parameters" for hook in hooks)
 
 
 def _is_unchanged(module: torch.nn.Module, is_part: bool) -> bool:
-    """Whether it has no hook and no replaced method. The hooks around a whole layer run outside it, and are traced."""
+    """Whether `module` has no hook and no replaced method. The hooks around a whole layer run outside it, and are
+    traced.
+    """
     hooks = [name for name in vars(module) if name.endswith(("forward_hooks", "forward_pre_hooks"))]
     if _has_hooks(module, [name for name in hooks if is_part or not name.startswith("_forward")]):
         return False
@@ -66,7 +70,7 @@ def _is_unchanged(module: torch.nn.Module, is_part: bool) -> bool:
 
 
 def is_changed(module: Any) -> bool:
-    """Whether it would be exported as one layer, but for a hook or a replaced part."""
+    """Whether `module` would be exported as one layer, but for a hook or a replaced part."""
     return (
         (type(module) in LAYERS or type(module) is pyg.HGTConv)
         and str(module.aggr) in REDUCTIONS
@@ -75,7 +79,7 @@ def is_changed(module: Any) -> bool:
 
 
 def is_stock(module: Any) -> bool:
-    """Whether it computes what its class does. A layer with a hook inside it, or with another part, is traced."""
+    """Whether `module` computes what its class does. A layer with a hook inside it, or with another part, is traced."""
     if type(module) not in LAYERS and type(module) is not pyg.HGTConv:
         return False
     parts = [part for part in module.modules() if part is not module]
@@ -90,7 +94,7 @@ def is_stock(module: Any) -> bool:
 
 
 def describe(call: Call, module: Any, forward: Callable[..., Any], path: str) -> Any:
-    """The symbols of the layer's results. It raises `Unsupported` for what only tracing can express."""
+    """Returns the symbols of the layer's results. Raises `Unsupported` for what only tracing can express."""
     given = {
         name: value
         for name, value in inspect.signature(forward).bind(*call.args, **call.kwargs).arguments.items()
@@ -146,7 +150,7 @@ def _edge_values(call: Call, name: str, values: torch.Tensor, edges: Edges) -> M
 
 
 def _as_walked(call: Call, edges: Edges) -> tuple[Edges, Callable[[Matrix], str]]:
-    """The edges as a list of their own, and what names an edge value on that list."""
+    """Returns the edges as a list of their own, and a function that maps an edge value onto that list and names it."""
     recorder = call.recorder
     walked = (
         Edges(recorder.add("reverse_edges", edges=edges.name), edges.targets, edges.sources)

@@ -36,8 +36,8 @@ ALL = Rows("all")
 class Matrix:
     """A tensor whose dimension `axis` counts `rows`. Its other dimensions, flattened, are `columns`.
 
-    Those number the columns of `sources`, which are layers with their widths, side by side. So reshaping, slicing and
-    joining write no layer until a value is needed. Without an `axis` the whole tensor is the only row.
+    `columns` indexes the concatenated columns of `sources`, which are layers with their widths. So reshaping, slicing
+    and joining write no layer until a value is needed. Without an `axis` the whole tensor is the only row.
     """
 
     rows: Rows
@@ -109,16 +109,16 @@ class Largest:
 
 @dataclass(frozen=True)
 class Broken:
-    """The result of what cannot be exported. That is an error only if the output depends on it."""
+    """The result of a call that cannot be exported. It is an error only if the output depends on it."""
 
     message: str
-    #: Whether it counts the graphs of the batch, and so may be read as a size.
+    #: Whether the tensor counts the graphs of the batch, and so may be read as a size.
     is_size: bool = False
     #: Whether even its length depends on the graph's values.
     is_selection: bool = False
-    #: If it is one number that follows from the graph's sizes, the tree that gives it.
+    #: If the tensor is one number that follows from the graph's sizes, the tree that computes that number.
     number: Any = None
-    #: If it is a vector whose length follows from them, the tree that gives that.
+    #: If the tensor is a vector whose length follows from the graph's sizes, the tree that computes that length.
     length: Any = None
 
 

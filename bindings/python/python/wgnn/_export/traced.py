@@ -27,7 +27,10 @@ from .tracer import Mode
 
 
 class Traced:
-    """`asked` holds the names that were looked for in a `Data` to make the example's arguments."""
+    """The result of one trace.
+
+    `asked` holds the names that were looked for in a `Data` to make the example's arguments.
+    """
 
     def __init__(
         self,
@@ -45,7 +48,7 @@ class Traced:
         arguments = with_values(example.arguments, tensors | self._stated_sizes())
         for data in filter(is_data, arguments.values()):
             watch(data, self.asked)
-        # Gradients are on, so that it shows where the model turns them off.
+        # Gradients are on, so that the tracer sees where the model turns them off.
         with torch.enable_grad(), following(model, self.tracer):
             result = invoke(model, arguments)
         self.unread = [name for name, weight in model.named_parameters() if id(weight) not in self.tracer.read]
@@ -80,7 +83,7 @@ class Traced:
         names = dict.fromkeys(name for layer in self.layers if "weights" in layer for name in layer["weights"].names)
         self.tensors = {name: weights.stored[name].values for name in names}
         self.state = State({}, self.tracer.undifferentiable)
-        #: What the model's `state_dict` has beside what the layers read.
+        #: The entries of the model's `state_dict` that no layer reads.
         self.idle: dict[str, Array] = {}
         if mode is not Mode.INFERENCE and (why := self.tracer.undifferentiable or self.tracer.untrainable):
             raise ExportError(why)
@@ -91,7 +94,7 @@ class Traced:
                 raise ExportError(str(why)) from None
 
     def _stated_sizes(self) -> dict[str, Size]:
-        """A size in place of each input that states the number of nodes or graphs."""
+        """Returns a `Size` for each input that states the number of nodes or graphs."""
         example, stated = self.example, {}
         for name, value in example.values.items():
             if root_of(name) == "num_nodes" and isinstance(value, Integral):
@@ -102,7 +105,7 @@ class Traced:
         return stated
 
     def measures(self, arguments: Mapping[str, Any]) -> dict[Tree, int]:
-        """The sizes of the example, or of a graph with the same inputs."""
+        """Returns the sizes of the example, or of a graph with the same inputs."""
         values, example = flatten(arguments), self.example
         found = {("nodes", nodes.name): example.count_of(nodes) for nodes in example.node_sets} | {("graphs", ""): 1}
         for name, own in example.inputs.items():
@@ -152,11 +155,11 @@ class Traced:
         return ["array", entry]
 
     def _is_seen(self, name: str) -> bool:
-        """Whether `forward` got hold of an input."""
+        """Whether `forward` had access to the input `name`."""
         return name not in self.example.attributes or whole_of(name) in self.asked
 
     def _other(self, name: str, value: Any) -> str | None:
-        """What an input that is no field must stay, if anything."""
+        """Returns the value that an input which is not a field must keep, or `None` if it may change."""
         is_size = root_of(name) == "num_nodes" or name in self.example.graph_counts
         if is_size or name in self.example.tensors or not self._is_seen(name):
             return None
@@ -192,7 +195,7 @@ class Traced:
         )
 
     def model(self, stored_sample: bytes | None = None, untrainable: str | None = None) -> _native.Model:
-        # No output depends on these, so they never run.
+        # No output depends on these layers, so they never run. They only hold the unread weights.
         holders = [
             {"name": f"{name}:idle", "type": "Parameter", "inputs": [], "width": values.size, "weights": name}
             for name, values in self.idle.items()

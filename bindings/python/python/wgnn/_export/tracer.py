@@ -1,4 +1,7 @@
-"""Follows the model as it runs on the example, and gives each torch call to the handler of its name."""
+"""Follows the model as it runs on the example, and passes each torch call to the handler for its name.
+
+The package's docstring, in `__init__.py`, defines the terms and states the invariants.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +20,8 @@ from .symbols import ALL, Broken, Edges, Index, Matrix, Rows, Step, Symbol, Unsu
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
-#: Each takes the call and then the call's own arguments, and gives a symbol for the result, or one for each result.
+#: The handlers, by call name. Each takes the `Call` and then the call's own arguments, and returns a symbol for the
+#: result, or a list with one for each result.
 HANDLERS: dict[str, Callable[..., Any]] = {}
 
 #: What torch's functions call their first argument. `where` has both of the first two.
@@ -25,7 +29,7 @@ FIRST_ARGUMENTS = ("condition", "input", "tensors", "data", "obj", "x", "x1", "A
 #: torch takes NumPy's names too.
 SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
 IN_PLACE_OPERATORS = {"add", "sub", "mul", "truediv", "div", "floordiv", "mod", "pow", "and", "or", "xor"}
-#: Those that are traced, such as dropout, are not among them.
+#: Calls that draw random numbers, except those that are traced, such as dropout.
 RANDOM = {
     *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like", "bernoulli", "multinomial"),
     *("normal", "uniform", "random", "poisson", "exponential", "gumbel_softmax"),
@@ -33,11 +37,12 @@ RANDOM = {
 
 
 class Mode(Enum):
-    #: The model is in evaluation mode, and whatever is made of parameters alone is folded.
+    #: The model is in evaluation mode, and whatever is computed from parameters alone is folded.
     INFERENCE = auto()
-    #: It is in training mode, and all else is the same. So are the layers, if it can be trained.
+    #: Like `INFERENCE`, but with the model in training mode. A model can be trained only if this writes the same
+    #: layers.
     REHEARSAL = auto()
-    #: It is in training mode. Dropout is written, and so is what is made of parameters.
+    #: The model is in training mode. Dropout is written as layers, and so is whatever is computed from parameters.
     LEARNING = auto()
 
 
@@ -60,7 +65,7 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 
 def name_of(function: Any) -> tuple[str, bool]:
-    """A function's plain name, and whether it overwrites its first argument."""
+    """Returns a function's plain name, and whether it overwrites its first argument."""
     name: str = getattr(function, "__name__", repr(function))
     if name == "__get__":
         return function.__self__.__name__, False
@@ -72,7 +77,7 @@ def name_of(function: Any) -> tuple[str, bool]:
 
 
 def in_one_form(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The arguments of the same call, as handlers take them: the first by position, the rest by torch's names."""
+    """Returns the call's arguments as handlers take them: the first by position, and keywords under torch's names."""
     kwargs = {key: value for key, value in kwargs.items() if key != "out" or value is not None}
     if name not in HANDLERS and name not in escapes.LIKE:
         return args, kwargs
@@ -106,7 +111,7 @@ class Call:
         return symbol
 
     def with_rows(self, value: torch.Tensor, rows: Rows, axis: int = 0) -> Matrix:
-        """A value, or a constant, as a matrix that has each of these rows."""
+        """Returns a traced value or a constant as a matrix with `rows`."""
         matrix = self.recorder.constant(value, rows, axis) if self.symbol(value) is None else self.matrix(value)
         if matrix.rows == ALL and rows != ALL and self.symbol(value) is None:
             return self.tracer.repeated(matrix, rows, axis)
@@ -116,7 +121,7 @@ class Call:
         return matrix
 
     def again(self, replace: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-        """The result of the same call on other tensors."""
+        """Repeats the call with `replace` applied to each tensor, and returns the result."""
 
         def replaced(value: Any) -> Any:
             if isinstance(value, list | tuple) and tensors_in(value):
@@ -126,7 +131,7 @@ class Call:
         return self.function(*replaced(self.args), **{key: replaced(value) for key, value in self.kwargs.items()})
 
     def composed(self, steps: Callable[[], torch.Tensor]) -> Symbol | None:
-        """The symbol of the same result, worked out in steps that have handlers."""
+        """Traces `steps`, which computes the same result from calls that have handlers, and returns its symbol."""
         with self.tracer:
             result = steps()
         return self.symbol(result)
@@ -137,19 +142,20 @@ class Tracer(TorchFunctionMode):
         super().__init__()
         self.recorder, self.counts, self.mode = recorder, counts, mode
         recorder.retrace = self._retrace
-        #: Why gradients by the weights would be wrong, and why any would, if they would.
+        #: Why gradients with respect to the weights would be wrong (`untrainable`), and why all gradients would
+        #: (`undifferentiable`). Each is `None` if they would be right.
         self.untrainable: str | None = None
         self.undifferentiable: str | None = None
         #: The constants that some call has read, by `id`.
         self.read: set[int] = set()
-        #: For each list of edges, a list's symbol.
+        #: The symbol of each edge list, by name.
         self.edges: dict[str, Edges] = {}
         #: The step from nodes to their graphs, if the example has a `batch`.
         self._batch: Step | None = None
         self._is_paused = False
-        #: For each view that indexing made: itself, the tensor that it is part of, and the key.
+        #: For each view that indexing made: the view, the tensor that it is part of, and the key.
         self._slices: dict[int, tuple[torch.Tensor, torch.Tensor, Any]] = {}
-        # Each holds its tensor, so that no other takes its `id`.
+        # Each entry keeps its tensor alive, so that no other tensor takes its `id`.
         self._known: dict[int, tuple[torch.Tensor, int, Symbol]] = {}
 
     @contextmanager
@@ -180,7 +186,7 @@ class Tracer(TorchFunctionMode):
         return self.broken("a tensor", "it was changed in place through another view of it")
 
     def repeated(self, row: Matrix, rows: Rows, axis: int | None) -> Matrix:
-        """One row, for each of these."""
+        """Broadcasts one `row` to all of `rows`."""
         if rows.kind == "edges":
             step = self.edges[rows.name].end(1).steps[0]
             x = self.recorder.apply("Gather", self.repeated(row, step.range, axis), rows=rows, **step.options())
@@ -261,7 +267,7 @@ class Tracer(TorchFunctionMode):
         raise Unsupported("it takes a value that is computed from parameters in a way that has no layer")
 
     def _sees_values(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        """Whether a call that is blind to its first argument's values depends on the graph's all the same."""
+        """Whether a call that ignores its first argument's values still depends on the graph's values."""
         if name in escapes.MEASURES | escapes.LIKE and escapes.is_selection(self.symbol(args[0])):
             return True
         return name in escapes.LIKE | escapes.NEW and bool(self.symbols_in([args[1:], kwargs]))
@@ -279,14 +285,14 @@ class Tracer(TorchFunctionMode):
         return call.result
 
     def _detach(self, call: Call) -> None:
-        """A call such as `contiguous` may give back its argument, which keeps its gradient."""
+        """Detaches the call's results, except an argument that it returns unchanged, as `contiguous` may."""
         for tensor in tensors_in(call.result):
             is_new = all(tensor is not given for given in tensors_in(call.args))
             if is_new and tensor.is_floating_point() and isinstance(symbol := self.symbol(tensor), Matrix):
                 self.bind(tensor, self.recorder.detached(symbol))
 
     def _overwrite(self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Handlers need the first argument as it was, so the call is first made on a copy."""
+        """Traces an in-place call. Handlers need the first argument as it was, so the call is first made on a copy."""
 
         def on_copy(first: torch.Tensor, *rest: Any, **named: Any) -> torch.Tensor:
             function(copy := first.clone(), *rest, **named)
@@ -309,7 +315,7 @@ class Tracer(TorchFunctionMode):
         return result
 
     def _written_through(self, view: torch.Tensor, new: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """Each tensor that a view is a slice of, beside a copy that has the view's new values."""
+        """Yields each tensor that `view` is a slice of, with a copy of that tensor that has the view's `new` values."""
         while id(view) in self._slices:
             _, view, key = self._slices[id(view)]
             with self:
@@ -345,7 +351,7 @@ class Tracer(TorchFunctionMode):
                 self.bind(tensor, symbol)
 
     def _refuse_escape(self, call: Call) -> None:
-        """A branch or a number that came from the example's values would be wrong for any other graph."""
+        """Refuses a call that takes the example's values into Python, since they would be wrong for any other graph."""
         given = self.symbols_in([call.args, call.kwargs])
         if places.cannot_change_the_result():
             return

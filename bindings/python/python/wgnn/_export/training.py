@@ -15,14 +15,16 @@ from .arguments import invoke
 from .traced import Traced
 from .tracer import Mode, tensors_in
 
-#: Of a gradient's largest magnitude. It is there to show a missing or foreign term, and not rounding.
+#: Relative to a gradient's largest magnitude. It is meant to catch a missing or extra term, and not rounding.
 TOLERANCE = 1e-3
 #: A gradient that should be zero holds the rounding of the others, so it is held to this share of the largest.
 FLOOR = 1e-2
 
 
 def _trace(inference: Traced, model: torch.nn.Module, mode: Mode) -> Traced:
-    """Random numbers are left as they were, since the user may have seeded them."""
+    """Traces the model in training mode. The random generators are left as they were, since the user may have seeded
+    them.
+    """
     states = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[]):
@@ -55,7 +57,9 @@ def refuse_what_copies_lose(model: torch.nn.Module) -> None:
 
 
 def trace_for_training(inference: Traced, model: torch.nn.Module) -> Traced:
-    """One description serves both modes, so they may differ only as wgnn's do: in dropout and batch norms."""
+    """Traces the model for training. One description serves both modes, so they may differ only in dropout and batch
+    norms.
+    """
     rehearsed = _trace(inference, model, Mode.REHEARSAL)
     if changed := rehearsed.recorder.weights.changed():
         raise ExportError(f"in training mode `forward` changes `{changed[0]}`")
@@ -72,7 +76,9 @@ def trace_for_training(inference: Traced, model: torch.nn.Module) -> Traced:
 
 
 def require_same_gradients(traced: Traced, model: torch.nn.Module, arguments: Mapping[str, Any]) -> None:
-    """This shows what tracing cannot see, such as a hook, or a parameter that only happens to be zero."""
+    """Compares wgnn's gradients with torch's, which shows what tracing cannot: a hook, or a parameter that happens to
+    be 0.
+    """
     copied = original.copy_for_training(model, learns=True).eval()
     learned = {name: entry for name, entry in traced.state.entries.items() if entry.is_learned}
     parameters = copied.state_dict(keep_vars=True)

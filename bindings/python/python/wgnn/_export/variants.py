@@ -1,4 +1,6 @@
-"""Other graphs made of the example. Comparing on them shows a dependence on the example that tracing did not see."""
+"""Other graphs derived from the example. Comparing on them shows a dependence on the example that tracing did
+not see.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,7 +18,9 @@ MOST_GRAPHS = 3
 
 
 class Variant:
-    """A type of node whose number the model fixes keeps every node, and its graphs."""
+    """A graph derived from the example. A node type whose count the model fixes keeps all its nodes, and their
+    graphs.
+    """
 
     def __init__(self, example: Example, fixed_nodes: Mapping[str, int]) -> None:
         self.example, self.fixed = example, {Rows("nodes", kind) for kind in fixed_nodes}
@@ -29,7 +33,7 @@ class Variant:
             self.fixed.add(GRAPHS)
 
     def _arguments(self, values: dict[str, Any], counts: Mapping[Rows, int]) -> dict[str, Any]:
-        """With these tensors, and the sizes that go with them."""
+        """Returns the example's arguments with the tensors in `values`, and the sizes that go with them."""
         for rows, count in counts.items():
             if rows.kind == "nodes" and rows not in self.fixed:
                 values[typed_name("num_nodes", rows.name or None)] = count
@@ -104,7 +108,7 @@ class Part(Variant):
 
 
 class Doubled(Variant):
-    """The example beside a copy of itself."""
+    """The disjoint union of the example and a copy of it."""
 
     def arguments(self) -> dict[str, Any]:
         counts = {rows: self.example.count_of(rows) for rows in (*self.example.node_sets, GRAPHS)}
@@ -121,7 +125,7 @@ class Doubled(Variant):
 
 
 def small_parts(example: Example, fixed_nodes: Mapping[str, int]) -> Iterator[Part]:
-    """One that drops a graph of the batch, and then, for a model that needs several, one that need not."""
+    """Yields a subgraph that drops a graph of the batch, and then one that need not, for a model that needs several."""
     graphs = example.count_of(GRAPHS)
     for kept in dict.fromkeys(max(1, min(MOST_GRAPHS, most)) for most in (graphs - 1, graphs)):
         yield Part(example, fixed_nodes, kept)
@@ -130,7 +134,7 @@ def small_parts(example: Example, fixed_nodes: Mapping[str, int]) -> Iterator[Pa
 def extremes(
     example: Example, fixed_nodes: Mapping[str, int], finds_edges: bool
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each with what to call it."""
+    """Yields edge cases derived from the example, each as a description and arguments."""
     if example.count_of(GRAPHS) > 2:
         yield "one graph of the batch", Part(example, fixed_nodes, 1).arguments()
     if any(rows.kind == "edges" for rows in example.counts):

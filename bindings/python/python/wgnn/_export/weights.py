@@ -15,7 +15,7 @@ from .symbols import require
 
 
 class Prefix(str):
-    """Of a layer's weights, with their full names."""
+    """The prefix of a layer's weights. It also holds their full names."""
 
     names: list[str]
 
@@ -23,7 +23,7 @@ class Prefix(str):
 @dataclass
 class Weight:
     values: Array
-    #: The name in the model of what it is, or is a view of. A constant has none.
+    #: The model's name for the tensor that this weight is, or is a view of. A constant has none.
     source: str | None = None
     view: Any = None
 
@@ -32,7 +32,7 @@ class Weight:
 
 
 def _values(tensor: torch.Tensor) -> Array:
-    """A copy, as the model may yet change a constant in place."""
+    """Returns a copy, since the model may yet change a constant in place."""
     values: Array = tensor.detach().float().numpy().copy()
     return values
 
@@ -79,7 +79,7 @@ class Weights:
         return Weight(_values(tensor), self.paths[id(parameter)], None if is_whole else _as_view(elements))
 
     def are_siblings(self, tensors: Mapping[str, torch.Tensor]) -> bool:
-        """Whether the model has them under these names in one module."""
+        """Whether the model has all of `tensors` in one module, under the same names."""
         places = {key: self.paths.get(id(tensor), ".").rpartition(".") for key, tensor in tensors.items()}
         return all(key == place[2] for key, place in places.items()) and len({own[0] for own in places.values()}) == 1
 
@@ -100,7 +100,7 @@ class Weights:
         return found
 
     def changed(self) -> list[str]:
-        """What the run has changed of the model, other than running statistics."""
+        """Returns the names of the model's tensors that the run has changed, other than running statistics."""
         return [
             name
             for name, tensor in self.state.items()
@@ -116,7 +116,9 @@ class Weights:
         return source is None or not (source.requires_grad or id(source) in self.statistics)
 
     def entries(self, names: Iterable[str]) -> tuple[dict[str, Entry], dict[str, Array]]:
-        """The `state_dict` in terms of these weights, and the further ones that it takes to make it whole."""
+        """Returns the `state_dict` in terms of the weights `names`, and the further weights that are needed to complete
+        it.
+        """
         parts: dict[str | None, list[tuple[str, Any]]] = {}
         for name in names:
             if name not in self.copies:
