@@ -14,7 +14,7 @@ mod max_k;
 mod nesting;
 mod outer;
 mod parts;
-mod probe;
+pub mod probe;
 mod row_norm;
 mod spmm;
 mod step;
@@ -23,7 +23,7 @@ mod values;
 
 pub use executor::Executor;
 pub use fearless_simd::Level;
-pub use probe::probe;
+
 
 /// The instructions and threads that kernels use.
 pub fn description() -> String {

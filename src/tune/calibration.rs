@@ -57,7 +57,11 @@ impl Calibration {
 
     pub fn of_cpu() -> Result<Self> {
         Self::measure(128 * MIB, 1 << 31, Metronome::probe(&Capabilities::PORTABLE), |probe| {
-            let mut run = cpu::probe(probe)?;
+            let mut run = match probe {
+Probe::Copy { bytes } => cpu::probe::copy(bytes)?,
+Probe::Gather { working_set, bytes } => cpu::probe::gather(working_set, bytes)?,
+Probe::Arithmetic { operations } => cpu::probe::arithmetic(operations),
+};
             Ok(Box::new(move |repeats| {
                 let start = Instant::now();
                 (0..repeats).for_each(|_| run());
