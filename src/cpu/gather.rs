@@ -96,6 +96,14 @@ pub struct Traversal {
     pub piece_parts: Parts,
 }
 
+/// The reduction of each row's edges.
+pub struct Reduction<'a> {
+    pub csr: &'a Csr,
+    pub reduce: Reduce,
+    /// Receives a row for each piece of a long row.
+    pub partials: &'a mut Matrix,
+}
+
 impl Traversal {
     /// Also returns a matrix for the pieces' partial results, which is `partial_width` wide.
     pub fn new(csr: &Csr, work_per_edge: usize, partial_width: usize) -> Result<(Self, Matrix)> {
@@ -121,20 +129,19 @@ impl Traversal {
     /// `new_scratch` creates the scratch space of `block`, once for each part.
     pub fn reduce<T>(
         &self,
-        (csr, reduce): (&Csr, Reduce),
-        [partials, out]: [&mut Matrix; 2],
+        Reduction { csr, reduce, partials }: Reduction, out: &mut Matrix,
         finish: &Finish,
-        room: impl Fn() -> T + Sync,
+        new_scratch: impl Fn() -> T + Sync,
         block: impl Fn(Spans, Range<usize>, &mut [f32], &mut T) + Sync,
     ) {
         let (width, stride) = (out.width(), out.stride());
         self.piece_parts.run(partials.padded_mut(), &|piece| piece * stride, &|pieces, out| {
-            block(Spans::Pieces(&self.pieces), pieces, out, &mut room());
+            block(Spans::Pieces(&self.pieces), pieces, out, &mut new_scratch());
         });
         self.rows.run(out.padded_mut(), &|row| row * stride, &|rows, out| {
-            let room = &mut room();
+            let scratch = &mut new_scratch();
             for (rows, out) in blocks(rows, out, stride) {
-                block(Spans::Rows(csr.offsets()), rows.clone(), out, room);
+                block(Spans::Rows(csr.offsets()), rows.clone(), out, scratch);
                 for (row, pieces) in self.long_rows(rows.clone()) {
                     let out = &mut out[(row - rows.start) * stride..][..width];
                     join(partials, pieces, reduce, csr.span(row).len(), out);

@@ -27,7 +27,7 @@ pub struct Gemm<'a> {
 pub fn segments(
     level: Level,
     csr: &Csr,
-    [a, b]: [&Matrix; 2],
+    a: &Matrix, b: &Matrix,
     blocks: usize,
     edges: Range<usize>,
     mut out: &mut [f32],

@@ -18,7 +18,7 @@ pub fn search(
     level: Level,
     search: &Search,
     points: &Matrix,
-    [clouds, found]: [&Csr; 2],
+    clouds: &Csr, found: &Csr,
     degrees: &mut Matrix,
 ) -> Result<Vec<u32>> {
     let members = clouds.indices().as_slice();

@@ -29,6 +29,13 @@ pub struct Outer<'a> {
     pub blocks: usize,
 }
 
+/// Some columns of one block of a matrix, and the edges whose products are added to them.
+struct Region {
+    block: usize,
+    columns: Range<usize>,
+    edges: Range<usize>,
+}
+
 impl Pieces {
     /// Each matrix has `height` rows.
     pub fn new(csr: &Csr, height: usize, width: usize) -> Result<Self> {
@@ -72,13 +79,13 @@ impl Outer<'_> {
         for block in 0..self.blocks {
             let mut columns = block * width..(block + 1) * width;
             while !columns.is_empty() {
-                let place = (block, columns.clone(), edges.clone());
+                let region = Region { block, columns: columns.clone(), edges: edges.clone() };
                 columns.start += match columns.len().div_ceil(S::f32s::LEN) {
-                    _ if columns.len() <= 4 => self.tiles::<S, f32x4<S>, 8, 1>(simd, place, out),
-                    _ if columns.len() <= 8 && S::f32s::LEN >= 8 => self.tiles::<S, f32x8<S>, 8, 1>(simd, place, out),
-                    4.. if has_many_registers::<S>() => self.tiles::<S, S::f32s, 4, 4>(simd, place, out),
-                    2.. => self.tiles::<S, S::f32s, 4, 2>(simd, place, out),
-                    _ => self.tiles::<S, S::f32s, 8, 1>(simd, place, out),
+                    _ if columns.len() <= 4 => self.tiles::<S, f32x4<S>, 8, 1>(simd, region, out),
+                    _ if columns.len() <= 8 && S::f32s::LEN >= 8 => self.tiles::<S, f32x8<S>, 8, 1>(simd, region, out),
+                    4.. if has_many_registers::<S>() => self.tiles::<S, S::f32s, 4, 4>(simd, region, out),
+                    2.. => self.tiles::<S, S::f32s, 4, 2>(simd, region, out),
+                    _ => self.tiles::<S, S::f32s, 8, 1>(simd, region, out),
                 };
             }
         }
@@ -89,7 +96,7 @@ impl Outer<'_> {
     fn tiles<S: Simd, V: Floats<S>, const R: usize, const N: usize>(
         &self,
         simd: S,
-        (block, columns, edges): (usize, Range<usize>, Range<usize>),
+        Region { block, columns, edges }: Region,
         out: &mut [f32],
     ) -> usize {
         let (depth, stride, count) = (self.x.width() / self.blocks, self.edges.stride(), columns.len().min(N * V::LEN));

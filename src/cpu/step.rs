@@ -10,7 +10,7 @@ use super::edges::{self, Sddmm};
 use super::epilogue::Epilogue;
 use super::values::Store;
 use super::formula::{Evaluator, Tile, Weighted};
-use super::gather::Traversal;
+use super::gather::{Reduction, Traversal};
 use super::gemm::{self, Gemm};
 use super::max_k::{self, KeptGather, KeptSpmm};
 use super::outer::{Outer, Pieces};
@@ -125,7 +125,7 @@ impl Step {
         else {
             return self.compute(bound, level, store, out);
         };
-        let sources = knn::search(level, search, store.get(*points), [clouds, bound.csr(self.value)?], out)?;
+        let sources = knn::search(level, search, store.get(*points), clouds, bound.csr(self.value)?, out)?;
         bound.fill(self.value, sources)
     }
 
@@ -159,8 +159,7 @@ impl Step {
                 let csr = &**bound.csr(value)?;
                 let spmm = Spmm { csr, reduce, x: store.get(x), weights: weights.map(|w| store.get(w)) };
                 traversal.reduce(
-                    (csr, reduce),
-                    [partials, out],
+                    Reduction { csr, reduce, partials }, out,
                     &finish,
                     || (),
                     |spans, rows, out, ()| {
@@ -172,8 +171,7 @@ impl Step {
                 let (csr, kept) = (&**bound.csr(value)?, Kept { k, width });
                 let spmm = KeptSpmm { csr, reduce, kept, x: store.get(x), weights: weights.map(|w| store.get(w)) };
                 traversal.reduce(
-                    (csr, reduce),
-                    [partials, out],
+                    Reduction { csr, reduce, partials }, out,
                     &finish,
                     || (),
                     |spans, rows, out, ()| {
@@ -190,10 +188,9 @@ impl Step {
                 Op::Formula(formula @ Formula { sink: Sink::Scatter(_, reduce), .. }),
                 Sharing::Edges(traversal, partials),
             ) => {
-                let (walked, evaluator) = ((&**bound.csr(value)?, *reduce), evaluator(formula));
+                let (csr, evaluator) = (&**bound.csr(value)?, evaluator(formula));
                 traversal.reduce(
-                    walked,
-                    [partials, out],
+                    Reduction { csr, reduce: *reduce, partials }, out,
                     &finish,
                     Tile::new,
                     |spans, rows, out, tile| match weighted {
@@ -213,8 +210,8 @@ impl Step {
                 by_blocks(parts, &|rows, out| gemm.block(level, rows, out));
             }
             (&Op::SegmentMatMul { x, weights, blocks, .. }, Sharing::Rows(parts)) => {
-                let (csr, factors) = (bound.csr(value)?, [store.get(x), store.get(weights)]);
-                by_blocks(parts, &|edges, out| gemm::segments(level, csr, factors, blocks, edges, out));
+                let (csr, x, weights) = (bound.csr(value)?, store.get(x), store.get(weights));
+                by_blocks(parts, &|edges, out| gemm::segments(level, csr, x, weights, blocks, edges, out));
             }
             (&Op::Sddmm { function, source, target, .. }, Sharing::Rows(parts)) => {
                 let (source, target) = (store.get(source), store.get(target));

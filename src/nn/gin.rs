@@ -40,8 +40,8 @@ fn with_edges(scope: &mut Scope, ends: &Ends) -> Result<Value> {
 fn update(scope: &mut Scope, ends: &Ends, gathered: Value) -> Result<Value> {
     // The arguments only initialise ε: the `state_dict` holds it whether it was trained or not.
     scope.args.number("eps", 0.0)?;
-    let eps = ("eps", scope.args.flag("train_eps", false)?);
+    let is_trained = scope.args.flag("train_eps", false)?;
     scope.expect_width(ends.targets, scope.program[gathered].width)?;
-    let sum = scope.map_with(&[gathered, ends.targets], eps, |eps| X + Y * (eps + 1.0))?;
+    let sum = scope.map_with(&[gathered, ends.targets], "eps", is_trained, |eps| X + Y * (eps + 1.0))?;
     sequential::chain(scope, "nn", "nn.", sum)
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 
 use super::hetero::{EdgeType, part, typed_input};
-use super::relations::{Matrices, stacked};
+use super::relations::{BlockShape, Matrices, stacked};
 use super::{Build, Kind, Named, Scope, X, Y};
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::{MAIN_EDGES, split_type};
@@ -68,7 +68,7 @@ fn build(scope: &mut Scope) -> Result<Named> {
         let hidden = scope.program.map(sums, &[], X.apply(Unary::Gelu));
         let mut out = scope.linear(&format!("out_lin.lins.{node_type}"), hidden, width, width, true)?;
         if from == width {
-            out = scope.map_with(&[out, x], (&format!("skip.{node_type}"), true), |skip| {
+            out = scope.map_with(&[out, x], &format!("skip.{node_type}"), true, |skip| {
                 X * skip.clone().apply(Unary::Sigmoid) + Y * (skip * -1.0).apply(Unary::Sigmoid)
             })?;
         }
@@ -122,7 +122,7 @@ impl Layer<'_> {
         let mut per_edge = |name: &str, rows: &BTreeMap<String, Value>, priors: Option<Value>| {
             let all = stacked(scope, name, &[heads * types, size, size])?;
             let mut matrices =
-                Matrices::new(scope, all, [numbers.len(), heads, size, size], |relation, head, row, column| {
+                Matrices::new(scope, all, BlockShape { count: numbers.len(), blocks: heads, depth: size, width: size }, |relation, head, row, column| {
                     ((head * types + numbers[relation]) * size + row) * size + column
                 })?;
             if let Some(priors) = priors {

@@ -136,7 +136,7 @@ fn scales(scope: &mut Scope, graph: &Adjacency) -> Result<Vec<Option<Value>>> {
         };
         ensure!((mean as f32).is_normal(), "`deg`: the scaler `{name}` needs a mean degree that is not zero");
         match scope.has(weight) {
-            true => scope.map_with(&[degree], (weight, is_parameter), factor).map(Some),
+            true => scope.map_with(&[degree], weight, is_parameter, factor).map(Some),
             false => Ok(Some(scope.program.map(degree, &[], factor(mean.into())))),
         }
     };

@@ -14,13 +14,28 @@ pub struct Matrices {
     pub blocks: usize,
 }
 
+/// The shape of `count` block-diagonal matrices, each of which has `blocks` blocks of `depth` by `width`.
+pub struct BlockShape {
+    pub count: usize,
+    pub blocks: usize,
+    pub depth: usize,
+    pub width: usize,
+}
+
+/// The names of a layer's weights for basis decomposition.
+#[derive(Clone, Copy)]
+pub struct BasisNames {
+    pub coefficients: &'static str,
+    pub bases: &'static str,
+}
+
 impl Matrices {
-    /// `count` matrices of `blocks` blocks, each `depth` by `width`, from the elements of `all`. `pick` takes a matrix,
-    /// a block, a row and a column, and returns an element's index.
+    /// Builds the matrices from the elements of `all`. `pick` takes a matrix, a block, a row and a column, and returns
+    /// an element's index.
     pub fn new(
         scope: &mut Scope,
         all: Value,
-        [count, blocks, depth, width]: [usize; 4],
+        BlockShape { count, blocks, depth, width }: BlockShape,
         pick: impl Fn(usize, usize, usize, usize) -> usize,
     ) -> Result<Self> {
         // Kernels take whole vectors, so smaller blocks are joined, with zeros between them.
@@ -36,9 +51,8 @@ impl Matrices {
         Ok(Self { weights, blocks: blocks / joined })
     }
 
-    /// Reads the layer's matrices, which its arguments make full, block-diagonal, or mixed from bases. `bases` names
-    /// the mixture and the bases.
-    pub fn of_layer(scope: &mut Scope, bases: [&str; 2], from: usize, to: usize) -> Result<Self> {
+    /// Reads the layer's matrices, which its arguments make full, block-diagonal, or mixed from bases.
+    pub fn of_layer(scope: &mut Scope, names: BasisNames, from: usize, to: usize) -> Result<Self> {
         let count = scope.args.count("num_relations", None)?;
         if let Some(blocks) = scope.args.optional_count("num_blocks")? {
             ensure!(scope.args.is_none("num_bases"), "`num_bases` and `num_blocks` exclude each other, as in PyG");
@@ -46,14 +60,14 @@ impl Matrices {
                 from.is_multiple_of(blocks) && to.is_multiple_of(blocks),
                 "{blocks} blocks cannot share {from} × {to} weights equally"
             );
-            let shape @ [_, _, depth, width] = [count, blocks, from / blocks, to / blocks];
-            let all = stacked(scope, "weight", &shape)?;
-            return Self::new(scope, all, shape, |matrix, block, row, column| {
+            let (depth, width) = (from / blocks, to / blocks);
+            let all = stacked(scope, "weight", &[count, blocks, depth, width])?;
+            return Self::new(scope, all, BlockShape { count, blocks, depth, width }, |matrix, block, row, column| {
                 ((matrix * blocks + block) * depth + row) * width + column
             });
         }
-        let all = whole(scope, bases, from, to)?;
-        Self::new(scope, all, [count, 1, from, to], |matrix, _, row, column| (matrix * from + row) * to + column)
+        let all = whole(scope, names, from, to)?;
+        Self::new(scope, all, BlockShape { count, blocks: 1, depth: from, width: to }, |matrix, _, row, column| (matrix * from + row) * to + column)
     }
 
     /// For each edge, multiplies the row of `x` that `nodes` selects by the matrix of the edge's relation.
@@ -71,14 +85,14 @@ pub fn stacked(scope: &mut Scope, name: &str, shape: &[usize]) -> Result<Value> 
     scope.arranged(name, shape, [rows, width], |row, column| Some(row * width + column))
 }
 
-/// Like [`stacked`], for each relation's full matrix, which may be mixed from `bases` by `mixture`.
-pub fn whole(scope: &mut Scope, [mixture, bases]: [&str; 2], from: usize, to: usize) -> Result<Value> {
+/// Like [`stacked`], for each relation's full matrix, which may be mixed from bases.
+pub fn whole(scope: &mut Scope, names: BasisNames, from: usize, to: usize) -> Result<Value> {
     let (count, size) = (scope.args.count("num_relations", None)?, from.saturating_mul(to));
     let Some(mixed) = scope.args.optional_count("num_bases")? else {
         return stacked(scope, "weight", &[count, from, to]);
     };
-    let shares = scope.matrix(mixture, count, mixed)?;
-    let bases = scope.arranged(bases, &[mixed, from, to], [mixed, size], |basis, at| Some(basis * size + at))?;
+    let shares = scope.matrix(names.coefficients, count, mixed)?;
+    let bases = scope.arranged(names.bases, &[mixed, from, to], [mixed, size], |basis, at| Some(basis * size + at))?;
     let side_by_side = scope.program.multiply_weights(shares, bases)?;
     scope.program.arrange(side_by_side, [count * from, to], |row, column| [row * to + column])
 }

@@ -4,10 +4,12 @@
 //! The softmax is over all of a node's edges, or over each relation's. `mod` then lets the degree count.
 
 use super::attention::Heads;
-use super::relations::{Matrices, edge_types, neighbourhoods};
+use super::relations::{BasisNames, Matrices, edge_types, neighbourhoods};
 use super::{Build, Ends, Kind, Scope, X, Y, Z, columns};
 use crate::error::{Result, ensure, error};
 use crate::ir::{Binary, Expr, Index, Reduce, Side, Unary, Value};
+
+const BASES: BasisNames = BasisNames { coefficients: "att", bases: "basis" };
 
 pub const KIND: Kind = Kind {
     name: "RGATConv",
@@ -37,7 +39,7 @@ fn build(scope: &mut Scope, ends: &Ends) -> Result<Value> {
     let (reduce, heads, from) =
         (args.message_passing(Reduce::Sum)?, Heads::of(scope)?, args.count("in_channels", None)?);
     [ends.sources, ends.targets].into_iter().try_for_each(|x| scope.expect_width(x, from))?;
-    let matrices = Matrices::of_layer(scope, ["att", "basis"], from, heads.width())?;
+    let matrices = Matrices::of_layer(scope, BASES, from, heads.width())?;
     let sources = matrices.per_edge(scope, graph.end(Side::Source), &relations, ends.sources);
     let targets = matrices.per_edge(scope, graph.end(Side::Target), &relations, ends.targets);
     let scores = scores(scope, heads, sources, targets)?;

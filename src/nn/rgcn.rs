@@ -2,12 +2,12 @@
 //!
 //! Without features, each node's row is one-hot, and so picks a row of each matrix.
 
-use super::relations::{Matrices, edge_types, neighbourhoods, whole};
+use super::relations::{BasisNames, Matrices, edge_types, neighbourhoods, whole};
 use super::{Build, Kind, Named, Scope, X, Y};
 use crate::error::{Result, ensure, error};
 use crate::ir::{Adjacency, Count, Index, Reduce, Side, Value};
 
-const BASES: [&str; 2] = ["comp", "weight"];
+const BASES: BasisNames = BasisNames { coefficients: "comp", bases: "weight" };
 
 const fn kind(name: &'static str) -> Kind {
     Kind {

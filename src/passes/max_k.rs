@@ -8,7 +8,7 @@ use crate::ir::{Adjacency, Index, Kept, Node, Op, Program, Reduce, Value};
 pub fn lower(program: &Program, planning: &Planning) -> Result<Program> {
     let program = rewrite(program, |rewriter, node| {
         if let Op::Masked { k, ranked, x } = node.op {
-            return masked(rewriter, planning, node, (k, ranked), x).map(Some);
+            return masked(rewriter, planning, node, k, ranked, x).map(Some);
         }
         let (program, &Op::Spmm { ref graph, reduce, x, weights }) = (&mut rewriter.program, &node.op) else {
             return Ok(None);
@@ -27,12 +27,12 @@ pub fn lower(program: &Program, planning: &Planning) -> Result<Program> {
     })
 }
 
-/// Gathers only the kept columns, through the sum that gives `x` if that is cheaper, and expands each row.
+/// Gathers only the kept columns, through the sum that computes `x` if that is cheaper, and expands each row.
 fn masked(
     rewriter: &mut Rewriter,
     planning: &Planning,
     node: &Node,
-    (k, ranked): (usize, Value),
+    k: usize, ranked: Value,
     x: Value,
 ) -> Result<Value> {
     let (loops, words) = (Adjacency::members(Index::Same(node.rows.clone())), Kept { k, width: node.width }.words());

@@ -47,7 +47,7 @@ pub fn evaluate(node: &Node, values: &[Values], structure: &mut Structure) -> Re
             let element = |&at: &u32| of(x)[[at as usize / of(x).ncols(), at as usize % of(x).ncols()]];
             order.0.sources(row * node.width + column).iter().map(element).sum()
         }),
-        Op::SegmentOuter { x, edges: own, blocks, .. } => segment_outer(&edges, shape.0, [of(x), of(own)], *blocks)?,
+        Op::SegmentOuter { x, edges: own, blocks, .. } => segment_outer(&edges, shape.0, of(x), of(own), *blocks)?,
         Op::Masked { k, ranked, x } => masked(*k, of(ranked), of(x).clone()),
         Op::Input(name) => field(structure, name)?,
         Op::Constant(matrix) => matrix.to_array().mapv(f64::from),
@@ -145,7 +145,7 @@ fn segment_matmul(edges: &[Edge], x: &Values, weights: &Values, blocks: usize) -
     })
 }
 
-fn segment_outer(edges: &[Edge], rows: usize, [x, own]: [&Values; 2], blocks: usize) -> Result<Values> {
+fn segment_outer(edges: &[Edge], rows: usize, x: &Values, own: &Values, blocks: usize) -> Result<Values> {
     let (mut out, depth, width) = (zeros(rows, own.ncols())?, x.ncols() / blocks, own.ncols() / blocks);
     for ((edge, column), factor) in own.indexed_iter() {
         let (source, matrix) = edges[edge];

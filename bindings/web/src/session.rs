@@ -19,9 +19,14 @@ pub struct Session(Rc<Shared>);
 
 struct Shared {
     session: Mutex<wgnn::Session>,
-    /// The device's name and the cause of a fallback, kept apart from the session so that they can be read during a
-    /// run.
-    whereabouts: RefCell<(String, Option<String>)>,
+    /// Kept outside the session's lock, so that it can be read during a run.
+    status: RefCell<DeviceStatus>,
+}
+
+struct DeviceStatus {
+    name: String,
+    /// The error that moved the session to the CPU.
+    fallback: Option<String>,
 }
 
 fn settings(given: &JsValue) -> Result<(String, Options), JsValue> {
@@ -43,7 +48,7 @@ fn settings(given: &JsValue) -> Result<(String, Options), JsValue> {
     Ok((device, options))
 }
 
-fn output((name, values): (String, Array2<f32>)) -> Result<JsValue, JsValue> {
+fn output(name: String, values: Array2<f32>) -> Result<JsValue, JsValue> {
     let (output, (rows, columns)) = (Object::new(), values.dim());
     let values = Float32Array::from(&Vec::from_iter(values)[..]);
     let entries: [(_, JsValue); 4] =
@@ -58,7 +63,8 @@ impl Session {
         future_to_promise(async move {
             let mut session = shared.session.lock().await;
             let outcome = work(&mut session).await;
-            shared.whereabouts.replace((session.device().name(), session.fallback().map(ToString::to_string)));
+            let fallback = session.fallback().map(ToString::to_string);
+shared.status.replace(DeviceStatus { name: session.device().name(), fallback });
             outcome
         })
     }
@@ -75,7 +81,7 @@ impl Session {
             (settings(&options)?, Model::from_bytes(&bytes(&model, "model")?).map_err(thrown)?);
         let device = Device::named_async(&device).await.map_err(thrown)?;
         let session = Mutex::new(wgnn::Session::with_options(&device, &model, options).map_err(thrown)?);
-        Ok(Self(Rc::new(Shared { session, whereabouts: RefCell::new((device.name(), None)) })))
+        Ok(Self(Rc::new(Shared { session, status: RefCell::new(DeviceStatus { name: device.name(), fallback: None }) })))
     }
 
     /// Runs a model that has one output. Resolves to that output, which has a row for each node, edge or graph.
@@ -84,7 +90,7 @@ impl Session {
         let graph = graph.0.clone();
         self.in_turn(async move |session| {
             match <[_; 1]>::try_from(session.run_all_async(&graph).await.map_err(thrown)?) {
-                Ok([only]) => output(only),
+                Ok([(name, values)]) => output(name, values),
                 Err(_) => Err(bad_input("the model has several outputs; use `runAll`".to_owned())),
             }
         })
@@ -95,7 +101,7 @@ impl Session {
         let graph = graph.0.clone();
         self.in_turn(async move |session| {
             let outputs = session.run_all_async(&graph).await.map_err(thrown)?;
-            outputs.into_iter().map(output).collect::<Result<Array, _>>().map(Into::into)
+            outputs.into_iter().map(|(name, values)| output(name, values)).collect::<Result<Array, _>>().map(Into::into)
         })
     }
 
@@ -109,12 +115,12 @@ impl Session {
     /// A display name of the device that the session runs on. A software adapter is labelled as such.
     #[wasm_bindgen(getter)]
     pub fn device(&self) -> String {
-        self.0.whereabouts.borrow().0.clone()
+        self.0.status.borrow().name.clone()
     }
 
     /// The error message that moved the session to the CPU, or `undefined` if the session has not moved.
     #[wasm_bindgen(getter)]
     pub fn fallback(&self) -> Option<String> {
-        self.0.whereabouts.borrow().1.clone()
+        self.0.status.borrow().fallback.clone()
     }
 }

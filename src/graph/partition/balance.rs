@@ -47,7 +47,7 @@ impl Loads {
     }
 
     /// Returns how much a move reduces the two parts' excess over their limits, in the given `kinds` of load.
-    fn relief(&self, [from, to]: [usize; 2], weight: [f64; 2], kinds: &[usize]) -> f64 {
+    fn relief(&self, from: usize, to: usize, weight: [f64; 2], kinds: &[usize]) -> f64 {
         let of_kind = |&kind: &usize| {
             let over = |part: usize, change: f64| (self.held[part][kind] + change - self.most[part][kind]).max(0.0);
             (over(from, 0.0) + over(to, 0.0) - over(from, -weight[kind]) - over(to, weight[kind])) / self.totals[kind]
@@ -84,12 +84,13 @@ fn relieve(joined: &Joined, loads: &mut Loads, owners: &mut [u32], kinds: &[usiz
         let from = Some(owners[node] as usize).filter(|&from| loads.fullness(from) > 1.0)?;
         joined.count_links(node, |other| Some(owners[other]), &mut links);
         let price = |to: usize| {
-            let relief = loads.relief([from, to], joined.weight(node), kinds);
-            let harm = (relief - loads.relief([from, to], joined.weight(node), BOTH)).max(0.0);
+            let relief = loads.relief(from, to, joined.weight(node), kinds);
+            let harm = (relief - loads.relief(from, to, joined.weight(node), BOTH)).max(0.0);
             let cut = f64::from(1 + links[from].saturating_sub(links[to]));
-            (to != from && relief > 0.0).then_some(((harm / joined.weight(node)[kinds[0]], cut / relief), to))
+            let price = Price { harm: harm / joined.weight(node)[kinds[0]], cut: cut / relief };
+(to != from && relief > 0.0).then_some((price, to))
         };
-        (0..loads.parts()).filter_map(price).min_by(|a, b| by_price(a.0, b.0))
+        (0..loads.parts()).filter_map(price).min_by(|a, b| a.0.compare(&b.0))
     };
     for _ in 0..MOST_ROUNDS {
         let priced = |node| best_move(node, owners, loads).map(|(price, _)| (price, node));
@@ -97,7 +98,7 @@ fn relieve(joined: &Joined, loads: &mut Loads, owners: &mut [u32], kinds: &[usiz
         if candidates.is_empty() {
             break;
         }
-        candidates.sort_by(|a, b| by_price(a.0, b.0));
+        candidates.sort_by(|a, b| a.0.compare(&b.0));
         for (_, node) in candidates {
             if let Some((_, to)) = best_move(node, owners, loads) {
                 loads.add(owners[node] as usize, joined.weight(node).map(|weight| -weight));
@@ -108,7 +109,16 @@ fn relieve(joined: &Joined, loads: &mut Loads, owners: &mut [u32], kinds: &[usiz
     }
 }
 
-/// Moves that overfill a part in the other kind of load come last, in the order of the harm for the load that they shift.
-fn by_price(a: (f64, f64), b: (f64, f64)) -> Ordering {
-    a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1))
+/// The cost of moving a node to another part.
+struct Price {
+    /// The excess that the move adds in the other kind of load, per unit of load moved.
+    harm: f64,
+    /// The edges that the move cuts, per unit of excess removed.
+    cut: f64,
+}
+
+impl Price {
+    fn compare(&self, other: &Self) -> Ordering {
+        self.harm.total_cmp(&other.harm).then(self.cut.total_cmp(&other.cut))
+    }
 }

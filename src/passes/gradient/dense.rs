@@ -48,7 +48,7 @@ impl Tape<'_> {
     pub(super) fn segment_matmul(
         &mut self,
         graph: &Adjacency,
-        [x, weights]: [Value; 2],
+        x: Value, weights: Value,
         blocks: usize,
         g: Value,
     ) -> Result<()> {

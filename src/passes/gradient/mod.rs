@@ -68,7 +68,7 @@ impl Tape<'_> {
         match node.op {
             Op::Map(x, ref map) => self.map(&[&[x][..], &map.operands].concat(), &map.expr, y, g),
             Op::MatMul(x, weights) => self.matmul(x, weights, g),
-            Op::SegmentMatMul { ref graph, x, weights, blocks } => self.segment_matmul(graph, [x, weights], blocks, g),
+            Op::SegmentMatMul { ref graph, x, weights, blocks } => self.segment_matmul(graph, x, weights, blocks, g),
             Op::Arrange(ref order, x) => {
                 self.give(x, |program| Ok(program.push_like(x, Op::Arrange(order.transposed()?, g))))
             }
@@ -84,10 +84,10 @@ impl Tape<'_> {
             Op::Gather(ref index, x) => self.give(x, |program| Ok(program.group(index.clone(), Reduce::Sum, g))),
             Op::Scatter { ref graph, reduce, messages } => self.scatter(graph, reduce, messages, y, g),
             Op::Spmm { ref graph, reduce, x, weights } if reduce.is_linear() => {
-                self.linear_spmm(graph, reduce, (x, weights), g, is_plain)
+                self.linear_spmm(graph, reduce, x, weights, g, is_plain)
             }
-            Op::Spmm { ref graph, x, weights, .. } => self.extreme_spmm(graph, (x, weights), y, g),
-            Op::Sddmm { ref graph, function, source, target } => self.sddmm(graph, function, [source, target], g),
+            Op::Spmm { ref graph, x, weights, .. } => self.extreme_spmm(graph, x, weights, y, g),
+            Op::Sddmm { ref graph, function, source, target } => self.sddmm(graph, function, source, target, g),
             Op::EdgeSoftmax { ref graph, scores } => self.edge_softmax(graph, scores, y, g),
             // Which points are neighbours does not change with a small move.
             Op::Search(..) => Ok(()),

@@ -69,7 +69,7 @@ impl Tape<'_> {
         &mut self,
         graph: &Adjacency,
         reduce: Reduce,
-        (x, weights): (Value, Option<Value>),
+        x: Value, weights: Option<Value>,
         g: Value,
         is_plain: bool,
     ) -> Result<()> {
@@ -93,7 +93,7 @@ impl Tape<'_> {
     pub(super) fn extreme_spmm(
         &mut self,
         graph: &Adjacency,
-        (x, weights): (Value, Option<Value>),
+        x: Value, weights: Option<Value>,
         y: Value,
         g: Value,
     ) -> Result<()> {
@@ -125,7 +125,7 @@ impl Tape<'_> {
         &mut self,
         graph: &Adjacency,
         function: EdgeFunction,
-        [source, target]: [Value; 2],
+        source: Value, target: Value,
         g: Value,
     ) -> Result<()> {
         if function == EdgeFunction::Add {
