@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use wgnn::unstable::{
-    Calibration, Capabilities, Choice, Contestant, Database, Gpu, Identity, Job, Metronome, Random, Selection, Task,
+    Calibration, Capabilities, Choice, Contestant, Database, DriftProbe, Gpu, Identity, Job, Random, Selection, Task,
     gpu_of, median, quantile, read, read_versioned, rounded, write_json,
 };
 use wgnn::{Device, Graph};
@@ -77,10 +77,10 @@ pub fn record() -> Result<(), Box<dyn Error>> {
         workloads: jobs.iter().map(|job| (job.graph.clone(), job.task.clone())).collect(),
         ms: BTreeMap::new(),
     };
-    let mut metronome = Metronome::new(gpu, &table.calibration)?;
+    let mut drift_probe = DriftProbe::new(gpu, &table.calibration)?;
     for (index, job) in jobs.iter().enumerate() {
         eprintln!("recording {} on {}", job.task, job.graph);
-        for (choice, ms) in time_every_choice(gpu, job, &mut metronome)? {
+        for (choice, ms) in time_every_choice(gpu, job, &mut drift_probe)? {
             table.ms.entry(choice.to_string()).or_insert_with(|| vec![None; jobs.len()])[index] = Some(rounded(ms));
         }
     }
@@ -92,14 +92,14 @@ pub fn record() -> Result<(), Box<dyn Error>> {
 fn time_every_choice(
     gpu: &std::sync::Arc<Gpu>,
     job: &Job,
-    metronome: &mut Metronome,
+    drift_probe: &mut DriftProbe,
 ) -> wgnn::Result<Vec<(Choice, f64)>> {
     let (workload, mut random) = (job.workload(1)?, Random::new(1));
     let (mut field, mut times) = (Vec::new(), Vec::new());
     for choice in Choice::space(&job.task, &gpu.capabilities) {
         let contestant = Contestant::admit(gpu, &workload, &choice)?;
         if contestant.first_ms > HOPELESS_MS {
-            times.push((choice, contestant.first_ms / metronome.pace()?));
+            times.push((choice, contestant.first_ms / drift_probe.pace()?));
         } else {
             field.push((contestant, choice, Vec::new()));
         }
@@ -110,7 +110,7 @@ fn time_every_choice(
         for (contestant, _, samples) in &mut field {
             let behind = quantile(samples, 0.0) / best;
             if pass == 0 || behind < if pass < FIRST_PASSES { 4.0 } else { 1.3 } {
-                samples.push(contestant.milliseconds()? / metronome.pace()?);
+                samples.push(contestant.milliseconds()? / drift_probe.pace()?);
             }
         }
     }

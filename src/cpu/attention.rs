@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use fearless_simd::{Level, dispatch, f32x4, f32x8, prelude::*};
 
-use super::values::Finish;
 use super::gather::{Floats, PIECE, Spans, Traversal, prefetch, store};
 use super::math;
 use super::parts::blocks;
+use super::values::Finish;
 use crate::graph::Csr;
 use crate::matrix::{LINE, Matrix};
 

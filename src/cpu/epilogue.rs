@@ -4,8 +4,8 @@
 
 use fearless_simd::{Level, dispatch};
 
-use super::values::Store;
 use super::math;
+use super::values::Store;
 use crate::error::{Result, error};
 use crate::ir::{Binary, Expr, Formula, Pointwise, Unary, Value, noise};
 use crate::matrix::{Matrix, stride_for};
@@ -219,10 +219,10 @@ fn unary(function: Unary, chunk: &mut [f32]) {
         Unary::Square => each!(x => x * x),
         Unary::Abs => each!(x => x.abs()),
         Unary::Floor => each!(x => x.floor()),
-        Unary::Exp => each!(x => math::exp_of_any(x)),
+        Unary::Exp => each!(x => math::exp_full_range(x)),
         Unary::Log => each!(x => x.ln()),
-        Unary::Sin => each!(x => math::turned_sine(x, 0.0)),
-        Unary::Cos => each!(x => math::turned_sine(x, 0.5)),
+        Unary::Sin => each!(x => math::shifted_sine(x, 0.0)),
+        Unary::Cos => each!(x => math::shifted_sine(x, 0.5)),
         Unary::Erf => each!(x => math::erf(x)),
         Unary::IsInfinite => each!(x => x.is_infinite().into()),
         Unary::IsNan => each!(x => x.is_nan().into()),

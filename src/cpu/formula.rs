@@ -6,9 +6,9 @@ use std::ops::Range;
 use fearless_simd::{Level, dispatch};
 
 use super::epilogue::{CHUNK, Epilogue, TEMPORARIES};
-use super::values::Store;
 use super::gather::{Spans, prefetch};
 use super::term::{ROWS_AHEAD, Reader};
+use super::values::Store;
 use crate::ir::{Binary, Expr, Formula, Reduce, Sink, Term, Value, Window};
 use crate::matrix::{LINE, stride_for};
 use crate::passes::{Bound, MAX_TERMS};
@@ -139,7 +139,7 @@ impl Evaluator<'_> {
 
     pub fn fold(&self, reduce: Reduce, heads: usize, rows: Range<usize>, out: &mut [f32]) {
         let (stride, run) = (stride_for(heads), self.formula.width / heads);
-        out.fill(nothing(reduce));
+        out.fill(identity_of(reduce));
         self.each_tile(rows, &mut Tile::new(), |rows, columns, values| {
             dispatch!(self.level, _simd => {
                 let touched = columns.start / run..columns.end.div_ceil(run).min(heads);
@@ -162,17 +162,17 @@ impl Evaluator<'_> {
     }
 
     /// As [`Self::scatter`] for a [`Weighted`] sum of rows that are `width` wide.
-    pub fn weigh(&self, width: usize, spans: Spans, rows: Range<usize>, out: &mut [f32], tile: &mut Tile) {
+    pub fn weighted_sum(&self, width: usize, spans: Spans, rows: Range<usize>, out: &mut [f32], tile: &mut Tile) {
         dispatch!(self.level, _simd => match width / self.formula.width {
-            head if head.is_multiple_of(16) => self.weigh_runs::<16>(width, spans, rows, out, tile),
-            head if head.is_multiple_of(8) => self.weigh_runs::<8>(width, spans, rows, out, tile),
-            head if head.is_multiple_of(4) => self.weigh_runs::<4>(width, spans, rows, out, tile),
-            _ => self.weigh_runs::<1>(width, spans, rows, out, tile),
+            head if head.is_multiple_of(16) => self.weighted_sum_runs::<16>(width, spans, rows, out, tile),
+            head if head.is_multiple_of(8) => self.weighted_sum_runs::<8>(width, spans, rows, out, tile),
+            head if head.is_multiple_of(4) => self.weighted_sum_runs::<4>(width, spans, rows, out, tile),
+            _ => self.weighted_sum_runs::<1>(width, spans, rows, out, tile),
         });
     }
 
     #[inline(always)]
-    fn weigh_runs<const N: usize>(
+    fn weighted_sum_runs<const N: usize>(
         &self,
         width: usize,
         spans: Spans,
@@ -232,7 +232,7 @@ impl Evaluator<'_> {
             let mut held = 0..0;
             for (row, out) in rows.clone().zip(out.chunks_exact_mut(stride)) {
                 let (edges, out) = (spans.get(row).1, out[columns.clone()].as_chunks_mut::<N>().0);
-                out.fill([if edges.is_empty() { 0.0 } else { nothing(reduce) }; N]);
+                out.fill([if edges.is_empty() { 0.0 } else { identity_of(reduce) }; N]);
                 let mut next = edges.start;
                 while next < edges.end {
                     if !held.contains(&next) {
@@ -242,9 +242,9 @@ impl Evaluator<'_> {
                     let messages =
                         &tile.values.as_chunks().0[(next - held.start) * out.len()..][..(end - next) * out.len()];
                     match reduce {
-                        Reduce::Max => take_in(out, messages, larger),
-                        Reduce::Min => take_in(out, messages, smaller),
-                        _ => take_in(out, messages, |a, b| a + b),
+                        Reduce::Max => reduce_into(out, messages, larger),
+                        Reduce::Min => reduce_into(out, messages, smaller),
+                        _ => reduce_into(out, messages, |a, b| a + b),
                     }
                     next = end;
                 }
@@ -258,7 +258,7 @@ impl Evaluator<'_> {
 
 /// Reduces the rows of `messages` into `row`. Each run of `N` columns stays in a register meanwhile.
 #[inline(always)]
-fn take_in<const N: usize>(row: &mut [[f32; N]], messages: &[[f32; N]], join: impl Fn(f32, f32) -> f32) {
+fn reduce_into<const N: usize>(row: &mut [[f32; N]], messages: &[[f32; N]], join: impl Fn(f32, f32) -> f32) {
     let runs = row.len();
     for (mut at, run) in row.iter_mut().enumerate() {
         let mut totals = *run;
@@ -272,7 +272,7 @@ fn take_in<const N: usize>(row: &mut [[f32; N]], messages: &[[f32; N]], join: im
     }
 }
 
-fn nothing(reduce: Reduce) -> f32 {
+fn identity_of(reduce: Reduce) -> f32 {
     match reduce {
         Reduce::Max => f32::NEG_INFINITY,
         Reduce::Min => f32::INFINITY,

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::values::Finish;
 use super::parts::{Parts, blocks};
+use super::values::Finish;
 use crate::error::Result;
 use crate::graph::Csr;
 use crate::ir::Reduce;
@@ -129,7 +129,8 @@ impl Traversal {
     /// `new_scratch` creates the scratch space of `block`, once for each part.
     pub fn reduce<T>(
         &self,
-        Reduction { csr, reduce, partials }: Reduction, out: &mut Matrix,
+        Reduction { csr, reduce, partials }: Reduction,
+        out: &mut Matrix,
         finish: &Finish,
         new_scratch: impl Fn() -> T + Sync,
         block: impl Fn(Spans, Range<usize>, &mut [f32], &mut T) + Sync,

@@ -27,7 +27,8 @@ pub struct Gemm<'a> {
 pub fn segments(
     level: Level,
     csr: &Csr,
-    a: &Matrix, b: &Matrix,
+    a: &Matrix,
+    b: &Matrix,
     blocks: usize,
     edges: Range<usize>,
     mut out: &mut [f32],

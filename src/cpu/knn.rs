@@ -18,7 +18,8 @@ pub fn search(
     level: Level,
     search: &Search,
     points: &Matrix,
-    clouds: &Csr, found: &Csr,
+    clouds: &Csr,
+    found: &Csr,
     degrees: &mut Matrix,
 ) -> Result<Vec<u32>> {
     let members = clouds.indices().as_slice();
@@ -32,7 +33,7 @@ pub fn search(
         if interrupt.is_raised() {
             return Vec::new();
         }
-        let finder = Finder { search, members, by_axis: &by_axis, point, own: points.row(point as usize) };
+        let finder = NeighbourFinder { search, members, by_axis: &by_axis, point, own: points.row(point as usize) };
         dispatch!(level, _simd => finder.nearest(clouds.span(cloud as usize)))
     };
     let search_all = || members.par_iter().zip(clouds.targets().as_slice()).with_min_len(RUN).map(neighbours).collect();
@@ -51,7 +52,7 @@ pub fn search(
     Ok(sources)
 }
 
-struct Finder<'a> {
+struct NeighbourFinder<'a> {
     search: &'a Search,
     members: &'a [u32],
     by_axis: &'a Matrix,
@@ -59,7 +60,7 @@ struct Finder<'a> {
     own: &'a [f32],
 }
 
-impl Finder<'_> {
+impl NeighbourFinder<'_> {
     /// `(squared distance, point)`, nearest first.
     #[inline(always)]
     fn nearest(&self, cloud: std::ops::Range<usize>) -> Vec<(f32, u32)> {

@@ -69,13 +69,13 @@ pub fn gelu(x: f32) -> f32 {
 
 /// `exp` over the whole range. It multiplies two halves, so that it overflows and underflows where it should.
 #[inline(always)]
-pub fn exp_of_any(x: f32) -> f32 {
+pub fn exp_full_range(x: f32) -> f32 {
     exp(0.5 * x) * exp(0.5 * x)
 }
 
 /// Returns `sin(x + half_turns · π)`.
 #[inline(always)]
-pub fn turned_sine(x: f32, half_turns: f64) -> f32 {
+pub fn shifted_sine(x: f32, half_turns: f64) -> f32 {
     let turned = f64::from(x) * std::f64::consts::FRAC_1_PI + half_turns;
     let whole = turned.round_ties_even();
     let rest = ((turned - whole) * std::f64::consts::PI) as f32;

@@ -24,7 +24,6 @@ mod values;
 pub use executor::Executor;
 pub use fearless_simd::Level;
 
-
 /// The instructions and threads that kernels use.
 pub fn description() -> String {
     format!("{}, {} threads", instruction_set(), crate::process::threads::count())

@@ -8,7 +8,6 @@ use super::arrange::Moves;
 use super::attention::{self, Attention};
 use super::edges::{self, Sddmm};
 use super::epilogue::Epilogue;
-use super::values::Store;
 use super::formula::{Evaluator, Tile, Weighted};
 use super::gather::{Reduction, Traversal};
 use super::gemm::{self, Gemm};
@@ -16,13 +15,14 @@ use super::max_k::{self, KeptGather, KeptSpmm};
 use super::outer::{Outer, Pieces};
 use super::parts::{Parts, blocks};
 use super::spmm::Spmm;
+use super::values::Store;
 use super::{knn, row_norm};
 use crate::error::{Result, error};
 use crate::ir::{Adjacency, Formula, Kept, Op, Sink, Value};
 use crate::matrix::{LINE, Matrix};
 use crate::passes::{Bound, Move};
 
-enum Sharing {
+enum WorkSplit {
     Rows(Parts),
     /// A traversal, and a matrix for the partial results of long rows.
     Edges(Traversal, Matrix),
@@ -34,21 +34,21 @@ enum Sharing {
 pub struct Step {
     pub value: Value,
     pub buffer: usize,
-    sharing: Sharing,
+    split: WorkSplit,
     epilogue: Epilogue,
     /// Empty unless the operation is a formula.
     formula: Epilogue,
     weighted: Option<Weighted>,
 }
 
-fn share(bound: &Bound, value: Value) -> Result<Sharing> {
+fn share(bound: &Bound, value: Value) -> Result<WorkSplit> {
     let (program, rows) = (&bound.program, bound.rows(value));
     let (width, vectors) = (program[value].width, program[value].width.div_ceil(LINE));
     let traversal = |work, partial_width| {
         Traversal::new(bound.csr(value)?, work, partial_width)
-            .map(|(traversal, partials)| Sharing::Edges(traversal, partials))
+            .map(|(traversal, partials)| WorkSplit::Edges(traversal, partials))
     };
-    let evenly = |work: usize| Ok(Sharing::Rows(Parts::new(rows, |_| work)));
+    let evenly = |work: usize| Ok(WorkSplit::Rows(Parts::new(rows, |_| work)));
     match &program[value].op {
         Op::Spmm { .. } => traversal(2 + 2 * vectors, width),
         Op::KeptSpmm { k, .. } => traversal(4 + 2 * k, width),
@@ -61,12 +61,12 @@ fn share(bound: &Bound, value: Value) -> Result<Sharing> {
         }
         Op::SegmentOuter { x, blocks, .. } => {
             Pieces::new(bound.csr(value)?, (program[*x].width / blocks).next_multiple_of(4), width)
-                .map(Sharing::Matrices)
+                .map(WorkSplit::Matrices)
         }
-        Op::Arrange(order, x) => Ok(Sharing::Moves(Moves::new(order, program[*x].width, width))),
+        Op::Arrange(order, x) => Ok(WorkSplit::Moves(Moves::new(order, program[*x].width, width))),
         Op::KeptGather { k, .. } => {
             let csr = bound.csr(value)?;
-            Ok(Sharing::Rows(Parts::new(rows, |row| (csr.span(row).len() + 2) * 2 * k)))
+            Ok(WorkSplit::Rows(Parts::new(rows, |row| (csr.span(row).len() + 2) * 2 * k)))
         }
         Op::MatMul(a, _) => evenly(program[*a].width * vectors),
         Op::SegmentMatMul { x, blocks, .. } => {
@@ -79,7 +79,7 @@ fn share(bound: &Bound, value: Value) -> Result<Sharing> {
         }
         Op::EdgeSoftmax { .. } => {
             let csr = bound.csr(value)?;
-            Ok(Sharing::Rows(Parts::new(csr.rows(), |row| (csr.span(row).len() + 2) * 8 * width)))
+            Ok(WorkSplit::Rows(Parts::new(csr.rows(), |row| (csr.span(row).len() + 2) * 8 * width)))
         }
         Op::Normalize(_, x) | Op::TopK(_, x) => evenly(8 * program[*x].width),
         _ => evenly(4 * vectors),
@@ -96,7 +96,7 @@ impl Step {
         Ok(Self {
             value,
             buffer,
-            sharing: share(bound, value)?,
+            split: share(bound, value)?,
             epilogue: Epilogue::compile(bound, value)?,
             formula,
             weighted,
@@ -104,18 +104,18 @@ impl Step {
     }
 
     pub fn follow(&mut self, bound: &Bound) -> Result<()> {
-        match self.sharing {
-            Sharing::Moves(_) => Ok(()),
-            _ => share(bound, self.value).map(|sharing| self.sharing = sharing),
+        match self.split {
+            WorkSplit::Moves(_) => Ok(()),
+            _ => share(bound, self.value).map(|split| self.split = split),
         }
     }
 
     pub fn is_parallel(&self) -> bool {
-        match &self.sharing {
-            Sharing::Rows(parts) => parts.is_parallel(),
-            Sharing::Edges(traversal, _) => traversal.is_parallel(),
-            Sharing::Matrices(pieces) => pieces.is_parallel(),
-            Sharing::Moves(_) => false,
+        match &self.split {
+            WorkSplit::Rows(parts) => parts.is_parallel(),
+            WorkSplit::Edges(traversal, _) => traversal.is_parallel(),
+            WorkSplit::Matrices(pieces) => pieces.is_parallel(),
+            WorkSplit::Moves(_) => false,
         }
     }
 
@@ -154,12 +154,13 @@ impl Step {
             level,
             weighted,
         };
-        match (&bound.program[value].op, &mut self.sharing) {
-            (&Op::Spmm { reduce, x, weights, .. }, Sharing::Edges(traversal, partials)) => {
+        match (&bound.program[value].op, &mut self.split) {
+            (&Op::Spmm { reduce, x, weights, .. }, WorkSplit::Edges(traversal, partials)) => {
                 let csr = &**bound.csr(value)?;
                 let spmm = Spmm { csr, reduce, x: store.get(x), weights: weights.map(|w| store.get(w)) };
                 traversal.reduce(
-                    Reduction { csr, reduce, partials }, out,
+                    Reduction { csr, reduce, partials },
+                    out,
                     &finish,
                     || (),
                     |spans, rows, out, ()| {
@@ -167,11 +168,12 @@ impl Step {
                     },
                 );
             }
-            (&Op::KeptSpmm { reduce, k, x, weights, .. }, Sharing::Edges(traversal, partials)) => {
+            (&Op::KeptSpmm { reduce, k, x, weights, .. }, WorkSplit::Edges(traversal, partials)) => {
                 let (csr, kept) = (&**bound.csr(value)?, Kept { k, width });
                 let spmm = KeptSpmm { csr, reduce, kept, x: store.get(x), weights: weights.map(|w| store.get(w)) };
                 traversal.reduce(
-                    Reduction { csr, reduce, partials }, out,
+                    Reduction { csr, reduce, partials },
+                    out,
                     &finish,
                     || (),
                     |spans, rows, out, ()| {
@@ -179,71 +181,72 @@ impl Step {
                     },
                 );
             }
-            (&Op::Attention { x, source, target, slope, .. }, Sharing::Edges(traversal, partials)) => {
+            (&Op::Attention { x, source, target, slope, .. }, WorkSplit::Edges(traversal, partials)) => {
                 let [x, source, target] = [x, source, target].map(|value| store.get(value));
                 let attention = Attention { csr: bound.csr(value)?, x, source, target, slope: slope as f32 };
                 attention.run(level, traversal, partials, out, &finish);
             }
             (
                 Op::Formula(formula @ Formula { sink: Sink::Scatter(_, reduce), .. }),
-                Sharing::Edges(traversal, partials),
+                WorkSplit::Edges(traversal, partials),
             ) => {
                 let (csr, evaluator) = (&**bound.csr(value)?, evaluator(formula));
                 traversal.reduce(
-                    Reduction { csr, reduce: *reduce, partials }, out,
+                    Reduction { csr, reduce: *reduce, partials },
+                    out,
                     &finish,
                     Tile::new,
                     |spans, rows, out, tile| match weighted {
-                        Some(_) => evaluator.weigh(width, spans, rows, out, tile),
+                        Some(_) => evaluator.weighted_sum(width, spans, rows, out, tile),
                         None => evaluator.scatter(*reduce, spans, rows, out, tile),
                     },
                 );
             }
-            (Op::Formula(formula), Sharing::Rows(parts)) => {
+            (Op::Formula(formula), WorkSplit::Rows(parts)) => {
                 parts.run(out.padded_mut(), &|row| row * stride, &|rows, out| match formula.sink {
                     Sink::Fold(reduce) => evaluator(formula).fold(reduce, width, rows, out),
                     _ => evaluator(formula).store(rows, out),
                 });
             }
-            (&Op::MatMul(a, b), Sharing::Rows(parts)) => {
+            (&Op::MatMul(a, b), WorkSplit::Rows(parts)) => {
                 let gemm = Gemm::new(store.get(a), store.get(b));
                 by_blocks(parts, &|rows, out| gemm.block(level, rows, out));
             }
-            (&Op::SegmentMatMul { x, weights, blocks, .. }, Sharing::Rows(parts)) => {
+            (&Op::SegmentMatMul { x, weights, blocks, .. }, WorkSplit::Rows(parts)) => {
                 let (csr, x, weights) = (bound.csr(value)?, store.get(x), store.get(weights));
                 by_blocks(parts, &|edges, out| gemm::segments(level, csr, x, weights, blocks, edges, out));
             }
-            (&Op::Sddmm { function, source, target, .. }, Sharing::Rows(parts)) => {
+            (&Op::Sddmm { function, source, target, .. }, WorkSplit::Rows(parts)) => {
                 let (source, target) = (store.get(source), store.get(target));
                 let sddmm = Sddmm { csr: bound.csr(value)?, function, source, target };
                 by_blocks(parts, &|edges, out| sddmm.block(level, edges, out, stride));
             }
-            (&Op::EdgeSoftmax { scores, .. }, Sharing::Rows(parts)) => {
+            (&Op::EdgeSoftmax { scores, .. }, WorkSplit::Rows(parts)) => {
                 let csr = bound.csr(value)?;
                 parts.run(out.padded_mut(), &|row| csr.offsets()[row] as usize * stride, &|rows, out| {
                     edges::softmax(level, csr, store.get(scores), rows, out);
                 });
             }
-            (&Op::Normalize(kind, x), Sharing::Rows(parts)) => by_blocks(parts, &|rows, out| {
+            (&Op::Normalize(kind, x), WorkSplit::Rows(parts)) => by_blocks(parts, &|rows, out| {
                 copy(x, rows.start, out);
                 row_norm::normalize(level, kind, out, width, stride);
             }),
-            (&Op::TopK(k, x), Sharing::Rows(parts)) => {
+            (&Op::TopK(k, x), WorkSplit::Rows(parts)) => {
                 let kept = Kept { k, width: store.get(x).width() };
                 by_blocks(parts, &|rows, out| max_k::top_k(level, kept, store.get(x), rows, out));
             }
-            (&Op::Map(x, _), Sharing::Rows(parts)) => by_blocks(parts, &|rows, out| copy(x, rows.start, out)),
-            (&Op::SegmentOuter { x, edges, blocks, .. }, Sharing::Matrices(pieces)) => {
+            (&Op::Map(x, _), WorkSplit::Rows(parts)) => by_blocks(parts, &|rows, out| copy(x, rows.start, out)),
+            (&Op::SegmentOuter { x, edges, blocks, .. }, WorkSplit::Matrices(pieces)) => {
                 Outer { csr: bound.csr(value)?, x: store.get(x), edges: store.get(edges), blocks }
                     .run(level, pieces, out);
             }
-            (&Op::KeptGather { k, kept, x, weights, .. }, Sharing::Rows(parts)) => {
+            (&Op::KeptGather { k, kept, x, weights, .. }, WorkSplit::Rows(parts)) => {
                 let (kept, x, weights) = (store.get(kept), store.get(x), weights.map(|weights| store.get(weights)));
                 let gather =
                     KeptGather { csr: bound.csr(value)?, layout: Kept { k, width: x.width() }, kept, x, weights };
                 by_blocks(parts, &|rows, out| gather.block(rows, out));
             }
-            (&Op::Arrange(_, x), Sharing::Moves(moves)) => moves.run(store.get(x), out),
+            (&Op::Arrange(_, x), WorkSplit::Moves(moves)) => moves.run(store.get(x), out),
             (Op::Take(parts), _) => {
                 let moves = parts.iter().zip(bound.moves(value));
                 for (&part, Move { from, to }) in moves.filter(|(part, _)| !store.is_in_place(**part, value)) {

@@ -50,7 +50,7 @@ impl Graph {
         joined = edges.into_iter().try_fold(joined, |joined, (name, pairs)| joined.with_edges(name, pairs))?;
         joined = batches.iter().try_fold(joined, |joined, (name, batch)| joined.with_typed_batch(name, batch))?;
         // A graph without nodes still has its row in a pooled output.
-        joined.least_graphs = earlier_graphs;
+        joined.min_graphs = earlier_graphs;
         for &node_type in batches.keys().filter(|kind| graphs.iter().all(|graph| graph.states_ids(kind))) {
             joined = with_distinct_ids(joined, &graphs, node_type)?;
         }
@@ -65,7 +65,7 @@ impl Graph {
             joined.with_field(name, &values)
         })?;
         joined.vocabulary = vocabulary;
-        joined.with_answers_of(&graphs)
+        joined.with_labels_of(&graphs)
     }
 }
 

@@ -29,12 +29,12 @@ pub struct Csr {
     offsets: Words,
     indices: Words,
     stats: OnceLock<Stats>,
-    of_rows: Arc<OfRows>,
+    row_cache: Arc<RowCache>,
 }
 
 /// Data derived from the offsets alone, which every graph with the same offsets shares.
 #[derive(Debug, Default)]
-struct OfRows {
+struct RowCache {
     targets: OnceLock<Words>,
     schedules: Mutex<BTreeMap<Division, Arc<Schedule>>>,
 }
@@ -59,16 +59,16 @@ impl Csr {
     /// Returns a graph with the same rows, whose edges come from the sources in `indices`.
     pub fn with_sources(&self, columns: usize, indices: Words) -> Result<Self> {
         ensure!(indices.len() == self.edges(), "expected {} sources, found {}", self.edges(), indices.len());
-        Self::checked(columns, self.offsets.clone(), indices, self.of_rows.clone())
+        Self::checked(columns, self.offsets.clone(), indices, self.row_cache.clone())
     }
 
-    fn checked(columns: usize, offsets: Words, indices: Words, of_rows: Arc<OfRows>) -> Result<Self> {
+    fn checked(columns: usize, offsets: Words, indices: Words, row_cache: Arc<RowCache>) -> Result<Self> {
         let largest = indices.iter().fold(0, |largest, &index| index.max(largest));
         ensure!(
             indices.is_empty() || (largest as usize) < columns,
             "expected column indices below {columns}, found {largest}"
         );
-        Ok(Self { columns, offsets, indices, stats: OnceLock::new(), of_rows })
+        Ok(Self { columns, offsets, indices, stats: OnceLock::new(), row_cache })
     }
 
     /// Builds a graph with `groups` rows, in which row `g` lists the positions where `numbers` holds `g`.
@@ -147,7 +147,7 @@ impl Csr {
 
     /// Each edge's row.
     pub fn targets(&self) -> &Words {
-        self.of_rows.targets.get_or_init(|| {
+        self.row_cache.targets.get_or_init(|| {
             Arc::new((0..self.rows()).flat_map(|row| self.span(row).map(move |_| row as u32)).collect())
         })
     }
@@ -157,7 +157,7 @@ impl Csr {
     }
 
     pub fn schedule(&self, division: Division) -> Arc<Schedule> {
-        let mut schedules = self.of_rows.schedules.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut schedules = self.row_cache.schedules.lock().unwrap_or_else(PoisonError::into_inner);
         schedules.entry(division).or_insert_with(|| Arc::new(Schedule::new(self, division))).clone()
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ndarray::{Array2, AsArray, Ix2};
 
-use super::answers::{Answers, check_targets};
+use super::labels::{Labels, check_targets};
 use super::sample::Origin;
 use super::split_names::holds_targets;
 use super::{
@@ -53,10 +53,10 @@ pub struct Graph {
     /// For each type of node, the graph that each belongs to.
     batches: BTreeMap<String, Words>,
     /// A lower bound on the number of graphs in the batch, since the last graphs may have no nodes.
-    pub(super) least_graphs: usize,
+    pub(super) min_graphs: usize,
     /// The rows of an output, in the user's order, that a training step uses.
     pub(crate) chosen: Words,
-    pub(super) answers: Answers,
+    pub(super) labels: Labels,
     /// Set if this is one saved part of a graph whose other parts are on other ranks.
     pub(crate) piece: Option<Arc<Piece>>,
 }
@@ -96,9 +96,9 @@ impl Graph {
             unusable: BTreeMap::new(),
             lent: BTreeMap::new(),
             batches: BTreeMap::new(),
-            least_graphs: 0,
+            min_graphs: 0,
             chosen: Words::default(),
-            answers: Answers::default(),
+            labels: Labels::default(),
             piece: None,
         }
     }
@@ -200,7 +200,7 @@ impl Graph {
         let last = batch.iter().copied().max().unwrap_or(0) as usize;
         ensure!(last < MAX_NODES, "batch: expected graph numbers below {MAX_NODES}, found {last}");
         self.batches.insert(node_type.to_owned(), Arc::new(batch.to_vec()));
-        self.least_graphs = 0;
+        self.min_graphs = 0;
         Ok(self)
     }
 
@@ -258,8 +258,8 @@ impl Graph {
 
     /// Returns a copy without edges or fields, which keeps only what is needed to name and score an output.
     pub(crate) fn skeleton(&self) -> Result<Self> {
-        let (node_ids, vocabulary, answers) = (self.node_ids.clone(), self.vocabulary.clone(), self.answers.clone());
-        Ok(Self { node_ids, vocabulary, answers, ..Self::from_edges(self.num_nodes(), [])? })
+        let (node_ids, vocabulary, labels) = (self.node_ids.clone(), self.vocabulary.clone(), self.labels.clone());
+        Ok(Self { node_ids, vocabulary, labels, ..Self::from_edges(self.num_nodes(), [])? })
     }
 
     pub(crate) fn batches(&self) -> &BTreeMap<String, Words> {
@@ -268,7 +268,7 @@ impl Graph {
 
     pub(crate) fn num_graphs(&self) -> usize {
         let in_batch = |batch: &Words| batch.iter().max().map_or(0, |&last| last as usize + 1);
-        self.batches.values().map(in_batch).max().unwrap_or(1).max(self.least_graphs)
+        self.batches.values().map(in_batch).max().unwrap_or(1).max(self.min_graphs)
     }
 
     /// The graph that each node of this type belongs to.

@@ -77,7 +77,7 @@ impl<'a> Settings<'a> {
     }
 }
 
-fn room_for(nodes: usize, edges: usize) -> Result<Edges> {
+fn reserve_edges(nodes: usize, edges: usize) -> Result<Edges> {
     check_size(nodes, edges)?;
     let mut list = Vec::new();
     list.try_reserve_exact(edges).map_err(|_| error!(OutOfMemory, "cannot allocate {edges} edges"))?;
@@ -96,7 +96,7 @@ fn finish(nodes: usize, mut edges: Edges) -> Result<Graph> {
 
 fn uniform(settings: &mut Settings, random: &mut Random) -> Result<Graph> {
     let (nodes, count) = (settings.positive("nodes", None)?, settings.get("edges", None)?);
-    let mut edges = room_for(nodes, count)?;
+    let mut edges = reserve_edges(nodes, count)?;
     edges.extend((0..count).map(|_| (random.below(nodes) as u32, random.below(nodes) as u32)));
     finish(nodes, edges)
 }
@@ -104,7 +104,7 @@ fn uniform(settings: &mut Settings, random: &mut Random) -> Result<Graph> {
 /// Recursive quadrants with Graph500's probabilities: 0.57, 0.19, 0.19 and 0.05.
 fn rmat(settings: &mut Settings, random: &mut Random) -> Result<Graph> {
     let (nodes, count) = (settings.positive("nodes", None)?, settings.get("edges", None)?);
-    let mut edges = room_for(nodes, count)?;
+    let mut edges = reserve_edges(nodes, count)?;
     while edges.len() < count {
         let (mut source, mut target) = (0, 0);
         for _ in 0..nodes.next_power_of_two().ilog2() {
@@ -122,7 +122,7 @@ fn rmat(settings: &mut Settings, random: &mut Random) -> Result<Graph> {
 /// A square mesh of four neighbours. `shuffle=1` numbers its nodes at random.
 fn grid(settings: &mut Settings, random: &mut Random) -> Result<Graph> {
     let nodes = settings.positive("nodes", None)?;
-    let mut edges = room_for(nodes, nodes.saturating_mul(4))?;
+    let mut edges = reserve_edges(nodes, nodes.saturating_mul(4))?;
     let mut name: Vec<usize> = (0..nodes).collect();
     if settings.get("shuffle", Some(0))? != 0 {
         random.shuffle(&mut name);
@@ -142,7 +142,7 @@ fn grid(settings: &mut Settings, random: &mut Random) -> Result<Graph> {
 /// Node 0 linked to every other.
 fn star(settings: &mut Settings, _: &mut Random) -> Result<Graph> {
     let nodes = settings.positive("nodes", None)?;
-    let mut edges = room_for(nodes, nodes.saturating_mul(2))?;
+    let mut edges = reserve_edges(nodes, nodes.saturating_mul(2))?;
     (1..nodes).for_each(|leaf| link(&mut edges, 0, leaf));
     finish(nodes, edges)
 }
@@ -151,7 +151,7 @@ fn star(settings: &mut Settings, _: &mut Random) -> Result<Graph> {
 fn batch(settings: &mut Settings, random: &mut Random) -> Result<Graph> {
     let (graphs, size) = (settings.positive("graphs", None)?, settings.positive("size", Some(20))?);
     let nodes = graphs.saturating_mul(size);
-    let mut edges = room_for(nodes, nodes.saturating_mul(2))?;
+    let mut edges = reserve_edges(nodes, nodes.saturating_mul(2))?;
     for first in (0..nodes).step_by(size) {
         (1..size).for_each(|node| link(&mut edges, first + node, first + node - 1 - random.below(node.min(3))));
         link(&mut edges, first, first + size - 1);
@@ -166,7 +166,7 @@ fn planted(settings: &mut Settings, random: &mut Random) -> Result<Graph> {
     let width = settings.positive("features", Some(16))?;
     let inside = settings.get("inside", Some(80))?;
     ensure!(inside <= 100, "`inside` is a percentage, and must be at most 100");
-    let mut edges = room_for(nodes, count)?;
+    let mut edges = reserve_edges(nodes, count)?;
     for _ in 0..count / 2 {
         let node = random.below(nodes);
         let class = node % classes;

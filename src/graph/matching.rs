@@ -208,7 +208,7 @@ impl Graph {
             let renumbered = labels.iter().map(|&label| renumbering.of(label as f64).map(|label| label as i64));
             graph.set_labels(renumbered.collect::<Result<_>>().at(field)?);
             // Among named classes, -1 is never a label.
-            graph.answers.has_missing_labels = true;
+            graph.labels.has_missing_labels = true;
         } else if let Ok(stored) = self.stored_field(field) {
             let values = stored.matched(&renumbering.numbers, || renumbering.of_column(&stored.values));
             graph.share_field(field, values.at(field)?);
@@ -254,7 +254,7 @@ impl Graph {
         match self.labels().filter(|_| field == "y") {
             Some(labels) => {
                 graph.set_labels(labels.iter().copied().map(position).collect());
-                graph.answers.has_missing_labels = true;
+                graph.labels.has_missing_labels = true;
             }
             None => {
                 let values = &self.stored_field(field)?.values;

@@ -1,6 +1,5 @@
 //! Graphs: compressed rows, statistics, work schedules, generators, reordering, sampling and partitioning.
 
-mod answers;
 mod batch;
 mod csr;
 mod data;
@@ -10,6 +9,7 @@ mod field;
 mod generate;
 mod id_table;
 mod ids;
+mod labels;
 mod matching;
 mod names;
 mod partition;
@@ -26,7 +26,6 @@ mod subgraph;
 mod typed;
 mod vocabulary;
 
-pub use answers::Split;
 pub use csr::{Csr, MAX_COLUMNS, MAX_NODES, Words, check_size};
 pub use data::Graph;
 pub use edge_list::{EdgeList, pairs_of};
@@ -34,6 +33,7 @@ pub use field::Field;
 pub use generate::is_generator;
 pub use id_table::IdTable;
 pub use ids::NodeIds;
+pub use labels::Split;
 pub use matching::{RELATIONS, apply, column_sources, listed};
 pub use names::{MAIN_EDGES, Owner, ends_of, is_edge_list, owner_of, split_type, with_type};
 pub use partition::{MOST_PARTS, Method, Part, Partition, Partitioning, Quality};

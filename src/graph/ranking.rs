@@ -20,7 +20,7 @@ impl Graph {
 
     /// Sums, for each source node, the `share` of each edge that leaves it. `share` takes the target's type, number and
     /// in-degree.
-    fn passed_back(&self, share: impl Fn(&str, usize, usize) -> f32) -> Result<Scores> {
+    fn propagate_to_sources(&self, share: impl Fn(&str, usize, usize) -> f32) -> Result<Scores> {
         let mut scores = self.zero_scores()?;
         for (name, list) in self.edge_lists() {
             let (source_type, target_type) = ends_of(name).unwrap_or_default();
@@ -36,7 +36,7 @@ impl Graph {
 
     /// A node is read along the edges that leave it.
     pub(crate) fn out_degrees(&self) -> Result<Scores> {
-        self.passed_back(|_, _, _| 1.0)
+        self.propagate_to_sources(|_, _, _| 1.0)
     }
 
     /// PageRank over the reversed edges, in which half the weight starts on the seeds and half is spread over all
@@ -48,7 +48,8 @@ impl Graph {
             (start.entry(node_type.to_owned()).or_default(), self.num_nodes() as f32 / seeds.len() as f32);
         seeds.iter().for_each(|&seed| own[seed as usize] += extra);
         (0..STEPS).try_fold(start.clone(), |scores, _| {
-            let mut next = self.passed_back(|own, target, edges| DAMPING * scores[own][target] / edges as f32)?;
+            let mut next =
+                self.propagate_to_sources(|own, target, edges| DAMPING * scores[own][target] / edges as f32)?;
             let pairs = next.values_mut().flatten().zip(start.values().flatten());
             pairs.for_each(|(score, start)| *score += (1.0 - DAMPING) * start);
             Ok(next)

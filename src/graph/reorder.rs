@@ -47,7 +47,7 @@ impl Graph {
             graph = graph.with_batch(&old_of.iter().map(|&old| batch[old as usize]).collect::<Vec<_>>())?;
         }
         graph.take_parameter_rows(self, |_| &old_of);
-        (graph.node_order, graph.least_graphs) = (Some(Arc::new(old_of)), self.least_graphs);
+        (graph.node_order, graph.min_graphs) = (Some(Arc::new(old_of)), self.min_graphs);
         Ok(graph)
     }
 }

@@ -24,14 +24,14 @@ pub struct Origin {
 
 /// Nodes in the order in which they were reached.
 #[derive(Default)]
-struct Reached {
+struct SampledNodes {
     nodes: Vec<u32>,
     places: HashMap<u32, u32>,
     /// The nodes whose edges this hop draws.
     frontier: Range<usize>,
 }
 
-impl Reached {
+impl SampledNodes {
     fn place(&mut self, node: u32) -> u32 {
         *self.places.entry(node).or_insert_with(|| {
             self.nodes.push(node);
@@ -42,7 +42,7 @@ impl Reached {
 
 /// The edges that were drawn from one list, by target.
 #[derive(Default)]
-pub(super) struct Drawn {
+pub(super) struct SampledEdges {
     pub ends: Vec<u32>,
     pub sources: Vec<u32>,
     pub stored_edges: Vec<u32>,
@@ -71,12 +71,13 @@ impl Graph {
     /// Hop `h` draws up to `fan_out[h]` edges, from each list, into each node that the hop before it reached first. A
     /// node's draw depends on `key` and on nothing else, so threads do not change it.
     pub(crate) fn sample(&self, seeds: &[(&str, &[u32])], fan_out: &[usize], key: [u64; 2]) -> Result<Self> {
-        let mut reached: BTreeMap<_, _> = self.node_sets().map(|(name, _)| (name, Reached::default())).collect();
+        let mut reached: BTreeMap<_, _> = self.node_sets().map(|(name, _)| (name, SampledNodes::default())).collect();
         for &(node_type, nodes) in seeds {
             let own = reached.entry(node_type).or_default();
             nodes.iter().for_each(|&seed| _ = own.place(seed));
         }
-        let mut lists: Vec<_> = self.edge_lists().map(|(name, list)| (name, &*list.csr, Drawn::default())).collect();
+        let mut lists: Vec<_> =
+            self.edge_lists().map(|(name, list)| (name, &*list.csr, SampledEdges::default())).collect();
         for &most in fan_out {
             reached.values_mut().for_each(|own| own.frontier = own.frontier.end..own.nodes.len());
             for ((name, csr, drawn), number) in lists.iter_mut().zip(0..) {
@@ -112,7 +113,7 @@ impl Graph {
     pub(super) fn part<'a>(
         &self,
         nodes: &BTreeMap<&str, Words>,
-        lists: impl Iterator<Item = (&'a str, Drawn)>,
+        lists: impl Iterator<Item = (&'a str, SampledEdges)>,
     ) -> Result<Self> {
         let mut part = Self::from_edges(nodes.get("").map_or(0, |nodes| nodes.len()), [])?;
         part.node_types = self.node_types().map(|(name, _)| (name.to_owned(), nodes[name].len())).collect();
@@ -146,7 +147,7 @@ impl Graph {
             let own: Vec<_> = nodes[name.as_str()].iter().map(|&node| batch[node as usize]).collect();
             part = part.with_typed_batch(name, &own)?;
         }
-        part.least_graphs = self.num_graphs();
+        part.min_graphs = self.num_graphs();
         part.lending(self.lent_fields())
     }
 

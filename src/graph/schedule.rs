@@ -51,23 +51,23 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(csr: &Csr, division: Division) -> Self {
-        let mut cutter = Cutter::default();
+        let mut builder = ScheduleBuilder::default();
         let mut shares = Vec::new();
         if division.order == Order::Shares {
-            shares = cutter.cut_shares(csr, division.piece);
+            shares = builder.cut_shares(csr, division.piece);
         } else if division.order == Order::Tiles {
             for row in (0..csr.rows()).filter(|&row| !csr.span(row).is_empty()) {
-                cutter.cut_row(csr, row, |_| division.piece);
+                builder.cut_row(csr, row, |_| division.piece);
             }
         } else {
             for row in 0..csr.rows() {
                 let degree = csr.span(row).len() as u32;
                 // Equal pieces, so that the last is no stub.
                 let count = degree.div_ceil(piece_length(division.piece, degree)).max(1);
-                cutter.cut_row(csr, row, |_| degree.div_ceil(count));
+                builder.cut_row(csr, row, |_| degree.div_ceil(count));
             }
         }
-        let Cutter { mut pieces, splits, slots } = cutter;
+        let ScheduleBuilder { mut pieces, splits, slots } = builder;
         if division.order == Order::Sorted {
             pieces.sort_by_key(|&[_, start, end, _]| Reverse(end - start));
         }
@@ -89,13 +89,13 @@ impl Schedule {
 }
 
 #[derive(Default)]
-struct Cutter {
+struct ScheduleBuilder {
     pieces: Vec<[u32; 4]>,
     splits: Vec<[u32; 4]>,
     slots: u32,
 }
 
-impl Cutter {
+impl ScheduleBuilder {
     /// Cuts one row; `take` receives the number of edges left, and returns the next piece's length.
     fn cut_row(&mut self, csr: &Csr, row: usize, mut take: impl FnMut(u32) -> u32) {
         let span = csr.span(row);

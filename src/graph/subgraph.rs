@@ -98,7 +98,7 @@ impl Collection {
         for (name, field) in self.whole.fields().filter(|(name, _)| owner_of(name) == Owner::Graphs) {
             part.set_field(name, field.values.gather(graphs)?.into());
         }
-        part.least_graphs = graphs.len();
+        part.min_graphs = graphs.len();
         Ok(part)
     }
 }

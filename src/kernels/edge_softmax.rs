@@ -41,7 +41,7 @@ pub const SUBGROUP: Kernel = Kernel {
 /// Uses a number of lanes in proportion to the mean degree.
 pub fn preferred(task: &Task, device: &Capabilities) -> Choice {
     let lanes = at_least(LANES, task.graph.mean_degree() as u32 / 4);
-    let kernel = if lanes == 1 { &PLAIN } else { team::twin(&PLAIN, &SUBGROUP, device) };
+    let kernel = if lanes == 1 { &PLAIN } else { team::variant_for(&PLAIN, &SUBGROUP, device) };
     kernel.with(&[("GROUP", 64), ("LANES", lanes), ("PIECE", 128), ("SORTED", u32::from(task.graph.skew() > 1.25))])
 }
 

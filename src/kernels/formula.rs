@@ -79,7 +79,7 @@ pub fn preferred(task: &Task, device: &Capabilities) -> Choice {
     match task.op {
         Operation::Fold { .. } => {
             let lanes = if device.software { 1 } else { at_least(LANES, head_vectors(task) / 4) };
-            let kernel = if lanes == 1 { &FOLD } else { team::twin(&FOLD, &FOLD_SUBGROUP, device) };
+            let kernel = if lanes == 1 { &FOLD } else { team::variant_for(&FOLD, &FOLD_SUBGROUP, device) };
             kernel.with(&[("GROUP", 64), ("LANES", lanes)])
         }
         Operation::Traverse { .. } => {

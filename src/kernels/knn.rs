@@ -16,8 +16,8 @@ pub const KERNEL: Kernel = Kernel {
     subgroups: false,
     baseline: false,
     needs: |task, _| {
-        let loop_steps = run_length(task) * steps_each(task) + 2 * most(task) + 8;
-        Some(Needs { loop_steps, workgroup_bytes: 0, scratch_bytes: 16 * task.graph.edges * room(task) })
+        let loop_steps = run_length(task) * steps_each(task) + 2 * max_neighbours(task) + 8;
+        Some(Needs { loop_steps, workgroup_bytes: 0, scratch_bytes: 16 * task.graph.edges * neighbour_vectors(task) })
     },
     fits_shape: |_, _| true,
     work: |task, config, _| {
@@ -33,17 +33,17 @@ pub fn preferred() -> Choice {
 }
 
 /// The most neighbours of any point.
-fn most(task: &Task) -> u64 {
+fn max_neighbours(task: &Task) -> u64 {
     task.op.k().min(task.graph.max_degree).max(1).into()
 }
 
-fn room(task: &Task) -> u64 {
-    most(task).div_ceil(4)
+fn neighbour_vectors(task: &Task) -> u64 {
+    max_neighbours(task).div_ceil(4)
 }
 
 /// The loop steps for each candidate in the worst case, when it is nearer than all the neighbours found so far.
 fn steps_each(task: &Task) -> u64 {
-    u64::from(task.vectors()) + most(task) + 3
+    u64::from(task.vectors()) + max_neighbours(task) + 3
 }
 
 fn run_length(task: &Task) -> u64 {
@@ -66,14 +66,14 @@ fn record(kernel: &Kernel, task: &Task, config: &Config, operands: &Operands) ->
             .param("start", (run * run_length(task)) as u32)
             .param("end", ((run + 1) * run_length(task)) as u32)
             .param("is_last", (run + 1 == runs(task)).into())
-            .param("room", room(task) as u32)
+            .param("room", neighbour_vectors(task) as u32)
             .param("reach", reach.to_bits())
             .table("members", clouds.indices())
             .table("clouds", clouds.targets())
             .table("cloud_offsets", clouds.offsets())
             .table("offsets", found.offsets())
             .table("indices", found.indices())
-            .partials(task.graph.edges * room(task))
+            .partials(task.graph.edges * neighbour_vectors(task))
     };
     (0..runs(task)).map(launch).collect()
 }

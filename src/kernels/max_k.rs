@@ -49,14 +49,14 @@ pub const SPMM: Kernel = Kernel {
     sources: &[pieces::SOURCE, LAYOUT, source!("maxk_spmm")],
     combine: spmm::ROWS.combine,
     needs: |task, config| {
-        let per_edge = u64::from(fours(task).div_ceil(config.get("LANES"))) + 2;
+        let per_edge = u64::from(kept_vectors(task).div_ceil(config.get("LANES"))) + 2;
         let steps = pieces::longest(task, config) * per_edge + 5 * u64::from(tile(task, config));
         let workgroup_bytes = 16 * tile(task, config) * config.get("GROUP") / config.get("LANES");
         Some(Needs { workgroup_bytes, ..spmm::needs(task, config, steps) })
     },
     fits_shape: |task, config| {
         let has_fewest_teams = config.get("GROUP") == config.get("LANES");
-        has_fewest_teams || tiles(task, config) == 1 && config.get("LANES") <= at_least(LANES, fours(task))
+        has_fewest_teams || tiles(task, config) == 1 && config.get("LANES") <= at_least(LANES, kept_vectors(task))
     },
     work: spmm_work,
     record: |kernel, task, config, operands| {
@@ -75,7 +75,7 @@ pub const GATHER: Kernel = Kernel {
     sources: &[pieces::SOURCE, LAYOUT, source!("maxk_rows"), source!("maxk_gather")],
     combine: &[pieces::SOURCE, LAYOUT, source!("maxk_rows"), source!("maxk_combine")],
     needs: |task, config| {
-        let scratch_bytes = pieces::most_slots(task, config).saturating_mul(16 * u64::from(fours(task)));
+        let scratch_bytes = pieces::most_slots(task, config).saturating_mul(16 * u64::from(kept_vectors(task)));
         Some(Needs { scratch_bytes, ..spmm::needs(task, config, pieces::longest(task, config)) })
     },
     fits_shape: |_, _| true,
@@ -83,10 +83,10 @@ pub const GATHER: Kernel = Kernel {
     record: |kernel, task, config, operands| {
         let (schedule, plain) = (operands.csr.schedule(pieces::division(config)), kernel.with(&[("GROUP", 64)]).config);
         let launch = |sources: &[Source], config: &Config, count| {
-            let launch = with_layout(Launch::new(sources, task, config, count, fours(task)), task);
+            let launch = with_layout(Launch::new(sources, task, config, count, kept_vectors(task)), task);
             launch
                 .param("weight_stride", operands.scalar_stride)
-                .partials(schedule.slots as u64 * u64::from(fours(task)))
+                .partials(schedule.slots as u64 * u64::from(kept_vectors(task)))
         };
         vec![
             launch(kernel.sources, config, schedule.workers)
@@ -104,10 +104,10 @@ pub fn preferred_gather(task: &Task) -> Choice {
 
 /// Lanes share a row on hardware. A software adapter's barriers cost more than they gain.
 pub fn preferred(task: &Task, device: &Capabilities) -> Choice {
-    let shared = if let Operation::TopK { .. } = task.op { task.vectors() / 4 } else { fours(task) };
+    let shared = if let Operation::TopK { .. } = task.op { task.vectors() / 4 } else { kept_vectors(task) };
     let lanes = if device.software { 1 } else { at_least(LANES, shared) };
     if let Operation::TopK { .. } = task.op {
-        let kernel = if lanes == 1 { &TOP_K } else { team::twin(&TOP_K, &TOP_K_SUBGROUP, device) };
+        let kernel = if lanes == 1 { &TOP_K } else { team::variant_for(&TOP_K, &TOP_K_SUBGROUP, device) };
         return kernel.with(&[("GROUP", 64), ("LANES", lanes)]);
     }
     let shapes = [64, 32, 16].map(|group| (group, lanes)).into_iter().chain([(16, 4), (16, 16)]);
@@ -120,7 +120,7 @@ fn kept(task: &Task) -> Kept {
     Kept { k: task.op.k() as usize, width: task.width as usize }
 }
 
-fn fours(task: &Task) -> u32 {
+fn kept_vectors(task: &Task) -> u32 {
     task.op.k().div_ceil(4)
 }
 
@@ -159,7 +159,7 @@ fn spmm_work(task: &Task, config: &Config, device: &Capabilities) -> Work {
     let (pieces, lanes) = (Pieces::of(task, config.get("PIECE")), config.get("LANES"));
     let threads = f64::from(tiles(task, config) * lanes);
     let (visits, row) = (task.edges() * threads, f64::from(task.vectors()));
-    let steps = visits * f64::from(fours(task).div_ceil(lanes));
+    let steps = visits * f64::from(kept_vectors(task).div_ceil(lanes));
     Work {
         launches: if pieces.slots > 0.0 { 2.0 } else { 1.0 },
         streamed: 16.0 * row * (task.rows as f64 + 2.0 * pieces.slots),
@@ -176,7 +176,7 @@ fn spmm_work(task: &Task, config: &Config, device: &Capabilities) -> Work {
 }
 
 fn gather_work(task: &Task, config: &Config, device: &Capabilities) -> Work {
-    let (pieces, threads) = (Pieces::of(task, config.get("PIECE")), f64::from(fours(task)));
+    let (pieces, threads) = (Pieces::of(task, config.get("PIECE")), f64::from(kept_vectors(task)));
     let steps = task.edges() * threads;
     Work {
         launches: if pieces.slots > 0.0 { 2.0 } else { 1.0 },

@@ -41,7 +41,7 @@ pub const SUBGROUP: Kernel = Kernel {
 /// Uses about four vectors per lane.
 pub fn preferred(task: &Task, device: &Capabilities) -> Choice {
     let lanes = at_least(LANES, task.vectors() / 4);
-    let kernel = if lanes == 1 { &PLAIN } else { team::twin(&PLAIN, &SUBGROUP, device) };
+    let kernel = if lanes == 1 { &PLAIN } else { team::variant_for(&PLAIN, &SUBGROUP, device) };
     kernel.with(&[("GROUP", 64), ("LANES", lanes)])
 }
 

@@ -51,7 +51,7 @@ pub fn preferred(task: &Task, device: &Capabilities) -> Choice {
         return ADD.with(&[("GROUP", 256)]);
     }
     let lanes = at_least(LANES, head_vectors(task).min(8));
-    let kernel = if lanes == 1 { &DOT } else { team::twin(&DOT, &DOT_SUBGROUP, device) };
+    let kernel = if lanes == 1 { &DOT } else { team::variant_for(&DOT, &DOT_SUBGROUP, device) };
     kernel.with(&[("GROUP", 64), ("LANES", lanes), ("EDGES", 4)])
 }
 

@@ -26,7 +26,7 @@ pub const ROWS: Kernel = Kernel {
     subgroups: false,
     baseline: false,
     needs: |task, config| Some(needs(task, config, pieces::longest(task, config))),
-    fits_shape: covers_well,
+    fits_shape: loads_contiguously,
     work: rows_work,
     record: |kernel, task, config, operands| {
         record(kernel, task, config, operands, pieces::division(config), config.get("LANES"))
@@ -45,7 +45,7 @@ pub const MERGE: Kernel = Kernel {
         let slots = 2 * ((task.graph.edges + task.rows) / u64::from(config.get("SHARE")) + 1);
         Some(Needs { scratch_bytes: slots * 16 * u64::from(task.vectors()), ..needs(task, config, 16 * share) })
     },
-    fits_shape: covers_well,
+    fits_shape: loads_contiguously,
     work: merge_work,
     record: |kernel, task, config, operands| {
         record(
@@ -126,7 +126,7 @@ pub fn preferred(task: &Task, device: &Capabilities) -> Choice {
     let shared = [("GROUP", 64), ("PIECE", 128), ("SORTED", u32::from(task.graph.skew() > 1.25))];
     let degree = task.graph.mean_degree() as u32;
     if task.vectors() == 1 && degree >= 4 {
-        let choice = team::twin(&EDGES, &EDGES_SUBGROUP, device).with(&shared);
+        let choice = team::variant_for(&EDGES, &EDGES_SUBGROUP, device).with(&shared);
         return choice.with("LANES", at_least(EDGE_LANES.1, degree / 4)).with("VECTORS", 1);
     }
     let vectors = at_least(&[1, 2, 4], task.vectors().div_ceil(32));
@@ -150,7 +150,7 @@ fn spans_the_row(task: &Task, config: &Config) -> bool {
 }
 
 /// Whether loads are contiguous: either each thread's vectors are adjacent, or adjacent threads' vectors are.
-fn covers_well(task: &Task, config: &Config) -> bool {
+fn loads_contiguously(task: &Task, config: &Config) -> bool {
     match config.get("LANES") {
         1 => config.get("VECTORS") <= task.vectors().next_power_of_two(),
         _ => config.get("VECTORS") > 1 && spans_the_row(task, config),
@@ -167,11 +167,11 @@ fn record(
     spread: u32,
 ) -> Vec<Launch> {
     let threads = task.vectors().div_ceil(spread * config.get("VECTORS")) * config.get("LANES");
-    walk_and_join(kernel, task, config, operands, division, threads)
+    traverse_and_combine(kernel, task, config, operands, division, threads)
 }
 
 /// Records a traversal with `threads` threads for each piece or share, and then the dispatch that combines split rows.
-pub fn walk_and_join(
+pub fn traverse_and_combine(
     kernel: &Kernel,
     task: &Task,
     config: &Config,
@@ -197,7 +197,7 @@ pub fn walk_and_join(
 }
 
 /// The work of `columns` threads that each walk every edge, for `workers` pieces or shares.
-pub fn walking(task: &Task, config: &Config, columns: f64, pieces: &Pieces, balance: Work) -> Work {
+pub fn traversal_work(task: &Task, config: &Config, columns: f64, pieces: &Pieces, balance: Work) -> Work {
     let (row, held) = (f64::from(task.vectors()), columns * f64::from(config.get("VECTORS")));
     let scalars = match task.op.heads() {
         heads @ (0 | 1) => columns * f64::from(1 + heads),
@@ -222,7 +222,7 @@ fn threads_per_row(task: &Task, config: &Config) -> f64 {
 fn rows_work(task: &Task, config: &Config, device: &Capabilities) -> Work {
     let (pieces, columns) = (Pieces::of(task, config.get("PIECE")), threads_per_row(task, config));
     let balance = pieces.balance(task, config, device, columns, |edges| edges);
-    walking(task, config, columns, &pieces, balance).spread_over(pieces.count * columns, config.get("GROUP"))
+    traversal_work(task, config, columns, &pieces, balance).spread_over(pieces.count * columns, config.get("GROUP"))
 }
 
 fn merge_work(task: &Task, config: &Config, device: &Capabilities) -> Work {
@@ -233,8 +233,14 @@ fn merge_work(task: &Task, config: &Config, device: &Capabilities) -> Work {
     let idle = idle(pieces.sum_in_step(f64::from(device.wave) / columns, |edges| edges), task.edges());
     let cut = shares * pieces.sum(|edges| (edges - share / 4.0).max(0.0)) / task.edges().max(1.0);
     (pieces.count, pieces.slots) = (pieces.count + cut, (pieces.slots + cut).max(2.0 * cut));
-    walking(task, config, columns, &pieces, Work { idle, loop_ends: pieces.loop_ends(task, config), ..Work::default() })
-        .spread_over(shares * columns, config.get("GROUP"))
+    traversal_work(
+        task,
+        config,
+        columns,
+        &pieces,
+        Work { idle, loop_ends: pieces.loop_ends(task, config), ..Work::default() },
+    )
+    .spread_over(shares * columns, config.get("GROUP"))
 }
 
 fn staged_work<const BY_SUBGROUP: bool>(task: &Task, config: &Config, device: &Capabilities) -> Work {
@@ -256,7 +262,7 @@ fn edges_work<const BY_SUBGROUP: bool>(task: &Task, config: &Config, device: &Ca
     let (pieces, lanes) = (Pieces::of(task, config.get("PIECE")), f64::from(config.get("LANES")));
     let tiles = f64::from(task.vectors().div_ceil(config.get("VECTORS")));
     let balance = pieces.balance(task, config, device, lanes * tiles, |edges| (edges / lanes).ceil() * lanes);
-    let work = walking(task, config, tiles, &pieces, balance);
+    let work = traversal_work(task, config, tiles, &pieces, balance);
     let work = work.spread_over(pieces.count * tiles * lanes, config.get("GROUP"));
     team::reducing::<BY_SUBGROUP>(work, config, device, config.get("VECTORS").into())
 }

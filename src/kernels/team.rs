@@ -12,7 +12,7 @@ pub fn workgroup_bytes(config: &Config) -> u32 {
 }
 
 /// Returns `subgroup` if the device has subgroups, and `plain` otherwise.
-pub fn twin<'a>(plain: &'a Kernel, subgroup: &'a Kernel, device: &Capabilities) -> &'a Kernel {
+pub fn variant_for<'a>(plain: &'a Kernel, subgroup: &'a Kernel, device: &Capabilities) -> &'a Kernel {
     if device.subgroups { subgroup } else { plain }
 }
 

@@ -17,7 +17,7 @@ use crate::matrix::Matrix;
 use crate::plan::Chooser;
 use crate::reference::TOLERANCE;
 use crate::timing::{elapsed_ms, median, spread, unix_seconds};
-use crate::tune::{Calibration, Contestant, Job, Meter, Metronome, Prediction};
+use crate::tune::{Calibration, Contestant, DriftProbe, Job, Meter, Prediction};
 use crate::workload::Workload;
 
 pub const BENCH_FORMAT: u64 = 1;
@@ -202,7 +202,7 @@ impl<'a> Bench<'a> {
             Choice::baseline(task, &gpu.capabilities).and_then(|choice| Contestant::admit(gpu, workload, &choice).ok());
         // In turns, so that their ratio is from one state of the machine.
         let (mut naive_samples, mut paces, mut metronome) =
-            (Vec::new(), Vec::new(), Metronome::new(gpu, &self.run.calibration)?);
+            (Vec::new(), Vec::new(), DriftProbe::new(gpu, &self.run.calibration)?);
         naive_samples.extend(naive.as_ref().map(|naive| naive.first_ms).filter(|&ms| ms > NAIVE_SAMPLING_MS));
         let samples = sample(|| {
             let due = naive.as_mut().filter(|_| naive_samples.iter().sum::<f64>() < NAIVE_SAMPLING_MS);

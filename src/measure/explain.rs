@@ -14,7 +14,7 @@ use crate::kernels::Choice;
 use crate::plan::{Laid, Origin, Precision};
 use crate::session::{Engine, Session};
 use crate::timing::{elapsed_ms, median};
-use crate::tune::{Calibration, Metronome, Prediction};
+use crate::tune::{Calibration, DriftProbe, Prediction};
 
 const RUNS: usize = 7;
 
@@ -100,7 +100,7 @@ fn typical_spans(mut run: impl FnMut() -> Result<Vec<(f64, f64)>>) -> Result<Vec
 fn on_adapter(runner: &mut Runner, adapter: &TunedGpu, calibration: &Calibration) -> Result<Vec<Step>> {
     let passes: Vec<_> = (0..runner.plan.dispatches.len()).map(|index| index..index + 1).collect();
     let (advisor, mut metronome, mut paces) =
-        (adapter.advisor(), Metronome::new(&adapter.gpu, calibration)?, Vec::new());
+        (adapter.advisor(), DriftProbe::new(&adapter.gpu, calibration)?, Vec::new());
     let spans = typical_spans(|| {
         paces.push(metronome.pace()?);
         runner.time_each(&passes)

@@ -60,7 +60,13 @@ fn build(scope: &mut Scope, x: Value, width_argument: &str, prefix: &str) -> Res
     let count = program.degree(&Adjacency::members(Index::All(program[x].rows.clone())));
     let count = program.spread(count, width);
     let unbiased = program.map(variance, &[count], X * Y / (Y - 1.0).join(Binary::Max, 1.0));
-    track(scope, prefix, Statistics { mean: operands[0], variance: operands[1] }, Statistics { mean, variance: unbiased }).map(|()| out)
+    track(
+        scope,
+        prefix,
+        Statistics { mean: operands[0], variance: operands[1] },
+        Statistics { mean, variance: unbiased },
+    )
+    .map(|()| out)
 }
 
 struct Statistics {
@@ -80,7 +86,9 @@ fn track(scope: &mut Scope, prefix: &str, running: Statistics, batch: Statistics
     let is_average = scope.args.0.get("momentum").is_some_and(serde_json::Value::is_null);
     ensure!(batches.is_some() || !is_average, "a `momentum` of null needs the weight `{counter}`");
     let share = if is_average { Expr::from(1.0) / Z } else { scope.args.probability("momentum", 0.1)?.into() };
-    for (name, running, own) in [("running_mean", running.mean, batch.mean), ("running_var", running.variance, batch.variance)] {
+    for (name, running, own) in
+        [("running_mean", running.mean, batch.mean), ("running_var", running.variance, batch.variance)]
+    {
         let others: Vec<_> = [own].into_iter().chain(batches.filter(|_| is_average)).collect();
         let (name, next) =
             (format!("{prefix}{name}"), scope.program.map(running, &others, X + (Y - X) * share.clone()));

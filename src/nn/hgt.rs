@@ -121,10 +121,12 @@ impl Layer<'_> {
         let (priors, heads, types) = (self.priors(scope, &numbers)?, self.heads, self.edge_types.len());
         let mut per_edge = |name: &str, rows: &BTreeMap<String, Value>, priors: Option<Value>| {
             let all = stacked(scope, name, &[heads * types, size, size])?;
-            let mut matrices =
-                Matrices::new(scope, all, BlockShape { count: numbers.len(), blocks: heads, depth: size, width: size }, |relation, head, row, column| {
-                    ((head * types + numbers[relation]) * size + row) * size + column
-                })?;
+            let mut matrices = Matrices::new(
+                scope,
+                all,
+                BlockShape { count: numbers.len(), blocks: heads, depth: size, width: size },
+                |relation, head, row, column| ((head * types + numbers[relation]) * size + row) * size + column,
+            )?;
             if let Some(priors) = priors {
                 // In two steps, so that no element's gradient is a long sum.
                 let (rows, program) = (scope.program.height(matrices.weights), &mut *scope.program);

@@ -94,7 +94,7 @@ impl Scope<'_> {
         pick: impl Fn(usize, usize) -> Option<usize>,
     ) -> Result<Value> {
         let (count, learning) = (tensor.values.len(), self.context.learning.get_or_insert_default());
-        let lies_so = |stored: &Stored| {
+        let has_wanted_layout = |stored: &Stored| {
             let is_in_place =
                 |at: usize| pick(at / width, at % width).is_some_and(|element| stored.place(element) == at);
             rows * width == count && (0..count).all(is_in_place)
@@ -106,7 +106,8 @@ impl Scope<'_> {
                 width,
                 is_transposed,
             };
-            let wanted = [false, true].into_iter().map(|is_transposed| form(width, is_transposed)).find(lies_so);
+            let wanted =
+                [false, true].into_iter().map(|is_transposed| form(width, is_transposed)).find(has_wanted_layout);
             (wanted.unwrap_or_else(|| form(tensor.shape.last().copied().unwrap_or(1), false)), tensor.values.clone())
         });
         // A layer that runs twice reads the statistics that its first run updated.

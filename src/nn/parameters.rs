@@ -147,7 +147,8 @@ impl<'a> Scope<'a> {
     pub fn map_with(
         &mut self,
         operands: &[Value],
-        name: &str, is_parameter: bool,
+        name: &str,
+        is_parameter: bool,
         expr: impl Fn(Expr) -> Expr,
     ) -> Result<Value> {
         let (number, x) = (self.number(name)?, operands[0]);

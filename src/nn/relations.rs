@@ -67,7 +67,9 @@ impl Matrices {
             });
         }
         let all = whole(scope, names, from, to)?;
-        Self::new(scope, all, BlockShape { count, blocks: 1, depth: from, width: to }, |matrix, _, row, column| (matrix * from + row) * to + column)
+        Self::new(scope, all, BlockShape { count, blocks: 1, depth: from, width: to }, |matrix, _, row, column| {
+            (matrix * from + row) * to + column
+        })
     }
 
     /// For each edge, multiplies the row of `x` that `nodes` selects by the matrix of the edge's relation.

@@ -39,12 +39,12 @@ pub fn form(program: &Program) -> Result<Program> {
                 Some(Term { window: Window { count: node.width, repeat, ..term.window }, ..term })
             }),
             Op::Concat(parts) => return Ok(Some(concat(rewriter, node, parts))),
-            Op::Fold(reduce, x) => Some(joined(rewriter, &Expr::Operand(0), &[*x], Sink::Fold(*reduce))),
+            Op::Fold(reduce, x) => Some(inlined(rewriter, &Expr::Operand(0), &[*x], Sink::Fold(*reduce))),
             Op::Scatter { graph, reduce, messages } => {
-                Some(joined(rewriter, &Expr::Operand(0), &[*messages], Sink::Scatter(graph.clone(), *reduce)))
+                Some(inlined(rewriter, &Expr::Operand(0), &[*messages], Sink::Scatter(graph.clone(), *reduce)))
             }
             Op::Map(x, map) => {
-                let formula = joined(rewriter, &map.expr, &[&[*x][..], &map.operands].concat(), Sink::Store);
+                let formula = inlined(rewriter, &map.expr, &[&[*x][..], &map.operands].concat(), Sink::Store);
                 let op = as_map(program, &formula, node).unwrap_or(Op::Formula(formula));
                 return Ok(Some(rewriter.push(Node { op, ..node.clone() })));
             }
@@ -77,16 +77,16 @@ fn gathered(term: Term, index: &Index) -> Option<Term> {
 }
 
 /// An expression, and the terms that its operands stand for.
-type Reading = (Expr, Vec<Term>);
+type ExprWithTerms = (Expr, Vec<Term>);
 
 /// Builds the formula for `expr` of `operands`, inlining as many of their producers as one kernel can bind.
-fn joined(rewriter: &Rewriter, expr: &Expr, operands: &[Value], sink: Sink) -> Formula {
+fn inlined(rewriter: &Rewriter, expr: &Expr, operands: &[Value], sink: Sink) -> Formula {
     let (program, first) = (&rewriter.program, &rewriter.program[operands[0]]);
     let plain = |&value: &Value| {
         let index = (program[value].rows != first.rows).then(|| Index::All(first.rows.clone()));
         Term { index, ..stored(program, value) }
     };
-    let build = |readings: &[Reading]| {
+    let build = |readings: &[ExprWithTerms]| {
         let mut terms: Vec<Term> = Vec::new();
         for term in readings.iter().flat_map(|(_, terms)| terms) {
             terms.extend(Some(term).filter(|term| !terms.contains(term)).cloned());
@@ -95,7 +95,8 @@ fn joined(rewriter: &Rewriter, expr: &Expr, operands: &[Value], sink: Sink) -> F
         let expr = expr.substitute(&|at| readings[at].0.substitute(&|inner| place(&readings[at].1[inner])));
         Formula { expr, terms, width: first.width, sink: sink.clone() }
     };
-    let mut readings: Vec<Reading> = operands.iter().map(|value| (Expr::Operand(0), vec![plain(value)])).collect();
+    let mut readings: Vec<ExprWithTerms> =
+        operands.iter().map(|value| (Expr::Operand(0), vec![plain(value)])).collect();
     let inner = |&operand: &Value| match (term_of(program, operand), rewriter.sole_op(operand)) {
         // A broadcast row is computed once, and so is not inlined.
         _ if program[operand].rows != first.rows => None,

@@ -32,7 +32,8 @@ fn masked(
     rewriter: &mut Rewriter,
     planning: &Planning,
     node: &Node,
-    k: usize, ranked: Value,
+    k: usize,
+    ranked: Value,
     x: Value,
 ) -> Result<Value> {
     let (loops, words) = (Adjacency::members(Index::Same(node.rows.clone())), Kept { k, width: node.width }.words());

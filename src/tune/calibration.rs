@@ -5,7 +5,7 @@ use web_time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::Metronome;
+use super::DriftProbe;
 use crate::cpu;
 use crate::error::{Result, ensure};
 use crate::gpu::{Gpu, Runner};
@@ -49,19 +49,19 @@ impl Calibration {
         // Hardware needs larger probes, to exceed its caches and to hide the launch overhead.
         let largest = 1 << device.binding_bytes.min(if device.software { 64 * MIB } else { 256 * MIB }).ilog2();
         let operations = if device.software { 1 << 28 } else { 1 << 34 };
-        Self::measure(largest, operations, Metronome::probe(device), |probe| {
+        Self::measure(largest, operations, DriftProbe::probe(device), |probe| {
             let mut runner = Runner::new(gpu, Plan::probe(probe, device)?, &[])?;
             Ok(Box::new(move |repeats| runner.time(repeats)))
         })
     }
 
     pub fn of_cpu() -> Result<Self> {
-        Self::measure(128 * MIB, 1 << 31, Metronome::probe(&Capabilities::PORTABLE), |probe| {
+        Self::measure(128 * MIB, 1 << 31, DriftProbe::probe(&Capabilities::PORTABLE), |probe| {
             let mut run = match probe {
-Probe::Copy { bytes } => cpu::probe::copy(bytes)?,
-Probe::Gather { working_set, bytes } => cpu::probe::gather(working_set, bytes)?,
-Probe::Arithmetic { operations } => cpu::probe::arithmetic(operations),
-};
+                Probe::Copy { bytes } => cpu::probe::copy(bytes)?,
+                Probe::Gather { working_set, bytes } => cpu::probe::gather(working_set, bytes)?,
+                Probe::Arithmetic { operations } => cpu::probe::arithmetic(operations),
+            };
             Ok(Box::new(move |repeats| {
                 let start = Instant::now();
                 (0..repeats).for_each(|_| run());
@@ -71,13 +71,18 @@ Probe::Arithmetic { operations } => cpu::probe::arithmetic(operations),
     }
 
     /// The probes are interleaved, so that all the rates are from one state of the machine.
-    fn measure(largest: u64, operations: u64, tick: Probe, prepare: impl Fn(Probe) -> Result<Timer>) -> Result<Self> {
+    fn measure(
+        largest: u64,
+        operations: u64,
+        drift_probe: Probe,
+        prepare: impl Fn(Probe) -> Result<Timer>,
+    ) -> Result<Self> {
         let working_sets = [MIB / 4, 2 * MIB, 16 * MIB, largest];
         let others = [
             (Probe::Copy { bytes: largest }, 1),
             (Probe::Arithmetic { operations }, 1),
             (Probe::Copy { bytes: 4096 }, 64),
-            (tick, 1),
+            (drift_probe, 1),
         ];
         let probes = others
             .into_iter()

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::fit::fit;
-use super::{AdapterFile, Calibration, Metronome, Objective, key};
+use super::{AdapterFile, Calibration, DriftProbe, Objective, key};
 use crate::kernels::{Capabilities, Choice, Task, Work};
 
 const TERMS: [&str; 16] = [
@@ -175,7 +175,7 @@ fn work_of(task: &Task, choice: &Choice, device: &Capabilities) -> Work {
 /// Each term in milliseconds, in the order of [`TERMS`], before any fit.
 fn price(work: &Work, rates: &Calibration, device: &Capabilities) -> Terms {
     // Uses the drift probe's rate. The same probe measures the pace, so its error cancels.
-    let from_cache = |bytes: f64| bytes * rates.tick_ms / Metronome::bytes(device) as f64;
+    let from_cache = |bytes: f64| bytes * rates.tick_ms / DriftProbe::bytes(device) as f64;
     let (gathers, scalar_loads) = (from_cache(work.gathered), from_cache(4.0 * work.scalar_loads));
     let beyond_cache =
         |bytes: f64, working_set: f64| (rates.gather_ms(bytes, working_set) - rates.gather_ms(bytes, 0.0)).max(0.0);

@@ -14,7 +14,7 @@ const FIRST_SAMPLES: usize = 3;
 const FINALISTS: usize = 6;
 /// After every two rounds of the race, finalists that cost this many times the leader's drop out.
 const CUTS: [f64; 4] = [1.3, 1.15, 1.08, 1.04];
-const CONFIRMING_TURNS: usize = 9;
+const CONFIRMING_ROUNDS: usize = 9;
 const LEAST_GAIN: f64 = 0.02;
 const ONE_RANDOM_IN: usize = 6;
 
@@ -64,7 +64,7 @@ impl Search<'_> {
             let Some(choice) = self.propose(&trials, &mut random) else { break };
             let trial = first_samples(stopwatch, &trials, choice.clone());
             trials.push(trial);
-            self.thin_out(stopwatch, &mut trials);
+            self.keep_finalists(stopwatch, &mut trials);
         }
         race(stopwatch, &mut trials);
         self.confirm(stopwatch, &mut trials);
@@ -100,10 +100,10 @@ impl Search<'_> {
     }
 
     /// Releases every candidate but the finalists, since each holds buffers.
-    fn thin_out(&self, stopwatch: &mut dyn Stopwatch, trials: &mut [Trial]) {
-        let standing = standing(trials);
-        let best = standing.first().map_or(f64::INFINITY, |&first| trials[first].cost());
-        for (rank, index) in standing.into_iter().enumerate() {
+    fn keep_finalists(&self, stopwatch: &mut dyn Stopwatch, trials: &mut [Trial]) {
+        let surviving = surviving(trials);
+        let best = surviving.first().map_or(f64::INFINITY, |&first| trials[first].cost());
+        for (rank, index) in surviving.into_iter().enumerate() {
             let behind = trials[index].cost() / best;
             if rank >= FINALISTS || behind > FAR_BEHIND {
                 reject(stopwatch, &mut trials[index], format!("{behind:.2}× the best so far"));
@@ -114,13 +114,13 @@ impl Search<'_> {
     /// Compares the winner with the default on fresh samples, since the race also favours lucky ones.
     fn confirm(&self, stopwatch: &mut dyn Stopwatch, trials: &mut [Trial]) {
         let default = trials.iter().position(|trial| trial.choice == *self.default && !trial.samples.is_empty());
-        let (Some(&winner), Some(default)) = (standing(trials).first(), default) else { return };
+        let (Some(&winner), Some(default)) = (surviving(trials).first(), default) else { return };
         if winner == default {
             return;
         }
         trials[default].rejected = None;
         let mut gains = Vec::new();
-        while gains.len() < CONFIRMING_TURNS && (gains.len() < 3 || stopwatch.spent() < 1.0) {
+        while gains.len() < CONFIRMING_ROUNDS && (gains.len() < 3 || stopwatch.spent() < 1.0) {
             let (Some(old), Some(new)) =
                 (sample(stopwatch, &mut trials[default]), sample(stopwatch, &mut trials[winner]))
             else {
@@ -145,10 +145,10 @@ impl Search<'_> {
 }
 
 /// Returns the trials that are not rejected, best first.
-fn standing(trials: &[Trial]) -> Vec<usize> {
-    let mut standing: Vec<_> = (0..trials.len()).filter(|&index| trials[index].rejected.is_none()).collect();
-    standing.sort_by(|&a, &b| trials[a].cost().total_cmp(&trials[b].cost()));
-    standing
+fn surviving(trials: &[Trial]) -> Vec<usize> {
+    let mut surviving: Vec<_> = (0..trials.len()).filter(|&index| trials[index].rejected.is_none()).collect();
+    surviving.sort_by(|&a, &b| trials[a].cost().total_cmp(&trials[b].cost()));
+    surviving
 }
 
 fn reject(stopwatch: &mut dyn Stopwatch, trial: &mut Trial, reason: String) {
@@ -185,7 +185,7 @@ fn first_samples(stopwatch: &mut dyn Stopwatch, earlier: &[Trial], choice: Choic
 }
 
 fn race(stopwatch: &mut dyn Stopwatch, trials: &mut [Trial]) {
-    let mut field = standing(trials);
+    let mut field = surviving(trials);
     let mut raced = vec![Vec::new(); trials.len()];
     for (round, cut) in CUTS.into_iter().enumerate() {
         let is_last = field.len() <= 1 || stopwatch.spent() > 0.9;

@@ -7,8 +7,8 @@ use web_time::{Duration, Instant};
 
 use super::journal::Journal;
 use super::{
-    Advisor, Calibration, Conditions, Contestant, Database, Entry, Key, Meter, Metronome, Objective, Search, Stopwatch,
-    Trial, trial_limit,
+    Advisor, Calibration, Conditions, Contestant, Database, DriftProbe, Entry, Key, Meter, Objective, Search,
+    Stopwatch, Trial, trial_limit,
 };
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::gpu::{Gpu, WGPU_VERSION};
@@ -18,7 +18,7 @@ use crate::plan::Chooser;
 use crate::plan::Laid;
 use crate::process::interrupt;
 use crate::timing::{median, rounded, unix_seconds};
-use crate::workload::{Recipe, Workload, lookalike};
+use crate::workload::{Recipe, Workload, synthetic_graph};
 
 const SEED: u64 = 1;
 
@@ -40,7 +40,7 @@ impl Job {
     }
 
     pub fn workload(&self, seed: u64) -> Result<Workload> {
-        let csr = self.csr.clone().map_or_else(|| lookalike(&self.task, seed), Ok)?;
+        let csr = self.csr.clone().map_or_else(|| synthetic_graph(&self.task, seed), Ok)?;
         Workload::new(&Recipe::for_task(&self.task, seed), &csr)
     }
 }
@@ -147,13 +147,13 @@ impl Tuner<'_> {
             choices.iter().map(|choice| (choice.clone(), advisor.model().predict(task, choice).ms)).collect();
         let (earlier, mut tell) = (journal.trials.clone(), |trial| tell(trial, limit.min(space.len())));
         let suspects = journal.begun.clone();
-        let metronome = Metronome::new(gpu, self.calibration)?;
-        let mut bench = Bench {
+        let drift_probe = DriftProbe::new(gpu, self.calibration)?;
+        let mut stopwatch = AdapterStopwatch {
             tuner: self,
             gpu,
             workload: &workload,
             contestants: BTreeMap::new(),
-            metronome,
+            drift_probe,
             pace: 1.0,
             journal,
             start,
@@ -161,26 +161,33 @@ impl Tuner<'_> {
             tell: &mut tell,
             fatal: None,
         };
-        let trials = Search { space: &space, default: &default, limit, seed: SEED }.run(&mut bench, earlier);
-        if let Some(cause) = bench.fatal.take() {
+        let trials = Search { space: &space, default: &default, limit, seed: SEED }.run(&mut stopwatch, earlier);
+        if let Some(cause) = stopwatch.fatal.take() {
             if cause.kind() == ErrorKind::Interrupted {
                 // The candidate that was running did not cause this failure, so it must not be recorded as a suspect.
-                bench.journal.begun = suspects;
-                bench.journal.save()?;
+                stopwatch.journal.begun = suspects;
+                stopwatch.journal.save()?;
             }
             return Err(cause);
         }
 
-        let entry = self.entry(job, &mut bench, &default, space.len(), trials)?;
+        let entry = self.entry(job, &mut stopwatch, &default, space.len(), trials)?;
         self.database.update(&adapter.identity, |file| file.insert(entry.clone()))?;
-        let mut journal = bench.journal;
+        let mut journal = stopwatch.journal;
         (journal.stored, journal.finished) = (true, entry.trials.len() >= limit.min(space.len()));
         journal.begun.retain(|choice| is_suspect(choice, &entry.trials));
         journal.save()?;
         Ok((entry, journal))
     }
 
-    fn entry(&self, job: &Job, bench: &mut Bench, default: &Choice, space: usize, trials: Vec<Trial>) -> Result<Entry> {
+    fn entry(
+        &self,
+        job: &Job,
+        stopwatch: &mut AdapterStopwatch,
+        default: &Choice,
+        space: usize,
+        trials: Vec<Trial>,
+    ) -> Result<Entry> {
         let winner = trials.iter().find(|trial| trial.rejected.is_none()).ok_or_else(|| {
             let reason = trials.first().and_then(|trial| trial.rejected.as_deref()).unwrap_or_default();
             error!(Device, "no configuration of {} worked; the first: {reason}", job.task)
@@ -188,7 +195,7 @@ impl Tuner<'_> {
         let mut time_of = |trial: &Trial| match self.objective() {
             Objective::Time => Ok(rounded(median(&trial.samples))),
             Objective::Energy => {
-                let contestant = bench.contestant(&trial.choice)?;
+                let contestant = stopwatch.contestant(&trial.choice)?;
                 Ok(rounded(median(&(0..5).map(|_| contestant.milliseconds()).collect::<Result<Vec<_>>>()?)))
             }
         };
@@ -209,7 +216,7 @@ impl Tuner<'_> {
                 driver: self.gpu.adapter.driver.clone(),
                 wgnn: env!("CARGO_PKG_VERSION").to_owned(),
                 wgpu: WGPU_VERSION.to_owned(),
-                timestamps: bench.contestant(&winner.choice)?.runner.used_timestamps,
+                timestamps: stopwatch.contestant(&winner.choice)?.runner.used_timestamps,
                 checked_shaders: self.gpu.switches.checked,
                 capabilities: self.gpu.capabilities.clone(),
                 time: unix_seconds(),
@@ -225,12 +232,12 @@ impl Tuner<'_> {
 }
 
 /// The search's view of an adapter.
-struct Bench<'a> {
+struct AdapterStopwatch<'a> {
     tuner: &'a Tuner<'a>,
     gpu: &'a mut Arc<Gpu>,
     workload: &'a Workload,
     contestants: BTreeMap<Choice, Contestant>,
-    metronome: Metronome,
+    drift_probe: DriftProbe,
     pace: f64,
     journal: Journal,
     start: Instant,
@@ -247,13 +254,13 @@ fn is_suspect(choice: &Choice, trials: &[Trial]) -> bool {
     trials.iter().all(|trial| trial.choice != *choice || trial.rejected.as_deref() == Some(STOPPED_TWICE))
 }
 
-impl Bench<'_> {
+impl AdapterStopwatch<'_> {
     /// Opens the device again. A driver may reset the device when a candidate takes too long. The finalists are built
     /// again as needed.
     fn reopen(&mut self) -> Result<()> {
         self.contestants.clear();
         *self.gpu = Gpu::open(self.gpu.adapter.clone(), self.gpu.switches)?;
-        self.metronome = Metronome::new(self.gpu, self.tuner.calibration)?;
+        self.drift_probe = DriftProbe::new(self.gpu, self.tuner.calibration)?;
         Ok(())
     }
 
@@ -265,7 +272,7 @@ impl Bench<'_> {
     }
 }
 
-impl Stopwatch for Bench<'_> {
+impl Stopwatch for AdapterStopwatch<'_> {
     fn sample(&mut self, choice: &Choice) -> Result<f64, String> {
         let meter = self.tuner.meter;
         let cost = interrupt::check().and_then(|()| self.contestant(choice)).and_then(|contestant| match meter {
@@ -274,7 +281,7 @@ impl Stopwatch for Bench<'_> {
         });
         // Energy does not scale with the pace as time does.
         let cost = cost.and_then(|cost| {
-            self.pace = if meter.is_some() { 1.0 } else { self.metronome.pace()? };
+            self.pace = if meter.is_some() { 1.0 } else { self.drift_probe.pace()? };
             Ok(cost)
         });
         cost.map_err(|cause| {

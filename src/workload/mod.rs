@@ -156,7 +156,7 @@ pub fn plan_with(bound: &Bound, precision: Precision, choice: &Choice, device: &
 
 /// Generates a graph with a task's rows and degrees, and sources drawn at random, for when only its statistics are
 /// known.
-pub fn lookalike(task: &Task, seed: u64) -> Result<Arc<Csr>> {
+pub fn synthetic_graph(task: &Task, seed: u64) -> Result<Arc<Csr>> {
     let (stats, mut random) = (&task.graph, Random::new(seed));
     crate::graph::check_size(task.rows.max(stats.columns) as usize, stats.edges as usize)?;
     ensure!(stats.edges == 0 || stats.columns > 0, "a graph with edges needs columns");

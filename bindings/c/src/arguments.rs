@@ -13,7 +13,7 @@ pub fn bad_input(message: String) -> Error {
     wgnn::unstable::error(ErrorKind::Input, message)
 }
 
-pub fn given<T>(pointer: Option<T>, name: &str) -> Result<T> {
+pub fn non_null<T>(pointer: Option<T>, name: &str) -> Result<T> {
     pointer.ok_or_else(|| bad_input(format!("{name}: expected a pointer, found NULL")))
 }
 
@@ -23,7 +23,7 @@ pub unsafe fn optional_text<'a>(pointer: *const c_char, name: &str) -> Result<Op
 }
 
 pub unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<&'a str> {
-    given(unsafe { optional_text(pointer, name) }?, name)
+    non_null(unsafe { optional_text(pointer, name) }?, name)
 }
 
 fn check_array<T>(pointer: *const T, count: usize, name: &str) -> Result<()> {
@@ -53,7 +53,7 @@ pub unsafe fn fill<T: Copy>(pointer: *mut T, values: &[T], name: &str) -> Result
 }
 
 /// Runs `work` and stores the new handle in `out`, or null if `work` fails.
-pub unsafe fn make<T>(out: *mut *mut T, work: impl FnOnce() -> Result<T>) -> Status {
+pub unsafe fn create_handle<T>(out: *mut *mut T, work: impl FnOnce() -> Result<T>) -> Status {
     let mut made = std::ptr::null_mut();
     let status =
         call(|| check_array(out, 1, "out").and_then(|()| work()).map(|handle| made = Box::into_raw(Box::new(handle))));

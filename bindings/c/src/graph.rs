@@ -5,7 +5,7 @@ use std::ffi::c_char;
 use wgnn::Result;
 use wgnn::ndarray::ArrayView2;
 
-use crate::arguments::{array, bad_input, free, given, make, optional_text, text};
+use crate::arguments::{array, bad_input, create_handle, free, non_null, optional_text, text};
 use crate::status::{Status, call};
 
 /// A directed graph with its fields. Messages flow from source to target.
@@ -19,7 +19,7 @@ unsafe fn pairs(sources: *const u32, targets: *const u32, count: usize) -> Resul
 /// Applies `work` to a cheap clone of `graph`, so that a failure leaves `graph` unchanged.
 fn change(graph: Option<&mut Graph>, work: impl FnOnce(wgnn::Graph) -> Result<wgnn::Graph>) -> Status {
     call(|| {
-        let graph = given(graph, "graph")?;
+        let graph = non_null(graph, "graph")?;
         work(graph.0.clone()).map(|changed| graph.0 = changed)
     })
 }
@@ -33,7 +33,7 @@ pub unsafe extern "C" fn wgnn_graph_new(
     num_edges: usize,
     out: *mut *mut Graph,
 ) -> Status {
-    unsafe { make(out, || wgnn::Graph::from_edges(num_nodes, pairs(sources, targets, num_edges)?).map(Graph)) }
+    unsafe { create_handle(out, || wgnn::Graph::from_edges(num_nodes, pairs(sources, targets, num_edges)?).map(Graph)) }
 }
 
 /// Creates a heterogeneous graph with `counts[i]` nodes of the type `names[i]`, and no edges yet.
@@ -45,7 +45,7 @@ pub unsafe extern "C" fn wgnn_graph_new_typed(
     out: *mut *mut Graph,
 ) -> Status {
     unsafe {
-        make(out, || {
+        create_handle(out, || {
             let types = array(names, num_types, "names")?.iter().zip(array(counts, num_types, "counts")?);
             let types = types.map(|(&name, &count)| Ok((text(name, "names")?, count))).collect::<Result<Vec<_>>>()?;
             wgnn::Graph::from_node_types(types).map(Graph)
@@ -56,15 +56,15 @@ pub unsafe extern "C" fn wgnn_graph_new_typed(
 /// Loads a graph from a .npz with PyG's field names, an edge list, or any other format that the `wgnn` command reads.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_graph_load(path: *const c_char, out: *mut *mut Graph) -> Status {
-    unsafe { make(out, || wgnn::Graph::load(text(path, "path")?).map(Graph)) }
+    unsafe { create_handle(out, || wgnn::Graph::load(text(path, "path")?).map(Graph)) }
 }
 
 /// Creates a batch that is the disjoint union of `graphs`, so that a model runs on all of them in one call.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_graph_batch(graphs: *const *const Graph, count: usize, out: *mut *mut Graph) -> Status {
     unsafe {
-        make(out, || {
-            let graphs = array(graphs, count, "graphs")?.iter().map(|graph| Ok(&given(graph.as_ref(), "graphs")?.0));
+        create_handle(out, || {
+            let graphs = array(graphs, count, "graphs")?.iter().map(|graph| Ok(&non_null(graph.as_ref(), "graphs")?.0));
             wgnn::Graph::batch_of(graphs.collect::<Result<Vec<_>>>()?).map(Graph)
         })
     }

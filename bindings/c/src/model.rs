@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use crate::arguments::{array, free, make, optional_text, text};
+use crate::arguments::{array, create_handle, free, optional_text, text};
 use crate::status::Status;
 
 /// A GPU adapter, the CPU, or the slow double-precision reference. Sessions on different threads may share a device.
@@ -12,7 +12,7 @@ pub struct Device(pub(crate) wgnn::Device);
 /// adapter's number, or part of an adapter's name.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_device_open(name: *const c_char, out: *mut *mut Device) -> Status {
-    unsafe { make(out, || wgnn::Device::named(text(name, "name")?).map(Device)) }
+    unsafe { create_handle(out, || wgnn::Device::named(text(name, "name")?).map(Device)) }
 }
 
 /// Frees a device. Like every `wgnn_*_free` function, this does nothing if it is passed NULL.
@@ -33,7 +33,7 @@ pub unsafe extern "C" fn wgnn_model_load(
     out: *mut *mut Model,
 ) -> Status {
     unsafe {
-        make(out, || match (text(path, "path")?, optional_text(weights_path, "weights_path")?) {
+        create_handle(out, || match (text(path, "path")?, optional_text(weights_path, "weights_path")?) {
             (path, Some(weights)) => wgnn::Model::load_with_weights(path, weights).map(Model),
             (path, None) => wgnn::Model::load(path).map(Model),
         })
@@ -43,7 +43,7 @@ pub unsafe extern "C" fn wgnn_model_load(
 /// Loads a single-file model from the `size` bytes at `bytes`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_model_from_memory(bytes: *const c_void, size: usize, out: *mut *mut Model) -> Status {
-    unsafe { make(out, || wgnn::Model::from_bytes(array(bytes.cast(), size, "bytes")?).map(Model)) }
+    unsafe { create_handle(out, || wgnn::Model::from_bytes(array(bytes.cast(), size, "bytes")?).map(Model)) }
 }
 
 #[unsafe(no_mangle)]

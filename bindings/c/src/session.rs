@@ -6,7 +6,7 @@ use std::time::Duration;
 use wgnn::ndarray::Array2;
 use wgnn::{Precision, Result};
 
-use crate::arguments::{bad_input, fill, free, given, make};
+use crate::arguments::{bad_input, create_handle, fill, free, non_null};
 use crate::graph::Graph;
 use crate::model::{Device, Model};
 use crate::status::{Status, c_string, call};
@@ -15,12 +15,12 @@ use crate::status::{Status, c_string, call};
 pub struct Options(wgnn::Options);
 
 fn set(options: Option<&mut Options>, change: impl FnOnce(wgnn::Options) -> wgnn::Options) -> Status {
-    call(|| given(options, "options").map(|options| options.0 = change(options.0.clone())))
+    call(|| non_null(options, "options").map(|options| options.0 = change(options.0.clone())))
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_options_new(out: *mut *mut Options) -> Status {
-    unsafe { make(out, || Ok(Options(wgnn::Options::new()))) }
+    unsafe { create_handle(out, || Ok(Options(wgnn::Options::new()))) }
 }
 
 /// Sets whether a GPU stores node features in half precision.
@@ -89,18 +89,18 @@ pub unsafe extern "C" fn wgnn_session_new(
     out: *mut *mut Session,
 ) -> Status {
     let work = || {
-        let (device, options) = (&given(device, "device")?.0, options.map(|options| options.0.clone()));
-        let inner = wgnn::Session::with_options(device, &given(model, "model")?.0, options.unwrap_or_default())?;
+        let (device, options) = (&non_null(device, "device")?.0, options.map(|options| options.0.clone()));
+        let inner = wgnn::Session::with_options(device, &non_null(model, "model")?.0, options.unwrap_or_default())?;
         Ok(Session { inner, outputs: Vec::new(), device_name: c_string(&device.name()), fallback: None })
     };
-    unsafe { make(out, work) }
+    unsafe { create_handle(out, work) }
 }
 
 /// Plans the session again for graphs like `graph`, as the first run does. Later runs compile nothing, and allocate
 /// nothing on the device as long as their graphs are no larger.
 #[unsafe(no_mangle)]
 pub extern "C" fn wgnn_session_specialize(session: Option<&mut Session>, graph: Option<&Graph>) -> Status {
-    call(|| given(session, "session")?.with(|session| session.specialize(&given(graph, "graph")?.0)))
+    call(|| non_null(session, "session")?.with(|session| session.specialize(&non_null(graph, "graph")?.0)))
 }
 
 /// Runs the model on `graph`, and waits for it to finish. The previous run's outputs are discarded, even if this run
@@ -108,9 +108,9 @@ pub extern "C" fn wgnn_session_specialize(session: Option<&mut Session>, graph: 
 #[unsafe(no_mangle)]
 pub extern "C" fn wgnn_session_run(session: Option<&mut Session>, graph: Option<&Graph>) -> Status {
     call(|| {
-        let session = given(session, "session")?;
+        let session = non_null(session, "session")?;
         session.outputs.clear();
-        let outputs = session.with(|session| session.run_all(&given(graph, "graph")?.0))?;
+        let outputs = session.with(|session| session.run_all(&non_null(graph, "graph")?.0))?;
         session.outputs.extend(outputs.into_iter().map(|(name, values)| (c_string(&name), values)));
         Ok(())
     })
@@ -119,7 +119,7 @@ pub extern "C" fn wgnn_session_run(session: Option<&mut Session>, graph: Option<
 /// Sets `*count` to the number of outputs: 1 for most models, and 0 before the first run.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_session_output_count(session: Option<&Session>, count: *mut usize) -> Status {
-    call(|| unsafe { fill(count, &[given(session, "session")?.outputs.len()], "count") })
+    call(|| unsafe { fill(count, &[non_null(session, "session")?.outputs.len()], "count") })
 }
 
 /// Sets `*name` to the name of output `index`, which is the name of its layer or of its node type.
@@ -129,7 +129,7 @@ pub unsafe extern "C" fn wgnn_session_output_name(
     index: usize,
     name: *mut *const c_char,
 ) -> Status {
-    call(|| unsafe { fill(name, &[given(session, "session")?.output(index)?.0.as_ptr()], "name") })
+    call(|| unsafe { fill(name, &[non_null(session, "session")?.output(index)?.0.as_ptr()], "name") })
 }
 
 /// Sets `*rows` and `*columns` to the shape of output `index`. An output has a row for each node, for each edge in the
@@ -142,7 +142,7 @@ pub unsafe extern "C" fn wgnn_session_output_shape(
     columns: *mut usize,
 ) -> Status {
     call(|| {
-        let values = &given(session, "session")?.output(index)?.1;
+        let values = &non_null(session, "session")?.output(index)?.1;
         unsafe { fill(rows, &[values.nrows()], "rows").and_then(|()| fill(columns, &[values.ncols()], "columns")) }
     })
 }
@@ -156,7 +156,7 @@ pub unsafe extern "C" fn wgnn_session_read_output(
     count: usize,
 ) -> Status {
     call(|| {
-        let output = given(session, "session")?.output(index)?.1.as_standard_layout();
+        let output = non_null(session, "session")?.output(index)?.1.as_standard_layout();
         match (output.as_slice(), output.dim()) {
             (Some(all), _) if all.len() == count => unsafe { fill(values, all, "values") },
             (_, (rows, columns)) => Err(bad_input(format!("count: expected {rows} × {columns} values, found {count}"))),
@@ -167,14 +167,14 @@ pub unsafe extern "C" fn wgnn_session_read_output(
 /// Sets `*name` to a display name of the device that the session runs on. A software adapter is labelled as such.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_session_device_name(session: Option<&Session>, name: *mut *const c_char) -> Status {
-    call(|| unsafe { fill(name, &[given(session, "session")?.device_name.as_ptr()], "name") })
+    call(|| unsafe { fill(name, &[non_null(session, "session")?.device_name.as_ptr()], "name") })
 }
 
 /// Sets `*cause` to the error message that moved the session to the CPU, or to NULL if the session has not moved.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_session_fallback(session: Option<&Session>, cause: *mut *const c_char) -> Status {
     call(|| {
-        let text = given(session, "session")?.fallback.as_ref().map_or(std::ptr::null(), |text| text.as_ptr());
+        let text = non_null(session, "session")?.fallback.as_ref().map_or(std::ptr::null(), |text| text.as_ptr());
         unsafe { fill(cause, &[text], "cause") }
     })
 }
@@ -182,7 +182,7 @@ pub unsafe extern "C" fn wgnn_session_fallback(session: Option<&Session>, cause:
 /// Runs the sample input that is stored in an exported model, and fails unless the result matches PyTorch's.
 #[unsafe(no_mangle)]
 pub extern "C" fn wgnn_session_check_sample(session: Option<&Session>) -> Status {
-    call(|| given(session, "session")?.inner.check_sample().map(drop))
+    call(|| non_null(session, "session")?.inner.check_sample().map(drop))
 }
 
 #[unsafe(no_mangle)]

@@ -44,7 +44,7 @@ pub fn collect_warnings() {
     }
 }
 
-pub fn raised(error: wgnn::Error) -> PyErr {
+pub fn to_py_error(error: wgnn::Error) -> PyErr {
     match error.kind() {
         ErrorKind::Input => InputError::new_err(error.to_string()),
         _ => Error::new_err(error.to_string()),
@@ -58,16 +58,16 @@ pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> wgnn::Result<T> + Se
         let exception = Rc::new(Cell::new(None));
         let caught = exception.clone();
         let should_stop = move || {
-            let raised = Python::try_attach(|py| py.check_signals().err()).flatten();
-            raised.map(|error| caught.set(Some(error))).is_some()
+            let to_py_error = Python::try_attach(|py| py.check_signals().err()).flatten();
+            to_py_error.map(|error| caught.set(Some(error))).is_some()
         };
         (interruptible(should_stop, work), exception.take())
     });
-    pass_on_warnings(py)?;
-    exception.map_or_else(|| outcome.map_err(raised), Err)
+    forward_warnings(py)?;
+    exception.map_or_else(|| outcome.map_err(to_py_error), Err)
 }
 
-fn pass_on_warnings(py: Python) -> PyResult<()> {
+fn forward_warnings(py: Python) -> PyResult<()> {
     for warning in WARNINGS.take() {
         py.import("warnings")?.call_method1("warn", (warning, py.None(), 2))?;
     }
@@ -156,10 +156,10 @@ pub fn locked_resumable<S: Send, T: Send>(
     loop {
         let should_stop = || Python::try_attach(has_pending_interrupt).unwrap_or(false);
         let outcome = py.detach(|| interruptible(should_stop, || shared.with(&work)));
-        pass_on_warnings(py)?;
+        forward_warnings(py)?;
         match outcome {
             Err(cause) if cause.kind() == ErrorKind::Interrupted => py.check_signals()?,
-            outcome => return outcome.map_err(raised),
+            outcome => return outcome.map_err(to_py_error),
         }
     }
 }

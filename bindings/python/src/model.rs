@@ -11,7 +11,7 @@ use wgnn::Weights;
 use wgnn::ndarray::ArrayView2;
 use wgnn::unstable::{self, Array};
 
-use crate::calls::{Shared, detached, locked, raised};
+use crate::calls::{Shared, detached, locked, to_py_error};
 use crate::{Device, settings};
 
 #[derive(FromPyObject)]
@@ -38,7 +38,7 @@ impl Graph {
             };
             arrays.insert(name.clone(), array);
         }
-        let graph = unstable::graph_from_arrays(arrays).map_err(raised)?;
+        let graph = unstable::graph_from_arrays(arrays).map_err(to_py_error)?;
         // Floats are targets even if all are whole, since a negative class would mean unknown.
         let Some(Values::Floats(y)) = fields.get("y") else { return Ok(Self(graph)) };
         let rows = y.shape().first().copied().unwrap_or(1);
@@ -53,7 +53,7 @@ impl Graph {
     }
 
     fn node_ids(&self, node_type: &str) -> PyResult<Vec<String>> {
-        unstable::node_ids(&self.0, node_type).map_err(raised)
+        unstable::node_ids(&self.0, node_type).map_err(to_py_error)
     }
 }
 

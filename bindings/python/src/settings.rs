@@ -10,7 +10,7 @@ use wgnn::{
     Training,
 };
 
-use crate::calls::{InputError, raised};
+use crate::calls::{InputError, to_py_error};
 
 type Value<'py> = Bound<'py, PyAny>;
 
@@ -34,7 +34,7 @@ fn one_of<T: Copy>(value: &Value, choices: &[(&str, T)]) -> PyResult<T> {
 
 /// Parses a number of bytes, or text such as `64MiB`.
 fn bytes(value: &Value) -> PyResult<u64> {
-    value.to_string().parse().map(|Size(bytes)| bytes).map_err(raised)
+    value.to_string().parse().map(|Size(bytes)| bytes).map_err(to_py_error)
 }
 
 /// Parses a list, or comma-separated text as on the command line.

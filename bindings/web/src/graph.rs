@@ -4,7 +4,7 @@ use js_sys::{Array, Object};
 use wasm_bindgen::prelude::*;
 use wgnn::ndarray::ArrayView2;
 
-use crate::{bad_input, bytes, thrown};
+use crate::{bad_input, bytes, to_js_error};
 
 fn whole(number: f64, name: &str) -> Result<u32, JsValue> {
     let is_whole = f64::from(number as u32) == number;
@@ -44,7 +44,7 @@ pub struct Graph(pub(crate) wgnn::Graph);
 
 impl Graph {
     fn change(&mut self, work: impl FnOnce(wgnn::Graph) -> wgnn::Result<wgnn::Graph>) -> Result<(), JsValue> {
-        work(self.0.clone()).map(|changed| self.0 = changed).map_err(thrown)
+        work(self.0.clone()).map(|changed| self.0 = changed).map_err(to_js_error)
     }
 }
 
@@ -59,7 +59,7 @@ impl Graph {
     ) -> Result<Self, JsValue> {
         wgnn::Graph::from_edges(whole(num_nodes, "numNodes")? as usize, pairs(sources, targets)?)
             .map(Self)
-            .map_err(thrown)
+            .map_err(to_js_error)
     }
 
     /// Creates a heterogeneous graph with the given number of nodes of each type, and no edges yet.
@@ -71,7 +71,7 @@ impl Graph {
         }
         let names: Vec<_> = Object::keys(counts).iter().filter_map(|name| name.as_string()).collect();
         let counts = numbers(&Object::values(counts), "counts")?.into_iter().map(|count| count as usize);
-        wgnn::Graph::from_node_types(names.iter().map(String::as_str).zip(counts)).map(Self).map_err(thrown)
+        wgnn::Graph::from_node_types(names.iter().map(String::as_str).zip(counts)).map(Self).map_err(to_js_error)
     }
 
     /// Loads a graph from a .npz with PyG's field names, an edge list, or any other format that the `wgnn` command
@@ -80,12 +80,12 @@ impl Graph {
     pub fn from_bytes(
         #[wasm_bindgen(unchecked_param_type = "Uint8Array | ArrayBuffer")] file: &JsValue,
     ) -> Result<Self, JsValue> {
-        wgnn::Graph::from_bytes(&bytes(file, "file")?).map(Self).map_err(thrown)
+        wgnn::Graph::from_bytes(&bytes(file, "file")?).map(Self).map_err(to_js_error)
     }
 
     /// Generates a graph from a `recipe` such as `rmat:nodes=1000,edges=9000,features=16`.
     pub fn generate(recipe: &str) -> Result<Self, JsValue> {
-        wgnn::Graph::generate(recipe).map(Self).map_err(thrown)
+        wgnn::Graph::generate(recipe).map(Self).map_err(to_js_error)
     }
 
     /// Sets a field such as `x`, `edge_attr` or `x.author`. The values are in row-major order.

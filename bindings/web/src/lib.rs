@@ -53,14 +53,14 @@ fn start() {
     }
 }
 
-fn thrown(error: wgnn::Error) -> JsValue {
-    let thrown = js_sys::Error::new(&error.to_string());
-    let _ = Reflect::set(&thrown, &"kind".into(), &format!("{:?}", error.kind()).into());
-    thrown.into()
+fn to_js_error(error: wgnn::Error) -> JsValue {
+    let to_js_error = js_sys::Error::new(&error.to_string());
+    let _ = Reflect::set(&to_js_error, &"kind".into(), &format!("{:?}", error.kind()).into());
+    to_js_error.into()
 }
 
 fn bad_input(message: String) -> JsValue {
-    thrown(wgnn::unstable::error(ErrorKind::Input, message))
+    to_js_error(wgnn::unstable::error(ErrorKind::Input, message))
 }
 
 /// Reads a typed array or an `ArrayBuffer`. wasm-bindgen's own conversion would read an `ArrayBuffer` as empty.

@@ -11,7 +11,7 @@ use wgnn::ndarray::Array2;
 use wgnn::{Device, Model, Options, Precision};
 
 use crate::graph::Graph;
-use crate::{bad_input, bytes, thrown};
+use crate::{bad_input, bytes, to_js_error};
 
 /// A model on a device. A session reuses its plan and memory from graph to graph. Overlapping calls run one at a time.
 #[wasm_bindgen]
@@ -58,13 +58,13 @@ fn output(name: String, values: Array2<f32>) -> Result<JsValue, JsValue> {
 }
 
 impl Session {
-    fn in_turn(&self, work: impl AsyncFnOnce(&mut wgnn::Session) -> Result<JsValue, JsValue> + 'static) -> Promise {
+    fn enqueue(&self, work: impl AsyncFnOnce(&mut wgnn::Session) -> Result<JsValue, JsValue> + 'static) -> Promise {
         let shared = self.0.clone();
         future_to_promise(async move {
             let mut session = shared.session.lock().await;
             let outcome = work(&mut session).await;
             let fallback = session.fallback().map(ToString::to_string);
-shared.status.replace(DeviceStatus { name: session.device().name(), fallback });
+            shared.status.replace(DeviceStatus { name: session.device().name(), fallback });
             outcome
         })
     }
@@ -78,18 +78,21 @@ impl Session {
         #[wasm_bindgen(unchecked_optional_param_type = "Options")] options: JsValue,
     ) -> Result<Session, JsValue> {
         let ((device, options), model) =
-            (settings(&options)?, Model::from_bytes(&bytes(&model, "model")?).map_err(thrown)?);
-        let device = Device::named_async(&device).await.map_err(thrown)?;
-        let session = Mutex::new(wgnn::Session::with_options(&device, &model, options).map_err(thrown)?);
-        Ok(Self(Rc::new(Shared { session, status: RefCell::new(DeviceStatus { name: device.name(), fallback: None }) })))
+            (settings(&options)?, Model::from_bytes(&bytes(&model, "model")?).map_err(to_js_error)?);
+        let device = Device::named_async(&device).await.map_err(to_js_error)?;
+        let session = Mutex::new(wgnn::Session::with_options(&device, &model, options).map_err(to_js_error)?);
+        Ok(Self(Rc::new(Shared {
+            session,
+            status: RefCell::new(DeviceStatus { name: device.name(), fallback: None }),
+        })))
     }
 
     /// Runs a model that has one output. Resolves to that output, which has a row for each node, edge or graph.
     #[wasm_bindgen(unchecked_return_type = "Promise<Output>")]
     pub fn run(&self, graph: &Graph) -> Promise {
         let graph = graph.0.clone();
-        self.in_turn(async move |session| {
-            match <[_; 1]>::try_from(session.run_all_async(&graph).await.map_err(thrown)?) {
+        self.enqueue(async move |session| {
+            match <[_; 1]>::try_from(session.run_all_async(&graph).await.map_err(to_js_error)?) {
                 Ok([(name, values)]) => output(name, values),
                 Err(_) => Err(bad_input("the model has several outputs; use `runAll`".to_owned())),
             }
@@ -99,8 +102,8 @@ impl Session {
     #[wasm_bindgen(js_name = runAll, unchecked_return_type = "Promise<Output[]>")]
     pub fn run_all(&self, graph: &Graph) -> Promise {
         let graph = graph.0.clone();
-        self.in_turn(async move |session| {
-            let outputs = session.run_all_async(&graph).await.map_err(thrown)?;
+        self.enqueue(async move |session| {
+            let outputs = session.run_all_async(&graph).await.map_err(to_js_error)?;
             outputs.into_iter().map(|(name, values)| output(name, values)).collect::<Result<Array, _>>().map(Into::into)
         })
     }
@@ -109,7 +112,7 @@ impl Session {
     #[wasm_bindgen(unchecked_return_type = "Promise<void>")]
     pub fn specialize(&self, graph: &Graph) -> Promise {
         let graph = graph.0.clone();
-        self.in_turn(async move |session| session.specialize(&graph).map(|()| JsValue::UNDEFINED).map_err(thrown))
+        self.enqueue(async move |session| session.specialize(&graph).map(|()| JsValue::UNDEFINED).map_err(to_js_error))
     }
 
     /// A display name of the device that the session runs on. A software adapter is labelled as such.

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::Joined;
+use super::FlatGraph;
 
 const MOST_ROUNDS: usize = 32;
 const NODES: &[usize] = &[0];
@@ -18,8 +18,8 @@ pub struct Loads {
 }
 
 impl Loads {
-    pub fn new(joined: &Joined, shares: &[f64], slack: [f64; 2]) -> Self {
-        let totals = [joined.nodes(), joined.edges.len().max(1)].map(|count| count as f64);
+    pub fn new(flat: &FlatGraph, shares: &[f64], slack: [f64; 2]) -> Self {
+        let totals = [flat.nodes(), flat.edges.len().max(1)].map(|count| count as f64);
         let most = |share: &f64| {
             std::array::from_fn(|kind| {
                 (totals[kind] * share * (1.0 + slack[kind])).floor().max((totals[kind] * share).ceil())
@@ -47,7 +47,7 @@ impl Loads {
     }
 
     /// Returns how much a move reduces the two parts' excess over their limits, in the given `kinds` of load.
-    fn relief(&self, from: usize, to: usize, weight: [f64; 2], kinds: &[usize]) -> f64 {
+    fn excess_removed(&self, from: usize, to: usize, weight: [f64; 2], kinds: &[usize]) -> f64 {
         let of_kind = |&kind: &usize| {
             let over = |part: usize, change: f64| (self.held[part][kind] + change - self.most[part][kind]).max(0.0);
             (over(from, 0.0) + over(to, 0.0) - over(from, -weight[kind]) - over(to, weight[kind])) / self.totals[kind]
@@ -59,15 +59,15 @@ impl Loads {
 /// Moves nodes until the parts are within their limits, and returns the number of edges that are still in excess.
 ///
 /// A hub can make it impossible to balance the edges, so the balance of nodes takes priority.
-pub fn repair(joined: &Joined, mut loads: Loads, owners: &mut [u32]) -> u64 {
-    (0..owners.len()).for_each(|node| loads.add(owners[node] as usize, joined.weight(node)));
-    relieve(joined, &mut loads, owners, BOTH);
-    relieve(joined, &mut loads, owners, NODES);
+pub fn repair(flat: &FlatGraph, mut loads: Loads, owners: &mut [u32]) -> u64 {
+    (0..owners.len()).for_each(|node| loads.add(owners[node] as usize, flat.weight(node)));
+    shed_excess(flat, &mut loads, owners, BOTH);
+    shed_excess(flat, &mut loads, owners, NODES);
     // Parts with room for edges may have none for nodes, and must then trade light nodes for heavy ones.
     while loads.excess_edges() > 0 {
         let (mut swapped_loads, mut swapped) = (loads.clone(), owners.to_vec());
-        relieve(joined, &mut swapped_loads, &mut swapped, EDGES);
-        relieve(joined, &mut swapped_loads, &mut swapped, NODES);
+        shed_excess(flat, &mut swapped_loads, &mut swapped, EDGES);
+        shed_excess(flat, &mut swapped_loads, &mut swapped, NODES);
         if swapped_loads.excess_edges() > loads.excess_edges() / 2 {
             break;
         }
@@ -78,17 +78,17 @@ pub fn repair(joined: &Joined, mut loads: Loads, owners: &mut [u32]) -> u64 {
 }
 
 /// Moves nodes out of parts that are too full, starting with those that remove the most excess per edge that they cut.
-fn relieve(joined: &Joined, loads: &mut Loads, owners: &mut [u32], kinds: &[usize]) {
+fn shed_excess(flat: &FlatGraph, loads: &mut Loads, owners: &mut [u32], kinds: &[usize]) {
     let mut links = vec![0; loads.parts()];
     let mut best_move = |node: usize, owners: &[u32], loads: &Loads| {
         let from = Some(owners[node] as usize).filter(|&from| loads.fullness(from) > 1.0)?;
-        joined.count_links(node, |other| Some(owners[other]), &mut links);
+        flat.count_links(node, |other| Some(owners[other]), &mut links);
         let price = |to: usize| {
-            let relief = loads.relief(from, to, joined.weight(node), kinds);
-            let harm = (relief - loads.relief(from, to, joined.weight(node), BOTH)).max(0.0);
+            let excess_removed = loads.excess_removed(from, to, flat.weight(node), kinds);
+            let harm = (excess_removed - loads.excess_removed(from, to, flat.weight(node), BOTH)).max(0.0);
             let cut = f64::from(1 + links[from].saturating_sub(links[to]));
-            let price = Price { harm: harm / joined.weight(node)[kinds[0]], cut: cut / relief };
-(to != from && relief > 0.0).then_some((price, to))
+            let price = Price { harm: harm / flat.weight(node)[kinds[0]], cut: cut / excess_removed };
+            (to != from && excess_removed > 0.0).then_some((price, to))
         };
         (0..loads.parts()).filter_map(price).min_by(|a, b| a.0.compare(&b.0))
     };
@@ -101,8 +101,8 @@ fn relieve(joined: &Joined, loads: &mut Loads, owners: &mut [u32], kinds: &[usiz
         candidates.sort_by(|a, b| a.0.compare(&b.0));
         for (_, node) in candidates {
             if let Some((_, to)) = best_move(node, owners, loads) {
-                loads.add(owners[node] as usize, joined.weight(node).map(|weight| -weight));
-                loads.add(to, joined.weight(node));
+                loads.add(owners[node] as usize, flat.weight(node).map(|weight| -weight));
+                loads.add(to, flat.weight(node));
                 owners[node] = to as u32;
             }
         }

@@ -1,6 +1,6 @@
 //! Partitions by hashes, which take one look at each node.
 
-use super::Joined;
+use super::FlatGraph;
 use crate::random::Random;
 
 const SIGNATURE: usize = 3;
@@ -29,12 +29,12 @@ pub fn by_number(nodes: usize, shares: &[f64], seed: u64) -> Vec<u32> {
 }
 
 /// MinHash: two neighbourhoods have the same least hash as often as they overlap, so sorting brings them together.
-pub fn by_neighbourhood(joined: &Joined, shares: &[f64], seed: u64) -> Vec<u32> {
+pub fn by_neighbourhood(flat: &FlatGraph, shares: &[f64], seed: u64) -> Vec<u32> {
     let hashes: Vec<[u32; SIGNATURE]> =
-        (0..joined.nodes()).map(|node| std::array::from_fn(|which| hash(node, seed, which))).collect();
-    let mut order: Vec<_> = (0..joined.nodes() as u32).collect();
+        (0..flat.nodes()).map(|node| std::array::from_fn(|which| hash(node, seed, which))).collect();
+    let mut order: Vec<_> = (0..flat.nodes() as u32).collect();
     order.sort_by_cached_key(|&node| {
-        let others = joined.neighbours.sources(node as usize).iter().map(|&other| hashes[other as usize]);
+        let others = flat.neighbours.sources(node as usize).iter().map(|&other| hashes[other as usize]);
         others.fold(hashes[node as usize], |least, own| std::array::from_fn(|which| least[which].min(own[which])))
     });
     in_runs(&order, shares)

@@ -1,8 +1,8 @@
 //! Partitions a graph's nodes and edges.
 
 mod balance;
+mod flat;
 mod hashes;
-mod joined;
 #[cfg(feature = "metis")]
 mod metis;
 mod parts;
@@ -11,7 +11,7 @@ mod stream;
 mod vertex_cut;
 
 use balance::Loads;
-use joined::Joined;
+use flat::FlatGraph;
 pub use parts::Part;
 pub use quality::Quality;
 use serde::Serialize;
@@ -58,46 +58,46 @@ pub struct Partition {
     pub owners: Vec<u32>,
     /// Each edge's part, or `None` if every edge is in its target's part.
     placed: Option<Vec<u32>>,
-    joined: Joined,
+    flat: FlatGraph,
 }
 
 impl Partitioning {
     /// Partitions `graph`. The default method is METIS, if it is built in and the parts are large enough for it.
     pub fn split(&self, graph: &Graph, method: Option<Method>) -> Result<Partition> {
-        let (joined, shares) = self.prepare(graph)?;
-        let suits_metis = shares.iter().all(|share| share * joined.nodes() as f64 >= LEAST_FOR_METIS);
+        let (flat, shares) = self.prepare(graph)?;
+        let suits_metis = shares.iter().all(|share| share * flat.nodes() as f64 >= LEAST_FOR_METIS);
         let method =
             method.unwrap_or(if cfg!(feature = "metis") && suits_metis { Method::Metis } else { Method::Stream });
-        let (empty, mut placed) = (Loads::new(&joined, &shares, self.slack), None);
+        let (empty, mut placed) = (Loads::new(&flat, &shares, self.slack), None);
         let mut owners = match method {
             Method::Metis if !suits_metis => Err(error!(
                 Input,
                 "METIS needs {LEAST_FOR_METIS} nodes for each part; use fewer parts, or the method `stream`"
             )),
             #[cfg(feature = "metis")]
-            Method::Metis => metis::split(&joined, &shares, self.slack, self.seed),
-            Method::Stream => Ok(stream::split(&joined, &empty)),
+            Method::Metis => metis::split(&flat, &shares, self.slack, self.seed),
+            Method::Stream => Ok(stream::split(&flat, &empty)),
             Method::VertexCut => {
-                let (owners, edges) = vertex_cut::split(&joined, &shares, self.seed)?;
+                let (owners, edges) = vertex_cut::split(&flat, &shares, self.seed)?;
                 placed = Some(edges);
                 Ok(owners)
             }
-            Method::Lsh => Ok(hashes::by_neighbourhood(&joined, &shares, self.seed)),
-            Method::Hash => Ok(hashes::by_number(joined.nodes(), &shares, self.seed)),
+            Method::Lsh => Ok(hashes::by_neighbourhood(&flat, &shares, self.seed)),
+            Method::Hash => Ok(hashes::by_number(flat.nodes(), &shares, self.seed)),
             Method::Rebalance => Err(error!(Input, "rebalancing needs an earlier partition")),
             #[cfg(not(feature = "metis"))]
             Method::Metis => Err(error!(Input, "this build lacks the feature `metis`; use the method `stream`")),
         }?;
         if matches!(method, Method::Stream | Method::Lsh) {
-            balance::repair(&joined, empty, &mut owners);
+            balance::repair(&flat, empty, &mut owners);
         }
-        Ok(Partition { method, shares, owners, placed, joined })
+        Ok(Partition { method, shares, owners, placed, flat })
     }
 
     /// Like [`Self::split`], but edges may be further out of balance if that spares a dense core from being cut.
     pub fn split_sparing_cores(&self, graph: &Graph, method: Option<Method>) -> Result<Partition> {
-        let (even, cut) = (self.split(graph, method)?, |own: &Partition| own.joined.cut(&own.owners) as f64);
-        if even.method != Method::Metis || cut(&even) <= SMALL_CUT * even.joined.edges.len() as f64 {
+        let (even, cut) = (self.split(graph, method)?, |own: &Partition| own.flat.cut(&own.owners) as f64);
+        if even.method != Method::Metis || cut(&even) <= SMALL_CUT * even.flat.edges.len() as f64 {
             return Ok(even);
         }
         let loose =
@@ -117,17 +117,17 @@ impl Partitioning {
 
     /// Places the nodes that have no part yet, and moves few of the others, until the parts are in balance.
     pub fn rebalance(&self, graph: &Graph, earlier: &[Option<u32>]) -> Result<Partition> {
-        let (joined, shares) = self.prepare(graph)?;
-        ensure!(earlier.len() == joined.nodes(), "expected {} earlier parts, found {}", joined.nodes(), earlier.len());
-        let empty = Loads::new(&joined, &shares, self.slack);
+        let (flat, shares) = self.prepare(graph)?;
+        ensure!(earlier.len() == flat.nodes(), "expected {} earlier parts, found {}", flat.nodes(), earlier.len());
+        let empty = Loads::new(&flat, &shares, self.slack);
         // The nodes of parts that are gone count as new.
         let kept = earlier.iter().map(|part| part.filter(|&part| (part as usize) < shares.len()));
-        let mut owners = stream::complete(&joined, empty.clone(), kept.collect());
-        balance::repair(&joined, empty, &mut owners);
-        Ok(Partition { method: Method::Rebalance, shares, owners, placed: None, joined })
+        let mut owners = stream::complete(&flat, empty.clone(), kept.collect());
+        balance::repair(&flat, empty, &mut owners);
+        Ok(Partition { method: Method::Rebalance, shares, owners, placed: None, flat })
     }
 
-    fn prepare(&self, graph: &Graph) -> Result<(Joined, Vec<f64>)> {
+    fn prepare(&self, graph: &Graph) -> Result<(FlatGraph, Vec<f64>)> {
         let (parts, nodes, total) = (self.shares.len(), graph.num_nodes(), self.shares.iter().sum::<f64>());
         ensure!((1..=MOST_PARTS).contains(&parts), "expected 1 to {MOST_PARTS} parts, found {parts}");
         ensure!(parts <= nodes, "{nodes} nodes cannot fill {parts} parts");
@@ -139,17 +139,17 @@ impl Partitioning {
         for slack in self.slack {
             ensure!(slack >= 0.0, "expected a slack of 0 or more, found {slack}");
         }
-        Ok((Joined::of(graph)?, self.shares.iter().map(|share| share / total).collect()))
+        Ok((FlatGraph::of(graph)?, self.shares.iter().map(|share| share / total).collect()))
     }
 }
 
 impl Partition {
     /// Each edge's part, in the order in which they were given.
     pub fn edge_parts(&self) -> impl Iterator<Item = u32> {
-        (0..self.joined.edges.len()).map(|edge| self.part_of_edge(edge))
+        (0..self.flat.edges.len()).map(|edge| self.part_of_edge(edge))
     }
 
     fn part_of_edge(&self, edge: usize) -> u32 {
-        self.placed.as_ref().map_or_else(|| self.owners[self.joined.edges[edge].1 as usize], |placed| placed[edge])
+        self.placed.as_ref().map_or_else(|| self.owners[self.flat.edges[edge].1 as usize], |placed| placed[edge])
     }
 }

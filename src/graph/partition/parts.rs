@@ -18,14 +18,14 @@ pub struct Part {
 impl Partition {
     /// Extracts `part` from `whole`, the graph that was partitioned.
     pub fn part(&self, whole: &Graph, part: u32) -> Result<Part> {
-        let (joined, owners) = (&self.joined, &self.owners);
+        let (flat, owners) = (&self.flat, &self.owners);
         whole.fields().try_for_each(|(name, _)| whole.field_of_checked_size(name).map(drop))?;
         // Gradients travel against the edges, so a part also has those that leave it.
         let has = |edge: usize| {
-            self.part_of_edge(edge) == part || self.placed.is_none() && owners[joined.edges[edge].0 as usize] == part
+            self.part_of_edge(edge) == part || self.placed.is_none() && owners[flat.edges[edge].0 as usize] == part
         };
         let (mut is_touched, mut is_on_border) = (vec![false; owners.len()], vec![false; owners.len()]);
-        for (source, target) in (0..joined.edges.len()).filter(|&edge| has(edge)).map(|edge| joined.edges[edge]) {
+        for (source, target) in (0..flat.edges.len()).filter(|&edge| has(edge)).map(|edge| flat.edges[edge]) {
             for node in [source as usize, target as usize] {
                 is_touched[node] = true;
                 is_on_border[node] |= owners[source as usize] != owners[target as usize];
@@ -33,7 +33,7 @@ impl Partition {
         }
         let (mut nodes, mut places, mut numbers) = (BTreeMap::new(), vec![0; owners.len()], Vec::new());
         for (name, count) in whole.node_sets() {
-            let first = joined.firsts[name] as usize;
+            let first = flat.firsts[name] as usize;
             let owner = |node: &u32| owners[first + *node as usize];
             let mut own: Vec<_> =
                 (0..count as u32).filter(|node| owner(node) == part || is_touched[first + *node as usize]).collect();
@@ -45,7 +45,7 @@ impl Partition {
         }
         let (mut lists, mut first_edge) = (BTreeMap::new(), 0);
         for (name, list) in whole.edge_lists() {
-            lists.insert(name, (list, first_edge, joined.firsts[ends_of(name).unwrap_or_default().0]));
+            lists.insert(name, (list, first_edge, flat.firsts[ends_of(name).unwrap_or_default().0]));
             first_edge += list.csr.edges();
         }
         let mut graph = whole.induced(&nodes, |name, edge, source, _| {
@@ -53,14 +53,14 @@ impl Partition {
             has(first_edge + list.given(edge)).then(|| places[(first_source + source) as usize])
         })?;
         if let Some(nodes) = nodes.get("") {
-            graph = self.with_answers(graph, whole, nodes, part)?;
+            graph = self.with_ids_and_labels(graph, whole, nodes, part)?;
         }
         Ok(Part { graph, numbers })
     }
 
     /// Adds the nodes' ids and labels to `graph`. The masks cover only the part's own nodes, so that each node counts
     /// once.
-    fn with_answers(&self, mut graph: Graph, whole: &Graph, nodes: &[u32], part: u32) -> Result<Graph> {
+    fn with_ids_and_labels(&self, mut graph: Graph, whole: &Graph, nodes: &[u32], part: u32) -> Result<Graph> {
         let (count, rows) = (self.owners.len(), || nodes.iter().map(|&node| node as usize));
         let is_by_node = |name: &str, found: usize| {
             if found != count && part == 0 {
@@ -70,7 +70,7 @@ impl Partition {
         };
         if let Some(labels) = whole.labels().filter(|labels| is_by_node("y", labels.len())) {
             graph.set_labels(rows().map(|node| labels[node]).collect());
-            graph.answers.has_missing_labels = whole.has_missing_labels();
+            graph.labels.has_missing_labels = whole.has_missing_labels();
         }
         if let Some(targets) = whole.targets().filter(|targets| is_by_node("y", targets.rows())) {
             graph.set_targets(targets.gather(nodes)?)?;

@@ -33,7 +33,7 @@ pub struct Load {
 
 impl Partition {
     pub fn quality(&self) -> Result<Quality> {
-        let (owners, edges) = (&self.owners, &self.joined.edges);
+        let (owners, edges) = (&self.owners, &self.flat.edges);
         let by_part = Csr::grouping(self.shares.len(), &Vec::from_iter(self.edge_parts()))?;
         // The last part that had each node as a source, and as a target.
         let (mut seen, mut parts) = (vec![[u32::MAX; 2]; owners.len()], Vec::new());
@@ -57,7 +57,7 @@ impl Partition {
             parts.iter().map(|own| held(own) as f64 / (own.share * total.max(1) as f64)).fold(1.0, f64::max)
         };
         Ok(Quality {
-            cut: self.joined.cut(owners) as f64 / edges.len().max(1) as f64,
+            cut: self.flat.cut(owners) as f64 / edges.len().max(1) as f64,
             replication: 1.0 + parts.iter().map(|own| own.copies).sum::<u64>() as f64 / owners.len() as f64,
             node_balance: balance(|own| own.nodes, owners.len()),
             edge_balance: balance(|own| own.edges, edges.len()),

@@ -2,7 +2,7 @@
 //!
 //! After Petroni et al. 2015.
 
-use super::Joined;
+use super::FlatGraph;
 use crate::allocation::zeroed;
 use crate::error::Result;
 use crate::random::Random;
@@ -12,18 +12,18 @@ const BALANCE: f64 = 1.1;
 const EDGE_SLACK: f64 = 0.02;
 
 /// Returns each node's owner, which is one of the parts that have it, and each edge's part.
-pub fn split(joined: &Joined, shares: &[f64], seed: u64) -> Result<(Vec<u32>, Vec<u32>)> {
+pub fn split(flat: &FlatGraph, shares: &[f64], seed: u64) -> Result<(Vec<u32>, Vec<u32>)> {
     let (parts, words) = (shares.len(), shares.len().div_ceil(32));
-    let mut copies: Vec<u32> = zeroed(joined.nodes() * words)?;
+    let mut copies: Vec<u32> = zeroed(flat.nodes() * words)?;
     let has = |copies: &[u32], node: usize, part: usize| copies[node * words + part / 32] >> (part % 32) & 1 == 1;
-    let (mut placed, mut loads) = (vec![0; joined.edges.len()], vec![0.0; parts]);
+    let (mut placed, mut loads) = (vec![0; flat.edges.len()], vec![0.0; parts]);
     // In a file's order a graph is often one growing blob, which would all go to one part.
-    let mut order: Vec<_> = (0..joined.edges.len() as u32).collect();
+    let mut order: Vec<_> = (0..flat.edges.len() as u32).collect();
     Random::new(seed).shuffle(&mut order);
     let most = order.len() as f64 * (1.0 + EDGE_SLACK);
     for edge in order {
-        let ends = <[u32; 2]>::from(joined.edges[edge as usize]).map(|node| node as usize);
-        let degrees = ends.map(|node| joined.neighbours.span(node).len().max(1) as f64);
+        let ends = <[u32; 2]>::from(flat.edges[edge as usize]).map(|node| node as usize);
+        let degrees = ends.map(|node| flat.neighbours.span(node).len().max(1) as f64);
         let (low, high) =
             loads.iter().fold((f64::MAX, 0.0), |(low, high), &load| (low.min(load), f64::max(high, load)));
         let appeal = |part: usize| {
@@ -38,8 +38,7 @@ pub fn split(joined: &Joined, shares: &[f64], seed: u64) -> Result<(Vec<u32>, Ve
     }
     // Nodes with the fewest parts to choose from go first, and those with no edge last.
     let choices = |node: usize| copies[node * words..][..words].iter().map(|word| word.count_ones()).sum::<u32>();
-    let (mut nodes, mut owners, mut loads) =
-        (Vec::from_iter(0..joined.nodes()), vec![0; joined.nodes()], vec![0.0; parts]);
+    let (mut nodes, mut owners, mut loads) = (Vec::from_iter(0..flat.nodes()), vec![0; flat.nodes()], vec![0.0; parts]);
     nodes.sort_by_cached_key(|&node| choices(node).wrapping_sub(1));
     for node in nodes {
         let is_isolated = choices(node) == 0;

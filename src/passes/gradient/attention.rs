@@ -9,7 +9,7 @@ use crate::ir::{Adjacency, Binary, EdgeFunction, Expr, Node, Op, Program, Reduce
 use crate::passes::hoist::gathered;
 use crate::passes::rewrite::rewrite;
 
-pub struct Attended {
+pub struct AttentionScores {
     graph: Adjacency,
     x: Value,
     /// The sources' scores, and the targets'.
@@ -26,12 +26,12 @@ struct Factors {
     dropout: bool,
 }
 
-const POWERS: Factors = Factors { slope: false, dropout: false };
+const EXPONENTIALS: Factors = Factors { slope: false, dropout: false };
 const DROPPED: Factors = Factors { slope: false, dropout: true };
 const SLOPED: Factors = Factors { slope: true, dropout: false };
 const BOTH: Factors = Factors { slope: true, dropout: true };
 
-impl Attended {
+impl AttentionScores {
     pub fn of(program: &Program, node: &Node, is_sole: impl Fn(Value) -> bool) -> Option<Self> {
         let sole = |value: Value| is_sole(value).then(|| &program[value].op);
         let &Op::Spmm { ref graph, reduce: Reduce::Sum, x, weights: Some(weights) } = &node.op else { return None };
@@ -65,7 +65,7 @@ impl Attended {
             [(Side::Source, 0), (Side::Target, 1)].map(|(side, at)| program.at_end(&self.graph, side, self.scores[at]));
         let scores = program.map(source, &[target], (X + Y).apply(Unary::LeakyRelu(self.slope)));
         let largest = program.scatter(&self.graph, Reduce::Max, scores);
-        let sums = self.walk(program, Side::Target, largest, POWERS, None);
+        let sums = self.walk(program, Side::Target, largest, EXPONENTIALS, None);
         (largest, program.map(sums, &[], X.inverse_or_zero()))
     }
 
@@ -123,30 +123,30 @@ fn dots(program: &mut Program, a: Value, b: Value, heads: usize) -> Value {
 }
 
 impl Tape<'_> {
-    pub(super) fn attention(&mut self, own: &Attended, y: Value, g: Value) -> Result<()> {
+    pub(super) fn attention(&mut self, own: &AttentionScores, y: Value, g: Value) -> Result<()> {
         let (largest, inverse_sums) = own.statistics(self.program);
         let (heads, g) = (self.program[largest].width, scaled(self.program, g, inverse_sums));
         let mean = dots(self.program, g, y, heads);
-        self.give(own.scores[1], |program| {
+        self.accumulate(own.scores[1], |program| {
             let rows = own.walk(program, Side::Target, largest, BOTH, Some(own.x));
             let (gains, slopes) =
                 (dots(program, g, rows, heads), own.walk(program, Side::Target, largest, SLOPED, None));
             Ok(program.map(slopes, &[gains, mean], Y - X * Expr::Operand(2)))
         })?;
-        self.give(own.scores[0], |program| {
+        self.accumulate(own.scores[0], |program| {
             let rows = own.walk(program, Side::Source, largest, BOTH, Some(g));
             let (gains, means) =
                 (dots(program, own.x, rows, heads), own.walk(program, Side::Source, largest, SLOPED, Some(mean)));
             Ok(program.map(means, &[gains], Y - X))
         })?;
-        self.give(own.x, |program| Ok(own.walk(program, Side::Source, largest, DROPPED, Some(g))))
+        self.accumulate(own.x, |program| Ok(own.walk(program, Side::Source, largest, DROPPED, Some(g))))
     }
 }
 
 /// The fused kernel has no dropout, so the forward pass of attention with dropout uses these traversals too.
 pub fn lower_dropped_attention(program: &Program) -> Result<Program> {
     rewrite(program, |rewriter, node| {
-        let found = Attended::of(&rewriter.program, node, |inner| rewriter.sole(inner).is_some());
+        let found = AttentionScores::of(&rewriter.program, node, |inner| rewriter.sole(inner).is_some());
         Ok(found.filter(|own| own.dropout.is_some()).map(|own| {
             let (largest, inverse_sums) = own.statistics(&mut rewriter.program);
             let sums = own.walk(&mut rewriter.program, Side::Target, largest, DROPPED, Some(own.x));

@@ -22,7 +22,7 @@ impl Tape<'_> {
             // kept.
             let read: Vec<_> = [count + 1].into_iter().chain((0..=count).filter(|&at| own.uses(at) > 0)).collect();
             let own = own.substitute(&|at| Expr::Operand(read.iter().position(|&held| held == at).unwrap_or(0)));
-            self.give(operand, |program| {
+            self.accumulate(operand, |program| {
                 let others: Vec<_> = read[1..].iter().map(|&at| all[at]).collect();
                 let each = if own == X { g } else { program.map(g, &others, own) };
                 Ok(if program.is_row(operand) { program.total(Reduce::Sum, each) } else { each })
@@ -32,14 +32,14 @@ impl Tape<'_> {
     }
 
     pub(super) fn matmul(&mut self, x: Value, weights: Value, g: Value) -> Result<()> {
-        self.give(weights, |program| {
+        self.accumulate(weights, |program| {
             let (graph, depth, width) =
                 (Adjacency::members(Index::All(program[x].rows.clone())), program[x].width, program[g].width);
             let outer = Op::SegmentOuter { graph, x, edges: g, blocks: 1 };
             let padded = program.push(outer, Rows::Fixed(depth.next_multiple_of(4)), width);
             program.arrange(padded, [depth, width], |row, column| [row * width + column])
         })?;
-        self.give(x, |program| {
+        self.accumulate(x, |program| {
             let transposed = program.transpose(weights)?;
             program.as_factor(transposed).map(|transposed| program.matmul(g, transposed))
         })
@@ -48,13 +48,14 @@ impl Tape<'_> {
     pub(super) fn segment_matmul(
         &mut self,
         graph: &Adjacency,
-        x: Value, weights: Value,
+        x: Value,
+        weights: Value,
         blocks: usize,
         g: Value,
     ) -> Result<()> {
         let outer = Op::SegmentOuter { graph: graph.clone(), x, edges: g, blocks };
-        self.give(weights, |program| Ok(program.push_like(weights, outer)))?;
-        self.give(x, |program| {
+        self.accumulate(weights, |program| Ok(program.push_like(weights, outer)))?;
+        self.accumulate(x, |program| {
             let (from, to) = (program[x].width, program[g].width);
             let [height, turned] = [from, to].map(|size| (size / blocks).next_multiple_of(4));
             let transposed =
@@ -70,7 +71,7 @@ impl Tape<'_> {
     }
 
     pub(super) fn slice(&mut self, x: Value, first: usize, g: Value) -> Result<()> {
-        self.give(x, |program| {
+        self.accumulate(x, |program| {
             let after = program[x].width - first - program[g].width;
             let mut zeros = |width| {
                 let row = (width > 0).then(|| Matrix::zeros(1, width)).transpose()?.map(|row| program.constant(row));
@@ -85,7 +86,7 @@ impl Tape<'_> {
     pub(super) fn concat(&mut self, parts: &[Value], g: Value) -> Result<()> {
         let mut first = 0;
         for &part in parts {
-            self.give(part, |program| Ok(program.slice(g, first, program[part].width)))?;
+            self.accumulate(part, |program| Ok(program.slice(g, first, program[part].width)))?;
             first += self.program[part].width;
         }
         Ok(())
@@ -95,12 +96,12 @@ impl Tape<'_> {
         let sets: std::sync::Arc<[Rows]> = parts.iter().map(|&part| self.program[part].rows.clone()).collect();
         let mut parts = parts.iter().enumerate();
         parts.try_for_each(|(at, &part)| {
-            self.give(part, |program| Ok(program.gather(Index::Stacked(sets.clone(), at), g)))
+            self.accumulate(part, |program| Ok(program.gather(Index::Stacked(sets.clone(), at), g)))
         })
     }
 
     pub(super) fn fold(&mut self, reduce: Reduce, x: Value, y: Value, g: Value) -> Result<()> {
-        self.give(x, |program| {
+        self.accumulate(x, |program| {
             let (width, heads) = (program[x].width, program[y].width);
             if reduce.is_linear() {
                 let g = if reduce == Reduce::Mean { program.map(g, &[], X / (width / heads) as f64) } else { g };
@@ -116,7 +117,7 @@ impl Tape<'_> {
     }
 
     pub(super) fn normalize(&mut self, kind: RowNorm, x: Value, y: Value, g: Value) -> Result<()> {
-        self.give(x, |program| {
+        self.accumulate(x, |program| {
             let sums = if kind == RowNorm::LogSoftmax {
                 row_sums(program, &[g], X)
             } else {

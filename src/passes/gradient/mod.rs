@@ -40,14 +40,14 @@ pub fn differentiate(
         is_live.push(is_wanted(&node.op) || node.operands().iter().any(|operand| is_live[operand.0]));
     }
     let (mut tape, mut leaves) = (Tape { gradients: vec![None; is_live.len()], is_live, program }, Vec::new());
-    tape.give(objective, |program| Ok(program.constant(Matrix::column(&[1.0])?)))?;
+    tape.accumulate(objective, |program| Ok(program.constant(Matrix::column(&[1.0])?)))?;
     for value in (0..=objective.0).rev().map(Value) {
         let (Some(gradient), node) = (tape.gradients[value.0], tape.program[value].clone()) else { continue };
         tape.program.layer = node.layer.clone();
         match Attended::of(tape.program, &node, |inner| uses[inner.0] == 1).filter(|_| !is_plain) {
             _ if node.op.is_leaf() => leaves.push((value, gradient)),
             Some(attended) => tape.attention(&attended, value, gradient)?,
-            None => tape.pull(&node, value, gradient, is_plain)?,
+            None => tape.backward(&node, value, gradient, is_plain)?,
         }
     }
     Ok(leaves)
@@ -55,7 +55,7 @@ pub fn differentiate(
 
 impl Tape<'_> {
     /// Adds `gradient` to the gradient of `to`, if that one is needed.
-    fn give(&mut self, to: Value, gradient: impl FnOnce(&mut Program) -> Result<Value>) -> Result<()> {
+    fn accumulate(&mut self, to: Value, gradient: impl FnOnce(&mut Program) -> Result<Value>) -> Result<()> {
         if self.is_live[to.0] {
             let own = gradient(self.program)?;
             self.gradients[to.0] = Some(self.gradients[to.0].map_or(own, |earlier| self.program.add(own, earlier)));
@@ -64,24 +64,24 @@ impl Tape<'_> {
     }
 
     /// Propagates `g`, the gradient of `y`, to its operands.
-    fn pull(&mut self, node: &Node, y: Value, g: Value, is_plain: bool) -> Result<()> {
+    fn backward(&mut self, node: &Node, y: Value, g: Value, is_plain: bool) -> Result<()> {
         match node.op {
             Op::Map(x, ref map) => self.map(&[&[x][..], &map.operands].concat(), &map.expr, y, g),
             Op::MatMul(x, weights) => self.matmul(x, weights, g),
             Op::SegmentMatMul { ref graph, x, weights, blocks } => self.segment_matmul(graph, x, weights, blocks, g),
             Op::Arrange(ref order, x) => {
-                self.give(x, |program| Ok(program.push_like(x, Op::Arrange(order.transposed()?, g))))
+                self.accumulate(x, |program| Ok(program.push_like(x, Op::Arrange(order.transposed()?, g))))
             }
             Op::Slice(x, first) => self.slice(x, first, g),
-            Op::Spread(x) => self.give(x, |program| Ok(program.fold(Reduce::Sum, g, program[x].width))),
+            Op::Spread(x) => self.accumulate(x, |program| Ok(program.fold(Reduce::Sum, g, program[x].width))),
             Op::Fold(reduce, x) => self.fold(reduce, x, y, g),
             Op::Concat(ref parts) => self.concat(parts, g),
             Op::Normalize(kind, x) => self.normalize(kind, x, y, g),
             Op::MaxK(k, ranked) => {
-                self.give(ranked, |program| Ok(program.push_like(g, Op::Masked { k, ranked, x: g })))
+                self.accumulate(ranked, |program| Ok(program.push_like(g, Op::Masked { k, ranked, x: g })))
             }
             Op::Stack(ref parts) => self.stack(parts, g),
-            Op::Gather(ref index, x) => self.give(x, |program| Ok(program.group(index.clone(), Reduce::Sum, g))),
+            Op::Gather(ref index, x) => self.accumulate(x, |program| Ok(program.group(index.clone(), Reduce::Sum, g))),
             Op::Scatter { ref graph, reduce, messages } => self.scatter(graph, reduce, messages, y, g),
             Op::Spmm { ref graph, reduce, x, weights } if reduce.is_linear() => {
                 self.linear_spmm(graph, reduce, x, weights, g, is_plain)

@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::ir::{Adjacency, Binary, Count, EdgeFunction, Expr, Op, Program, Reduce, Side, Value};
 
 /// Returns `g`, divided by each target's degree if the reduction is a mean.
-fn shared(program: &mut Program, graph: &Adjacency, reduce: Reduce, g: Value) -> Value {
+fn divide_by_degree(program: &mut Program, graph: &Adjacency, reduce: Reduce, g: Value) -> Value {
     if reduce != Reduce::Mean {
         return g;
     }
@@ -15,15 +15,21 @@ fn shared(program: &mut Program, graph: &Adjacency, reduce: Reduce, g: Value) ->
 }
 
 /// For each source, the weighted sum of its edges' targets.
-fn gather_back(program: &mut Program, graph: &Adjacency, reduce: Reduce, g: Value, weights: Option<Value>) -> Value {
+fn transposed_spmm(
+    program: &mut Program,
+    graph: &Adjacency,
+    reduce: Reduce,
+    g: Value,
+    weights: Option<Value>,
+) -> Value {
     let (transposed, origins) = graph.transposed();
     let (g, weights) = match (graph, weights) {
         (Adjacency::Members(index), None) => {
-            let g = shared(program, graph, reduce, g);
+            let g = divide_by_degree(program, graph, reduce, g);
             return program.gather((**index).clone(), g);
         }
         (_, None) => (g, (reduce == Reduce::Mean).then(|| program.count(Count::Share(transposed.end(Side::Source))))),
-        (_, Some(weights)) => (shared(program, graph, reduce, g), Some(program.pick(origins, weights))),
+        (_, Some(weights)) => (divide_by_degree(program, graph, reduce, g), Some(program.pick(origins, weights))),
     };
     program.spmm(&transposed, Reduce::Sum, g, weights)
 }
@@ -56,11 +62,11 @@ impl Tape<'_> {
         y: Value,
         g: Value,
     ) -> Result<()> {
-        self.give(messages, |program| {
+        self.accumulate(messages, |program| {
             if !reduce.is_linear() {
                 return Ok(to_ties(program, graph, messages, y, g));
             }
-            let g = shared(program, graph, reduce, g);
+            let g = divide_by_degree(program, graph, reduce, g);
             Ok(program.at_end(graph, Side::Target, g))
         })
     }
@@ -69,38 +75,40 @@ impl Tape<'_> {
         &mut self,
         graph: &Adjacency,
         reduce: Reduce,
-        x: Value, weights: Option<Value>,
+        x: Value,
+        weights: Option<Value>,
         g: Value,
         is_plain: bool,
     ) -> Result<()> {
         if let Some(weights) = weights {
-            self.give(weights, |program| {
-                let (g, heads) = (shared(program, graph, reduce, g), program[weights].width);
+            self.accumulate(weights, |program| {
+                let (g, heads) = (divide_by_degree(program, graph, reduce, g), program[weights].width);
                 Ok(program.sddmm(graph, EdgeFunction::Dot { heads }, x, g))
             })?;
         }
         match self.program[x].op {
             // This gradient is computed apart from those of the value's other readers, so that only the kept columns
             // are gathered.
-            Op::MaxK(k, ranked) if !is_plain => self.give(ranked, |program| {
-                let x = gather_back(program, graph, reduce, g, weights);
+            Op::MaxK(k, ranked) if !is_plain => self.accumulate(ranked, |program| {
+                let x = transposed_spmm(program, graph, reduce, g, weights);
                 Ok(program.push_like(x, Op::Masked { k, ranked, x }))
             }),
-            _ => self.give(x, |program| Ok(gather_back(program, graph, reduce, g, weights))),
+            _ => self.accumulate(x, |program| Ok(transposed_spmm(program, graph, reduce, g, weights))),
         }
     }
 
     pub(super) fn extreme_spmm(
         &mut self,
         graph: &Adjacency,
-        x: Value, weights: Option<Value>,
+        x: Value,
+        weights: Option<Value>,
         y: Value,
         g: Value,
     ) -> Result<()> {
         let (rows, width) = (self.program.at_end(graph, Side::Source, x), self.program[x].width);
         let Some(weights) = weights else {
             // Both traversals compare as they go, and store nothing per edge.
-            return self.give(x, |program| {
+            return self.accumulate(x, |program| {
                 let (share, (transposed, _)) = (share_of_ties(program, graph, rows, y, g), graph.transposed());
                 let [share, extreme] = [share, y].map(|own| program.at_end(&transposed, Side::Source, own));
                 let own = program.at_end(&transposed, Side::Target, x);
@@ -111,11 +119,11 @@ impl Tape<'_> {
         let spread = self.program.spread(weights, width);
         let messages = self.program.map(rows, &[spread], X * Y);
         let g = to_ties(self.program, graph, messages, y, g);
-        self.give(weights, |program| {
+        self.accumulate(weights, |program| {
             let products = program.map(g, &[rows], X * Y);
             Ok(program.fold(Reduce::Sum, products, program[weights].width))
         })?;
-        self.give(x, |program| {
+        self.accumulate(x, |program| {
             let products = program.map(g, &[spread], X * Y);
             Ok(program.group(graph.end(Side::Source), Reduce::Sum, products))
         })
@@ -125,19 +133,20 @@ impl Tape<'_> {
         &mut self,
         graph: &Adjacency,
         function: EdgeFunction,
-        source: Value, target: Value,
+        source: Value,
+        target: Value,
         g: Value,
     ) -> Result<()> {
         if function == EdgeFunction::Add {
-            self.give(source, |program| Ok(program.group(graph.end(Side::Source), Reduce::Sum, g)))?;
-            return self.give(target, |program| Ok(program.scatter(graph, Reduce::Sum, g)));
+            self.accumulate(source, |program| Ok(program.group(graph.end(Side::Source), Reduce::Sum, g)))?;
+            return self.accumulate(target, |program| Ok(program.scatter(graph, Reduce::Sum, g)));
         }
-        self.give(source, |program| Ok(gather_back(program, graph, Reduce::Sum, target, Some(g))))?;
-        self.give(target, |program| Ok(program.spmm(graph, Reduce::Sum, source, Some(g))))
+        self.accumulate(source, |program| Ok(transposed_spmm(program, graph, Reduce::Sum, target, Some(g))))?;
+        self.accumulate(target, |program| Ok(program.spmm(graph, Reduce::Sum, source, Some(g))))
     }
 
     pub(super) fn edge_softmax(&mut self, graph: &Adjacency, scores: Value, y: Value, g: Value) -> Result<()> {
-        self.give(scores, |program| {
+        self.accumulate(scores, |program| {
             let products = program.map(g, &[y], X * Y);
             let means = program.scatter(graph, Reduce::Sum, products);
             let means = program.at_end(graph, Side::Target, means);

@@ -3,14 +3,14 @@ use crate::kernels::{Capabilities, Kernel};
 use crate::testing::task;
 
 /// Times from a formula, with a log of what was asked.
-struct MadeUp<F> {
+struct SyntheticStopwatch<F> {
     time: F,
     asked: Vec<Choice>,
     /// The budget, in samples.
     budget: usize,
 }
 
-impl<F: FnMut(&Choice, usize) -> Result<f64, String>> Stopwatch for MadeUp<F> {
+impl<F: FnMut(&Choice, usize) -> Result<f64, String>> Stopwatch for SyntheticStopwatch<F> {
     fn sample(&mut self, choice: &Choice) -> Result<f64, String> {
         self.asked.push(choice.clone());
         (self.time)(choice, self.asked.len())
@@ -27,7 +27,7 @@ fn rows(group: u32, vectors: u32, piece: u32) -> Choice {
 }
 
 /// A convex cost whose minimum is at one configuration.
-fn bowl(choice: &Choice) -> f64 {
+fn convex_cost(choice: &Choice) -> f64 {
     1.0 + 0.2 * choice.distance(&rows(256, 4, 128)) as f64
 }
 
@@ -44,7 +44,7 @@ fn search(
     let choices = Choice::space(&task("spmm", 64, "rmat:nodes=2048,edges=50000"), &Capabilities::PORTABLE);
     assert!(choices.len() >= 150);
     let space: Vec<_> = choices.into_iter().map(|choice| (choice, 1.0)).collect();
-    let mut stopwatch = MadeUp { time, asked: Vec::new(), budget };
+    let mut stopwatch = SyntheticStopwatch { time, asked: Vec::new(), budget };
     let trials = Search { space: &space, default: &default(), limit: 30, seed: 1 }.run(&mut stopwatch, earlier);
     (trials, stopwatch.asked)
 }
@@ -57,7 +57,7 @@ fn winner(trials: &[Trial]) -> &Choice {
 
 #[test]
 fn measurements_steer_a_model_that_knows_nothing() {
-    let (trials, _) = search(usize::MAX, Vec::new(), |choice, _| Ok(bowl(choice)));
+    let (trials, _) = search(usize::MAX, Vec::new(), |choice, _| Ok(convex_cost(choice)));
     assert_eq!((trials.len(), winner(&trials)), (30, &rows(256, 4, 128)));
 }
 
@@ -85,7 +85,7 @@ fn failing_and_very_slow_candidates_are_run_once_and_keep_their_reasons() {
     let is_slow = |choice: &Choice| choice.config.get("UNROLL") == 4;
     let (trials, asked) = search(usize::MAX, Vec::new(), |choice, _| match choice {
         _ if is_broken(choice) => Err("wrong result".to_owned()),
-        _ => Ok(bowl(choice) * if is_slow(choice) { 1000.0 } else { 1.0 }),
+        _ => Ok(convex_cost(choice) * if is_slow(choice) { 1000.0 } else { 1.0 }),
     });
     assert!(!is_broken(winner(&trials)) && !is_slow(winner(&trials)));
     let first_good = trials.iter().position(|trial| trial.cost() < 10.0).unwrap();
@@ -103,18 +103,18 @@ fn a_finalist_that_fails_late_does_not_win() {
     let (trials, _) =
         search(usize::MAX, Vec::new(), |choice, asked| match *choice == rows(256, 4, 128) && asked > 90 {
             true => Err("lost".to_owned()),
-            false => Ok(bowl(choice)),
+            false => Ok(convex_cost(choice)),
         });
     assert_ne!(*winner(&trials), rows(256, 4, 128));
 }
 
 #[test]
 fn a_search_keeps_to_its_budget_and_resumes_without_repeating_itself() {
-    let (partial, asked) = search(40, Vec::new(), |choice, _| Ok(bowl(choice)));
+    let (partial, asked) = search(40, Vec::new(), |choice, _| Ok(convex_cost(choice)));
     assert!(partial.len() < 15 && asked.len() <= 46, "{} trials, {} samples", partial.len(), asked.len());
     let dropped: Vec<_> =
         partial.iter().filter(|trial| trial.rejected.is_some() && trial.choice != default()).cloned().collect();
-    let (whole, asked) = search(usize::MAX, partial, |choice, _| Ok(bowl(choice)));
+    let (whole, asked) = search(usize::MAX, partial, |choice, _| Ok(convex_cost(choice)));
     assert_eq!(whole.len(), 30);
     assert!(!dropped.is_empty() && dropped.iter().all(|trial| !asked.contains(&trial.choice)));
 }

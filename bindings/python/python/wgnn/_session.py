@@ -28,7 +28,7 @@ class Graph(ReadOnly):
         The keywords are the command's flags for reading, such as `features="people.csv"`, `undirected=True`,
         `feature_columns=["age", "5-9"]`, `label_column="role"` and `node_types=("user", "item")`.
         """
-        return cls._around(_native.Graph.load(source, reading))
+        return cls._from_native(_native.Graph.load(source, reading))
 
     def node_ids(self, node_type: str = "") -> list[str]:
         """Returns the id that the graph's file gave to the node of each row. A heterogeneous graph needs a
@@ -37,7 +37,7 @@ class Graph(ReadOnly):
         return self._native.node_ids(node_type)
 
     @classmethod
-    def _around(cls, native: _native.Graph) -> "Graph":
+    def _from_native(cls, native: _native.Graph) -> "Graph":
         graph = cls.__new__(cls)
         graph._native = native
         return graph
@@ -46,7 +46,7 @@ class Graph(ReadOnly):
 def graph_for(signature: Signature | None, arguments: tuple[Any, ...], named: Mapping[str, Any]) -> Graph:
     if len(arguments) == 1 and isinstance(arguments[0], Graph) and not named:
         return arguments[0]
-    return Graph._around(_native.Graph(_models.fields_for(signature, arguments, named)))
+    return Graph._from_native(_native.Graph(_models.fields_for(signature, arguments, named)))
 
 
 class Session(ReadOnly):

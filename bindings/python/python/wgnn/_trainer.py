@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from . import _models, _native
-from ._answers import answers_of, held_out_pairs, is_answer
+from ._labels import training_fields, held_out_pairs, is_training_field
 from ._devices import Path, Strategy, duration, open_device
 from ._errors import InputError
 from ._read_only import ReadOnly
@@ -19,7 +19,7 @@ from ._values import Array, is_data, typed_name
 def _labelled(graph: Any, signature: Signature | None, learns_links: bool, held_out: dict[str, Array]) -> _native.Graph:
     def is_input(name: str) -> bool:
         is_declared = signature is not None and (name in signature.fields or name in signature.others)
-        return is_declared or not is_answer(name, learns_links)
+        return is_declared or not is_training_field(name, learns_links)
 
     if isinstance(graph, Graph):
         return graph._native
@@ -30,7 +30,7 @@ def _labelled(graph: Any, signature: Signature | None, learns_links: bool, held_
     else:
         hint = "; join graphs with Batch.from_data_list" if hasattr(graph, "__len__") else ""
         raise InputError(f"graph: expected a Data, a Graph or a dictionary, found {type(graph).__name__}{hint}")
-    return _native.Graph(answers_of(graph, learns_links) | fields | held_out)
+    return _native.Graph(training_fields(graph, learns_links) | fields | held_out)
 
 
 def _start(

@@ -62,8 +62,8 @@ from .._errors import ExportError
 from . import absent, caches, original, sample, stock, training, variants
 from .arguments import bind
 from .comparison import Comparison, is_finite
-from .inputs import Example, readings
-from .places import placed
+from .inputs import Example, interpretations
+from .places import located_message
 from .size_tracer import SizeHandling
 from .stand_ins import StandIns
 from .traced import Traced
@@ -78,7 +78,7 @@ ON_ANOTHER_GRAPH = (
 def _refuse_lazy_parameters(model: torch.nn.Module, arguments: Mapping[str, Any]) -> None:
     """Refuses a model whose lazy parameters are not yet initialised. One that `forward` never reaches is harmless."""
     if before := sum(map(torch.nn.parameter.is_lazy, model.parameters())):
-        original.required_answer(model, arguments, "the example")
+        original.required_output(model, arguments, "the example")
         if sum(map(torch.nn.parameter.is_lazy, model.parameters())) < before:
             raise ExportError(
                 "the model has lazy parameters, which get their values when it first runs; run it before exporting"
@@ -92,8 +92,8 @@ def _trace_once(model: torch.nn.Module, example: Example, asked: set[str], sizes
     except ExportError:
         raise
     except Exception as cause:
-        original.required_answer(model, example.arguments, "the example")
-        raise ExportError(placed("tracing fails", original.described(cause), cause=cause)) from cause
+        original.required_output(model, example.arguments, "the example")
+        raise ExportError(located_message("tracing fails", original.described(cause), cause=cause)) from cause
 
 
 def _trace_with(model: torch.nn.Module, example: Example, asked: set[str], sizes: SizeHandling) -> Traced:
@@ -114,7 +114,7 @@ def _trace_with(model: torch.nn.Module, example: Example, asked: set[str], sizes
 def _trace(model: torch.nn.Module, arguments: Mapping[str, Any], asked: set[str]) -> Traced:
     """Traces the model for inference. If computing with sizes fails, traces again with conditions on those sizes."""
     failures = []
-    for example in readings(arguments):
+    for example in interpretations(arguments):
         sizes: SizeHandling | None = SizeHandling()
         while sizes is not None:
             try:
@@ -139,7 +139,7 @@ def _compare_on_a_part(comparison: Comparison) -> dict[str, Any] | None:
     parts = (part.arguments() for part in variants.small_parts(traced.example, traced.recorder.fixed_nodes))
     for small in filter(traced.accepts, parts):
         try:
-            result, failure = original.required_answer(comparison.model, small, "a smaller graph"), None
+            result, failure = original.required_output(comparison.model, small, "a smaller graph"), None
         except ExportError as cause:
             failure = cause
             continue
@@ -157,7 +157,7 @@ def _compare_on_extremes(comparison: Comparison) -> None:
         if not traced.accepts(arguments):
             continue
         try:
-            result = original.required_answer(comparison.model, arguments, place)
+            result = original.required_output(comparison.model, arguments, place)
         except ExportError:
             continue
         if is_finite(result):
@@ -202,7 +202,7 @@ def _exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
     has_doubles = original.has_doubles(cleared, {})
     exact = original.copy_for_evaluation(cleared, keeps_doubles=True) if has_doubles else copied
     given = original.converted(given, None)
-    result = original.required_answer(exact, given, "the example")
+    result = original.required_output(exact, given, "the example")
     untrainable = None
     try:
         training.refuse_what_copies_lose(model)
@@ -216,7 +216,7 @@ def _exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
 
     stored = None
     try:
-        stored = sample.made_for(traced, copied) if stores_sample else None
+        stored = sample.build(traced, copied) if stores_sample else None
     except ExportError as cause:
         warnings.warn(f"the file has no sample: {cause}", stacklevel=4)
     if traced.unread:

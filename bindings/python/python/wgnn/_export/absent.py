@@ -17,28 +17,28 @@ from .symbols import Edges
 from .tracer import tensors_in
 
 
-class _Untouchable(torch.Tensor):
+class _FailsWhenUsed(torch.Tensor):
     @classmethod
     def __torch_function__(cls, *_: Any, **__: Any) -> Any:
         raise TypeError("it was used")
 
 
-def _untouchable_for(arguments: Mapping[str, Any]) -> Any:
+def _failing_argument(arguments: Mapping[str, Any]) -> Any:
     """Returns an argument that raises when it is used. A model that takes dictionaries by type gets one for
     each type.
     """
     kinds = [kind for value in arguments.values() if isinstance(value, Mapping) for kind in value]
-    return dict.fromkeys(kinds, _Untouchable()) if kinds else _Untouchable()
+    return dict.fromkeys(kinds, _FailsWhenUsed()) if kinds else _FailsWhenUsed()
 
 
 def unexported_arguments(model: torch.nn.Module, arguments: Mapping[str, Any]) -> list[str]:
     """Returns the arguments of `forward` that the example left out, except those that `forward` never uses."""
     names, expected = left_out(model, arguments), None
     for name in names if not any(own.endswith("]") for own in arguments) else []:
-        expected = expected or tensors_in(original.required_answer(model, arguments, "the example"))
+        expected = expected or tensors_in(original.required_output(model, arguments, "the example"))
         try:
-            probed = {**original.converted(arguments, torch.float32), name: _untouchable_for(arguments)}
-            if original.are_same(tensors_in(original.answer(model, probed)), expected):
+            probed = {**original.converted(arguments, torch.float32), name: _failing_argument(arguments)}
+            if original.are_same(tensors_in(original.model_output(model, probed)), expected):
                 names = [own for own in names if own != name]
         except Exception:
             continue
@@ -67,7 +67,7 @@ def _runs_without(comparison: Comparison, arguments: Mapping[str, Any], lists: C
     traced, fewer = comparison.traced, _without_edge_types(arguments, lists)
     traced.allow_absent(lists)
     try:
-        result = original.required_answer(comparison.model, fewer, "fewer edge types")
+        result = original.required_output(comparison.model, fewer, "fewer edge types")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*passed over")
             actual = comparison.run(fewer, "fewer edge types")
@@ -96,7 +96,7 @@ def allow_absent_edge_types(comparison: Comparison, arguments: Mapping[str, Any]
     """Marks an edge type as optional if the exported model matches PyTorch on a graph without it."""
     traced = comparison.traced
     lists = [own.symbol for own in traced.read.values() if isinstance(own.symbol, Edges)]
-    typed = [edges for edges in lists if edges.name.startswith("edge_index.")] if traced.passes_over_types else []
+    typed = [edges for edges in lists if edges.name.startswith("edge_index.")] if traced.skips_absent_types else []
     optional = [edges for edges in typed if _runs_without(comparison, arguments, [edges.name])]
     # A node type that loses all of its edge types has no output.
     for nodes in {edges.targets for edges in optional}:

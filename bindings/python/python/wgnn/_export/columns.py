@@ -118,7 +118,7 @@ def rearranged(call: Call, inputs: list[torch.Tensor]) -> list[Symbol]:
 
 def _read(call: Call, probe: torch.Tensor, joined: Matrix, count: int) -> Symbol:
     if not probe.numel():
-        return call.tracer.broken(f"`{call.name}`", "its result is empty")
+        return call.tracer.unexportable(f"`{call.name}`", "its result is empty")
     if joined.rows == ALL:
         return joined.choose(probe, None)
     # With one row, any dimension of that size could be the rows', so the input's row axis is tried first.

@@ -83,7 +83,7 @@ class Comparison:
         actual = self.run(arguments, place)
         found = self._matched(actual, result)
         # PyG's own long sums round more than wgnn's.
-        if isinstance(found, str) and (precise := original.answer_in(torch.float64, self.model, arguments)) is not None:
+        if isinstance(found, str) and (precise := original.output_in(torch.float64, self.model, arguments)) is not None:
             found = self._matched(actual, precise)
         if isinstance(found, str):
             raise ExportError(f"on {place} the exported model's output {found}. {causes}")

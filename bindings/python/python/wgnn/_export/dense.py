@@ -54,10 +54,10 @@ def by_basis(call: Call, x: torch.Tensor) -> Matrix:
         max([matrix.width, *(size for size in call.result.shape if size != x.size(matrix.axis or 0))]) + 1,
     )
     basis = torch.eye(count, matrix.width, dtype=x.dtype).reshape(count, *x.movedim(axis, 0).shape[1:]).movedim(0, axis)
-    answers = call.again(lambda given: basis if given is x else given)
-    require(list(answers.shape).count(count) == 1, f"it sums over {matrix.rows}, or pairs them with each other")
-    axis = answers.shape.index(count)
-    table = answers.movedim(axis, 0).reshape(count, -1)
+    outputs = call.again(lambda given: basis if given is x else given)
+    require(list(outputs.shape).count(count) == 1, f"it sums over {matrix.rows}, or pairs them with each other")
+    axis = outputs.shape.index(count)
+    table = outputs.movedim(axis, 0).reshape(count, -1)
     result = linear_layer(call, matrix, (table[: matrix.width] - table[-1]).T, table[-1] if table[-1].any() else None)
     return result.choose(range(result.width), axis)
 
@@ -169,7 +169,7 @@ def _extreme(call: Call, x: torch.Tensor, dim: Any = None, keepdim: bool = False
     return (
         values
         if dim is None
-        else [values, call.tracer.broken(f"`{call.name}`", "the places of extremes are not values")]
+        else [values, call.tracer.unexportable(f"`{call.name}`", "the places of extremes are not values")]
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .symbols import Broken, Index, Symbol
+from .symbols import Unexportable, Index, Symbol
 
 #: Calls that return a tensor's size.
 MEASURES = {"size", "shape", "numel", "nelement", "nbytes", "len"}
@@ -15,7 +15,7 @@ MEASURES = {"size", "shape", "numel", "nelement", "nbytes", "len"}
 LIKE = {"zeros_like", "ones_like", "empty_like", "full_like"}
 NEW = {"new_zeros", "new_ones", "new_empty", "new_full", "new_tensor"}
 #: Calls that do not read their first argument's values.
-BLIND = {
+IGNORE_VALUES = {
     *(*MEASURES, *LIKE, *NEW, "dim", "ndim", "ndimension", "dtype", "device", "layout", "stride", "requires_grad"),
     *("grad_fn", "grad", "names", "element_size", "get_device", "repr", "format", "hash", "_version", "_base"),
     *("register_hook", "retain_grad", "data_ptr"),
@@ -52,12 +52,12 @@ SELECTING = {
 ADVICE = "pass the number of nodes, such as x.size(0), as `num_nodes`, `dim_size` or `minlength`"
 
 
-def is_blind(name: str) -> bool:
-    return name in BLIND or (name.startswith("is_") and name not in ESCAPES)
+def ignores_values(name: str) -> bool:
+    return name in IGNORE_VALUES or (name.startswith("is_") and name not in ESCAPES)
 
 
 def is_size(symbol: Symbol | None) -> bool:
-    return isinstance(symbol, Broken) and symbol.is_size
+    return isinstance(symbol, Unexportable) and symbol.is_size
 
 
 def counts_graphs(name: str, given: list[Symbol]) -> bool:
@@ -67,7 +67,7 @@ def counts_graphs(name: str, given: list[Symbol]) -> bool:
 
 
 def is_selection(symbol: Symbol | None) -> bool:
-    return isinstance(symbol, Broken) and symbol.is_selection and not symbol.is_size
+    return isinstance(symbol, Unexportable) and symbol.is_selection and not symbol.is_size
 
 
 def selects(name: str, args: tuple[Any, ...], keys: list[torch.Tensor]) -> bool:

@@ -15,7 +15,7 @@ from . import stock
 from .edge_types import GROUPS
 from .graph import WHOLE_FUNCTIONS, found_edges
 from .size_tracer import SizeTracer
-from .symbols import Broken, Unsupported
+from .symbols import Unexportable, Unsupported
 from .tracer import Call, Tracer, tensors_in
 
 _patching = threading.Lock()
@@ -67,7 +67,7 @@ def _follow(module: torch.nn.Module, path: str, tracer: SizeTracer, is_stock: bo
         with tracer.paused():
             call = Call(tracer, type(module).__name__, forward, args, kwargs, forward(*args, **kwargs))
             tracer.record(call, lambda *_, **__: stock.describe(call, module, forward, path))
-            is_described = not any(isinstance(symbol, Broken) for symbol in tracer.symbols_in(call.result))
+            is_described = not any(isinstance(symbol, Unexportable) for symbol in tracer.symbols_in(call.result))
             if is_described:
                 given = tracer.symbols_in([args, kwargs, call.result])
                 tracer.match_constants(tracer.constant_shapes([args, kwargs]), given)
@@ -96,7 +96,7 @@ def _follow_search(module: Any, tracer: Tracer) -> None:
                     )
                     tracer.bind(inputs[0], edges)
                 except Unsupported as why:
-                    tracer.bind(inputs[0], tracer.broken("`DynamicEdgeConv`", str(why)))
+                    tracer.bind(inputs[0], tracer.unexportable("`DynamicEdgeConv`", str(why)))
 
         with module.register_propagate_forward_pre_hook(name_edges):
             return forward(x, batch)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .._values import flatten, is_data, root_of, typed_name
-from .symbols import GRAPHS, Broken, Edges, Index, Matrix, Rows, Step, Symbol
+from .symbols import GRAPHS, Unexportable, Edges, Index, Matrix, Rows, Step, Symbol
 
 #: Names that PyG gives to values for each node, which decide what the rows are when there are as many nodes as edges.
 NODE_NAMES = ("x", "pos", "z", "h", "batch")
@@ -155,7 +155,7 @@ class Example:
         if any(
             own.field == field and not torch.equal(self.tensors[other], tensor) for other, own in self.inputs.items()
         ):
-            self.inputs[name] = Input(name, Broken(f"cannot export the input `{name}`: a graph has one `batch`"))
+            self.inputs[name] = Input(name, Unexportable(f"cannot export the input `{name}`: a graph has one `batch`"))
         else:
             self.counts[GRAPHS] = max(self.counts.get(GRAPHS, 0), int(tensor.max()) + 1 if len(tensor) else 0)
             self.inputs[name] = Input(field, Index((Step("graph", nodes, GRAPHS),)))
@@ -165,7 +165,7 @@ class Example:
         if rows is None:
             why = f"cannot export the input `{name}`: it has no row for each node, edge or graph"
             self.inputs[name] = Input(
-                name, Broken(why, is_size=base == "ptr", length=PTR_LENGTH if base == "ptr" else None)
+                name, Unexportable(why, is_size=base == "ptr", length=PTR_LENGTH if base == "ptr" else None)
             )
         elif rows.kind == "nodes" and self._is_batch(name):
             self._add_batch(name, rows)
@@ -183,7 +183,7 @@ class Example:
             self.inputs[name] = Input(field, Matrix.of(field, rows, 0, math.prod(tensor.shape[1:])))
 
 
-def readings(arguments: Mapping[str, Any]) -> Iterator[Example]:
+def interpretations(arguments: Mapping[str, Any]) -> Iterator[Example]:
     """Yields each interpretation of the inputs. With as many nodes as edges, only an input's use shows what its rows
     are.
     """

@@ -10,7 +10,7 @@ import torch_geometric.nn as pyg
 from .._errors import ExportError
 from .._values import flatten
 from .arguments import invoke, with_values
-from .places import placed
+from .places import located_message
 from .tracer import tensors_in
 
 
@@ -99,7 +99,7 @@ def are_same(first: list[torch.Tensor], second: list[torch.Tensor]) -> bool:
     )
 
 
-def answer(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
+def model_output(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
     """Returns the model's output. The modules' attributes are then restored, so that nothing is cached for the next
     graph.
     """
@@ -114,23 +114,23 @@ def answer(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
             scope.update(items)
 
 
-def required_answer(model: torch.nn.Module, arguments: Mapping[str, Any], place: str) -> Any:
+def required_output(model: torch.nn.Module, arguments: Mapping[str, Any], place: str) -> Any:
     """Returns the model's output, or raises `ExportError`.
 
     The arguments keep their precision, unless the model cannot mix it with its own. Both then get the same precision.
     """
     try:
-        return answer(model, converted(arguments, None))
+        return model_output(model, converted(arguments, None))
     except Exception as cause:
         for dtype in (torch.float64, torch.float32) if has_doubles(model, arguments) else ():
-            if (result := answer_in(dtype, model, arguments)) is not None:
+            if (result := output_in(dtype, model, arguments)) is not None:
                 return result
-        raise ExportError(placed(f"the model itself fails on {place}", described(cause), cause=cause)) from cause
+        raise ExportError(located_message(f"the model itself fails on {place}", described(cause), cause=cause)) from cause
 
 
-def answer_in(dtype: torch.dtype, model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
+def output_in(dtype: torch.dtype, model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
     """Returns the model's output in `dtype`, or `None` if the model cannot run in that precision."""
     try:
-        return answer(copy_for_evaluation(model, keeps_doubles=True).to(dtype), converted(arguments, dtype))
+        return model_output(copy_for_evaluation(model, keeps_doubles=True).to(dtype), converted(arguments, dtype))
     except Exception:
         return None

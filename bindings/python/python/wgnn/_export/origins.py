@@ -28,7 +28,7 @@ def with_tensors(value: Any, replace: Callable[[torch.Tensor], Any]) -> Any:
 
 
 @dataclass
-class Making:
+class Producer:
     """The call that produced a tensor. It keeps the tensor alive, so that no other tensor takes its `id`."""
 
     name: str
@@ -55,12 +55,12 @@ def as_part(tensor: torch.Tensor) -> tuple[torch.Tensor, Array] | None:
 
 class Origins:
     def __init__(self) -> None:
-        self._makings: dict[int, Making] = {}
+        self._makings: dict[int, Producer] = {}
 
-    def note(self, making: Making) -> None:
-        self._makings.setdefault(id(making.result), making)
+    def note(self, producer: Producer) -> None:
+        self._makings.setdefault(id(producer.result), producer)
 
-    def making(self, tensor: torch.Tensor) -> Making | None:
+    def producer(self, tensor: torch.Tensor) -> Producer | None:
         found = self._makings.get(id(tensor))
         return found if found and found.version == tensor._version else None
 
@@ -71,11 +71,11 @@ class Origins:
             return found and (found[0], np.asarray(found[1].reshape(-1)[part[1]]))
         if tensor.is_leaf:
             return tensor, np.arange(tensor.numel()).reshape(tensor.shape)
-        if not (making := self.making(tensor)) or making.name not in MOVES:
+        if not (producer := self.producer(tensor)) or producer.name not in MOVES:
             return None
-        source = next(own for own in (*making.args, *making.kwargs.values()) if getattr(own, "requires_grad", False))
+        source = next(own for own in (*producer.args, *producer.kwargs.values()) if getattr(own, "requires_grad", False))
         if not (found := self.elements(source)):
             return None
         numbers = torch.tensor(found[1], dtype=torch.float64)
-        args, kwargs = making.arguments(lambda _: numbers)
-        return found[0], making.function(*args, **kwargs).long().numpy()
+        args, kwargs = producer.arguments(lambda _: numbers)
+        return found[0], producer.function(*args, **kwargs).long().numpy()

@@ -30,7 +30,7 @@ def users_frame(frames: Iterable[traceback.FrameSummary]) -> traceback.FrameSumm
     return written[-1] if written else None
 
 
-def placed(what: str, why: str, module: str = "", cause: BaseException | None = None) -> str:
+def located_message(what: str, why: str, module: str = "", cause: BaseException | None = None) -> str:
     """Returns a message that names the line that is running, or that raised `cause`."""
     frame = users_frame(traceback.extract_tb(cause.__traceback__) if cause else traceback.extract_stack())
     inside = f", in the module `{module}`" if module else ""

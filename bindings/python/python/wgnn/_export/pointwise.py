@@ -27,14 +27,14 @@ def pointwise(call: Call, build: Callable[..., Tree], *operands: Any) -> Matrix:
     """`build` is given a number or an input's name for each operand, after torch's broadcasting."""
     shape, recorder = call.result.shape, call.recorder
     traced = [(call.matrix(value), value) for value in operands if call.symbol(value) is not None]
-    placed = {
+    located_message = {
         (x.rows, None if x.axis is None else x.axis + len(shape) - value.ndim) for x, value in traced if x.rows != ALL
     }
     require(
-        len(placed) <= 1,
-        f"it mixes {' with '.join(sorted(str(rows) for rows, _ in placed))}, or pairs all rows with all",
+        len(located_message) <= 1,
+        f"it mixes {' with '.join(sorted(str(rows) for rows, _ in located_message))}, or pairs all rows with all",
     )
-    rows, axis = placed.pop() if placed else (ALL, None)
+    rows, axis = located_message.pop() if located_message else (ALL, None)
     one_row = [1 if dimension == axis else size for dimension, size in enumerate(shape)]
     inputs: list[Matrix] = []
 
@@ -263,7 +263,7 @@ def _activation(call: Call, input: torch.Tensor, *given: Any, inplace: bool = Fa
 def _dropout(
     call: Call, x: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Symbol | None:
-    if not training or p == 0 or call.tracer.mode is Mode.REHEARSAL:
+    if not training or p == 0 or call.tracer.mode is Mode.TRAINING_CHECK:
         return call.symbol(x)
     require(call.tracer.mode is Mode.LEARNING, "it drops values even in evaluation mode; pass training=self.training")
     require(call.name == "dropout", "wgnn has only plain dropout")

@@ -130,30 +130,30 @@ class RandomGraph(Variant):
         return self._arguments(values, {rows: self._count(rows) for rows in (*self.example.node_sets, GRAPHS)})
 
 
-def _encode(fields: Mapping[str, Array], answers: list[Array]) -> bytes:
+def _encode(fields: Mapping[str, Array], outputs: list[Array]) -> bytes:
     """Encodes the sample as `wgnn check --model` reads it: the fields, and for each output some rows and their
     values.
     """
     arrays = dict(fields)
-    for position, answer in enumerate(answers):
-        rows = np.arange(min(len(answer), MOST_RANDOM_ROWS))
-        arrays |= {f"wgnn_rows.{position}": rows, f"wgnn_answer.{position}": answer[rows].astype(np.float32)}
+    for position, output in enumerate(outputs):
+        rows = np.arange(min(len(output), MOST_RANDOM_ROWS))
+        arrays |= {f"wgnn_rows.{position}": rows, f"wgnn_answer.{position}": output[rows].astype(np.float32)}
     np.savez_compressed(file := io.BytesIO(), **arrays)  # type: ignore[arg-type]
     return file.getvalue()
 
 
-def made_for(traced: Traced, model: torch.nn.Module) -> bytes:
+def build(traced: Traced, model: torch.nn.Module) -> bytes:
     """Returns the encoded sample, or raises `ExportError` with the reason why there is none."""
     graph, place, failures = RandomGraph(traced), "a random graph", []
     for kind in VALUE_KINDS:
         arguments = graph.arguments(kind)
         try:
-            if not is_finite(result := original.required_answer(model, arguments, place)):
+            if not is_finite(result := original.required_output(model, arguments, place)):
                 raise ExportError(f"PyTorch's answer on {place} is not finite")
             causes = "The model may magnify rounding errors there."
-            answers = Comparison(traced, model, result).require_same(arguments, result, place, causes)
+            outputs = Comparison(traced, model, result).require_same(arguments, result, place, causes)
         except ExportError as cause:
             failures.append(cause)
         else:
-            return _encode(traced.signature.graph_fields(arguments), [answers[name] for name in traced.outputs])
+            return _encode(traced.signature.graph_fields(arguments), [outputs[name] for name in traced.outputs])
     raise failures[0]

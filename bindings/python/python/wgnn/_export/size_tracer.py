@@ -21,8 +21,8 @@ from .recorder import Recorder, batch_of
 from .sized_constants import Lengths, Probe, first_row, has_equal_rows
 from .sizes import Shape, Size, Tree, computed, measures_in, plain, size_of, sizes_in, tree_of_call
 from .stand_ins import StandIns
-from .symbols import ALL, GRAPHS, Broken, Edges, Index, Largest, Matrix, Rows, Symbol, Unsupported
-from .tracer import RANDOM, Call, Mode, Tracer, in_one_form, name_of, tensors_in
+from .symbols import ALL, GRAPHS, Unexportable, Edges, Index, Largest, Matrix, Rows, Symbol, Unsupported
+from .tracer import RANDOM, Call, Mode, Tracer, normalize_arguments, name_of, tensors_in
 
 #: Calls that accept a tensor in place of each number.
 ARITHMETIC = {
@@ -112,7 +112,7 @@ class SizeTracer(Tracer):
         symbol = self.symbol(tensor)
         if symbol is None:
             return self._lengths.get(id(tensor), (None, {}))[1]
-        if isinstance(symbol, Broken):
+        if isinstance(symbol, Unexportable):
             return {at: symbol.length or ("unknown", symbol.message, id(tensor), at) for at in range(tensor.ndim)}
         if isinstance(symbol, Edges):
             return {1: self.count_of(symbol.rows)}
@@ -156,7 +156,7 @@ class SizeTracer(Tracer):
         if self.is_paused or self._is_handling:
             return super().__torch_function__(function, types, plain(args), plain(kwargs))
         name, overwrites = name_of(function)
-        args, kwargs = in_one_form(name, args, kwargs or {})
+        args, kwargs = normalize_arguments(name, args, kwargs or {})
         self._is_handling = True
         try:
             return self._follow(self._with_counts(Request(name, function, args, kwargs, overwrites)))
@@ -169,7 +169,7 @@ class SizeTracer(Tracer):
     def _counted(self, value: Any) -> Any:
         """Returns a size in place of a tensor such as `batch.max() + 1`."""
         symbol = self.symbol(value)
-        if not isinstance(symbol, Broken) or symbol.number is None:
+        if not isinstance(symbol, Unexportable) or symbol.number is None:
             return value
         with torch._C.DisableTorchFunction():
             return self.size(symbol.number, int(value))
@@ -195,7 +195,7 @@ class SizeTracer(Tracer):
             # A stride is the product of the lengths that lie inside it.
             shape, strides = self._shape_of(first), first.stride()
             self._pin([size for size, stride in zip(shape, strides, strict=True) if 0 < stride < max(strides)])
-        if escapes.is_blind(name):
+        if escapes.ignores_values(name):
             return self._run(request)
         if name in ARITHMETIC:
             request = self._with_operands(request)
@@ -216,7 +216,7 @@ class SizeTracer(Tracer):
     def _layer_for(self, size: Size) -> Symbol:
         self.handling.has_computed = True
         if unknown := next((own for own in measures_in(size.tree) if own[0] == "unknown"), None):
-            return Broken(unknown[1])
+            return Unexportable(unknown[1])
         name = self.recorder.add("Size", expression=size.tree)
         self.recorder.implied[name] = self.fields_for(size.tree)
         return Matrix.of(name, ALL, None, 1)
@@ -324,10 +324,10 @@ class SizeTracer(Tracer):
         result = self._run(request)
         changed = first if result is None else result
         symbols = self.symbols_in(changed)
-        if any(isinstance(symbol, Broken) for symbol in symbols):
+        if any(isinstance(symbol, Unexportable) for symbol in symbols):
             self._count_graphs(request, given, result)
             # Python may count the pieces, even if it uses none.
-            if name in PIECES and not isinstance(given[0], Broken):
+            if name in PIECES and not isinstance(given[0], Unexportable):
                 self._pin(shape)
         elif not symbols and isinstance(result, torch.Tensor) and isinstance(first, torch.Tensor):
             like = tensors_in(request.arguments)[1] if name in BY_EXAMPLE else first
@@ -415,7 +415,7 @@ class SizeTracer(Tracer):
     def _count_graphs(self, request: Request, given: list[Symbol], result: Any) -> None:
         """Records the value of one step in computing the number of graphs from `batch` or `ptr`."""
         symbol, source = self.symbol(result), given[0]
-        if not isinstance(symbol, Broken):
+        if not isinstance(symbol, Unexportable):
             return
         name, rest, graphs = request.name, plain(request.args[1:]), self.count_of(GRAPHS)
         number, length = None, None
@@ -423,7 +423,7 @@ class SizeTracer(Tracer):
             if (name in ("max", "amax") or (name == "getitem" and rest == (-1,))) and result.ndim == 0:
                 number = tree_of_call("sub", graphs, 1)
             length = graphs if name in ("unique", "unique_consecutive") else None
-        elif len(given) == 1 and isinstance(source, Broken) and symbol.is_size:
+        elif len(given) == 1 and isinstance(source, Unexportable) and symbol.is_size:
             if name in ("to", "cpu", "long", "detach"):
                 number, length = source.number, source.length
             elif name in ("add", "radd") and source.number and len(rest) == 1 and type(request.args[1]) is int:

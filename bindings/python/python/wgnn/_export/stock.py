@@ -181,7 +181,7 @@ def _features(call: Call, module: Any, x: Any, edges: Edges) -> Any:
 def _transformer_by_type(call: Call, module: Any, given: dict[str, Any], weights: str) -> list[Symbol]:
     if (order := list(given["edge_index_dict"])) != [kind for kind in module.edge_types if kind in order]:
         why = "PyG's own layer gives edge types each other's weights unless they come in the order of its `metadata`"
-        raise ExportError(call.tracer.broken("`HGTConv`", why).message)
+        raise ExportError(call.tracer.unexportable("`HGTConv`", why).message)
     lists = [typed_name("edge_index", edge_type) for edge_type in given["edge_index_dict"]]
     found = [edges_of(call, edges) for edges in given["edge_index_dict"].values()]
     require(

@@ -108,7 +108,7 @@ class Largest:
 
 
 @dataclass(frozen=True)
-class Broken:
+class Unexportable:
     """The result of a call that cannot be exported. It is an error only if the output depends on it."""
 
     message: str
@@ -122,4 +122,4 @@ class Broken:
     length: Any = None
 
 
-Symbol = Matrix | Edges | Index | Largest | Broken
+Symbol = Matrix | Edges | Index | Largest | Unexportable

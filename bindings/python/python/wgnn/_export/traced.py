@@ -15,14 +15,14 @@ from .._state import State
 from .._values import Array, flatten, is_data, root_of, whole_of
 from . import edge_types, original, recurrent, rounding  # noqa: F401 (the last two register their handlers)
 from .arguments import invoke, with_values
-from .asking import watch
+from .attribute_reads import watch
 from .conditions import hold, undecided
 from .hooks import following
 from .inputs import Example
 from .recorder import Recorder
 from .size_tracer import SizeHandling, SizeTracer
 from .sizes import Size, Tree, measures_in
-from .symbols import GRAPHS, Broken, Edges, Index, Matrix, Unsupported
+from .symbols import GRAPHS, Unexportable, Edges, Index, Matrix, Unsupported
 from .tracer import Mode
 
 
@@ -69,7 +69,7 @@ class Traced:
             for name in sorted(known - {own.field for own in example.inputs.values()}):
                 self.conditions["equal", ("has_edges", name), 0] = "an edge type of the model's that the example lacked"
         #: Whether PyG would run the model on a graph that lacks an edge type.
-        self.passes_over_types = bool(known) or any(layer["type"] == "HGTConv" for layer in self.layers)
+        self.skips_absent_types = bool(known) or any(layer["type"] == "HGTConv" for layer in self.layers)
         # A value for each edge needs its list, even if no layer walks that.
         fields |= {
             own.rows.name
@@ -84,12 +84,12 @@ class Traced:
         self.tensors = {name: weights.stored[name].values for name in names}
         self.state = State({}, self.tracer.undifferentiable)
         #: The entries of the model's `state_dict` that no layer reads.
-        self.idle: dict[str, Array] = {}
+        self.unread_weights: dict[str, Array] = {}
         if mode is not Mode.INFERENCE and (why := self.tracer.undifferentiable or self.tracer.untrainable):
             raise ExportError(why)
         if mode is Mode.LEARNING:
             try:
-                self.state.entries, self.idle = weights.entries(names)
+                self.state.entries, self.unread_weights = weights.entries(names)
             except Unsupported as why:
                 raise ExportError(str(why)) from None
 
@@ -140,7 +140,7 @@ class Traced:
         if isinstance(part, Mapping) and part:
             return ["dict", [[key, self._describe(inner)] for key, inner in part.items()]]
         symbol = self.tracer.symbol(part)
-        if isinstance(symbol, Broken):
+        if isinstance(symbol, Unexportable):
             raise ExportError(symbol.message)
         if not isinstance(symbol, Matrix):
             found = "node numbers or a constant" if isinstance(part, torch.Tensor) else type(part).__name__
@@ -198,7 +198,7 @@ class Traced:
         # No output depends on these layers, so they never run. They only hold the unread weights.
         holders = [
             {"name": f"{name}:idle", "type": "Parameter", "inputs": [], "width": values.size, "weights": name}
-            for name, values in self.idle.items()
+            for name, values in self.unread_weights.items()
         ]
         # wgnn searches within each graph of a batch, and a search that was given no `batch` does not.
         searches_across = self.finds_edges and "batch" not in map(root_of, self.signature.fields.values())
@@ -210,12 +210,12 @@ class Traced:
             "one_graph": self.signature.takes_one_graph or searches_across,
             "conditions": [{"test": test, "source": source} for test, source in self.conditions.items()],
             "optional_edges": self.signature.optional_edges,
-            "fixed": [] if untrainable else [*filter(self.recorder.weights.is_fixed, self.tensors), *self.idle],
+            "fixed": [] if untrainable else [*filter(self.recorder.weights.is_fixed, self.tensors), *self.unread_weights],
             "untrainable": untrainable,
         }
         return _native.Model(
             json.dumps(description),
-            self.tensors | self.idle,
+            self.tensors | self.unread_weights,
             stored_sample,
             {_signature.KEY: self.signature.to_json(), _state.KEY: self.state.to_json()},
         )

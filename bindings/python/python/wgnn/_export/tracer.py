@@ -14,9 +14,9 @@ from torch.overrides import TorchFunctionMode
 
 from .._errors import ExportError
 from . import escapes, places
-from .origins import Making
+from .origins import Producer
 from .recorder import Recorder
-from .symbols import ALL, Broken, Edges, Index, Matrix, Rows, Step, Symbol, Unsupported, require
+from .symbols import ALL, Unexportable, Edges, Index, Matrix, Rows, Step, Symbol, Unsupported, require
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -41,7 +41,7 @@ class Mode(Enum):
     INFERENCE = auto()
     #: Like `INFERENCE`, but with the model in training mode. A model can be trained only if this writes the same
     #: layers.
-    REHEARSAL = auto()
+    TRAINING_CHECK = auto()
     #: The model is in training mode. Dropout is written as layers, and so is whatever is computed from parameters.
     LEARNING = auto()
 
@@ -76,7 +76,7 @@ def name_of(function: Any) -> tuple[str, bool]:
     return name.removesuffix("_").removeprefix("linalg_").removeprefix("special_"), name.endswith("_")
 
 
-def in_one_form(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def normalize_arguments(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Returns the call's arguments as handlers take them: the first by position, and keywords under torch's names."""
     kwargs = {key: value for key, value in kwargs.items() if key != "out" or value is not None}
     if name not in HANDLERS and name not in escapes.LIKE:
@@ -183,7 +183,7 @@ class Tracer(TorchFunctionMode):
         _, version, symbol = self._known[id(value)]
         if value.is_inference() or value._version == version:
             return symbol
-        return self.broken("a tensor", "it was changed in place through another view of it")
+        return self.unexportable("a tensor", "it was changed in place through another view of it")
 
     def repeated(self, row: Matrix, rows: Rows, axis: int | None) -> Matrix:
         """Broadcasts one `row` to all of `rows`."""
@@ -198,22 +198,22 @@ class Tracer(TorchFunctionMode):
             x = self.recorder.apply("Gather", row, rows=rows, side="all", node_type=rows.name)
         return x.choose(range(x.width), axis)
 
-    def broken(self, what: str, why: str) -> Broken:
+    def unexportable(self, what: str, why: str) -> Unexportable:
         verb = "export" if self.mode is Mode.INFERENCE else "train through"
-        return Broken(places.placed(f"cannot {verb} {what}", why, self.recorder.module))
+        return Unexportable(places.located_message(f"cannot {verb} {what}", why, self.recorder.module))
 
     def __torch_function__(
         self, function: Any, _: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         name, overwrites = name_of(function)
         if self._is_paused:
-            if not escapes.is_blind(name):
+            if not escapes.ignores_values(name):
                 self.read.update(map(id, tensors_in([args, kwargs])))
             return function(*args, **(kwargs or {}))
-        args, kwargs = in_one_form(name, args, kwargs or {})
+        args, kwargs = normalize_arguments(name, args, kwargs or {})
         if name == "register_hook":
             self.undifferentiable = self.undifferentiable or self._placed(name, "a hook may change gradients")
-        if escapes.is_blind(name) and not self._sees_values(name, args, kwargs):
+        if escapes.ignores_values(name) and not self._sees_values(name, args, kwargs):
             return function(*args, **kwargs)
         self.read.update(map(id, tensors_in([args, kwargs])))
         if not torch.is_grad_enabled() and (why := places.custom_gradient()):
@@ -227,7 +227,7 @@ class Tracer(TorchFunctionMode):
             result = self._overwrite(name, function, args, kwargs)
         elif "out" in kwargs:
             result = function(*args, **kwargs)
-            self._bind_all(result, self.broken(f"`{name}`", "it writes to `out`"))
+            self._bind_all(result, self.unexportable(f"`{name}`", "it writes to `out`"))
         else:
             result = function(*args, **kwargs)
             self.record(Call(self, name, function, args, kwargs, result), HANDLERS.get(name))
@@ -236,7 +236,7 @@ class Tracer(TorchFunctionMode):
         return result
 
     def _placed(self, name: str, why: str) -> str:
-        return places.placed(f"cannot train through `{name}`", why, self.recorder.module)
+        return places.located_message(f"cannot train through `{name}`", why, self.recorder.module)
 
     def _note_constant(
         self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
@@ -251,17 +251,17 @@ class Tracer(TorchFunctionMode):
             why = "it takes a parameter's value without its gradient, which would stay as it is now"
             self.untrainable = self.untrainable or self._placed(name, why)
         elif isinstance(result, torch.Tensor):
-            self.recorder.weights.origins.note(Making(name, function, args, kwargs, result, result._version))
+            self.recorder.weights.origins.note(Producer(name, function, args, kwargs, result, result._version))
 
     def _retrace(self, tensor: torch.Tensor) -> Matrix:
         def as_symbol(operand: torch.Tensor) -> torch.Tensor:
             self.bind(stand_in := operand.clone(), self.recorder.parameter(operand))
             return stand_in
 
-        if (making := self.recorder.weights.origins.making(tensor)) is not None:
-            args, kwargs = making.arguments(as_symbol)
+        if (producer := self.recorder.weights.origins.producer(tensor)) is not None:
+            args, kwargs = producer.arguments(as_symbol)
             with self:
-                result = making.function(*args, **kwargs)
+                result = producer.function(*args, **kwargs)
             if isinstance(symbol := self.symbol(result), Matrix):
                 return symbol
         raise Unsupported("it takes a value that is computed from parameters in a way that has no layer")
@@ -309,7 +309,7 @@ class Tracer(TorchFunctionMode):
         changes += self._written_through(*changes[0])
         result = function(*args, **kwargs)
         if args[0]._base is not None:
-            self.bind(args[0]._base, self.broken("a tensor", "it was changed in place through a view of it"))
+            self.bind(args[0]._base, self.unexportable("a tensor", "it was changed in place through a view of it"))
         for tensor, copy in changes:
             self._bind_all(tensor, self.symbol(copy))
         return result
@@ -324,7 +324,7 @@ class Tracer(TorchFunctionMode):
 
     def _symbols_for(self, call: Call, handler: Callable[..., Any] | None) -> Any:
         given = self.symbols_in([call.args, call.kwargs])
-        if not (broken := [symbol for symbol in given if isinstance(symbol, Broken)]):
+        if not (unexportable := [symbol for symbol in given if isinstance(symbol, Unexportable)]):
             try:
                 if handler is None:
                     raise Unsupported("wgnn has no such operation")
@@ -332,14 +332,14 @@ class Tracer(TorchFunctionMode):
             except ExportError:
                 raise
             except Unsupported as why:
-                broken = [self.broken(f"`{call.name}`", str(why))]
+                unexportable = [self.unexportable(f"`{call.name}`", str(why))]
             except Exception as cause:
-                broken = [self.broken(f"`{call.name}`", f"this form of it is not supported ({cause})")]
+                unexportable = [self.unexportable(f"`{call.name}`", f"this form of it is not supported ({cause})")]
         keys = [tensor for tensor in tensors_in(call.args[1:]) if self.symbol(tensor) is not None]
-        return Broken(
-            broken[0].message,
+        return Unexportable(
+            unexportable[0].message,
             is_size=escapes.counts_graphs(call.name, given),
-            is_selection=escapes.selects(call.name, call.args, keys) or any(own.is_selection for own in broken),
+            is_selection=escapes.selects(call.name, call.args, keys) or any(own.is_selection for own in unexportable),
         )
 
     def _bind_all(self, result: Any, symbols: Any) -> None:
@@ -355,10 +355,10 @@ class Tracer(TorchFunctionMode):
         given = self.symbols_in([call.args, call.kwargs])
         if places.cannot_change_the_result():
             return
-        if call.name in escapes.MEASURES and isinstance(given[0], Broken):
+        if call.name in escapes.MEASURES and isinstance(given[0], Unexportable):
             raise ExportError(given[0].message)
         is_count = call.name in escapes.AS_INTEGER and isinstance(call.result, int)
         advice = f". If it counts nodes by their edges, {escapes.ADVICE}" if is_count else ""
         raise ExportError(
-            self.broken(f"`{call.name}`", f"Python would then depend on the example's values{advice}").message
+            self.unexportable(f"`{call.name}`", f"Python would then depend on the example's values{advice}").message
         )

@@ -60,11 +60,11 @@ def trace_for_training(inference: Traced, model: torch.nn.Module) -> Traced:
     """Traces the model for training. One description serves both modes, so they may differ only in dropout and batch
     norms.
     """
-    rehearsed = _trace(inference, model, Mode.REHEARSAL)
-    if changed := rehearsed.recorder.weights.changed():
+    checked = _trace(inference, model, Mode.TRAINING_CHECK)
+    if changed := checked.recorder.weights.changed():
         raise ExportError(f"in training mode `forward` changes `{changed[0]}`")
-    if rehearsed.layers != inference.layers or not rehearsed.has_weights_of(inference):
-        pairs = zip(rehearsed.layers, inference.layers, strict=False)
+    if checked.layers != inference.layers or not checked.has_weights_of(inference):
+        pairs = zip(checked.layers, inference.layers, strict=False)
         module = next((own["name"].rpartition(":")[0] for own, other in pairs if own != other), "")
         place = f", from the module `{module}` on" if module else ""
         raise ExportError(f"`forward` computes something else in training mode{place}")

@@ -37,9 +37,9 @@ impl Split {
 /// A graph's labels or targets, and their masks. Each has a row for each row of a model's output, which only training
 /// can check.
 #[derive(Clone, Default)]
-pub struct Answers {
-    labels: Option<Arc<Vec<i64>>>,
-    /// Whether the -1 among `labels` stands for a missing value of their file, and so cannot be a label.
+pub struct Labels {
+    classes: Option<Arc<Vec<i64>>>,
+    /// Whether the -1 among `classes` stands for a missing value of their file, and so cannot be a label.
     pub(super) has_missing_labels: bool,
     targets: Option<Arc<Matrix>>,
     masks: BTreeMap<Split, Arc<Vec<bool>>>,
@@ -94,12 +94,12 @@ impl Graph {
 
     /// Returns the class of each node, or of each graph in a batch. A negative class means unknown.
     pub fn labels(&self) -> Option<&[i64]> {
-        self.answers.labels.as_ref().map(|labels| labels.as_slice())
+        self.labels.classes.as_ref().map(|labels| labels.as_slice())
     }
 
     pub(crate) fn set_labels(&mut self, labels: Vec<i64>) {
-        (self.answers.labels, self.answers.targets) = (Some(Arc::new(labels)), None);
-        self.answers.has_missing_labels = false;
+        (self.labels.classes, self.labels.targets) = (Some(Arc::new(labels)), None);
+        self.labels.has_missing_labels = false;
     }
 
     /// Sets `y`, or a node type's `y`, to the numbers that a file holds, with NaN where it holds none.
@@ -117,13 +117,13 @@ impl Graph {
             return self.set_targets(values).map(|()| self);
         }
         self.set_labels(column().map(|y| if y.is_nan() { -1 } else { y as i64 }).collect());
-        self.answers.has_missing_labels = has_missing;
+        self.labels.has_missing_labels = has_missing;
         Ok(self)
     }
 
     /// Whether [`Self::labels`] has -1 for values that its file lacked.
     pub(crate) fn has_missing_labels(&self) -> bool {
-        self.answers.has_missing_labels
+        self.labels.has_missing_labels
     }
 
     /// `y` as numbers, whether it holds labels or targets, with NaN for what its file lacked.
@@ -147,7 +147,7 @@ impl Graph {
     pub(crate) fn with_link_values(mut self, name: &str, values: Matrix) -> Result<Self> {
         let pairs = LinkName::parse(name).map(|link| link.pairs().stored(split_type(name).1)).unwrap_or_default();
         let count = self.edge_list(&pairs).ok().map(|list| list.csr.edges());
-        self.answers.of_pairs.remove(name);
+        self.labels.of_pairs.remove(name);
         if count != Some(values.rows()) {
             let rows = values.rows();
             return self.with_matrix(name, values).map_err(|cause| match count {
@@ -158,13 +158,13 @@ impl Graph {
         check_targets(&values)?;
         // With as many edges as pairs, a model may also read the values as a field of the edges.
         self = self.clone().with_matrix(name, values.rows_at(0..values.rows())?).unwrap_or(self);
-        self.answers.of_pairs.insert(name.to_owned(), values.into());
+        self.labels.of_pairs.insert(name.to_owned(), values.into());
         Ok(self)
     }
 
     /// Returns what [`Self::with_link_values`] set, in the order of the pairs or edges.
     pub(crate) fn link_values(&self, name: &str) -> Result<Option<Arc<Matrix>>> {
-        if let Some(values) = self.answers.of_pairs.get(name) {
+        if let Some(values) = self.labels.of_pairs.get(name) {
             return Ok(Some(values.clone()));
         }
         self.field(name).map(|values| Matrix::from_view(values.view()).map(Arc::new)).transpose()
@@ -172,14 +172,14 @@ impl Graph {
 
     /// The labels and masks of pairs that are not also fields.
     pub(crate) fn values_of_pairs(&self) -> impl Iterator<Item = (&str, &Matrix)> {
-        let all = self.answers.of_pairs.iter().map(|(name, values)| (name.as_str(), &**values));
+        let all = self.labels.of_pairs.iter().map(|(name, values)| (name.as_str(), &**values));
         all.filter(|(name, _)| self.stored_field(name).is_err())
     }
 
     /// Sets the batch's labels and masks by concatenating those of `graphs`.
     ///
     /// A field that only some of the graphs have is marked unusable, so that training does not silently go without it.
-    pub(super) fn with_answers_of(mut self, graphs: &[&Self]) -> Result<Self> {
+    pub(super) fn with_labels_of(mut self, graphs: &[&Self]) -> Result<Self> {
         let partial = |name: &str| error!(Input, "{name}: expected it in every graph of the batch, and of one width");
         let numbers_alike = graphs.iter().all(|graph| graph.class_names() == graphs[0].class_names());
         if let Some(names) = graphs[0].class_names().filter(|_| numbers_alike) {
@@ -208,9 +208,9 @@ impl Graph {
                 None => self.set_unusable(&split.mask_name(), partial(&split.mask_name())),
             }
         }
-        for name in BTreeSet::from_iter(graphs.iter().flat_map(|graph| graph.answers.of_pairs.keys())) {
-            match stacked(&Vec::from_iter(graphs.iter().map(|graph| graph.answers.of_pairs.get(name).cloned())))? {
-                Some(values) => drop(self.answers.of_pairs.insert(name.clone(), values.into())),
+        for name in BTreeSet::from_iter(graphs.iter().flat_map(|graph| graph.labels.of_pairs.keys())) {
+            match stacked(&Vec::from_iter(graphs.iter().map(|graph| graph.labels.of_pairs.get(name).cloned())))? {
+                Some(values) => drop(self.labels.of_pairs.insert(name.clone(), values.into())),
                 None => self.set_unusable(name, partial(name)),
             }
         }
@@ -218,21 +218,21 @@ impl Graph {
     }
 
     pub(crate) fn targets(&self) -> Option<&Arc<Matrix>> {
-        self.answers.targets.as_ref()
+        self.labels.targets.as_ref()
     }
 
     pub(crate) fn set_targets(&mut self, targets: Matrix) -> Result<()> {
         check_targets(&targets).at("y")?;
-        (self.answers.labels, self.answers.targets) = (None, Some(Arc::new(targets)));
+        (self.labels.classes, self.labels.targets) = (None, Some(Arc::new(targets)));
         Ok(())
     }
 
     /// Returns which rows of `y` are in `split`, or `None` if the graph has no such mask.
     pub fn mask(&self, split: Split) -> Option<&[bool]> {
-        self.answers.masks.get(&split).map(|mask| mask.as_slice())
+        self.labels.masks.get(&split).map(|mask| mask.as_slice())
     }
 
     pub(crate) fn set_mask(&mut self, split: Split, mask: Vec<bool>) {
-        self.answers.masks.insert(split, Arc::new(mask));
+        self.labels.masks.insert(split, Arc::new(mask));
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::error::Result;
 use crate::graph::{Csr, Graph, check_size, ends_of};
 
-pub struct Joined {
+pub struct FlatGraph {
     /// Each type's first node.
     pub firsts: BTreeMap<String, u32>,
     pub edges: Vec<(u32, u32)>,
@@ -15,7 +15,7 @@ pub struct Joined {
     pub degrees: Vec<u32>,
 }
 
-impl Joined {
+impl FlatGraph {
     pub fn of(graph: &Graph) -> Result<Self> {
         let (mut firsts, mut nodes, mut edges) = (BTreeMap::new(), 0, Vec::new());
         check_size(graph.num_nodes(), 0)?;

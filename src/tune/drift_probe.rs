@@ -10,13 +10,13 @@ use crate::plan::Plan;
 use crate::timing::median;
 
 /// Times one short, fixed probe between other measurements.
-pub struct Metronome {
+pub struct DriftProbe {
     runner: Runner,
     calibrated_ms: f64,
     latest_ms: [f64; 3],
 }
 
-impl Metronome {
+impl DriftProbe {
     /// The bytes that one run of the probe gathers, from a working set that fits any cache.
     pub(super) fn bytes(device: &Capabilities) -> u64 {
         if device.software { 1 << 23 } else { 1 << 28 }

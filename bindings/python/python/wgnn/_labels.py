@@ -12,11 +12,11 @@ from ._values import Array, as_field, flatten, is_data, root_of
 _WHOLE_SPLITS = ("split", "splits", "split_idx")
 
 
-def is_answer(name: str, learns_links: bool) -> bool:
+def is_training_field(name: str, learns_links: bool) -> bool:
     return root_of(name) == "batch" or _native.Trainer.reads(name, learns_links)
 
 
-def answers_of(graph: Any, learns_links: bool) -> dict[str, Array]:
+def training_fields(graph: Any, learns_links: bool) -> dict[str, Array]:
     """Returns the labels, split and labelled pairs of a `Data` or a dictionary, whether they are tensors, arrays or
     lists.
     """
@@ -25,21 +25,21 @@ def answers_of(graph: Any, learns_links: bool) -> dict[str, Array]:
     else:
         given = {name: value for name, value in graph.items() if name in _WHOLE_SPLITS}
         given |= flatten({name: value for name, value in graph.items() if name not in given}, lambda *_: False)
-    answers = {}
+    fields = {}
     for name, value in given.items():
         root, dot, kind = name.partition(".")
         if root in _WHOLE_SPLITS and isinstance(value, Mapping):
             # The form that OGB's `get_idx_split` returns. With node types, each split is a dictionary by type.
             parts = flatten({f"{part}_idx{dot}{kind}": rows for part, rows in value.items()}, lambda *_: False)
-            answers |= {part: as_field(rows, name) for part, rows in parts.items()}
+            fields |= {part: as_field(rows, name) for part, rows in parts.items()}
         elif root in _WHOLE_SPLITS:
             # Only the name is passed on: the library refuses such a field, whatever it holds, unless there are masks
             # too.
-            answers[name] = np.zeros(0, np.int64)
-        elif is_answer(name, learns_links):
-            answers[name] = as_field(value, name)
-            _refuse_unshifted_rows(graph, name, answers[name])
-    return answers
+            fields[name] = np.zeros(0, np.int64)
+        elif is_training_field(name, learns_links):
+            fields[name] = as_field(value, name)
+            _refuse_unshifted_rows(graph, name, fields[name])
+    return fields
 
 
 def _refuse_unshifted_rows(graph: Any, name: str, values: Array) -> None:
@@ -58,7 +58,7 @@ def held_out_pairs(validation: Any, test: Any) -> dict[str, Array]:
     """
     fields = {}
     for prefix, data in ("val", validation), ("test", test):
-        own = {name: value for name, value in answers_of(data, True).items() if "edge_label" in root_of(name)}
+        own = {name: value for name, value in training_fields(data, True).items() if "edge_label" in root_of(name)}
         if not own:
             raise InputError(f"graph: expected `edge_label_index` and `edge_label` in the {prefix} data, found neither")
         fields |= {f"{prefix}_{name}": value for name, value in own.items() if value.size}
