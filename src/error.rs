@@ -1,7 +1,10 @@
-//! The one error type of the library.
+//! The one error type of the library, and how its messages name settings.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::path::Path;
+use std::sync::OnceLock;
+
+use serde_json::Value;
 
 /// What kind of thing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +54,13 @@ impl Error {
         self.kind
     }
 
+    /// Makes every later error and warning of this process write settings as `spell` does. It takes a setting's key
+    /// and the advised value, if any. Only the first call counts. It is for the command, and may change in any release.
+    #[doc(hidden)]
+    pub fn spell_settings_with(spell: fn(&str, Option<&Value>) -> String) {
+        SPELLING.get_or_init(|| spell);
+    }
+
     /// Whether the same call might succeed on another device.
     pub(crate) fn is_of_device(&self) -> bool {
         matches!(self.kind, ErrorKind::OutOfMemory | ErrorKind::Device | ErrorKind::DeviceLost | ErrorKind::Timeout)
@@ -76,7 +86,43 @@ macro_rules! ensure {
 
 pub(crate) use {ensure, error};
 
-/// No distance to such a point can be compared, so every back end refuses it.
+type Spelling = fn(&str, Option<&Value>) -> String;
+
+static SPELLING: OnceLock<Spelling> = OnceLock::new();
+
+/// A setting that an error or a warning names, perhaps with the value that it advises.
+///
+/// It is displayed in backticks, as `columns` or `header=true`, unless [`Error::spell_settings_with`] has installed
+/// another spelling. Finished messages are never searched for settings, so a user's own text cannot be taken for one.
+pub(crate) struct Setting {
+    key: &'static str,
+    value: Option<Value>,
+}
+
+/// `key` is the name of the Rust method and of the Python keyword. Where two kinds of settings share a name, it has a
+/// prefix that is not displayed, as in `training.output`.
+pub(crate) fn setting(key: &'static str) -> Setting {
+    Setting { key, value: None }
+}
+
+impl Setting {
+    pub(crate) fn set_to(self, value: impl Into<Value>) -> Self {
+        Self { value: Some(value.into()), ..self }
+    }
+}
+
+impl Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.key.split_once('.').map_or(self.key, |(_, name)| name);
+        match (SPELLING.get(), &self.value) {
+            (Some(spell), value) => write!(f, "`{}`", spell(self.key, value.as_ref())),
+            (None, Some(value)) => write!(f, "`{name}={value}`"),
+            (None, None) => write!(f, "`{name}`"),
+        }
+    }
+}
+
+/// No distance to a point that is not finite can be compared, so every back end refuses it.
 pub(crate) fn point_not_finite() -> Error {
     error!(Numeric, "the model searches for the neighbours of a point that is NaN or infinite on this graph")
 }

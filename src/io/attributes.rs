@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::edge_list::{self, Listed};
 use super::text::{Table, TableWriter, is_missing, is_number, quoted};
 use super::{Column, ReadOptions};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, setting};
 
 /// Attributes are written out as a full table, so their number multiplies the size of the file.
 const MAX_EMPTY_CELLS: usize = if cfg!(fuzzing) { 1 << 16 } else { 1 << 28 };
@@ -115,7 +115,7 @@ pub struct EdgeRecord {
 /// `attributes` has a row for each edge. `weight` is its weight, a name such as `relation` its relation, and the
 /// other numbers that every edge has are its features.
 pub fn edges_of(edges: &[EdgeRecord], mut attributes: Attributes, options: &ReadOptions) -> Result<Listed> {
-    ensure!(options.columns.is_empty(), "`--columns` is for tables, and this file names what it holds");
+    ensure!(options.columns.is_empty(), "{} is for tables, and this file names what it holds", setting("columns"));
     let (mut columns, mut has_weights, mut has_relations) = (vec![Column::Source, Column::Target], false, false);
     let mut weight_of_one = None;
     for (column, (name, content)) in attributes.names.iter().zip(attributes.contents()).enumerate() {

@@ -1,7 +1,7 @@
 //! A sparse matrix from a file, as a graph or as features.
 
 use super::ReadOptions;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, setting};
 use crate::graph::{Graph, MAIN_EDGES, MAX_COLUMNS, check_size, with_type};
 use crate::matrix::Matrix;
 
@@ -33,7 +33,8 @@ impl Entries {
             [sources, targets] if sources != targets => return self.to_bipartite_graph(sources, targets),
             [] if rows != columns && options.keeps_shape => return self.to_bipartite_graph("row", "column"),
             [] if rows != columns => log::warn!(
-                "the {rows} rows and {columns} columns are read as the same nodes; `--node-types` makes them two types"
+                "the {rows} rows and {columns} columns are read as the same nodes; {} makes them two types",
+                setting("node_types")
             ),
             _ => {}
         }

@@ -13,7 +13,7 @@ use super::text::text_from;
 use super::{
     ReadOptions, dimacs, foreign, has_saved_parts, matrix_market, npz, ogb, parquet, read, safetensors, scipy, tu, xml,
 };
-use crate::error::{Place, Result, ensure, error};
+use crate::error::{Place, Result, ensure, error, setting};
 use crate::graph::{Graph, is_generator};
 
 impl Graph {
@@ -59,7 +59,7 @@ enum Parsed {
 }
 
 pub fn load(path: &Path, options: &ReadOptions, may_generate: bool) -> Result<(Graph, Found)> {
-    ensure!(options.empty.is_none_or(f32::is_finite), "`--empty`: expected a finite number");
+    ensure!(options.empty.is_none_or(f32::is_finite), "{}: expected a finite number", setting("empty"));
     let parsed = match path.to_str().filter(|text| may_generate && is_generator(text) && !path.exists()) {
         Some(recipe) => Parsed::Graph(Graph::generate(recipe)?, "a generator"),
         None if has_saved_parts(path) => {
@@ -101,9 +101,11 @@ fn complete(parsed: Parsed, files: &NodeFiles) -> Result<(Graph, Found)> {
         || !options.columns.is_empty()
         || matches!(&options.node_types[..], [sources, targets] if sources != targets && graph.node_count(sources).is_err())
         || !options.relations.is_empty() && !has_own_columns;
-    let flags = "`--ids`, `--header`, `--columns`, `--relations`, `--node-types` and `--adjacency-list`";
     if is_for_lists {
-        return files.in_graph_file(Err(error!(Input, "{flags} are for edge lists, and this is {form}")));
+        let settings =
+            [setting("ids"), setting("header"), setting("columns"), setting("relations"), setting("node_types")];
+        let (settings, last) = (settings.map(|setting| setting.to_string()).join(", "), setting("adjacency_list"));
+        return files.in_graph_file(Err(error!(Input, "{settings} and {last} are for edge lists, and this is {form}")));
     }
     let graph = if has_own_columns { graph } else { files.with_chosen_columns(graph)? };
     Ok((files.join_to_graph(graph)?, Found { form: form.to_owned(), parsed: None }))

@@ -8,7 +8,7 @@ use super::node_table::{Content, NodeTable};
 use super::numbering::{Mentioned, in_order};
 use super::register::{Entry, Register};
 use super::text::{Id, quoted};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, setting};
 use crate::graph::{Graph, MAIN_EDGES, split_type, with_type};
 use crate::matrix::Matrix;
 
@@ -27,7 +27,9 @@ fn check_header(listed: &Listed, table: Option<&NodeTable>) -> Result<()> {
     let mut rows = table.iter().flat_map(|table| table.ids.iter().flatten());
     ensure!(
         rows.any(|entry| entry.id == source || entry.id == target),
-        "{place}: `{source}` and `{target}` may be a header or an edge; say which with `--header yes` or `--header no`"
+        "{place}: `{source}` and `{target}` may be a header or an edge; say which with {} or {}",
+        setting("header").set_to(true),
+        setting("header").set_to(false)
     );
     Ok(())
 }
@@ -208,7 +210,11 @@ fn rows_for(graph: &Graph, field: &str, table: NodeTable, missing: Option<f32>) 
     if let Some(node) = row_of.iter().position(Option::is_none) {
         check_not_shifted(graph, node_type, &ids, &row_of)?;
         let (id, count) = (graph.typed_node_id(node_type, node), row_of.iter().filter(|row| row.is_none()).count());
-        ensure!(missing.is_some(), "it has no row for the node `{id}` ({count} in all); `--empty 0` gives those zeros");
+        ensure!(
+            missing.is_some(),
+            "it has no row for the node `{id}` ({count} in all); {} gives those zeros",
+            setting("empty").set_to(0)
+        );
     }
     let value = |node: usize, column| row_of[node].map_or(missing.unwrap_or(0.0), |row| table.values.row(row)[column]);
     Matrix::from_fn(nodes, table.values.width(), value)

@@ -7,7 +7,7 @@ use super::join::{self, Side, with_table};
 use super::node_table::{Content, NodeTable, Request, RowCount, select};
 use super::text::{Header, Id};
 use super::{ReadOptions, npy, read};
-use crate::error::{Place, Result, ensure, error};
+use crate::error::{Place, Result, ensure, error, setting};
 use crate::graph::Graph;
 use crate::matrix::Matrix;
 
@@ -114,11 +114,19 @@ impl<'a> NodeFiles<'a> {
     fn refuse_columns_without_a_table(&self) -> Result<()> {
         ensure!(
             self.options.feature_columns.is_empty() || self.has(Content::Features),
-            "`--feature-columns` needs a table: give `--features`"
+            "{} needs a table: give {}",
+            setting("feature_columns"),
+            setting("features")
         );
+        self.refuse_label_column_without_a_table()
+    }
+
+    fn refuse_label_column_without_a_table(&self) -> Result<()> {
         ensure!(
             self.options.label_column.is_none() || self.has(Content::Labels),
-            "`--label-column` needs a table: give `--labels`"
+            "{} needs a table: give {}",
+            setting("label_column"),
+            setting("labels")
         );
         Ok(())
     }
@@ -183,10 +191,7 @@ impl<'a> NodeFiles<'a> {
     /// Applies the choice of columns to the graph's own `x`, if no other file has the features.
     pub fn with_chosen_columns(&self, graph: Graph) -> Result<Graph> {
         let items = &self.options.feature_columns;
-        ensure!(
-            self.options.label_column.is_none() || self.has(Content::Labels),
-            "`--label-column` needs a table: give `--labels`"
-        );
+        self.refuse_label_column_without_a_table()?;
         if items.is_empty() || self.has(Content::Features) {
             return Ok(graph);
         }
@@ -200,7 +205,7 @@ impl<'a> NodeFiles<'a> {
                 ..NodeTable::by_position(values)
             })
         };
-        let table = self.in_graph_file(choose().at("`--feature-columns`"))?;
+        let table = self.in_graph_file(choose().at(setting("feature_columns")))?;
         with_table(graph, "", Content::Features, table, None)
     }
 }

@@ -8,7 +8,7 @@ use super::Ids;
 use super::node_table::NodeTable;
 use super::register::Entry;
 use super::text::Id;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, setting};
 use crate::graph::{MAX_NODES, NodeIds};
 
 /// Numbers are names if they leave so many positions unused for each end of an edge.
@@ -64,6 +64,7 @@ impl<'a> Mentioned<'a> {
     fn first_id(&self, table: Option<&NodeTable>, ids: Option<Ids>, has_types: bool) -> Result<Option<u64>> {
         let first_name = self.entries.iter().find(|entry| entry.id.number().is_none());
         let (least, largest) = self.range.unwrap_or_default();
+        let [from_0, from_1, names] = ["from_0", "from_1", "names"].map(|choice| setting("ids").set_to(choice));
         Ok(match (ids, first_name, table.and_then(|table| table.ids.as_deref())) {
             (Some(Ids::Names), ..) | (None, Some(_), Some(_)) => None,
             (Some(_), Some(Entry { id, place }), _) => {
@@ -74,8 +75,8 @@ impl<'a> Mentioned<'a> {
                 // Such as the row of totals that a spreadsheet may end in.
                 if let Some(Entry { id, place }) = rows.iter().find(|entry| entry.id.number().is_none()) {
                     let fix = match rows.iter().any(|entry| entry.id.number().is_some()) {
-                        true => "remove that row, or say `--ids names` if it is a node",
-                        false => "give those a column with the same ids",
+                        true => format!("remove that row, or say {names} if it is a node"),
+                        false => "give those a column with the same ids".to_owned(),
                     };
                     return Err(error!(
                         Input,
@@ -87,10 +88,7 @@ impl<'a> Mentioned<'a> {
             (None, Some(Entry { id, place }), None) => {
                 let is_mixed =
                     self.entries.iter().any(|entry| !matches!(&entry.id, Id::Name(name) if !is_odd_number(name)));
-                ensure!(
-                    !is_mixed,
-                    "{place}: expected a node's number, found `{id}`; with `--ids names` any id is a name"
-                );
+                ensure!(!is_mixed, "{place}: expected a node's number, found `{id}`; with {names} any id is a name");
                 None
             }
             (None, None, None) if table.is_none() && largest > SPARSE * 2 * self.edges as u64 + FEW_NODES => None,
@@ -100,9 +98,9 @@ impl<'a> Mentioned<'a> {
             (None, None, None) => {
                 // With a table that goes by position, names would only lead to another error.
                 let fix = if table.is_some() {
-                    "`--ids from-0` or `--ids from-1`"
+                    format!("{from_0} or {from_1}")
                 } else {
-                    "`--ids from-0`, `--ids from-1` or `--ids names`"
+                    format!("{from_0}, {from_1} or {names}")
                 };
                 return Err(error!(
                     Input,
@@ -129,7 +127,7 @@ impl<'a> Mentioned<'a> {
             return self.by_name(ends, named.unwrap_or_default());
         };
         let (least, largest) = self.range.unwrap_or((first, 0));
-        ensure!(least >= first, "`--ids from-1`: expected ids from 1 up, found 0");
+        ensure!(least >= first, "{}: expected ids from 1 up, found 0", setting("ids").set_to("from_1"));
         // A table with ids need not have a row for each position.
         let in_table = named.into_iter().flatten().filter_map(|entry| entry.id.number()).max();
         let largest = largest.max(in_table.unwrap_or(0));
@@ -138,7 +136,11 @@ impl<'a> Mentioned<'a> {
         } else {
             largest.saturating_sub(first).saturating_add(1)
         };
-        ensure!(reach <= MAX_NODES as u64, "the id {largest} is beyond the limit of 2^30 nodes; use `--ids names`");
+        ensure!(
+            reach <= MAX_NODES as u64,
+            "the id {largest} is beyond the limit of 2^30 nodes; use {}",
+            setting("ids").set_to("names")
+        );
         let count = rows.filter(|_| named.is_none()).unwrap_or(reach as usize);
         ensure!(
             reach <= count as u64,

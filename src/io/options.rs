@@ -32,8 +32,8 @@ pub enum Column {
     Skip,
 }
 
-/// How [`Graph::load_with`](crate::Graph::load_with) reads. An error about an ambiguous file names the command's flag
-/// that settles it, and the method here has the same name.
+/// How [`Graph::load_with`](crate::Graph::load_with) reads. An error about an ambiguous file names the method here
+/// that settles it: `header=true` stands for `.header(true)`, and `ids="from_1"` for `.ids(Ids::FromOne)`.
 #[derive(Clone, Debug, Default)]
 pub struct ReadOptions {
     pub(crate) features: Option<PathBuf>,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::text::{Id, Place};
-use crate::error::{Result, error};
+use crate::error::{Result, error, setting};
 use crate::graph::{Names, check_size};
 
 /// An id, and where the file first has it.
@@ -64,7 +64,7 @@ impl Register {
         let positions: HashMap<_, _> = names.iter().zip(0..).collect();
         let number = |Entry { id, place }: &Entry| {
             let position = positions.get(&id.to_string()).copied();
-            position.ok_or_else(|| error!(Input, "{place}: `{id}` is not among the `--relations`"))
+            position.ok_or_else(|| error!(Input, "{place}: `{id}` is not among the {}", setting("relations")))
         };
         let numbers = self.entries.iter().map(number).collect::<Result<_>>()?;
         Ok(Categories { numbers, names: Some(names.into()) })

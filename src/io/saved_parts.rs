@@ -117,7 +117,11 @@ impl Manifest {
         )?;
         let (parts, ranks) = (self.files.len(), world.ranks);
         ensure!(parts == ranks, "it has {parts} parts for {ranks} ranks; save as many, or give the whole graph");
-        ensure!(self.method != "vertex-cut", "a run keeps each edge with its target; use another `--method`");
+        ensure!(
+            self.method != "vertex-cut",
+            "a run keeps each edge with its target; use another {}",
+            crate::error::setting("method")
+        );
         let is_inside = |file: &String| Path::new(file).file_name().is_some_and(|name| name == file.as_str());
         ensure!(self.files.iter().all(is_inside), "files: expected names in the same folder");
         Ok(())

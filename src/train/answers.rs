@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Loss;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, setting};
 use crate::graph::{Graph, with_type};
 use crate::ir::Rows;
 use crate::matrix::Matrix;
@@ -63,7 +63,7 @@ impl Labels {
             (None, Some(values)) => Self { name: "y".to_owned(), values, are_classes: graph.labels().is_some() },
             (None, None) => {
                 let absent = || {
-                    let advice = "give `--labels`, or learn its edges with `--links`";
+                    let advice = format!("give {}, or learn its edges with {}", setting("labels"), setting("links"));
                     error!(Input, "the graph has no `{typed_name}` to learn; {advice}")
                 };
                 return Err(graph.why_unusable("y").unwrap_or_else(absent));

@@ -5,7 +5,7 @@ use ndarray::Array2;
 use super::Training;
 use super::examples::Batch;
 use super::links::scored_list;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, setting};
 use crate::graph::{Graph, ends_of, with_type};
 use crate::ir::{Adjacency, EdgeFunction, Program, Rows, Value};
 use crate::matrix::Matrix;
@@ -23,8 +23,9 @@ pub fn output_named(names: &[String], name: Option<&str>) -> Result<usize> {
         Some(name) => names.iter().position(|own| own == name),
         None => (names.len() == 1).then_some(0),
     };
-    position
-        .ok_or_else(|| error!(Input, "say which output is meant, with `--labels-of` or `output`: {}", names.join(", ")))
+    position.ok_or_else(|| {
+        error!(Input, "say which output is meant, with {}: {}", setting("training.output"), names.join(", "))
+    })
 }
 
 impl Readout {

@@ -26,21 +26,26 @@ fn an_edge_list_with_two_readings_is_refused_and_the_advice_gives_the_right_one(
     let (new, columns) = (ReadOptions::new, |roles: [_; 3]| ReadOptions::new().columns(roles));
     let shifted = || columns([Skip, Source, Target]);
     for (text, advice, settled, expected) in [
-        ("0,1\n0,2\n2,1\n", "`--header yes`", new().header(true), "0>2 2>1"),
-        ("0,1,2\n0,2,0.5\n2,1,0.25\n", "`--header yes`", new().header(true), "0>2 2>1"),
+        ("0,1\n0,2\n2,1\n", "`header=true`", new().header(true), "0>2 2>1"),
+        ("0,1,2\n0,2,0.5\n2,1,0.25\n", "`header=true`", new().header(true), "0>2 2>1"),
         ("3 2\n0 1\n1 2\n", "counts nodes and edges", new().header(true), "0>1 1>2"),
-        ("10,0,1\n11,1,2\n12,0,2\n", "`--columns skip,source,target`", shifted(), "0>1 1>2 0>2"),
-        ("no,a,b\n1,0,1\n2,1,2\n3,0,2\n", "`--columns skip,source,target`", shifted(), "0>1 1>2 0>2"),
+        ("10,0,1\n11,1,2\n12,0,2\n", "`columns=[\"skip\",\"source\",\"target\"]`", shifted(), "0>1 1>2 0>2"),
+        ("no,a,b\n1,0,1\n2,1,2\n3,0,2\n", "`columns=[\"skip\",\"source\",\"target\"]`", shifted(), "0>1 1>2 0>2"),
         ("1700000000,0,1\n1700000050,1,2\n", "an index or a time", shifted(), "0>1 1>2"),
         ("0 1 1700000000\n1 2 1700000050\n", "weights or times", columns([Source, Target, Skip]), "0>1 1>2"),
         (
             "0\t0\t5\n5\t1\t3\n3\t0\t4\n4\t1\t0\n0\t0\t3\n",
-            "`--columns source,relation,target`",
+            "`columns=[\"source\",\"relation\",\"target\"]`",
             columns([Source, Relation, Target]),
             "0>5 5>3 3>4 4>0 0>3",
         ),
-        ("a,p,b\n0,likes,1\n1,owns,0\n", "source,relation,target", columns([Source, Relation, Target]), "0>1 1>0"),
-        ("userId,itemId\n0,1\n1,0\n", "`--node-types user,item`", new().node_types("node", "node"), "0>1 1>0"),
+        (
+            "a,p,b\n0,likes,1\n1,owns,0\n",
+            "\"source\",\"relation\",\"target\"",
+            columns([Source, Relation, Target]),
+            "0>1 1>0",
+        ),
+        ("userId,itemId\n0,1\n1,0\n", "`node_types=[\"user\",\"item\"]`", new().node_types("node", "node"), "0>1 1>0"),
     ] {
         let error = read(text, None, new()).map(|graph| arrows(&graph)).expect_err(text);
         assert!(error.kind() == ErrorKind::Input && error.to_string().contains(advice), "{text}: {error}");
@@ -93,7 +98,7 @@ fn a_row_without_values_keeps_its_place() {
     for gap in ["#N/A,#N/A", ",", "\"\",\"\""] {
         let features = format!("0.5,1\n{gap}\n1.5,1\n2.5,1\n");
         let error = read(PATH, Some(&features), ReadOptions::new()).unwrap_err().to_string();
-        assert!(error.contains("line 2") && error.contains("--empty"), "{error}");
+        assert!(error.contains("line 2") && error.contains("`empty=0`"), "{error}");
         let filled = read(PATH, Some(&features), ReadOptions::new().empty(0.0)).unwrap();
         assert_eq!(filled.field("x").unwrap().column(0), array![0.5, 0.0, 1.5, 2.5]);
     }
@@ -109,7 +114,7 @@ fn an_index_or_a_numbered_header_shifts_no_node() {
         assert_eq!(graph.field("x").unwrap().column(0), array![0.5, 1.5, 2.5, 3.5], "{features}");
     }
     let error = labelled(PATH, "0\n1\n1\n0\n1\n", ReadOptions::new()).unwrap_err().to_string();
-    assert!(error.contains("--features-header"), "{error}");
+    assert!(error.contains("`features_header=true`"), "{error}");
     let error = read(PATH, Some("id,f\n1,0.5\n2,1.5\n3,2.5\n4,3.5\n"), ReadOptions::new().empty(0.0)).unwrap_err();
     assert!(error.to_string().contains("count from 1"), "{error}");
 }
@@ -130,7 +135,7 @@ fn columns_are_chosen_by_name_or_number() {
     assert_eq!(graph.column_names("x").unwrap(), ["size", "age"]);
     assert_eq!(graph.field("x").unwrap(), array![[0.5, 30.0], [1.5, 40.0]]);
     for (options, cause) in [
-        (ReadOptions::new(), "`--feature-columns`"),
+        (ReadOptions::new(), "`feature_columns`"),
         (ReadOptions::new().feature_columns(["height"]), "no column \"height\""),
         (ReadOptions::new().feature_columns(["3-9"]), "from 1 to 5"),
         (ReadOptions::new().feature_columns(["age"]).label_column(3), "shown its answers"),

@@ -83,45 +83,45 @@ fn every_spelling_gives_the_same_graph() {
 }
 
 #[test]
-fn what_is_ambiguous_names_the_flag_that_settles_it() {
+fn what_is_ambiguous_names_the_setting_that_settles_it() {
     let new = ReadOptions::new;
     let three = Some("5,1\n6,1\n7,1\n");
-    for (edges, features, flag, settled, expected) in [
-        ("1 2\n2 3", None, "--ids from-1", new().ids(Ids::FromOne), "1 2 3"),
-        ("1 2\n2 3", None, "--ids from-0", new().ids(Ids::FromZero), "0 1 2 3"),
+    for (edges, features, advice, settled, expected) in [
+        ("1 2\n2 3", None, "ids=\"from_1\"", new().ids(Ids::FromOne), "1 2 3"),
+        ("1 2\n2 3", None, "ids=\"from_0\"", new().ids(Ids::FromZero), "0 1 2 3"),
         (
             "0 1\n1 NA\n2 1",
             None,
-            "line 2: expected a node's number, found `NA`; with `--ids names`",
+            "line 2: expected a node's number, found `NA`; with `ids=\"names\"`",
             new().ids(Ids::Names),
             "0 1 NA 2",
         ),
-        ("0 -1", None, "--ids names", new().ids(Ids::Names), "0 -1"),
-        ("who,whom\nann,bo", None, "--header yes", new().header(true), "ann bo"),
-        ("ann,bo\ncy,di", None, "--header no", new().header(false), "ann bo cy di"),
-        ("0,1,2\n1,0,", None, "line 2: the cell is empty; `--empty 0`", new().empty(0.0), "0 1"),
-        ("0\t1\t1,234", None, "--decimal-comma", new().decimal_comma(true), "0 1"),
+        ("0 -1", None, "ids=\"names\"", new().ids(Ids::Names), "0 -1"),
+        ("who,whom\nann,bo", None, "header=true", new().header(true), "ann bo"),
+        ("ann,bo\ncy,di", None, "header=false", new().header(false), "ann bo cy di"),
+        ("0,1,2\n1,0,", None, "line 2: the cell is empty; `empty=0`", new().empty(0.0), "0 1"),
+        ("0\t1\t1,234", None, "`decimal_comma=true`", new().decimal_comma(true), "0 1"),
         (
             "0,1,5,9",
             None,
-            "--columns",
+            "`columns`",
             new().columns([Column::Source, Column::Target, Column::Skip, Column::Feature]),
             "0 1",
         ),
         (
             "a likes b\nb likes a",
             None,
-            "--columns",
+            "`columns`",
             new().columns([Column::Source, Column::Relation, Column::Target]),
             "a b",
         ),
         ("0 1", Some("0,1\n0.5,2\n1.5,3"), "line 1: it numbers the columns", new().features_header(true), "0 1"),
-        ("5 6\n6 7", three, "--id-column yes", new().id_column(true), "5 6 7"),
-        ("0 1\n1 2", three, "--id-column no", new().id_column(false), "0 1 2"),
+        ("5 6\n6 7", three, "id_column=true", new().id_column(true), "5 6 7"),
+        ("0 1\n1 2", three, "id_column=false", new().id_column(false), "0 1 2"),
         ("a,b\nb,a", Some("id,f\na,1"), "no row for the node `b`", new().empty(0.0), "a b"),
     ] {
         let error = read(edges, features, new()).map(|graph| ids(&graph)).unwrap_err();
-        assert!(error.kind() == ErrorKind::Input && error.to_string().contains(flag), "{edges}: {error}");
+        assert!(error.kind() == ErrorKind::Input && error.to_string().contains(advice), "{edges}: {error}");
         assert_eq!(ids(&read(edges, features, settled).unwrap()).join(" "), expected, "{edges}");
     }
 }

@@ -31,7 +31,7 @@ fn networkx_lists_keep_their_attributes() {
     for graph in [written, told] {
         assert_eq!((arrows(&graph).as_str(), graph.num_nodes()), ("0>1 0>2 1>2", 4));
     }
-    assert_refused(lists, "--adjacency-list");
+    assert_refused(lists, "`adjacency_list=true`");
 }
 
 const GRAPHML: &str = r#"<?xml version="1.0" encoding="UTF-8"?>

@@ -1,5 +1,6 @@
 //! Tests of the public API and of the command. They are one binary, since linking is slow.
 
+mod advice;
 mod allocation;
 mod ambiguous_files;
 mod bad_input;

@@ -8,6 +8,7 @@ mod convert;
 mod db;
 mod demo;
 mod explain;
+mod flags;
 mod infer;
 mod inspect;
 mod nodes;
@@ -75,6 +76,7 @@ fn main() -> ExitCode {
     let mut cli = Cli::command();
     let matches = cli.get_matches_mut();
     let Cli { command, mut shared } = Cli::from_arg_matches(&matches).unwrap_or_else(|cause| cause.exit());
+    wgnn::Error::spell_settings_with(flags::spell);
     output::show_warnings();
     quieten_wayland();
     signals::clean_up_on_termination();

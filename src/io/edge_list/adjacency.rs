@@ -2,7 +2,7 @@
 
 use super::Listed;
 use crate::Error;
-use crate::error::{Place as _, Result, ensure, error};
+use crate::error::{Place as _, Result, ensure, error, setting};
 use crate::io::register::Register;
 use crate::io::text::{Place, Separator, Table, is_comment, lines};
 
@@ -44,5 +44,6 @@ pub fn with_advice(cause: Error, table: &Table) -> Error {
     if table.separator != Separator::Spaces || table.header.is_some() || widths.len() < 3 {
         return cause;
     }
-    error!(Input, "{cause}; if each line is a node followed by its neighbours, say `--adjacency-list`")
+    let advice = setting("adjacency_list").set_to(true);
+    error!(Input, "{cause}; if each line is a node followed by its neighbours, say {advice}")
 }

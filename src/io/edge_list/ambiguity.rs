@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use rayon::prelude::*;
 
 use super::Listed;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, setting};
 use crate::io::text::{Id, Separator, Table, is_missing, is_number, lines, quoted, value_of};
 use crate::process::threads;
 
@@ -78,10 +78,10 @@ fn has_no_repeats(table: &Table, column: usize) -> bool {
     true
 }
 
-/// The value of `--columns` that gives `columns` these roles.
+/// The advice that gives `columns` these `roles`, and skips the others.
 fn spelled(table: &Table, columns: &[usize], roles: &[&str]) -> String {
     let role = |column| columns.iter().position(|&own| own == column).map_or("skip", |own| roles[own]);
-    format!("`--columns {}`", (0..table.width.min(12)).map(role).collect::<Vec<_>>().join(","))
+    setting("columns").set_to(Vec::from_iter((0..table.width.min(12)).map(role))).to_string()
 }
 
 /// Of three `columns` whose roles no name gives, the first two are taken for the ends. This refuses a table in which
@@ -218,7 +218,8 @@ fn may_be_sizes(listed: &Listed) -> bool {
 
 /// For a table with no header: refuses a first row that may be one, or notes it where other files may decide.
 pub fn check_first_row(table: &Table, listed: &mut Listed) -> Result<()> {
-    let (place, fix) = (table.first_place(), "say which with `--header yes` or `--header no`");
+    let [yes, no] = [true, false].map(|value| setting("header").set_to(value));
+    let (place, fix) = (table.first_place(), format!("say which with {yes} or {no}"));
     let row = || quoted(lines(table.body()).next().map_or("", |(_, line)| line));
     ensure!(
         !(first_row_counts_columns(table) && may_be_numbered_header(table, listed)),

@@ -2,7 +2,7 @@
 
 use super::ambiguity::{Profile, check_ends, check_weights};
 use super::is_undirected;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, setting};
 use crate::io::text::{Header, Table, quoted};
 use crate::io::{Column, ReadOptions};
 
@@ -35,7 +35,10 @@ const NAMES: [(Role, &str); 4] = [
 const ROW_NAMES: &str =
     "index idx edgeid eid edge rowid rownumber time timestamp ts unixtime date datetime createdat year day";
 
-const ADVICE: &str = "say what each column holds with `--columns`, as in `--columns source,target,skip`";
+fn advice() -> String {
+    let example = setting("columns").set_to(["source", "target", "skip"]);
+    format!("say what each column holds with {}, as in {example}", setting("columns"))
+}
 
 fn role_of(word: &str) -> Option<Role> {
     NAMES.into_iter().find(|(_, names)| names.split(' ').any(|name| name == word)).map(|(role, _)| role)
@@ -62,7 +65,12 @@ pub fn roles(table: &Table, options: &ReadOptions) -> Result<Vec<Role>> {
             by_position(table, Vec::from_iter((0..width).filter(|column| !is_index(column))), &sample, options)?
         }
     };
-    ensure!(roles.len() == width, "`--columns`: expected {width}, one for each in the file, found {}", roles.len());
+    ensure!(
+        roles.len() == width,
+        "{}: expected {width}, one for each in the file, found {}",
+        setting("columns"),
+        roles.len()
+    );
     for (column, role) in roles.iter_mut().enumerate() {
         if *role == Role::Relation && is_direction(column) {
             *role = Role::Direction;
@@ -71,7 +79,7 @@ pub fn roles(table: &Table, options: &ReadOptions) -> Result<Vec<Role>> {
     let count = |wanted| roles.iter().filter(|&&role| role == wanted).count();
     let is_sound = [Role::Source, Role::Target].map(count) == [1, 1]
         && [Role::Weight, Role::Relation, Role::Direction].into_iter().all(|role| count(role) <= 1);
-    ensure!(is_sound, "expected one source, one target, and at most one weight and one relation; {ADVICE}");
+    ensure!(is_sound, "expected one source, one target, and at most one weight and one relation; {}", advice());
     Ok(roles)
 }
 
@@ -85,12 +93,15 @@ fn by_position(table: &Table, columns: Vec<usize>, sample: &[Vec<String>], optio
         let is_square = sample.len() == columns.len() && profile(0).is_number;
         ensure!(
             !is_square || columns.len() == 3,
-            "{place}: it has as many rows as columns; save an adjacency matrix with `scipy.io.mmwrite`, or if each row is an edge, {ADVICE}"
+            "{place}: it has as many rows as columns; save an adjacency matrix with `scipy.io.mmwrite`, or if each row is an edge, {}",
+            advice()
         );
         return Err(error!(
             Input,
-            "{place}: it has {} columns and no names for them; {ADVICE}, and give `--node-types` if sources and targets are two kinds of node",
-            table.width
+            "{place}: it has {} columns and no names for them; {}, and give {} if sources and targets are two kinds of node",
+            table.width,
+            advice(),
+            setting("node_types")
         ));
     }
     ensure!(columns.len() >= 2, "{place}: expected a source and a target beside the index, found one cell");
@@ -127,7 +138,7 @@ fn by_name(
         unknown.iter().zip([Role::Source, Role::Target]).for_each(|(&column, end)| roles[column] = Some(end));
     }
     let left_out = |column: usize| {
-        log::warn!("the column {} is of no known kind, and is left out; {ADVICE}", quoted(&header.names[column]));
+        log::warn!("the column {} is of no known kind, and is left out; {}", quoted(&header.names[column]), advice());
         Role::Skip
     };
     Ok(roles.into_iter().enumerate().map(|(column, role)| role.unwrap_or_else(|| left_out(column))).collect())

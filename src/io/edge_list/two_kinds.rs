@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::Listed;
 use super::columns::Role;
-use crate::error::{Result, error};
+use crate::error::{Result, error, setting};
 use crate::io::text::{Header, Table, lines};
 
 /// Each entry holds the words for one kind of thing.
@@ -81,8 +81,9 @@ pub fn check(table: &Table, roles: &[Role], listed: &Listed) -> Result<()> {
     let Some(shared) = listed.edges.iter().find(|edge| sources.contains(&edge.1)) else { return Ok(()) };
     Err(error!(
         Input,
-        "{what} two kinds of node, and both have the id `{}`; name the kinds, as in `--node-types user,item`, or give \
+        "{what} two kinds of node, and both have the id `{}`; name the kinds, as in {}, or give \
          one name twice if they are the same nodes",
-        listed.id(shared.1)
+        listed.id(shared.1),
+        setting("node_types").set_to(["user", "item"])
     ))
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::columns::Survey;
 use super::{Content, Request};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, setting};
 use crate::io::text::{Id, RowKind, Separator, Table, is_missing, is_number, lines, quoted};
 
 /// Whether what was split at spaces is one column of labels such as `Neural Networks`.
@@ -44,8 +44,8 @@ pub fn is_first_row_a_header(table: &Table, request: Request) -> Result<bool> {
     } else {
         format!("no other row has {}", quoted(&first[width - 1]))
     };
-    let doubt =
-        error!(Input, "{place}: {cause}, so it may be a header; say which with `--features-header yes` or `no`");
+    let [yes, no] = [true, false].map(|value| setting("features_header").set_to(value));
+    let doubt = error!(Input, "{place}: {cause}, so it may be a header; say which with {yes} or {no}");
 
     let (options, ids) = (request.options, Survey::of(table, 0, 1)?);
     let is_told_of_ids =

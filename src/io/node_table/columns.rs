@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{Content, Request, select};
 use crate::Error;
-use crate::error::{Place, Result, ensure, error};
+use crate::error::{Place, Result, ensure, error, setting};
 use crate::io::text::{Header, Id, Table, is_missing, is_number};
 
 /// The later ones give way to the earlier: beside `id`, a `name` or an `index` is no id.
@@ -40,13 +40,14 @@ impl Chosen {
     fn of(header: Option<&Header>, width: usize, request: Request) -> Result<Self> {
         let (options, has) = (request.options, |content| request.holds_both || request.content == content);
         let features = (has(Content::Features) && !options.feature_columns.is_empty())
-            .then(|| select(&options.feature_columns, header, width).at("`--feature-columns`"))
+            .then(|| select(&options.feature_columns, header, width).at(setting("feature_columns")))
             .transpose()?;
         let label = match options.label_column.as_ref().filter(|_| has(Content::Labels)) {
-            Some(item) => match select(std::slice::from_ref(item), header, width).at("`--label-column`")?[..] {
+            Some(item) => match select(std::slice::from_ref(item), header, width).at(setting("label_column"))?[..] {
                 [column] => Some(column),
                 ref several => {
-                    return Err(error!(Input, "`--label-column`: expected one column, found {}", several.len()));
+                    return Err(error!(Input, "expected one column, found {}", several.len()))
+                        .at(setting("label_column"));
                 }
             },
             None if has(Content::Labels) && (width > 2 || request.holds_both) => {
@@ -59,7 +60,8 @@ impl Chosen {
         let is_both = label.zip(features.as_ref()).is_some_and(|(label, features)| features.contains(&label));
         ensure!(
             !is_both,
-            "the column of labels is among the `--feature-columns`, so a model would be shown its answers"
+            "the column of labels is among the {}, so a model would be shown its answers",
+            setting("feature_columns")
         );
         Ok(Self { features, label })
     }
@@ -143,8 +145,9 @@ impl Layout {
                 let values = chosen.label.map_or(others, |label| vec![label]);
                 ensure!(
                     values.len() <= 1,
-                    "it has {} columns beside any ids; say which holds the labels with `--label-column`",
-                    values.len()
+                    "it has {} columns beside any ids; say which holds the labels with {}",
+                    values.len(),
+                    setting("label_column")
                 );
                 values
             }
@@ -207,12 +210,15 @@ fn id_column(table: &Table, chosen: &Chosen, request: Request) -> Result<Option<
             let doubt = "holds whole numbers that all differ, which may be ids or a feature";
             ensure!(
                 index.is_some() || is_left_out,
-                "the first column {doubt}; say which with `--id-column yes` or `--id-column no`"
+                "the first column {doubt}; say which with {} or {}",
+                setting("id_column").set_to(true),
+                setting("id_column").set_to(false)
             );
             ensure!(
                 index.is_none() || !survey.examples.iter().all(request.has_node),
-                "column {} {doubt}; list the features with `--feature-columns`, and if it is not among them it holds the ids",
-                column + 1
+                "column {} {doubt}; list the features with {}, and if it is not among them it holds the ids",
+                column + 1,
+                setting("feature_columns")
             );
         }
     }
@@ -235,5 +241,5 @@ pub fn with_advice(cause: Error, cell: &str, table: &Table, request: Request) ->
     if !has_choice || is_missing(cell) || is_number(cell) {
         return cause;
     }
-    error!(Input, "{cause}; if this column is no feature, list those that are with `--feature-columns`")
+    error!(Input, "{cause}; if this column is no feature, list those that are with {}", setting("feature_columns"))
 }

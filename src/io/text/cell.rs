@@ -1,7 +1,7 @@
 //! What a cell holds: a number, in the spelling of the rest of its file, or a node's id.
 
 use super::{Place, Separator};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, setting};
 use crate::io::ReadOptions;
 
 const MAX_NAME_BYTES: usize = 1024;
@@ -69,7 +69,7 @@ impl Numbers {
             return self
                 .empty
                 .map(f64::from)
-                .ok_or_else(|| error!(Input, "{cause}; `--empty 0` reads such cells as 0"));
+                .ok_or_else(|| error!(Input, "{cause}; {} reads such cells as 0", setting("empty").set_to(0)));
         };
         if let Some((whole, fraction)) = cell.trim_start_matches('-').split_once(',') {
             self.comma.get_or_insert_with(|| (line, quoted(cell)));
@@ -88,7 +88,8 @@ impl Numbers {
             )),
             (Some((line, comma)), None) if !self.is_comma_decimal => Err(error!(
                 Input,
-                "{line}: the comma in {comma} may be decimal, or group thousands; `--decimal-comma` says the first"
+                "{line}: the comma in {comma} may be decimal, or group thousands; {} says the first",
+                setting("decimal_comma").set_to(true)
             )),
             _ => Ok(()),
         }

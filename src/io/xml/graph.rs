@@ -1,7 +1,7 @@
 //! The graph of a document, with features and labels from the attributes of its nodes.
 
 use super::Document;
-use crate::error::{Place, Result, ensure};
+use crate::error::{Place, Result, ensure, setting};
 use crate::graph::Graph;
 use crate::io::ReadOptions;
 use crate::io::attributes::edges_of;
@@ -27,7 +27,7 @@ pub fn graph_of(document: Document, options: &ReadOptions) -> Result<Graph> {
     let mut graph = join::graph_of_declared(edges_of(&edges, edge_attributes, options)?, &nodes)?;
 
     let (header, contents) = (Header::new(attributes.names.clone()), attributes.contents());
-    let choose = |items: &[String], flag| select(items, Some(&header), contents.len()).at(flag);
+    let choose = |items: &[String], origin| select(items, Some(&header), contents.len()).at(origin);
     let has_other_labels = options.labels.is_some() || options.features.is_some() && options.label_column.is_some();
     // Beside `x`, `y` is a coordinate.
     let is_label = |column: &usize| {
@@ -37,7 +37,9 @@ pub fn graph_of(document: Document, options: &ReadOptions) -> Result<Graph> {
             && attributes.has_repeats(*column)
     };
     let label = match &options.label_column {
-        Some(item) if !has_other_labels => choose(std::slice::from_ref(item), "`--label-column`")?.first().copied(),
+        Some(item) if !has_other_labels => {
+            choose(std::slice::from_ref(item), setting("label_column"))?.first().copied()
+        }
         _ => (0..contents.len()).find(is_label),
     };
     let is_chosen = !options.feature_columns.is_empty() && options.features.is_none();
@@ -46,14 +48,15 @@ pub fn graph_of(document: Document, options: &ReadOptions) -> Result<Graph> {
         contents[*column].values > 0 && !contents[*column].has_words && Some(*column) != label && !is_a_name
     };
     let features = if is_chosen {
-        choose(&options.feature_columns, "`--feature-columns`")?
+        choose(&options.feature_columns, setting("feature_columns"))?
     } else {
         (0..contents.len()).filter(is_feature).collect()
     };
     let label = label.filter(|label| options.label_column.is_some() || !features.contains(label));
     ensure!(
         !label.is_some_and(|label| features.contains(&label)),
-        "the column of labels is among the `--feature-columns`, so a model would be shown its answers"
+        "the column of labels is among the {}, so a model would be shown its answers",
+        setting("feature_columns")
     );
 
     for (content, columns) in [(Content::Features, features), (Content::Labels, Vec::from_iter(label))] {
