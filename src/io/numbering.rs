@@ -2,11 +2,9 @@
 
 use std::collections::HashMap;
 
-use unicode_normalization::UnicodeNormalization;
-
 use super::Ids;
 use super::node_table::NodeTable;
-use super::register::Entry;
+use super::register::{Entry, warn_of_lookalikes};
 use super::text::Id;
 use crate::error::{Result, ensure, error, setting};
 use crate::graph::{MAX_NODES, NodeIds};
@@ -192,7 +190,9 @@ pub fn in_order(all: &[Id]) -> (NodeIds, Vec<u32>) {
             (NodeIds::Numbers(sorted), positions)
         }
         None => {
-            (NodeIds::Names(warned_of_twins(all.iter().map(Id::to_string).collect())), (0..all.len() as u32).collect())
+            let names: Vec<_> = all.iter().map(Id::to_string).collect();
+            warn_of_lookalikes(&names, "nodes", |letter| letter.is_alphanumeric());
+            (NodeIds::Names(names), (0..all.len() as u32).collect())
         }
     }
 }
@@ -215,16 +215,4 @@ impl Numbering {
 /// Such as -1 or 0.5, which is more likely a fault than a name. Zeros in front are a way to write names.
 fn is_odd_number(name: &str) -> bool {
     name.parse::<f64>().is_ok() && name.contains(['-', '.'])
-}
-
-/// Names are taken as they are written, though some differ only in what a reader would overlook.
-fn warned_of_twins(names: Vec<String>) -> Vec<String> {
-    let folded = |name: &str| {
-        name.nfkc().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect::<String>()
-    };
-    let mut seen = HashMap::new();
-    if let Some((earlier, name)) = names.iter().find_map(|name| Some((seen.insert(folded(name), name)?, name))) {
-        log::warn!("{earlier:?} and {name:?} look alike, and are two nodes");
-    }
-    names
 }

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::text::{Id, Place};
 use crate::error::{Result, error, setting};
 use crate::graph::{Names, check_size};
@@ -28,6 +30,16 @@ pub struct Categories {
     pub names: Option<Names>,
 }
 
+/// Warns of the first two `names` that differ only in case, in Unicode form, or in characters that `counts` rejects.
+/// They stay distinct. `kind` says what they are names of.
+pub fn warn_of_lookalikes(names: &[String], kind: &str, counts: fn(&char) -> bool) {
+    let folded = |name: &str| name.nfkc().filter(counts).flat_map(char::to_lowercase).collect::<String>();
+    let mut seen = HashMap::new();
+    if let Some((earlier, name)) = names.iter().find_map(|name| Some((seen.insert(folded(name), name)?, name))) {
+        log::warn!("{earlier:?} and {name:?} look alike, and are two {kind}");
+    }
+}
+
 impl Register {
     /// Returns the position of the cell's id among the entries, to which it is added if it is new.
     pub fn position(&mut self, cell: &str, place: Place) -> Result<u32> {
@@ -51,7 +63,8 @@ impl Register {
     }
 
     /// Each entry's place among the `known` names. Without those it keeps its own number, or gets its rank by name.
-    pub fn categories(&self, known: &[String]) -> Result<Categories> {
+    /// `kind` is `classes` or `relations`, for warnings.
+    pub fn categories(&self, known: &[String], kind: &str) -> Result<Categories> {
         let own = |entry: &Entry| entry.id.number().filter(|&number| number < 1 << 24).map(|number| number as u32);
         if let (Some(numbers), []) = (self.entries.iter().map(own).collect(), known) {
             return Ok(Categories { numbers, names: None });
@@ -60,6 +73,8 @@ impl Register {
         if names.is_empty() {
             names.extend(self.entries.iter().map(|entry| entry.id.to_string()));
             names.sort();
+            // Other punctuation tells classes apart, as in `A+` and `A-`.
+            warn_of_lookalikes(&names, kind, |letter| *letter != '.');
         }
         let positions: HashMap<_, _> = names.iter().zip(0..).collect();
         let number = |Entry { id, place }: &Entry| {

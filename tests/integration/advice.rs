@@ -74,7 +74,7 @@ fn warnings_and_renamed_settings_have_their_flags_too() {
     assert!(warning.contains("`--columns source,target,skip`"), "{warning}");
 
     sandbox
-        .write("model.json", r#"{"format": 1, "layers": [{"type": "Linear", "in_channels": 6, "out_channels": 2}]}"#);
+        .write("model.json", r#"{"format": 1, "layers": [{"type": "Linear", "in_features": 6, "out_features": 2}]}"#);
     let train = "train --device cpu --model model.json --graph grid:nodes=16,features=6 --output m.safetensors";
     sandbox.fails(&format!("{train} --labels-of absent"), 2, &["with `--labels-of`"]);
     sandbox.fails(train, 2, &["give `--labels`", "with `--links`"]);

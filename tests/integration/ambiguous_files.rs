@@ -144,3 +144,52 @@ fn columns_are_chosen_by_name_or_number() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_row_of_sums_is_not_a_node() {
+    let features = |last: &str| format!("id,age,size\na,30,0.5\nb,40,1.5\n{last}\n");
+    let error = read("a,b\nb,a", Some(&features("Total,70,2")), ReadOptions::new()).unwrap_err().to_string();
+    assert!(error.contains("line 4: `Total` has no edges, and holds the sums"), "{error}");
+    for (edges, last) in [("a,b\nb,a", "Total,7,1"), ("a,b\nb,a", "c,70,2"), ("a,b\nb,Total", "Total,70,2")] {
+        assert_eq!(read(edges, Some(&features(last)), ReadOptions::new()).unwrap().num_nodes(), 3, "{last}");
+    }
+}
+
+#[test]
+fn a_fault_among_labels_is_named() {
+    for (labels, cause) in [
+        ("y\n0.5\n1.25\n-\n3\n", "line 4: expected a number like the other labels, found \"-\""),
+        ("label\n1\nabout 1\n0\n1\n", "line 3: expected one value on the line, found \"about 1\""),
+        ("label,note\n1,a\n0,b\n1,c\n0,d\n", "if that column holds the labels, say `label_column=1`"),
+    ] {
+        let error = labelled(PATH, labels, ReadOptions::new()).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    let graph = labelled(PATH, "label,note\n1,a\n0,b\n1,c\n0,d\n", ReadOptions::new().label_column(1)).unwrap();
+    assert_eq!(graph.labels().unwrap(), [1, 0, 1, 0]);
+}
+
+#[test]
+fn classes_and_relations_that_may_be_typing_errors_are_a_warning() {
+    let sandbox = Sandbox::new();
+    let warnings = |relation: &str, labels: [&str; 3]| {
+        sandbox.write("edges.csv", format!("source,target,relation\na,b,cites\nb,c,{relation}\n"));
+        sandbox.write("y.csv", format!("id,label\na,{}\nb,{}\nc,{}\n", labels[0], labels[1], labels[2]));
+        let output = sandbox.command("inspect edges.csv --labels y.csv").output().unwrap();
+        assert!(output.status.success());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    assert_eq!(warnings("owns", ["<=50K", ">50K", "<=50K"]), "");
+    assert!(warnings("Cites", ["0", "1", "0"]).contains("look alike, and are two relations"));
+    for twin in ["CAFÉ", "cafe\u{301}", "café."] {
+        assert!(warnings("owns", ["café", twin, "bar"]).contains("look alike, and are two classes"), "{twin}");
+    }
+    assert!(warnings("owns", ["0", "1", "unknown"]).contains("line 4 of the labels: \"unknown\" is not a number"));
+}
+
+#[test]
+fn an_id_with_an_exponent_is_a_number_if_it_is_exact() {
+    let graph = Graph::from_bytes(b"from,to\n99999,1e+05\n100000,2E+00\n").unwrap();
+    assert_eq!((arrows(&graph).as_str(), graph.num_nodes()), ("99999>100000 100000>2", 3));
+    assert!(Graph::from_bytes(b"from,to\n0,1E+11\n").unwrap_err().to_string().contains("lost digits"));
+}

@@ -5,7 +5,27 @@ use std::collections::HashSet;
 use super::columns::Survey;
 use super::{Content, Request};
 use crate::error::{Result, ensure, error, setting};
+use crate::io::register::Entry;
 use crate::io::text::{Id, RowKind, Separator, Table, is_missing, is_number, lines, quoted};
+
+/// What spreadsheets and pandas call a row of sums.
+const TOTAL_NAMES: [&str; 8] = ["total", "totals", "grand total", "sum", "all", "summe", "gesamt", "totale"];
+
+/// Refuses a last row of sums, which would become a node without edges. `features` has `width` values for each of `ids`.
+pub fn check_last_row(ids: &[Entry], features: &[f64], width: usize, request: Request) -> Result<()> {
+    let [_, _, .., Entry { id: id @ Id::Name(name), place }] = ids else { return Ok(()) };
+    let (above, last) = features.split_at(features.len() - width);
+    let is_sum = |column: usize| {
+        let sum: f64 = above.iter().skip(column).step_by(width).sum();
+        sum != 0.0 && (sum - last[column]).abs() <= 1e-3 * sum.abs()
+    };
+    let is_total = TOTAL_NAMES.contains(&name.to_lowercase().as_str()) && (0..width).any(is_sum);
+    ensure!(
+        !is_total || (request.has_node)(id),
+        "{place}: `{id}` has no edges, and holds the sums of the rows above; remove it, or move it up if it is a node"
+    );
+    Ok(())
+}
 
 /// Whether what was split at spaces is one column of labels such as `Neural Networks`.
 pub fn has_spaces_within_labels(table: &Table, request: Request) -> bool {

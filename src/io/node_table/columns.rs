@@ -243,3 +243,12 @@ pub fn with_advice(cause: Error, cell: &str, table: &Table, request: Request) ->
     }
     error!(Input, "{cause}; if this column is no feature, list those that are with {}", setting("feature_columns"))
 }
+
+/// Returns what to add to the error about a repeated id, if the header says that its `column` may hold the labels.
+pub fn advice_on_repeated_id(table: &Table, column: usize, request: Request) -> String {
+    let is_label = table.header.as_ref().is_some_and(|header| LABEL_WORDS.contains(&header.words[column].as_str()));
+    if !is_label || request.content != Content::Labels {
+        return String::new();
+    }
+    format!("; if that column holds the labels, say {}", setting("label_column").set_to(column + 1))
+}

@@ -1,9 +1,9 @@
 //! A column of labels: numbers, which stay as they are, or the names of classes.
 
-use crate::error::{Place as _, Result};
+use crate::error::{Place as _, Result, ensure};
 use crate::graph::Names;
 use crate::io::register::Register;
-use crate::io::text::{Numbers, Place, is_missing, is_number};
+use crate::io::text::{Numbers, Place, is_missing, is_number, quoted, value_of};
 use crate::matrix::Matrix;
 
 /// The cells of the column, each distinct one held once.
@@ -21,6 +21,19 @@ fn is_a_name(cell: &str) -> bool {
         && cell.bytes().all(|digit| digit.is_ascii_digit())
         && (cell.starts_with('0') || cell.parse::<u32>().map_or(true, |number| number >= 1 << 24));
     is_code || !is_number(cell) || cell.starts_with(char::is_alphabetic)
+}
+
+/// One word makes every label the name of a class. Where most of the `distinct` labels are numbers, that is a warning,
+/// and an error if most of those have fractions, since they are then values to predict.
+fn check_words_among_numbers<'a>(distinct: impl Iterator<Item = &'a (String, Place)>) -> Result<()> {
+    let (mut words, numbers): (Vec<_>, Vec<_>) = distinct.partition(|(cell, _)| is_a_name(cell));
+    words.retain(|(cell, _)| !is_number(cell));
+    let Some((word, place)) = words.first().filter(|_| words.len() < numbers.len()) else { return Ok(()) };
+    let fractions = numbers.iter().filter_map(|(cell, _)| value_of(cell)).filter(|value| value.fract() != 0.0).count();
+    let (word, fix) = (quoted(word), "leave the cell empty if the label is unknown");
+    ensure!(2 * fractions <= numbers.len(), "{place}: expected a number like the other labels, found {word}; {fix}, or begin each label with a letter if they name classes");
+    log::warn!("{place} of the labels: {word} is not a number, so each label is read as the name of a class; {fix}");
+    Ok(())
 }
 
 impl LabelCells {
@@ -46,6 +59,7 @@ impl LabelCells {
             _ if cell.eq_ignore_ascii_case("none") => !has_names,
             _ => is_missing(cell),
         };
+        check_words_among_numbers(self.distinct.iter().filter(|(cell, _)| !is_unknown(cell) && cell != "-1"))?;
         let (mut classes, mut values) = (Register::default(), Vec::new());
         for (cell, place) in &self.distinct {
             values.push(match is_unknown(cell) {
@@ -55,7 +69,7 @@ impl LabelCells {
             });
         }
         numbers.finish()?;
-        let categories = classes.categories(&[])?;
+        let categories = classes.categories(&[], "classes")?;
         for value in values.iter_mut().filter(|value| has_names && !value.is_nan()) {
             *value = categories.numbers[*value as usize] as f32;
         }

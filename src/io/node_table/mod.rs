@@ -137,7 +137,12 @@ impl NodeTable {
             if let Some(column) = layout.ids {
                 let position = nodes.position(row.cell(column), row.place).at(row.place)? as usize;
                 let Entry { id, place } = &nodes.entries[position];
-                ensure!(position == count, "{}: the id `{id}` is on {place} too", row.place);
+                ensure!(
+                    position == count,
+                    "{}: the id `{id}` is on {place} too{}",
+                    row.place,
+                    columns::advice_on_repeated_id(table, column, request)
+                );
             }
             for &column in &layout.values {
                 let cell = row.cell(column);
@@ -157,6 +162,7 @@ impl NodeTable {
             Content::Features => {
                 numbers.finish()?;
                 let width = layout.values.len();
+                ambiguity::check_last_row(&nodes.entries, &features, width, request)?;
                 for (own, &column) in layout.values.iter().enumerate() {
                     check_column(count, |row| features[row * width + own]).at(table.column_label(column))?;
                 }

@@ -121,8 +121,13 @@ impl Id {
                 return Ok(Self::Number(value as u64));
             }
         }
+        // R writes 100000 as `1e+05`. A spreadsheet shortens numbers in this way from twelve digits on, and rounds them.
+        if let Some(value) = number_of(cell).filter(|_| matches!(cell.as_bytes(), [_, b'e' | b'E', b'+', ..])) {
+            ensure!(value < 1e11, "the id {} has lost digits to its exponent; save ids as text", quoted(cell));
+            return Ok(Self::Number(value as u64));
+        }
         // Names that differ only in such bytes would become one node.
-        ensure!(!cell.contains(['\u{fffd}', '\0']), "{} is not UTF-8; save the file so", quoted(cell));
+        ensure!(!cell.contains(['\u{fffd}', '\0']), "{} is not UTF-8; save the file as UTF-8", quoted(cell));
         ensure!(cell.len() <= MAX_NAME_BYTES, "expected an id of at most {MAX_NAME_BYTES} bytes, found {}", cell.len());
         Ok(Self::Name(cell.to_owned()))
     }

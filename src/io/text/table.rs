@@ -241,6 +241,7 @@ impl Rows<'_> {
         // Without its separators, a short row does not say which cell it lacks.
         let filled = cells.filled();
         let fits = filled == 0 || filled <= width && cells.written() >= width;
+        ensure!(fits || width != 1, "expected one value on the line, found {}", quoted(text.trim()));
         ensure!(fits, "expected {width} cells between {separator}, found {}", quoted(text.trim()));
         Ok(if filled == 0 { RowKind::Empty } else { RowKind::Filled })
     }
