@@ -172,9 +172,10 @@ pub fn write(
         )
     };
     let facts: String = facts.iter().map(|(name, text)| format!("- **{name}:** {text}\n")).collect();
+    let curves =
+        if cfg!(feature = "plots") { format!("\n![Training curves]({})\n", link_to(plot)) } else { String::new() };
     format!(
-        "# Model card\n\n{facts}\n![Training curves]({})\n{}{}{}",
-        link_to(plot),
+        "# Model card\n\n{facts}{curves}{}{}{}",
         table("Scores", "Part", parts),
         groups("Class", &report.by_class),
         groups("Degree", &report.by_degree)

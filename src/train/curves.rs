@@ -1,10 +1,13 @@
 //! A run's curves, as SVG. No text from an input file enters them.
 
+use std::path::Path;
+
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
 use super::{Epoch, Scores};
 use crate::error::{Result, error};
+use crate::io::write_atomically;
 use crate::timing::rounded;
 
 /// Okabe and Ito's, which most colour-blind readers tell apart.
@@ -43,8 +46,8 @@ fn panel(area: &DrawingArea<SVGBackend, Shift>, name: &str, curves: &[Curve], [k
         .draw()?)
 }
 
-/// The losses, and beside them the validation's accuracy or error.
-pub fn draw(history: &[Epoch], kept_epoch: usize) -> Result<String> {
+/// Draws the losses, and beside them the validation's accuracy or error, into the file at `path`.
+pub fn save(path: &Path, history: &[Epoch], kept_epoch: usize) -> Result<()> {
     let shown = history.iter().step_by(history.len().div_ceil(MOST_POINTS).max(1));
     let curve = |value: &dyn Fn(&Epoch) -> Option<f64>| {
         Vec::from_iter(shown.clone().filter_map(|epoch| Some((epoch.number as f64, value(epoch)?))))
@@ -72,5 +75,5 @@ pub fn draw(history: &[Epoch], kept_epoch: usize) -> Result<String> {
         Ok(whole.present()?)
     };
     draw(&mut svg).map_err(|cause| error!(Internal, "cannot draw the curves: {cause}"))?;
-    Ok(svg)
+    write_atomically(path, |out| out.write_all(svg.as_bytes()))
 }

@@ -6,6 +6,7 @@ mod checkpoint;
 mod circuit;
 mod compiled;
 mod course;
+#[cfg(feature = "plots")]
 mod curves;
 mod differentiator;
 mod examples;

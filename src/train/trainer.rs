@@ -17,7 +17,7 @@ use super::split::Splitter;
 use super::supervision::edges_to_learn;
 use super::troupe::Troupe;
 use super::workspace::Workspace;
-use super::{Epoch, Report, Scores, Training, card, curves};
+use super::{Epoch, Report, Scores, Training, card};
 use crate::device::Device;
 use crate::error::{Error, ErrorKind, Place, Result, ensure};
 use crate::gpu::Trace;
@@ -69,7 +69,7 @@ pub struct Trainer {
 pub struct Companions {
     /// The model card.
     pub card: PathBuf,
-    /// The training curves.
+    /// The training curves, which only the feature `plots` writes.
     pub plot: PathBuf,
 }
 
@@ -205,7 +205,8 @@ impl Trainer {
         self.outliving_losses(|own| own.report_on(&own.model()?))
     }
 
-    /// Writes [`Self::model`] as `NAME.safetensors`, its card as `NAME.card.md`, and a plot as `NAME.curves.svg`.
+    /// Writes [`Self::model`] as `NAME.safetensors` and its card as `NAME.card.md`. With the feature `plots`, it also
+    /// draws the training curves as `NAME.curves.svg`.
     ///
     /// PyG's `load_state_dict` takes the weights, and [`Model::load`] the whole.
     pub fn save(&mut self, path: impl AsRef<Path>) -> Result<Report> {
@@ -219,9 +220,9 @@ impl Trainer {
             model.save(path)?;
             Ok((own.report_on(&model)?, model))
         })?;
-        let svg = curves::draw(self.history(), report.kept_epoch)?;
+        #[cfg(feature = "plots")]
+        super::curves::save(&plot, self.history(), report.kept_epoch)?;
         let card = card::write(&model, &self.training, &self.examples, (&report, self.history()), &plot);
-        write_atomically(&plot, |out| out.write_all(svg.as_bytes()))?;
         write_atomically(&card_path, |out| out.write_all(card.as_bytes())).map(|()| report)
     }
 

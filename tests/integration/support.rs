@@ -42,7 +42,7 @@ pub fn unweighted(name: &str) -> Graph {
     Graph::from_bytes(kept.finish().unwrap().get_ref()).unwrap()
 }
 
-/// A model that `scripts/make_fixtures.py` wrote, with its graph and PyG's answer.
+/// A model that `tests/fixtures/make_fixtures.py` wrote, with its graph and PyG's answer.
 pub struct Fixture {
     pub name: String,
     pub model: Model,

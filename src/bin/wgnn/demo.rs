@@ -7,7 +7,7 @@ use crate::args::Shared;
 use crate::infer::Summary;
 use crate::output::print;
 
-/// Trained by `scripts/make_fixtures.py`, on this generator with another seed.
+/// Trained by `tests/fixtures/make_fixtures.py`, on this generator with another seed.
 const MODEL: &[u8] = include_bytes!("demo.safetensors");
 const GRAPH: &str = "planted:nodes=10000,edges=100000,classes=4,features=16,seed=1";
 const RUNS: usize = 11;

@@ -1,6 +1,6 @@
 //! Compiles the untuned GPU defaults for a real RDNA2 chip, with no such card, and tabulates the machine code.
 //!
-//!     cargo run --example amd-stats
+//!     cargo test --bench amd-stats
 //!
 //! It needs Mesa's RADV driver, which compiles for any chip that it is told to. It fails if a default
 //! spills, or reads feature rows in less than 16 bytes at a time.
