@@ -138,7 +138,8 @@ fn read_rows(table: &Table, roles: &[Role], options: &ReadOptions) -> Result<Lis
     });
     // A format with attributes gives all its numbers as features, which the model may not want.
     let unusable_features = if table.is_text() { rounding.map(|()| None)? } else { rounding.err() };
-    let (categories, has_relations) = (relations.categories(&options.relations, "relations")?, roles.contains(&Role::Relation));
+    let (categories, has_relations) =
+        (relations.categories(&options.relations, "relations")?, roles.contains(&Role::Relation));
     let values = EdgeValues {
         weights: roles.contains(&Role::Weight).then_some(weights),
         relations: has_relations.then(|| types.iter().map(|&own| categories.numbers[own as usize]).collect()),

@@ -31,7 +31,10 @@ fn check_words_among_numbers<'a>(distinct: impl Iterator<Item = &'a (String, Pla
     let Some((word, place)) = words.first().filter(|_| words.len() < numbers.len()) else { return Ok(()) };
     let fractions = numbers.iter().filter_map(|(cell, _)| value_of(cell)).filter(|value| value.fract() != 0.0).count();
     let (word, fix) = (quoted(word), "leave the cell empty if the label is unknown");
-    ensure!(2 * fractions <= numbers.len(), "{place}: expected a number like the other labels, found {word}; {fix}, or begin each label with a letter if they name classes");
+    ensure!(
+        2 * fractions <= numbers.len(),
+        "{place}: expected a number like the other labels, found {word}; {fix}, or begin each label with a letter if they name classes"
+    );
     log::warn!("{place} of the labels: {word} is not a number, so each label is read as the name of a class; {fix}");
     Ok(())
 }

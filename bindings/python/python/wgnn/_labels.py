@@ -25,7 +25,7 @@ def training_fields(graph: Any, learns_links: bool) -> dict[str, Array]:
     else:
         given = {name: value for name, value in graph.items() if name in _WHOLE_SPLITS}
         given |= flatten({name: value for name, value in graph.items() if name not in given}, lambda *_: False)
-    fields = {}
+    fields: dict[str, Array] = {}
     for name, value in given.items():
         root, dot, kind = name.partition(".")
         if root in _WHOLE_SPLITS and isinstance(value, Mapping):
@@ -56,7 +56,7 @@ def held_out_pairs(validation: Any, test: Any) -> dict[str, Array]:
     """Returns the labelled pairs of the last two results of `RandomLinkSplit`, under names such as
     `val_edge_label_index`.
     """
-    fields = {}
+    fields: dict[str, Array] = {}
     for prefix, data in ("val", validation), ("test", test):
         own = {name: value for name, value in training_fields(data, True).items() if "edge_label" in root_of(name)}
         if not own:

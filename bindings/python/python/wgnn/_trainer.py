@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from . import _models, _native
-from ._labels import training_fields, held_out_pairs, is_training_field
 from ._devices import Path, Strategy, duration, open_device
 from ._errors import InputError
+from ._labels import held_out_pairs, is_training_field, training_fields
 from ._read_only import ReadOnly
 from ._session import Graph
 from ._signature import Signature

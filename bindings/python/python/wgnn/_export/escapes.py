@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .symbols import Unexportable, Index, Symbol
+from .symbols import Index, Symbol, Unexportable
 
 #: Calls that return a tensor's size.
 MEASURES = {"size", "shape", "numel", "nelement", "nbytes", "len"}

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .._values import flatten, is_data, root_of, typed_name
-from .symbols import GRAPHS, Unexportable, Edges, Index, Matrix, Rows, Step, Symbol
+from .symbols import GRAPHS, Edges, Index, Matrix, Rows, Step, Symbol, Unexportable
 
 #: Names that PyG gives to values for each node, which decide what the rows are when there are as many nodes as edges.
 NODE_NAMES = ("x", "pos", "z", "h", "batch")

@@ -125,7 +125,9 @@ def required_output(model: torch.nn.Module, arguments: Mapping[str, Any], place:
         for dtype in (torch.float64, torch.float32) if has_doubles(model, arguments) else ():
             if (result := output_in(dtype, model, arguments)) is not None:
                 return result
-        raise ExportError(located_message(f"the model itself fails on {place}", described(cause), cause=cause)) from cause
+        raise ExportError(
+            located_message(f"the model itself fails on {place}", described(cause), cause=cause)
+        ) from cause
 
 
 def output_in(dtype: torch.dtype, model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:

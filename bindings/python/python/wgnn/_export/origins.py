@@ -73,7 +73,9 @@ class Origins:
             return tensor, np.arange(tensor.numel()).reshape(tensor.shape)
         if not (producer := self.producer(tensor)) or producer.name not in MOVES:
             return None
-        source = next(own for own in (*producer.args, *producer.kwargs.values()) if getattr(own, "requires_grad", False))
+        source = next(
+            own for own in (*producer.args, *producer.kwargs.values()) if getattr(own, "requires_grad", False)
+        )
         if not (found := self.elements(source)):
             return None
         numbers = torch.tensor(found[1], dtype=torch.float64)

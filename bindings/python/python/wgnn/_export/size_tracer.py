@@ -21,8 +21,8 @@ from .recorder import Recorder, batch_of
 from .sized_constants import Lengths, Probe, first_row, has_equal_rows
 from .sizes import Shape, Size, Tree, computed, measures_in, plain, size_of, sizes_in, tree_of_call
 from .stand_ins import StandIns
-from .symbols import ALL, GRAPHS, Unexportable, Edges, Index, Largest, Matrix, Rows, Symbol, Unsupported
-from .tracer import RANDOM, Call, Mode, Tracer, normalize_arguments, name_of, tensors_in
+from .symbols import ALL, GRAPHS, Edges, Index, Largest, Matrix, Rows, Symbol, Unexportable, Unsupported
+from .tracer import RANDOM, Call, Mode, Tracer, name_of, normalize_arguments, tensors_in
 
 #: Calls that accept a tensor in place of each number.
 ARITHMETIC = {

@@ -22,7 +22,7 @@ from .inputs import Example
 from .recorder import Recorder
 from .size_tracer import SizeHandling, SizeTracer
 from .sizes import Size, Tree, measures_in
-from .symbols import GRAPHS, Unexportable, Edges, Index, Matrix, Unsupported
+from .symbols import GRAPHS, Edges, Index, Matrix, Unexportable, Unsupported
 from .tracer import Mode
 
 
@@ -210,7 +210,9 @@ class Traced:
             "one_graph": self.signature.takes_one_graph or searches_across,
             "conditions": [{"test": test, "source": source} for test, source in self.conditions.items()],
             "optional_edges": self.signature.optional_edges,
-            "fixed": [] if untrainable else [*filter(self.recorder.weights.is_fixed, self.tensors), *self.unread_weights],
+            "fixed": []
+            if untrainable
+            else [*filter(self.recorder.weights.is_fixed, self.tensors), *self.unread_weights],
             "untrainable": untrainable,
         }
         return _native.Model(

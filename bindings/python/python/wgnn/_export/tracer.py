@@ -16,7 +16,7 @@ from .._errors import ExportError
 from . import escapes, places
 from .origins import Producer
 from .recorder import Recorder
-from .symbols import ALL, Unexportable, Edges, Index, Matrix, Rows, Step, Symbol, Unsupported, require
+from .symbols import ALL, Edges, Index, Matrix, Rows, Step, Symbol, Unexportable, Unsupported, require
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -76,7 +76,9 @@ def name_of(function: Any) -> tuple[str, bool]:
     return name.removesuffix("_").removeprefix("linalg_").removeprefix("special_"), name.endswith("_")
 
 
-def normalize_arguments(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def normalize_arguments(
+    name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Returns the call's arguments as handlers take them: the first by position, and keywords under torch's names."""
     kwargs = {key: value for key, value in kwargs.items() if key != "out" or value is not None}
     if name not in HANDLERS and name not in escapes.LIKE:
