@@ -1,5 +1,10 @@
 # What the scripts and .ci/run share. It is sourced, from the repository's root.
 
+target=${CARGO_TARGET_DIR:-target}
+[[ $target = /* ]] || target=$PWD/$target
+# Cargo's flags for a build of wgnn that runs little. Its dependencies stay those that the tests have built.
+unoptimised=(--config profile.dev.package.wgnn.opt-level=0)
+
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
@@ -7,6 +12,11 @@ as_root() {
 apt_install() {
     as_root apt-get update -qq
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+# usage: require_packages DEBIAN_PACKAGE...
+require_packages() {
+    [ "$(dpkg-query --show --showformat '${db:Status-Status}\n' "$@" 2>&1 | sort -u)" = installed ] || apt_install "$@"
 }
 
 # usage: require_programs PROGRAM:DEBIAN_PACKAGE...
@@ -21,6 +31,34 @@ require_micromamba() {
         echo "micromamba is needed; see https://mamba.readthedocs.io" >&2
         exit 1
     fi
+}
+
+# Makes an environment from conda-forge's packages, or keeps the one that the same packages made.
+# usage: conda_environment FOLDER PACKAGE...
+conda_environment() {
+    [ "$(cat "$1/requested" 2>/dev/null)" != "${*:2}" ] || return 0
+    require_micromamba
+    rm -rf "$1"
+    micromamba create --yes --quiet --prefix "$1" --channel conda-forge "${@:2}"
+    echo "${*:2}" >"$1/requested"
+}
+
+# usage: pip_install ENVIRONMENT ARGUMENT...
+pip_install() {
+    "$1/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action ignore "${@:2}"
+}
+
+# Builds the wheel as `pip install ./bindings/python` does, and installs it beside PyTorch and PyG. Sets `wheel` to the
+# file and `torch` to the environment.
+install_wheel() {
+    torch=$target/python/torch
+    conda_environment "$torch" python=3.12 pytorch-cpu scipy pip
+    rm -rf "$target/python/wheel"
+    MATURIN_PEP517_ARGS="--locked --profile dev ${unoptimised[*]}" "$torch/bin/python" -m pip wheel --quiet \
+        --disable-pip-version-check --no-deps --wheel-dir "$target/python/wheel" ./bindings/python
+    wheel=$(echo "$target"/python/wheel/wgnn-*-abi3-*.whl)
+    pip_install "$torch" torch-geometric safetensors pytest
+    pip_install "$torch" --force-reinstall --no-deps "$wheel"
 }
 
 require_cargo() {

@@ -50,9 +50,13 @@ def environment(folder: Path, wgnn: Path) -> dict[str, str]:
 
 
 def save_manifest(path: Path, manifest: str, crate: Path) -> None:
-    """Writes a manifest with the checkout's versions and dev profile, so that its built dependencies are reused."""
+    """Writes a manifest with the checkout's versions and dev profile, so that its built dependencies are reused.
+
+    wgnn itself is not optimised, since it runs for a moment.
+    """
     assert CRATE_PLACEHOLDER in manifest, f"expected a dependency on {CRATE_PLACEHOLDER}"
     profiles = re.findall(r"^\[profile\.dev\b.*?(?=^\[|\Z)", (CHECKOUT / "Cargo.toml").read_text(), re.M | re.S)
+    profiles.append("[profile.dev.package.wgnn]\nopt-level = 0\n")
     path.write_text("\n".join([manifest.replace(CRATE_PLACEHOLDER, crate.as_posix()), *profiles]))
     shutil.copy(CHECKOUT / "Cargo.lock", path.parent)
 
@@ -91,6 +95,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wgnn", type=Path, help="the command's binary")
     parser.add_argument("crate", type=Path, help="the folder of the crate that the new one depends on")
+    parser.add_argument("--folder", type=Path, help="an empty folder to work in, which keeps the tutorial's files")
     parser.add_argument("--no-rust", action="store_true", help="stop before the Rust crate")
     arguments = parser.parse_args()
 
@@ -98,8 +103,8 @@ def main() -> None:
     if arguments.no_rust:
         page = page[: page.index(RUST_HEADING)]
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "tutorial")
-        folder.mkdir()
+        folder = arguments.folder or Path(scratch, "tutorial")
+        folder.mkdir(exist_ok=True)
         follow(page, folder, environment(Path(scratch), arguments.wgnn.resolve()), arguments.crate.resolve())
         compare(folder, has_rust=not arguments.no_rust)
 

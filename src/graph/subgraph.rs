@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::sample::Drawn;
+use super::sample::SampledEdges;
 use super::{Csr, Graph, Owner, Words, ends_of, owner_of};
 use crate::error::{Result, error};
 
@@ -16,7 +16,7 @@ impl Graph {
         place: impl Fn(&str, usize, u32, u32) -> Option<u32>,
     ) -> Result<Self> {
         let lists = self.edge_lists().map(|(name, list)| {
-            let mut drawn = Drawn::default();
+            let mut drawn = SampledEdges::default();
             for &target in nodes[ends_of(name).unwrap_or_default().1].iter() {
                 for edge in list.csr.span(target as usize) {
                     if let Some(source) = place(name, edge, list.csr.indices()[edge], target) {

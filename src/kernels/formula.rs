@@ -64,10 +64,18 @@ pub const TRAVERSE: Kernel = Kernel {
     work: |task, config, device| {
         let (pieces, columns) = (Pieces::of(task, config.get("PIECE")), threads(task, config));
         let balance = pieces.balance(task, config, device, columns, |edges| edges);
-        spmm::walking(task, config, columns, &pieces, balance).spread_over(pieces.count * columns, config.get("GROUP"))
+        spmm::traversal_work(task, config, columns, &pieces, balance)
+            .spread_over(pieces.count * columns, config.get("GROUP"))
     },
     record: |kernel, task, config, operands| {
-        spmm::walk_and_join(kernel, task, config, operands, pieces::division(config), threads(task, config) as u32)
+        spmm::traverse_and_combine(
+            kernel,
+            task,
+            config,
+            operands,
+            pieces::division(config),
+            threads(task, config) as u32,
+        )
     },
     ..STORE
 };

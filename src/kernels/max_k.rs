@@ -61,7 +61,8 @@ pub const SPMM: Kernel = Kernel {
     work: spmm_work,
     record: |kernel, task, config, operands| {
         let threads = tiles(task, config) * config.get("LANES");
-        let mut launches = spmm::walk_and_join(kernel, task, config, operands, pieces::division(config), threads);
+        let mut launches =
+            spmm::traverse_and_combine(kernel, task, config, operands, pieces::division(config), threads);
         let walk = with_layout(launches.remove(0), task).with("TILE", tile(task, config));
         [walk].into_iter().chain(launches).collect()
     },

@@ -1,5 +1,6 @@
 //! A run's curves, as SVG. No text from an input file enters them.
 
+use std::io::Write;
 use std::path::Path;
 
 use plotters::coord::Shift;

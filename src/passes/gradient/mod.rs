@@ -6,7 +6,7 @@ mod attention;
 mod dense;
 mod sparse;
 
-use attention::Attended;
+use attention::AttentionScores;
 pub use attention::lower_dropped_attention;
 
 use crate::error::{Result, error};
@@ -44,7 +44,7 @@ pub fn differentiate(
     for value in (0..=objective.0).rev().map(Value) {
         let (Some(gradient), node) = (tape.gradients[value.0], tape.program[value].clone()) else { continue };
         tape.program.layer = node.layer.clone();
-        match Attended::of(tape.program, &node, |inner| uses[inner.0] == 1).filter(|_| !is_plain) {
+        match AttentionScores::of(tape.program, &node, |inner| uses[inner.0] == 1).filter(|_| !is_plain) {
             _ if node.op.is_leaf() => leaves.push((value, gradient)),
             Some(attended) => tape.attention(&attended, value, gradient)?,
             None => tape.backward(&node, value, gradient, is_plain)?,
