@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import torch_geometric.nn as geometric
 from torch_geometric import utils
+from torch_geometric.nn.conv.hetero_conv import group
 
 Layer = dict[str, Any]
 Fields = dict[str, Any]
@@ -129,6 +130,9 @@ class Call:
 
     def select(self, parts: Fields) -> torch.Tensor:
         return parts[self.layer["node_type"]]
+
+    def combineedgetypes(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return group(list(inputs), self.layer.get("aggr", "sum"))
 
     def gather(self, x: torch.Tensor) -> torch.Tensor:
         return x[self.index()]

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use super::prepared::bind;
 use super::{Batches, Options};
 use crate::device::{Backend, Device};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, setting};
 use crate::graph::{Graph, Picks, Scores};
 use crate::ir::{Adjacency, Op, Program, Rows};
 use crate::nn::Model;
@@ -33,7 +33,7 @@ impl NodeOutput {
             (None, names) => (names.len() == 1).then_some(0),
         };
         let position = position.ok_or_else(|| {
-            error!(Input, "say which output the nodes are of, with `--nodes-of` or `output`: {}", names.join(", "))
+            error!(Input, "say which output the nodes are of, with {}: {}", setting("batches.output"), names.join(", "))
         })?;
         let (output, name) = (program.output(position), names[position].clone());
         let (rows, width) = (&program[output].rows, program[output].width);

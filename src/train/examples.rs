@@ -53,6 +53,7 @@ impl Batch {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "a trainer has one")]
 pub enum Task {
     Rows,
     Links(Links),

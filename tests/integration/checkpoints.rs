@@ -3,8 +3,8 @@
 use wgnn::ndarray::Array2;
 use wgnn::{Batches, Device, ErrorKind, Graph, Layer, Model, Optimizer, Trainer, Training};
 
-use crate::lessons::{NODES, communities, layers, trainer, weights};
 use crate::support::{gpu, on_cpu};
+use crate::training_support::{NODES, communities, layers, trainer, weights};
 
 #[test]
 fn a_resumed_run_has_the_bits_of_an_unbroken_one() {

@@ -176,7 +176,8 @@ fn features_are_joined_by_id_and_not_by_position() {
     for (edges, features, cause) in [
         ("a,b\nb,a", "id,f\na,1\nb,2\na,3", "line 4: the id `a` is on line 2 too"),
         ("a,b\nb,a", "0.5\n1.5", "need an id column"),
-        ("0 1", "id,f\n0,1\n1,2\nTotal,3", "line 4 of the features or labels has `Total`"),
+        ("0 1", "id,f\n0,1\n1,2\nTotal,3", "line 4: `Total` has no edges, and holds the sums"),
+        ("0 1", "id,f\n0,1\n1,2\nMean,1.5", "line 4 of the features or labels has `Mean`"),
         ("0 5", "0.5\n1.5", "the id 5 is beyond the 2 rows"),
         ("0 1", "id,f,g\n0,1,2\n1,x,3", "line 3: column 2"),
     ] {

@@ -4,7 +4,7 @@ use wgnn::ndarray::{Array2, array};
 use wgnn::{Device, Differentiator, ErrorKind, Graph, Layer, Model, Options, Pass, Precision};
 
 use crate::support::{
-    Fixture, devices, fixture, fixtures, generated, gpu, graph, model, on_cpu, read_tensors, watched_bytes,
+    Fixture, devices, fixture, fixtures, generated, gpu, graph, hosts, model, on_cpu, read_tensors, watched_bytes,
     wavy_gradients, wrong_gradients,
 };
 
@@ -26,8 +26,7 @@ pub fn faults(device: &Device, options: &Options, with_inputs: bool) -> Vec<Stri
 
 #[test]
 fn every_layer_gives_pygs_gradients_by_weights_and_inputs() {
-    let hosts = [Device::reference(), Device::cpu()];
-    let faults: Vec<_> = hosts.iter().flat_map(|device| faults(device, &Options::new(), true)).collect();
+    let faults: Vec<_> = hosts().iter().flat_map(|device| faults(device, &Options::new(), true)).collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use wgnn::ndarray::{Array, Array2, ArrayD, Axis, array, s};
 use wgnn::{Device, ErrorKind, Graph, Layer, Model, Session, Weights};
 
-use crate::support::{Sandbox, assert_close, devices, fixture, graph, layer, model, read_npy, unweighted};
+use crate::support::{Sandbox, assert_close, devices, fixture, gpu, graph, layer, model, read_npy, unweighted};
 
 fn run(layers: &[Layer], weights: Weights, graph: &Graph) -> wgnn::Result<Array2<f32>> {
     Session::new(&Device::cpu(), &Model::new(layers.to_vec(), weights)?)?.run(graph)
@@ -203,8 +203,7 @@ fn a_layer_norm_without_a_batch_adds_epsilon_to_the_deviation_and_none_hides_an_
     assert_eq!(run(&norm, Weights::new(), &with(1e30)).unwrap_err().kind(), ErrorKind::Numeric);
 }
 
-#[test]
-fn every_fixture_runs_on_a_graph_without_edges() {
+fn run_fixtures_without_edges(device: &Device) {
     let full = graph();
     let mut bare = Graph::from_edges(full.num_nodes(), []).unwrap().with_edges("edge_label_index", []).unwrap();
     for name in ["x", "words", "pos", "atoms"] {
@@ -219,14 +218,23 @@ fn every_fixture_runs_on_a_graph_without_edges() {
         .filter_map(|file| file.strip_suffix(".npy").map(str::to_owned))
         .filter(|name| !name.starts_with("typed") && name != "cheb")
     {
-        for device in &devices()[1..] {
-            let mut session = Session::new(device, &model(&name)).unwrap();
-            session
-                .run(&bare)
-                .and_then(|output| session.verify(&bare, output.view()))
-                .unwrap_or_else(|cause| panic!("{name}: {cause}"));
-        }
+        let mut session = Session::new(device, &model(&name)).unwrap();
+        session
+            .run(&bare)
+            .and_then(|output| session.verify(&bare, output.view()))
+            .unwrap_or_else(|cause| panic!("{name}: {cause}"));
     }
+}
+
+#[test]
+fn every_fixture_runs_on_a_graph_without_edges() {
+    run_fixtures_without_edges(&Device::cpu());
+}
+
+#[test]
+#[ignore = "slow; .ci/run runs it"]
+fn every_fixture_runs_on_a_graph_without_edges_on_an_adapter() {
+    run_fixtures_without_edges(&gpu());
 }
 
 #[test]

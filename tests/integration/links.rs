@@ -5,8 +5,8 @@ use wgnn::ndarray::Array2;
 use wgnn::unstable::{Random, write_graph};
 use wgnn::{Batches, Device, Graph, Layer, Loss, Model, Report, Trainer, Training, Weights};
 
-use crate::lessons::{fitted, trainer};
 use crate::support::{Sandbox, npy, npz};
+use crate::training_support::{fitted, trainer};
 
 const NODES: usize = 300;
 

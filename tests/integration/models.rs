@@ -3,7 +3,7 @@
 use wgnn::ndarray::{Array2, array};
 use wgnn::{Device, ErrorKind, Graph, Layer, Model, Options, Pass, Precision, Session, Weights};
 
-use crate::support::{Sandbox, assert_close, devices, fixture, fixtures, gpu, graph, model, read_npy};
+use crate::support::{Sandbox, assert_close, devices, fixture, fixtures, gpu, graph, hosts, model, read_npy};
 
 fn assert_fixtures_match(device: &Device, options: &Options, tolerance: f32) {
     // Rounding may change which values or neighbours rank highest.
@@ -15,25 +15,41 @@ fn assert_fixtures_match(device: &Device, options: &Options, tolerance: f32) {
     }
 }
 
+fn without_passes() -> Options {
+    [Pass::Compaction, Pass::LinearReordering, Pass::CompactMaxK].into_iter().fold(Options::new(), Options::without)
+}
+
 #[test]
-fn every_layer_gives_pygs_answer_on_every_back_end() {
-    devices().iter().for_each(|device| assert_fixtures_match(device, &Options::new(), 1e-4));
+fn every_layer_gives_pygs_answer_on_the_host() {
+    hosts().iter().for_each(|device| assert_fixtures_match(device, &Options::new(), 1e-4));
+}
+
+#[test]
+fn every_layer_gives_pygs_answer_on_an_adapter() {
+    assert_fixtures_match(&gpu(), &Options::new(), 1e-4);
 }
 
 #[test]
 fn reordering_is_invisible() {
-    devices().iter().for_each(|device| assert_fixtures_match(device, &Options::new().reorder(true), 1e-4));
+    hosts().iter().for_each(|device| assert_fixtures_match(device, &Options::new().reorder(true), 1e-4));
 }
 
 #[test]
 fn switching_passes_off_is_invisible() {
-    let options = [Pass::Compaction, Pass::LinearReordering, Pass::CompactMaxK]
-        .into_iter()
-        .fold(Options::new(), Options::without);
-    [Device::cpu(), gpu()].iter().for_each(|device| assert_fixtures_match(device, &options, 1e-4));
+    assert_fixtures_match(&Device::cpu(), &without_passes(), 1e-4);
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
+fn reordering_and_the_passes_are_invisible_on_an_adapter() {
+    let device = gpu();
+    for options in [Options::new().reorder(true), without_passes()] {
+        assert_fixtures_match(&device, &options, 1e-4);
+    }
+}
+
+#[test]
+#[ignore = "slow; .ci/run runs it"]
 fn half_precision_stays_within_its_documented_error() {
     assert_fixtures_match(&gpu(), &Options::new().precision(Precision::F16), 1e-2);
 }

@@ -148,5 +148,11 @@ fn random_layers_match_the_reference_on_the_cpu() {
 
 #[test]
 fn random_layers_match_the_reference_on_an_adapter() {
+    assert_random_layers_match(&gpu(), 20);
+}
+
+#[test]
+#[ignore = "slow; .ci/run runs it"]
+fn many_random_layers_match_the_reference_on_an_adapter() {
     assert_random_layers_match(&gpu(), 200);
 }

@@ -8,8 +8,8 @@ use wgnn::ndarray::Array2;
 use wgnn::unstable::write_graph;
 use wgnn::{Graph, Layer, Model, Split};
 
-use crate::lessons::{communities, layers};
 use crate::support::{SPLITS, Sandbox, assert_close, data, fixture, fixtures, layer, read_npy, read_tensors};
+use crate::training_support::{communities, layers};
 
 /// A job that takes longer has hung.
 const PATIENCE: Duration = Duration::from_secs(240);

@@ -10,7 +10,7 @@ use wgnn::{
 };
 
 use crate::support::{
-    SPLITS, assert_close, data, devices, gpu, gpu_binding, model, read_npy, read_tensors, several, split_by,
+    SPLITS, assert_close, data, gpu, gpu_binding, hosts, model, read_npy, read_tensors, several, split_by,
     wavy_gradients, wrong_gradients,
 };
 
@@ -67,13 +67,27 @@ fn check_gradients(cases: &[PathBuf], device: &Device, options: &Options) {
 #[test]
 fn conformance_cases_give_pygs_answers() {
     let Some(data) = data("PyG's cases") else { return };
-    devices().iter().for_each(|device| check_answers(&cases(&data), device, &Options::new()));
+    hosts().iter().for_each(|device| check_answers(&cases(&data), device, &Options::new()));
+}
+
+#[test]
+#[ignore = "slow; .ci/run runs it"]
+fn conformance_cases_give_pygs_answers_on_an_adapter() {
+    let Some(data) = data("PyG's cases on an adapter") else { return };
+    check_answers(&cases(&data), &gpu(), &Options::new());
 }
 
 #[test]
 fn conformance_cases_give_pygs_gradients() {
     let Some(data) = data("PyG's gradients") else { return };
-    devices().iter().for_each(|device| check_gradients(&cases(&data), device, &Options::new()));
+    hosts().iter().for_each(|device| check_gradients(&cases(&data), device, &Options::new()));
+}
+
+#[test]
+#[ignore = "slow; .ci/run runs it"]
+fn conformance_cases_give_pygs_gradients_on_an_adapter() {
+    let Some(data) = data("PyG's gradients on an adapter") else { return };
+    check_gradients(&cases(&data), &gpu(), &Options::new());
 }
 
 #[test]
@@ -126,22 +140,31 @@ fn recipes_reach_pygs_accuracy() {
     assert!(accuracy(&Device::cpu(), "aifb-rgcn", 0, (0.01, 50)) >= 0.8);
 }
 
+fn check_trained(data: &Path, device: &Device, options: &Options, tolerance: f32) {
+    for (name, score) in TRAINED {
+        let (model, graph, expected) = trained(data, name);
+        let output = Session::with_options(device, &model, options.clone()).unwrap().run(&graph).unwrap();
+        assert_close(&output, &expected, tolerance, &format!("{name} on {}", device.name()));
+        let test_score = accuracy(&graph, output.view())
+            .get("test")
+            .map_or_else(String::new, |share| format!("{:.1}", 100.0 * share));
+        assert_eq!(test_score, score, "{name}");
+    }
+}
+
 #[test]
 fn trained_models_give_pygs_answers_and_accuracy() {
     let Some(data) = data("the trained models") else { return };
-    let half = (gpu(), Options::new().precision(Precision::F16), 1e-2);
-    for (device, options, tolerance) in devices().map(|device| (device, Options::new(), 1e-4)).into_iter().chain([half])
-    {
-        for (name, score) in TRAINED {
-            let (model, graph, expected) = trained(&data, name);
-            let output = Session::with_options(&device, &model, options.clone()).unwrap().run(&graph).unwrap();
-            assert_close(&output, &expected, tolerance, &format!("{name} on {}", device.name()));
-            let test_score = accuracy(&graph, output.view())
-                .get("test")
-                .map_or_else(String::new, |share| format!("{:.1}", 100.0 * share));
-            assert_eq!(test_score, score, "{name}");
-        }
-    }
+    hosts().iter().for_each(|device| check_trained(&data, device, &Options::new(), 1e-4));
+}
+
+#[test]
+#[ignore = "slow; .ci/run runs it"]
+fn trained_models_give_pygs_answers_and_accuracy_on_an_adapter() {
+    let Some(data) = data("the trained models on an adapter") else { return };
+    let device = gpu();
+    check_trained(&data, &device, &Options::new(), 1e-4);
+    check_trained(&data, &device, &Options::new().precision(Precision::F16), 1e-2);
 }
 
 #[test]
@@ -188,6 +211,7 @@ fn a_quarter_of_slashdots_features_serve_most_reads() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn tolokers_needs_few_dispatches_and_little_memory() {
     let Some(data) = data("the plans for Tolokers") else { return };
     let graph = Graph::load(data.join("graphs/tolokers.npz")).unwrap();
@@ -213,6 +237,7 @@ fn tolokers_needs_few_dispatches_and_little_memory() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn an_rgcn_on_fb15k237_needs_few_dispatches_and_little_memory() {
     let Some(data) = data("the plan for FB15k-237") else { return };
     let graph = Graph::load(data.join("graphs/fb15k237.npz")).unwrap();

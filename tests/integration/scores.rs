@@ -5,8 +5,8 @@ use wgnn::ndarray::{Array2, Axis};
 use wgnn::unstable::{Random, write_graph};
 use wgnn::{Batches, Device, Graph, Layer, Loss, Model, Report, Split, Strategy, Trainer, Training};
 
-use crate::lessons::{fitted, trainer};
 use crate::support::{Sandbox, devices, npy, npz, on_cpu, read_tensors, several, split_by};
+use crate::training_support::{fitted, trainer};
 
 const NODES: usize = 200;
 
@@ -144,7 +144,8 @@ fn a_split_is_found_under_each_usual_name() {
     let ranges = [0..50, 50..80, 80..NODES as i64];
     let rows = |part: usize| vector(ranges[part].clone());
     let mask = |part: usize| vector((0..NODES as i64).map(|node| ranges[part].contains(&node)));
-    let spellings: [([&str; 3], &dyn Fn(usize) -> Vec<u8>); 8] = [
+    type Encode<'a> = &'a dyn Fn(usize) -> Vec<u8>;
+    let spellings: [([&str; 3], Encode); 8] = [
         (["train_idx", "val_idx", "test_idx"], &rows),
         (["idx_train", "idx_val", "idx_test"], &rows),
         (["train_index", "valid_indices", "test_nodes"], &rows),

@@ -13,6 +13,7 @@ fn limited(bytes: u64) -> Options {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn every_layer_is_tiled_and_streamed() {
     let [small, for_clouds] = [(2, 8), (4, 24)].map(|(binding, limit)| (gpu_binding(binding << 10), limit << 10));
     for own in fixtures() {

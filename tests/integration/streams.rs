@@ -41,8 +41,7 @@ fn a_first_hub_compiles_nothing_and_growing_graphs_soon_stop_allocating() {
     assert_eq!(bytes[200], bytes[399]);
 }
 
-#[test]
-fn every_fixture_follows_a_graph_that_it_was_not_planned_for() {
+fn run_fixtures_on_changing_graphs(device: &Device) {
     let (full, names) = (graph(), ["x", "words", "pos", "atoms", "edge_weight", "edge_attr", "edge_type", "graph_u"]);
     let first_edges = |count: usize| {
         let graph = Graph::from_edges(48, full.edges().into_iter().take(count)).unwrap();
@@ -59,14 +58,23 @@ fn every_fixture_follows_a_graph_that_it_was_not_planned_for() {
     for name in
         files.filter_map(|file| file.strip_suffix(".npy").map(str::to_owned)).filter(|name| !name.starts_with("typed"))
     {
-        for device in &devices()[1..] {
-            let mut session = Session::new(device, &model(&name)).unwrap();
-            for graph in [first_edges(4), full.clone(), first_edges(101)] {
-                let verified = session.run(&graph).and_then(|output| session.verify(&graph, output.view()));
-                verified.unwrap_or_else(|cause| panic!("{name} on {}: {cause}", device.name()));
-            }
+        let mut session = Session::new(device, &model(&name)).unwrap();
+        for graph in [first_edges(4), full.clone(), first_edges(101)] {
+            let verified = session.run(&graph).and_then(|output| session.verify(&graph, output.view()));
+            verified.unwrap_or_else(|cause| panic!("{name} on {}: {cause}", device.name()));
         }
     }
+}
+
+#[test]
+fn every_fixture_follows_a_graph_that_it_was_not_planned_for() {
+    run_fixtures_on_changing_graphs(&Device::cpu());
+}
+
+#[test]
+#[ignore = "slow; .ci/run runs it"]
+fn every_fixture_follows_a_graph_that_it_was_not_planned_for_on_an_adapter() {
+    run_fixtures_on_changing_graphs(&gpu());
 }
 
 #[test]

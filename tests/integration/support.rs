@@ -76,6 +76,11 @@ pub fn gpu_binding(bytes: u64) -> Device {
     device.with_database(Path::new(env!("CARGO_TARGET_TMPDIR")).join("no-entries")).with_pipeline_cache(None)
 }
 
+/// The devices that need no driver.
+pub fn hosts() -> [Device; 2] {
+    [Device::reference(), Device::cpu()]
+}
+
 pub fn devices() -> [Device; 3] {
     [Device::reference(), Device::cpu(), gpu()]
 }

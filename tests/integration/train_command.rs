@@ -6,8 +6,8 @@ use serde_json::json;
 use wgnn::unstable::write_graph;
 use wgnn::{Graph, Layer};
 
-use crate::lessons::{communities, layers};
 use crate::support::{Sandbox, read_tensors};
+use crate::training_support::{communities, layers};
 
 fn sandbox() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -111,7 +111,7 @@ fn a_run_that_is_killed_again_and_again_ends_with_the_same_bits() {
     for delay in 0..8 {
         let (before, mut child) = (stored(), sandbox.command(&line).stdout(Stdio::null()).spawn().unwrap());
         while stored() == before && child.try_wait().unwrap().is_none() {
-            std::thread::yield_now();
+            std::thread::sleep(std::time::Duration::from_micros(200));
         }
         std::thread::sleep(std::time::Duration::from_micros(700 * delay));
         child.kill().and_then(|()| child.wait()).unwrap();

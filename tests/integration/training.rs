@@ -7,8 +7,8 @@ use wgnn::{
     Batches, Device, ErrorKind, Graph, Layer, Loss, Model, Optimizer, Options, Split, Trainer, Training, Weights,
 };
 
-use crate::lessons::{NODES, class_of, communities, dropout, fitted, layers, trainer, weights};
 use crate::support::{Fixture, activity, devices, fixtures, gpu, layer};
+use crate::training_support::{NODES, class_of, communities, dropout, fitted, layers, trainer, weights};
 
 #[test]
 fn optimisers_follow_pytorchs_formulas() {

@@ -6,8 +6,8 @@ use wgnn::{
     Trainer, Training,
 };
 
-use crate::lessons::{communities, dropout, fitted, layers, trainer, weights};
 use crate::support::{SPLITS, activity, gpu, several};
+use crate::training_support::{communities, dropout, fitted, layers, trainer, weights};
 
 /// Adam would make much of the rounding in gradients that should be zero.
 fn sgd(epochs: usize) -> Training {
