@@ -39,6 +39,7 @@ conda_environment() {
     [ "$(cat "$1/requested" 2>/dev/null)" != "${*:2}" ] || return 0
     require_micromamba
     rm -rf "$1"
+    mkdir -p "$(dirname "$1")"
     micromamba create --yes --quiet --prefix "$1" --channel conda-forge "${@:2}"
     echo "${*:2}" >"$1/requested"
 }
