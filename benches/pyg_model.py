@@ -100,7 +100,7 @@ class Call:
         side = self.layer.get("side", "target")
         return self.batch if side == "graph" else self.edges[("source", "target").index(side)]
 
-    def size(self) -> int:
+    def row_count(self) -> int:
         return int(self.batch.max()) + 1 if self.layer.get("side") == "graph" else len(self.batch)
 
     def add(self, *inputs: torch.Tensor) -> torch.Tensor:
@@ -140,13 +140,23 @@ class Call:
     def scatter(self, x: torch.Tensor) -> torch.Tensor:
         if self.layer.get("side") == "all":
             return utils.scatter(x, torch.zeros(len(x), dtype=torch.long), reduce=self.layer["reduce"])
-        return utils.scatter(x, self.index(), dim_size=self.size(), reduce=self.layer["reduce"])
+        return utils.scatter(x, self.index(), dim_size=self.row_count(), reduce=self.layer["reduce"])
 
     def edgesoftmax(self, scores: torch.Tensor) -> torch.Tensor:
         return utils.softmax(scores, self.edges[1])
 
     def degree(self, _: Any) -> torch.Tensor:
-        return utils.degree(self.index(), self.size(), self.known["x"].dtype).unsqueeze(1)
+        return utils.degree(self.index(), self.row_count(), self.known["x"].dtype).unsqueeze(1)
+
+    def size(self, _: Any) -> torch.Tensor:
+        counts = {"nodes": lambda _: len(self.batch), "edges": lambda name: self.known[name].size(1)}
+
+        def counted(tree: Any) -> Any:
+            if not isinstance(tree, list):
+                return tree
+            return counts[tree[0]](tree[1]) if tree[0] in counts else [tree[0], *map(counted, tree[1:])]
+
+        return evaluate(counted(self.layer["expression"]), [self.known["x"]])
 
     def knn_graph(self, points: torch.Tensor) -> torch.Tensor:
         return nearest(points, self.batch, self.layer["k"], float("inf"), self.layer.get("loop", False))

@@ -101,7 +101,7 @@ fn links_do_not_hide_that_two_paths_are_one_file() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_signal_in_the_middle_of_a_write_leaves_nothing() {
-    use std::os::unix::process::ExitStatusExt;
+    use std::os::unix::process::{CommandExt, ExitStatusExt};
 
     let graph = "uniform:nodes=20000,edges=100000,features=256";
     let convert = format!("convert {graph} out/g.npz");
@@ -110,7 +110,16 @@ fn a_signal_in_the_middle_of_a_write_leaves_nothing() {
         let sandbox = Sandbox::new();
         sandbox.write("out/g.npz", "old");
         let out = sandbox.path("out").canonicalize().unwrap();
-        let mut child = sandbox.command(line).spawn().unwrap();
+        let mut command = sandbox.command(line);
+        // A shell starts a background job with this signal ignored, and the command would leave it so.
+        // SAFETY: `signal` may be called between a fork and an exec.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
+                Ok(())
+            })
+        };
+        let mut child = command.spawn().unwrap();
         let descriptors = format!("/proc/{}/fd", child.id());
         let is_being_written = |descriptor: std::fs::DirEntry| {
             descriptor.path().read_link().is_ok_and(|file| file.starts_with(&out))

@@ -91,6 +91,7 @@ fn conformance_cases_give_pygs_gradients_on_an_adapter() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn split_cases_give_pygs_answers_and_gradients() {
     let Some(data) = data("PyG's cases on several devices") else { return };
     // Three devices get uneven shares, and `hybrid` needs four to split both ways.

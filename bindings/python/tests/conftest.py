@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,12 @@ FIXTURES = Path(__file__).resolve().parents[3] / "tests" / "fixtures"
 @pytest.fixture(scope="session", autouse=True)
 def own_database(tmp_path_factory):
     os.environ["WGNN_DB"] = str(tmp_path_factory.mktemp("db"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_interrupts():
+    """A shell starts a background job with the signal ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
