@@ -7,7 +7,6 @@ import subprocess
 import sys
 import textwrap
 import threading
-import time
 from contextlib import contextmanager
 
 import numpy as np
@@ -119,19 +118,27 @@ def test_a_forked_child_is_told_to_spawn_for_an_adapter(fixtures, sage):
 
 
 @contextmanager
-def ctrl_c_after(seconds):
-    """Expects the block to end by `KeyboardInterrupt`, soon after the signal."""
-    timer = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT))
-    # A shell starts a background job with the signal ignored.
-    earlier, start = signal.signal(signal.SIGINT, signal.default_int_handler), time.monotonic()
-    timer.start()
+def ctrl_c_within(method, delay):
+    """Sends the signal `delay` seconds into the native `method`, which must itself end by `KeyboardInterrupt`.
+
+    If the method ignored the signal, Python would raise the same exception after its return.
+    """
+    timer, events = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT)), []
+
+    def watch(_, event, function):
+        if event.startswith("c_") and function.__qualname__ == method:
+            events.append(event)
+            if events == ["c_call"]:
+                timer.start()
+
+    sys.setprofile(watch)
     try:
         with pytest.raises(KeyboardInterrupt):
             yield
     finally:
+        sys.setprofile(None)
         timer.cancel()
-        signal.signal(signal.SIGINT, earlier)
-    assert time.monotonic() - start < seconds + 3
+    assert events == ["c_call", "c_exception"]
 
 
 @needs_posix
@@ -140,7 +147,7 @@ def test_ctrl_c_ends_a_long_run_and_the_session_stays_usable(device, tmp_path):
     hops = [{"type": "APPNP", "K": 1000, "alpha": 0.1}] * (4 if device == "cpu" else 1)
     session = wgnn.Session(described(tmp_path / "hops.json", *hops), device)
     large = wgnn.Graph.load("uniform:nodes=100000,edges=2000000,features=16")
-    with ctrl_c_after(0.7):
+    with ctrl_c_within("Session.run", 0.7):
         session.run(large)
     x = np.full((2, 16), 3, np.float32)
     assert np.allclose(session.run(x=x, edge_index=np.array([[0, 1], [1, 0]])), x, atol=1e-3)
@@ -149,15 +156,15 @@ def test_ctrl_c_ends_a_long_run_and_the_session_stays_usable(device, tmp_path):
 @needs_posix
 def test_ctrl_c_ends_chosen_nodes_tuning_and_an_epoch(fixtures, sage):
     model, graph = fixtures / "models" / "gcn.safetensors", wgnn.Graph.load(GRAPH)
-    with ctrl_c_after(0.2):
+    with ctrl_c_within("Session.run_nodes", 0.2):
         wgnn.Session(model, "cpu").run_nodes(graph, np.zeros(2_000_000, np.int64), batch_size=1)
     session = wgnn.Session(model, "gpu")
-    with ctrl_c_after(0.3):
+    with ctrl_c_within("Session.tune", 0.3):
         session.tune(graph, 600)
     assert np.allclose(session.run(graph), wgnn.Session(model, "cpu").run(graph), atol=1e-4)
     large = wgnn.Graph.load("planted:nodes=400000,edges=800000,classes=3,features=6")
     trainer = wgnn.Trainer(sage, large, "cpu", batch_size=1, fan_out=[2])
-    with ctrl_c_after(0.2):
+    with ctrl_c_within("Trainer.epoch", 0.2):
         trainer.fit()
     assert trainer.history() == []
 
