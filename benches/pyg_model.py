@@ -149,12 +149,15 @@ class Call:
         return utils.degree(self.index(), self.row_count(), self.known["x"].dtype).unsqueeze(1)
 
     def size(self, _: Any) -> torch.Tensor:
-        counts = {"nodes": lambda _: len(self.batch), "edges": lambda name: self.known[name].size(1)}
-
         def counted(tree: Any) -> Any:
-            if not isinstance(tree, list):
-                return tree
-            return counts[tree[0]](tree[1]) if tree[0] in counts else [tree[0], *map(counted, tree[1:])]
+            match tree:
+                case ["nodes", _]:
+                    return len(self.batch)
+                case ["edges", name]:
+                    return self.known[name].size(1)
+                case [function, *arguments]:
+                    return [function, *map(counted, arguments)]
+            return tree
 
         return evaluate(counted(self.layer["expression"]), [self.known["x"]])
 
