@@ -206,8 +206,8 @@ fn saved_parts_of_a_directed_graph_train_as_the_whole_does() {
         Layer::gat(6, 6).option("edge_dim", 4).named("attended").inputs(["x", "edges"]),
         layer(serde_json::json!({"type": "RGCNConv", "in_channels": 6, "out_channels": 6, "num_relations": relations}))
             .inputs(["attended", "edge_type"]),
-        Layer::sage(6, 6),
-        Layer::gcn(6, 1),
+        Layer::sage(6, 6).named("averaged"),
+        Layer::gcn(6, 1).inputs(["averaged", "edge_weight"]),
     ];
     Model::untrained(layers, &graph, 0).unwrap().save(sandbox.path("start.safetensors")).unwrap();
     let line = TRAIN.replace("0.1", "0.02") + " --epochs 4";

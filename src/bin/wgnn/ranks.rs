@@ -56,22 +56,11 @@ fn share_cores(local_ranks: usize) {
     }
 }
 
-/// When a rank dies, a launcher ends the others with this signal.
+/// When a rank dies, a launcher ends the others with `SIGTERM`.
 fn explain_termination(is_first: bool) {
-    #[cfg(target_os = "linux")]
     if is_first {
-        extern "C" fn on_signal(signal: libc::c_int) {
-            const TEXT: &[u8] =
-                b"error: the job was ended, as it is when a rank dies; training goes on from its checkpoint\n";
-            // SAFETY: both calls are allowed in a handler of signals.
-            unsafe {
-                libc::write(libc::STDERR_FILENO, TEXT.as_ptr().cast(), TEXT.len());
-                libc::_exit(128 + signal);
-            }
-        }
-        // SAFETY: the handler touches nothing of the program's.
-        unsafe { libc::signal(libc::SIGTERM, on_signal as *const () as libc::sighandler_t) };
+        crate::signals::print_on_sigterm(
+            "error: the job was ended, as it is when a rank dies; training goes on from its checkpoint\n",
+        );
     }
-    #[cfg(not(target_os = "linux"))]
-    let _ = is_first;
 }

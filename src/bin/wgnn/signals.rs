@@ -1,5 +1,14 @@
 //! Removes half-written files when a signal ends the command.
 
+use std::sync::OnceLock;
+
+static SIGTERM_MESSAGE: OnceLock<&str> = OnceLock::new();
+
+/// Sets what is written to standard error if `SIGTERM` ends the command. The first message stays.
+pub fn print_on_sigterm(message: &'static str) {
+    SIGTERM_MESSAGE.get_or_init(|| message);
+}
+
 /// Must be called before any other thread starts, since threads inherit the signals that their parent blocks.
 #[cfg(unix)]
 pub fn clean_up_on_termination() {
@@ -20,6 +29,10 @@ pub fn clean_up_on_termination() {
         let wait = move || {
             let mut signal = 0;
             while libc::sigwait(&signals, &mut signal) != 0 {}
+            if let (libc::SIGTERM, Some(message)) = (signal, SIGTERM_MESSAGE.get()) {
+                // Another thread may hold the lock of Rust's standard error.
+                libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
+            }
             // The signal itself ends the process, so that the shell sees it.
             wgnn::unstable::remove_temporaries_and(|| {
                 libc::signal(signal, libc::SIG_DFL);
