@@ -69,7 +69,7 @@ def traced(trace: Result, step_ms: float) -> str:
     def spans(*names: str) -> list[tuple[float, float]]:
         return [(own["ts"], own["ts"] + own["dur"]) for own in trace["traceEvents"] if own["name"] in names]
 
-    transfers, work = spans("store", "fetch"), spans("compute")
+    transfers, work = spans("unpack", "pack"), spans("compute")
     if not work:
         return "the adapter has no clock for a trace"
     moving, computing = (sum(end - start for start, end in own) for own in (transfers, work))

@@ -41,8 +41,8 @@ impl Checksum {
 
     /// With its labels and masks. A saved part has that of the graph that it is a part of.
     pub fn of_graph(graph: &Graph) -> u32 {
-        if let Some(piece) = &graph.piece {
-            return piece.whole_checksum;
+        if let Some(local) = &graph.saved_part {
+            return local.whole.checksum;
         }
         let mut sum = Self::default();
         for (name, list) in graph.edge_lists() {

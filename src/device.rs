@@ -1,53 +1,28 @@
 //! Where models run.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use crate::cpu;
-use crate::dist::{Team, World};
+use crate::communicator::Peers;
+use crate::dist::{DeviceGroup, World};
 use crate::error::{Result, ensure, error};
-use crate::gpu::{Adapter, Class, Gpu, Identity, Switches, off_thread};
-use crate::tune::{Advisor, Calibration, Database};
+use crate::gpu::{Adapter, Gpu, Switches, off_thread};
+use crate::runtime::{Backend, LocalDevice, TunedGpu};
+use crate::tune::Database;
 
 /// A GPU adapter, the CPU, several of those, or the reference. Clones share it.
 #[derive(Clone)]
-pub struct Device {
-    backend: Backend,
-    database: Database,
-}
+pub struct Device(pub(crate) Devices);
 
 #[derive(Clone)]
-pub enum Backend {
-    Gpu(TunedGpu),
-    Cpu,
-    Reference,
-    Team(Arc<Team>),
-}
-
-/// An open adapter with its tuning entries.
-#[derive(Clone)]
-pub struct TunedGpu {
-    pub gpu: Arc<Gpu>,
-    database: Database,
-    advisor: Arc<Mutex<Option<Arc<Advisor>>>>,
-}
-
-impl TunedGpu {
-    pub fn advisor(&self) -> Arc<Advisor> {
-        let Gpu { adapter, capabilities, .. } = &*self.gpu;
-        let load = || Arc::new(Advisor::load(&adapter.identity, &adapter.driver, capabilities, &self.database));
-        self.advisor.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(load).clone()
-    }
-
-    /// The next look-up reads the database again.
-    pub fn forget_entries(&self) {
-        self.advisor.lock().unwrap_or_else(PoisonError::into_inner).take();
-    }
+pub enum Devices {
+    One(LocalDevice),
+    Group(Arc<DeviceGroup>),
 }
 
 impl Device {
-    fn new(backend: Backend) -> Self {
-        Self { backend, database: Database::from_environment() }
+    pub(crate) fn one(device: LocalDevice) -> Self {
+        Self(Devices::One(device))
     }
 
     /// The best hardware GPU, or else the CPU. A software adapter is slower than the CPU, and never chosen.
@@ -66,23 +41,28 @@ impl Device {
 
     /// Threads and SIMD, on rayon's current pool.
     pub fn cpu() -> Self {
-        Self::new(Backend::Cpu)
+        Self::one(LocalDevice::new(Backend::Cpu))
     }
 
     /// Slow, plain `f64` loops, against which the others are checked.
     pub fn reference() -> Self {
-        Self::new(Backend::Reference)
+        Self::one(LocalDevice::new(Backend::Reference))
     }
 
     /// Adapters and the CPU, over which a session or a trainer splits its work, as [`Sharing`](crate::Sharing) says.
     ///
     /// If an adapter is lost, the others take its work over. One that is opened twice is two devices.
     pub fn several(devices: impl IntoIterator<Item = Self>) -> Result<Self> {
-        Self::team_of(devices.into_iter().collect(), None)
+        Self::group_of(devices.into_iter().collect(), None)
     }
 
-    pub(crate) fn team_of(devices: Vec<Self>, world: Option<Arc<World>>) -> Result<Self> {
-        Team::new(devices, world).map(|team| Self::new(Backend::Team(team.into())))
+    pub(crate) fn group_of(devices: Vec<Self>, world: Option<Arc<World>>) -> Result<Self> {
+        let local = |device: Self| match &device.0 {
+            Devices::One(local) if !local.is_reference() => Ok(local.clone()),
+            _ => Err(error!(Input, "only adapters and the CPU can share work, and `{}` is neither", device.name())),
+        };
+        DeviceGroup::new(devices.into_iter().map(local).collect::<Result<_>>()?, world)
+            .map(|group| Self(Devices::Group(group.into())))
     }
 
     /// `auto`, `gpu`, `cpu`, `reference`, or an adapter's number or part of its name, as `wgnn adapters` lists them.
@@ -120,166 +100,112 @@ impl Device {
     }
 
     pub(crate) fn on(gpu: Arc<Gpu>) -> Self {
-        Self::new(Backend::Gpu(TunedGpu { gpu, database: Database::from_environment(), advisor: Arc::default() }))
+        Self::one(LocalDevice::on(gpu))
     }
 
     /// The same device, opened again if it was lost. Of several, those that are lost stay out while one is left.
     pub(crate) fn revived(&self) -> Result<Self> {
         self.check_process()?;
-        let mut device = self.clone();
-        match &mut device.backend {
-            Backend::Gpu(adapter) => adapter.gpu = adapter.gpu.revived()?,
-            Backend::Team(team) if team.is_wiped_out() => {
-                *team = Team::new(team.devices.iter().map(Self::revived).collect::<Result<_>>()?, None)?.into();
-            }
-            _ => {}
+        match &self.0 {
+            Devices::One(device) => device.revived().map(Self::one),
+            Devices::Group(group) if group.is_all_lost() => Self::several(
+                group.devices.iter().map(|device| device.revived().map(Self::one)).collect::<Result<Vec<_>>>()?,
+            ),
+            Devices::Group(_) => Ok(self.clone()),
         }
-        Ok(device)
     }
 
     /// Keeps compiled pipelines in this folder, or nowhere, in place of `WGNN_CACHE` or the user's cache folder.
     ///
     /// It holds for the device's clones too. Only Vulkan has such a cache.
     pub fn with_pipeline_cache(self, folder: Option<&Path>) -> Self {
-        let members = self.team().map_or(std::slice::from_ref(&self), |team| &team.devices);
-        for adapter in members.iter().filter_map(|device| device.adapter("").ok()) {
+        for adapter in self.locals().iter().filter_map(LocalDevice::gpu) {
             adapter.gpu.keep_pipelines_in(folder.map(Path::to_owned));
         }
         self
     }
 
     /// Keeps tuning entries in this folder, in place of `WGNN_DB` or the user's data folder.
-    pub fn with_database(mut self, folder: impl Into<PathBuf>) -> Self {
-        let folder: PathBuf = folder.into();
-        self.database = Database(Some(folder.clone()));
-        match &mut self.backend {
-            Backend::Gpu(adapter) => (adapter.database, adapter.advisor) = (self.database.clone(), Arc::default()),
-            Backend::Team(team) => *team = team.with_each(&|device| device.with_database(folder.clone())).into(),
-            _ => {}
-        }
-        self
+    pub fn with_database(self, folder: impl Into<PathBuf>) -> Self {
+        let database = Database(Some(folder.into()));
+        Self(match self.0 {
+            Devices::One(device) => Devices::One(device.with_database(database)),
+            Devices::Group(group) => Devices::Group(group.with_database(&database).into()),
+        })
     }
 
     /// A description for people, which says so if the adapter is software.
     pub fn name(&self) -> String {
-        match &self.backend {
-            Backend::Gpu(adapter) => adapter.gpu.adapter.to_string(),
-            Backend::Cpu => "cpu".to_owned(),
-            Backend::Reference => "reference".to_owned(),
-            Backend::Team(team) => team.name(),
+        match &self.0 {
+            Devices::One(device) => device.name(),
+            Devices::Group(group) => group.name(),
         }
     }
 
     /// Whether it is one device that runs WGSL kernels, in hardware or in software.
     pub fn is_adapter(&self) -> bool {
-        matches!(self.backend, Backend::Gpu(_))
+        matches!(&self.0, Devices::One(device) if device.is_adapter())
+    }
+
+    pub(crate) fn is_reference(&self) -> bool {
+        matches!(&self.0, Devices::One(device) if device.is_reference())
     }
 
     /// Whether it is an adapter, or has one among several.
     pub(crate) fn has_adapter(&self) -> bool {
-        self.is_adapter() || self.team().is_some_and(|team| team.badges.iter().any(|badge| badge.is_adapter))
+        self.is_adapter() || self.group().is_some_and(|group| group.infos.iter().any(|info| info.is_adapter))
+    }
+
+    /// Its devices that are in this process.
+    pub(crate) fn locals(&self) -> &[LocalDevice] {
+        match &self.0 {
+            Devices::One(device) => std::slice::from_ref(device),
+            Devices::Group(group) => &group.devices,
+        }
     }
 
     /// Fails if it has an adapter that this process inherited through a fork.
     pub(crate) fn check_process(&self) -> Result<()> {
-        match &self.backend {
-            Backend::Gpu(adapter) => adapter.gpu.adapter.check_process(),
-            Backend::Team(team) => team.devices.iter().try_for_each(Self::check_process),
-            Backend::Cpu | Backend::Reference => Ok(()),
-        }
+        self.locals().iter().filter_map(LocalDevice::gpu).try_for_each(|adapter| adapter.gpu.adapter.check_process())
     }
 
-    pub(crate) fn team(&self) -> Option<&Arc<Team>> {
-        if let Backend::Team(team) = &self.backend { Some(team) } else { None }
+    pub(crate) fn group(&self) -> Option<&Arc<DeviceGroup>> {
+        if let Devices::Group(group) = &self.0 { Some(group) } else { None }
     }
 
-    pub(crate) fn world(&self) -> Option<&World> {
-        self.team()?.world.as_deref()
+    pub(crate) fn peers(&self) -> Peers<'_> {
+        self.group()?.peers()
     }
 
     /// Whether this process writes the files.
     pub(crate) fn is_lead(&self) -> bool {
-        self.world().is_none_or(|world| world.rank == 0)
+        self.peers().is_none_or(|peers| peers.rank() == 0)
     }
 
-    /// How many devices can work.
-    pub(crate) fn members(&self) -> usize {
-        self.team().map_or(1, |team| team.present().len())
+    /// The number of its devices that have not been lost.
+    pub(crate) fn working(&self) -> usize {
+        self.group().map_or(1, |group| group.present().len())
     }
 
-    /// Whether work that failed on so many members can go on without some of them.
-    pub(crate) fn outlives(&self, cause: &crate::Error, members: usize) -> bool {
-        let outlives = cause.is_of_device() && self.members() < members;
+    /// Whether work that began on `working` devices failed because some were lost, so that the rest can do it again.
+    pub(crate) fn outlives(&self, cause: &crate::Error, working: usize) -> bool {
+        let outlives = cause.is_of_device() && self.working() < working;
         if outlives {
             log::warn!("{cause}; the other devices take over");
         }
         outlives
     }
 
-    pub(crate) fn expect_single(&self, purpose: &str) -> Result<()> {
-        ensure!(self.team().is_none(), "{purpose} is for one device, and this is `{}`", self.name());
-        Ok(())
-    }
-
-    pub(crate) fn backend(&self) -> &Backend {
-        &self.backend
-    }
-
-    pub(crate) fn database(&self) -> &Database {
-        &self.database
+    /// `purpose` is the subject of the error, here and in [`Self::adapter`].
+    pub(crate) fn local(&self, purpose: &str) -> Result<&LocalDevice> {
+        match &self.0 {
+            Devices::One(device) => Ok(device),
+            Devices::Group(_) => Err(error!(Input, "{purpose} is for one device, and this is `{}`", self.name())),
+        }
     }
 
     pub(crate) fn adapter(&self, purpose: &str) -> Result<&TunedGpu> {
-        self.expect_single(purpose)?;
-        match &self.backend {
-            Backend::Gpu(adapter) => Ok(adapter),
-            _ => Err(error!(Input, "{purpose} needs an adapter, and the device is `{}`; choose `gpu`", self.name())),
-        }
-    }
-
-    pub(crate) fn is_same(&self, other: &Self) -> bool {
-        match (&self.backend, &other.backend) {
-            (Backend::Gpu(a), Backend::Gpu(b)) => Arc::ptr_eq(&a.gpu, &b.gpu),
-            (Backend::Team(a), Backend::Team(b)) => Arc::ptr_eq(a, b),
-            (a, b) => std::mem::discriminant(a) == std::mem::discriminant(b),
-        }
-    }
-
-    /// This machine's rates: those stored, or else measured now and stored. Shipped ones are another machine's.
-    pub(crate) fn calibration(&self, afresh: bool) -> Result<Calibration> {
-        self.expect_single("calibration")?;
-        let identity = match &self.backend {
-            Backend::Gpu(adapter) => adapter.gpu.adapter.identity.clone(),
-            _ => Identity {
-                name: cpu::description(),
-                backend: "cpu".to_owned(),
-                vendor: String::new(),
-                class: Class::Software,
-            },
-        };
-        let stored = || {
-            self.database
-                .stored(|key| key == identity.key())
-                .into_iter()
-                .find_map(|file| file.calibration.filter(|_| !file.is_borrowed))
-        };
-        if let Some(calibration) = (!afresh).then(stored).flatten() {
-            return Ok(calibration);
-        }
-        let calibration = match &self.backend {
-            Backend::Gpu(adapter) => Calibration::of_adapter(&adapter.gpu),
-            _ => Calibration::of_cpu(),
-        }?;
-        if let Err(cause) = self.database.update(&identity, |file| file.recalibrate(calibration.clone())) {
-            log::warn!("the calibration was not stored: {cause}");
-        }
-        if let Backend::Gpu(adapter) = &self.backend {
-            let mut advisor =
-                Advisor::load(&identity, &adapter.gpu.adapter.driver, &adapter.gpu.capabilities, &self.database);
-            advisor.use_calibration(calibration.clone());
-            *adapter.advisor.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(advisor));
-        }
-        Ok(calibration)
+        self.local(purpose)?.adapter(purpose)
     }
 }
 

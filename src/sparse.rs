@@ -15,22 +15,23 @@
 //! # Ok::<(), wgnn::Error>(())
 //! ```
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ndarray::{Array2, AsArray, Ix2};
 use sprs::{CsMat, CsMatViewI, SpIndex};
 
-use crate::cpu::{Executor, Level};
-use crate::device::{Backend, Device};
+use crate::device::Device;
 use crate::error::{ErrorKind, Place, Result, ensure, error};
-use crate::gpu::{DeviceBuffer, Runner, block};
+use crate::gpu::{DeviceBuffer, Interpreter, block, locked};
 use crate::graph::{Csr, Graph, check_size};
-use crate::ir::{Adjacency, EdgeFunction, Op, Program, Reduce, Rows, Value};
+use crate::ir::{Adjacency, EdgeFunction, Leaf, Op, Program, Reduce, Rows, Value};
 use crate::matrix::Matrix;
-use crate::passes::{Bound, Cuts, Topology};
-use crate::plan::{Laid, Layout, Plan, Precision};
-use crate::reference;
-use crate::session::{self, Engine, Options};
+use crate::passes::Bound;
+use crate::plan::{Fit, Layout, Lowered, Precision};
+use crate::runtime::{Code, Executable, LocalDevice, Settings, States, Work, compile};
+
+const ON_ITS_OWN: &str = "a kernel on its own";
 
 /// The matrix product `A X`, with each row's terms combined by `reduce`. An empty row gives zeros.
 pub fn spmm<'a, I: SpIndex, P: SpIndex>(
@@ -67,7 +68,7 @@ pub fn edge_softmax<I: SpIndex, P: SpIndex>(device: &Device, scores: CsMatViewI<
 /// One that is larger than an adapter binds waits on the host, and is uploaded in tiles for each call.
 #[derive(Clone)]
 pub struct DenseMatrix {
-    device: Device,
+    device: LocalDevice,
     layout: Layout,
     values: Values,
 }
@@ -84,16 +85,13 @@ impl DenseMatrix {
         let matrix = Matrix::from_view(values.into())?;
         ensure!(matrix.width() > 0, "expected at least one column, found none");
         matrix.check_finite()?;
-        Self::place(device, Layout::padded(matrix.rows(), matrix.width()), matrix)
+        Self::place(device.local(ON_ITS_OWN)?, Layout::padded(matrix.rows(), matrix.width()), matrix.into())
     }
 
-    fn place(device: &Device, layout: Layout, matrix: Matrix) -> Result<Self> {
-        device.expect_single("a kernel on its own")?;
-        let values = match device.backend() {
-            Backend::Gpu(adapter) if layout.bytes() <= adapter.gpu.capabilities.binding_bytes => {
-                Values::Adapter(adapter.gpu.upload(&Arc::new(matrix), layout, 0)?)
-            }
-            _ => Values::Host(Arc::new(matrix)),
+    fn place(device: &LocalDevice, layout: Layout, matrix: Arc<Matrix>) -> Result<Self> {
+        let values = match device.gpu().filter(|adapter| layout.bytes() <= adapter.gpu.capabilities.binding_bytes) {
+            Some(adapter) => Values::Adapter(adapter.gpu.upload(&matrix, layout, 0)?),
+            None => Values::Host(matrix),
         };
         Ok(Self { device: device.clone(), layout, values })
     }
@@ -170,7 +168,7 @@ impl SparseMatrix {
         let (csr, order) = Csr::from_edges(matrix.rows(), matrix.cols(), &entries)?;
         let values = Matrix::column(&values)?.gather(&order)?;
         let masks = Masks::of(&csr, &values);
-        let values = DenseMatrix::place(device, Layout::tight(values.rows(), 1), values)?;
+        let values = DenseMatrix::place(device.local(ON_ITS_OWN)?, Layout::tight(values.rows(), 1), values.into())?;
         Ok(Self { csr: Arc::new(csr), values, masks, tables: Arc::default() })
     }
 
@@ -200,7 +198,7 @@ impl SparseMatrix {
         }
         let graph = self.adjacency();
         expect_rows(x, self.csr.columns(), "column").at("x")?;
-        self.call(&[(x, graph.sources()), (&self.values, Rows::Edges(graph.clone()))], |program| {
+        self.call(&[(x, graph.sources()), (&self.values, Rows::Edges(graph.clone()))], false, |program| {
             program.spmm(&graph, reduce, Value(0), Some(Value(1)))
         })
     }
@@ -211,7 +209,7 @@ impl SparseMatrix {
         expect_rows(left, self.csr.rows(), "row").at("left")?;
         expect_rows(right, self.csr.columns(), "column").at("right")?;
         ensure!(widths.0 == widths.1, "expected factors of one width, found {} and {}", widths.0, widths.1);
-        let values = self.call(&[(right, graph.sources()), (left, graph.targets())], |program| {
+        let values = self.call(&[(right, graph.sources()), (left, graph.targets())], true, |program| {
             program.sddmm(&graph, EdgeFunction::Dot { heads: 1 }, Value(0), Value(1))
         })?;
         Ok(Self { values, masks: Masks::default(), ..self.clone() })
@@ -226,8 +224,9 @@ impl SparseMatrix {
             ));
         }
         let graph = self.adjacency();
-        let values =
-            self.call(&[(&self.values, Rows::Edges(graph.clone()))], |program| program.edge_softmax(&graph, Value(0)))?;
+        let values = self.call(&[(&self.values, Rows::Edges(graph.clone()))], true, |program| {
+            program.edge_softmax(&graph, Value(0))
+        })?;
         Ok(Self { values, masks: Masks::default(), ..self.clone() })
     }
 
@@ -235,82 +234,78 @@ impl SparseMatrix {
         Adjacency::Matrix { columns: self.csr.columns() }
     }
 
-    /// Runs the one operation that `write` adds after its arguments.
-    fn call(&self, arguments: &[(&DenseMatrix, Rows)], write: impl Fn(&mut Program) -> Value) -> Result<DenseMatrix> {
+    /// Runs the one operation that `write` adds after its arguments. `is_per_edge` says what rows its result has.
+    fn call(
+        &self,
+        arguments: &[(&DenseMatrix, Rows)],
+        is_per_edge: bool,
+        write: impl Fn(&mut Program) -> Value,
+    ) -> Result<DenseMatrix> {
         let device = &self.values.device;
-        let (mut program, mut graph, mut buffers) =
-            (Program::default(), Graph::from_csr(self.csr.clone(), None), Vec::new());
-        program.layer = "sparse".into();
-        for (index, (argument, rows)) in arguments.iter().enumerate() {
-            ensure!(argument.device.is_same(device), "the matrices of one call must be on one device");
-            let op = match &argument.values {
-                Values::Host(matrix) => {
-                    graph.set_field(&index.to_string(), matrix.clone());
-                    Op::Input(index.to_string())
-                }
-                Values::Adapter(buffer) => {
-                    buffers.push(buffer.clone());
-                    Op::Argument(index)
-                }
-            };
-            program.push(op, rows.clone(), argument.layout.width);
+        ensure!(
+            arguments.iter().all(|(own, _)| own.device.is_same(device)),
+            "the matrices of one call must be on one device"
+        );
+        let is_resident = arguments.iter().all(|(own, _)| matches!(own.values, Values::Adapter(_)));
+        // Tiles are cut from rows that the host has.
+        let mut executable = match self.compile(arguments, &write, is_resident) {
+            Err(cause) if is_resident && cause.kind() == ErrorKind::OutOfMemory => {
+                self.compile(arguments, &write, false)
+            }
+            executable => executable,
+        }?;
+        block(executable.run(&mut States::default(), false, None))?;
+        if let Some(interpreter) = executable.interpreter().filter(|interpreter| !interpreter.plan.is_tiled) {
+            self.keep_tables(interpreter);
+            if let Some(buffer) = interpreter.output_buffer(0) {
+                let (layout, values) = (interpreter.plan.output_layout(0), Values::Adapter(buffer.clone()));
+                return Ok(DenseMatrix { device: device.clone(), layout, values });
+            }
         }
-        write(&mut program);
-        let on_host = |matrix: Arc<Matrix>| (Layout::padded(matrix.rows(), matrix.width()), Values::Host(matrix));
-        let (layout, values) = match device.backend() {
-            Backend::Gpu(adapter) => {
-                let laid = || Bound::new(program, &graph).map(|bound| Laid::new(bound, Precision::F32));
-                let plan = |laid: Laid| Plan::of(&laid, &adapter.gpu.capabilities, &*adapter.advisor());
-                let plan = match (buffers.len() == arguments.len()).then(|| laid().and_then(plan)) {
-                    Some(plan) if !plan.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::OutOfMemory) => plan?,
-                    _ => return self.call_in_tiles(arguments, write),
-                };
-                let mut runner = Runner::new(&adapter.gpu, plan, &buffers)?;
-                runner.run()?;
-                let mut kept = self.tables.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-                let new: Vec<_> = runner
-                    .tables()
-                    .filter(|table| !kept.iter().any(|held| Arc::ptr_eq(held, table)))
-                    .cloned()
-                    .collect();
-                kept.extend(new);
-                (runner.plan.outputs[0].1, Values::Adapter(runner.output(0).clone()))
-            }
-            Backend::Cpu => {
-                let mut executor = Executor::new(Bound::new(program, &graph)?, Level::new())?;
-                executor.run()?;
-                on_host(executor.into_output())
-            }
-            Backend::Team(_) => return Err(error!(Input, "a kernel on its own is for one device")),
-            Backend::Reference => on_host(Arc::new(Matrix::from_view(
-                reference::run(&program, &graph)?[0].mapv(|value| value as f32).view(),
-            )?)),
-        };
-        Ok(DenseMatrix { device: device.clone(), layout, values })
+        let output = executable.into_output()?;
+        let layout = if is_per_edge { Layout::tight } else { Layout::padded };
+        DenseMatrix::place(device, layout(output.rows(), output.width()), output)
     }
 
-    /// As [`Self::call`] on an adapter that cannot bind it all.
-    fn call_in_tiles(
+    fn keep_tables(&self, interpreter: &Interpreter) {
+        let mut tables = locked(&self.tables);
+        for table in interpreter.tables() {
+            if !tables.iter().any(|held| Arc::ptr_eq(held, table)) {
+                tables.push(table.clone());
+            }
+        }
+    }
+
+    /// With `is_resident` the arguments stay in their buffers on the adapter, and otherwise they come from the host.
+    fn compile(
         &self,
         arguments: &[(&DenseMatrix, Rows)],
         write: impl Fn(&mut Program) -> Value,
-    ) -> Result<DenseMatrix> {
-        let (device, options) = (&self.values.device, &Options::new());
-        let (mut program, mut graph) = (Program::default(), Graph::from_csr(self.csr.clone(), None));
+        is_resident: bool,
+    ) -> Result<Executable> {
+        let (mut program, mut graph, mut buffers) =
+            (Program::default(), Graph::from_csr(self.csr.clone(), None), BTreeMap::new());
         program.layer = "sparse".into();
         for (index, (argument, rows)) in arguments.iter().enumerate() {
-            graph.set_field(&index.to_string(), argument.on_host()?);
-            program.input(&index.to_string(), rows.clone(), argument.layout.width);
+            let leaf = match &argument.values {
+                Values::Adapter(buffer) if is_resident => {
+                    buffers.insert(index, buffer.clone());
+                    Leaf::Argument(index)
+                }
+                _ => {
+                    graph.set_field(&index.to_string(), argument.on_host()?);
+                    Leaf::Input(index.to_string())
+                }
+            };
+            program.push(Op::Leaf(leaf), rows.clone(), argument.layout.width);
         }
         write(&mut program);
-        let topology = &Topology::new(&graph);
-        let bind = |cuts| session::bind(&program, device, topology, options, cuts);
-        let (mut engine, _) = Engine::new(device, options, (&bind(Cuts::default())?, &bind), |_| Ok(()))?;
-        block(engine.forward(options, true))?;
-        let (rows, width) = engine.shape(0);
-        let is_per_edge = matches!(program[program.last()].rows, Rows::Edges(_));
-        let layout = if is_per_edge { Layout::tight(rows, width) } else { Layout::padded(rows, width) };
-        DenseMatrix::place(device, layout, engine.with_output(0, |result| result.rows_at(0..rows))?)
+        let code = match self.values.device.is_reference() {
+            true => Code::Written(program.into(), graph.into()),
+            false => Code::Lowered(Lowered::new(Bound::new(program, &graph)?, Precision::F32)),
+        };
+        let fit = if is_resident { Fit::Whole } else { Fit::Any };
+        compile(Work { fit, arguments: buffers, ..Work::new(code) }, &self.values.device, &Settings::default())
     }
 }
 

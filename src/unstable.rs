@@ -18,6 +18,7 @@ pub use crate::io::{
     write_atomically, write_edge_parts, write_graph, write_owners,
 };
 use crate::ir::Rows;
+pub use crate::json::read_versioned;
 pub use crate::kernels::{Capabilities, Choice, Operation, Reflection, Shader, Sizes, Task};
 pub use crate::measure::*;
 use crate::plan::Layout;
@@ -25,8 +26,9 @@ pub use crate::plan::{Chooser, Origin};
 pub use crate::process::fork::Generation;
 pub use crate::process::interrupt::{check as check_interrupt, interruptible};
 pub use crate::random::Random;
+pub use crate::runtime::TuneSettings;
 use crate::session::NodeOutput;
-pub use crate::session::{TuneSettings, recorded_jobs, tune};
+pub use crate::session::recorded_jobs;
 pub use crate::size::Size;
 pub use crate::timing::{median, quantile, rounded, spread};
 pub use crate::train::Companions;
@@ -95,17 +97,18 @@ pub fn model_of(session: &Session) -> &Model {
 }
 
 /// Of the latest step. Only steps after the first call are traced.
-pub fn step_trace(trainer: &mut Trainer) -> &Trace {
+pub fn step_trace(trainer: &mut Trainer) -> Option<&Trace> {
     trainer.trace()
 }
 
 pub fn verify_nodes(
     session: &Session,
     graph: &Graph,
-    chosen: (&[u32], &Batches),
+    nodes: &[u32],
+    batches: &Batches,
     output: &ndarray::Array2<f32>,
 ) -> Result<f64> {
-    session.verify_nodes(graph, chosen, output.view())
+    session.verify_nodes(graph, nodes, batches, output.view())
 }
 
 pub fn node_ids(graph: &Graph, node_type: &str) -> Result<Vec<String>> {
@@ -140,10 +143,15 @@ pub fn metadata<'a>(model: &'a Model, key: &str) -> Option<&'a str> {
 }
 
 pub fn calibration(device: &Device, afresh: bool) -> Result<Calibration> {
-    device.calibration(afresh)
+    device.local("calibration")?.calibration(afresh)
 }
 
-/// The best adapter, as if its bindings ended at so many bytes.
+/// Calibrates the adapter if it has not been, and tunes the jobs, all within the budget.
+pub fn tune(device: &Device, jobs: &[Job], settings: &TuneSettings, observe: &mut dyn FnMut(Event)) -> Result<Tuned> {
+    device.local("tuning")?.tune(jobs, settings, observe)
+}
+
+/// The best adapter, as if its bindings ended at `bytes`.
 pub fn gpu_binding(bytes: u64) -> Result<Device> {
     Device::open(Adapter::best()?, Switches { binding_bytes: Some(bytes), ..Switches::from_environment() })
 }
@@ -154,11 +162,11 @@ pub fn gpu_of<'a>(device: &'a Device, purpose: &str) -> Result<&'a std::sync::Ar
 
 /// This rank's device, with those of all others.
 pub fn in_world(device: Device, world: &std::sync::Arc<World>) -> Result<Device> {
-    Device::team_of(vec![device], Some(world.clone()))
+    Device::group_of(vec![device], Some(world.clone()))
 }
 
 pub fn is_several(device: &Device) -> bool {
-    device.team().is_some()
+    device.group().is_some()
 }
 
 pub fn with_packing(sharing: Sharing, packing: Packing) -> Sharing {
@@ -171,13 +179,17 @@ pub fn assemble_outputs(
     part: &Graph,
     outputs: &mut [(String, ndarray::Array2<f32>)],
 ) -> Result<()> {
-    let (Some(piece), Some(numbers)) = (&part.piece, part.sampled_nodes("")) else { return Ok(()) };
-    session.release();
+    if part.saved_part.is_some() {
+        session.release();
+    }
+    let Some(((local, ranks), numbers)) = part.part_among(session.device().peers())?.zip(part.sampled_nodes("")) else {
+        return Ok(());
+    };
     let program = session.model().program(part)?.0;
     for (_, (_, rows)) in
         program.outputs().into_iter().zip(outputs).filter(|(value, _)| program[*value].rows == Rows::Nodes)
     {
-        *rows = piece.assemble(numbers, std::mem::take(rows))?;
+        *rows = local.assemble(ranks, numbers, std::mem::take(rows))?;
     }
     Ok(())
 }

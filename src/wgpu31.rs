@@ -33,7 +33,7 @@ pub use wgpu;
 use crate::error::{Result, ensure, error};
 pub use crate::gpu::Rows;
 use crate::gpu::{Gpu, Tickets, Verdict};
-use crate::session::Fleet;
+use crate::session::PlanCache;
 use crate::{Device, Graph, Model, Options};
 
 /// The optional features that wgnn uses if the device has them. Ask for `adapter.features() & USEFUL_FEATURES`.
@@ -54,7 +54,7 @@ pub fn device(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Device> {
 /// keeps that memory until its work has finished, so each different graph in flight takes a set of its own.
 pub struct Recorder {
     gpu: Arc<Gpu>,
-    fleet: Fleet,
+    plans: PlanCache,
     tickets: Tickets,
     timeout: Duration,
 }
@@ -73,9 +73,9 @@ impl Recorder {
             "recording needs the application's own device, from `wgpu31::device`"
         );
         ensure!(!options.feedback && !options.falls_back, "a recorder can neither time its kernels nor fall back");
-        ensure!(options.memory_limit.is_none(), "a recorder cannot stream, so it takes no memory limit");
-        let timeout = options.timeout;
-        Ok(Self { gpu, fleet: Fleet::new(device, model, options), tickets: Tickets::default(), timeout })
+        ensure!(options.runtime.memory_limit.is_none(), "a recorder cannot stream, so it takes no memory limit");
+        let timeout = options.runtime.timeout;
+        Ok(Self { gpu, plans: PlanCache::new(device, model, options), tickets: Tickets::default(), timeout })
     }
 
     /// Plans afresh for graphs like this one, as [`Session::specialize`](crate::Session::specialize) does.
@@ -83,8 +83,8 @@ impl Recorder {
     /// `inputs` has the name and the width of each field that will come from a buffer. It gives each output's
     /// name, and its rows and columns.
     pub fn specialize(&mut self, graph: &Graph, inputs: &[(&str, usize)]) -> Result<Vec<(String, (usize, usize))>> {
-        self.fleet.clear();
-        Ok(self.fleet.ready_for(&graph.lending(inputs.iter().copied())?)?.shapes())
+        self.plans.clear();
+        Ok(self.plans.ready_for(&graph.lending(inputs.iter().copied())?)?.shapes())
     }
 
     /// Adds a run of the model to the encoder, which must be of the same device. If it fails, it adds nothing.
@@ -102,11 +102,16 @@ impl Recorder {
         let graph = graph.lending(inputs.iter().map(|(name, rows)| (*name, rows.width)))?;
         let mut inputs = inputs.to_vec();
         inputs.sort_by_key(|(name, _)| *name);
-        let prepared = self.fleet.ready_for(&graph)?;
+        let prepared = self.plans.ready_for(&graph)?;
         let (names, given) = (&prepared.output_names, outputs.len());
         ensure!(names.len() == given, "expected a buffer for each output ({}), found {given}", names.join(", "));
         let outputs: Vec<_> = names.iter().map(String::as_str).zip(outputs.iter().copied()).collect();
-        let verdict = prepared.runner()?.record(encoder, &inputs, &outputs, &self.tickets)?;
+        let verdict = prepared.interpreter().ok_or_else(|| error!(Internal, "a recorder has no plan"))?.record(
+            encoder,
+            &inputs,
+            &outputs,
+            &self.tickets,
+        )?;
         Ok(Receipt { gpu: self.gpu.clone(), verdict, timeout: self.timeout })
     }
 }

@@ -13,13 +13,14 @@ use serde::Serialize;
 pub use variants::shader_variants;
 
 use crate::cpu::{Executor, Level};
-use crate::device::{Backend, Device};
+use crate::device::Device;
 use crate::error::{Result, error};
-use crate::gpu::{Gpu, Runner};
+use crate::gpu::{Gpu, Interpreter, block};
 use crate::ir::Expr;
 use crate::kernels::{Capabilities, Choice, KERNELS, Task, built_in_choice};
 use crate::passes::Bound;
 use crate::plan::Plan;
+use crate::runtime::Backend;
 use crate::workload::{Workload, plan_with};
 
 /// Rounding once to half precision loses up to 2⁻¹¹ of a value.
@@ -58,7 +59,7 @@ pub fn check(device: &Device, depth: Depth, report: &mut dyn FnMut(Outcome)) -> 
     let mut rotation = Rotation::default();
     for case in cases() {
         let workload = case.workload()?;
-        match device.backend() {
+        match &device.local("checking kernels")?.backend {
             Backend::Gpu(adapter) => {
                 for choice in rotation.choices(&case, &workload.task, &adapter.gpu.capabilities, depth) {
                     report(Outcome::new(
@@ -69,7 +70,6 @@ pub fn check(device: &Device, depth: Depth, report: &mut dyn FnMut(Outcome)) -> 
                 }
             }
             Backend::Cpu => report(Outcome::new(&case, "cpu".to_owned(), check_cpu(Level::new(), &case, &workload))),
-            Backend::Team(_) => return device.expect_single("checking kernels"),
             Backend::Reference => return Err(error!(Input, "the reference is what the others are checked against")),
         }
     }
@@ -84,10 +84,10 @@ fn check_cpu(level: Level, case: &Case, workload: &Workload) -> Result<f64> {
 }
 
 fn check_choice(gpu: &Arc<Gpu>, case: &Case, workload: &Workload, choice: &Choice) -> Result<f64> {
-    let mut runner = Runner::guarded(gpu, plan(case, workload, choice, &gpu.capabilities)?)?;
-    runner.run()?;
-    runner.check_guards()?;
-    workload.compare(&runner.read(0)?, if case.half_output { ONE_HALF_ROUNDING } else { case.tolerance() })
+    let mut interpreter = Interpreter::guarded(gpu, plan(case, workload, choice, &gpu.capabilities)?)?;
+    block(interpreter.run(false, None))?;
+    interpreter.check_guards()?;
+    workload.compare(&interpreter.read(0)?, if case.half_output { ONE_HALF_ROUNDING } else { case.tolerance() })
 }
 
 fn plan(case: &Case, workload: &Workload, choice: &Choice, device: &Capabilities) -> Result<Plan> {

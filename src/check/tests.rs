@@ -108,10 +108,10 @@ fn tampered(tamper: impl FnOnce(&mut Plan)) -> Result<f64> {
     let workload = case.workload()?;
     let mut plan = plan(&case, &workload, &built_in_choice(&workload.task, &gpu.capabilities)?, &gpu.capabilities)?;
     tamper(&mut plan);
-    let mut runner = Runner::guarded(&gpu, plan)?;
-    runner.run()?;
-    runner.check_guards()?;
-    workload.compare(&runner.read(0)?, case.tolerance())
+    let mut interpreter = Interpreter::guarded(&gpu, plan)?;
+    block(interpreter.run(false, None))?;
+    interpreter.check_guards()?;
+    workload.compare(&interpreter.read(0)?, case.tolerance())
 }
 
 #[test]
@@ -146,11 +146,11 @@ fn a_lost_device_is_an_error() {
     let workload = case.workload().unwrap();
     let plan = plan(&case, &workload, &built_in_choice(&workload.task, &gpu.capabilities).unwrap(), &gpu.capabilities)
         .unwrap();
-    let mut runner = Runner::new(&gpu, plan, &[]).unwrap();
-    runner.run().unwrap();
+    let mut interpreter = Interpreter::new(&gpu, plan).unwrap();
+    block(interpreter.run(false, None)).unwrap();
     gpu.inject(crate::gpu::Fault::Loss, 0);
-    assert_eq!(runner.run().unwrap_err().kind(), ErrorKind::DeviceLost);
-    assert_eq!(runner.read(0).unwrap_err().kind(), ErrorKind::DeviceLost);
+    assert_eq!(block(interpreter.run(false, None)).unwrap_err().kind(), ErrorKind::DeviceLost);
+    assert_eq!(interpreter.read(0).unwrap_err().kind(), ErrorKind::DeviceLost);
 }
 
 #[test]

@@ -37,8 +37,7 @@ pub fn shader_variants(device: &Capabilities) -> Result<BTreeSet<Shader>> {
         }
         plans.get(before).ok_or_else(unsuited)?;
     }
-    plans[0].add_crossings(device, |_, _| None);
-    plans.push(Plan::takes(device)?);
+    plans.push(Plan::movers(device)?);
     for probe in [
         Probe::Copy { bytes: 4096 },
         Probe::Gather { working_set: 4096, bytes: 1 << 20 },
@@ -46,10 +45,13 @@ pub fn shader_variants(device: &Capabilities) -> Result<BTreeSet<Shader>> {
     ] {
         plans.push(Plan::probe(probe, device)?);
     }
-    let dispatches = |plan: Plan| plan.crossings.into_iter().map(|crossing| crossing.dispatch).chain(plan.dispatches);
     let declared = |mut shader: Shader| {
         shader.overrides.retain(|name, _| shader.text.contains(&format!("override {name}:")));
         shader
     };
-    Ok(plans.into_iter().flat_map(dispatches).map(|dispatch| declared((*dispatch.shader).clone())).collect())
+    Ok(plans
+        .into_iter()
+        .flat_map(|plan| plan.dispatches)
+        .map(|dispatch| declared((*dispatch.shader).clone()))
+        .collect())
 }

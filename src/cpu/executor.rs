@@ -9,10 +9,10 @@ use super::nesting::{is_share, nests};
 use super::step::Step;
 use super::values::{Place, Store};
 use crate::error::{Result, error};
-use crate::ir::{Op, Slot, Value};
+use crate::ir::{Leaf, Op, Slot, Transfer, Value};
 use crate::matrix::Matrix;
 use crate::passes::Bound;
-use crate::passes::split::Courier;
+use crate::passes::split::Transport;
 use crate::process::{interrupt, threads};
 
 pub struct Executor {
@@ -41,7 +41,7 @@ impl Executor {
                 store.places.push(Place::Host(matrix.for_kernels()?));
                 continue;
             }
-            if let Op::State(slot) = &node.op {
+            if let Op::Leaf(Leaf::State(slot)) = &node.op {
                 states.push((slot.clone(), tenants.len()));
                 store.places.push(Place::Buffer(tenants.len()));
                 store.buffers.push(Matrix::zeros(0, 1)?);
@@ -73,11 +73,16 @@ impl Executor {
         Ok(Self { bound, level, steps, store, states, placeholder: Matrix::zeros(0, 1)? })
     }
 
+    /// Whether `bound` is its own program on another graph.
+    pub fn can_follow(&self, bound: &Bound) -> bool {
+        Arc::ptr_eq(&self.bound.program, &bound.program) && !bound.is_derived
+    }
+
     /// Moves to the same program bound to another graph. If this fails, the executor is of no more use.
     pub fn follow(&mut self, bound: Bound) -> Result<()> {
         for (place, (value, node)) in self.store.places.iter_mut().zip(bound.program.values()) {
             match (place, bound.leaf(value)) {
-                _ if matches!(node.op, Op::State(_)) => {}
+                _ if matches!(node.op, Op::Leaf(Leaf::State(_))) => {}
                 (Place::Buffer(index), _) => self.store.buffers[*index].set_rows(bound.rows(value))?,
                 (Place::Host(held), leaf) => *held = leaf.unwrap_or(held).for_kernels()?,
             }
@@ -91,14 +96,19 @@ impl Executor {
         self.run_observed(&mut || ())
     }
 
-    /// Runs on these states, of which `carried` are then replaced by the last outputs.
-    pub fn step(&mut self, states: &mut BTreeMap<Slot, Matrix>, carried: &[Slot]) -> Result<()> {
+    /// Runs on `states`, of which `carried` are then replaced by the last outputs.
+    pub fn step(
+        &mut self,
+        states: &mut BTreeMap<Slot, Matrix>,
+        carried: &[Slot],
+        transport: Option<&mut dyn Transport>,
+    ) -> Result<()> {
         let mut swap = |store: &mut Store, slot: &Slot, buffer: usize| {
             let state = states.get_mut(slot).ok_or_else(|| error!(Internal, "{slot:?} has no value"));
             state.map(|state| std::mem::swap(state, &mut store.buffers[buffer]))
         };
         self.states.iter().try_for_each(|(slot, buffer)| swap(&mut self.store, slot, *buffer))?;
-        let outcome = self.run();
+        let outcome = self.run_in_pool(transport, &mut || ());
         self.states.iter().try_for_each(|(slot, buffer)| swap(&mut self.store, slot, *buffer))?;
         outcome?;
         for (slot, output) in carried.iter().rev().zip(self.bound.program.listed_outputs.iter().rev()) {
@@ -114,28 +124,29 @@ impl Executor {
         self.run_in_pool(None, after_step)
     }
 
-    /// Runs a member's share.
-    pub fn run_exchanging(&mut self, courier: &mut dyn Courier) -> Result<()> {
-        self.run_in_pool(Some(courier), &mut || ())
-    }
-
-    fn run_in_pool(&mut self, courier: Option<&mut dyn Courier>, after_step: &mut (dyn FnMut() + Send)) -> Result<()> {
+    fn run_in_pool(
+        &mut self,
+        transport: Option<&mut dyn Transport>,
+        after_step: &mut (dyn FnMut() + Send),
+    ) -> Result<()> {
         // Entering the pool once keeps its threads awake from step to step.
         if self.steps.iter().any(Step::is_parallel) {
-            threads::join(|| self.run_steps(courier, after_step), || ()).0
+            threads::join(|| self.run_steps(transport, after_step), || ()).0
         } else {
-            self.run_steps(courier, after_step)
+            self.run_steps(transport, after_step)
         }
     }
 
-    fn run_steps(&mut self, mut courier: Option<&mut dyn Courier>, after_step: &mut dyn FnMut()) -> Result<()> {
+    fn run_steps(&mut self, mut transport: Option<&mut dyn Transport>, after_step: &mut dyn FnMut()) -> Result<()> {
         for step in &mut self.steps {
             std::mem::swap(&mut self.placeholder, &mut self.store.buffers[step.buffer]);
             let first = self.store.nests[step.value.0].first;
             let outcome = self.placeholder.with_window(first..first + self.bound.rows(step.value), |out| {
-                match (&self.bound.program[step.value].op, &mut courier) {
-                    (&Op::Send(exchange, x), Some(courier)) => courier.send(exchange, self.store.get(x)),
-                    (&Op::Receive(exchange), Some(courier)) => courier.receive(exchange, out),
+                match (&self.bound.program[step.value].op, &mut transport) {
+                    (Op::Transfer(Transfer::Send(exchange, parts)), Some(transport)) if parts.len() == 1 => {
+                        transport.send(*exchange, self.store.get(parts[0]))
+                    }
+                    (&Op::Transfer(Transfer::Receive(exchange)), Some(transport)) => transport.receive(exchange, out),
                     _ => step.run(&mut self.bound, self.level, &self.store, out),
                 }
             });
@@ -161,10 +172,6 @@ impl Executor {
 
     pub fn bound(&self) -> &Bound {
         &self.bound
-    }
-
-    pub fn steps(&self) -> usize {
-        self.steps.len()
     }
 
     /// The memory of every value and index table that a run touches.

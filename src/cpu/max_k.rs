@@ -6,7 +6,7 @@ use fearless_simd::{Level, dispatch};
 
 use super::gather::{PIECE, Spans, prefetch};
 use crate::graph::Csr;
-use crate::ir::{Kept, Reduce};
+use crate::ir::{Reduce, SparseTopK};
 use crate::matrix::{Matrix, stride_for};
 
 const EDGES_AHEAD: usize = 8;
@@ -19,7 +19,7 @@ fn key(value: f32) -> u32 {
 }
 
 /// Finds the k-th largest key a bit at a time, by counting, which vectorises and needs no scratch space.
-pub fn top_k(level: Level, kept: Kept, x: &Matrix, rows: Range<usize>, out: &mut [f32]) {
+pub fn top_k(level: Level, kept: SparseTopK, x: &Matrix, rows: Range<usize>, out: &mut [f32]) {
     dispatch!(level, _simd => {
         for (row, out) in rows.zip(out.chunks_exact_mut(stride_for(kept.words()))) {
             let (values, mut bar, mut above) = (x.row(row), 0, 0);
@@ -54,15 +54,15 @@ pub fn top_k(level: Level, kept: Kept, x: &Matrix, rows: Range<usize>, out: &mut
     });
 }
 
-pub struct KeptSpmm<'a> {
+pub struct MaxkSpmm<'a> {
     pub csr: &'a Csr,
     pub reduce: Reduce,
-    pub kept: Kept,
+    pub kept: SparseTopK,
     pub x: &'a Matrix,
     pub weights: Option<&'a Matrix>,
 }
 
-impl KeptSpmm<'_> {
+impl MaxkSpmm<'_> {
     pub fn block(&self, spans: Spans, rows: Range<usize>, out: &mut [f32]) {
         for (row, out) in rows.zip(out.chunks_exact_mut(stride_for(self.kept.width))) {
             let edges = spans.get(row).1;
@@ -108,15 +108,15 @@ impl KeptSpmm<'_> {
 }
 
 /// The backward pass of MaxK's SpMM, which reads only the columns that each target kept.
-pub struct KeptGather<'a> {
+pub struct MaxkGather<'a> {
     pub csr: &'a Csr,
-    pub layout: Kept,
+    pub layout: SparseTopK,
     pub kept: &'a Matrix,
     pub x: &'a Matrix,
     pub weights: Option<&'a Matrix>,
 }
 
-impl KeptGather<'_> {
+impl MaxkGather<'_> {
     pub fn block(&self, rows: Range<usize>, out: &mut [f32]) {
         const SLOTS: usize = 32;
         let (indices, weights) = (self.csr.indices().as_slice(), self.weights.map(Matrix::padded));

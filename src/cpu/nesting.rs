@@ -1,7 +1,7 @@
 //! Finds the values that can be computed where a `Take` would copy them, as a halo's neighbours are.
 
 use crate::graph::Picks;
-use crate::ir::{Op, Value};
+use crate::ir::{Op, Transfer, Value};
 use crate::passes::{Bound, Move};
 
 /// Where a value's rows lie.
@@ -14,9 +14,9 @@ pub struct Nest {
     pub first: usize,
 }
 
-/// Whether it is a member's share of a split program. Those never follow another graph.
+/// Whether it is a rank's share of a split program. Those never follow another graph.
 pub fn is_share(bound: &Bound) -> bool {
-    bound.program.nodes.iter().any(|node| matches!(node.op, Op::Send(..)))
+    bound.is_derived && bound.program.nodes.iter().any(|node| matches!(node.op, Op::Transfer(Transfer::Send(..))))
 }
 
 pub fn nests(bound: &Bound) -> Vec<Nest> {

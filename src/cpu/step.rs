@@ -11,14 +11,14 @@ use super::epilogue::Epilogue;
 use super::formula::{Evaluator, Tile, Weighted};
 use super::gather::{Reduction, Traversal};
 use super::gemm::{self, Gemm};
-use super::max_k::{self, KeptGather, KeptSpmm};
+use super::max_k::{self, MaxkGather, MaxkSpmm};
 use super::outer::{Outer, Pieces};
 use super::parts::{Parts, blocks};
 use super::spmm::Spmm;
 use super::values::Store;
 use super::{knn, row_norm};
 use crate::error::{Result, error};
-use crate::ir::{Adjacency, Formula, Kept, Op, Sink, Value};
+use crate::ir::{Adjacency, Formula, Op, Sink, SparseTopK, Value};
 use crate::matrix::{LINE, Matrix};
 use crate::passes::{Bound, Move};
 
@@ -51,7 +51,7 @@ fn share(bound: &Bound, value: Value) -> Result<WorkSplit> {
     let evenly = |work: usize| Ok(WorkSplit::Rows(Parts::new(rows, |_| work)));
     match &program[value].op {
         Op::Spmm { .. } => traversal(2 + 2 * vectors, width),
-        Op::KeptSpmm { k, .. } => traversal(4 + 2 * k, width),
+        Op::MaxkSpmm { k, .. } => traversal(4 + 2 * k, width),
         Op::Attention { source, .. } => {
             traversal(10 + 2 * vectors, attention::partial_width(width, program[*source].width))
         }
@@ -64,7 +64,7 @@ fn share(bound: &Bound, value: Value) -> Result<WorkSplit> {
                 .map(WorkSplit::Matrices)
         }
         Op::Arrange(order, x) => Ok(WorkSplit::Moves(Moves::new(order, program[*x].width, width))),
-        Op::KeptGather { k, .. } => {
+        Op::MaxkGather { k, .. } => {
             let csr = bound.csr(value)?;
             Ok(WorkSplit::Rows(Parts::new(rows, |row| (csr.span(row).len() + 2) * 2 * k)))
         }
@@ -82,7 +82,17 @@ fn share(bound: &Bound, value: Value) -> Result<WorkSplit> {
             Ok(WorkSplit::Rows(Parts::new(csr.rows(), |row| (csr.span(row).len() + 2) * 8 * width)))
         }
         Op::Normalize(_, x) | Op::TopK(_, x) => evenly(8 * program[*x].width),
-        _ => evenly(4 * vectors),
+        Op::Map(..) | Op::Take(_) | Op::Stack(_) | Op::Search(..) | Op::Transfer(_) => evenly(4 * vectors),
+        // The host supplies leaves, and passes have replaced the rest by formulas and by MaxK's kernels.
+        op @ (Op::Leaf(_)
+        | Op::Gather(..)
+        | Op::Scatter { .. }
+        | Op::Slice(..)
+        | Op::Spread(_)
+        | Op::Fold(..)
+        | Op::Concat(_)
+        | Op::MaxK(..)
+        | Op::Masked { .. }) => Err(error!(Internal, "the CPU has no kernel for `{}`", op.describe().name)),
     }
 }
 
@@ -168,9 +178,9 @@ impl Step {
                     },
                 );
             }
-            (&Op::KeptSpmm { reduce, k, x, weights, .. }, WorkSplit::Edges(traversal, partials)) => {
-                let (csr, kept) = (&**bound.csr(value)?, Kept { k, width });
-                let spmm = KeptSpmm { csr, reduce, kept, x: store.get(x), weights: weights.map(|w| store.get(w)) };
+            (&Op::MaxkSpmm { reduce, k, x, weights, .. }, WorkSplit::Edges(traversal, partials)) => {
+                let (csr, kept) = (&**bound.csr(value)?, SparseTopK { k, width });
+                let spmm = MaxkSpmm { csr, reduce, kept, x: store.get(x), weights: weights.map(|w| store.get(w)) };
                 traversal.reduce(
                     Reduction { csr, reduce, partials },
                     out,
@@ -232,7 +242,7 @@ impl Step {
                 row_norm::normalize(level, kind, out, width, stride);
             }),
             (&Op::TopK(k, x), WorkSplit::Rows(parts)) => {
-                let kept = Kept { k, width: store.get(x).width() };
+                let kept = SparseTopK { k, width: store.get(x).width() };
                 by_blocks(parts, &|rows, out| max_k::top_k(level, kept, store.get(x), rows, out));
             }
             (&Op::Map(x, _), WorkSplit::Rows(parts)) => by_blocks(parts, &|rows, out| copy(x, rows.start, out)),
@@ -240,10 +250,10 @@ impl Step {
                 Outer { csr: bound.csr(value)?, x: store.get(x), edges: store.get(edges), blocks }
                     .run(level, pieces, out);
             }
-            (&Op::KeptGather { k, kept, x, weights, .. }, WorkSplit::Rows(parts)) => {
+            (&Op::MaxkGather { k, kept, x, weights, .. }, WorkSplit::Rows(parts)) => {
                 let (kept, x, weights) = (store.get(kept), store.get(x), weights.map(|weights| store.get(weights)));
                 let gather =
-                    KeptGather { csr: bound.csr(value)?, layout: Kept { k, width: x.width() }, kept, x, weights };
+                    MaxkGather { csr: bound.csr(value)?, layout: SparseTopK { k, width: x.width() }, kept, x, weights };
                 by_blocks(parts, &|rows, out| gather.block(rows, out));
             }
             (&Op::Arrange(_, x), WorkSplit::Moves(moves)) => moves.run(store.get(x), out),

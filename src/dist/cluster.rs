@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::profile::{Link, Profile, Venue};
-use super::roster::Partitioner;
-use super::team::quick_owners;
+use super::group::quick_owners;
+use super::profile::{ClusterProfile, Link, Profile};
+use super::strategies::Partitioner;
 use super::{Forecast, Job, Sharing};
 use crate::error::{Place, Result, ensure};
 use crate::gpu::Bus;
 use crate::graph::{Graph, Words};
 use crate::io::read;
-use crate::tune::{Calibration, read_versioned};
+use crate::json::read_versioned;
+use crate::tune::Calibration;
 
 const FORMAT: u64 = 1;
 const MOST_DEVICES: usize = 1024;
@@ -42,7 +43,7 @@ struct Kind {
     memory_gib: Option<f64>,
 }
 
-pub struct Cluster(Venue);
+pub struct Cluster(ClusterProfile);
 
 impl Kind {
     fn profile(&self) -> Profile {
@@ -64,7 +65,7 @@ impl Kind {
                 write_gbs: bus,
                 pack_gbs: gbs,
             }),
-            crowd: 1,
+            sharers: 1,
             memory_bytes: self.memory_gib.map(|gib| (gib * f64::from(1 << 30)) as u64),
             advisor: None,
         }
@@ -96,7 +97,7 @@ impl Cluster {
         );
         let profiles = devices.iter().flat_map(|kind| vec![kind.profile(); kind.count]).collect();
         let network = network_gbs.zip(network_latency_ms).map(|(gbs, latency_ms)| Link { latency_ms, gbs });
-        Ok(Self(Venue { profiles, copy_gbs: COPY_GBS, network }))
+        Ok(Self(ClusterProfile { profiles, copy_gbs: COPY_GBS, network }))
     }
 
     pub(crate) fn has_adapter(&self) -> bool {
@@ -106,16 +107,16 @@ impl Cluster {
     pub(crate) fn forecasts(&self, job: &Job) -> Result<Vec<Forecast>> {
         let shares = self.0.shares();
         let owners = Arc::new(quick_owners(job.topology.graph, &shares)?);
-        job.forecasts(&self.0, &Imagined { shares, owners })
+        job.forecasts(&self.0, &DescribedRanks { shares, owners })
     }
 }
 
-struct Imagined {
+struct DescribedRanks {
     shares: Vec<f64>,
     owners: Words,
 }
 
-impl Partitioner for Imagined {
+impl Partitioner for DescribedRanks {
     fn shares(&self) -> Result<Vec<f64>> {
         Ok(self.shares.clone())
     }

@@ -1,4 +1,4 @@
-//! Where messages wait for the members of this process.
+//! Where messages wait for the ranks of this process.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -9,7 +9,7 @@ use crate::gpu::locked;
 use crate::passes::split::Label;
 
 /// Its first words are its address.
-pub type Message = Vec<u32>;
+pub type Packet = Vec<u32>;
 pub const HEADER_WORDS: usize = 4;
 /// A channel, and a label.
 pub type Address = [u32; HEADER_WORDS];
@@ -23,11 +23,11 @@ pub fn address(channel: u32, label: Label) -> Address {
 }
 
 #[derive(Default)]
-struct Shelves {
-    waiting: BTreeMap<Address, VecDeque<Message>>,
+struct Queues {
+    waiting: BTreeMap<Address, VecDeque<Packet>>,
     /// What ended all work.
     failure: Option<Error>,
-    /// The members that will send nothing more.
+    /// The ranks that will send nothing more.
     departed: Vec<usize>,
     /// What a thread is waiting for.
     awaited: Option<Address>,
@@ -35,29 +35,29 @@ struct Shelves {
 
 #[derive(Default)]
 pub struct Mailbox {
-    shelves: Mutex<Shelves>,
+    queues: Mutex<Queues>,
     changed: Condvar,
-    spares: Mutex<Vec<Message>>,
+    spares: Mutex<Vec<Packet>>,
 }
 
 impl Mailbox {
-    /// An empty message with room for so many words.
-    pub fn room(&self, words: usize) -> Result<Message> {
+    /// Returns an empty packet with room for `words`.
+    pub fn room(&self, words: usize) -> Result<Packet> {
         let mut message = self.spare(words);
         message.clear();
         let lacking = |_| error!(OutOfMemory, "no memory for a message of {words} words");
         message.try_reserve_exact(words).map_err(lacking).map(|()| message)
     }
 
-    /// One that has served before and has that room, with its old words, or else a new one with none.
-    pub fn spare(&self, words: usize) -> Message {
+    /// Returns a used packet with room for `words`, which still has its old contents, or else an empty one.
+    pub fn spare(&self, words: usize) -> Packet {
         let mut spares = locked(&self.spares);
         let fitting = (0..spares.len()).filter(|&at| (words..4 * words).contains(&spares[at].capacity()));
         let best = fitting.min_by_key(|&at| spares[at].capacity());
         best.map(|at| spares.remove(at)).unwrap_or_default()
     }
 
-    pub fn recycle(&self, message: Message) {
+    pub fn recycle(&self, message: Packet) {
         if message.capacity() >= LEAST_REUSED_WORDS {
             let mut spares = locked(&self.spares);
             spares.push(message);
@@ -66,18 +66,18 @@ impl Mailbox {
         }
     }
 
-    pub fn deliver(&self, message: Message) {
+    pub fn deliver(&self, message: Packet) {
         if let Some(&address) = message.first_chunk() {
-            self.change(|shelves| shelves.waiting.entry(address).or_default().push_back(message));
+            self.change(|queues| queues.waiting.entry(address).or_default().push_back(message));
         }
     }
 
     /// Ends every wait, now and later, with the first such error.
     pub fn fail(&self, cause: Error) {
-        self.change(|shelves| _ = shelves.failure.get_or_insert(cause));
+        self.change(|queues| _ = queues.failure.get_or_insert(cause));
     }
 
-    /// Keeps the others from waiting for a member whose work has failed. A rank tells them as it leaves.
+    /// Keeps the others from waiting for a rank whose work has failed. A rank tells them as it leaves.
     pub fn guarding<T>(&self, is_rank: bool, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let outcome = catch_unwind(AssertUnwindSafe(work));
         let outcome = outcome.unwrap_or_else(|_| Err(error!(Internal, "a device's thread failed")));
@@ -88,46 +88,46 @@ impl Mailbox {
     }
 
     pub fn failure(&self) -> Option<Error> {
-        locked(&self.shelves).failure.clone()
+        locked(&self.queues).failure.clone()
     }
 
     #[cfg(feature = "mpi")]
-    pub fn note_departure(&self, member: usize) {
-        self.change(|shelves| shelves.departed.push(member));
+    pub fn note_departure(&self, rank: usize) {
+        self.change(|queues| queues.departed.push(rank));
     }
 
     /// Whether a thread waits for a message that has not come.
     #[cfg(feature = "mpi")]
     pub fn is_starved(&self) -> bool {
-        let shelves = locked(&self.shelves);
-        shelves.awaited.is_some_and(|address| !shelves.waiting.contains_key(&address))
+        let queues = locked(&self.queues);
+        queues.awaited.is_some_and(|address| !queues.waiting.contains_key(&address))
     }
 
-    fn change(&self, change: impl FnOnce(&mut Shelves)) {
-        change(&mut locked(&self.shelves));
+    fn change(&self, change: impl FnOnce(&mut Queues)) {
+        change(&mut locked(&self.queues));
         self.changed.notify_all();
     }
 
     /// Waits for the next message at this address.
-    pub fn take(&self, address: Address, sender: usize) -> Result<Message> {
-        let mut shelves = locked(&self.shelves);
+    pub fn take(&self, address: Address, sender: usize) -> Result<Packet> {
+        let mut queues = locked(&self.queues);
         let outcome = loop {
-            if let Some(message) = shelves.waiting.get_mut(&address).and_then(VecDeque::pop_front) {
-                if shelves.waiting[&address].is_empty() {
-                    shelves.waiting.remove(&address);
+            if let Some(message) = queues.waiting.get_mut(&address).and_then(VecDeque::pop_front) {
+                if queues.waiting[&address].is_empty() {
+                    queues.waiting.remove(&address);
                 }
                 break Ok(message);
             }
-            if let Some(cause) = &shelves.failure {
+            if let Some(cause) = &queues.failure {
                 break Err(cause.clone());
             }
-            if shelves.departed.contains(&sender) {
+            if queues.departed.contains(&sender) {
                 break Err(error!(Device, "rank {sender} has finished, and this one still waits for it"));
             }
-            shelves.awaited = Some(address);
-            shelves = self.changed.wait(shelves).unwrap_or_else(PoisonError::into_inner);
+            queues.awaited = Some(address);
+            queues = self.changed.wait(queues).unwrap_or_else(PoisonError::into_inner);
         };
-        shelves.awaited = None;
+        queues.awaited = None;
         outcome
     }
 }

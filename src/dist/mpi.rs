@@ -13,14 +13,15 @@ use mpi::request::{Request, StaticScope};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, Destination, Equivalence, Source};
 
-use super::mailbox::{HEADER_WORDS, Mailbox, Message};
-use super::world::{Errand, World, to_bytes, to_words};
+use super::mailbox::{HEADER_WORDS, Mailbox, Packet};
+use super::world::{Command, World};
+use crate::communicator::{to_bytes, to_words};
 use crate::error::{Error, ErrorKind, Result, error};
 
 /// The channel of the thread's own messages. The next word is their kind.
 const CONTROL: u32 = u32::MAX;
 const HEARTBEAT: u32 = 0;
-const FAREWELL: u32 = 1;
+const FINISHED: u32 = 1;
 const FAILED: u32 = 2;
 
 const BEAT: Duration = Duration::from_millis(500);
@@ -36,46 +37,46 @@ const IDLE_NAP: Duration = Duration::from_millis(4);
 const SPIN: Duration = Duration::from_millis(50);
 
 /// A transfer that is under way. If it is dropped unfinished its memory is leaked, since MPI may still use that.
-struct Flight {
+struct Transfer {
     request: Option<ManuallyDrop<Request<'static, [u32]>>>,
-    message: ManuallyDrop<Message>,
+    message: ManuallyDrop<Packet>,
 }
 
-impl Flight {
-    fn start(message: Message, begin: impl FnOnce(&'static mut [u32]) -> Request<'static, [u32]>) -> Self {
+impl Transfer {
+    fn start(message: Packet, begin: impl FnOnce(&'static mut [u32]) -> Request<'static, [u32]>) -> Self {
         let mut message = ManuallyDrop::new(message);
-        // SAFETY: the words are on the heap, and are neither touched nor freed until `landed` has seen the request end.
+        // SAFETY: the words are on the heap, and are neither touched nor freed until `completed` has seen the request end.
         let words = unsafe { std::slice::from_raw_parts_mut(message.as_mut_ptr(), message.len()) };
         Self { request: Some(ManuallyDrop::new(begin(words))), message }
     }
 
-    fn landed(&mut self) -> Option<Message> {
+    fn completed(&mut self) -> Option<Packet> {
         self.request = ManuallyDrop::into_inner(self.request.take()?).test().err().map(ManuallyDrop::new);
         self.request.is_none().then(|| std::mem::take(&mut *self.message))
     }
 }
 
 /// Whether a rank is waiting, and the messages that it has sent and received.
-type Pulse = [u32; 3];
+type Status = [u32; 3];
 
 struct Peer {
     /// In the order in which they were sent.
-    inbound: VecDeque<Flight>,
+    inbound: VecDeque<Transfer>,
     heard: Instant,
     has_left: bool,
-    pulse: Pulse,
+    status: Status,
 }
 
-struct Pump {
+struct ProgressLoop {
     world: SimpleCommunicator,
     rank: usize,
     mailbox: Arc<Mailbox>,
     peers: Vec<Peer>,
-    outbound: Vec<Flight>,
+    outbound: Vec<Transfer>,
     counts: [u32; 2],
     silence: Duration,
-    /// Every rank's pulse while all wait, and since when that has not changed.
-    stall: Option<(Vec<Pulse>, Instant)>,
+    /// Every rank's status while all wait, and since when that has not changed.
+    stall: Option<(Vec<Status>, Instant)>,
 }
 
 pub fn start() -> Result<World> {
@@ -85,25 +86,34 @@ pub fn start() -> Result<World> {
         seconds.ok_or_else(|| error!(Input, "WGNN_RANK_TIMEOUT: expected 2 or more seconds, found `{text}`"))
     });
     let (silence, mailbox) = (seconds.transpose()?.unwrap_or(SILENCE), Arc::<Mailbox>::default());
-    let ((errands, to_do), (started, has_started), shared) = (channel(), channel(), mailbox.clone());
+    let ((commands, queued), (started, has_started), shared) = (channel(), channel(), mailbox.clone());
     let work = move || {
         let Some((universe, _)) = mpi::initialize_with_threading(Threading::Funneled) else { return };
         let (world, universe) = (universe.world(), ManuallyDrop::new(universe));
         let (rank, ranks) = (world.rank() as usize, world.size() as usize);
         let _ = started.send((rank, ranks));
-        let peer = |own| Peer { inbound: VecDeque::new(), heard: Instant::now(), has_left: own == rank, pulse: [0; 3] };
+        let peer =
+            |own| Peer { inbound: VecDeque::new(), heard: Instant::now(), has_left: own == rank, status: [0; 3] };
         let (peers, outbound) = ((0..ranks).map(peer).collect(), Vec::new());
-        let mut pump = Pump { world, rank, mailbox: shared, peers, outbound, counts: [0; 2], silence, stall: None };
+        let mut progress =
+            ProgressLoop { world, rank, mailbox: shared, peers, outbound, counts: [0; 2], silence, stall: None };
         // Finishing waits for every rank. Without it the launcher ends those that are left.
-        if pump.run(&to_do) {
+        if progress.run(&queued) {
             drop(ManuallyDrop::into_inner(universe));
         }
     };
-    let pump = std::thread::Builder::new().name("mpi".to_owned()).spawn(work);
-    let pump = pump.map_err(|cause| error!(Device, "cannot start a thread for MPI: {cause}"))?;
+    let progress = std::thread::Builder::new().name("mpi".to_owned()).spawn(work);
+    let progress = progress.map_err(|cause| error!(Device, "cannot start a thread for MPI: {cause}"))?;
     let (rank, ranks) = has_started.recv().map_err(|_| error!(Device, "MPI did not start, or has already"))?;
-    let world =
-        World { rank, ranks, mailbox, errands, pump: Mutex::new(Some(pump)), channels: 0.into(), rounds: 0.into() };
+    let world = World {
+        rank,
+        ranks,
+        mailbox,
+        commands,
+        progress: Mutex::new(Some(progress)),
+        channels: 0.into(),
+        rounds: 0.into(),
+    };
     if ranks == 1 {
         world.leave(None);
         return Err(error!(Input, "MPI finds one rank where several were started; use the launcher of wgnn's own MPI"));
@@ -111,22 +121,22 @@ pub fn start() -> Result<World> {
     Ok(world)
 }
 
-impl Pump {
+impl ProgressLoop {
     /// Whether every rank left in order.
-    fn run(&mut self, errands: &Receiver<Errand>) -> bool {
+    fn run(&mut self, commands: &Receiver<Command>) -> bool {
         let (mut beat, mut busy, mut next) = (Instant::now(), Instant::now(), None);
         let (mut has_left, mut deadline) = (false, None);
         loop {
-            for errand in next.take().into_iter().chain(errands.try_iter()) {
+            for command in next.take().into_iter().chain(commands.try_iter()) {
                 busy = Instant::now();
-                match errand {
-                    Errand::Post(rank, message) => {
+                match command {
+                    Command::Post(rank, message) => {
                         self.counts[0] = self.counts[0].wrapping_add(1);
                         self.send(rank, message);
                     }
-                    Errand::Leave(failure) => {
+                    Command::Leave(failure) => {
                         (has_left, deadline) = (true, failure.as_ref().map(|_| busy + GRACE));
-                        self.take_leave(failure);
+                        self.announce_exit(failure);
                     }
                 }
             }
@@ -157,16 +167,16 @@ impl Pump {
                 continue;
             }
             let longest = if is_moving || self.mailbox.is_starved() { LONGEST_NAP } else { IDLE_NAP };
-            next = match errands.recv_timeout((busy.elapsed() / 8).clamp(SHORTEST_NAP, longest)) {
-                Err(std::sync::mpsc::RecvTimeoutError::Disconnected) if !has_left => Some(Errand::Leave(None)),
-                errand => errand.ok(),
+            next = match commands.recv_timeout((busy.elapsed() / 8).clamp(SHORTEST_NAP, longest)) {
+                Err(std::sync::mpsc::RecvTimeoutError::Disconnected) if !has_left => Some(Command::Leave(None)),
+                command => command.ok(),
             };
         }
     }
 
-    fn send(&mut self, rank: usize, message: Message) {
+    fn send(&mut self, rank: usize, message: Packet) {
         let peer = self.world.process_at_rank(rank as i32);
-        self.outbound.push(Flight::start(message, |words| peer.immediate_send(StaticScope, &*words)));
+        self.outbound.push(Transfer::start(message, |words| peer.immediate_send(StaticScope, &*words)));
     }
 
     fn tell_all(&mut self, kind: u32, detail: u32, words: &[u32]) {
@@ -176,8 +186,8 @@ impl Pump {
         }
     }
 
-    fn take_leave(&mut self, failure: Option<Error>) {
-        let Some(cause) = failure else { return self.tell_all(FAREWELL, 0, &[]) };
+    fn announce_exit(&mut self, failure: Option<Error>) {
+        let Some(cause) = failure else { return self.tell_all(FINISHED, 0, &[]) };
         // What came from elsewhere names its rank already.
         let text = self.mailbox.failure().map_or_else(|| format!("rank {}: {cause}", self.rank), |own| own.to_string());
         self.tell_all(FAILED, (cause.kind() == ErrorKind::Input).into(), &to_words(text.as_bytes()));
@@ -191,13 +201,14 @@ impl Pump {
             let mut message = self.mailbox.spare(words);
             message.resize(words, 0);
             let peer = &mut self.peers[status.source_rank() as usize];
-            let flight = Flight::start(message, |words| matched.immediate_matched_receive_into(StaticScope, words));
-            peer.inbound.push_back(flight);
+            let transfer = Transfer::start(message, |words| matched.immediate_matched_receive_into(StaticScope, words));
+            peer.inbound.push_back(transfer);
             (peer.heard, has_moved) = (Instant::now(), true);
         }
-        self.outbound.retain_mut(|flight| flight.landed().map(|message| self.mailbox.recycle(message)).is_none());
+        self.outbound
+            .retain_mut(|transfer| transfer.completed().map(|message| self.mailbox.recycle(message)).is_none());
         for rank in 0..self.peers.len() {
-            while let Some(message) = self.peers[rank].inbound.front_mut().and_then(Flight::landed) {
+            while let Some(message) = self.peers[rank].inbound.front_mut().and_then(Transfer::completed) {
                 self.peers[rank].inbound.pop_front();
                 self.open(rank, message);
                 has_moved = true;
@@ -206,10 +217,10 @@ impl Pump {
         has_moved
     }
 
-    fn open(&mut self, rank: usize, message: Message) {
+    fn open(&mut self, rank: usize, message: Packet) {
         let peer = &mut self.peers[rank];
         match message[..] {
-            [CONTROL, HEARTBEAT, _, _, waits, sent, received] => peer.pulse = [waits, sent, received],
+            [CONTROL, HEARTBEAT, _, _, waits, sent, received] => peer.status = [waits, sent, received],
             [CONTROL, kind, is_of_input, _, ..] => {
                 if kind == FAILED {
                     let kind = if is_of_input == 1 { ErrorKind::Input } else { ErrorKind::Device };
@@ -227,10 +238,10 @@ impl Pump {
 
     /// Shows that this rank lives, and fails if another does not, or if all wait for each other.
     fn watch(&mut self, has_left: bool) -> Result<()> {
-        let pulse = [self.mailbox.is_starved().into(), self.counts[0], self.counts[1]];
-        self.peers[self.rank].pulse = pulse;
+        let status = [self.mailbox.is_starved().into(), self.counts[0], self.counts[1]];
+        self.peers[self.rank].status = status;
         if !has_left {
-            self.tell_all(HEARTBEAT, 0, &pulse);
+            self.tell_all(HEARTBEAT, 0, &status);
         }
         if let Some(rank) = self.peers.iter().position(|peer| !peer.has_left && peer.heard.elapsed() > self.silence) {
             return Err(error!(
@@ -238,11 +249,11 @@ impl Pump {
                 "rank {rank} has been silent for {:?}: it has died, or is cut off", self.silence
             ));
         }
-        let pulses: Vec<_> = self.peers.iter().map(|peer| peer.pulse).collect();
-        let under_way = pulses.iter().fold(0, |sum: u32, [_, sent, got]| sum.wrapping_add(*sent).wrapping_sub(*got));
-        self.stall.take_if(|(earlier, _)| *earlier != pulses);
-        let all_wait = under_way == 0 && pulses.iter().all(|[waits, ..]| *waits == 1);
-        match all_wait && self.stall.get_or_insert((pulses, Instant::now())).1.elapsed() > 8 * BEAT {
+        let statuses: Vec<_> = self.peers.iter().map(|peer| peer.status).collect();
+        let under_way = statuses.iter().fold(0, |sum: u32, [_, sent, got]| sum.wrapping_add(*sent).wrapping_sub(*got));
+        self.stall.take_if(|(earlier, _)| *earlier != statuses);
+        let all_wait = under_way == 0 && statuses.iter().all(|[waits, ..]| *waits == 1);
+        match all_wait && self.stall.get_or_insert((statuses, Instant::now())).1.elapsed() > 8 * BEAT {
             true => Err(error!(Device, "every rank waits for another; they are not doing the same work")),
             false => Ok(()),
         }

@@ -1,22 +1,23 @@
-//! What is known of each member's speed, and of the paths between them.
+//! What is known of each rank's speed, and of the paths between them.
 
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use web_time::Instant;
 
-use super::{Team, World};
-use crate::device::{Backend, Device};
+use super::DeviceGroup;
+use crate::communicator::Communicator;
 use crate::error::Result;
 use crate::gpu::{Bus, Class};
 use crate::kernels::Task;
 use crate::plan::Chooser;
+use crate::runtime::LocalDevice;
 use crate::timing::{elapsed_ms, median, rounded};
 use crate::tune::{Advisor, Calibration, Prediction};
 
 const PROBE_WORDS: usize = 1 << 19;
 const SAMPLES: usize = 5;
-/// A typical layer gathers a byte for so many operations.
+/// A typical layer gathers a byte for this many operations.
 const OPERATIONS_PER_BYTE: f64 = 4.0;
 const TYPICAL_WORKING_SET: f64 = 16e6;
 
@@ -26,8 +27,8 @@ pub struct Profile {
     pub calibration: Calibration,
     /// Unless it is a CPU.
     pub bus: Option<Bus>,
-    /// The members that share its processor, with itself.
-    pub crowd: usize,
+    /// The ranks that share its processor, with itself.
+    pub sharers: usize,
     pub memory_bytes: Option<u64>,
     /// For an adapter of this process, whose kernels have a fitted model.
     #[serde(skip)]
@@ -41,9 +42,9 @@ pub struct Link {
     pub gbs: f64,
 }
 
-/// Who could do the work.
+/// The ranks that could do the work.
 #[derive(Clone)]
-pub struct Venue {
+pub struct ClusterProfile {
     pub profiles: Vec<Profile>,
     /// Of gathering rows into a message, or out of one.
     pub copy_gbs: f64,
@@ -54,12 +55,12 @@ pub struct Venue {
 /// Each is measured once, when it is first needed.
 pub struct Measured {
     buses: Vec<OnceLock<Bus>>,
-    venue: OnceLock<Venue>,
+    cluster: OnceLock<ClusterProfile>,
 }
 
 impl Measured {
     pub fn new(devices: usize) -> Self {
-        Self { buses: (0..devices).map(|_| OnceLock::new()).collect(), venue: OnceLock::new() }
+        Self { buses: (0..devices).map(|_| OnceLock::new()).collect(), cluster: OnceLock::new() }
     }
 }
 
@@ -76,7 +77,7 @@ fn typical_ms(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
 }
 
 impl Profile {
-    /// With its processor to itself.
+    /// Predicts a task's time, with the rank's processor to itself.
     pub fn ms(&self, layer: &str, task: &Task) -> f64 {
         let fitted = self.advisor.as_ref().and_then(|advisor| {
             advisor.choose(layer, task).ok().map(|advice| advisor.model().predict(task, &advice.choice))
@@ -87,14 +88,14 @@ impl Profile {
     fn speed(&self) -> f64 {
         let rates = &self.calibration;
         let ms = rates.gather_ms(1.0, TYPICAL_WORKING_SET) + rates.arithmetic_ms(OPERATIONS_PER_BYTE);
-        (ms * self.crowd as f64).recip()
+        (ms * self.sharers as f64).recip()
     }
 }
 
-impl Venue {
-    /// With its processor to itself. Of equals it is the first.
+impl ClusterProfile {
+    /// Returns the first of the ranks that are fastest with their processor to themselves.
     pub fn fastest(&self) -> usize {
-        let speed = |at: usize| self.profiles[at].speed() * self.profiles[at].crowd as f64;
+        let speed = |at: usize| self.profiles[at].speed() * self.profiles[at].sharers as f64;
         (0..self.profiles.len()).fold(0, |best, at| if speed(at) > speed(best) { at } else { best })
     }
 
@@ -105,24 +106,24 @@ impl Venue {
 }
 
 impl Link {
-    fn measure(world: &World) -> Result<Self> {
+    fn measure(world: &dyn Communicator) -> Result<Self> {
         let words = vec![0; PROBE_WORDS];
-        let to_next = |rank| if rank == (world.rank + 1) % world.ranks { &words[..] } else { &[] };
-        let latency_ms = typical_ms(|| world.trade(|_| &[]).map(drop))?;
-        let ms = typical_ms(|| world.trade(to_next).map(drop))?;
+        let is_next = |rank| rank == (world.rank() + 1) % world.ranks();
+        let latency_ms = typical_ms(|| world.send_to(|_| false, &[]).map(drop))?;
+        let ms = typical_ms(|| world.send_to(is_next, &words).map(drop))?;
         Ok(Self { latency_ms, gbs: 4.0 * PROBE_WORDS as f64 / (ms - latency_ms).max(ms / 10.0) / 1e6 })
     }
 }
 
-/// The same for devices that take turns on one processor.
-fn processor(device: &Device) -> Option<String> {
-    let Backend::Gpu(adapter) = device.backend() else { return None };
+/// Returns the same for devices that take turns on one processor.
+fn processor(device: &LocalDevice) -> Option<String> {
+    let adapter = device.gpu()?;
     (adapter.gpu.adapter.identity.class != Class::Software).then(|| adapter.gpu.adapter.place())
 }
 
-impl Team {
+impl DeviceGroup {
     pub(super) fn bus(&self, device: usize) -> Result<Option<Bus>> {
-        let Backend::Gpu(adapter) = self.devices[device].backend() else { return Ok(None) };
+        let Some(adapter) = self.devices[device].gpu() else { return Ok(None) };
         once(&self.measured.buses[device], || Bus::measure(&adapter.gpu)).map(|bus| Some(*bus))
     }
 
@@ -134,41 +135,41 @@ impl Team {
             name: device.name(),
             calibration: if is_rank_on_cpu { Calibration::of_cpu() } else { device.calibration(false) }?,
             bus: self.bus(index)?,
-            crowd: self.devices.iter().filter(|other| processor(other) == processor(device)).count(),
+            sharers: self.devices.iter().filter(|other| processor(other) == processor(device)).count(),
             memory_bytes: None,
-            advisor: device.adapter("").ok().map(|adapter| adapter.advisor()),
+            advisor: device.gpu().map(|adapter| adapter.advisor()),
         })
     }
 
-    /// Of the members that are present. It is the same on every rank.
-    pub fn venue(&self) -> Result<Venue> {
+    /// Describes the ranks that are present. The result is the same on every rank.
+    pub fn cluster(&self) -> Result<ClusterProfile> {
         let present = self.present();
-        let all = once(&self.measured.venue, || {
+        let all = once(&self.measured.cluster, || {
             let (from, mut to) = (vec![1_u32; PROBE_WORDS], vec![0; PROBE_WORDS]);
             let copy_ms = typical_ms(|| {
                 std::hint::black_box(&mut to).copy_from_slice(&from);
                 Ok(())
             })?;
             let copy_gbs = 4.0 * PROBE_WORDS as f64 / copy_ms / 1e6;
-            let Some(world) = &self.world else {
+            let Some(world) = self.peers() else {
                 // A device that is lost already will never be asked for.
-                let profile = |member| self.profile(if present.contains(&member) { member } else { present[0] });
+                let profile = |rank| self.profile(if present.contains(&rank) { rank } else { present[0] });
                 let profiles = (0..self.devices.len()).map(profile).collect::<Result<_>>()?;
-                return Ok(Venue { profiles, copy_gbs, network: None });
+                return Ok(ClusterProfile { profiles, copy_gbs, network: None });
             };
             let profiles = world.gather(&self.profile(0)?)?;
             let (copy_gbs, network) = world.gather(&(copy_gbs, Link::measure(world)?))?[0];
-            Ok(Venue { profiles, copy_gbs, network: Some(network) })
+            Ok(ClusterProfile { profiles, copy_gbs, network: Some(network) })
         })?;
-        Ok(Venue { profiles: present.iter().map(|&member| all.profiles[member].clone()).collect(), ..all.clone() })
+        Ok(ClusterProfile { profiles: present.iter().map(|&rank| all.profiles[rank].clone()).collect(), ..all.clone() })
     }
 
-    /// How much work each present member should get. Devices of one kind get the same, and are not measured.
+    /// How much work each present rank should get. Devices of one kind get the same, and are not measured.
     pub fn shares(&self) -> Result<Vec<f64>> {
         let present = self.present();
-        match present.iter().all(|&member| self.badges[member].name == self.badges[present[0]].name) {
+        match present.iter().all(|&rank| self.infos[rank].name == self.infos[present[0]].name) {
             true => Ok(vec![1.0; present.len()]),
-            false => self.venue().map(|venue| venue.shares()),
+            false => self.cluster().map(|cluster| cluster.shares()),
         }
     }
 }

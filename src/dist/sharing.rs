@@ -132,7 +132,7 @@ impl Sharing {
         Self { owners: Some(Arc::new(owners.to_vec())), ..self }
     }
 
-    /// Of a pipeline. The default is 4.
+    /// The number of a pipeline's micro-batches. The default is 4.
     pub fn micro_batches(self, micro_batches: usize) -> Self {
         Self { micro_batches, ..self }
     }
@@ -142,7 +142,7 @@ impl Sharing {
         Self { halo, ..self }
     }
 
-    /// In training on the whole graph, uses each halo for so many more steps. It trades accuracy for traffic.
+    /// In training on the whole graph, uses each halo for `steps` more steps. It trades accuracy for traffic.
     pub fn staleness(self, steps: usize) -> Self {
         Self { staleness: steps, ..self }
     }
@@ -153,7 +153,7 @@ impl Sharing {
         Self { gradient_share, ..self }
     }
 
-    /// In sampled training, lets each device take so many steps on its own before the weights are averaged. More
+    /// In sampled training, lets each device take `local_steps` steps on its own before the weights are averaged. More
     /// than 1 trades accuracy for traffic.
     pub fn local_steps(self, local_steps: usize) -> Self {
         Self { local_steps, ..self }
@@ -162,6 +162,11 @@ impl Sharing {
     /// For sampled training with a [cache](crate::Batches::cache). By default a few steps of each are timed.
     pub fn hot_rows(self, hot_rows: HotRows) -> Self {
         Self { hot_rows: Some(hot_rows), ..self }
+    }
+
+    /// Whether its strategy allows the ranks to take batches of nodes.
+    pub(crate) fn is_by_nodes(&self) -> bool {
+        matches!(self.strategy, Strategy::Auto | Strategy::Graph)
     }
 
     /// Whether it has a setting that says nothing unless the nodes are split.

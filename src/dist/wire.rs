@@ -8,24 +8,24 @@ use super::{HaloPrecision, Sharing};
 use crate::graph::Picks;
 use crate::ir::Reduce;
 use crate::matrix::Matrix;
-use crate::passes::split::{Cargo, Shipment};
+use crate::passes::split::{MessageKind, MessageSet};
 use crate::random::Random;
 
 /// Where the largest magnitude of a message lands in half precision.
 const HALF_TOP: f32 = 16384.0;
 const BYTE_TOP: f32 = 127.0;
 
-pub fn precision(cargo: Cargo, sharing: &Sharing) -> HaloPrecision {
-    if cargo == (Cargo::Halo { is_tolerant: true }) { sharing.halo } else { HaloPrecision::F32 }
+pub fn precision(kind: MessageKind, sharing: &Sharing) -> HaloPrecision {
+    if kind == (MessageKind::Halo { is_tolerant: true }) { sharing.halo } else { HaloPrecision::F32 }
 }
 
-/// Of a message with so many rows, with its header.
-pub fn words(shipment: &Shipment, rows: usize, sharing: &Sharing) -> usize {
-    let elements = rows * shipment.width;
+/// The words of a packet with `rows` rows, with its header.
+pub fn words(set: &MessageSet, rows: usize, sharing: &Sharing) -> usize {
+    let elements = rows * set.width;
     HEADER_WORDS
-        + match (shipment.cargo, precision(shipment.cargo, sharing)) {
-            (Cargo::Gradient, _) => gradient_words(elements, sharing.gradient_share),
-            (cargo, HaloPrecision::F32) => elements + if cargo.has_counts() { rows } else { 0 },
+        + match (set.kind, precision(set.kind, sharing)) {
+            (MessageKind::Gradient { .. }, _) => gradient_words(elements, sharing.gradient_share),
+            (kind, HaloPrecision::F32) => elements + if kind.has_counts() { rows } else { 0 },
             (_, HaloPrecision::F16) => 1 + elements.div_ceil(2),
             (_, HaloPrecision::Int8) => rows + elements.div_ceil(4),
         }
@@ -123,37 +123,40 @@ pub fn gradient_words(elements: usize, share: f64) -> usize {
     elements.min(2 * (elements as f64 * share).ceil() as usize)
 }
 
-/// What a gradient's earlier messages left out.
-#[derive(Clone, Default)]
-pub struct Sparse(Vec<f32>);
+/// The elements of a matrix's first `rows` rows, without padding.
+pub fn elements(matrix: &Matrix, rows: usize) -> impl Iterator<Item = f32> {
+    (0..rows).flat_map(|row| matrix.row(row)).copied()
+}
 
-impl Sparse {
-    /// All elements if `share` allows that, and otherwise the largest, each after its place.
-    pub fn encode(&mut self, gradient: &Matrix, rows: usize, (factor, share): (f32, f64), out: &mut Vec<u32>) {
-        let elements = rows * gradient.width();
-        let (kept, values) = (gradient_words(elements, share), (0..rows).flat_map(|row| gradient.row(row)));
-        if kept == elements {
-            return out.extend(values.map(|value| (factor * value).to_bits()));
+pub fn set_elements(matrix: &mut Matrix, elements: &[f32]) {
+    elements.chunks(matrix.width()).enumerate().for_each(|(row, values)| matrix.row_mut(row).copy_from_slice(values));
+}
+
+/// What a gradient's earlier packets left out.
+#[derive(Clone, Default)]
+pub struct Residual(Vec<f32>);
+
+impl Residual {
+    /// Appends all elements if `share` allows that, and otherwise the largest, each after its place.
+    pub fn encode(&mut self, gradient: &[f32], share: f64, out: &mut Vec<u32>) {
+        let kept = gradient_words(gradient.len(), share);
+        if kept == gradient.len() {
+            return out.extend(bytemuck::cast_slice(gradient));
         }
-        self.0.resize(elements, 0.0);
-        self.0.iter_mut().zip(values).for_each(|(owed, value)| *owed += factor * value);
-        let mut places: Vec<_> = (0..elements as u32).collect();
+        self.0.resize(gradient.len(), 0.0);
+        self.0.iter_mut().zip(gradient).for_each(|(owed, value)| *owed += value);
+        let mut places: Vec<_> = (0..gradient.len() as u32).collect();
         places.select_nth_unstable_by_key(kept / 2, |&at| (!self.0[at as usize].abs().to_bits(), at));
         out.extend(places[..kept / 2].iter().flat_map(|&at| [at, std::mem::take(&mut self.0[at as usize]).to_bits()]));
     }
+}
 
-    pub fn add(payload: &[u32], into: &mut Matrix) {
-        let width = into.width();
-        if payload.len() == into.rows() * width {
-            for (row, values) in bytemuck::cast_slice::<_, f32>(payload).chunks(width).enumerate() {
-                into.row_mut(row).iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
-            }
-            return;
-        }
-        for &[at, value] in payload.as_chunks().0 {
-            into.row_mut(at as usize / width)[at as usize % width] += f32::from_bits(value);
-        }
+/// Adds what [`Residual::encode`] wrote.
+pub fn add_gradient(payload: &[u32], sums: &mut [f32]) {
+    if payload.len() == sums.len() {
+        return sums.iter_mut().zip(payload).for_each(|(sum, &value)| *sum += f32::from_bits(value));
     }
+    payload.as_chunks().0.iter().for_each(|&[at, value]| sums[at as usize] += f32::from_bits(value));
 }
 
 #[cfg(test)]
@@ -192,13 +195,13 @@ mod tests {
 
     #[test]
     fn what_a_sparse_gradient_leaves_out_arrives_later() {
-        let (mut sparse, mut sum) = (Sparse::default(), Matrix::zeros(4, 1).unwrap());
+        let (mut residual, mut sum) = (Residual::default(), [0.0; 4]);
         for (step, gradient) in [[1.0, -4.0, 2.0, 3.0], [0.0; 4], [0.0; 4], [0.0; 4]].iter().enumerate() {
             let mut payload = Vec::new();
-            sparse.encode(&Matrix::column(gradient).unwrap(), 4, (1.0, 0.25), &mut payload);
+            residual.encode(gradient, 0.25, &mut payload);
             assert_eq!(payload[..1], [[1, 3, 2, 0][step]]);
-            Sparse::add(&payload, &mut sum);
+            add_gradient(&payload, &mut sum);
         }
-        assert_eq!(sum.to_array().column(0).to_vec(), [1.0, -4.0, 2.0, 3.0]);
+        assert_eq!(sum, [1.0, -4.0, 2.0, 3.0]);
     }
 }

@@ -2,7 +2,6 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -43,6 +42,18 @@ impl Gpu {
         Ok(DeviceBuffer { handle: self.create(bytes, STORAGE)?, _host: None })
     }
 
+    /// For a phase of a streamed plan, which binds parameters in it too.
+    pub(super) fn transient(&self, bytes: u64) -> Result<DeviceBuffer> {
+        Ok(DeviceBuffer { handle: self.create(bytes, STORAGE | BufferUsages::UNIFORM)?, _host: None })
+    }
+
+    /// Drops a buffer. A browser would otherwise keep its memory until it collects its garbage.
+    pub(super) fn destroy(buffer: Buffer) {
+        if cfg!(target_family = "wasm") {
+            buffer.destroy();
+        }
+    }
+
     pub(super) fn readable(&self, bytes: u64) -> Result<Buffer> {
         self.create(bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)
     }
@@ -53,6 +64,7 @@ impl Gpu {
     }
 
     fn enqueue(&self, buffer: &wgpu::Buffer, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.activity().written_bytes += bytes.len() as u64;
         self.guard(|| {
             self.queue.write_buffer(buffer, offset, bytes);
             Ok(())
@@ -82,7 +94,8 @@ impl Gpu {
         &self,
         host: &Arc<T>,
         layout: Option<Layout>,
-        (bytes, usage): (u64, BufferUsages),
+        bytes: u64,
+        usage: BufferUsages,
         fill: impl FnOnce(&wgpu::Buffer) -> Result<()>,
     ) -> Result<Arc<DeviceBuffer>> {
         let key = (Arc::as_ptr(host).addr(), layout, bytes, usage == STORAGE);
@@ -100,13 +113,13 @@ impl Gpu {
 
     pub fn upload_table(&self, words: &Words) -> Result<Arc<DeviceBuffer>> {
         let bytes = (4 * words.len().max(1) as u64).next_multiple_of(16);
-        self.shared(words, None, (bytes, STORAGE), |buffer| self.write(buffer, 0, bytemuck::cast_slice(words)))
+        self.shared(words, None, bytes, STORAGE, |buffer| self.write(buffer, 0, bytemuck::cast_slice(words)))
     }
 
     /// `guard` bytes of poison follow the matrix.
     pub fn upload(&self, matrix: &Arc<Matrix>, layout: Layout, guard: u64) -> Result<Arc<DeviceBuffer>> {
         self.capabilities.check_binding(layout.bytes(), format_args!("a {} × {} matrix", layout.rows, layout.width))?;
-        self.shared(matrix, Some(layout), (layout.bytes() + guard, STORAGE), |buffer| {
+        self.shared(matrix, Some(layout), layout.bytes() + guard, STORAGE, |buffer| {
             self.write_matrix(buffer, matrix, layout)?;
             self.poison(buffer, layout.bytes())
         })
@@ -116,7 +129,7 @@ impl Gpu {
     pub(super) fn expose(&self, matrix: &Arc<Matrix>, layout: Layout) -> Result<Arc<DeviceBuffer>> {
         // Memory that the host may only write can be the device's own, seen across the bus.
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_DST | BufferUsages::MAP_READ;
-        self.shared(matrix, Some(layout), (layout.bytes(), usage), |buffer| self.write_matrix(buffer, matrix, layout))
+        self.shared(matrix, Some(layout), layout.bytes(), usage, |buffer| self.write_matrix(buffer, matrix, layout))
     }
 
     /// Puts the matrix where plans will look for it, and waits, so that the memory that it passed through is free.
@@ -145,24 +158,14 @@ impl Gpu {
         if from >= to {
             return Ok(Vec::new());
         }
-        let staging = self.readable(self.staging_bytes(to - from))?;
-        block(self.read_through(&staging, buffer, from..to, TIMEOUT))
-    }
-
-    pub(super) async fn read_through(
-        &self,
-        staging: &wgpu::Buffer,
-        buffer: &DeviceBuffer,
-        bytes: Range<u64>,
-        timeout: Duration,
-    ) -> Result<Vec<u32>> {
+        let (bytes, staging) = (from..to, &self.readable(self.staging_bytes(to - from))?);
         let (mut words, room) = (Vec::new(), staging.size() - Plan::SCRATCH_HEADER);
         for start in bytes.clone().step_by(room as usize) {
             let length = room.min(bytes.end - start);
             let copy = |encoder: &mut wgpu::CommandEncoder| {
                 encoder.copy_buffer_to_buffer(&buffer.handle, start, staging, 0, length)
             };
-            self.stamped(staging, length, timeout, copy, |copied| words.extend(copied)).await?;
+            block(self.stamped(staging, length, TIMEOUT, copy, |copied| words.extend(copied)))?;
         }
         Ok(words)
     }
@@ -200,18 +203,13 @@ impl Gpu {
         Ok(())
     }
 
-    /// The most bytes that are read back at a time.
-    pub(super) fn transfer_bytes(&self) -> u64 {
-        (TRANSFER_BYTES as u64).min(self.capabilities.binding_bytes.saturating_sub(Plan::SCRATCH_HEADER) / 16 * 16)
-    }
-
     /// The memory that reading `bytes` back takes on the device, with room for the proof that they are new.
     pub(super) fn staging_bytes(&self, bytes: u64) -> u64 {
-        bytes.min(self.transfer_bytes()).max(16) + Plan::SCRATCH_HEADER
+        bytes.min(Plan::transfer_bytes(&self.capabilities)).max(16) + Plan::SCRATCH_HEADER
     }
 
     pub fn download(&self, buffer: &DeviceBuffer, layout: Layout) -> Result<Matrix> {
-        layout.decode(bytemuck::cast_slice(&self.read(buffer, 0, layout.filled_bytes())?))
+        layout.decode(&self.read(buffer, 0, layout.filled_bytes())?)
     }
 }
 

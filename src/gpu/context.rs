@@ -26,7 +26,7 @@ pub struct Switches {
     pub checked: bool,
     /// Asks for WebGPU's default limits, and no optional feature.
     pub portable: bool,
-    /// Asks for bindings of at most so many bytes, so that small graphs are tiled.
+    /// Asks for bindings of at most this size, so that small graphs are tiled.
     pub binding_bytes: Option<u64>,
 }
 
@@ -45,6 +45,8 @@ pub struct Activity {
     pub compilations: u64,
     pub allocations: u64,
     pub submissions: u64,
+    /// Written through the queue, which is how a plan is loaded.
+    pub written_bytes: u64,
     /// Once it is set to a number: the most that wgpu's allocator has had in use at a submission.
     pub watched_bytes: Option<u64>,
 }

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use super::Gpu;
 use crate::error::{Result, error, point_not_finite};
 
-// As in `launch.wgsl`, `crossing.wgsl`, `extremes.wgsl` and `knn.wgsl`.
+// As in `launch.wgsl`, `io_copy.wgsl`, `extremes.wgsl` and `knn.wgsl`.
 const OVERFLOWED_HALF: u32 = 1;
 const INPUT_NOT_FINITE: u32 = 3;
 const OUTPUT_NOT_FINITE: u32 = 4;
@@ -28,19 +28,27 @@ pub struct Header {
     fault: u32,
     /// Tells this plan's header from an earlier one's, which is what a dropped submission leaves to be read.
     serial: u32,
-    unused: u32,
+    /// The host changes it before a submission that finishes no dispatch, which would otherwise leave no trace.
+    stamp: u32,
 }
 
 impl Header {
     pub const FAULT_OFFSET: u64 = 4;
+    pub const STAMP_OFFSET: u64 = 12;
 
     pub fn fresh() -> Self {
         Self { serial: next_serial(), ..Self::default() }
     }
 
-    /// As it will be after so many more dispatches.
+    /// Returns the header after `dispatches` more have finished.
     pub fn after(self, dispatches: u32) -> Self {
         Self { finished: self.finished.wrapping_add(dispatches), ..self }
+    }
+
+    /// Gives it a new stamp, and returns that.
+    pub fn restamp(&mut self) -> u32 {
+        self.stamp = next_serial();
+        self.stamp
     }
 
     pub fn is_of_same_plan(self, other: Self) -> bool {
@@ -49,7 +57,8 @@ impl Header {
 
     /// Fails unless all the dispatches that were submitted since `before` have run without a fault.
     pub fn confirm(self, before: Self, submitted: u32, gpu: &Gpu) -> Result<()> {
-        let ran = self.is_of_same_plan(before).then(|| self.finished.wrapping_sub(before.finished));
+        let is_current = self.is_of_same_plan(before) && self.stamp == before.stamp;
+        let ran = is_current.then(|| self.finished.wrapping_sub(before.finished));
         match self.fault {
             _ if ran != Some(submitted) => {
                 Err(gpu.dropped(format_args!("{} of {submitted} dispatches finished", ran.unwrap_or(0))))

@@ -1,38 +1,43 @@
 //! Runs plans through wgpu. No other module calls it.
+//!
+//! An [`Interpreter`] owns a plan's buffers and runs its steps. Rows pass between the host and the device through its
+//! staging ring, and wait on the host in its spill store.
+//!
+//! A driver can drop a submission and report it as finished. So every dispatch counts itself in a header at the start
+//! of the scratch buffer, every submission that is waited for reads that header back, and no result is used until the
+//! count is confirmed.
 
 mod adapters;
 mod binding;
 mod buffers;
-mod cargo;
+mod bus;
+mod commands;
 mod context;
 mod disk_cache;
 mod guard;
 mod handle;
-mod handover;
 mod header;
-mod homes;
-mod offloader;
-mod pacing;
+mod interpreter;
+mod pack;
 mod pipelines;
+mod poison;
 mod pool;
 mod recording;
-mod runner;
-mod shelf;
+mod ring;
+mod run;
+mod spill;
 mod stopwatch;
-mod streamer;
 mod waiting;
 
 pub use adapters::{Adapter, Class, Identity};
+pub use binding::Externals;
 pub use buffers::DeviceBuffer;
-pub use context::locked;
-pub use context::{Activity, Gpu, Switches, USEFUL_FEATURES};
+pub use bus::{Bus, offload_rates};
+pub use context::{Activity, Gpu, Switches, USEFUL_FEATURES, locked};
 pub use guard::Fault;
-pub use handover::Bus;
-pub use offloader::{Offloader, Trace};
-pub use pool::States;
+pub use interpreter::{Interpreter, Setup};
 pub use recording::{Rows, Tickets, Verdict};
-pub use runner::{Runner, Setup};
-pub use streamer::{Interval, Streamer};
+pub use run::{Interval, Trace};
 pub use waiting::{TIMEOUT, block, off_thread};
 
 /// The release of wgpu that tuning entries name.

@@ -9,7 +9,7 @@ use crate::error::{Place, Result};
 use crate::kernels::{Reflection, Shader};
 use crate::process::interrupt;
 
-/// A tuner compiles thousands. Those that a runner holds outlive the cache.
+/// A tuner compiles thousands. Those that an interpreter holds outlive the cache.
 const MOST_CACHED: usize = 1024;
 
 pub type Cache = BTreeMap<Shader, Arc<Pipeline>>;

@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use wgpu::BufferUsages;
 
-use super::binding::{Outer, bind};
+use super::binding::{ApplicationBuffer, BoundDispatch};
 use super::buffers::take_mapped;
 use super::handle::Buffer;
 use super::header::Header;
 use super::pool::Pool;
-use super::{Fault, Gpu, Runner, locked};
+use super::{Fault, Gpu, Interpreter, locked};
 use crate::error::{Place, Result, ensure, error};
-use crate::plan::{Crossing, Plan};
+use crate::plan::{IoCopy, Plan};
 
 /// Rows of `f32` in a buffer with the usage `STORAGE`. The graph says how many there are.
 #[derive(Clone, Copy, Debug)]
@@ -24,7 +24,7 @@ pub struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    /// So many columns in each row, with the rows one after the other from the buffer's start.
+    /// Rows of `width` columns, one after the other from the buffer's start.
     pub fn new(buffer: &'a wgpu::Buffer, width: usize) -> Self {
         Self { buffer, width, offset: 0, stride: (width as u64).saturating_mul(4) }
     }
@@ -39,9 +39,9 @@ impl<'a> Rows<'a> {
         Self { stride: bytes, ..self }
     }
 
-    /// The part of the buffer that holds a crossing's rows, once it is sure to.
-    fn checked(self, gpu: &Gpu, crossing: &Crossing) -> Result<Outer<'a>> {
-        let (Self { buffer, width, offset, stride }, layout) = (self, crossing.layout);
+    /// The part of the buffer that holds a copy's rows, once it is sure to.
+    fn checked(self, gpu: &Gpu, copy: &IoCopy) -> Result<ApplicationBuffer<'a>> {
+        let (Self { buffer, width, offset, stride }, layout) = (self, copy.part.layout);
         ensure!(width == layout.width, "expected {} columns, found {width}", layout.width);
         ensure!(buffer.usage().contains(BufferUsages::STORAGE), "expected a buffer with the usage STORAGE");
         ensure!(offset % 4 == 0, "expected an offset that is a multiple of 4, found {offset}");
@@ -53,8 +53,8 @@ impl<'a> Rows<'a> {
         ensure!(end <= size, "expected a buffer of {end} bytes, for {} rows, found one of {size}", layout.rows);
         let start = offset - offset % u64::from(gpu.device.limits().min_storage_buffer_offset_alignment);
         gpu.capabilities.check_binding(end - start, "it")?;
-        Ok(Outer {
-            name: crossing.outer_name(),
+        Ok(ApplicationBuffer {
+            name: copy.application_binding(),
             binding: wgpu::BufferBinding { buffer, offset: start, size: wgpu::BufferSize::new(end - start) },
             params: [("outer_first", (offset - start) as u32 / 4), ("outer_stride", (stride / 4) as u32)],
         })
@@ -137,7 +137,7 @@ impl Drop for Flight {
     }
 }
 
-impl Runner {
+impl Interpreter {
     /// Whether a recording may still run, so that the buffers must not be given to another plan.
     pub fn is_in_flight(&self) -> bool {
         Arc::strong_count(&self.lease) > 1
@@ -152,12 +152,12 @@ impl Runner {
         tickets: &Tickets,
     ) -> Result<Arc<Verdict>> {
         let (gpu, header_bytes) = (&self.gpu, Plan::SCRATCH_HEADER);
-        let outer = |crossing: &Crossing| {
-            let (role, given) = if crossing.is_inward { ("input", inputs) } else { ("output", outputs) };
-            let (name, rows) = given[crossing.position];
-            rows.checked(gpu, crossing).at(format_args!("the {role} `{name}`"))
+        let outer = |copy: &IoCopy| {
+            let (role, given) = if copy.is_input { ("input", inputs) } else { ("output", outputs) };
+            let (name, rows) = given[copy.position];
+            rows.checked(gpu, copy).at(format_args!("the {role} `{name}`"))
         };
-        let outers: Vec<_> = self.plan.crossings.iter().map(outer).collect::<Result<_>>()?;
+        let outers: Vec<_> = self.plan.io_copies().map(outer).collect::<Result<_>>()?;
 
         let spare = locked(&tickets.0).pop();
         let fresh = || {
@@ -169,18 +169,18 @@ impl Runner {
         };
         let mut ticket = spare.map_or_else(fresh, Ok)?;
         let (mut inward, mut outward) = (Vec::new(), Vec::new());
-        for ((crossing, outer), params) in
-            self.plan.crossings.iter().zip(outers).zip(ticket.params.params(gpu, self.plan.crossings.len())?)
+        for ((copy, outer), params) in
+            self.plan.io_copies().zip(outers).zip(ticket.params.params(gpu, self.plan.io_copies().count())?)
         {
-            let pipeline = gpu.pipeline(&crossing.dispatch.shader)?;
-            if crossing.dispatch.groups > 0 {
-                let step = bind(gpu, &crossing.dispatch, pipeline, params, &self.buffers, Some(outer))?;
-                if crossing.is_inward { &mut inward } else { &mut outward }.push(step);
+            if copy.dispatch.groups > 0 {
+                let step =
+                    BoundDispatch::with_params(gpu, &self.plan, &self.buffers, &copy.dispatch, params, Some(&outer))?;
+                if copy.is_input { &mut inward } else { &mut outward }.push(step);
             }
         }
-        let steps = inward.iter().chain(&self.steps).chain(&outward);
+        let steps = inward.iter().chain(&self.bound).chain(&outward);
         let (verdict, status, scratch) =
-            (Arc::<Verdict>::default(), ticket.status.clone(), &self.buffers[Plan::SCRATCH].handle);
+            (Arc::<Verdict>::default(), ticket.status.clone(), &self.buffers.get(Plan::SCRATCH)?.handle);
         // A plan with no work has nothing to confirm, and would look like one that was dropped.
         if steps.clone().next().is_none() {
             locked(&tickets.0).push(ticket);
@@ -192,7 +192,7 @@ impl Runner {
             ticket: Some(ticket),
             tickets: tickets.clone(),
             verdict: verdict.clone(),
-            loaded: self.header,
+            loaded: self.ring.header,
             dispatches: steps.clone().count() as u32,
             known_drops: self.known_drops,
             _lease: self.lease.clone(),

@@ -13,7 +13,7 @@ pub type Spans = Vec<(f64, f64)>;
 pub struct Stopwatch {
     queries: Handle<wgpu::QuerySet>,
     resolved: Buffer,
-    pub readable: Buffer,
+    readable: Buffer,
 }
 
 impl Stopwatch {
@@ -38,14 +38,15 @@ impl Stopwatch {
         }
     }
 
-    pub fn resolve(&self, encoder: &mut wgpu::CommandEncoder, passes: usize) {
-        encoder.resolve_query_set(&self.queries, 0..2 * passes as u32, &self.resolved, 0);
-        encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.readable, 0, 16 * passes as u64);
-    }
-
-    /// None if the device's clock is not to be believed.
-    pub fn read(&self, gpu: &Gpu, passes: usize, wall_ms: f64) -> Result<Option<Spans>> {
-        let ticks: Vec<u64> = take_mapped(&self.readable, |words| bytemuck::pod_collect_to_vec(&words[..4 * passes]))?;
+    /// Returns the spans of the first passes, which took `wall_ms`, or `None` if the device's clock is not credible.
+    pub async fn read(&self, gpu: &Gpu, passes: usize, wall_ms: f64) -> Result<Option<Spans>> {
+        let resolve = |encoder: &mut wgpu::CommandEncoder| {
+            encoder.resolve_query_set(&self.queries, 0..2 * passes as u32, &self.resolved, 0);
+            encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.readable, 0, 16 * passes as u64);
+        };
+        gpu.finish(&[&self.readable], super::TIMEOUT, resolve).await?;
+        let ticks: Vec<u64> =
+            gpu.guard(|| take_mapped(&self.readable, |words| bytemuck::pod_collect_to_vec(&words[..4 * passes])))?;
         Ok(spans(&ticks, f64::from(gpu.queue.get_timestamp_period()) * 1e-6, wall_ms))
     }
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use ndarray::{Array2, AsArray, Ix2};
 
 use super::labels::{Labels, check_targets};
+use super::partition::LocalPartition;
 use super::sample::Origin;
 use super::split_names::holds_targets;
 use super::{
     Csr, EdgeList, Field, MAIN_EDGES, MAX_COLUMNS, MAX_NODES, NodeIds, Owner, Vocabulary, Words, owner_of, pairs_of,
 };
-use crate::dist::Piece;
 use crate::error::{Place, Result, ensure, error};
 use crate::matrix::Matrix;
 
@@ -58,7 +58,7 @@ pub struct Graph {
     pub(crate) chosen: Words,
     pub(super) labels: Labels,
     /// Set if this is one saved part of a graph whose other parts are on other ranks.
-    pub(crate) piece: Option<Arc<Piece>>,
+    pub(crate) saved_part: Option<Arc<LocalPartition>>,
 }
 
 impl Graph {
@@ -99,7 +99,7 @@ impl Graph {
             min_graphs: 0,
             chosen: Words::default(),
             labels: Labels::default(),
-            piece: None,
+            saved_part: None,
         }
     }
 
@@ -251,9 +251,9 @@ impl Graph {
     }
 
     /// Marks the graph as one rank's part, whose nodes have `numbers` in the whole graph.
-    pub(crate) fn into_piece(mut self, numbers: Vec<u32>, piece: Piece) -> Self {
-        self.origins.insert(String::new(), Origin { nodes: Arc::new(numbers), count: piece.whole_size[0] });
-        Self { piece: Some(Arc::new(piece)), ..self }
+    pub(crate) fn into_saved_part(mut self, numbers: Vec<u32>, local: LocalPartition) -> Self {
+        self.origins.insert(String::new(), Origin { nodes: Arc::new(numbers), count: local.whole.nodes });
+        Self { saved_part: Some(Arc::new(local)), ..self }
     }
 
     /// Returns a copy without edges or fields, which keeps only what is needed to name and score an output.
@@ -344,17 +344,28 @@ impl Graph {
             && self.unusable.keys().eq(other.unusable.keys())
     }
 
+    /// Whether both graphs hold the very same nodes and edges, so that only their fields can differ.
+    pub(crate) fn shares_structure_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.main_edges, &other.main_edges)
+            && same(&self.other_edges, &other.other_edges)
+            && same(&self.batches, &other.batches)
+            && same(&self.parameter_rows, &other.parameter_rows)
+            && (&self.node_types, self.min_graphs, &self.chosen) == (&other.node_types, other.min_graphs, &other.chosen)
+    }
+
     /// Whether a model would read the very same memory from both graphs.
     pub(crate) fn shares_inputs_with(&self, other: &Self) -> bool {
-        fn same<T>(a: &BTreeMap<String, Arc<T>>, b: &BTreeMap<String, Arc<T>>) -> bool {
-            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.0 == b.0 && Arc::ptr_eq(a.1, b.1))
-        }
         Arc::ptr_eq(&self.main_edges, &other.main_edges)
             && same(&self.other_edges, &other.other_edges)
             && same(&self.batches, &other.batches)
             && same(&self.fields, &other.fields)
             && self.lent == other.lent
     }
+}
+
+/// Whether both maps hold the very same allocations under the same names.
+fn same<T>(a: &BTreeMap<String, Arc<T>>, b: &BTreeMap<String, Arc<T>>) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.0 == b.0 && Arc::ptr_eq(a.1, b.1))
 }
 
 impl std::fmt::Debug for Graph {

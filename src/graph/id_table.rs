@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use serde::{Deserialize, Serialize};
 
 use super::{Graph, NodeIds, Words};
+use crate::communicator::Peers;
 use crate::error::{Result, ensure, error};
 
 /// The id of each row, as a model's file stores them.
@@ -38,12 +39,14 @@ struct Joined {
 
 impl IdTable {
     /// The ids of the graph's nodes of this type. For a saved part, every rank must call it.
-    pub fn of(graph: &Graph, node_type: &str) -> Result<Self> {
+    pub fn of(graph: &Graph, node_type: &str, peers: Peers) -> Result<Self> {
         let count = graph.whole_count(node_type)?;
-        let ids = match (graph.typed_node_ids(node_type), &graph.piece) {
-            (_, Some(piece)) if graph.states_ids(node_type) => {
-                let own = (0..piece.own).map(|node| (graph.whole_node(node_type, node), graph.node_id(node)));
-                Ids::Names(piece.in_whole_order(own.collect())?)
+        let ids = match (graph.typed_node_ids(node_type), graph.part_among(peers)?) {
+            (_, Some((local, ranks))) if graph.states_ids(node_type) => {
+                let own = (0..local.own).map(|node| (graph.whole_node(node_type, node), graph.node_id(node)));
+                let mut all = ranks.gather(&Vec::from_iter(own))?.concat();
+                all.sort_unstable_by_key(|&(number, _)| number);
+                Ids::Names(all.into_iter().map(|(_, id)| id).collect())
             }
             (None, _) => Ids::Range { first: 0, count: count as u32 },
             (Some(ids @ NodeIds::Numbers(numbers)), _) if ids.are_consecutive() => {
@@ -145,7 +148,7 @@ impl Graph {
 
     /// Whether its nodes of this type have yet to be joined with a model's ids. A sample has its rows from its graph.
     pub(crate) fn needs_parameter_rows(&self, node_type: &str) -> bool {
-        let is_sample = self.origins.contains_key(node_type) && self.piece.is_none();
+        let is_sample = self.origins.contains_key(node_type) && self.saved_part.is_none();
         self.node_count(node_type).is_ok() && !is_sample && !self.parameter_rows.contains_key(node_type)
     }
 

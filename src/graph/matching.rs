@@ -237,7 +237,7 @@ impl Graph {
         let readings_agree = numbers.iter().all(|&number| by_name(number) == Some(number));
         // A saved part sees only some of the numbers, so the ranks might decide differently.
         ensure!(
-            self.piece.is_none() && (readings_agree || !(can_be_names && can_be_positions)),
+            self.saved_part.is_none() && (readings_agree || !(can_be_names && can_be_positions)),
             "its numbers may be the model's {noun} names, {}, or positions among those; list what they stand for in \
              the array `{noun}_names` of a .npz",
             listed(wanted)

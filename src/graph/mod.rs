@@ -36,7 +36,7 @@ pub use ids::NodeIds;
 pub use labels::Split;
 pub use matching::{RELATIONS, apply, column_sources, listed};
 pub use names::{MAIN_EDGES, Owner, ends_of, is_edge_list, owner_of, split_type, with_type};
-pub use partition::{MOST_PARTS, Method, Part, Partition, Partitioning, Quality};
+pub use partition::{LocalPartition, MOST_PARTS, Method, Part, Partition, Partitioning, Quality, WholeGraph};
 pub use picks::Picks;
 pub use ranking::Scores;
 pub use schedule::{Division, Order, Schedule, piece_length};

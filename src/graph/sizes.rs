@@ -230,7 +230,7 @@ impl Graph {
         if let Some(whole) = self.sampled_from.as_ref().filter(|_| !is_own_list) {
             return whole.measure(measure, of);
         }
-        match (measure, &self.piece) {
+        match (measure, &self.saved_part) {
             (Measure::HasEdges, _) => Ok(self.edge_list(of).is_ok().into()),
             (Measure::Nodes, None) => self.node_count(of),
             (Measure::Edges, None) => Ok(self.edge_list(of)?.csr.edges()),
@@ -240,8 +240,8 @@ impl Graph {
                 Ok((0..csr.rows()).map(loops).sum())
             }
             (Measure::Graphs, None) => Ok(self.num_graphs()),
-            (Measure::Nodes, Some(piece)) => self.node_count(of).map(|_| piece.whole_size[0]),
-            (Measure::Edges, Some(piece)) if of == MAIN_EDGES => Ok(piece.whole_size[1]),
+            (Measure::Nodes, Some(local)) => self.node_count(of).map(|_| local.whole.nodes),
+            (Measure::Edges, Some(local)) if of == MAIN_EDGES => Ok(local.whole.edges),
             (Measure::Graphs, Some(_)) if self.batches().is_empty() => Ok(1),
             (_, Some(_)) => Err(error!(Input, "the model counts {}, which no saved part knows", measure.name())),
         }

@@ -4,7 +4,8 @@ use super::node_table::Content;
 use super::text::{Gaps, matrix};
 use super::{Column, Ids, ReadOptions, Roll, Sample, graph, partition};
 use crate::nn::{Attachments, Model, Weights};
-use crate::{Graph, Result};
+use crate::error::Result;
+use crate::graph::Graph;
 
 /// The first two bytes pick the parser and its options. It must return, whatever the rest is.
 pub fn read_as_anything(input: &[u8]) -> Result<()> {

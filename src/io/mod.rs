@@ -52,4 +52,3 @@ pub use overwrite::{NamedPath, check_overwrites};
 pub use partition::{read_owners, write_edge_parts, write_owners};
 pub use sample::Sample;
 pub use saved_parts::{has_saved_parts, load_part, load_skeleton, save_parts};
-pub use text::json_from;

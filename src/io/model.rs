@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::safetensors::NAMES;
-use super::{json_from, read, safetensors, training_record, write_atomically};
+use super::{read, safetensors, training_record, write_atomically};
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::{Condition, Graph};
+use crate::json::json_from;
 use crate::nn::{Attachments, Expects, Layer, Model, TRAINING_KEY, Weights};
 
 const FORMAT: u64 = 1;

@@ -3,18 +3,17 @@
 use std::collections::BTreeMap;
 use std::io::{Read, Seek, Write};
 use std::path::Path;
-use std::sync::Arc;
 
 use serde::Deserialize;
 
 use super::atomic::PendingFolder;
 use super::{Array, npz, read};
 use crate::checksum::Checksum;
-use crate::dist::{Piece, World};
+use crate::communicator::Communicator;
 use crate::error::{Place, Result, ensure, error};
-use crate::graph::{Graph, Part, Partition, Split, split_type};
+use crate::graph::{Graph, LocalPartition, Part, Partition, Split, WholeGraph, split_type};
+use crate::json::read_versioned;
 use crate::matrix::Matrix;
-use crate::tune::read_versioned;
 
 const FORMAT: u64 = 1;
 const MANIFEST: &str = "partition.json";
@@ -78,10 +77,10 @@ pub fn load_skeleton(folder: &Path) -> Result<Graph> {
 }
 
 /// This rank's part.
-pub fn load_part(folder: &Path, world: &Arc<World>) -> Result<Graph> {
+pub fn load_part(folder: &Path, world: &dyn Communicator) -> Result<Graph> {
     let manifest = Manifest::load(folder)?;
     manifest.check(world).in_file(&folder.join(MANIFEST))?;
-    let file = &manifest.files[world.rank];
+    let file = &manifest.files[world.rank()];
     let (path, bytes) = (folder.join(file), manifest.read(folder, file)?);
     let arrays = npz::unpack(&bytes).in_file(&path)?;
     drop(bytes);
@@ -109,13 +108,13 @@ impl Manifest {
         }
     }
 
-    fn check(&self, world: &World) -> Result<()> {
+    fn check(&self, world: &dyn Communicator) -> Result<()> {
         world.agree("the graph", &format!("one with the checksum {:08x}", self.graph_checksum))?;
         world.agree(
             "the partition",
             &format!("one with the checksum {:08x}", checksum_of(format!("{:?}", self.file_checksums).as_bytes())),
         )?;
-        let (parts, ranks) = (self.files.len(), world.ranks);
+        let (parts, ranks) = (self.files.len(), world.ranks());
         ensure!(parts == ranks, "it has {parts} parts for {ranks} ranks; save as many, or give the whole graph");
         ensure!(
             self.method != "vertex-cut",
@@ -127,7 +126,7 @@ impl Manifest {
         Ok(())
     }
 
-    fn part(&self, mut arrays: BTreeMap<String, Vec<u8>>, world: &Arc<World>) -> Result<Graph> {
+    fn part(&self, mut arrays: BTreeMap<String, Vec<u8>>, world: &dyn Communicator) -> Result<Graph> {
         let mut list = |name: &str| {
             let absent = || error!(Input, "it has no `{name}`; a graph with node types must be given whole");
             let numbers = Array::parse(&arrays.remove(name).ok_or_else(absent)?)?.to_integers().at(name)?;
@@ -141,24 +140,24 @@ impl Manifest {
         ensure!([numbers.len(), owners.len()] == [nodes; 2], "expected `n_id` and `n_part` for {nodes} nodes");
         let is_plain = graph.edge_lists().count() == 1 && graph.batches().is_empty();
         ensure!(is_plain, "a batch of graphs, or a graph with several lists of edges, must be given whole");
-        let piece =
-            Piece::new(world, graph.csr(), (&numbers, owners), (self.graph_checksum, [self.nodes, self.edges]))?;
+        let whole = WholeGraph { checksum: self.graph_checksum, nodes: self.nodes, edges: self.edges };
+        let local = LocalPartition::new(world, &graph, &numbers, owners, whole)?;
         // A part always has ids, which are the whole graph's positions if that had none.
         let has_own_ids = numbers.iter().enumerate().any(|(node, number)| graph.node_id(node) != number.to_string());
-        if piece.total(has_own_ids.into())? == 0 {
+        if world.sum(has_own_ids.into())? == 0 {
             graph = graph.without_node_ids();
         }
         // Numbers that happen to be whole in this part were read as classes.
-        let are_numbers = piece.total(graph.targets().is_some().into())? > 0;
+        let are_numbers = world.sum(graph.targets().is_some().into())? > 0;
         if let Some(labels) = graph.labels().filter(|_| are_numbers) {
             graph.set_targets(Matrix::from_fn(labels.len(), 1, |row, _| labels[row] as f32)?)?;
         }
         for split in Split::ALL {
             if let Some(mask) = graph.mask(split) {
                 graph
-                    .set_mask(split, mask.iter().enumerate().map(|(node, &is_in)| is_in && node < piece.own).collect());
+                    .set_mask(split, mask.iter().enumerate().map(|(node, &is_in)| is_in && node < local.own).collect());
             }
         }
-        Ok(graph.into_piece(numbers, piece))
+        Ok(graph.into_saved_part(numbers, local))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Adjacency, Arrangement, Expr, Formula, Index, Node, Rows, Sink};
+use super::{Adjacency, Arrangement, Expr, Formula, Index, Node, Rows};
 use crate::graph::SizeExpr;
 use crate::matrix::Matrix;
 
@@ -79,19 +79,17 @@ pub enum Count {
     Size(Arc<SizeExpr>),
 }
 
-/// A matrix that stays with a back end from run to run, and that each may replace.
+/// Names a state: a matrix that stays on a device from run to run, and that a run may replace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Slot {
     Parameter(Arc<str>),
     /// A weight that gets no gradient, such as a running mean.
     Statistic(Arc<str>),
-    /// The optimiser's first or second average for a parameter.
+    /// The optimiser's first or second moving average for a parameter.
     Moment(usize, Arc<str>),
-    /// A parameter's gradient, when the host has summed it over devices.
-    Gradient(Arc<str>),
-    /// A key for each column of the dropout with this number. The host writes it before each step.
+    /// A random key for each column of the dropout with this number. The host writes it before each step.
     Noise(usize),
-    /// One of the optimiser's rates, repeated in so many columns. The host writes these too.
+    /// One of the optimiser's rates, and the number of columns that repeat it. The host writes these too.
     Rate(usize, usize),
 }
 
@@ -100,21 +98,22 @@ pub enum Slot {
 pub enum Residence {
     /// They are uploaded with each plan.
     Uploaded,
-    /// They stay on the device from plan to plan.
-    Kept,
+    /// They stay on the device from plan to plan, in a feature cache.
+    Device,
     /// They stay in host memory that the device can read.
     Host,
 }
 
+/// A value that is supplied, and not computed.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Op {
+pub enum Leaf {
     /// A field of the graph.
     Input(String),
     /// A matrix that the caller already has on the device.
     Argument(usize),
     Constant(Arc<Matrix>),
     /// GCN's `D^-1/2 A D^-1/2` on the edges of `graph`. It depends on the graph alone, so the host
-    /// works it out once. A loop that an edit adds weighs `loop_weight`.
+    /// computes it once. A loop that an edit adds weighs `loop_weight`.
     GcnWeights {
         graph: Adjacency,
         field: Option<String>,
@@ -123,22 +122,33 @@ pub enum Op {
     /// The values of [`Adjacency::Nonzeros`].
     NonzeroValues(String),
     Count(Count),
-    /// The rows of another of the graph's leaves that an index gives, gathered once by the host.
+    /// The rows of another leaf that an index selects, gathered once by the host.
     Picked(Index, Box<Node>),
     State(Slot),
+    /// A matrix that a pass attached to a bound program, such as some rows of another leaf.
+    Supplied(Residence),
+}
+
+/// Moves rows, and computes nothing.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Transfer {
+    /// Copies a value to the host, so that its buffer can be reused. Only `Reload` reads the result.
+    Offload(Value),
+    /// A range of rows of a value that no kernel binds: one that was offloaded or received, or a state.
+    Reload(Value),
+    /// Hands these values, one below the other, to the exchange with this number. The result has no rows.
+    Send(usize, Vec<Value>),
+    /// The rows that the exchange with this number delivers.
+    Receive(usize),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Op {
+    Leaf(Leaf),
+    Transfer(Transfer),
     /// Elements of weights, in another order or shape.
     Arrange(Arrangement, Value),
-    /// Moves a value off the device. It has no rows.
-    Park(Value),
-    /// Brings back what this `Park` moved.
-    Restore(Value),
-    /// Some rows of another leaf. Like `Take`, it is only in programs that are cut from a bound one.
-    Supplied(Residence),
-    /// Gives rows to other devices, as the exchange with this number says. It has no rows.
-    Send(usize, Value),
-    /// What the exchange with this number brings.
-    Receive(usize),
-    /// Chosen rows of these values.
+    /// Chosen rows of these values. The bound program holds the lists of rows.
     Take(Vec<Value>),
     Map(Value, Pointwise),
     MatMul(Value, Value),
@@ -177,7 +187,7 @@ pub enum Op {
     Concat(Vec<Value>),
     /// One below the other.
     Stack(Vec<Value>),
-    /// Zeroes all but the so many largest values of each row. Ties go to the lower column.
+    /// Zeroes all but the `k` largest values of each row. Ties go to the lower column.
     MaxK(usize, Value),
     /// `x` where `MaxK` keeps `ranked`, and zero elsewhere.
     Masked {
@@ -185,7 +195,7 @@ pub enum Op {
         ranked: Value,
         x: Value,
     },
-    /// Finds the edges of an [`Adjacency::Found`], and gives the number into each point.
+    /// Finds the edges of an [`Adjacency::Found`], and yields the number of edges into each point.
     Search(Adjacency, Value),
     /// Edges to nodes. `weights` has a column per head.
     Spmm {
@@ -217,10 +227,10 @@ pub enum Op {
     },
     /// Fused: maps of gathers, slices, spreads and concatenations, and perhaps a `Fold` or a `Scatter` of that.
     Formula(Formula),
-    /// `MaxK` in the form of [`Kept`](super::Kept).
+    /// `MaxK` in the form of [`SparseTopK`](super::SparseTopK).
     TopK(usize, Value),
     /// A sum or mean `Spmm` of rows in that form, with at most one weight per edge.
-    KeptSpmm {
+    MaxkSpmm {
         graph: Adjacency,
         reduce: Reduce,
         k: usize,
@@ -228,7 +238,7 @@ pub enum Op {
         weights: Option<Value>,
     },
     /// A sum `Spmm` of just the columns that each target's row in that form has, in place of its values.
-    KeptGather {
+    MaxkGather {
         graph: Adjacency,
         k: usize,
         kept: Value,
@@ -238,18 +248,18 @@ pub enum Op {
 }
 
 impl Op {
+    /// In the order of [`Self::describe`].
     pub fn operands_mut(&mut self) -> Vec<&mut Value> {
         match self {
-            Self::Input(_) | Self::Argument(_) | Self::Constant(_) | Self::Supplied(_) => Vec::new(),
-            Self::GcnWeights { .. } | Self::NonzeroValues(_) | Self::Count(_) => Vec::new(),
-            Self::Picked(..) | Self::State(_) | Self::Receive(_) => Vec::new(),
-            Self::Arrange(_, x) | Self::Park(x) | Self::Restore(x) | Self::Send(_, x) => vec![x],
+            Self::Leaf(_) | Self::Transfer(Transfer::Receive(_)) => Vec::new(),
+            Self::Arrange(_, x) | Self::Transfer(Transfer::Offload(x) | Transfer::Reload(x)) => vec![x],
+            Self::Transfer(Transfer::Send(_, parts)) => parts.iter_mut().collect(),
             Self::SegmentOuter { x: a, edges: b, .. } | Self::Masked { ranked: a, x: b, .. } => vec![a, b],
-            Self::KeptGather { kept, x, weights, .. } => [kept, x].into_iter().chain(weights).collect(),
+            Self::MaxkGather { kept, x, weights, .. } => [kept, x].into_iter().chain(weights).collect(),
             Self::Map(x, map) => std::iter::once(x).chain(&mut map.operands).collect(),
             Self::MatMul(a, b) | Self::Sddmm { source: a, target: b, .. } => vec![a, b],
             Self::SegmentMatMul { x, weights, .. } => vec![x, weights],
-            Self::Spmm { x, weights, .. } | Self::KeptSpmm { x, weights, .. } => {
+            Self::Spmm { x, weights, .. } | Self::MaxkSpmm { x, weights, .. } => {
                 std::iter::once(x).chain(weights).collect()
             }
             Self::EdgeSoftmax { scores: x, .. } | Self::Scatter { messages: x, .. } => vec![x],
@@ -261,29 +271,11 @@ impl Op {
         }
     }
 
-    /// Whether the value is supplied, and not computed.
     pub fn is_leaf(&self) -> bool {
-        matches!(self, Self::Input(_) | Self::Argument(_) | Self::Constant(_) | Self::Supplied(_))
-            || matches!(self, Self::GcnWeights { .. } | Self::NonzeroValues(_) | Self::Count(_))
-            || matches!(self, Self::Picked(..) | Self::State(_))
+        matches!(self, Self::Leaf(_))
     }
 
-    pub fn graph(&self) -> Option<&Adjacency> {
-        match self {
-            Self::GcnWeights { graph, .. }
-            | Self::Spmm { graph, .. }
-            | Self::Sddmm { graph, .. }
-            | Self::EdgeSoftmax { graph, .. }
-            | Self::Attention { graph, .. }
-            | Self::SegmentMatMul { graph, .. }
-            | Self::Scatter { graph, .. }
-            | Self::KeptSpmm { graph, .. }
-            | Self::KeptGather { graph, .. }
-            | Self::SegmentOuter { graph, .. }
-            | Self::Search(graph, _)
-            | Self::Count(Count::Degree(graph) | Count::Place(graph))
-            | Self::Formula(Formula { sink: Sink::Scatter(graph, _), .. }) => Some(graph),
-            _ => None,
-        }
+    pub fn is_transfer(&self) -> bool {
+        matches!(self, Self::Transfer(_))
     }
 }

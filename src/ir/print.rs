@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Adjacency, Formula, Op, Program, Rows, Sink, Value};
+use super::{Adjacency, Formula, Leaf, Op, Program, Rows, Sink, Transfer, Value};
 
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -61,50 +61,26 @@ impl fmt::Display for Adjacency {
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (value, node) in self.values() {
-            write!(f, "{value}: {} × {} = ", node.rows, node.width)?;
+            let description = node.op.describe();
+            write!(f, "{value}: {} × {} = {}", node.rows, node.width, description.name)?;
+            description.reduce.iter().try_for_each(|reduce| write!(f, " {reduce:?}"))?;
+            description.graph.iter().try_for_each(|graph| write!(f, " {graph}"))?;
+            // An operation's settings only help the reader, so one that is not listed here prints none.
             match &node.op {
-                Op::Input(name) => write!(f, "input {name}"),
-                Op::Argument(index) => write!(f, "argument {index}"),
-                Op::Constant(_) => write!(f, "constant"),
-                Op::GcnWeights { graph, .. } => write!(f, "gcn_weights {graph}"),
-                Op::NonzeroValues(name) => write!(f, "nonzero_values {name}"),
-                Op::Supplied(_) => write!(f, "supplied"),
-                Op::Picked(..) => write!(f, "picked"),
-                Op::State(slot) => write!(f, "state {slot:?}"),
-                Op::Arrange(..) => write!(f, "arrange"),
-                Op::Park(_) => write!(f, "park"),
-                Op::Send(..) => write!(f, "send"),
-                Op::Receive(_) => write!(f, "receive"),
-                Op::Restore(_) => write!(f, "restore"),
-                Op::SegmentOuter { graph, .. } => write!(f, "outer {graph}"),
-                Op::Masked { k, .. } => write!(f, "masked {k}"),
-                Op::KeptGather { graph, .. } => write!(f, "maxk_gather {graph}"),
-                Op::Take(_) => write!(f, "take"),
-                Op::Count(_) => write!(f, "count"),
-                Op::SegmentMatMul { graph, .. } => write!(f, "segment_matmul {graph}"),
-                Op::Gather(..) => write!(f, "gather"),
-                Op::Scatter { graph, reduce, .. } => write!(f, "scatter {reduce:?} {graph}"),
-                Op::Slice(_, first) => write!(f, "slice from {first}"),
-                Op::Spread(_) => write!(f, "spread"),
-                Op::Fold(reduce, _) => write!(f, "fold {reduce:?}"),
-                Op::Concat(_) => write!(f, "concat"),
-                Op::Stack(_) => write!(f, "stack"),
-                Op::MaxK(k, _) => write!(f, "max_k {k}"),
-                Op::TopK(k, _) => write!(f, "top_k {k}"),
-                Op::KeptSpmm { graph, reduce, .. } => write!(f, "maxk_spmm {reduce:?} {graph}"),
-                Op::Search(graph, _) => write!(f, "search {graph}"),
-                Op::Formula(Formula { expr, sink, .. }) => match sink {
-                    Sink::Store => write!(f, "formula {expr}"),
-                    Sink::Fold(reduce) => write!(f, "fold {reduce:?} {expr}"),
-                    Sink::Scatter(graph, reduce) => write!(f, "traverse {reduce:?} {graph} {expr}"),
-                },
-                Op::Map(..) => write!(f, "map"),
-                Op::MatMul(..) => write!(f, "matmul"),
-                Op::Spmm { graph, reduce, .. } => write!(f, "spmm {reduce:?} {graph}"),
-                Op::Sddmm { graph, function, .. } => write!(f, "sddmm {function:?} {graph}"),
-                Op::EdgeSoftmax { graph, .. } => write!(f, "edge_softmax {graph}"),
-                Op::Normalize(kind, _) => write!(f, "normalize {kind:?}"),
-                Op::Attention { graph, .. } => write!(f, "attention {graph}"),
+                Op::Leaf(Leaf::Input(name) | Leaf::NonzeroValues(name)) => write!(f, " {name}"),
+                Op::Leaf(Leaf::State(slot)) => write!(f, " {slot:?}"),
+                Op::Leaf(Leaf::Argument(number))
+                | Op::Transfer(Transfer::Send(number, _) | Transfer::Receive(number))
+                | Op::MaxK(number, _)
+                | Op::TopK(number, _)
+                | Op::Masked { k: number, .. } => write!(f, " {number}"),
+                Op::Slice(_, first) => write!(f, " from {first}"),
+                Op::Fold(reduce, _) => write!(f, " {reduce:?}"),
+                Op::Formula(Formula { expr, sink: Sink::Fold(reduce), .. }) => write!(f, " {reduce:?} {expr}"),
+                Op::Formula(Formula { expr, .. }) => write!(f, " {expr}"),
+                Op::Sddmm { function, .. } => write!(f, " {function:?}"),
+                Op::Normalize(kind, _) => write!(f, " {kind:?}"),
+                _ => Ok(()),
             }?;
             node.operands().iter().try_for_each(|operand| write!(f, " {operand}"))?;
             match node.pointwise() {

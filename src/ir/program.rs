@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Adjacency, Binary, Count, EdgeFunction, Expr, Index, Op, Pointwise, Reduce, RowNorm, Rows, Side, Value};
+use super::{
+    Adjacency, Binary, Count, EdgeFunction, Expr, Index, Leaf, Op, Pointwise, Reduce, RowNorm, Rows, Side, Value,
+};
 use crate::matrix::Matrix;
 
 /// The width of a graph's field while a model is checked without a graph. It fits any layer.
@@ -27,7 +29,8 @@ impl Node {
     }
 
     pub fn operands(&self) -> Vec<Value> {
-        self.clone().operands_mut().into_iter().map(|value| *value).collect()
+        let own = self.op.describe().operands.into_iter().map(|(value, _)| value);
+        own.chain(self.pointwise().iter().flat_map(|pointwise| pointwise.operands.iter().copied())).collect()
     }
 
     /// What is applied to each element before it is stored. To a back end a `Map` is a copy with that.
@@ -79,12 +82,12 @@ impl Program {
     }
 
     pub fn input(&mut self, name: &str, rows: Rows, width: usize) -> Value {
-        self.push(Op::Input(name.to_owned()), rows, width)
+        self.push(Op::Leaf(Leaf::Input(name.to_owned())), rows, width)
     }
 
     pub fn constant(&mut self, matrix: Matrix) -> Value {
         let (rows, width) = (Rows::Fixed(matrix.rows()), matrix.width());
-        self.push(Op::Constant(Arc::new(matrix)), rows, width)
+        self.push(Op::Leaf(Leaf::Constant(Arc::new(matrix))), rows, width)
     }
 
     /// `expr` of `x`, which is operand 0, and of `operands`.
@@ -135,8 +138,11 @@ impl Program {
     /// As [`Self::gather`], but done ahead of time if the graph alone decides `x`.
     pub fn pick(&mut self, index: Index, x: Value) -> Value {
         match self[x].op {
-            Op::Input(_) | Op::GcnWeights { .. } | Op::NonzeroValues(_) | Op::Count(_) => {
-                self.push(Op::Picked(index.clone(), self[x].clone().into()), index.domain(), self[x].width)
+            Op::Leaf(Leaf::Input(_))
+            | Op::Leaf(Leaf::GcnWeights { .. })
+            | Op::Leaf(Leaf::NonzeroValues(_))
+            | Op::Leaf(Leaf::Count(_)) => {
+                self.push(Op::Leaf(Leaf::Picked(index.clone(), self[x].clone().into())), index.domain(), self[x].width)
             }
             _ => self.gather(index, x),
         }
@@ -217,7 +223,7 @@ impl Program {
             Count::Position(rows) | Count::Key(rows) => rows.clone(),
             Count::Size(_) => Rows::Fixed(1),
         };
-        self.push(Op::Count(count), rows, 1)
+        self.push(Op::Leaf(Leaf::Count(count)), rows, 1)
     }
 
     pub fn degree(&mut self, graph: &Adjacency) -> Value {
@@ -246,7 +252,7 @@ impl Program {
 
     pub fn constant_at(&self, value: Value) -> Option<&Arc<Matrix>> {
         match &self[value].op {
-            Op::Constant(matrix) => Some(matrix),
+            Op::Leaf(Leaf::Constant(matrix)) => Some(matrix),
             _ => None,
         }
     }

@@ -94,7 +94,7 @@ pub enum Adjacency {
     /// From nodes to relations. The edges are what a product by relation has a row for.
     Pairs(Arc<Pairs>),
     Found(Arc<Search>),
-    /// A graph's own edges, into pieces of its rows that have at most so many.
+    /// A graph's own edges, into pieces of its rows of at most this length. Only `shrink` makes it.
     Cut(Arc<Adjacency>, usize),
     /// From those pieces, which are its edges, to their rows.
     Joined(Arc<Adjacency>, usize),
@@ -107,7 +107,7 @@ pub enum Adjacency {
     Matrix {
         columns: usize,
     },
-    /// The same, as the rows that each of so many relations multiplies.
+    /// The same, as the rows that each relation multiplies.
     Segments {
         relations: usize,
         columns: usize,
@@ -251,7 +251,7 @@ pub enum Index {
     End(Adjacency, Side),
     /// From nodes to their graphs.
     Batch(Rows),
-    /// To the number by which the user knows each row. There must be so many rows.
+    /// To the number by which the user knows each row. The graph must have this number of rows.
     Number(Rows, usize),
     /// To the whole numbers below `count` that a column of a field holds.
     Field {

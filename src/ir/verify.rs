@@ -2,7 +2,10 @@
 //!
 //! Back ends index without bounds checks on the strength of this.
 
-use super::{Adjacency, Arrangement, EdgeFunction, Expr, Formula, Index, Kept, Node, Op, Program, Rows, Sink, Value};
+use super::{
+    Adjacency, Arrangement, EdgeFunction, Expr, Formula, Index, Leaf, Node, Op, Program, Rows, Sink, SparseTopK,
+    Transfer, Value,
+};
 use crate::error::{Result, error};
 
 impl Program {
@@ -20,17 +23,25 @@ impl Program {
         if node.width == 0 || node.operands().iter().any(|operand| *operand >= value) {
             return false;
         }
+        debug_assert!(node.clone().operands_mut().into_iter().map(|value| *value).eq(node.operands()));
         let is = |value: Value, rows: &Rows, width: usize| self[value].rows == *rows && self[value].width == width;
         let like_result = |value: Value| is(value, &node.rows, node.width);
         let edges = node.op.graph().map_or(Rows::Nodes, Adjacency::edges);
         let op_fits = match &node.op {
-            Op::Input(_) | Op::Argument(_) => true,
-            Op::Supplied(_) | Op::Take(_) | Op::Park(_) | Op::Restore(_) | Op::Send(..) | Op::Receive(_) => false,
-            Op::Constant(matrix) => node.rows == Rows::Fixed(matrix.rows()) && node.width == matrix.width(),
-            Op::GcnWeights { .. } => node.rows == edges && node.width == 1,
-            Op::NonzeroValues(_) | Op::Count(_) => node.width == 1,
-            Op::State(_) => matches!(node.rows, Rows::Fixed(_)),
-            Op::Picked(index, leaf) => {
+            Op::Leaf(Leaf::Input(_)) | Op::Leaf(Leaf::Argument(_)) => true,
+            // These have no meaning without the rows that a pass attaches to a bound program.
+            Op::Leaf(Leaf::Supplied(_)) | Op::Take(_) | Op::Transfer(Transfer::Offload(_) | Transfer::Reload(_)) => {
+                false
+            }
+            Op::Transfer(Transfer::Send(_, parts)) => {
+                node.rows == Rows::Fixed(0) && matches!(parts[..], [x] if self[x].width == node.width)
+            }
+            Op::Transfer(Transfer::Receive(_)) => matches!(node.rows, Rows::Fixed(_)),
+            Op::Leaf(Leaf::Constant(matrix)) => node.rows == Rows::Fixed(matrix.rows()) && node.width == matrix.width(),
+            Op::Leaf(Leaf::GcnWeights { .. }) => node.rows == edges && node.width == 1,
+            Op::Leaf(Leaf::NonzeroValues(_)) | Op::Leaf(Leaf::Count(_)) => node.width == 1,
+            Op::Leaf(Leaf::State(_)) => matches!(node.rows, Rows::Fixed(_)),
+            Op::Leaf(Leaf::Picked(index, leaf)) => {
                 (&node.rows, &leaf.rows, leaf.width) == (&index.domain(), &index.range(), node.width)
             }
             Op::Arrange(Arrangement(sources), x) => {
@@ -49,9 +60,9 @@ impl Program {
                     && self.matrix_rows(graph, *x, *blocks, node).as_ref() == Some(&node.rows)
             }
             Op::Masked { k, ranked, x } => like_result(*ranked) && like_result(*x) && (1..=node.width).contains(k),
-            Op::KeptGather { graph, k, kept, x, weights } => {
+            Op::MaxkGather { graph, k, kept, x, weights } => {
                 node.rows == graph.targets()
-                    && node.width == Kept { k: *k, width: self[*x].width }.words()
+                    && node.width == SparseTopK { k: *k, width: self[*x].width }.words()
                     && like_result(*kept)
                     && self[*x].rows == graph.sources()
                     && weights.is_none_or(|weights| is(weights, &edges, 1))
@@ -71,13 +82,13 @@ impl Program {
             }
             Op::MaxK(k, x) => like_result(*x) && (1..=node.width).contains(k),
             Op::TopK(k, x) => {
-                let kept = Kept { k: *k, width: self[*x].width };
+                let kept = SparseTopK { k: *k, width: self[*x].width };
                 self[*x].rows == node.rows && node.width == kept.words() && (1..=kept.width).contains(k)
             }
-            Op::KeptSpmm { graph, reduce, k, x, weights } => {
+            Op::MaxkSpmm { graph, reduce, k, x, weights } => {
                 reduce.is_linear()
                     && node.rows == graph.targets()
-                    && is(*x, &graph.sources(), Kept { k: *k, width: node.width }.words())
+                    && is(*x, &graph.sources(), SparseTopK { k: *k, width: node.width }.words())
                     && weights.is_none_or(|weights| is(weights, &edges, 1))
             }
             Op::Search(graph, points) => {
@@ -153,14 +164,6 @@ impl Program {
 
 fn reads_within(expr: &Expr, operands: usize) -> bool {
     expr.count(&|part| matches!(part, Expr::Operand(index) if *index >= operands)) == 0
-}
-
-impl Op {
-    /// Whether a `Map` can be fused into this operation.
-    pub fn takes_epilogue(&self) -> bool {
-        matches!(self, Self::MatMul(..) | Self::Spmm { .. } | Self::Attention { .. } | Self::Normalize(..))
-            || matches!(self, Self::KeptSpmm { .. } | Self::Formula(Formula { sink: Sink::Scatter(..), .. }))
-    }
 }
 
 #[cfg(test)]

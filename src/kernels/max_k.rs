@@ -3,7 +3,7 @@
 use super::kernel::{Needs, at_least};
 use super::pieces::{self, Pieces};
 use super::{Capabilities, Choice, Config, Kernel, Launch, Operation, Source, Task, Work, source, spmm, team};
-use crate::ir::Kept;
+use crate::ir::SparseTopK;
 
 const LAYOUT: Source = source!("kept");
 const LANES: &[u32] = &[1, 4, 16];
@@ -117,8 +117,8 @@ pub fn preferred(task: &Task, device: &Capabilities) -> Choice {
     choices.find(|choice| tiles(task, &choice.config) == 1).unwrap_or(widest)
 }
 
-fn kept(task: &Task) -> Kept {
-    Kept { k: task.op.k() as usize, width: task.width as usize }
+fn kept(task: &Task) -> SparseTopK {
+    SparseTopK { k: task.op.k() as usize, width: task.width as usize }
 }
 
 fn kept_vectors(task: &Task) -> u32 {

@@ -4,10 +4,10 @@
 mod arrange;
 mod attention;
 mod calibrate;
-mod crossing;
 mod edge_softmax;
 mod formula;
 mod gemm;
+mod io_copy;
 mod kernel;
 mod knn;
 mod launch;
@@ -29,7 +29,7 @@ mod work;
 
 pub use arrange::arrange;
 pub use calibrate::Probe;
-pub use crossing::crossing;
+pub use io_copy::io_copy;
 pub use kernel::{Capabilities, Choice, Config, Kernel};
 pub use launch::{Launch, Operands};
 pub use operation::{Operation, Sizes};

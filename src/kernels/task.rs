@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Operation;
 use crate::error::{Result, ensure};
 use crate::graph::Stats;
-use crate::ir::Kept;
+use crate::ir::SparseTopK;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {
@@ -126,7 +126,7 @@ impl Task {
     }
 
     fn kept_bytes(&self) -> f64 {
-        let kept = Kept { k: self.op.k() as usize, width: self.width as usize };
+        let kept = SparseTopK { k: self.op.k() as usize, width: self.width as usize };
         kept.k as f64 * (4 + kept.column_bits() / 8) as f64
     }
 

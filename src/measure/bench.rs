@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::checksum::Checksum;
 use crate::cpu::{self, Executor, Level};
-use crate::device::{Backend, Device, TunedGpu};
+use crate::device::Device;
 use crate::error::{Result, ensure};
 use crate::gpu::Setup;
 use crate::io::write_graph;
@@ -16,6 +16,7 @@ use crate::kernels::{Choice, Config, Operation};
 use crate::matrix::Matrix;
 use crate::plan::Chooser;
 use crate::reference::TOLERANCE;
+use crate::runtime::{Backend, LocalDevice, TunedGpu};
 use crate::timing::{elapsed_ms, median, spread, unix_seconds};
 use crate::tune::{Calibration, Contestant, DriftProbe, Job, Meter, Prediction};
 use crate::workload::Workload;
@@ -98,7 +99,7 @@ pub struct Measurement {
 }
 
 pub struct Bench<'a> {
-    device: &'a Device,
+    device: &'a LocalDevice,
     meter: Option<Meter>,
     pub run: BenchRun,
 }
@@ -117,9 +118,9 @@ struct Timed {
 
 impl<'a> Bench<'a> {
     pub fn new(device: &'a Device) -> Result<Self> {
-        device.expect_single("a benchmark")?;
-        ensure!(!matches!(device.backend(), Backend::Reference), "the reference is for checking, and has no benchmark");
-        let gpu = device.adapter("").ok().map(|adapter| &adapter.gpu);
+        let device = device.local("a benchmark")?;
+        ensure!(!device.is_reference(), "the reference is for checking, and has no benchmark");
+        let gpu = device.gpu().map(|adapter| &adapter.gpu);
         let meter = Meter::find(gpu.map(|gpu| &gpu.adapter));
         let conditions = RunConditions {
             kind: gpu
@@ -143,7 +144,7 @@ impl<'a> Bench<'a> {
     /// `save` names a `.npz` for an SpMM's inputs and result, so that a peer can be given the same.
     pub fn measure(&self, job: &Job, save: Option<&Path>) -> Result<Measurement> {
         let mut workload = job.workload(1)?;
-        let timed = match self.device.backend() {
+        let timed = match &self.device.backend {
             Backend::Gpu(adapter) => self.on_adapter(adapter, &workload),
             _ => self.on_cpu(&workload),
         }?;
@@ -213,12 +214,12 @@ impl<'a> Bench<'a> {
         Ok(Timed {
             samples,
             naive_ms: naive.map(|_| median(&naive_samples)),
-            timestamps: tuned.runner.used_timestamps,
+            timestamps: tuned.interpreter.used_timestamps,
             prediction: advisor.model().predict(task, &advice.choice).at_pace(median(&paces)),
             advice: Some((advice.choice, advice.origin.to_string())),
-            setup: tuned.runner.setup,
+            setup: tuned.interpreter.setup,
             joules: self.joules(|meter| Ok(tuned.millijoules(meter)? / 1e3)),
-            output: Arc::new(tuned.runner.read(0)?),
+            output: Arc::new(tuned.interpreter.read(0)?),
         })
     }
 

@@ -4,15 +4,15 @@ use web_time::Instant;
 
 use serde::Serialize;
 
-use super::Passed;
+use super::StreamedPhase;
 use crate::cpu::Executor;
-use crate::device::{Backend, TunedGpu};
-use crate::error::{Result, error};
-use crate::gpu::{Runner, Setup, block};
+use crate::error::{Result, ensure};
+use crate::gpu::{Interpreter, Setup, Trace, block};
 use crate::graph::Graph;
 use crate::kernels::Choice;
-use crate::plan::{Laid, Origin, Precision};
-use crate::session::{Engine, Session};
+use crate::plan::{Lowered, Origin, Precision};
+use crate::runtime::TunedGpu;
+use crate::session::Session;
 use crate::timing::{elapsed_ms, median};
 use crate::tune::{Calibration, DriftProbe, Prediction};
 
@@ -27,8 +27,8 @@ pub struct Explanation {
     pub calibration: Calibration,
     pub steps: Vec<Step>,
     /// In place of the steps, if the model is streamed.
-    pub phases: Vec<Passed>,
-    /// The plan's buffers and dispatches, or on the CPU the program, as text.
+    pub phases: Vec<StreamedPhase>,
+    /// The plan's buffers and steps, or on the CPU the program, as text.
     pub listing: String,
 }
 
@@ -60,27 +60,29 @@ pub struct Span {
 }
 
 pub fn explain(session: &mut Session, graph: &Graph) -> Result<Explanation> {
-    let (device, options) = (session.device().clone(), session.options().clone());
-    let calibration = device.calibration(false)?;
-    let prepared = session.prepare(graph)?;
+    let device = session.device().local("calibration")?.clone();
+    ensure!(!device.is_reference(), "the reference has no plan to explain");
+    let (calibration, prepared) = (device.calibration(false)?, session.prepare(graph)?);
     prepared.settle()?;
-    block(prepared.engine.forward(&options, false))?;
-    let mut phases = Vec::new();
-    let (steps, peak_bytes, listing) = match (&mut prepared.engine, device.backend()) {
-        (Engine::Gpu(runner), Backend::Gpu(adapter)) => {
-            (on_adapter(runner, adapter, &calibration)?, runner.peak_bytes(), runner.plan.to_string())
+    block(prepared.forward(false))?;
+    let (peak_bytes, listing, setup) =
+        (prepared.execution.peak_bytes(), prepared.execution.to_string(), prepared.setup);
+    let (mut steps, mut phases) = (Vec::new(), Vec::new());
+    for executable in prepared.execution.executables_mut() {
+        if let Some(executor) = executable.executor_mut() {
+            steps = on_cpu(executor, &calibration)?;
         }
-        (Engine::Streamed(streamer), _) => {
-            block(streamer.run(options.timeout))?;
-            phases = Passed::of(streamer);
-            (Vec::new(), streamer.stream.peak_bytes(), streamer.stream.to_string())
+        match executable.interpreter_mut().zip(device.gpu()) {
+            Some((interpreter, _)) if interpreter.plan.is_streamed() => {
+                interpreter.trace = Some(Trace::default());
+                block(interpreter.run(false, None))?;
+                phases = StreamedPhase::all_of(&interpreter.plan, &interpreter.trace.take().unwrap_or_default());
+            }
+            Some((interpreter, adapter)) => steps = on_adapter(interpreter, adapter, &calibration)?,
+            None => {}
         }
-        (Engine::Cpu(executor), _) => {
-            (on_cpu(executor, &calibration)?, executor.bytes(), executor.bound().program.to_string())
-        }
-        _ => return Err(error!(Input, "the reference has no plan to explain")),
-    };
-    Ok(Explanation { device: device.name(), peak_bytes, setup: prepared.setup, calibration, steps, phases, listing })
+    }
+    Ok(Explanation { device: device.name(), peak_bytes, setup, calibration, steps, phases, listing })
 }
 
 /// The median `(start, length)` of each span over several runs.
@@ -97,16 +99,16 @@ fn typical_spans(mut run: impl FnMut() -> Result<Vec<(f64, f64)>>) -> Result<Vec
     Ok((0..runs[0].len()).map(typical).collect())
 }
 
-fn on_adapter(runner: &mut Runner, adapter: &TunedGpu, calibration: &Calibration) -> Result<Vec<Step>> {
-    let passes: Vec<_> = (0..runner.plan.dispatches.len()).map(|index| index..index + 1).collect();
-    let (advisor, mut metronome, mut paces) =
+fn on_adapter(interpreter: &mut Interpreter, adapter: &TunedGpu, calibration: &Calibration) -> Result<Vec<Step>> {
+    let passes: Vec<_> = (0..interpreter.plan.dispatches.len()).map(|index| index..index + 1).collect();
+    let (advisor, mut drift_probe, mut paces) =
         (adapter.advisor(), DriftProbe::new(&adapter.gpu, calibration)?, Vec::new());
     let spans = typical_spans(|| {
-        paces.push(metronome.pace()?);
-        runner.time_each(&passes)
+        paces.push(drift_probe.pace()?);
+        interpreter.time_each(&passes)
     })?;
     let span = |index: usize| {
-        let dispatch = &runner.plan.dispatches[index];
+        let dispatch = &interpreter.plan.dispatches[index];
         Span {
             name: dispatch.shader.name,
             workgroups: Some(dispatch.groups),
@@ -114,7 +116,7 @@ fn on_adapter(runner: &mut Runner, adapter: &TunedGpu, calibration: &Calibration
             measured_ms: spans[index].1,
         }
     };
-    let steps = runner.plan.stages.iter().map(|stage| Step {
+    let steps = interpreter.plan.stages.iter().map(|stage| Step {
         layer: stage.layer.to_string(),
         op: stage.task.op.name(),
         workload: stage.task.to_string(),
@@ -135,7 +137,7 @@ fn on_cpu(executor: &mut Executor, calibration: &Calibration) -> Result<Vec<Step
         executor.run_observed(&mut || ends.push(elapsed_ms(start)))?;
         Ok(ends.windows(2).map(|pair| (pair[0], pair[1] - pair[0])).collect())
     })?;
-    let tasks = Laid::new(executor.bound().clone(), Precision::F32).tasks().into_iter().zip(spans);
+    let tasks = Lowered::new(executor.bound().clone(), Precision::F32).tasks().into_iter().zip(spans);
     let steps = tasks.map(|((value, task), (start_ms, measured_ms))| Step {
         layer: executor.bound().program[value].layer.to_string(),
         op: task.op.name(),

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::gpu::{Setup, block};
 use crate::graph::Graph;
 use crate::plan::{Origin, Stage};
-use crate::session::{Batches, Engine, FeatureTraffic, Session};
+use crate::session::{Batches, FeatureTraffic, Session};
 use crate::timing::{elapsed_ms, median, spread};
 
 #[derive(Serialize)]
@@ -61,31 +61,29 @@ pub fn infer(session: &mut Session, graph: &Graph, repeats: usize) -> Result<Inf
 }
 
 fn infer_once(session: &mut Session, graph: &Graph, repeats: usize) -> Result<Inference> {
-    let (device, options) = (session.device().clone(), session.options().clone());
+    let device = session.device().clone();
     let prepared = session.prepare(graph)?;
     prepared.settle()?;
     // A run of several ranks starts when the last has ended the one before, and lasts until all have ended it.
-    let meet = || device.world().map_or(Ok(()), |world| world.gather(&()).map(drop));
+    let meet = || device.peers().map_or(Ok(()), |world| world.gather(&()).map(drop));
     meet()?;
-    let (median_ms, spread) = timed(repeats, || block(prepared.engine.forward(&options, false)).and_then(|()| meet()))?;
+    let (median_ms, spread) = timed(repeats, || block(prepared.forward(false)).and_then(|()| meet()))?;
     graph.check_files_unchanged()?;
+    prepared.execution.single_mut().map_or(Ok(()), |executable| block(executable.fetch()))?;
+    let streamed = prepared.interpreter().map(|interpreter| &interpreter.plan).filter(|plan| plan.is_streamed());
     Ok(Inference {
         device: prepared.device.name(),
         team: None,
         outputs: prepared.read_all()?,
         median_ms,
         spread,
-        dispatches: prepared.engine.dispatches(),
-        peak_bytes: prepared.engine.peak_bytes(),
-        streamed: if let Engine::Streamed(streamer) = &prepared.engine {
-            Some(Traffic::of(&streamer.stream.phases))
-        } else {
-            None
-        },
+        dispatches: prepared.execution.dispatches(),
+        peak_bytes: prepared.execution.peak_bytes(),
+        streamed: streamed.map(|plan| Traffic::of(plan, &plan.phases)),
         batches: None,
         features: None,
         setup: prepared.setup,
-        origins: origins(prepared.engine.stages()),
+        origins: origins(prepared.execution.configs()),
     })
 }
 
@@ -93,26 +91,31 @@ fn infer_once(session: &mut Session, graph: &Graph, repeats: usize) -> Result<In
 pub fn infer_nodes(
     session: &mut Session,
     graph: &Graph,
-    (nodes, batches): (&[u32], &Batches),
+    nodes: &[u32],
+    batches: &Batches,
     repeats: usize,
 ) -> Result<Inference> {
-    let (device, start, mut output) = (session.device().name(), Instant::now(), Array2::default((0, 0)));
-    let selection = session.select(graph, nodes, batches)?;
-    let setup = Setup { prepare_ms: elapsed_ms(start), ..Setup::default() };
-    let (median_ms, spread) = timed(repeats, || selection.run(nodes, batches).map(|rows| output = rows))?;
-    graph.check_files_unchanged()?;
-    Ok(Inference {
-        device,
-        team: None,
-        outputs: vec![(selection.output().name.clone(), output)],
-        median_ms,
-        spread,
-        dispatches: selection.worker.dispatches,
-        peak_bytes: selection.worker.peak_bytes,
-        streamed: None,
-        batches: Some(selection.worker.batches),
-        features: selection.traffic.clone(),
-        setup,
-        origins: origins(&selection.worker.stages),
-    })
+    let inference = session.outliving_losses(|session| {
+        let (device, start, mut output) = (session.device().name(), Instant::now(), Array2::default((0, 0)));
+        let selection = session.select(graph, nodes, batches)?;
+        let setup = Setup { prepare_ms: elapsed_ms(start), ..Setup::default() };
+        let (median_ms, spread) = timed(repeats, || selection.run(nodes, batches).map(|rows| output = rows))?;
+        graph.check_files_unchanged()?;
+        let totals = selection.totals();
+        Ok(Inference {
+            device,
+            team: None,
+            outputs: vec![(selection.output().name.clone(), output)],
+            median_ms,
+            spread,
+            dispatches: totals.dispatches,
+            peak_bytes: totals.peak_bytes,
+            streamed: None,
+            batches: Some(totals.batches),
+            features: selection.traffic(),
+            setup,
+            origins: origins(selection.configs()),
+        })
+    })?;
+    Ok(Inference { team: session.teamwork()?, ..inference })
 }

@@ -17,5 +17,5 @@ pub use explain::{Explanation, explain};
 pub use inference::{Inference, infer, infer_nodes};
 pub use inspect::{Degrees, Inspection, inspect};
 pub use strategies::{Strategies, explain_strategies};
-pub use streamed::{Passed, Traffic};
+pub use streamed::{StreamedPhase, Traffic};
 pub use suite::{Selection, default_shaders};

@@ -3,11 +3,11 @@
 use serde::Serialize;
 
 use super::infer;
-use crate::dist::{Cluster, Forecast, Job};
+use crate::dist::{Cluster, Forecast};
 use crate::error::{Result, ensure, error};
 use crate::graph::Graph;
-use crate::passes::{Cuts, Topology};
-use crate::session::{Engine, Session, lowered, stored};
+use crate::passes::Topology;
+use crate::session::{Lowering, Session, stored};
 
 const RUNS: usize = 7;
 
@@ -28,21 +28,22 @@ pub struct Strategies {
 
 /// For the cluster, or else for the session's devices.
 pub fn explain_strategies(session: &mut Session, graph: &Graph, cluster: Option<&Cluster>) -> Result<Strategies> {
-    ensure!(graph.piece.is_none(), "strategies are compared on the whole graph, and not on saved parts");
+    ensure!(graph.saved_part.is_none(), "strategies are compared on the whole graph, and not on saved parts");
     let (device, options) = (session.device().clone(), &session.options().clone());
-    device.team().map_or(Ok(()), |team| team.agree_on(session.model(), graph, &options.summary()))?;
+    device.group().map_or(Ok(()), |group| group.agree_on(session.model(), graph, &options.summary()))?;
     let graph = &*session.model().matched(graph)?;
     let program = session.model().program(graph)?.0;
     let stored = stored(graph, &program, options)?;
-    let (topology, has_adapter) = (&Topology::new(&stored), cluster.map_or(device.has_adapter(), Cluster::has_adapter));
-    let lower = |shared| lowered(&program, topology, options, Cuts::default(), (has_adapter, shared));
-    let bound = &lower(options.sharing.strategy.shared())?;
-    let job = &Job { bound, lower: Some(&lower), topology, options, chosen: None, is_training: false };
-    let strategies = match (cluster, device.team()) {
-        (Some(cluster), _) => cluster.forecasts(job),
-        (None, Some(team)) => team.forecasts(job),
-        (None, None) => Err(error!(Input, "strategies are for several devices")),
-    }?;
+    let (topology, is_for_adapter) =
+        (&Topology::new(&stored), cluster.map_or(device.has_adapter(), Cluster::has_adapter));
+    let lowering = Lowering { options, is_for_adapter, is_pruned: false, shared: options.sharing.strategy.shared() };
+    let strategies = lowering.with_job(&program, &lowering.lower(&program, topology)?, topology, |job| {
+        match (cluster, device.group()) {
+            (Some(cluster), _) => cluster.forecasts(job),
+            (None, Some(group)) => group.forecasts(job),
+            (None, None) => Err(error!(Input, "strategies are for several devices")),
+        }
+    })?;
     let mut all = Strategies {
         device: format!("a cluster of {} devices", strategies[0].devices.len()),
         is_projection: true,
@@ -59,9 +60,7 @@ pub fn explain_strategies(session: &mut Session, graph: &Graph, cluster: Option<
             .team
             .into_iter()
             .for_each(|team| (all.chosen, all.counted_bytes) = (team.strategy, Some(team.sent_bytes)));
-        if let Engine::Team(crew) = &session.prepare(graph)?.engine {
-            all.listing = crew.listing();
-        }
+        all.listing = session.prepare(graph)?.execution.to_string();
     }
     Ok(all)
 }

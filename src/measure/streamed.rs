@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::gpu::{Interval, Streamer};
-use crate::plan::Phase;
+use crate::gpu::{Interval, Trace};
+use crate::plan::{Phase, Plan, Step};
 
 #[derive(Serialize)]
 pub struct Traffic {
@@ -13,19 +13,19 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn of(phases: &[Phase]) -> Self {
-        let blocks = || phases.iter().flat_map(|phase| &phase.blocks);
+    pub fn of(plan: &Plan, phases: &[Phase]) -> Self {
+        let steps = || phases.iter().flat_map(|phase| &plan.steps[phase.steps.clone()]);
         Self {
-            blocks: blocks().count(),
-            sent_bytes: blocks().map(|block| block.sent_bytes).sum(),
-            returned_bytes: blocks().map(|block| block.returned_bytes()).sum(),
+            blocks: phases.iter().map(|phase| phase.blocks).sum(),
+            sent_bytes: steps().map(Step::uploaded_bytes).sum(),
+            returned_bytes: steps().map(Step::downloaded_bytes).sum(),
         }
     }
 }
 
 /// One phase of the latest run.
 #[derive(Serialize)]
-pub struct Passed {
+pub struct StreamedPhase {
     /// Those of a typical block, with their configurations.
     pub operations: Vec<String>,
     #[serde(flatten)]
@@ -39,22 +39,24 @@ pub struct Passed {
     pub timeline: Vec<Interval>,
 }
 
-impl Passed {
-    pub fn of(streamer: &Streamer) -> Vec<Self> {
-        let passed = |(phase, timeline): (&Phase, &Vec<Interval>)| {
+impl StreamedPhase {
+    pub fn all_of(plan: &Plan, trace: &Trace) -> Vec<Self> {
+        let measured = |phase: &Phase| {
+            let timeline =
+                Vec::from_iter(trace.host.iter().copied().filter(|interval| phase.steps.contains(&interval.step)));
             let total =
                 |counts: fn(&&Interval) -> bool| timeline.iter().filter(counts).map(|interval| interval.ms).sum();
-            let stages = phase.stages.iter();
+            let stages = plan.stages[phase.stages.clone()].iter();
             Self {
                 operations: stages.map(|own| format!("{}: {} by {}", own.layer, own.task, own.advice.choice)).collect(),
-                traffic: Traffic::of(std::slice::from_ref(phase)),
-                peak_bytes: phase.bytes(),
+                traffic: Traffic::of(plan, std::slice::from_ref(phase)),
+                peak_bytes: plan.phase_bytes(phase),
                 measured_ms: total(|_| true),
                 host_ms: total(|interval| interval.name != "wait"),
                 overlapped_ms: total(|interval| interval.overlaps),
-                timeline: timeline.clone(),
+                timeline,
             }
         };
-        streamer.stream.phases.iter().zip(&streamer.timelines).map(passed).collect()
+        plan.phases.iter().map(measured).collect()
     }
 }

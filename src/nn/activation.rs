@@ -77,7 +77,7 @@ fn hardtanh(scope: &mut Scope, x: Value) -> Result<Value> {
 
 fn prelu(scope: &mut Scope, x: Value) -> Result<Value> {
     let count = scope.args.count("num_parameters", Some(1))?;
-    if count == 1 && !scope.learns("weight") {
+    if count == 1 && !scope.learns("weight") && !scope.is_replaced("weight") {
         let slope = scope.number("weight")?;
         return map(scope, x, X.apply(Unary::LeakyRelu(slope)));
     }

@@ -3,7 +3,7 @@
 
 use super::{Build, Kind, Named, Scope, X, Y};
 use crate::error::{Result, ensure, error};
-use crate::ir::{Index, Op, Rows, Unary, Value};
+use crate::ir::{Index, Leaf, Op, Rows, Unary, Value};
 
 pub const KINDS: &[Kind] = &[
     Kind {
@@ -73,9 +73,11 @@ pub fn index_of(scope: &Scope, numbers: Value, count: usize) -> Result<Index> {
     let (whole, column) =
         if let Op::Slice(whole, column) = scope.program[numbers].op { (whole, column) } else { (numbers, 0) };
     match &scope.program[whole].op {
-        Op::Input(name) => Ok(field(name, column)),
+        Op::Leaf(Leaf::Input(name)) => Ok(field(name, column)),
         Op::Map(copied, map) if whole == numbers && map.expr == X => index_of(scope, *copied, count),
-        Op::Argument(_) => Err(error!(Input, "numbers that pick rows must be in the graph, and not in a buffer")),
+        Op::Leaf(Leaf::Argument(_)) => {
+            Err(error!(Input, "numbers that pick rows must be in the graph, and not in a buffer"))
+        }
         Op::Gather(index, inner) if whole == numbers => Ok(index.then(&index_of(scope, *inner, count)?)),
         _ => {
             Err(error!(Input, "expected whole numbers from a column of one of the graph's fields, found computed ones"))

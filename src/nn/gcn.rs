@@ -3,7 +3,7 @@
 use super::edge_lists::{carry, edited};
 use super::{Build, Ends, Kind, Scope, X, Y, Z};
 use crate::error::{Result, ensure};
-use crate::ir::{Adjacency, Edit, Fill, Op, Reduce, Side, Unary, Value};
+use crate::ir::{Adjacency, Edit, Fill, Leaf, Op, Reduce, Side, Unary, Value};
 
 pub const KIND: Kind = Kind {
     name: "GCNConv",
@@ -44,10 +44,11 @@ impl Step {
         let graph = if loop_weight.is_some() { edited(scope, Edit::OneLoop)? } else { scope.graph.clone() };
         // PyG fills in the weights after it adds the loops, so without weights a loop weighs 1 like the rest.
         let loop_weight = loop_weight.map(|weight| if weights.is_some() { weight } else { 1.0 });
-        let known = |field| Op::GcnWeights { graph: graph.clone(), field, loop_weight: loop_weight.unwrap_or(1.0) };
+        let known =
+            |field| Op::Leaf(Leaf::GcnWeights { graph: graph.clone(), field, loop_weight: loop_weight.unwrap_or(1.0) });
         let weights = match (weights.map(|weights| scope.program[weights].op.clone()), graph.search()) {
             (None, None) => scope.program.push(known(None), graph.edges(), 1),
-            (Some(Op::Input(name)), _) => scope.program.push(known(Some(name)), graph.edges(), 1),
+            (Some(Op::Leaf(Leaf::Input(name))), _) => scope.program.push(known(Some(name)), graph.edges(), 1),
             _ => match (weights, loop_weight) {
                 (Some(weights), Some(filler)) => {
                     let looped = carry(scope, Edit::OneLoop, weights, Fill::LastLoop, Reduce::Sum, filler)?;

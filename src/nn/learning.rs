@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Scope, Tensor};
 use crate::error::Result;
-use crate::ir::{Op, Rows, Slot, Value};
+use crate::ir::{Leaf, Op, Rows, Slot, Value};
 use crate::matrix::Matrix;
 
 /// How a tensor is laid out in its state. The layout is the one that its first reader wants, if that one is simple.
@@ -85,6 +85,11 @@ impl Scope<'_> {
         learning.is_some_and(|learning| !learning.is_frozen && !learning.fixed.contains(&self.full_name(name)))
     }
 
+    /// Whether a session has replaced this weight, and so may again.
+    pub fn is_replaced(&self, name: &str) -> bool {
+        self.context.replaced.contains(&self.full_name(name))
+    }
+
     /// A matrix of a state's elements, as [`Scope::arranged`] describes it.
     pub(super) fn state(
         &mut self,
@@ -111,7 +116,7 @@ impl Scope<'_> {
             (wanted.unwrap_or_else(|| form(tensor.shape.last().copied().unwrap_or(1), false)), tensor.values.clone())
         });
         // A layer that runs twice reads the statistics that its first run updated.
-        let (op, updated) = (Op::State(slot.clone()), learning.updates.get(&slot).copied());
+        let (op, updated) = (Op::Leaf(Leaf::State(slot.clone())), learning.updates.get(&slot).copied());
         let known = updated.or_else(|| self.program.nodes.iter().position(|node| node.op == op).map(Value));
         let state = known.unwrap_or_else(|| self.program.push(op, Rows::Fixed(stored.rows), stored.width));
         self.program.arrange(state, [rows, width], |row, column| pick(row, column).map(|element| stored.place(element)))
@@ -130,7 +135,11 @@ impl Scope<'_> {
             return Ok(x);
         };
         learning.dropouts += 1;
-        let keys = self.program.push(Op::State(Slot::Noise(learning.dropouts)), Rows::Fixed(1), self.program[x].width);
+        let keys = self.program.push(
+            Op::Leaf(Leaf::State(Slot::Noise(learning.dropouts))),
+            Rows::Fixed(1),
+            self.program[x].width,
+        );
         Ok(self.program.dropout(x, chance, keys))
     }
 }

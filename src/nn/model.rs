@@ -12,7 +12,7 @@ use super::scope::Context;
 use super::{Layer, Learning, ModelNames, Named, Scope, Weights, X, hetero, optional_edges};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Condition, Graph, RELATIONS};
-use crate::ir::{Adjacency, Op, Program};
+use crate::ir::{Adjacency, Leaf, Op, Program};
 
 /// A trained network. It never changes, and clones share their data.
 ///
@@ -32,6 +32,8 @@ pub struct Model {
     pub(crate) expects: Arc<Expects>,
     pub(crate) attachments: Arc<Attachments>,
     pub(crate) names: Arc<ModelNames>,
+    /// The weights that a session has replaced. One that is a single number is then kept out of the shaders.
+    replaced: Arc<BTreeSet<String>>,
     unused: Arc<[String]>,
     edge_weights: Arc<EdgeWeightUse>,
 }
@@ -97,9 +99,18 @@ impl Model {
     ) -> Result<Self> {
         let (layers, outputs, weights, attachments) =
             (layers.into(), outputs.into(), weights.into(), attachments.into());
-        let (names, unused, edge_weights) = Default::default();
-        let mut model =
-            Self { layers, weights, outputs, expects: expects.into(), attachments, names, unused, edge_weights };
+        let (names, replaced, unused, edge_weights) = Default::default();
+        let mut model = Self {
+            layers,
+            weights,
+            outputs,
+            expects: expects.into(),
+            attachments,
+            names,
+            replaced,
+            unused,
+            edge_weights,
+        };
         let Context { used, fields, .. } = model.write(Context::default())?.context;
         model.edge_weights = EdgeWeightUse::new(fields.into_keys()).into();
         let is_unused = |name: &&String| !used.contains(*name) && !name.ends_with("num_batches_tracked");
@@ -158,7 +169,7 @@ impl Model {
         expects: Expects,
         (graph, seed): (&Graph, u64),
     ) -> Result<Self> {
-        let (weights, attachments, names, unused, edge_weights) = Default::default();
+        let (weights, attachments, names, replaced, unused, edge_weights) = Default::default();
         let blank = Self {
             layers: layers.into(),
             weights,
@@ -166,6 +177,7 @@ impl Model {
             expects: expects.into(),
             attachments,
             names,
+            replaced,
             unused,
             edge_weights,
         };
@@ -178,7 +190,7 @@ impl Model {
             weights,
             Attachments::default(),
         )?
-        .with_input_names_of(graph)
+        .with_input_names_of(graph, None)
     }
 
     /// Returns a model of the same layers with `weights`. The stored sample is dropped, since its output is for the old
@@ -187,6 +199,23 @@ impl Model {
         let attachments = Attachments { sample: None, metadata: self.attachments.metadata.clone() };
         Self::assemble(self.layers.to_vec(), self.outputs.to_vec(), (*self.expects).clone(), weights, attachments)
             .map(|model| Self { names: self.names.clone(), edge_weights: self.edge_weights.clone(), ..model })
+    }
+
+    /// Returns the model with some of its weights replaced by tensors of the same shapes.
+    pub(crate) fn replacing_weights(&self, Weights(new): Weights) -> Result<Self> {
+        let (mut weights, mut replaced) = ((*self.weights).clone(), (*self.replaced).clone());
+        for (name, tensor) in new {
+            let old = weights.0.get_mut(&name).ok_or_else(|| error!(Input, "the model has no weight `{name}`"))?;
+            ensure!(old.shape == tensor.shape, "{name}: expected the shape {:?}, found {:?}", old.shape, tensor.shape);
+            if old.values != tensor.values {
+                *old = tensor;
+                replaced.insert(name);
+            }
+        }
+        // Writing the layers checks the new values.
+        let attachments = Attachments { sample: None, metadata: self.attachments.metadata.clone() }.into();
+        let model = Self { weights: weights.into(), replaced: replaced.into(), attachments, ..self.clone() };
+        model.write(Context::default()).map(|_| model)
     }
 
     pub(super) fn with_names(&self, names: Arc<ModelNames>) -> Self {
@@ -220,7 +249,7 @@ impl Model {
             self.warn_of_unnamed_relations(graph);
         }
         for (position, (name, _)) in graph.lent_fields().enumerate() {
-            let is_read = written.program.nodes.iter().any(|node| node.op == Op::Argument(position));
+            let is_read = written.program.nodes.iter().any(|node| node.op == Op::Leaf(Leaf::Argument(position)));
             ensure!(is_read, "the model does not read the input `{name}`");
         }
         Ok(written)
@@ -250,7 +279,7 @@ impl Model {
         let layers: Vec<_> = layers.iter().map(|layer| &layer.0).collect();
         let assumed_types = hetero::types_named_in(&layers);
         let overwrites = layers.iter().any(|layer| works_in_place(layer));
-        let mut context = Context { assumed_types, overwrites, ..context };
+        let mut context = Context { assumed_types, overwrites, replaced: self.replaced.clone(), ..context };
         let (mut program, no_arguments) = (Program::default(), Map::new());
         let (last, named) = Scope {
             program: &mut program,

@@ -8,10 +8,11 @@ use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
 use super::Model;
+use crate::communicator::Peers;
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::{Graph, IdTable, Names, RELATIONS, apply, column_sources, listed, with_type};
 use crate::ir::Rows;
-use crate::tune::read_versioned;
+use crate::json::read_versioned;
 
 const FORMAT: u64 = 1;
 
@@ -222,7 +223,7 @@ impl Model {
     }
 
     /// Returns the model with the graph's names for those of its inputs that it had no names for.
-    pub(crate) fn with_input_names_of(&self, graph: &Graph) -> Result<Self> {
+    pub(crate) fn with_input_names_of(&self, graph: &Graph, peers: Peers) -> Result<Self> {
         let (inputs, mut names) = (self.inputs(graph)?, (*self.names).clone());
         for (field, own) in graph.vocabulary.columns.iter().filter(|(field, _)| inputs.fields.contains(*field)) {
             names.columns.entry(field.clone()).or_insert_with(|| own.clone());
@@ -232,7 +233,7 @@ impl Model {
         }
         for node_type in inputs.per_node_types {
             if !names.node_ids.contains_key(&node_type) && graph.node_count(&node_type).is_ok() {
-                let table = IdTable::of(graph, &node_type)?;
+                let table = IdTable::of(graph, &node_type, peers)?;
                 names.node_ids.insert(node_type, table.into());
             }
         }

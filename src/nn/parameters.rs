@@ -143,7 +143,7 @@ impl<'a> Scope<'a> {
     }
 
     /// Applies `expr` to `operands` and a scalar weight. The weight is a constant, unless it `is_parameter` and is
-    /// being learned.
+    /// being learned, or has been replaced.
     pub fn map_with(
         &mut self,
         operands: &[Value],
@@ -152,7 +152,7 @@ impl<'a> Scope<'a> {
         expr: impl Fn(Expr) -> Expr,
     ) -> Result<Value> {
         let (number, x) = (self.number(name)?, operands[0]);
-        if !(is_parameter && self.learns(name)) {
+        if !(is_parameter && self.learns(name) || self.is_replaced(name)) {
             return Ok(self.program.map(x, &operands[1..], expr(number.into()).folded()));
         }
         let number = self.row(name, 1)?;

@@ -8,7 +8,7 @@ use super::args::Args;
 use super::{Build, Kind, Learning, Weights, X};
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::{Graph, MAX_COLUMNS, Owner, ends_of, is_edge_list, owner_of, split_type, with_type};
-use crate::ir::{ANY_WIDTH, Adjacency, Op, Program, Rows, Value};
+use crate::ir::{ANY_WIDTH, Adjacency, Leaf, Op, Program, Rows, Value};
 
 /// Keys that every layer may have.
 const STRUCTURAL: [&str; 4] = ["type", "name", "inputs", "weights"];
@@ -51,6 +51,8 @@ pub struct Context {
     pub per_node_types: BTreeSet<String>,
     /// Whether any layer works in place, so that it matters which values are copies.
     pub overwrites: bool,
+    /// The weights that a session has replaced.
+    pub replaced: std::sync::Arc<BTreeSet<String>>,
     pub learning: Option<Learning>,
     /// Set if the model is new, in which case missing weights are created from this seed.
     pub seed: Option<u64>,
@@ -162,7 +164,7 @@ impl Scope<'_> {
         };
         let graph = self.context.graph.as_ref();
         let value = match graph.and_then(|graph| graph.lent_fields().enumerate().find(|(_, lent)| lent.0 == name)) {
-            Some((position, (_, width))) => self.program.push(Op::Argument(position), rows, width),
+            Some((position, (_, width))) => self.program.push(Op::Leaf(Leaf::Argument(position)), rows, width),
             None => {
                 let width = graph.map(|graph| graph.stored_field(name).map(|field| field.values.width()));
                 self.program.input(name, rows, width.unwrap_or(Ok(ANY_WIDTH))?)

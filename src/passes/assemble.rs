@@ -1,11 +1,12 @@
 //! Builds a bound program from parts of another. Its values keep their kinds of rows, and have fewer of them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::access::{Access, Gait, accesses};
 use super::bind::{Attached, Bound, Move};
 use crate::error::{Result, error};
-use crate::ir::{Node, Op, Program, Residence, Value};
+use crate::graph::Picks;
+use crate::ir::{Access, Arrangement, IterationDomain, Leaf, Node, Op, Program, Residence, Transfer, Value};
 use crate::matrix::Matrix;
 
 pub struct Derived {
@@ -33,7 +34,7 @@ impl<'a> Assembly<'a> {
         self.program.last()
     }
 
-    /// Rows of `origin` that another operation gives.
+    /// Adds `op`, which yields rows of `origin`.
     pub fn stand_in(&mut self, origin: Value, op: Op, attached: Attached) -> Value {
         let Node { rows, width, layer, .. } = &self.whole.program[origin];
         let node = Node { op, epilogue: None, rows: rows.clone(), width: *width, layer: layer.clone() };
@@ -54,7 +55,7 @@ impl<'a> Assembly<'a> {
     pub fn supplied(&mut self, origin: Value, rows: Arc<Matrix>, residence: Residence) -> Value {
         self.stand_in(
             origin,
-            Op::Supplied(residence),
+            Op::Leaf(Leaf::Supplied(residence)),
             Attached { leaf: Some(rows.clone()), ..Attached::of(rows.rows()) },
         )
     }
@@ -66,24 +67,25 @@ impl<'a> Assembly<'a> {
         self.stand_in(origin, Op::Take(parts), Attached { moves, ..Attached::of(rows) })
     }
 
+    /// The rows `rows` of `held`, which is offloaded, received or a state.
+    pub fn reload(&mut self, origin: Value, held: Value, rows: Range<usize>) -> Value {
+        let count = rows.len();
+        let moves = vec![Move { from: Picks::Run(rows), to: Picks::Run(0..count) }];
+        self.stand_in(origin, Op::Transfer(Transfer::Reload(held)), Attached { moves, ..Attached::of(count) })
+    }
+
+    pub fn node(&self, value: Value) -> &Node {
+        &self.program[value]
+    }
+
+    pub fn rows(&self, value: Value) -> usize {
+        self.values[value.0].rows
+    }
+
     pub fn finish(mut self, outputs: Vec<Value>) -> Result<Derived> {
         self.program.listed_outputs = outputs;
-        let (whole, bound) = (self.whole, Bound::of_parts(self.program, self.values));
-        let is_whole = |value: &Value| bound.rows(*value) == whole.rows(self.origins[value.0]);
-        let fits = |value: Value| match &bound.program[value].op {
-            // The host moves these rows, and checks as it goes.
-            Op::Restore(_) | Op::Send(..) | Op::Receive(_) => true,
-            // No pass cuts these, so they are as they were verified.
-            Op::Arrange(..) | Op::Park(_) => bound.program[value].operands().iter().all(is_whole),
-            Op::SegmentOuter { .. } => {
-                let matrices = |bound: &Bound, value| bound.csr(value).ok().map(|csr| csr.rows());
-                is_whole(&value)
-                    && matrices(&bound, value) == matrices(whole, self.origins[value.0])
-                    && stays_in_range(&bound, value)
-            }
-            _ => stays_in_range(&bound, value),
-        };
-        match (0..self.origins.len()).map(Value).find(|&value| !fits(value)) {
+        let bound = Bound::of_parts(self.program, self.values);
+        match (0..self.origins.len()).map(Value).find(|&value| !stays_in_range(&bound, value)) {
             Some(value) => Err(error!(Internal, "a part of {} would read out of range", self.origins[value.0])),
             None => Ok(Derived { bound, origins: self.origins }),
         }
@@ -92,10 +94,10 @@ impl<'a> Assembly<'a> {
 
 /// Back ends index without bounds checks. Widths are those of a verified program, so only rows are left to check.
 fn stays_in_range(bound: &Bound, value: Value) -> bool {
-    let (node, own) = (&bound.program[value], bound.attached(value));
-    let gait = Gait::of(&node.op);
+    let (program, node, own) = (&bound.program, &bound.program[value], bound.attached(value));
+    let (domain, elements) = (node.op.domain(), |value: Value| bound.rows(value) * program[value].width);
     let (targets, sources, edges) = match &own.csr {
-        Some(csr) if gait != Gait::Dense => (csr.rows(), csr.columns(), csr.edges()),
+        Some(csr) if domain != IterationDomain::Rows => (csr.rows(), csr.columns(), csr.edges()),
         _ => (0, 0, own.rows),
     };
     let operand_fits = |(operand, access): (Value, Access)| {
@@ -106,8 +108,11 @@ fn stays_in_range(bound: &Bound, value: Value) -> bool {
                 (Access::Edges, _) => rows == edges,
                 (Access::Sources, _) => rows == sources,
                 (Access::Targets, _) => rows == targets,
-                (Access::Matrices(depth), _) => rows == targets * depth,
-                (Access::Whole, Op::MatMul(a, b)) if operand == *b => rows == bound.program[*a].width,
+                (Access::Matrices, _) => rows == targets * program.matrix_height(node),
+                (Access::Whole, Op::MatMul(x, weights)) if operand == *weights => rows == program[*x].width,
+                (Access::Whole, Op::Arrange(Arrangement(order), _)) => {
+                    (order.rows(), order.columns()) == (elements(value), elements(operand))
+                }
                 (Access::Whole, _) => rows == 1,
                 (Access::Table(term), _) => bound
                     .table(value, term)
@@ -115,15 +120,21 @@ fn stays_in_range(bound: &Bound, value: Value) -> bool {
                 (Access::Part(_), Op::Stack(parts)) => {
                     parts.iter().map(|&part| bound.rows(part)).sum::<usize>() == own.rows
                 }
+                // These move whole values.
+                (Access::Part(_), Op::Transfer(Transfer::Offload(_) | Transfer::Send(..))) => true,
                 (Access::Part(part), _) => own.moves.get(part).is_some_and(|Move { from, to }| {
                     from.len() == to.len() && from.are_below(rows) && to.are_below(own.rows)
                 }),
             }
     };
-    let rows_fit = match gait {
-        Gait::Targets => own.rows == targets || matches!(node.op, Op::SegmentOuter { .. }),
-        Gait::Clouds => own.clouds.as_ref().is_some_and(|clouds| [targets, sources, clouds.columns()] == [own.rows; 3]),
-        _ => own.rows == edges,
+    let rows_fit = match domain {
+        IterationDomain::Targets => own.rows == targets,
+        IterationDomain::Matrices => own.rows == targets * program.matrix_height(node),
+        IterationDomain::Clouds => {
+            own.clouds.as_ref().is_some_and(|clouds| [targets, sources, clouds.columns()] == [own.rows; 3])
+        }
+        IterationDomain::Rows | IterationDomain::Edges | IterationDomain::EdgesByTarget => own.rows == edges,
+        IterationDomain::Whole => true,
     };
-    rows_fit && accesses(&bound.program, node).into_iter().all(operand_fits)
+    rows_fit && program.accesses(node).into_iter().all(operand_fits)
 }

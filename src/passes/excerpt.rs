@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::access::{Access, Gait, accesses};
-use super::bind::{Attached, Bound, Move};
+use super::bind::{Attached, Bound, Move, PartRow};
 use crate::error::{Result, error};
 use crate::graph::{Csr, Picks, Words};
-use crate::ir::{Op, Value};
+use crate::ir::{Access, IterationDomain, Op, Value};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Read {
@@ -44,25 +43,36 @@ impl<'a> Excerpter<'a> {
         Self { bound, tables: Vec::new(), graphs: Vec::new() }
     }
 
-    /// A search must be given whole clouds.
+    /// `wanted` must consist of whole clouds, whole matrices or all rows, where the iteration domain asks for that.
     pub fn excerpt(&mut self, value: Value, wanted: &Picks) -> Result<Excerpt> {
         let (bound, node) = (self.bound, &self.bound.program[value]);
-        let (gait, csr) = (Gait::of(&node.op), bound.csr(value));
-        let (targets, edges) = match gait {
-            Gait::Dense => (Picks::Run(0..0), wanted.clone()),
-            Gait::Targets | Gait::Clouds => (wanted.clone(), wanted.edges_in(csr.clone()?)),
-            Gait::Edges | Gait::Rows => {
+        let (domain, csr) = (node.op.domain(), bound.csr(value));
+        let (targets, edges) = match domain {
+            IterationDomain::Rows | IterationDomain::Whole => (Picks::Run(0..0), wanted.clone()),
+            IterationDomain::Matrices => {
+                let height = bound.program.matrix_height(node);
+                let targets =
+                    Picks::ascending(wanted.iter().step_by(height).map(|row| (row / height) as u32).collect());
+                let edges = targets.edges_in(csr.clone()?);
+                (targets, edges)
+            }
+            IterationDomain::Targets | IterationDomain::Clouds => (wanted.clone(), wanted.edges_in(csr.clone()?)),
+            IterationDomain::Edges | IterationDomain::EdgesByTarget => {
                 let mut targets = wanted.of(csr.clone()?.targets()).into_owned();
                 targets.dedup();
                 let targets = Picks::ascending(targets);
-                let edges = if gait == Gait::Rows { targets.edges_in(csr.clone()?) } else { wanted.clone() };
+                let edges = if domain == IterationDomain::EdgesByTarget {
+                    targets.edges_in(csr.clone()?)
+                } else {
+                    wanted.clone()
+                };
                 (targets, edges)
             }
         };
-        let rows = if gait == Gait::Rows { edges.clone() } else { wanted.clone() };
+        let rows = if domain == IterationDomain::EdgesByTarget { edges.clone() } else { wanted.clone() };
         let mut attached = Attached::of(rows.len());
         let (mut reads, mut sources, mut above) = (Vec::new(), None, 0);
-        for (operand, access) in accesses(&bound.program, node) {
+        for (operand, access) in bound.program.accesses(node) {
             let (count, mut search) = (bound.rows(operand), None);
             let mut through = |table: &Words, entries: &Picks| {
                 let renumbered = self.renumbered(table, entries, count);
@@ -77,7 +87,8 @@ impl<'a> Excerpter<'a> {
                 (Access::Edges, _) => edges.clone(),
                 (Access::Targets, _) => targets.clone(),
                 (Access::Whole, _) => Picks::Run(0..count),
-                (Access::Matrices(depth), _) => {
+                (Access::Matrices, _) => {
+                    let depth = bound.program.matrix_height(node);
                     let rows = targets.iter().flat_map(|matrix| matrix * depth..(matrix + 1) * depth);
                     Picks::ascending(rows.map(|row| row as u32).collect())
                 }
@@ -92,15 +103,21 @@ impl<'a> Excerpter<'a> {
                     above += count;
                     rows.within(&(above - count..above))
                 }
-                (Access::Part(_), _) => {
-                    let (read, table) = through(bound.gathered(value).ok_or_else(|| uncuttable(value))?, &rows);
-                    attached.moves.push(Move { from: Picks::List(table), to: Picks::Run(0..rows.len()) });
+                (Access::Part(part), _) => {
+                    let (read, moved) = match bound.gathered(value) {
+                        Some(table) => {
+                            let (read, table) = through(table, &rows);
+                            (read, Move { from: Picks::List(table), to: Picks::Run(0..rows.len()) })
+                        }
+                        None => part_of_take(bound.take_sources(value), &rows, part, count),
+                    };
+                    attached.moves.push(moved);
                     read
                 }
             };
             reads.push(Read { value: operand, rows: read, search });
         }
-        if gait != Gait::Dense {
+        if !matches!(domain, IterationDomain::Rows | IterationDomain::Whole) {
             let shape = self.shape(csr?, &targets, &edges)?;
             if let Op::Formula(formula) = &node.op {
                 attached.tables.resize(formula.terms.len(), None);
@@ -111,11 +128,13 @@ impl<'a> Excerpter<'a> {
             }
             attached.csr = Some(match sources {
                 Some(sources) => Arc::new(shape.with_sources(sources.rows.len(), sources.table)?),
-                None if gait == Gait::Clouds => Arc::new(shape.with_sources(rows.len(), shape.targets().clone())?),
+                None if domain == IterationDomain::Clouds => {
+                    Arc::new(shape.with_sources(rows.len(), shape.targets().clone())?)
+                }
                 None => shape,
             });
         }
-        if let (Gait::Clouds, Some(batch)) = (gait, bound.table(value, 0)) {
+        if let (IterationDomain::Clouds, Some(batch)) = (domain, bound.table(value, 0)) {
             let (clouds, batch) = Picks::distinct(&rows.of(batch), bound.workload(value).map_or(0, |csr| csr.rows()));
             attached.clouds = Some(Arc::new(Csr::grouping(clouds.len(), &batch)?));
         }
@@ -149,6 +168,14 @@ impl<'a> Excerpter<'a> {
         self.graphs.push((csr.offsets().clone(), targets.clone(), edges.clone(), shape.clone()));
         Ok(shape)
     }
+}
+
+/// Returns the rows that the `wanted` rows of a `Take` read of one part, which has `count`, and where they go.
+fn part_of_take(sources: &[PartRow], wanted: &Picks, part: usize, count: usize) -> (Picks, Move) {
+    let own = wanted.iter().map(|row| sources[row]).zip(0..).filter(|(source, _)| source.part as usize == part);
+    let (from, to): (Vec<_>, Vec<_>) = own.map(|(source, place)| (source.row, place)).unzip();
+    let (read, places) = Picks::distinct(&from, count);
+    (read, Move { from: Picks::in_order(places), to: Picks::in_order(to) })
 }
 
 fn uncuttable(value: Value) -> crate::Error {

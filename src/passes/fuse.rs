@@ -54,7 +54,7 @@ fn attention(rewriter: &Rewriter, node: &Node) -> Option<Node> {
 fn room_for_operands(op: &Op) -> usize {
     match op {
         Op::Attention { .. } => 1,
-        Op::Spmm { .. } | Op::KeptSpmm { .. } => 2,
+        Op::Spmm { .. } | Op::MaxkSpmm { .. } => 2,
         Op::Formula(formula) => spare_bindings(formula).unwrap_or(0),
         _ => 4,
     }

@@ -3,7 +3,7 @@
 
 use super::rewrite::rewrite;
 use crate::error::{Result, error};
-use crate::ir::{Adjacency, Binary, Count, Expr, Op, Program, Reduce, Search, Side, Value};
+use crate::ir::{Adjacency, Binary, Count, Expr, Leaf, Op, Program, Reduce, Search, Side, Value};
 
 const X: Expr = Expr::Operand(0);
 const Y: Expr = Expr::Operand(1);
@@ -20,7 +20,7 @@ pub fn mask_gaps(program: &Program) -> Result<Program> {
         let degree = program.search_of(graph).ok_or_else(|| error!(Internal, "edges are used before their search"))?;
         let mut gaps = Gaps { program, graph, degree };
         Ok(match node.op {
-            Op::Count(Count::Degree(_)) => Some(degree),
+            Op::Leaf(Leaf::Count(Count::Degree(_))) => Some(degree),
             Op::Scatter { reduce, messages, .. } => Some(gaps.scatter(reduce, messages)),
             Op::Spmm { reduce, x, weights, .. } => {
                 let mut messages = gaps.program.at_end(graph, Side::Source, x);

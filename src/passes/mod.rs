@@ -1,6 +1,5 @@
 //! Rewrites of a program that keep its meaning, and its binding to a graph.
 
-mod access;
 mod assemble;
 mod bind;
 mod excerpt;
@@ -9,6 +8,7 @@ mod fuse;
 mod gaps;
 mod gradient;
 mod hoist;
+mod leaves;
 mod max_k;
 mod offload;
 mod place;
@@ -24,16 +24,15 @@ mod topology;
 
 pub use assemble::Derived;
 pub use bind::{Bound, Move};
-pub use excerpt::Read;
 pub use formulas::MAX_TERMS;
 pub use fuse::fuse;
 pub use gaps::mask_gaps;
 pub use gradient::differentiate;
-pub use offload::{Absence, Action, Fate, Visit, itinerary, reschedule};
+pub use offload::{Action, Eviction, Policy, Scheduled, reschedule, schedule};
 pub use prune::{Pruning, Source, with_arguments};
-pub use shrink::Cuts;
-pub use tile::{Block, Misfit, Phase, Room, flatten, tile};
-pub use topology::Topology;
+pub use shrink::{Shrunk, shrink};
+pub use tile::{Block, Phase, TileBudget, flatten, tile};
+pub use topology::{Topology, TopologyCache};
 
 use crate::error::Result;
 use crate::ir::{Adjacency, Node, Op, Program, Rows};
@@ -63,7 +62,7 @@ pub struct Sparsity {
 pub trait Costs {
     fn spmm(&self, matrix: Sparsity, width: usize) -> f64;
     /// An SpMM of rows that are stored as `k` values and their columns.
-    fn kept_spmm(&self, matrix: Sparsity, k: usize, width: usize) -> f64;
+    fn maxk_spmm(&self, matrix: Sparsity, k: usize, width: usize) -> f64;
     fn matmul(&self, rows: usize, depth: usize, width: usize) -> f64;
 }
 
@@ -80,7 +79,6 @@ pub struct Planning<'a> {
     pub topology: &'a Topology<'a>,
     pub costs: &'a dyn Costs,
     pub without: &'a [Pass],
-    pub cuts: Cuts,
     /// Whether so few rows will be wanted that nearly every edge has a source of its own.
     pub is_pruned: bool,
     pub shared: Shared,
@@ -92,37 +90,39 @@ impl Planning<'_> {
     }
 
     fn sparsity(&self, graph: &Adjacency) -> Result<Sparsity> {
-        let csr = self.topology.csr(graph)?;
-        Ok(Sparsity { rows: self.agreed(csr.rows())?, edges: self.agreed(csr.edges())? })
+        Ok(Sparsity { rows: self.rows(&graph.targets())?, edges: self.rows(&graph.edges())? })
     }
 
+    /// Ranks with saved parts must make the same choices, so they plan for the whole graph, whose size all know.
     fn rows(&self, rows: &Rows) -> Result<usize> {
-        self.agreed(self.topology.rows(rows)?)
+        match (&self.topology.graph.saved_part, rows) {
+            (None, _) | (_, Rows::Fixed(_) | Rows::Graphs) => self.topology.rows(rows),
+            (Some(part), Rows::Edges(_)) => Ok(part.whole.edges),
+            (Some(part), Rows::Nodes | Rows::Typed(_) | Rows::Stacked(_) | Rows::Chosen) => Ok(part.whole.nodes),
+        }
     }
 
-    /// Ranks with saved parts must make the same choices, so they plan for their sum.
-    fn agreed(&self, count: usize) -> Result<usize> {
-        self.topology.graph.piece.as_ref().map_or(Ok(count), |piece| piece.total(count))
+    fn nonzeros(&self, field: &str) -> Result<usize> {
+        let graph = self.topology.graph;
+        let of_all_parts = graph.saved_part.as_ref().and_then(|part| part.nonzeros.get(field).copied());
+        of_all_parts.map_or_else(|| Ok(graph.stored_field(field)?.nonzeros()), Ok)
     }
 
     /// The cost of summing `x` from its compact form, which is infinite if it has none.
-    fn kept_spmm(&self, matrix: Sparsity, x: &Node) -> f64 {
+    fn maxk_spmm(&self, matrix: Sparsity, x: &Node) -> f64 {
         match x.op {
             Op::MaxK(k, _) | Op::Masked { k, .. } if self.runs(Pass::CompactMaxK) => {
-                self.costs.kept_spmm(matrix, k, x.width)
+                self.costs.maxk_spmm(matrix, k, x.width)
             }
             _ => f64::INFINITY,
         }
     }
 }
 
-/// The cheapest equivalent of `program` for this graph, with the graph's data attached.
-pub fn optimize(program: &Program, planning: &Planning) -> Result<Bound> {
-    optimize_extended(program, planning, Ok)
-}
-
+/// Returns the cheapest equivalent of `program` for this graph, with the graph's data attached.
+///
 /// `extend` sees the program in its cheapest order and before any fusion, which is where gradients are taken.
-pub fn optimize_extended(
+pub fn optimize(
     program: &Program,
     planning: &Planning,
     extend: impl FnOnce(Program) -> Result<Program>,
@@ -148,8 +148,7 @@ pub fn optimize_extended(
 
 /// Leaves only the operations that back ends have kernels for.
 fn lower(program: &Program, planning: &Planning) -> Result<Program> {
-    let program = simplify::share(&max_k::lower(&gradient::lower_dropped_attention(program)?, planning)?)?;
-    fuse(&shrink::shrink(&program, planning.topology, planning.cuts)?)
+    fuse(&simplify::share(&max_k::lower(&gradient::lower_dropped_attention(program)?, planning)?)?)
 }
 
 #[cfg(test)]

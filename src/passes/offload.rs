@@ -1,74 +1,78 @@
-//! Takes values off the device while they wait, and has them back before they are read.
+//! Frees the buffers of values that wait long between two uses, and has the values back before they are read.
 
 use super::assemble::{Assembly, Derived};
 use super::bind::{Attached, Bound};
 use crate::error::Result;
-use crate::ir::{Op, Value};
+use crate::ir::{Op, Transfer, Value};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Fate {
+pub enum Policy {
     Keep,
     Offload,
     Recompute,
 }
 
+/// Takes a value off the device until it is next read.
 #[derive(Clone, Copy)]
-pub struct Absence {
+pub struct Eviction {
     pub value: Value,
-    /// The operation that is the last to need it for a while.
+    /// The operation that is the last to read it before the wait.
     pub after: Value,
-    pub fate: Fate,
+    pub policy: Policy,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Action {
     Compute,
-    Park,
-    Restore,
+    Offload,
+    Reload,
 }
 
 #[derive(Clone, Copy)]
-pub struct Visit(pub Action, pub Value);
+pub struct Scheduled {
+    pub action: Action,
+    pub value: Value,
+}
 
-/// The order of work for operations with these operands. A value comes back when it is first read again.
-pub fn itinerary(operands: &[Vec<Value>], absences: &[Absence]) -> Vec<Visit> {
-    let (mut visits, mut fates) = (Vec::new(), vec![Fate::Keep; operands.len()]);
-    let mut leaving = absences.to_vec();
-    leaving.sort_by_key(|absence| std::cmp::Reverse(absence.after));
+/// Returns the order of work for a program whose operations have these operands.
+pub fn schedule(operands: &[Vec<Value>], evictions: &[Eviction]) -> Vec<Scheduled> {
+    let (mut order, mut policies) = (Vec::new(), vec![Policy::Keep; operands.len()]);
+    let mut evictions = evictions.to_vec();
+    evictions.sort_by_key(|eviction| std::cmp::Reverse(eviction.after));
     for value in (0..operands.len()).map(Value) {
         let mut wanted = vec![value];
         while let Some(&next) = wanted.last() {
-            match (fates[next.0], operands[next.0].iter().find(|operand| fates[operand.0] != Fate::Keep)) {
-                (Fate::Offload, _) => visits.push(Visit(Action::Restore, next)),
+            let action = match (policies[next.0], operands[next.0].iter().find(|own| policies[own.0] != Policy::Keep)) {
+                (Policy::Offload, _) => Action::Reload,
                 (_, Some(&absent)) => {
                     wanted.push(absent);
                     continue;
                 }
-                (_, None) => visits.push(Visit(Action::Compute, next)),
-            }
-            fates[next.0] = Fate::Keep;
+                (_, None) => Action::Compute,
+            };
+            order.push(Scheduled { action, value: next });
+            policies[next.0] = Policy::Keep;
             wanted.pop();
         }
-        while let Some(absence) = leaving.pop_if(|absence| absence.after == value) {
-            fates[absence.value.0] = absence.fate;
-            visits.extend((absence.fate == Fate::Offload).then_some(Visit(Action::Park, absence.value)));
+        while let Some(Eviction { value, policy, .. }) = evictions.pop_if(|eviction| eviction.after == value) {
+            policies[value.0] = policy;
+            order.extend((policy == Policy::Offload).then_some(Scheduled { action: Action::Offload, value }));
         }
     }
-    visits
+    order
 }
 
-pub fn reschedule(bound: &Bound, visits: &[Visit]) -> Result<Derived> {
+pub fn reschedule(bound: &Bound, order: &[Scheduled]) -> Result<Derived> {
     let (mut assembly, mut latest) = (Assembly::new(bound), vec![Value(0); bound.program.nodes.len()]);
-    for &Visit(action, value) in visits {
-        let rows = Attached::of(bound.rows(value));
+    for &Scheduled { action, value } in order {
+        let (held, rows) = (latest[value.0], bound.rows(value));
         latest[value.0] = match action {
             Action::Compute => {
-                let operands: Vec<_> =
-                    bound.program[value].operands().iter().map(|operand| latest[operand.0]).collect();
+                let operands = Vec::from_iter(bound.program[value].operands().iter().map(|operand| latest[operand.0]));
                 assembly.operation(value, &operands, bound.attached(value).clone())
             }
-            Action::Park => assembly.stand_in(value, Op::Park(latest[value.0]), rows),
-            Action::Restore => assembly.stand_in(value, Op::Restore(latest[value.0]), rows),
+            Action::Offload => assembly.stand_in(value, Op::Transfer(Transfer::Offload(held)), Attached::of(rows)),
+            Action::Reload => assembly.reload(value, held, 0..rows),
         };
     }
     assembly.finish(bound.program.outputs().iter().map(|output| latest[output.0]).collect())

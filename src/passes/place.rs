@@ -3,7 +3,7 @@
 use super::rewrite::{Rewriter, rewrite};
 use super::{Planning, Shared, Sparsity};
 use crate::error::Result;
-use crate::ir::{Adjacency, Binary, Count, Expr, Node, Op, Pointwise, Program, Reduce, Rows, Side, Value};
+use crate::ir::{Adjacency, Binary, Count, Expr, Leaf, Node, Op, Pointwise, Program, Reduce, Rows, Side, Value};
 
 /// A change must promise this much, since the layer's own order fuses best.
 const WORTHWHILE: f64 = 0.9;
@@ -30,7 +30,7 @@ pub fn use_sparse_features(program: &Program, placer: &Planning) -> Result<Progr
             return Ok(None);
         }
         let nonzeros = Adjacency::Nonzeros { field: field.clone(), columns };
-        let mut values = program.push(Op::NonzeroValues(field), Rows::Edges(nonzeros.clone()), 1);
+        let mut values = program.push(Op::Leaf(Leaf::NonzeroValues(field)), Rows::Edges(nonzeros.clone()), 1);
         if let Some(dropout) = dropout {
             // The very keys of the dense form, so that the same elements are dropped.
             let (row_keys, column_keys) =
@@ -51,7 +51,7 @@ fn features(program: &Program, x: Value) -> Option<(String, Option<Pointwise>)> 
         Op::Map(x, map) if map.expr.is_dropout() => (*x, Some(map.clone())),
         _ => (x, None),
     };
-    if let (Op::Input(field), Rows::Nodes) = (&program[x].op, &program[x].rows) {
+    if let (Op::Leaf(Leaf::Input(field)), Rows::Nodes) = (&program[x].op, &program[x].rows) {
         Some((field.clone(), dropout))
     } else {
         None
@@ -81,7 +81,7 @@ impl Aggregation {
 impl Planning<'_> {
     fn sparse_product(&self, program: &Program, x: Value, width: usize) -> Result<f64> {
         let Some((field, _)) = features(program, x) else { return Ok(f64::INFINITY) };
-        let edges = self.agreed(self.topology.graph.stored_field(&field)?.nonzeros())?;
+        let edges = self.nonzeros(&field)?;
         Ok(self.costs.spmm(Sparsity { rows: self.rows(&Rows::Nodes)?, edges }, width))
     }
 
@@ -94,7 +94,7 @@ impl Planning<'_> {
         // Each device has the features of its halo, and must be sent whatever is computed.
         let halo = |is_computed| if is_computed && self.shared == Shared::ByRows { WITH_HALO } else { 1.0 };
         let before = unshared * dense.min(sparse) + halo(true) * self.costs.spmm(matrix, width);
-        let gathering = halo(!x.op.is_leaf()) * self.costs.spmm(matrix, x.width).min(self.kept_spmm(matrix, x));
+        let gathering = halo(!x.op.is_leaf()) * self.costs.spmm(matrix, x.width).min(self.maxk_spmm(matrix, x));
         Ok((before, gathering + self.costs.matmul(matrix.rows, x.width, width)))
     }
 

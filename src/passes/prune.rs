@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use super::access::accesses;
 use super::assemble::{Assembly, Derived};
 use super::bind::{Bound, Move};
 use super::excerpt::{Excerpt, Excerpter, Read};
 use crate::error::{Result, error};
 use crate::graph::Picks;
-use crate::ir::{Op, Residence, Value};
+use crate::ir::{IterationDomain, Leaf, Op, Residence, Value};
 use crate::matrix::Matrix;
 
 /// Some of the rows of an argument.
@@ -35,10 +34,13 @@ impl<'a> Pruning<'a> {
         needs[program.output(0).0] = wanted.clone();
         for value in (0..program.nodes.len()).rev().map(Value) {
             // A single row may stand for all.
-            let rows = if searches || bound.rows(value) == 1 { all(value) } else { needs[value.0].clone() };
+            let is_indivisible =
+                matches!(program[value].op.domain(), IterationDomain::Whole | IterationDomain::Matrices);
+            let rows =
+                if searches || is_indivisible || bound.rows(value) == 1 { all(value) } else { needs[value.0].clone() };
             let excerpt = if searches || program[value].op.is_leaf() {
                 let whole = |(operand, _)| Read { value: operand, rows: all(operand), search: None };
-                let reads = accesses(program, &program[value]).into_iter().map(whole).collect();
+                let reads = program.accesses(&program[value]).into_iter().map(whole).collect();
                 Excerpt { rows, attached: bound.attached(value).clone(), reads }
             } else {
                 excerpter.excerpt(value, &rows)?
@@ -55,7 +57,7 @@ impl<'a> Pruning<'a> {
     /// Each argument's position, and the rows that are read of it.
     pub fn arguments(&self) -> impl Iterator<Item = (usize, &Picks)> {
         self.bound.program.nodes.iter().zip(&self.excerpts).filter_map(|(node, excerpt)| match node.op {
-            Op::Argument(position) => Some((position, &excerpt.rows)),
+            Op::Leaf(Leaf::Argument(position)) => Some((position, &excerpt.rows)),
             _ => None,
         })
     }
@@ -63,11 +65,11 @@ impl<'a> Pruning<'a> {
     /// `supplies` follow the order of [`Self::arguments`]. Other leaves are gathered on the host.
     pub fn assemble(self, supplies: Vec<Vec<Source>>) -> Result<Derived> {
         let (bound, mut supplies) = (self.bound, supplies.into_iter());
-        let mut kept = Kept { assembly: Assembly::new(bound), values: Vec::new() };
+        let mut kept = PrunedProgram { assembly: Assembly::new(bound), values: Vec::new() };
         for ((value, node), Excerpt { rows, attached, reads }) in bound.program.values().zip(self.excerpts) {
             let operands: Vec<_> = reads.iter().map(|read| kept.rows_of(read.value, &read.rows)).collect();
             let own = match (&node.op, bound.leaf(value)) {
-                (Op::Argument(_), _) => {
+                (Op::Leaf(Leaf::Argument(_)), _) => {
                     kept.argument(value, supplies.next().ok_or_else(|| error!(Internal, "{value} is not supplied"))?)
                 }
                 (_, Some(leaf)) if rows.len() < leaf.rows() => {
@@ -84,7 +86,8 @@ impl<'a> Pruning<'a> {
 
 /// The whole program, with the values that `supply` gives sources for taken from those.
 pub fn with_arguments(bound: &Bound, mut supply: impl FnMut(Value) -> Result<Option<Vec<Source>>>) -> Result<Derived> {
-    let (mut kept, mut renamed) = (Kept { assembly: Assembly::new(bound), values: Vec::new() }, Vec::<Value>::new());
+    let (mut kept, mut renamed) =
+        (PrunedProgram { assembly: Assembly::new(bound), values: Vec::new() }, Vec::<Value>::new());
     for (value, node) in bound.program.values() {
         let operands: Vec<_> = node.operands().iter().map(|operand| renamed[operand.0]).collect();
         renamed.push(match supply(value)? {
@@ -95,13 +98,13 @@ pub fn with_arguments(bound: &Bound, mut supply: impl FnMut(Value) -> Result<Opt
     kept.assembly.finish(bound.program.outputs().iter().map(|output| renamed[output.0]).collect())
 }
 
-struct Kept<'a> {
+struct PrunedProgram<'a> {
     assembly: Assembly<'a>,
     /// For each value of the whole, all the rows that are kept of it, and then each choice among those.
     values: Vec<Vec<(Picks, Value)>>,
 }
 
-impl Kept<'_> {
+impl PrunedProgram<'_> {
     fn rows_of(&mut self, value: Value, rows: &Picks) -> Value {
         let known = &mut self.values[value.0];
         let (all, whole) = &known[0];
@@ -111,7 +114,7 @@ impl Kept<'_> {
         if let Some((_, chosen)) = known.iter().find(|(held, _)| held == rows) {
             return *chosen;
         }
-        // Always a list, since that is the form that can be tiled.
+        // Always a list, since the tiler then knows how many distinct rows a block reads.
         let from = Picks::List(Arc::new(rows.iter().map(|row| all.place_of(row) as u32).collect()));
         let chosen = self.assembly.take(value, vec![(*whole, Move { from, to: Picks::Run(0..rows.len()) })]);
         known.push((rows.clone(), chosen));

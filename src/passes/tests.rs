@@ -1,7 +1,7 @@
 use super::*;
 use crate::cpu::{Executor, Level};
 use crate::graph::Graph;
-use crate::ir::{Formula, Reduce, Rows, Sink};
+use crate::ir::{Formula, Leaf, Reduce, Rows, Sink};
 use crate::nn::custom::Value;
 use crate::nn::{Layer, Model, Weights, layer_types};
 use crate::reference;
@@ -26,10 +26,9 @@ fn steps_of(model: &Model, without: &[Pass]) -> Vec<String> {
         topology: &Topology::new(&graph),
         costs: &RoughCosts::ADAPTER,
         without,
-        cuts: Cuts::default(),
         is_pruned: false,
     };
-    let mut executor = Executor::new(optimize(&program, &planning).unwrap(), Level::new()).unwrap();
+    let mut executor = Executor::new(optimize(&program, &planning, Ok).unwrap(), Level::new()).unwrap();
     executor.run().unwrap();
     let expected = reference::run(&program, &graph).unwrap();
     assert!(reference::difference(executor.output(0).to_array().view(), expected[0].view()) < reference::TOLERANCE);
@@ -43,15 +42,15 @@ fn steps_of(model: &Model, without: &[Pass]) -> Vec<String> {
             Op::Formula(_) if per_edge => "per-edge formula",
             Op::Formula(_) => "formula",
             Op::TopK(..) => "top-k",
-            Op::KeptSpmm { graph: Adjacency::Members(_), .. } => "expand",
-            Op::KeptSpmm { .. } => "compact-spmm",
+            Op::MaxkSpmm { graph: Adjacency::Members(_), .. } => "expand",
+            Op::MaxkSpmm { .. } => "compact-spmm",
             Op::Spmm { graph: Adjacency::Nonzeros { .. }, .. } => "sparse-matmul",
             Op::Spmm { .. } => "spmm",
             Op::MatMul(..) => "matmul",
             Op::Attention { .. } => "attention",
             Op::Normalize(..) => "normalize",
             Op::Map(..) => "map",
-            Op::GcnWeights { .. } => return Some("normalisation".to_owned()),
+            Op::Leaf(Leaf::GcnWeights { .. }) => return Some("normalisation".to_owned()),
             Op::Sddmm { .. } | Op::EdgeSoftmax { .. } => "per-edge",
             _ => return None,
         };

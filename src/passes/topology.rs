@@ -1,30 +1,44 @@
 //! Works out the graphs and indexes that a program describes, each once, in the order that kernels store rows.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::allocation::zeroed;
+use crate::communicator::Peers;
 use crate::error::{Result, ensure, error};
 use crate::graph::{Csr, Graph, Words, check_size};
-use crate::ir::{Adjacency, Edit, Fill, Index, Pairs, Rows, Search, Side};
+use crate::ir::{Adjacency, Edit, Fill, Index, Leaf, Pairs, Rows, Search, Side};
+use crate::matrix::Matrix;
 
 /// The origin of a loop that an edit added.
 pub const NEW_LOOP: u32 = u32::MAX;
 
 pub struct Topology<'a> {
     pub graph: &'a Graph,
-    csrs: RefCell<BTreeMap<Adjacency, Arc<Csr>>>,
-    tables: RefCell<BTreeMap<Index, Words>>,
+    /// If the graph is a saved part, the ranks that hold the others.
+    pub peers: Peers<'a>,
+    csrs: RefCell<BTreeMap<Adjacency, Cached<Arc<Csr>>>>,
+    tables: RefCell<BTreeMap<Index, Cached<Words>>>,
+    leaves: RefCell<Vec<(Leaf, Cached<Arc<Matrix>>)>>,
+    /// The fields that have gone into the entry that is being computed.
+    fields_read: RefCell<BTreeSet<String>>,
 }
 
-fn cached<K: Ord + Clone, V: Clone>(
-    cache: &RefCell<BTreeMap<K, V>>,
-    key: &K,
-    make: impl FnOnce() -> Result<V>,
-) -> Result<V> {
-    let held = cache.borrow().get(key).cloned();
-    held.map_or_else(|| make().map(|made| cache.borrow_mut().entry(key.clone()).or_insert(made).clone()), Ok)
+#[derive(Clone)]
+struct Cached<T> {
+    value: T,
+    /// The fields that it depends on, beside the edges.
+    fields: BTreeSet<String>,
+}
+
+/// What a [`Topology`] has computed, kept for later graphs with the same edges.
+#[derive(Clone)]
+pub struct TopologyCache {
+    graph: Graph,
+    csrs: BTreeMap<Adjacency, Cached<Arc<Csr>>>,
+    tables: BTreeMap<Index, Cached<Words>>,
+    leaves: Vec<(Leaf, Cached<Arc<Matrix>>)>,
 }
 
 fn stored_pairs(csr: &Csr) -> impl Iterator<Item = (u32, u32)> + '_ {
@@ -70,7 +84,79 @@ fn carried(before: &Csr, edit: Edit, fill: Fill) -> Result<Csr> {
 
 impl<'a> Topology<'a> {
     pub fn new(graph: &'a Graph) -> Self {
-        Self { graph, csrs: RefCell::default(), tables: RefCell::default() }
+        let (csrs, tables, leaves, fields_read) = Default::default();
+        Self { graph, peers: None, csrs, tables, leaves, fields_read }
+    }
+
+    pub fn among(self, peers: Peers<'a>) -> Self {
+        Self { peers, ..self }
+    }
+
+    /// Starts with the entries of `earlier` that still hold: none, unless both graphs share their edges.
+    pub fn reusing(self, earlier: Option<&TopologyCache>) -> Self {
+        let Some(earlier) = earlier.filter(|earlier| earlier.graph.shares_structure_with(self.graph)) else {
+            return self;
+        };
+        let is_unchanged = |name: &String| match (earlier.graph.stored_field(name), self.graph.stored_field(name)) {
+            (Ok(before), Ok(now)) => Arc::ptr_eq(&before.values, &now.values),
+            _ => false,
+        };
+        let TopologyCache { mut csrs, mut tables, mut leaves, .. } = earlier.clone();
+        csrs.retain(|_, entry| entry.fields.iter().all(is_unchanged));
+        tables.retain(|_, entry| entry.fields.iter().all(is_unchanged));
+        leaves.retain(|(_, entry)| entry.fields.iter().all(is_unchanged));
+        Self { csrs: csrs.into(), tables: tables.into(), leaves: leaves.into(), ..self }
+    }
+
+    pub fn into_cache(self) -> TopologyCache {
+        let (csrs, tables, leaves) = (self.csrs.take(), self.tables.take(), self.leaves.take());
+        TopologyCache { graph: self.graph.clone(), csrs, tables, leaves }
+    }
+
+    /// Notes that the entry which is being computed depends on this field, and returns the graph to read it from.
+    pub(super) fn reading(&self, field: &str) -> &'a Graph {
+        self.fields_read.borrow_mut().insert(field.to_owned());
+        self.graph
+    }
+
+    /// Returns `held`, or else what `make` computes, which `keep` is given too.
+    fn remembered<T: Clone>(
+        &self,
+        held: Option<Cached<T>>,
+        make: impl FnOnce() -> Result<T>,
+        keep: impl FnOnce(Cached<T>),
+    ) -> Result<T> {
+        let made = || {
+            let (outer, value) = (self.fields_read.take(), make()?);
+            let entry = Cached { value, fields: self.fields_read.replace(outer) };
+            keep(entry.clone());
+            Ok(entry)
+        };
+        let Cached { value, fields } = held.map_or_else(made, Result::Ok)?;
+        self.fields_read.borrow_mut().extend(fields);
+        Ok(value)
+    }
+
+    fn cached<K: Ord + Clone, T: Clone>(
+        &self,
+        cache: &RefCell<BTreeMap<K, Cached<T>>>,
+        key: &K,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let held = cache.borrow().get(key).cloned();
+        self.remembered(held, make, |entry| drop(cache.borrow_mut().insert(key.clone(), entry)))
+    }
+
+    /// Returns the matrix of a leaf that follows from the edges. `make` computes it the first time.
+    pub(super) fn leaf(&self, leaf: &Leaf, make: impl FnOnce() -> Result<Matrix>) -> Result<Arc<Matrix>> {
+        let held = self.leaves.borrow().iter().find(|(own, _)| own == leaf).map(|(_, entry)| entry.clone());
+        self.remembered(held, || make().map(Arc::new), |entry| self.leaves.borrow_mut().push((leaf.clone(), entry)))
+    }
+
+    /// Keeps a table that building a graph yields along the way.
+    fn keep_table(&self, index: Index, table: Vec<u32>) {
+        let entry = Cached { value: Arc::new(table), fields: self.fields_read.borrow().clone() };
+        self.tables.borrow_mut().insert(index, entry);
     }
 
     pub fn rows(&self, rows: &Rows) -> Result<usize> {
@@ -86,11 +172,13 @@ impl<'a> Topology<'a> {
     }
 
     pub fn csr(&self, adjacency: &Adjacency) -> Result<Arc<Csr>> {
-        cached(&self.csrs, adjacency, || {
+        self.cached(&self.csrs, adjacency, || {
             let csr = match adjacency {
                 Adjacency::Given(name) => return Ok(self.graph.edge_list(name)?.csr.clone()),
                 Adjacency::Matrix { .. } | Adjacency::Segments { .. } => return Ok(self.graph.csr().clone()),
-                Adjacency::Nonzeros { field, .. } => return Ok(self.graph.stored_field(field)?.compressed()?.0),
+                Adjacency::Nonzeros { field, .. } => {
+                    return Ok(self.reading(field).stored_field(field)?.compressed()?.0);
+                }
                 Adjacency::Edited(graph, edit) => match (&**graph, edit) {
                     (Adjacency::Given(name), Edit::OneLoop) => return self.graph.edge_list(name)?.looped(),
                     _ => edited(&*self.known(graph)?, *edit)?.0,
@@ -103,18 +191,8 @@ impl<'a> Topology<'a> {
                 Adjacency::Merged(graphs) => self.merged(graphs)?,
                 Adjacency::Pairs(pairs) => self.paired(pairs)?,
                 Adjacency::Found(search) => self.room_for(search)?,
-                Adjacency::Cut(graph, longest) => {
-                    let csr = self.csr(graph)?;
-                    let starts = (0..csr.rows()).flat_map(|row| csr.span(row).step_by(*longest));
-                    csr.with_rows(starts.chain([csr.edges()]).map(|edge| edge as u32).collect())?
-                }
-                Adjacency::Joined(graph, longest) => {
-                    let csr = self.csr(graph)?;
-                    let pieces = |row| csr.span(row).len().div_ceil(*longest) as u32;
-                    let count = (0..csr.rows()).map(pieces).sum::<u32>() as usize;
-                    Csr::from_rows(csr.rows(), count, |row, sources| {
-                        sources.extend((sources.len() as u32..).take(pieces(row) as usize))
-                    })?
+                Adjacency::Cut(..) | Adjacency::Joined(..) => {
+                    return Err(error!(Internal, "{adjacency} is made from a program that is bound already"));
                 }
             };
             Ok(Arc::new(csr))
@@ -122,7 +200,7 @@ impl<'a> Topology<'a> {
     }
 
     pub fn table(&self, index: &Index) -> Result<Words> {
-        cached(&self.tables, index, || {
+        self.cached(&self.tables, index, || {
             let count = || self.rows(&index.domain());
             let table = match index {
                 Index::End(graph, Side::Source) => return Ok(self.csr(graph)?.indices().clone()),
@@ -131,7 +209,7 @@ impl<'a> Topology<'a> {
                 Index::Same(_) => (0..count()? as u32).collect(),
                 Index::All(_) => zeroed(count()?)?,
                 Index::Number(rows, count) => self.graph.numbering(rows.node_type().unwrap_or(""), *count)?,
-                Index::Field { name, column, count, .. } => self.graph.numbers(name, *column, *count)?,
+                Index::Field { name, column, count, .. } => self.reading(name).numbers(name, *column, *count)?,
                 Index::Cell(rows, columns) => {
                     check_size(self.rows(&index.range())?, 0)?;
                     let width = self.rows(&columns.range())? as u32;
@@ -161,7 +239,8 @@ impl<'a> Topology<'a> {
     /// A table that building this graph leaves behind.
     fn made_with(&self, adjacency: &Adjacency, index: &Index) -> Result<Words> {
         self.csr(adjacency)?;
-        self.tables.borrow().get(index).cloned().ok_or_else(|| error!(Internal, "{adjacency} left no table"))
+        let table = self.tables.borrow().get(index).map(|entry| entry.value.clone());
+        table.ok_or_else(|| error!(Internal, "{adjacency} left no table"))
     }
 
     fn known(&self, graph: &Adjacency) -> Result<Arc<Csr>> {
@@ -189,7 +268,7 @@ impl<'a> Topology<'a> {
         }
         let (csr, order) = Csr::from_edges(self.rows(&merged.targets())?, self.rows(&sources)?, &edges)?;
         let parts = order.iter().map(|&edge| parts[edge as usize]).collect();
-        self.tables.borrow_mut().insert(Index::Part(graphs.clone()), Arc::new(parts));
+        self.keep_table(Index::Part(graphs.clone()), parts);
         Ok(csr)
     }
 
@@ -207,7 +286,7 @@ impl<'a> Topology<'a> {
                 sources.push(sharing[0].0);
             }
         })?;
-        self.tables.borrow_mut().insert(Index::Pair(pairs.clone()), Arc::new(pair_of));
+        self.keep_table(Index::Pair(pairs.clone()), pair_of);
         Ok(csr)
     }
 

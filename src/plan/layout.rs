@@ -5,11 +5,22 @@ use std::collections::BTreeSet;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-use super::Precision;
+use super::tasks::kernel_call;
 use crate::error::{Result, error};
-use crate::ir::{EdgeFunction, Expr, Formula, Node, Op, Program, Residence, Rows, Sink, Unary, Value};
+use crate::ir::{Expr, Leaf, Node, Op, Residence, Rows, Unary, Value};
 use crate::matrix::Matrix;
-use crate::passes::{Bound, Derived};
+use crate::passes::{Bound, Derived, Shrunk};
+
+/// How values between layers are stored. Sums are always accumulated in `f32`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// Single precision.
+    #[default]
+    F32,
+    /// Half precision for node features on an adapter, which halves their memory and traffic.
+    F16,
+}
 
 /// Rows of `stride` elements, of which those past `width` are zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,12 +35,12 @@ pub struct Layout {
 
 /// A bound program with the layout of each value.
 #[derive(Clone)]
-pub struct Laid {
+pub struct Lowered {
     pub bound: Bound,
     pub layouts: Vec<Layout>,
 }
 
-impl Laid {
+impl Lowered {
     pub fn new(bound: Bound, precision: Precision) -> Self {
         Self { layouts: layouts(&bound, precision), bound }
     }
@@ -38,9 +49,24 @@ impl Laid {
     pub fn part(&self, Derived { bound, origins }: &Derived) -> Self {
         let layout = |((value, node), origin): ((Value, &Node), &Value)| {
             let layout = Layout { rows: bound.rows(value), ..self.layouts[origin.0] };
-            if let Op::Supplied(residence) = node.op { layout.in_residence(residence) } else { layout }
+            if let Op::Leaf(Leaf::Supplied(residence)) = node.op { layout.in_residence(residence) } else { layout }
         };
         Self { layouts: bound.program.values().zip(origins).map(layout).collect(), bound: bound.clone() }
+    }
+
+    /// This program after `shrink`. Its new operations may read any value by vectors, so no layout stays tight.
+    pub(super) fn shrunk(&self, Shrunk { derived, is_copy }: &Shrunk) -> Self {
+        let (mut lowered, factors) = (self.part(derived), factors(&derived.bound));
+        for ((value, node), layout) in derived.bound.program.values().zip(&mut lowered.layouts) {
+            let (half, is_factor) = (layout.half && is_copy[value.0], factors.contains(&value));
+            let residence = if let Op::Leaf(Leaf::Supplied(own)) = node.op { own } else { Residence::Uploaded };
+            *layout = Layout { half, is_factor, ..Layout::padded(layout.rows, node.width) }.in_residence(residence);
+        }
+        lowered
+    }
+
+    pub(super) fn row_bytes(&self) -> Vec<u64> {
+        self.layouts.iter().map(|layout| layout.row_bytes() as u64).collect()
     }
 }
 
@@ -90,97 +116,72 @@ impl Layout {
         }
     }
 
-    /// A row's bytes. `room` has a row's length, and zeros past its width.
+    /// Returns a row's bytes. `padded` has a row's length, and zeros past its width.
     #[inline]
-    pub fn stored<'a>(&self, row: &'a [f32], room: &'a mut [u8]) -> &'a [u8] {
+    pub fn stored<'a>(&self, row: &'a [f32], padded: &'a mut [u8]) -> &'a [u8] {
         match self.half {
             false if self.stride == self.width => return bytemuck::cast_slice(row),
-            false => room[..4 * self.width].copy_from_slice(bytemuck::cast_slice(row)),
-            true => {
-                row.iter().zip(room.as_chunks_mut().0).for_each(|(&value, to)| *to = f16::from_f32(value).to_ne_bytes())
-            }
+            false => padded[..4 * self.width].copy_from_slice(bytemuck::cast_slice(row)),
+            true => row
+                .iter()
+                .zip(padded.as_chunks_mut().0)
+                .for_each(|(&value, to)| *to = f16::from_f32(value).to_ne_bytes()),
         }
-        room
+        padded
     }
 
     pub fn encode(&self, matrix: &Matrix, rows: std::ops::Range<usize>) -> Vec<u8> {
-        let (mut bytes, mut room) = (Vec::with_capacity(rows.len() * self.row_bytes()), vec![0; self.row_bytes()]);
-        rows.for_each(|row| bytes.extend_from_slice(self.stored(matrix.row(row), &mut room)));
+        let (mut bytes, mut padded) = (Vec::with_capacity(rows.len() * self.row_bytes()), vec![0; self.row_bytes()]);
+        rows.for_each(|row| bytes.extend_from_slice(self.stored(matrix.row(row), &mut padded)));
         bytes
     }
 
-    pub fn decode(&self, stored: &[f32]) -> Result<Matrix> {
+    pub fn decode(&self, stored: &[u32]) -> Result<Matrix> {
         let mut matrix = Matrix::zeros(self.rows, self.width)?;
-        self.decode_into(stored, &mut matrix, 0);
-        Ok(matrix)
-    }
-
-    pub fn decode_into(&self, stored: &[f32], matrix: &mut Matrix, first_row: usize) {
-        for (row, values) in (first_row..).zip(stored.chunks_exact(self.row_bytes() / 4).take(self.rows)) {
+        for (row, words) in stored.chunks_exact(self.row_bytes() / 4).take(self.rows).enumerate() {
             match self.half {
-                true => bytemuck::cast_slice::<_, f16>(values)[..self.width].convert_to_f32_slice(matrix.row_mut(row)),
-                false => matrix.row_mut(row).copy_from_slice(&values[..self.width]),
+                true => bytemuck::cast_slice::<_, f16>(words)[..self.width].convert_to_f32_slice(matrix.row_mut(row)),
+                false => matrix.row_mut(row).copy_from_slice(bytemuck::cast_slice(&words[..self.width])),
             }
         }
+        Ok(matrix)
     }
 }
 
-/// The operands that a node's kernels read one `f32` at a time.
-fn read_by_element(node: &Node) -> Vec<Value> {
-    match node.op {
-        Op::Spmm { weights, .. } | Op::KeptSpmm { weights, .. } | Op::KeptGather { weights, .. } => {
-            weights.into_iter().collect()
-        }
-        Op::Attention { source, target, .. } | Op::Sddmm { function: EdgeFunction::Add, source, target, .. } => {
-            vec![source, target]
-        }
-        Op::EdgeSoftmax { scores, .. } => vec![scores],
-        Op::Formula(ref formula) => {
-            formula.terms.iter().filter(|term| !term.window.is_aligned()).map(|term| term.value).collect()
-        }
-        _ => Vec::new(),
-    }
+/// The values that are the weights of a GEMM.
+fn factors(bound: &Bound) -> BTreeSet<Value> {
+    let factor = |node: &Node| if let Op::MatMul(_, weights) = node.op { Some(weights) } else { None };
+    bound.program.nodes.iter().filter_map(factor).collect()
 }
 
-fn is_written_by_element(program: &Program, value: Value) -> bool {
-    let op = &program[value].op;
-    op.is_leaf()
-        || matches!(op, Op::Sddmm { .. } | Op::EdgeSoftmax { .. } | Op::Formula(Formula { sink: Sink::Fold(_), .. }))
-}
-
-/// The values that a node's kernels can take only in full precision, its own among them.
-fn never_half((value, node): (Value, &Node)) -> Vec<Value> {
-    let has_squares = |expr: &Expr| expr.count(&|part| matches!(part, Expr::Unary(Unary::Square, _))) > 0;
-    match &node.op {
-        Op::TopK(..) | Op::Search(..) | Op::Stack(_) => [node.operands(), vec![value]].concat(),
-        Op::KeptSpmm { x, .. } => vec![*x],
-        // Squares and their sums soon pass the range of half precision, and folded values are narrow anyway.
-        Op::Formula(Formula { sink: Sink::Fold(_), .. }) | Op::Count(_) => vec![value],
-        Op::Formula(formula) if has_squares(&formula.expr) => vec![value],
-        _ if node.pointwise().is_some_and(|pointwise| has_squares(&pointwise.expr)) => vec![value],
-        _ => Vec::new(),
-    }
+/// Squares and their sums soon pass the range of half precision.
+fn has_squares(node: &Node) -> bool {
+    let formula = if let Op::Formula(formula) = &node.op { Some(&formula.expr) } else { None };
+    let mut expressions = formula.into_iter().chain(node.pointwise().map(|pointwise| &pointwise.expr));
+    expressions.any(|expr| expr.count(&|part| matches!(part, Expr::Unary(Unary::Square, _))) > 0)
 }
 
 fn layouts(bound: &Bound, precision: Precision) -> Vec<Layout> {
-    let program = &bound.program;
+    let (program, factors) = (&bound.program, factors(bound));
+    let calls: Vec<_> = program.values().map(|(value, _)| kernel_call(program, value)).collect();
     let (mut by_element, mut reads) = (vec![0; program.nodes.len()], program.use_counts());
-    program.nodes.iter().flat_map(read_by_element).for_each(|value| by_element[value.0] += 1);
+    calls.iter().flatten().flat_map(|call| &call.read_by_element).for_each(|value| by_element[value.0] += 1);
     program.outputs().iter().for_each(|output| reads[output.0] -= 1);
-    let full: BTreeSet<_> = program.values().flat_map(never_half).chain(program.outputs()).collect();
-    let factor = |node: &Node| if let Op::MatMul(_, weights) = node.op { Some(weights) } else { None };
-    let factors: BTreeSet<_> = program.nodes.iter().filter_map(factor).collect();
+    let never_half = calls.iter().flatten().flat_map(|call| call.never_half.iter().copied());
+    let full: BTreeSet<_> = never_half.chain(program.outputs()).collect();
     let layout = |(value, node): (Value, &Node)| {
         let per_edge = matches!(node.rows, Rows::Edges(_));
-        if per_edge && is_written_by_element(program, value) && by_element[value.0] == reads[value.0] {
+        let writes_by_element = node.op.is_leaf() || calls[value.0].as_ref().is_some_and(|call| call.writes_by_element);
+        if per_edge && writes_by_element && by_element[value.0] == reads[value.0] {
             return Layout::tight(bound.rows(value), node.width);
         }
         let is_feature = match node.op {
-            Op::Input(_) => !per_edge,
-            Op::Argument(_) => false,
+            Op::Leaf(Leaf::Input(_)) => !per_edge,
+            Op::Leaf(Leaf::Argument(_) | Leaf::Count(_)) => false,
             _ => node.rows.node_type().is_some(),
         };
-        let half = precision == Precision::F16 && is_feature && by_element[value.0] == 0 && !full.contains(&value);
+        let can_be_half = is_feature && by_element[value.0] == 0 && !full.contains(&value);
+        let half = precision == Precision::F16 && can_be_half && !has_squares(node);
         Layout { half, is_factor: factors.contains(&value), ..Layout::padded(bound.rows(value), node.width) }
     };
     program.values().map(layout).collect()

@@ -1,109 +1,88 @@
-//! A program as dispatches on numbered buffers. It is plain data, and printable.
+//! A bound program as a list of steps on numbered buffers. A plan is plain data, and never sees a device.
+//!
+//! # Terms
+//!
+//! A *task* is what an operation asks of a kernel: its kind and sizes. A [`Chooser`] picks a kernel and a
+//! *configuration* for each task. A [`Stage`] records that choice, with the *dispatches* that came of it.
+//!
+//! A [`Step`] dispatches, copies between buffers, or moves rows between the device and a [`HostValue`]. Sending and
+//! receiving act on host values alone, since wgpu has no path between devices.
+//!
+//! A plan is *resident* if its buffers exist from the time that it is loaded. Its program may be whole, tiled so that
+//! each value fits a binding, or rematerialised: values that wait long are offloaded or computed again. Otherwise it is
+//! *streamed*: values lie on the host, each [`Phase`] allocates its buffers and frees them, and a block's operands are
+//! uploaded just before it runs. The [`MemoryPlanner`] takes the first of these forms that fits.
+//!
+//! # Invariants
+//!
+//! - Every buffer is large enough for each value that it holds, and every binding is within the device's limit.
+//! - Padding is zero: the columns past a value's width, and the rows that round a GEMM's weights up to four.
+//! - A host value is downloaded from its first row to its last, in order.
+//! - States are replaced only from step [`Plan::commit`] on, so a run that ends earlier has changed nothing.
 
 mod build;
-mod crossing;
+mod choosers;
 mod fit;
 mod formula;
+mod io_copy;
 mod layout;
 mod memory;
 mod prelude;
-mod relief;
-mod settled;
+mod print;
+mod remat;
+mod steps;
 mod stream;
 mod tasks;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use crossing::Crossing;
-pub use fit::{Fitted, Fitter};
-pub use layout::{Laid, Layout};
-pub use relief::{Rates, Relief, Savings, Times, relieve};
-pub use stream::{Block, Cargo, Home, Phase, Place, Stream};
+pub use choosers::{Advice, BuiltIn, Chooser, Origin, PinnedConfigs};
+pub use fit::{Fit, MemoryPlanner};
+pub use io_copy::{IoCopy, RowOrders};
+pub use layout::{Layout, Lowered, Precision};
+pub use remat::{Rates, RematCosts, Savings};
+pub use steps::{Download, Payload, Region, Segment, Staging, Step, Upload};
 
-use crate::error::Result;
 use crate::graph::Words;
 use crate::ir::Slot;
-use crate::kernels::{Choice, Shader, Task};
+use crate::kernels::{Shader, Task};
 use crate::matrix::Matrix;
-
-/// How values between layers are stored. Sums are always accumulated in `f32`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Precision {
-    /// Single precision.
-    #[default]
-    F32,
-    /// Half precision for node features on an adapter, which halves their memory and traffic.
-    F16,
-}
-
-/// Where a configuration came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Origin {
-    Frozen,
-    ExactEntry,
-    NearestEntry,
-    /// An entry that was measured on an older version of its kernel.
-    StaleEntry,
-    VendorDefault,
-    ClassDefault,
-    Model,
-    BuiltIn,
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Frozen => "frozen",
-            Self::ExactEntry => "exact entry",
-            Self::NearestEntry => "nearest entry",
-            Self::StaleEntry => "stale entry",
-            Self::VendorDefault => "vendor default",
-            Self::ClassDefault => "class default",
-            Self::Model => "model",
-            Self::BuiltIn => "built-in default",
-        })
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Advice {
-    pub choice: Choice,
-    pub origin: Origin,
-    /// Whether the measurements behind it were made with another version of the driver.
-    pub other_driver: bool,
-}
-
-impl Advice {
-    pub fn new(choice: Choice, origin: Origin) -> Self {
-        Self { choice, origin, other_driver: false }
-    }
-}
-
-/// Picks each task's configuration. The planner checks that it is legal.
-pub trait Chooser {
-    fn choose(&self, layer: &str, task: &Task) -> Result<Advice>;
-}
 
 #[derive(Clone, Debug)]
 pub enum Contents {
     Table(Words),
-    /// The model's own, which stay as the graph changes.
+    /// The model's weights, which stay as the graph changes.
     Weights(Arc<Matrix>, Layout),
+    /// A field of the graph, or a column that follows from its edges.
     Host(Arc<Matrix>, Layout),
-    /// As `Weights`, in host memory that the device reads in place.
+    /// Rows that a feature cache keeps on the device.
+    Cached(Arc<Matrix>, Layout),
+    /// Rows that a feature cache keeps in host memory, where the device reads them.
     Mapped(Arc<Matrix>, Layout),
     /// The caller's own buffer.
     Argument(usize, Layout),
-    /// It outlives the plan.
     State(Slot),
     Working,
     /// Partial results, after a header that counts finished dispatches.
     Scratch,
+    /// It exists only while its phase runs.
+    Transient,
+    /// A part of a transient buffer.
+    View {
+        buffer: usize,
+        offset: u64,
+    },
+}
+
+impl Contents {
+    /// Whether the caller owns the buffer, and so counts its memory.
+    pub fn is_external(&self) -> bool {
+        matches!(self, Self::Cached(..) | Self::Mapped(..) | Self::Argument(..) | Self::State(_))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -122,6 +101,8 @@ impl Buffer {
 pub struct Dispatch {
     pub shader: Arc<Shader>,
     pub params: BTreeMap<&'static str, u32>,
+    /// In a streamed plan, the buffer that the parameters are uploaded to.
+    pub params_buffer: Option<usize>,
     /// The buffer for each name that the shader may bind.
     pub buffers: BTreeMap<String, usize>,
     pub groups: u32,
@@ -151,46 +132,80 @@ pub struct Stage {
     pub dispatches: Range<usize>,
 }
 
+/// Rows that the host holds during a run.
 #[derive(Clone, Debug)]
-pub struct Plan {
-    pub buffers: Vec<Buffer>,
-    pub dispatches: Vec<Dispatch>,
-    /// Those that another graph would need, and this one gives no work.
-    pub idle_shaders: Vec<Arc<Shader>>,
-    pub stages: Vec<Stage>,
-    /// The buffer and layout of each part of each output.
-    pub outputs: Vec<(usize, Layout)>,
-    /// How many parts each output has. It is one, unless the output is too large to bind.
-    pub output_parts: Vec<usize>,
-    /// For a plan that is recorded, the copies from and to the application's buffers.
-    pub crossings: Vec<Crossing>,
-    pub transfers: Vec<Transfer>,
-    pub handovers: Vec<Handover>,
-    /// After the last dispatch each of these states takes so many bytes of that buffer.
-    pub carries: Vec<(Slot, usize, u64)>,
+pub struct HostValue {
+    pub layout: Layout,
+    /// The rows, if they are known before the run.
+    pub leaf: Option<Arc<Matrix>>,
+    /// Whether it goes to the offload folder, if there is one.
+    pub is_spilled: bool,
 }
 
-/// A value leaves the device, or comes back.
+/// Some consecutive rows of a value, at the start of a buffer.
 #[derive(Clone, Copy, Debug)]
-pub struct Transfer {
-    /// The dispatch that follows it.
-    pub before: usize,
-    pub buffer: usize,
-    pub bytes: u64,
-    /// The same on the way out and back.
-    pub parcel: usize,
-    pub is_outward: bool,
-}
-
-/// A value is read for other devices, or written with what they sent.
-#[derive(Clone, Copy, Debug)]
-pub struct Handover {
-    /// The dispatch that follows it.
-    pub before: usize,
+pub struct Part {
     pub buffer: usize,
     pub layout: Layout,
-    pub exchange: usize,
-    pub is_outward: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Output {
+    /// The host value that it is downloaded to.
+    pub value: usize,
+    /// Where a resident plan computes it. It has several parts if it is too large to bind.
+    pub parts: Vec<Part>,
+}
+
+/// A run of a streamed plan's steps that share their buffers.
+#[derive(Clone, Debug, Default)]
+pub struct Phase {
+    pub steps: Range<usize>,
+    pub buffers: Vec<usize>,
+    pub scratch_bytes: u64,
+    pub staging: Staging,
+    /// None, if it only moves states.
+    pub blocks: usize,
+    /// Those of a typical block.
+    pub stages: Range<usize>,
+}
+
+/// What becomes of a program's arguments and outputs.
+#[derive(Clone, Copy, Default)]
+pub struct Interface<'a> {
+    /// The states that the last outputs replace.
+    pub carried: &'a [Slot],
+    /// Set if the arguments and outputs are an application's buffers.
+    pub application: Option<&'a RowOrders>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub buffers: Vec<Buffer>,
+    pub host_values: Vec<HostValue>,
+    pub dispatches: Vec<Dispatch>,
+    pub steps: Vec<Step>,
+    /// The step at which states begin to be replaced.
+    pub commit: usize,
+    /// The steps from this one on only download the outputs.
+    pub readback: usize,
+    pub outputs: Vec<Output>,
+    /// In a streamed plan, those of a typical block of each phase.
+    pub stages: Vec<Stage>,
+    /// Shaders that another graph would need, and this one gives no work.
+    pub idle_shaders: Vec<Arc<Shader>>,
+    /// Empty unless it is streamed.
+    pub phases: Vec<Phase>,
+    pub is_tiled: bool,
+    pub remat: Option<Remat>,
+}
+
+/// What rematerialising did to a program.
+#[derive(Clone, Debug)]
+pub struct Remat {
+    pub savings: Savings,
+    /// The stages of the program as it was before.
+    pub stages: Vec<Stage>,
 }
 
 impl Plan {
@@ -203,84 +218,66 @@ impl Plan {
     /// Writes wait in staging memory for the next submission. Beyond this they get one of their own.
     pub const MOST_UNSENT_BYTES: u64 = 32 << 20;
 
-    /// Its buffers on the device, and the most that transfers to and from them pass through.
+    pub fn is_streamed(&self) -> bool {
+        !self.phases.is_empty()
+    }
+
+    /// The stages whose configurations make the same program compute the same bits again.
+    pub fn configs(&self) -> &[Stage] {
+        self.remat.as_ref().map_or(&self.stages, |remat| &remat.stages)
+    }
+
+    /// The size of the staging ring while no phase is running.
+    pub fn staging(&self) -> Staging {
+        if self.is_streamed() { Staging::default() } else { Staging::of(&self.steps) }
+    }
+
+    /// The most device memory that loading and running it take, with staging and without external buffers.
     pub fn most_bytes(&self) -> u64 {
-        self.most_bytes_beside(0)
-    }
-
-    /// The same, without so many bytes of its weights, which are on the device already.
-    pub fn most_bytes_beside(&self, present: u64) -> u64 {
-        let bytes_where = |counts: fn(&Contents) -> bool| -> u64 {
-            self.buffers.iter().filter(|buffer| counts(&buffer.contents)).map(|buffer| buffer.bytes).sum()
+        let is_written = |contents: &Contents| {
+            matches!(contents, Contents::Table(_) | Contents::Weights(..) | Contents::Host(..) | Contents::State(_))
         };
+        let unsent = |bytes: u64| bytes.min(Self::MOST_UNSENT_BYTES + Self::TRANSFER_BYTES);
+        if let Some(first) = self.phases.first() {
+            let loading = self.phase_bytes(first) + unsent(self.bytes_of(is_written));
+            return self.phases.iter().map(|phase| self.phase_bytes(phase)).fold(loading, u64::max);
+        }
         // A few words more prove that transfers ran.
-        let small = Self::PARAMS_BYTES * (self.dispatches.len() + self.idle_shaders.len() + 4) as u64;
-        let received = self.handovers.iter().filter(|own| !own.is_outward).map(|own| own.layout.bytes());
-        let written = small
-            + received.sum::<u64>()
-            + bytes_where(|contents| !matches!(contents, Contents::Working | Contents::Scratch | Contents::Mapped(..)))
-            - present;
-        let staged =
-            written.min(Self::MOST_UNSENT_BYTES + Self::TRANSFER_BYTES) + self.read_bytes().min(Self::TRANSFER_BYTES);
-        small + staged + 2 * self.lane_bytes() + bytes_where(|contents| !matches!(contents, Contents::Mapped(..)))
-            - present
+        let params = Self::PARAMS_BYTES * (self.dispatches.len() + self.idle_shaders.len() + 4) as u64;
+        let held = params + self.staging().bytes() + self.bytes_of(|contents| !contents.is_external());
+        held + unsent(params + self.bytes_of(is_written))
     }
 
-    /// Makes the last outputs the next values of these states.
-    pub fn carry(&mut self, slots: &[Slot]) {
-        let kept = self.outputs.len() - slots.len();
-        let carry = |((buffer, layout), slot): ((usize, Layout), &Slot)| (slot.clone(), buffer, layout.filled_bytes());
-        self.carries = self.outputs.drain(kept..).zip(slots).map(carry).collect();
-        self.output_parts.truncate(kept);
+    pub fn phase_bytes(&self, phase: &Phase) -> u64 {
+        let buffers: u64 = phase.buffers.iter().map(|&index| self.buffers[index].bytes).sum();
+        buffers + phase.scratch_bytes + phase.staging.bytes()
     }
 
-    /// Each direction has a buffer that transfers pass through, with room for the proof that they ran.
-    pub fn lane_bytes(&self) -> u64 {
-        self.transfers.iter().map(|transfer| transfer.bytes + Self::SCRATCH_HEADER).max().unwrap_or(0)
+    fn bytes_of(&self, counts: impl Fn(&Contents) -> bool) -> u64 {
+        self.buffers.iter().filter(|buffer| counts(&buffer.contents)).map(|buffer| buffer.bytes).sum()
     }
 
-    /// An output's places among [`Self::outputs`].
-    pub fn parts_of(&self, position: usize) -> Range<usize> {
-        let first = self.output_parts[..position].iter().sum();
-        first..first + self.output_parts[position]
+    /// The layout of all of an output's rows.
+    pub fn output_layout(&self, position: usize) -> Layout {
+        self.host_values[self.outputs[position].value].layout
     }
 
-    pub fn output_shape(&self, position: usize) -> (usize, usize) {
-        let parts = &self.outputs[self.parts_of(position)];
-        (parts.iter().map(|(_, layout)| layout.rows).sum(), parts[0].1.width)
+    fn add_buffer(&mut self, contents: Contents, bytes: u64) -> usize {
+        self.buffers.push(Buffer { contents, bytes });
+        self.buffers.len() - 1
     }
 
-    /// The most that is read back at once.
-    pub fn read_bytes(&self) -> u64 {
-        let sent = self.handovers.iter().filter(|own| own.is_outward).map(|own| own.layout.filled_bytes());
-        sent.fold(self.output_bytes(), u64::max)
+    /// Returns the buffer of a state, which is added unless the plan has it.
+    fn state_buffer(&mut self, slot: &Slot, layout: Layout) -> usize {
+        let is_it = |buffer: &Buffer| matches!(&buffer.contents, Contents::State(own) if own == slot);
+        self.buffers
+            .iter()
+            .position(is_it)
+            .unwrap_or_else(|| self.add_buffer(Contents::State(slot.clone()), layout.bytes()))
     }
 
-    pub fn output_bytes(&self) -> u64 {
-        self.outputs.iter().map(|(_, layout)| layout.filled_bytes()).sum()
-    }
-}
-
-impl fmt::Display for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, buffer) in self.buffers.iter().enumerate() {
-            let role = match buffer.contents {
-                Contents::Table(_) => "indices",
-                Contents::Weights(..) => "weights",
-                Contents::Host(..) => "uploaded",
-                Contents::Mapped(..) => "mapped",
-                Contents::Argument(..) => "argument",
-                Contents::State(_) => "state",
-                Contents::Working => "working",
-                Contents::Scratch => "scratch",
-            };
-            writeln!(f, "b{index}: {} bytes, {role}", buffer.bytes)?;
-        }
-        for dispatch in &self.dispatches {
-            write!(f, "{} × {}:", dispatch.shader.name, dispatch.groups)?;
-            dispatch.buffers.iter().try_for_each(|(name, buffer)| write!(f, " {name}=b{buffer}"))?;
-            writeln!(f)?;
-        }
-        self.outputs.iter().try_for_each(|(buffer, _)| writeln!(f, "output b{buffer}"))
+    fn add_host_value(&mut self, layout: Layout, is_spilled: bool) -> usize {
+        self.host_values.push(HostValue { layout, leaf: None, is_spilled });
+        self.host_values.len() - 1
     }
 }

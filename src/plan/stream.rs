@@ -1,213 +1,241 @@
-//! A program as blocks that pass through a device, with its values kept on the host between phases.
+//! Plans a tiled program as blocks that pass through the device, with its values on the host between phases.
+//!
+//! Each value of the program is the host value with the same number.
 
-use std::fmt;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::settled::Settled;
-use super::{Contents, Dispatch, Laid, Layout, Plan, Stage};
-use crate::error::Result;
-use crate::graph::Words;
-use crate::ir::{Op, Value};
+use super::choosers::BlockConfigs;
+use super::{
+    Buffer, Contents, Download, HostValue, Layout, Lowered, Output, Part, Payload, Phase, Plan, Region, Staging, Step,
+    Upload,
+};
+use crate::error::{Result, error};
+use crate::ir::{Leaf, Op, Slot, Transfer, Value};
 use crate::kernels::Capabilities;
-use crate::matrix::Matrix;
-use crate::passes::{self, Read};
+use crate::passes::{self, Block};
 use crate::process::{interrupt, threads};
 
-/// What any configuration is allowed for partial results, beyond its block's own room.
+/// What any configuration is allowed for partial results, beyond what its block has set aside.
 pub const LEAST_SCRATCH: u64 = 64;
 
-pub struct Stream {
-    pub phases: Vec<Phase>,
-    /// For each value of the program, with its matrix if it is a leaf.
-    pub values: Vec<(Layout, Option<Arc<Matrix>>)>,
-    pub outputs: Vec<Value>,
-    /// Of the parts of what a block is sent.
+pub struct Streaming<'a> {
+    pub lowered: &'a Lowered,
+    pub chooser: &'a BlockConfigs<'a>,
+    pub device: &'a Capabilities,
+    /// The bytes that a configuration may take for partial results that its block set none aside for.
+    pub spare: u64,
+    /// The alignment of a binding within a buffer.
     pub alignment: u64,
+    /// The size of the pieces that states are moved in.
+    pub piece_bytes: u64,
 }
 
-pub struct Phase {
-    pub blocks: Vec<Block>,
-    /// What it fills on the host, and the bytes of each.
-    pub fills: Vec<(Home, u64)>,
-    /// The values that no later phase reads.
-    pub ends: Vec<Value>,
-    /// The sizes of its buffers. The first working one is the scratch.
-    pub working: Vec<u64>,
-    pub inbound: u64,
-    pub outbound: u64,
-    /// A typical block's.
-    pub stages: Vec<Stage>,
+struct Builder<'a> {
+    settings: &'a Streaming<'a>,
+    plan: Plan,
+    /// For each search, the host value with the source of each edge that it finds.
+    found: BTreeMap<Value, usize>,
+    /// For each host value, the bytes that the blocks so far download.
+    filled: BTreeMap<usize, u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Home {
-    Rows(Value),
-    /// The sources of the edges that a search found.
-    Found(Value),
-}
-
-/// It is sent the scratch header, each dispatch's parameters and its cargo, and gives back the header and its results.
-pub struct Block {
-    pub dispatches: Vec<Dispatch>,
-    /// For each buffer that they name.
-    pub places: Vec<Place>,
-    pub results: Vec<Outcome>,
-    pub sent_bytes: u64,
-}
-
-pub enum Place {
-    Sent { offset: u64, bytes: u64, cargo: Cargo },
-    Working(usize),
-}
-
-pub enum Cargo {
-    Table(Words),
-    Rows(Read),
-}
-
-pub struct Outcome {
-    pub working: usize,
-    pub bytes: u64,
-    pub home: Home,
-    /// The number of the block's first row in the whole.
-    pub first_row: usize,
-}
-
-impl Stream {
-    /// `spare` is what a configuration may take for partial results that its block left no room for.
-    pub fn new(
-        laid: &Laid,
-        phases: &[passes::Phase],
-        chooser: &Settled,
-        device: &Capabilities,
-        (spare, alignment): (u64, u64),
-    ) -> Result<Self> {
-        let bound = &laid.bound;
-        let plan_of = |block: &passes::Block| {
-            let is_search = block.writes.iter().any(|write| matches!(bound.program[write.0].op, Op::Search(..)));
-            chooser.scratch.set(if is_search { u64::MAX } else { LEAST_SCRATCH + spare + block.scratch });
-            Plan::of(&laid.part(&block.derived), device, chooser)
+impl Streaming<'_> {
+    pub fn plan(&self, phases: &[passes::Phase], carried: &[Slot]) -> Result<Plan> {
+        let Lowered { bound, layouts } = self.lowered;
+        let mut builder =
+            Builder { settings: self, plan: Plan::default(), found: BTreeMap::new(), filled: BTreeMap::new() };
+        let on_host = |(value, _): (Value, _)| HostValue {
+            layout: layouts[value.0],
+            leaf: bound.leaf(value).cloned(),
+            is_spilled: true,
         };
-        let (mut planned, last_uses) = (Vec::new(), bound.last_uses());
-        for phase in phases {
-            let typical = plan_of(&phase.typical(bound)?)?;
-            let (fills, ends, blocks, working) = Default::default();
-            let mut own = Phase { blocks, fills, ends, working, inbound: 0, outbound: 0, stages: typical.stages };
-            let numbers: Vec<_> = (0..phase.block_count()).collect();
-            for numbers in numbers.chunks(64) {
-                interrupt::check()?;
-                let blocks = numbers.par_iter().map(|&number| phase.block(bound, number));
-                for block in threads::parallel(|| blocks.collect::<Result<Vec<_>>>())? {
-                    own.push(plan_of(&block)?, block, alignment);
+        builder.plan.host_values = bound.program.values().map(on_host).collect();
+        builder.plan.add_buffer(Contents::Scratch, Plan::SCRATCH_HEADER);
+        let state = |plan: &mut Plan, slot, value: Value| Part {
+            buffer: plan.state_buffer(slot, layouts[value.0]),
+            layout: layouts[value.0],
+        };
+
+        builder.phase(|Builder { plan, .. }, _| {
+            for (value, node) in bound.program.values() {
+                if let Op::Leaf(Leaf::State(slot)) = &node.op {
+                    let part = state(plan, slot, value);
+                    plan.download(&[part], value.0, Some(self.piece_bytes));
                 }
             }
-            let is_over = |value: &Value| phase.span().contains(&last_uses[value.0]);
-            own.ends = (0..=*phase.span().end()).map(Value).filter(is_over).collect();
-            planned.push(own);
+            Ok(())
+        })?;
+        let mut discarded = vec![Vec::new(); phases.len()];
+        for (value, last_use) in
+            bound.last_uses().into_iter().enumerate().filter(|&(value, _)| bound.leaf(Value(value)).is_none())
+        {
+            discarded
+                .get_mut(phases.partition_point(|phase| *phase.span().end() < last_use))
+                .into_iter()
+                .for_each(|own| own.push(value));
         }
-        let values = bound.program.values().map(|(value, _)| (laid.layouts[value.0], bound.leaf(value).cloned()));
-        Ok(Self { phases: planned, values: values.collect(), outputs: bound.program.outputs(), alignment })
+        for (phase, discarded) in phases.iter().zip(discarded) {
+            match phase.transfer() {
+                Some(value) => builder.transfer(value)?,
+                None => builder.phase(|builder, planned| builder.blocks(phase, planned))?,
+            }
+            builder.plan.steps.extend((!discarded.is_empty()).then_some(Step::Discard(discarded)));
+        }
+        let mut outputs = bound.program.outputs();
+        let next = outputs.split_off(outputs.len() - carried.len());
+        builder.plan.commit = builder.plan.steps.len();
+        builder.phase(|Builder { plan, .. }, _| {
+            for (slot, value) in carried.iter().zip(next) {
+                let part = state(plan, slot, value);
+                plan.upload(value.0, 0, part, Some(self.piece_bytes));
+            }
+            Ok(())
+        })?;
+        let outputs = outputs.into_iter().map(|output| Output { value: output.0, parts: Vec::new() }).collect();
+        Ok(Plan { outputs, readback: builder.plan.steps.len(), is_tiled: true, ..builder.plan })
     }
 
-    pub fn peak_bytes(&self) -> u64 {
-        self.phases.iter().map(Phase::bytes).max().unwrap_or(0)
-    }
-
-    pub fn dispatches(&self) -> impl Iterator<Item = &Dispatch> {
-        self.phases.iter().flat_map(|phase| &phase.blocks).flat_map(|block| &block.dispatches)
-    }
-
-    pub fn stages(&self) -> impl Iterator<Item = &Stage> {
-        self.phases.iter().flat_map(|phase| &phase.stages)
+    fn plan_of(&self, block: &Block) -> Result<Plan> {
+        let is_search =
+            block.writes.iter().any(|write| matches!(self.lowered.bound.program[write.0].op, Op::Search(..)));
+        self.chooser.scratch.set(if is_search { u64::MAX } else { LEAST_SCRATCH + self.spare + block.scratch });
+        Plan::of(&self.lowered.part(&block.derived), self.device, self.chooser)
     }
 }
 
-impl Phase {
-    /// On the device, and in the memory that transfers pass through.
-    pub fn bytes(&self) -> u64 {
-        2 * self.inbound + self.working.iter().sum::<u64>() + self.outbound
+impl Builder<'_> {
+    /// Puts the steps that `fill` adds between an `Allocate` and a `Free`, unless there are none.
+    fn phase(&mut self, fill: impl FnOnce(&mut Self, &mut Phase) -> Result<()>) -> Result<()> {
+        let (number, first) = (self.plan.phases.len(), self.plan.steps.len());
+        let mut phase = Phase { scratch_bytes: Plan::SCRATCH_HEADER, ..Phase::default() };
+        self.plan.steps.push(Step::Allocate(number));
+        fill(self, &mut phase)?;
+        if self.plan.steps.len() == first + 1 {
+            self.plan.steps.pop();
+            return Ok(());
+        }
+        self.plan.steps.push(Step::Free(number));
+        let steps = first..self.plan.steps.len();
+        self.plan.phases.push(Phase { staging: Staging::of(&self.plan.steps[steps.clone()]), steps, ..phase });
+        Ok(())
     }
 
-    fn push(&mut self, plan: Plan, block: passes::Block, alignment: u64) {
-        let Plan { buffers, mut dispatches, outputs, .. } = plan;
-        for (own, earlier) in dispatches.iter_mut().zip(self.blocks.last().map_or(&[][..], |block| &block.dispatches)) {
-            if own.shader == earlier.shader {
-                own.shader = earlier.shader.clone();
+    fn transfer(&mut self, value: Value) -> Result<()> {
+        self.plan.steps.push(match &self.settings.lowered.bound.program[value].op {
+            Op::Transfer(Transfer::Send(exchange, parts)) if parts.len() == 1 => {
+                Step::Send { exchange: *exchange, value: parts[0].0 }
+            }
+            Op::Transfer(Transfer::Receive(exchange)) => Step::Receive { exchange: *exchange, value: value.0 },
+            _ => return Err(error!(Internal, "{value} is a transfer of a program that was already made to fit")),
+        });
+        Ok(())
+    }
+
+    fn blocks(&mut self, phase: &passes::Phase, planned: &mut Phase) -> Result<()> {
+        let (settings, first_stage) = (self.settings, self.plan.stages.len());
+        let bound = &settings.lowered.bound;
+        self.plan.stages.extend(settings.plan_of(&phase.typical(bound)?)?.stages);
+        (planned.stages, planned.blocks) = (first_stage..self.plan.stages.len(), phase.block_count());
+        planned.buffers.push(self.plan.add_buffer(Contents::Transient, 16));
+        let mut previous = 0;
+        for numbers in Vec::from_iter(0..phase.block_count()).chunks(64) {
+            interrupt::check()?;
+            let blocks = numbers.par_iter().map(|&number| phase.block(bound, number));
+            for block in threads::parallel(|| blocks.collect::<Result<Vec<_>>>())? {
+                let mut own = settings.plan_of(&block)?;
+                // Thousands of blocks then share the text of a few shaders.
+                for (dispatch, earlier) in own.dispatches.iter_mut().zip(&self.plan.dispatches[previous..]) {
+                    if dispatch.shader == earlier.shader {
+                        dispatch.shader = earlier.shader.clone();
+                    }
+                }
+                previous = self.plan.dispatches.len();
+                self.append(own, &block, planned)?;
             }
         }
-        let mut results: Vec<_> = (outputs.iter().zip(&block.writes))
-            .map(|((buffer, layout), (value, rows))| (*buffer, layout.filled_bytes(), Home::Rows(*value), rows.start))
-            .collect();
-        let own = &block.derived.bound;
-        if let (Op::Search(..), Ok(csr)) = (&own.program[own.program.last()].op, own.csr(own.program.last())) {
-            let is_found = |buffer: &super::Buffer| matches!(&buffer.contents, Contents::Table(words) if Arc::ptr_eq(words, csr.indices()));
-            let (home, first_row) = (Home::Found(block.derived.origins[own.program.last().0]), block.first_row);
-            results.extend(
-                buffers.iter().position(is_found).map(|buffer| (buffer, 4 * csr.edges() as u64, home, first_row)),
-            );
+        Ok(())
+    }
+
+    /// The downloads of a block's results, from the buffers of the block's own plan.
+    fn results(&mut self, own: &Plan, block: &Block) -> Result<Vec<Download>> {
+        let download = |from: Region, value| Download { from, value, offset: 0, first_point: 0 };
+        let written = own.outputs.iter().zip(&block.writes);
+        let mut results: Vec<_> =
+            written.map(|(output, write)| download(output.parts[0].region(), write.0.0)).collect();
+        let (bound, last) = (&block.derived.bound, block.derived.bound.program.last());
+        if let (Op::Search(..), Ok(csr)) = (&bound.program[last].op, bound.csr(last)) {
+            let search = block.derived.origins[last.0];
+            let layout = Layout::tight(self.settings.lowered.bound.csr(search)?.edges(), 1);
+            let value = *self.found.entry(search).or_insert_with(|| self.plan.add_host_value(layout, true));
+            let is_found = |buffer: &Buffer| matches!(&buffer.contents, Contents::Table(words) if Arc::ptr_eq(words, csr.indices()));
+            let region = |buffer| Region { buffer, offset: 0, bytes: 4 * csr.edges() as u64 };
+            let found = own.buffers.iter().position(is_found).map(|buffer| download(region(buffer), value));
+            results.extend(found.map(|found| Download { first_point: block.first_row as u32, ..found }));
         }
-        // The largest takes the largest buffer, and so on.
+        for result in &mut results {
+            let filled = self.filled.entry(result.value).or_default();
+            result.offset = std::mem::replace(filled, *filled + result.from.bytes);
+        }
+        results.retain(|result| result.from.bytes > 0);
+        Ok(results)
+    }
+
+    /// Appends a block's plan. What it reads becomes views of the phase's first buffer, and what it writes the others.
+    fn append(&mut self, own: Plan, block: &Block, phase: &mut Phase) -> Result<()> {
+        let (mut results, plan, alignment) = (self.results(&own, block)?, &mut self.plan, self.settings.alignment);
+        let mut renamed = vec![Plan::SCRATCH; own.buffers.len()];
+        phase.scratch_bytes = phase.scratch_bytes.max(own.buffers[Plan::SCRATCH].bytes);
         let is_written = |&index: &usize| {
-            matches!(buffers[index].contents, Contents::Working | Contents::Scratch)
-                || results.iter().any(|result| result.0 == index)
+            matches!(own.buffers[index].contents, Contents::Working)
+                || results.iter().any(|result| result.from.buffer == index)
         };
-        let mut written: Vec<_> = (0..buffers.len()).filter(is_written).collect();
-        written[1..].sort_by_key(|&index| std::cmp::Reverse(buffers[index].bytes));
-        self.working.resize(self.working.len().max(written.len()), 0);
-        self.working.iter_mut().zip(&written).for_each(|(size, &index)| *size = buffers[index].bytes.max(*size));
-        let slot = |index: usize| written.iter().position(|&held| held == index);
+        let (mut written, read): (Vec<_>, Vec<_>) = (1..own.buffers.len()).partition(is_written);
+        // The largest takes the largest buffer, and so on.
+        written.sort_by_key(|&index| std::cmp::Reverse(own.buffers[index].bytes));
+        for (index, place) in written.into_iter().zip(1..) {
+            if place == phase.buffers.len() {
+                phase.buffers.push(plan.add_buffer(Contents::Transient, 0));
+            }
+            let buffer = &mut plan.buffers[phase.buffers[place]];
+            (buffer.bytes, renamed[index]) = (buffer.bytes.max(own.buffers[index].bytes), phase.buffers[place]);
+        }
 
-        let mut sent_bytes = Block::params_offset(dispatches.len(), alignment);
-        let place = |(index, buffer): (usize, &super::Buffer)| {
-            let cargo = match (&buffer.contents, slot(index)) {
-                (Contents::Table(words), None) => Cargo::Table(words.clone()),
-                (Contents::Argument(position, _), None) => Cargo::Rows(block.reads[*position].clone()),
-                (_, slot) => return Place::Working(slot.unwrap_or_default()),
+        let (inbound, mut end, mut uploads) = (phase.buffers[0], 0_u64, Vec::new());
+        let mut upload = |plan: &mut Plan, bytes: u64, payload| {
+            let offset = end.next_multiple_of(alignment);
+            end = offset + bytes;
+            plan.buffers[inbound].bytes = plan.buffers[inbound].bytes.max(end);
+            let buffer = plan.add_buffer(Contents::View { buffer: inbound, offset }, bytes);
+            uploads.push(Upload { to: Region { buffer, offset: 0, bytes }, payload });
+            buffer
+        };
+        for index in read {
+            let payload = match &own.buffers[index].contents {
+                Contents::Table(words) => Payload::Table(words.clone()),
+                Contents::Argument(position, _) => {
+                    let read = &block.reads[*position];
+                    let through = read.search.and_then(|search| self.found.get(&search).copied());
+                    Payload::Rows { value: read.value.0, rows: read.rows.clone(), through }
+                }
+                _ => return Err(error!(Internal, "a block has a leaf that is no argument")),
             };
-            let offset = sent_bytes.next_multiple_of(alignment);
-            sent_bytes = offset + buffer.bytes;
-            Place::Sent { offset, bytes: buffer.bytes, cargo }
-        };
-        let places = buffers.iter().enumerate().map(place).collect();
-        let outcome = |&(buffer, bytes, home, first_row)| Outcome {
-            working: slot(buffer).unwrap_or_default(),
-            bytes,
-            home,
-            first_row,
-        };
-        let block = Block { dispatches, places, results: results.iter().map(outcome).collect(), sent_bytes };
-        for result in &block.results {
-            match self.fills.iter_mut().find(|fill| fill.0 == result.home) {
-                Some(fill) => fill.1 += result.bytes,
-                None => self.fills.push((result.home, result.bytes)),
-            }
+            renamed[index] = upload(plan, own.buffers[index].bytes, payload);
         }
-        (self.inbound, self.outbound) = (self.inbound.max(sent_bytes), self.outbound.max(block.returned_bytes()));
-        self.blocks.push(block);
-    }
-}
-
-impl Block {
-    pub fn params_offset(dispatch: usize, alignment: u64) -> u64 {
-        (dispatch as u64 + 1) * Plan::PARAMS_BYTES.next_multiple_of(alignment)
-    }
-
-    pub fn returned_bytes(&self) -> u64 {
-        (Plan::SCRATCH_HEADER + self.results.iter().map(|result| result.bytes).sum::<u64>()).next_multiple_of(8)
-    }
-}
-
-impl fmt::Display for Stream {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Phase { blocks, fills, working, inbound, outbound, .. } in &self.phases {
-            writeln!(f, "{} blocks: inbound {inbound} bytes, working {working:?}, outbound {outbound}", blocks.len())?;
-            for dispatch in &blocks[blocks.len() / 2].dispatches {
-                writeln!(f, "  {} × {}", dispatch.shader.name, dispatch.groups)?;
-            }
-            fills.iter().try_for_each(|(home, bytes)| writeln!(f, "  to the host: {home:?}, {bytes} bytes"))?;
+        let first = plan.dispatches.len();
+        for mut dispatch in own.dispatches {
+            dispatch.buffers.values_mut().for_each(|index| *index = renamed[*index]);
+            dispatch.params_buffer = Some(upload(plan, Plan::PARAMS_BYTES, Payload::Params(plan.dispatches.len())));
+            plan.dispatches.push(dispatch);
         }
+        results.iter_mut().for_each(|result| result.from.buffer = renamed[result.from.buffer]);
+        plan.steps.extend([
+            Step::Upload(uploads),
+            Step::Dispatch(first..plan.dispatches.len()),
+            Step::Download(results),
+        ]);
         Ok(())
     }
 }

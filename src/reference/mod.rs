@@ -11,7 +11,7 @@ use ndarray::{Array2, ArrayView2};
 
 use crate::error::{Place, Result, error};
 use crate::graph::Graph;
-use crate::ir::{Op, Program, Slot};
+use crate::ir::{Leaf, Op, Program, Slot};
 use crate::process::interrupt;
 
 /// The most by which a result may differ from the reference, as [`difference`] measures it.
@@ -56,7 +56,9 @@ pub fn run_with(program: &Program, graph: &Graph, states: &BTreeMap<Slot, Values
     for node in &program.nodes {
         interrupt::check()?;
         values.push(match &node.op {
-            Op::State(slot) => states.get(slot).cloned().ok_or_else(|| error!(Internal, "{slot:?} has no value"))?,
+            Op::Leaf(Leaf::State(slot)) => {
+                states.get(slot).cloned().ok_or_else(|| error!(Internal, "{slot:?} has no value"))?
+            }
             _ => operations::evaluate(node, &values, &mut structure).at(format_args!("layer `{}`", node.layer))?,
         });
         for operand in node.operands() {

@@ -6,7 +6,7 @@ use super::Values;
 use super::structure::{Edge, Structure};
 use crate::allocation::zeroed;
 use crate::error::{Result, ensure, error};
-use crate::ir::{Adjacency, Count, EdgeFunction, Edit, Node, Op, Reduce, RowNorm, Value, key_of};
+use crate::ir::{Adjacency, Count, EdgeFunction, Edit, Leaf, Node, Op, Reduce, RowNorm, Value, key_of};
 
 fn zeros(rows: usize, width: usize) -> Result<Values> {
     Values::from_shape_vec((rows, width), zeroed(rows.saturating_mul(width))?)
@@ -31,16 +31,22 @@ pub fn evaluate(node: &Node, values: &[Values], structure: &mut Structure) -> Re
     };
     Ok(match &node.op {
         _ if node.epilogue.is_some() => return Err(fused()),
-        Op::Attention { .. } | Op::NonzeroValues(_) | Op::Argument(_) | Op::Count(Count::Place(_)) => {
+        Op::Attention { .. }
+        | Op::Leaf(Leaf::NonzeroValues(_))
+        | Op::Leaf(Leaf::Argument(_))
+        | Op::Leaf(Leaf::Count(Count::Place(_))) => {
             return Err(fused());
         }
-        Op::Formula(_) | Op::TopK(..) | Op::KeptSpmm { .. } | Op::Supplied(_) | Op::Take(_) => return Err(fused()),
-        Op::KeptGather { .. } | Op::Park(_) | Op::Restore(_) | Op::State(_) => return Err(fused()),
-        Op::Send(..) | Op::Receive(_) => return Err(fused()),
-        Op::Picked(index, leaf) => evaluate(leaf, values, structure)?.select(Axis(0), &structure.table(index)?),
-        Op::Count(Count::Position(_)) => Values::from_shape_fn(shape, |(row, _)| row as f64),
-        Op::Count(Count::Size(expr)) => Values::from_elem(shape, expr.evaluate(structure.graph)?),
-        Op::Count(Count::Key(rows)) => Values::from_shape_fn(shape, |(row, _)| {
+        Op::Formula(_) | Op::TopK(..) | Op::MaxkSpmm { .. } | Op::Leaf(Leaf::Supplied(_)) | Op::Take(_) => {
+            return Err(fused());
+        }
+        Op::MaxkGather { .. } | Op::Transfer(_) | Op::Leaf(Leaf::State(_)) => return Err(fused()),
+        Op::Leaf(Leaf::Picked(index, leaf)) => {
+            evaluate(leaf, values, structure)?.select(Axis(0), &structure.table(index)?)
+        }
+        Op::Leaf(Leaf::Count(Count::Position(_))) => Values::from_shape_fn(shape, |(row, _)| row as f64),
+        Op::Leaf(Leaf::Count(Count::Size(expr))) => Values::from_elem(shape, expr.evaluate(structure.graph)?),
+        Op::Leaf(Leaf::Count(Count::Key(rows))) => Values::from_shape_fn(shape, |(row, _)| {
             key_of(rows.node_type().map_or(row, |node_type| structure.graph.whole_node(node_type, row))).into()
         }),
         Op::Arrange(order, x) => Values::from_shape_fn(shape, |(row, column)| {
@@ -49,11 +55,13 @@ pub fn evaluate(node: &Node, values: &[Values], structure: &mut Structure) -> Re
         }),
         Op::SegmentOuter { x, edges: own, blocks, .. } => segment_outer(&edges, shape.0, of(x), of(own), *blocks)?,
         Op::Masked { k, ranked, x } => masked(*k, of(ranked), of(x).clone()),
-        Op::Input(name) => field(structure, name)?,
-        Op::Constant(matrix) => matrix.to_array().mapv(f64::from),
-        Op::GcnWeights { graph, field, loop_weight } => gcn_weights(structure, graph, field.as_deref(), *loop_weight)?,
-        Op::Count(Count::Degree(_)) | Op::Search(..) => tally(edges.iter().map(|edge| edge.1), shape.0)?,
-        Op::Count(Count::Share(index)) => {
+        Op::Leaf(Leaf::Input(name)) => field(structure, name)?,
+        Op::Leaf(Leaf::Constant(matrix)) => matrix.to_array().mapv(f64::from),
+        Op::Leaf(Leaf::GcnWeights { graph, field, loop_weight }) => {
+            gcn_weights(structure, graph, field.as_deref(), *loop_weight)?
+        }
+        Op::Leaf(Leaf::Count(Count::Degree(_))) | Op::Search(..) => tally(edges.iter().map(|edge| edge.1), shape.0)?,
+        Op::Leaf(Leaf::Count(Count::Share(index))) => {
             let table = structure.table(index)?;
             tally(table.iter().copied(), structure.rows(&index.range())?)?.select(Axis(0), &table).recip()
         }

@@ -2,18 +2,18 @@
 
 use std::sync::OnceLock;
 
-use super::prepared::bind;
-use super::{Batches, Options};
-use crate::device::{Backend, Device};
+use super::{Batches, Lowering, Options};
+use crate::device::Device;
 use crate::error::{Result, ensure, error, setting};
 use crate::graph::{Graph, Picks, Scores};
-use crate::ir::{Adjacency, Op, Program, Rows};
+use crate::ir::{Adjacency, Leaf, Op, Program, Rows};
 use crate::nn::Model;
-use crate::passes::{Cuts, Pruning, Topology};
-use crate::plan::Laid;
+use crate::passes::{Pruning, Topology};
+use crate::plan::Lowered;
+use crate::runtime::LocalDevice;
 
 pub const SAMPLED_BATCH: usize = 1024;
-/// Counting stops after so many passes over the chosen nodes, or so many batches.
+/// Counting stops after this many passes over the chosen nodes, or this many batches.
 const TRIAL_EPOCHS: usize = 16;
 const TRIAL_BATCHES: usize = 256;
 
@@ -43,10 +43,10 @@ impl NodeOutput {
         Ok(Self { name, node_type, width, program: program.keeping(&[output]) })
     }
 
-    /// The node fields that it reads, and that can come from a store. Those that pick rows of weights cannot.
+    /// The node fields that it reads, and that can come from a feature cache. Those that pick rows of weights cannot.
     pub fn features<'a>(&'a self, model: &Model, graph: &Graph) -> Vec<(&'a str, usize)> {
         let fields = self.program.nodes.iter().filter_map(|node| match (&node.op, &node.rows) {
-            (Op::Input(name), Rows::Nodes | Rows::Typed(_)) => Some((name.as_str(), node.width)),
+            (Op::Leaf(Leaf::Input(name)), Rows::Nodes | Rows::Typed(_)) => Some((name.as_str(), node.width)),
             _ => None,
         });
         fields.filter(|&field| graph.lending([field]).and_then(|lent| model.program(&lent)).is_ok()).collect()
@@ -70,24 +70,30 @@ impl Neighbourhood {
 }
 
 pub struct Batcher {
-    /// With the fields that a store supplies lent.
+    /// With the fields that a feature cache supplies lent.
     pub graph: Graph,
     pub output: NodeOutput,
     device: Device,
     options: Options,
     fan_out: Option<Vec<usize>>,
     /// Bound to the whole graph, or to the first sample.
-    first: OnceLock<Laid>,
+    first: OnceLock<Lowered>,
 }
 
 impl Batcher {
-    pub fn new(device: &Device, model: &Model, graph: Graph, (options, batches): (&Options, &Batches)) -> Result<Self> {
+    pub fn new(
+        device: &LocalDevice,
+        model: &Model,
+        graph: Graph,
+        options: &Options,
+        batches: &Batches,
+    ) -> Result<Self> {
         let output = NodeOutput::of(model, &graph, batches)?;
         let reversed = output.program.nodes.iter().find(|node| node.op.graph().is_some_and(Adjacency::is_reversed));
         if let (Some(node), Some(_)) = (reversed, &batches.fan_out) {
             log::warn!("layer `{}` sends messages against the edges, and only incoming ones are sampled", node.layer);
         }
-        let (device, options) = (device.clone(), Options { is_pruned: true, ..options.clone() });
+        let (device, options) = (Device::one(device.clone()), options.clone());
         Ok(Self { graph, output, device, options, fan_out: batches.fan_out.clone(), first: OnceLock::new() })
     }
 
@@ -95,7 +101,7 @@ impl Batcher {
         &self.output.program
     }
 
-    /// Checks the nodes, and gives the number in a batch.
+    /// Checks the nodes, and returns the number in a batch.
     pub fn batch_size(&self, nodes: &[u32], batches: &Batches) -> Result<usize> {
         let count = self.graph.node_count(&self.output.node_type)?;
         if let Some((position, node)) = nodes.iter().enumerate().find(|(_, node)| **node as usize >= count) {
@@ -104,15 +110,19 @@ impl Batcher {
         ensure!(batches.size != Some(0), "expected a batch size of 1 or more, found 0");
         Ok(match self.fan_out {
             Some(_) => batches.size.unwrap_or(SAMPLED_BATCH),
-            // Each batch would compute every row.
-            None if self.program().searches() || !self.is_pruned() => usize::MAX,
-            None => batches.size.unwrap_or(usize::MAX),
+            None => batches.size.filter(|_| self.can_divide()).unwrap_or(usize::MAX),
         })
+    }
+
+    /// Whether smaller batches give the same rows for less work each. A sample depends on its batch, and without
+    /// pruning each batch computes every row.
+    pub fn can_divide(&self) -> bool {
+        self.fan_out.is_none() && self.is_pruned() && !self.program().searches()
     }
 
     /// The reference computes every row, so that it checks the pruning too.
     pub fn is_pruned(&self) -> bool {
-        !matches!(self.device.backend(), Backend::Reference)
+        !self.device.is_reference()
     }
 
     pub fn neighbourhood(&self, nodes: &[u32], key: [u64; 2]) -> Result<Neighbourhood> {
@@ -125,27 +135,27 @@ impl Batcher {
         Ok(Neighbourhood { graph, wanted: Picks::Run(0..wanted.len()), places })
     }
 
-    /// The program on all of a neighbourhood.
-    pub fn bound(&self, around: &Neighbourhood, cuts: Cuts) -> Result<Laid> {
-        let bind = |graph| bind(self.program(), &self.device, &Topology::new(graph), &self.options, cuts);
-        let laid = match (self.first.get().filter(|_| cuts == Cuts::default()), &self.fan_out) {
+    /// Returns the program on all of a neighbourhood.
+    pub fn bound(&self, around: &Neighbourhood) -> Result<Lowered> {
+        let lowering = Lowering { is_pruned: true, ..Lowering::new(&self.device, &self.options) };
+        let lower = |graph| lowering.lower(self.program(), &Topology::new(graph));
+        let bound = match (self.first.get(), &self.fan_out) {
             (Some(first), None) => return Ok(first.clone()),
-            (Some(first), _) => {
-                first.bound.on(&Topology::new(&around.graph)).map(|bound| Laid::new(bound, self.options.precision))
-            }
-            (None, _) => bind(&around.graph),
+            (Some(first), _) => first.bound.on(&Topology::new(&around.graph)),
+            (None, _) => lower(&around.graph),
         };
         // A message must name the user's rows, and not a sample's.
-        let laid = laid.map_err(|cause| bind(&self.graph).err().unwrap_or(cause))?;
-        if cuts == Cuts::default() {
-            self.first.get_or_init(|| laid.clone());
-        }
-        Ok(laid)
+        let lowered = Lowered::new(
+            bound.map_err(|cause| lower(&self.graph).err().unwrap_or(cause))?,
+            self.options.runtime.precision,
+        );
+        self.first.get_or_init(|| lowered.clone());
+        Ok(lowered)
     }
 
     /// The type of the nodes that an argument has rows for.
     pub fn type_of(&self, argument: usize) -> &str {
-        let value = self.program().values().find(|(_, node)| node.op == Op::Argument(argument));
+        let value = self.program().values().find(|(_, node)| node.op == Op::Leaf(Leaf::Argument(argument)));
         value.and_then(|(_, node)| node.rows.node_type()).unwrap_or_default()
     }
 
@@ -157,8 +167,8 @@ impl Batcher {
         for (nodes, number) in spread.cycle().take(TRIAL_BATCHES.min(epochs * batches.len())).zip(0..) {
             // No real batch has such a number.
             let around = self.neighbourhood(nodes, [seed, u64::MAX - number])?;
-            let laid = self.bound(&around, Cuts::default())?;
-            for (argument, rows) in Pruning::new(&laid.bound, &around.wanted)?.arguments() {
+            let lowered = self.bound(&around)?;
+            for (argument, rows) in Pruning::new(&lowered.bound, &around.wanted)?.arguments() {
                 let own = counts.entry(self.type_of(argument).to_owned()).or_default();
                 around.in_whole(self.type_of(argument), rows).iter().for_each(|&node| own[node as usize] += 1.0);
             }

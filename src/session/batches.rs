@@ -89,7 +89,7 @@ impl Batches {
         Self { output: Some(name.to_owned()), ..self }
     }
 
-    /// Keeps the most read node features on an adapter, in up to so many bytes. The CPU ignores it.
+    /// Keeps the most read node features on an adapter, in up to `bytes`. The CPU ignores it.
     ///
     /// They are ranked for the first call's nodes, and stay while only the nodes, the size and the seed change.
     pub fn cache(self, bytes: u64) -> Self {

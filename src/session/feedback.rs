@@ -6,12 +6,13 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Place, Result};
-use crate::gpu::Runner;
+use crate::gpu::Interpreter;
 use crate::io;
+use crate::json::read_versioned;
 use crate::kernels::{Choice, Task};
 use crate::plan::Origin;
 use crate::timing::median;
-use crate::tune::{Advisor, DRIFT, Job, Key, read_versioned, write_json};
+use crate::tune::{Advisor, DRIFT, Job, Key, write_json};
 
 const FORMAT: u64 = 1;
 const KEPT_SAMPLES: usize = 31;
@@ -53,10 +54,12 @@ struct Workloads {
 }
 
 impl Feedback {
-    pub fn run(&mut self, runner: &mut Runner, advisor: &Advisor) -> Result<()> {
-        let passes: Vec<_> = runner.plan.stages.iter().map(|stage| stage.dispatches.clone()).collect();
-        let spans = runner.time_each(&passes)?;
-        for (stage, (_, ms)) in runner.plan.stages.iter().zip(spans).filter(|(stage, _)| !stage.dispatches.is_empty()) {
+    pub fn run(&mut self, interpreter: &mut Interpreter, advisor: &Advisor) -> Result<()> {
+        let passes: Vec<_> = interpreter.plan.stages.iter().map(|stage| stage.dispatches.clone()).collect();
+        let spans = interpreter.time_each(&passes)?;
+        for (stage, (_, ms)) in
+            interpreter.plan.stages.iter().zip(spans).filter(|(stage, _)| !stage.dispatches.is_empty())
+        {
             let (task, choice) = (&stage.task, &stage.advice.choice);
             let fresh = || {
                 let entry = advisor.exact_entry(task).filter(|_| stage.advice.origin == Origin::ExactEntry);

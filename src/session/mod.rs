@@ -2,46 +2,39 @@
 
 mod batcher;
 mod batches;
-mod engine;
+mod feature_cache;
 mod feedback;
-mod fleet;
-mod kept;
+mod lower;
 mod nodes;
 mod options;
+mod plan_cache;
 mod prepared;
 mod selection;
-mod store;
 mod tier;
-
-use std::path::Path;
-use std::time::Duration;
+mod tuning;
+mod verify;
 
 pub use batcher::{Batcher, NodeOutput, SAMPLED_BATCH};
 pub use batches::{Batches, ColdPath, FeatureTraffic, Ranking};
-pub use engine::{Engine, plan_after};
-pub use feedback::{Observation, recorded_jobs};
-pub use fleet::Fleet;
-pub use kept::Kept;
-use ndarray::{Array2, ArrayView2, ArrayViewMut2};
-pub use options::Options;
-use prepared::expect_one;
-pub use prepared::{Prepared, bind, lowered, overflow, stored};
-pub use store::Store;
-pub use tier::Reads;
-use web_time::Instant;
-
-use crate::device::{Backend, Device};
-use crate::dist::{HaloPrecision, Tally, Teamwork, Way};
-use crate::error::{Error, ErrorKind, Place, Result, ensure, error};
-use crate::gpu::{block, off_thread};
-use crate::graph::Graph;
-use crate::io::Sample;
-use crate::nn::Model;
-use crate::plan::Precision;
-use crate::reference::{self, BYTE_TOLERANCE, HALF_TOLERANCE, TOLERANCE};
-use crate::tune::{Event, FrozenChoices, Job, Meter, Tuned, Tuner};
+pub use feature_cache::FeatureCache;
 use feedback::Feedback;
+pub use feedback::{Observation, recorded_jobs};
+pub use lower::{Lowering, stored};
+use ndarray::{Array2, ArrayViewMut2};
+pub use options::Options;
+pub use plan_cache::PlanCache;
+use prepared::expect_one;
+pub use prepared::{Prepared, overflow};
 use selection::Selection;
+pub use tier::Reads;
+
+use crate::device::Device;
+use crate::dist::Teamwork;
+use crate::error::{Error, ErrorKind, Result, ensure, error};
+use crate::gpu::{Interpreter, block, off_thread};
+use crate::graph::Graph;
+use crate::nn::{Model, Weights};
+use crate::plan::Precision;
 
 /// A model on a device.
 ///
@@ -58,6 +51,9 @@ pub struct Session {
     prepared: Option<Prepared>,
     /// For chosen nodes. Under a memory limit a session has this or the above.
     selection: Option<Selection>,
+    ran_nodes_last: bool,
+    /// Whether `prepared` is of weights that have since been replaced.
+    has_new_weights: bool,
     feedback: Feedback,
     /// With the device that failed, since closing it would wait for work that may never end.
     fallback: Option<(Error, Device)>,
@@ -73,21 +69,20 @@ impl Session {
     pub fn with_options(device: &Device, model: &Model, mut options: Options) -> Result<Self> {
         device.check_process()?;
         options.sharing.check()?;
-        ensure!(device.team().is_none() || options.frozen.is_none(), "frozen choices are for one device");
-        if !device.has_adapter() && options.precision != Precision::F32 {
+        ensure!(device.group().is_none() || options.runtime.frozen.is_none(), "frozen choices are for one device");
+        if !device.has_adapter() && options.runtime.precision != Precision::F32 {
             log::warn!("half precision is for adapters; `{}` keeps its own precision", device.name());
-            options.precision = Precision::F32;
+            options.runtime.precision = Precision::F32;
         }
-        if !device.has_adapter() && options.memory_limit.take().is_some() {
-            log::warn!("a memory limit is for adapters; `{}` takes the memory that it needs", device.name());
-        }
-        let (device, model) = (device.clone(), model.clone());
+        let (options, device, model) = (options.without_unused_limit(device), device.clone(), model.clone());
         Ok(Self {
             device,
             model,
             options,
             prepared: None,
             selection: None,
+            ran_nodes_last: false,
+            has_new_weights: false,
             feedback: Feedback::default(),
             fallback: None,
         })
@@ -105,12 +100,33 @@ impl Session {
 
     /// On [several devices](Device::several), how they shared the latest run.
     pub fn teamwork(&self) -> Result<Option<Teamwork>> {
-        let (Some(team), Some(prepared)) = (self.device.team(), &self.prepared) else { return Ok(None) };
-        let (way, tally) = match &prepared.engine {
-            Engine::Team(crew) => (crew.way, crew.tally),
-            _ => (Way::Alone(0), Tally::default()),
+        let Some(group) = self.device.group() else { return Ok(None) };
+        let (strategy, sent) = match (&self.selection, &self.prepared) {
+            (Some(selection), _) if self.ran_nodes_last => (selection.strategy(), selection.sent),
+            (_, Some(Prepared { execution, .. })) => (execution.parallelism().to_string(), execution.sent()),
+            _ => return Ok(None),
         };
-        team.teamwork(way.to_string(), tally).map(Some)
+        group.teamwork(strategy, sent).map(Some)
+    }
+
+    /// Replaces the weights that `weights` names, by tensors of the same shapes. The others stay.
+    ///
+    /// The plan, its shaders and the graph stay on the device, and the next run uploads the weights. Only a single
+    /// number, such as GIN's `eps`, is part of a shader: the first time that it changes, that shader is compiled again.
+    ///
+    /// ```
+    /// # use wgnn::{Device, Graph, Layer, Model, Session, Weights, ndarray::array};
+    /// let weights = |w| Weights::new().with("lin.weight", &array![[w]]).with("lin.bias", &array![0.0]);
+    /// let model = Model::new([Layer::linear(1, 1).named("lin")], weights(1.0))?;
+    /// let graph = Graph::from_edges(1, [])?.with_features(&array![[3.0]])?;
+    /// let mut session = Session::new(&Device::auto()?, &model)?;
+    /// session.set_weights(weights(2.0))?;
+    /// assert_eq!(session.run(&graph)?, array![[6.0]]);
+    /// # Ok::<(), wgnn::Error>(())
+    /// ```
+    pub fn set_weights(&mut self, weights: Weights) -> Result<()> {
+        (self.model, self.selection, self.has_new_weights) = (self.model.replacing_weights(weights)?, None, true);
+        Ok(())
     }
 
     /// The model's output: a row per node, per edge in the order given, or per graph after pooling.
@@ -172,95 +188,7 @@ impl Session {
 
     fn plan_afresh(&mut self, graph: &Graph) -> Result<()> {
         (self.prepared, self.device) = (None, self.device.revived()?);
-        match &self.prepare(graph)?.engine {
-            Engine::Gpu(runner) => runner.compile_idle(),
-            _ => Ok(()),
-        }
-    }
-
-    /// Compares an output with the reference's, and fails if it is off by more than the precision allows.
-    ///
-    /// Gives the largest difference, each row being scaled by its largest expected magnitude, or by 1 if that
-    /// is less. The allowance is 1e-4, or 1e-2 in half precision, or 1e-1 with 8-bit halos.
-    pub fn verify(&self, graph: &Graph, output: ArrayView2<f32>) -> Result<f64> {
-        let graph = &*self.model.matched(graph)?;
-        let (program, names) = self.model.program(graph)?;
-        expect_one(&names)?;
-        self.compare([(output.view(), reference::run(&program, graph)?[0].view())], "the reference")
-    }
-
-    /// Runs the sample that `wgnn.export` stored in the model, and fails unless this device gives PyTorch's answer.
-    ///
-    /// Gives the largest difference, which is measured and limited as in [`Self::verify`].
-    pub fn check_sample(&self) -> Result<f64> {
-        let bytes = self.model.attachments.sample.as_ref();
-        let sample =
-            Sample::parse(bytes.ok_or_else(|| error!(Input, "the model holds no sample; `wgnn.export` stores one"))?);
-        let sample = sample.at("the sample")?;
-        // In a session of its own, so that this one does not specialise on so small a graph.
-        let mut own = Self::with_options(&self.device, &self.model, self.options.clone().fall_back_to_cpu(false))?;
-        let pairs = sample.beside(&own.run_all(&sample.graph).at("the sample")?)?;
-        self.compare(pairs.iter().map(|(actual, expected)| (actual.view(), expected.view())), "PyTorch's")
-    }
-
-    pub(crate) fn verify_all(&self, graph: &Graph, outputs: &[(String, Array2<f32>)]) -> Result<f64> {
-        let graph = &*self.model.matched(graph)?;
-        let expected = reference::run(&self.model.program(graph)?.0, graph)?;
-        self.compare(
-            outputs.iter().zip(&expected).map(|(actual, expected)| (actual.1.view(), expected.view())),
-            "the reference",
-        )
-    }
-
-    fn compare<'a>(
-        &self,
-        pairs: impl IntoIterator<Item = (ArrayView2<'a, f32>, ArrayView2<'a, f64>)>,
-        with: &str,
-    ) -> Result<f64> {
-        let halo = self.device.team().map_or(HaloPrecision::F32, |_| self.options.sharing.halo);
-        let tolerance = match (halo, self.options.precision) {
-            (HaloPrecision::Int8, _) => BYTE_TOLERANCE,
-            (HaloPrecision::F16, _) | (_, Precision::F16) => HALF_TOLERANCE,
-            _ => TOLERANCE,
-        };
-        let differences = pairs.into_iter().map(|(actual, expected)| reference::difference(actual, expected));
-        reference::require_within(differences.fold(0.0, f64::max), tolerance, with)
-    }
-
-    /// Measures configurations of the model's kernels on this graph for about `budget`, stores the
-    /// winners in the device's database, and uses them from then on.
-    ///
-    /// Several devices are tuned one after the other, each on the whole graph.
-    pub fn tune(&mut self, graph: &Graph, budget: Duration) -> Result<()> {
-        let Some(team) = self.device.team() else {
-            return self.tune_jobs(&self.jobs(graph, "a graph in memory")?, budget);
-        };
-        let adapters: Vec<_> = team.devices.iter().filter(|device| device.is_adapter()).collect();
-        self.prepared = None;
-        adapters.iter().try_for_each(|device| {
-            Self::with_options(device, &self.model, self.options.clone())?.tune(graph, budget / adapters.len() as u32)
-        })
-    }
-
-    /// As [`Self::tune`], on graphs made from the statistics that [`Options::feedback`] has recorded.
-    pub fn tune_recorded(&mut self, budget: Duration) -> Result<()> {
-        self.tune_jobs(&self.feedback.jobs(), budget)
-    }
-
-    /// What [`Options::feedback`] has recorded since the session was last tuned.
-    pub fn observations(&self) -> Vec<Observation> {
-        self.feedback.observations()
-    }
-
-    /// Writes the recorded workloads for `wgnn tune --workloads`. They hold sizes and degrees, and no edges or features.
-    pub fn save_workloads(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.feedback.save(path.as_ref())
-    }
-
-    /// The configurations that the session uses for this graph, for [`Options::frozen`].
-    pub fn freeze(&mut self, graph: &Graph) -> Result<FrozenChoices> {
-        self.device.adapter("freezing")?;
-        Ok(FrozenChoices::of(self.prepare(graph)?.engine.stages()))
+        self.prepare(graph)?.interpreter().map_or(Ok(()), Interpreter::compile_idle)
     }
 
     pub(crate) fn release(&mut self) {
@@ -276,16 +204,34 @@ impl Session {
     }
 
     pub(crate) fn prepare(&mut self, graph: &Graph) -> Result<&mut Prepared> {
-        self.selection.take_if(|_| self.options.memory_limit.is_some());
-        prepare(&mut self.prepared, &self.device, &self.model, graph, &self.options)
+        let (model, options) = (&self.model, &self.options);
+        self.selection.take_if(|_| options.runtime.memory_limit.is_some());
+        let reweighted = self.has_new_weights.then_some(model);
+        let is_ready = |prepared: &Prepared| reweighted.is_none() && prepared.binding.given.shares_inputs_with(graph);
+        // A graph that does not suit the model leaves the session as it was.
+        model.check_graph(graph)?;
+        let earlier = self.prepared.as_ref().filter(|prepared| !is_ready(prepared) && prepared.can_follow(graph));
+        let binding = earlier.map(|earlier| earlier.rebind(graph, reweighted, options)).transpose()?;
+        let kept = match (binding, self.prepared.take()) {
+            (Some(binding), Some(earlier)) => match earlier.follow(binding) {
+                // What suited the first graph may store more per edge than this one has room for.
+                Err(cause) if cause.kind() == ErrorKind::OutOfMemory => None,
+                followed => Some(followed?),
+            },
+            // The last graph's buffers are freed before the next one's are made.
+            (_, earlier) => earlier.filter(is_ready),
+        };
+        let prepared = kept.map_or_else(|| Prepared::new(&self.device, model, graph, options, false), Ok)?;
+        (self.has_new_weights, self.ran_nodes_last) = (false, false);
+        Ok(self.prepared.insert(prepared))
     }
 
     /// Runs, and brings the outputs to the host.
     async fn forward(&mut self, graph: &Graph) -> Result<&Prepared> {
-        let mut members = self.device.members();
+        let mut working = self.device.working();
         while let Err(cause) = self.attempt(graph).await {
-            match self.device.outlives(&cause, members) {
-                true => (self.prepared, members) = (None, self.device.members()),
+            match self.device.outlives(&cause, working) {
+                true => (self.prepared, working) = (None, self.device.working()),
                 false => self.recover(cause)?,
             }
         }
@@ -296,9 +242,9 @@ impl Session {
     /// Does the work again whenever it loses some of several devices.
     pub(crate) fn outliving_losses<T>(&mut self, mut work: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
         loop {
-            let members = self.device.members();
+            let working = self.device.working();
             match work(self) {
-                Err(cause) if self.device.outlives(&cause, members) => self.prepared = None,
+                Err(cause) if self.device.outlives(&cause, working) => (self.prepared, self.selection) = (None, None),
                 outcome => return outcome,
             }
         }
@@ -306,21 +252,22 @@ impl Session {
 
     async fn attempt(&mut self, graph: &Graph) -> Result<()> {
         self.device.check_process().and_then(|()| graph.check_files_unchanged())?;
-        if !self.prepared.as_ref().is_some_and(Prepared::is_sound) {
+        if !self.prepared.as_ref().is_some_and(|prepared| prepared.execution.is_sound()) {
             self.plan_afresh(graph)?;
         }
-        let prepared = prepare(&mut self.prepared, &self.device, &self.model, graph, &self.options)?;
-        match (&mut prepared.engine, prepared.device.backend()) {
-            (Engine::Gpu(runner), Backend::Gpu(adapter)) if self.options.feedback => {
-                runner.timeout = self.options.timeout;
-                self.feedback.run(runner, &adapter.advisor())?;
-                runner.fetch().await
-            }
-            (engine, _) => engine.forward(&self.options, true).await,
+        let has_feedback = self.options.feedback;
+        let prepared = self.prepare(graph)?;
+        if !has_feedback || prepared.interpreter().is_none_or(|interpreter| interpreter.plan.is_streamed()) {
+            return prepared.forward(true).await;
         }
+        let executable = self.prepared.as_mut().and_then(|prepared| prepared.execution.single_mut());
+        let executable = executable.ok_or_else(|| error!(Internal, "a run has no plan"))?;
+        let advisor = executable.device().adapter("feedback")?.advisor();
+        executable.interpreter_mut().map_or(Ok(()), |interpreter| self.feedback.run(interpreter, &advisor))?;
+        executable.fetch().await
     }
 
-    /// Gives the error back, unless the session can go on on the CPU.
+    /// Returns the error, unless the session can go on on the CPU.
     fn recover(&mut self, cause: Error) -> Result<()> {
         if !cause.is_of_device() {
             return Err(cause);
@@ -332,74 +279,13 @@ impl Session {
         }
         log::warn!("{cause}; the session goes on on the CPU");
         self.fallback = Some((cause, std::mem::replace(&mut self.device, Device::cpu())));
-        (self.options.precision, self.options.memory_limit) = (Precision::F32, None);
+        (self.options.runtime.precision, self.options.runtime.memory_limit) = (Precision::F32, None);
         Ok(())
     }
-
-    pub(crate) fn jobs(&self, graph: &Graph, label: &str) -> Result<Vec<Job>> {
-        let parts = prepared::workloads(&self.device, &self.model, graph, &self.options)?;
-        Ok(parts.iter().flat_map(|laid| Job::all_of(laid, label)).collect())
-    }
-
-    fn tune_jobs(&mut self, jobs: &[Job], budget: Duration) -> Result<()> {
-        // The CPU has no configurations, and an app should not need to know which device `auto` gave it.
-        if self.device.has_adapter() {
-            tune(
-                &self.device,
-                jobs,
-                &TuneSettings { budget: Some(budget), exhaustive: false, meter: None },
-                &mut |_| (),
-            )?;
-            (self.prepared, self.selection, self.feedback) = (None, None, Feedback::default());
-        }
-        Ok(())
-    }
-}
-
-fn prepare<'a>(
-    slot: &'a mut Option<Prepared>,
-    device: &Device,
-    model: &Model,
-    graph: &Graph,
-    options: &Options,
-) -> Result<&'a mut Prepared> {
-    let is_ready = |prepared: &Prepared| prepared.given.shares_inputs_with(graph);
-    // A graph that does not suit the model leaves the session as it was.
-    model.check_graph(graph)?;
-    let earlier = slot.as_ref().filter(|prepared| !is_ready(prepared) && prepared.can_follow(graph));
-    let kept = match (earlier.map(|earlier| earlier.rebound(graph, options)).transpose()?, slot.take()) {
-        (Some(rebound), Some(earlier)) => match earlier.follow(graph, rebound, options) {
-            // What suited the first graph may store more per edge than this one has room for.
-            Err(cause) if cause.kind() == ErrorKind::OutOfMemory => None,
-            followed => Some(followed?),
-        },
-        // The last graph's buffers are freed before the next one's are made.
-        (_, earlier) => earlier.filter(is_ready),
-    };
-    Ok(slot.insert(kept.map_or_else(|| Prepared::new(device, model, graph, options), Ok)?))
 }
 
 impl std::fmt::Debug for Session {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Session").field("device", &self.device).field("options", &self.options).finish_non_exhaustive()
     }
-}
-
-pub struct TuneSettings {
-    pub budget: Option<Duration>,
-    pub exhaustive: bool,
-    /// With a meter the objective is energy.
-    pub meter: Option<Meter>,
-}
-
-/// Calibrates the adapter if it has not been, and tunes the jobs, all within the budget.
-pub fn tune(device: &Device, jobs: &[Job], settings: &TuneSettings, observe: &mut dyn FnMut(Event)) -> Result<Tuned> {
-    let (adapter, deadline) =
-        (device.adapter("tuning")?, settings.budget.and_then(|budget| Instant::now().checked_add(budget)));
-    let calibration = &device.calibration(false)?;
-    let (exhaustive, meter) = (settings.exhaustive, settings.meter.as_ref());
-    let tuned = Tuner { gpu: &adapter.gpu, database: device.database(), calibration, deadline, exhaustive, meter }
-        .run(jobs, observe);
-    adapter.forget_entries();
-    tuned
 }

@@ -5,14 +5,15 @@ use ndarray::{Array2, ArrayView2};
 use super::selection::Selection;
 use super::{Batches, FeatureTraffic, NodeOutput, Session};
 use crate::device::Device;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::graph::Graph;
 
 impl Session {
     /// The output's rows for these nodes, in this order, computed from only the part of the graph that they depend on.
     ///
     /// They are those of [`Self::run`] unless [`Batches::fan_out`] is set. Later calls on the same graph keep what the
-    /// first has prepared, so that their time depends on the nodes' neighbourhoods, and not on the graph.
+    /// first has prepared, so that their time depends on the nodes' neighbourhoods, and not on the graph. Several
+    /// devices take the batches in turn.
     ///
     /// ```no_run
     /// # use wgnn::{Batches, Device, Graph, Model, Session};
@@ -23,7 +24,8 @@ impl Session {
     /// # Ok::<(), wgnn::Error>(())
     /// ```
     pub fn run_nodes(&mut self, graph: &Graph, nodes: &[u32], batches: &Batches) -> Result<Array2<f32>> {
-        let attempt = |session: &mut Self| session.select(graph, nodes, batches)?.run(nodes, batches);
+        let run = |session: &mut Self| session.select(graph, nodes, batches)?.run(nodes, batches);
+        let attempt = |session: &mut Self| session.outliving_losses(run);
         let output = attempt(self).or_else(|cause| {
             self.recover(cause)?;
             attempt(self)
@@ -36,7 +38,7 @@ impl Session {
 
     /// What the latest [`Self::run_nodes`] read of the features, if it had a [cache](Batches::cache).
     pub fn feature_traffic(&self) -> Option<FeatureTraffic> {
-        self.selection.as_ref()?.traffic.clone()
+        self.selection.as_ref()?.traffic()
     }
 
     /// The number of nodes that [`Self::run_nodes`] chooses from.
@@ -45,11 +47,15 @@ impl Session {
     }
 
     pub(crate) fn select(&mut self, graph: &Graph, nodes: &[u32], batches: &Batches) -> Result<&mut Selection> {
-        self.device.expect_single("running chosen nodes")?;
-        self.prepared.take_if(|_| self.options.memory_limit.is_some());
+        ensure!(graph.saved_part.is_none(), "nodes are chosen from the whole graph, and these are saved parts");
+        if self.device.group().is_some() && self.selection.is_none() && !self.options.sharing.is_by_nodes() {
+            log::warn!("chosen nodes are shared out by batches, whatever the strategy");
+        }
+        self.ran_nodes_last = true;
+        self.prepared.take_if(|_| self.options.runtime.memory_limit.is_some());
         self.device = self.device.revived()?;
         let kept = self.selection.take().filter(|selection| selection.serves(graph, batches));
-        let new = || Selection::new(&self.device, &self.model, graph, nodes, (&self.options, batches));
+        let new = || Selection::new(&self.device, &self.model, graph, nodes, &self.options, batches);
         Ok(self.selection.insert(kept.map_or_else(new, Ok)?))
     }
 
@@ -57,7 +63,8 @@ impl Session {
     pub(crate) fn verify_nodes(
         &self,
         graph: &Graph,
-        (nodes, batches): (&[u32], &Batches),
+        nodes: &[u32],
+        batches: &Batches,
         output: ArrayView2<f32>,
     ) -> Result<f64> {
         let batches = Batches { cache: None, ..batches.clone() };

@@ -3,54 +3,24 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::device::Device;
 use crate::dist::Sharing;
-use crate::gpu::TIMEOUT;
 use crate::passes::Pass;
 use crate::plan::Precision;
+use crate::runtime::Settings;
 use crate::tune::FrozenChoices;
 
 /// Settings of a [`Session`](crate::Session).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
-    pub(crate) precision: Precision,
+    pub(crate) runtime: Settings,
     pub(crate) reorder: bool,
     pub(crate) feedback: bool,
-    pub(crate) frozen: Option<FrozenChoices>,
     pub(crate) without: Vec<Pass>,
-    pub(crate) timeout: Duration,
     pub(crate) falls_back: bool,
-    pub(crate) memory_limit: Option<u64>,
-    pub(crate) offload_dir: Option<PathBuf>,
     pub(crate) sharing: Sharing,
-    /// Whether every rank gets the outputs, and not the first alone.
+    /// Whether every MPI rank gets the outputs, and not the first alone.
     pub(crate) tells_every_rank: bool,
-    /// Whether plans are for a recorder.
-    pub(crate) is_recorded: bool,
-    /// Whether plans are for chosen nodes.
-    pub(crate) is_pruned: bool,
-    /// The part of the memory limit that something else holds.
-    pub(crate) reserved_bytes: u64,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            precision: Precision::F32,
-            reorder: false,
-            feedback: false,
-            frozen: None,
-            without: Vec::new(),
-            timeout: TIMEOUT,
-            falls_back: false,
-            memory_limit: None,
-            offload_dir: None,
-            sharing: Sharing::default(),
-            tells_every_rank: false,
-            is_recorded: false,
-            is_pruned: false,
-            reserved_bytes: 0,
-        }
-    }
 }
 
 impl Options {
@@ -61,7 +31,7 @@ impl Options {
 
     /// How an adapter stores features. The CPU always uses `f32`.
     pub fn precision(self, precision: Precision) -> Self {
-        Self { precision, ..self }
+        Self { runtime: Settings { precision, ..self.runtime }, ..self }
     }
 
     /// Renumbers nodes so that neighbours lie close in memory. The output keeps the caller's order.
@@ -82,7 +52,7 @@ impl Options {
     /// The default is ten minutes. The work itself cannot be stopped, and what follows it on the device waits for it.
     /// Uploads of over 32 MiB keep the default. A browser has a limit of its own instead.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
+        Self { runtime: Settings { timeout, ..self.runtime }, ..self }
     }
 
     /// Moves the session to the CPU for good if its adapter fails, is lost, runs out of memory or times out.
@@ -92,18 +62,18 @@ impl Options {
         Self { falls_back, ..self }
     }
 
-    /// Keeps what the session holds on an adapter within so many bytes, the memory that transfers pass through included.
+    /// Keeps what the session holds on an adapter within `bytes`, the memory that transfers pass through included.
     ///
     /// A model that needs more is streamed from the host, layer by layer and block by block. If even that does not
-    /// fit, the error names a limit that would. The CPU ignores it.
+    /// fit, the error names a limit that would. On several devices it holds for each. The CPU ignores it.
     pub fn memory_limit(self, bytes: u64) -> Self {
-        Self { memory_limit: Some(bytes), ..self }
+        Self { runtime: Settings { memory_limit: Some(bytes), ..self.runtime }, ..self }
     }
 
-    /// Keeps a streamed model's values in mapped files in this folder, and not in host memory. The files have no
-    /// names, and are gone when the session is.
+    /// Keeps a streamed model's values in a mapped file in this folder, and not in host memory. The file has no name,
+    /// and is gone when the session is.
     pub fn offload_dir(self, folder: impl Into<PathBuf>) -> Self {
-        Self { offload_dir: Some(folder.into()), ..self }
+        Self { runtime: Settings { offload_dir: Some(folder.into()), ..self.runtime }, ..self }
     }
 
     /// How [several devices](crate::Device::several) share the work. One device ignores it.
@@ -113,8 +83,16 @@ impl Options {
 
     /// What ranks must agree on.
     pub(crate) fn summary(&self) -> String {
-        let Self { precision, reorder, without, sharing, .. } = self;
+        let Self { runtime: Settings { precision, .. }, reorder, without, sharing, .. } = self;
         format!("{precision:?}, reorder {reorder}, without {without:?}, {}", serde_json::json!(sharing))
+    }
+
+    /// Drops, with a warning, a memory limit that this device has no use for.
+    pub(crate) fn without_unused_limit(mut self, device: &Device) -> Self {
+        if !device.has_adapter() && self.runtime.memory_limit.take().is_some() {
+            log::warn!("a memory limit is for adapters; `{}` takes the memory that it needs", device.name());
+        }
+        self
     }
 
     /// Switches a rewrite off.
@@ -125,6 +103,6 @@ impl Options {
 
     /// Uses these configurations on an adapter, and no others.
     pub fn frozen(self, choices: FrozenChoices) -> Self {
-        Self { frozen: Some(choices), ..self }
+        Self { runtime: Settings { frozen: Some(choices), ..self.runtime }, ..self }
     }
 }

@@ -1,68 +1,56 @@
-//! A model made ready for a graph on one back end, and then for each graph that follows.
+//! A model compiled for a graph, and then for each graph that follows.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ndarray::{Array2, ArrayViewMut2, aview1};
 use web_time::Instant;
 
 use super::Options;
-use super::engine::{Engine, plan_after, with_fitter};
-use crate::device::{Backend, Device};
-use crate::dist::{Job, Staff};
-use crate::error::{Result, ensure, error};
-use crate::gpu::{Runner, Setup};
-use crate::graph::{Graph, Words};
-use crate::ir::{Op, Program, Value};
+use super::lower::{Lowering, stored};
+use crate::device::{Device, Devices};
+use crate::dist::{DeviceGroup, Execution, Job, Parallelism, Strategy};
+use crate::error::{ErrorKind, Result, ensure, error};
+use crate::gpu::{Interpreter, Setup};
+use crate::graph::Graph;
+use crate::ir::{Leaf, Op, Value};
 use crate::matrix::Matrix;
 use crate::nn::Model;
-use crate::passes::{Bound, Cuts, Planning, Shared, Topology, optimize};
-use crate::plan::{Laid, Plan};
+use crate::passes::{Bound, Topology, TopologyCache};
+use crate::plan::{Fit, Lowered, RowOrders};
+use crate::runtime::{Code, Executable, LocalDevice, States, Work, compile};
 use crate::timing::elapsed_ms;
-use crate::tune::RoughCosts;
-
-/// The caller's place for each stored row, of the arguments and outputs where they are not the same.
-#[derive(Default)]
-pub struct Orders {
-    arguments: BTreeMap<usize, Words>,
-    outputs: BTreeMap<usize, Words>,
-}
 
 pub struct Prepared {
     /// Of several, the one that runs it alone, if one does.
     pub device: Device,
+    pub binding: Binding,
+    pub output_names: Vec<String>,
+    pub execution: Execution,
+    pub setup: Setup,
+    /// Whether its inputs and outputs are an application's buffers.
+    is_recorded: bool,
+}
+
+/// A model's program with one graph attached.
+pub struct Binding {
     /// As the caller gave it.
     pub given: Graph,
     /// With its columns, relations and node ids joined to the model's.
     matched: Graph,
     model: Model,
-    pub output_names: Vec<String>,
-    orders: Orders,
-    /// Unless it is the reference's, or had to be cut or split.
-    bound: Option<Bound>,
-    pub engine: Engine,
-    pub setup: Setup,
+    orders: RowOrders,
+    code: Code,
+    /// What follows from the edges, for later graphs that have the same.
+    topology: Option<TopologyCache>,
 }
 
-/// The graph as the kernels will see it.
-pub fn stored(graph: &Graph, program: &Program, options: &Options) -> Result<Graph> {
-    // A search breaks ties by the nodes' numbers.
-    match options.reorder {
-        true if graph.piece.is_some() => log::warn!("saved parts are not reordered"),
-        true if program.searches() => log::warn!("the graph of a model that searches for neighbours is not reordered"),
-        true => return graph.reordered(),
-        false => {}
-    }
-    Ok(graph.clone())
-}
-
-fn orders(bound: &Bound, topology: &Topology) -> Result<Orders> {
-    let (program, mut orders) = (&bound.program, Orders::default());
+fn row_orders(bound: &Bound, topology: &Topology) -> Result<RowOrders> {
+    let (program, mut orders) = (&bound.program, RowOrders::default());
     let order = |position, value: Value| {
         Ok(topology.given_order(&program[value].rows)?.map(|order| (position, Arc::new(order))))
     };
     for (value, node) in program.values() {
-        if let Op::Argument(position) = node.op {
+        if let Op::Leaf(Leaf::Argument(position)) = node.op {
             orders.arguments.extend(order(position, value)?);
         }
     }
@@ -72,206 +60,191 @@ fn orders(bound: &Bound, topology: &Topology) -> Result<Orders> {
     Ok(orders)
 }
 
-/// The program after every pass, bound to the graph.
-pub fn bind(program: &Program, device: &Device, topology: &Topology, options: &Options, cuts: Cuts) -> Result<Laid> {
-    let shared = device.team().map_or(Shared::Not, |_| options.sharing.strategy.shared());
-    let bound = lowered(program, topology, options, cuts, (device.has_adapter(), shared))?;
-    Ok(Laid::new(bound, options.precision))
-}
-
-pub fn lowered(
-    program: &Program,
-    topology: &Topology,
-    options: &Options,
-    cuts: Cuts,
-    (is_for_adapter, shared): (bool, Shared),
-) -> Result<Bound> {
-    let costs = if is_for_adapter { &RoughCosts::ADAPTER } else { &RoughCosts::CPU };
-    let (without, is_pruned) = (&options.without, options.is_pruned);
-    optimize(program, &Planning { topology, costs, without, cuts, is_pruned, shared })
-}
-
-/// What a run gives the kernels to do. If it is too large to bind, that is a typical block of each phase.
-pub fn workloads(device: &Device, model: &Model, graph: &Graph, options: &Options) -> Result<Vec<Laid>> {
-    device.expect_single("tuning")?;
-    let graph = &*model.matched(graph)?;
-    let program = model.program(graph)?.0;
-    let stored = stored(graph, &program, options)?;
-    let topology = &Topology::new(&stored);
-    let bind = |cuts| bind(&program, device, topology, options, cuts);
-    match (device.backend(), bind(Cuts::default())?) {
-        (Backend::Gpu(adapter), whole) => with_fitter(adapter, options, &bind, |fitter| fitter.typical(&whole)),
-        (_, whole) => Ok(vec![whole]),
-    }
-}
-
-impl Orders {
-    /// Gives a recorder's plan its copies from and to the application's buffers.
-    fn cross(&self, plan: &mut Plan, device: &Device, options: &Options) -> Result<()> {
-        if options.is_recorded {
-            if plan.outputs.len() > plan.output_parts.len() {
-                return Err(error!(OutOfMemory, "an output is larger than the device binds; use a session"));
-            }
-            let side = |is_inward| if is_inward { &self.arguments } else { &self.outputs };
-            let order = |is_inward, position| side(is_inward).get(&position).cloned();
-            plan.add_crossings(&device.adapter("recording")?.gpu.capabilities, order);
-        }
-        Ok(())
-    }
-}
-
-impl Prepared {
-    pub fn new(device: &Device, model: &Model, graph: &Graph, options: &Options) -> Result<Self> {
-        let (start, given) = (Instant::now(), graph.clone());
-        device.team().map_or(Ok(()), |team| team.agree_on(model, graph, &options.summary()))?;
-        let graph = &*model.matched(graph)?;
-        let (program, output_names) = model.program(graph)?;
-        if let Backend::Reference = device.backend() {
-            let engine = Engine::Reference { program, graph: graph.clone().into(), outputs: Vec::new() };
-            return Ok(Self {
-                device: device.clone(),
-                given,
-                matched: graph.clone(),
-                model: model.clone(),
-                output_names,
-                orders: Orders::default(),
-                bound: None,
-                engine,
-                setup: Setup::default(),
-            });
-        }
-        let stored = stored(graph, &program, options)?;
-        let topology = &Topology::new(&stored);
-        let bind = |cuts| bind(&program, device, topology, options, cuts);
-        let whole = bind(Cuts::default())?;
-        let orders = orders(&whole.bound, topology)?;
-        let (engine, is_whole) = match device.team() {
-            None => Engine::new(device, options, (&whole, &bind), |plan| orders.cross(plan, device, options))?,
-            Some(team) => {
-                let lower =
-                    |shared| lowered(&program, topology, options, Cuts::default(), (device.has_adapter(), shared));
-                let job = Job {
-                    bound: &whole.bound,
-                    lower: Some(&lower),
-                    topology,
-                    options,
-                    chosen: None,
-                    is_training: false,
-                };
-                match team.staff(&job)? {
-                    Staff::Alone(device) => return Self::new(&device, model, &given, options),
-                    Staff::Crew(crew) => (Engine::Team(crew), false),
-                }
-            }
-        };
-        let setup = engine.setup();
-        let setup = Setup { prepare_ms: elapsed_ms(start) - setup.compile_ms - setup.upload_ms, ..setup };
+impl Binding {
+    fn new(
+        model: &Model,
+        given: &Graph,
+        matched: &Graph,
+        bound: Bound,
+        topology: Topology,
+        options: &Options,
+    ) -> Result<Self> {
         Ok(Self {
-            device: device.clone(),
-            given,
-            matched: graph.clone(),
+            given: given.clone(),
+            matched: matched.clone(),
             model: model.clone(),
-            output_names,
-            orders,
-            bound: is_whole.then_some(whole.bound),
-            engine,
-            setup,
+            orders: row_orders(&bound, &topology)?,
+            code: Code::Lowered(Lowered::new(bound, options.runtime.precision)),
+            topology: Some(topology.into_cache()),
         })
     }
 
-    fn next_plan(&self, (bound, orders): &(Bound, Orders), options: &Options) -> Result<Plan> {
-        let (laid, device) = (Laid::new(bound.clone(), options.precision), &self.device);
-        let mut plan = plan_after(&self.runner()?.plan.stages, &laid, device.adapter("planning")?, options)?;
-        orders.cross(&mut plan, device, options).map(|()| plan)
+    fn work(&self, fit: Fit, is_recorded: bool) -> Work<'_> {
+        Work { fit, application: is_recorded.then_some(&self.orders), ..Work::new(self.code.clone()) }
     }
+}
 
-    /// Whether the layers would write the same program for this graph.
-    ///
-    /// Also true if the graph does not match the model's names, so that [`Self::rebound`] fails and this plan is kept.
-    pub fn can_follow(&self, graph: &Graph) -> bool {
-        let is_alike = |graph: &Graph| {
-            graph.has_parts_of(&self.matched) && graph.batches().is_empty() == self.matched.batches().is_empty()
-        };
-        self.bound.is_some() && self.model.matched(graph).ok().is_none_or(|graph| is_alike(&graph))
+/// The inner error is a device of the group that is to run the job alone.
+fn split(group: &Arc<DeviceGroup>, job: &Job) -> Result<Result<Execution, LocalDevice>> {
+    let parallelism = group.choose(job)?;
+    if let Some(device) = group.alone(parallelism) {
+        return Ok(Err(device));
     }
-
-    /// The same program on a graph that it can follow. Nothing changes yet.
-    pub fn rebound(&self, graph: &Graph, options: &Options) -> Result<(Bound, Orders)> {
-        let earlier = self.bound.as_ref().ok_or_else(|| error!(Internal, "the reference cannot follow a graph"))?;
-        let stored = stored(&*self.model.matched(graph)?, &earlier.program, options)?;
-        let topology = &Topology::new(&stored);
-        let bound = earlier.on(topology)?;
-        orders(&bound, topology).map(|orders| (bound, orders))
-    }
-
-    /// Moves to what [`Self::rebound`] gave, with the configurations and the memory that it has.
-    pub fn follow(mut self, graph: &Graph, next: (Bound, Orders), options: &Options) -> Result<Self> {
-        match &mut self.engine {
-            Engine::Cpu(executor) => executor.follow(next.0.clone())?,
-            _ => {
-                let plan = self.next_plan(&next, options)?;
-                self.engine.follow(plan, options.memory_limit)?;
-            }
+    let is_free = job.sharing.strategy == Strategy::Auto && !job.sharing.implies_halos();
+    match Execution::split(group, job, parallelism).and_then(loaded) {
+        Err(cause) if is_free && cause.kind() == ErrorKind::OutOfMemory => {
+            group.alone(Parallelism::Alone(group.cluster()?.fastest())).map(Err).ok_or(cause)
         }
-        let matched = self.model.matched(graph)?.into_owned();
-        Ok(Self { given: graph.clone(), matched, orders: next.1, bound: Some(next.0), ..self })
+        execution => execution.map(Ok),
+    }
+}
+
+fn loaded(mut execution: Execution) -> Result<Execution> {
+    execution
+        .executables_mut()
+        .iter_mut()
+        .try_for_each(|executable| executable.load(&States::default()))
+        .map(|()| execution)
+}
+
+impl Prepared {
+    pub fn new(device: &Device, model: &Model, given: &Graph, options: &Options, is_recorded: bool) -> Result<Self> {
+        let (start, fit) = (Instant::now(), if is_recorded { Fit::Resident } else { Fit::Any });
+        device.group().map_or(Ok(()), |group| group.agree_on(model, given, &options.summary()))?;
+        let graph = &*model.matched(given)?;
+        let (program, output_names) = model.program(graph)?;
+        let on_one = |binding: Binding, device| {
+            loaded(compile(binding.work(fit, is_recorded), device, &options.runtime)?.into())
+                .map(|execution| (binding, execution))
+        };
+        let (binding, execution) = match &device.0 {
+            Devices::One(reference) if reference.is_reference() => {
+                let (code, orders) = (Code::Written(program.into(), graph.clone().into()), RowOrders::default());
+                on_one(
+                    Binding {
+                        given: given.clone(),
+                        matched: graph.clone(),
+                        model: model.clone(),
+                        orders,
+                        code,
+                        topology: None,
+                    },
+                    reference,
+                )?
+            }
+            devices => {
+                let (stored, lowering) = (stored(graph, &program, options)?, Lowering::new(device, options));
+                let topology = Topology::new(&stored).among(device.peers());
+                let bound = lowering.lower(&program, &topology)?;
+                match devices {
+                    Devices::One(local) => on_one(Binding::new(model, given, graph, bound, topology, options)?, local)?,
+                    Devices::Group(group) => {
+                        match lowering.with_job(&program, &bound, &topology, |job| split(group, job))? {
+                            Ok(execution) => {
+                                // The shares hold what they need, and no graph will follow, so the whole is let go.
+                                let (code, binding) = (
+                                    Code::Written(program.into(), graph.clone().into()),
+                                    Binding::new(model, given, graph, bound, topology, options)?,
+                                );
+                                (Binding { code, topology: None, ..binding }, execution)
+                            }
+                            Err(alone) => return Self::new(&Device::one(alone), model, given, options, is_recorded),
+                        }
+                    }
+                }
+            }
+        };
+        let setup = execution.setup();
+        let setup = Setup { prepare_ms: elapsed_ms(start) - setup.compile_ms - setup.upload_ms, ..setup };
+        Ok(Self { device: device.clone(), binding, output_names, execution, setup, is_recorded })
+    }
+
+    /// Whether it is whole on one device, and the layers would write the same program for this graph.
+    ///
+    /// Also true if the graph does not match the model's names, so that [`Self::rebind`] fails and this plan is kept.
+    pub fn can_follow(&self, graph: &Graph) -> bool {
+        let Binding { matched, model, code, .. } = &self.binding;
+        let is_alike =
+            |graph: &Graph| graph.has_parts_of(matched) && graph.batches().is_empty() == matched.batches().is_empty();
+        let is_tiled = self.execution.single().and_then(Executable::plan).is_some_and(|plan| plan.is_tiled);
+        matches!(code, Code::Lowered(_)) && !is_tiled && model.matched(graph).ok().is_none_or(|graph| is_alike(&graph))
+    }
+
+    /// Returns its program on a graph that it can follow. With `reweighted`, the program is that model's instead.
+    pub fn rebind(&self, given: &Graph, reweighted: Option<&Model>, options: &Options) -> Result<Binding> {
+        let Code::Lowered(earlier) = &self.binding.code else {
+            return Err(error!(Internal, "this program follows no graph"));
+        };
+        let model = reweighted.unwrap_or(&self.binding.model);
+        let graph = &*model.matched(given)?;
+        let stored = stored(graph, &earlier.bound.program, options)?;
+        let topology = Topology::new(&stored).reusing(self.binding.topology.as_ref());
+        let bound = match reweighted {
+            Some(model) => Lowering::new(&self.device, options).lower(&model.program(graph)?.0, &topology),
+            None => earlier.bound.on(&topology),
+        };
+        Binding::new(model, given, graph, bound?, topology, options)
+    }
+
+    /// Moves to what [`Self::rebind`] returned, with the configurations and the memory that it has.
+    pub fn follow(mut self, binding: Binding) -> Result<Self> {
+        let executable =
+            self.execution.single_mut().ok_or_else(|| error!(Internal, "a split program follows no graph"))?;
+        executable.follow(binding.work(Fit::Whole, self.is_recorded))?;
+        Ok(Self { binding, execution: loaded(self.execution)?, ..self })
     }
 
     /// As [`Self::follow`] on an adapter, in new memory of the same size.
-    pub fn beside(&self, graph: &Graph, next: (Bound, Orders), options: &Options) -> Result<Self> {
-        let runner = self.runner()?.beside(self.next_plan(&next, options)?)?;
-        let (engine, output_names) = (Engine::Gpu(Box::new(runner)), self.output_names.clone());
-        let (device, given, setup) = (self.device.clone(), graph.clone(), self.setup);
-        let (matched, model) = (self.model.matched(graph)?.into_owned(), self.model.clone());
-        Ok(Self { device, given, matched, model, output_names, orders: next.1, bound: Some(next.0), engine, setup })
+    pub fn beside(&self, binding: Binding) -> Result<Self> {
+        let own = self.execution.single().ok_or_else(|| error!(Internal, "a split program follows no graph"))?;
+        let execution = own.beside(binding.work(Fit::Whole, self.is_recorded))?.into();
+        Ok(Self { device: self.device.clone(), binding, output_names: self.output_names.clone(), execution, ..*self })
     }
 
-    pub fn is_sound(&self) -> bool {
-        self.engine.is_sound()
-    }
-
-    pub fn runner(&self) -> Result<&Runner> {
-        match &self.engine {
-            Engine::Gpu(runner) => Ok(runner),
-            Engine::Streamed(_) => {
-                Err(error!(OutOfMemory, "the model fits the device only if it is streamed; use a session"))
-            }
-            _ => Err(error!(Internal, "only an adapter has a plan")),
-        }
+    /// Its interpreter, if it runs on one adapter.
+    pub fn interpreter(&self) -> Option<&Interpreter> {
+        self.execution.single()?.interpreter()
     }
 
     /// Waits for the uploads, so that the first run's time is its own.
     pub fn settle(&mut self) -> Result<()> {
-        if let Engine::Gpu(runner) = &mut self.engine {
-            runner.settle()?;
-            self.setup.upload_ms = runner.setup.upload_ms;
-        }
+        self.execution
+            .executables_mut()
+            .iter_mut()
+            .filter_map(Executable::interpreter_mut)
+            .try_for_each(Interpreter::settle)?;
+        self.setup.upload_ms = self.execution.setup().upload_ms;
         Ok(())
+    }
+
+    /// One forward pass, waited for. With `fetch`, reading the outputs then asks nothing more of the device.
+    pub async fn forward(&mut self, fetch: bool) -> Result<()> {
+        self.execution.run(&mut States::default(), fetch, None).await
     }
 
     pub fn shapes(&self) -> Vec<(String, (usize, usize))> {
         self.output_names
             .iter()
             .enumerate()
-            .map(|(position, name)| (name.clone(), self.engine.shape(position)))
+            .map(|(position, name)| (name.clone(), self.execution.output_shape(position)))
             .collect()
     }
 
     /// Copies one of the latest outputs, with its rows in the caller's order.
     pub fn read_into(&self, position: usize, out: ArrayViewMut2<f32>) -> Result<()> {
         let ((rows, width), order) =
-            (self.engine.shape(position), self.orders.outputs.get(&position).map(|order| &order[..]));
+            (self.execution.output_shape(position), self.binding.orders.outputs.get(&position).map(|order| &order[..]));
         ensure!(
             out.dim() == (rows, width),
             "expected room for {rows} × {width} values, found {} × {}",
             out.nrows(),
             out.ncols()
         );
-        self.engine.with_output(position, |matrix| copy_finite(matrix, order, out))
+        self.execution.with_output(position, |matrix| copy_finite(matrix, order, out))
     }
 
     pub fn read(&self, position: usize) -> Result<Array2<f32>> {
-        let mut output = Array2::zeros(self.engine.shape(position));
+        let mut output = Array2::zeros(self.execution.output_shape(position));
         self.read_into(position, output.view_mut()).map(|()| output)
     }
 
@@ -285,7 +258,7 @@ impl Prepared {
     }
 }
 
-/// For calls that take or give one matrix.
+/// For calls that take or return one matrix.
 pub fn expect_one(output_names: &[String]) -> Result<()> {
     ensure!(output_names.len() == 1, "the model has several outputs ({}); use `run_all`", output_names.join(", "));
     Ok(())

@@ -1,54 +1,74 @@
-//! Runs a model for chosen nodes, batch by batch. The next batch is made while this one runs.
+//! Runs a model for chosen nodes, batch by batch. Several devices take the batches in turn.
 
 use ndarray::{Array2, ArrayViewMut2, Axis, aview1};
 
 use super::batcher::{Batcher, Neighbourhood, NodeOutput};
-use super::engine::{Engine, plan_after};
 use super::prepared::overflow;
-use super::store::Store;
-use super::tier::Reads;
-use super::{Batches, FeatureTraffic, Options};
-use crate::device::{Backend, Device, TunedGpu};
-use crate::error::{ErrorKind, Result, error};
-use crate::gpu::{Runner, block};
+use super::{Batches, FeatureCache, FeatureTraffic, Options, Reads};
+use crate::device::Device;
+use crate::dist::{Parallelism, SentBytes};
+use crate::error::{Result, error};
+use crate::gpu::block;
 use crate::graph::Graph;
 use crate::nn::Model;
-use crate::passes::{Cuts, Pruning};
-use crate::plan::{Laid, Stage};
+use crate::passes::Pruning;
+use crate::plan::Stage;
 use crate::process::{interrupt, threads};
+use crate::runtime::{Code, Executable, LocalDevice, Settings, States, Work, compile};
 
 /// A model made ready for any choice of one graph's nodes.
 pub struct Selection {
+    device: Device,
     given: Graph,
-    settings: Batches,
-    feeder: Feeder,
-    pub worker: Worker,
-    /// Of the latest call, if there is a store.
-    pub traffic: Option<FeatureTraffic>,
+    batches: Batches,
+    /// One for each device of this process that has not been lost.
+    workers: Vec<Worker>,
+    ranks: usize,
+    /// In the latest call, to other MPI ranks.
+    pub sent: SentBytes,
 }
 
-/// The host's side.
-struct Feeder {
+struct Worker {
+    rank: usize,
+    /// Its device's place among those of this process.
+    place: usize,
+    sampler: Sampler,
+    runner: Runner,
+}
+
+/// The host's side, which makes the next batch while one runs.
+struct Sampler {
     batcher: Batcher,
-    store: Option<Store>,
+    cache: Option<FeatureCache>,
+}
+
+/// The device's side.
+struct Runner {
+    device: LocalDevice,
+    settings: Settings,
+    executable: Option<Executable>,
+    totals: Totals,
+}
+
+/// Of the latest call.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub batches: usize,
+    pub dispatches: usize,
+    pub peak_bytes: u64,
+    reads: Reads,
+}
+
+/// One batch of chosen nodes, and where its rows go.
+struct Request<'a> {
+    number: u64,
+    nodes: &'a [u32],
+    rows: ArrayViewMut2<'a, f32>,
 }
 
 struct Batch {
     around: Neighbourhood,
-    /// Unless it is for the reference.
-    pruned: Option<(Laid, Reads)>,
-}
-
-/// The device's side, with totals of the latest call.
-pub struct Worker {
-    device: Device,
-    options: Options,
-    engine: Option<Engine>,
-    /// Of the latest batch that was not cut.
-    pub stages: Vec<Stage>,
-    pub batches: usize,
-    pub dispatches: usize,
-    pub peak_bytes: u64,
+    code: Code,
     reads: Reads,
 }
 
@@ -57,164 +77,203 @@ impl Selection {
     pub fn new(
         device: &Device,
         model: &Model,
-        graph: &Graph,
+        given: &Graph,
         nodes: &[u32],
-        all: (&Options, &Batches),
+        options: &Options,
+        batches: &Batches,
     ) -> Result<Self> {
-        let (options, batches) = all;
-        let (given, graph) = (graph.clone(), &*model.matched(graph)?);
-        if batches.cache.is_some() && !device.is_adapter() {
+        if batches.cache.is_some() && !device.has_adapter() {
             log::warn!("a cache of features is for adapters; `{}` reads them where they are", device.name());
         }
-        let adapter = device.adapter("a cache").ok().filter(|_| batches.cache.is_some());
-        let lent = match adapter {
-            Some(_) => graph.lending(NodeOutput::of(model, graph, batches)?.features(model, graph))?,
-            None => graph.clone(),
+        device
+            .group()
+            .map_or(Ok(()), |group| group.agree_on(model, given, &format!("{}, {batches:?}", options.summary())))?;
+        let graph = &*model.matched(given)?;
+        let places = device
+            .group()
+            .map_or(vec![Some(0)], |group| group.present().into_iter().map(|own| group.local(own)).collect());
+        let worker = |(rank, place): (usize, usize)| {
+            let device = device.locals()[place].clone();
+            let sampler = Sampler::new(&device, model, graph, nodes, options, batches)?;
+            let reserved_bytes = options.runtime.reserved_bytes + sampler.cached_bytes();
+            let settings = Settings { reserved_bytes, ..options.runtime.clone() };
+            Ok(Worker {
+                rank,
+                place,
+                sampler,
+                runner: Runner { device, settings, executable: None, totals: Totals::default() },
+            })
         };
-        let batcher = Batcher::new(device, model, lent, all)?;
-        let first = &nodes[..nodes.len().min(batcher.batch_size(nodes, batches)?)];
-        if batcher.is_pruned() {
-            batcher.bound(&batcher.neighbourhood(first, [batches.seed, 0])?, Cuts::default())?;
-        }
-        let store = adapter.map(|adapter| Store::new(adapter, (graph, &batcher), nodes, all)).transpose()?;
-        let (engine, stages, batches_run, dispatches, peak_bytes, reads) = Default::default();
-        let (device, options) = (device.clone(), options.clone());
+        let local = places.iter().enumerate().filter_map(|(rank, place)| Some((rank, (*place)?)));
+        let (workers, ranks) = (local.map(worker).collect::<Result<_>>()?, places.len());
         Ok(Self {
-            given,
-            settings: batches.clone(),
-            feeder: Feeder { batcher, store },
-            worker: Worker { device, options, engine, stages, batches: batches_run, dispatches, peak_bytes, reads },
-            traffic: None,
+            device: device.clone(),
+            given: given.clone(),
+            batches: batches.clone(),
+            workers,
+            ranks,
+            sent: SentBytes::default(),
         })
     }
 
     pub fn serves(&self, graph: &Graph, batches: &Batches) -> bool {
-        let is_lost = self.worker.device.adapter("").is_ok_and(|adapter| adapter.gpu.is_lost());
-        let is_sound =
-            !is_lost && self.worker.engine.as_ref().is_none_or(Engine::is_sound) && self.expect_store().is_ok();
-        is_sound && self.given.shares_inputs_with(graph) && self.settings.serves(batches)
-    }
-
-    fn expect_store(&self) -> Result<()> {
-        match (&self.feeder.store, self.worker.device.backend()) {
-            (Some(store), Backend::Gpu(adapter)) => adapter.gpu.expect_drops(store.known_drops),
-            _ => Ok(()),
-        }
+        let is_sound = |worker: &Worker| {
+            let Runner { device, executable, .. } = &worker.runner;
+            !device.is_lost() && executable.as_ref().is_none_or(Executable::is_sound) && worker.expect_cache().is_ok()
+        };
+        self.workers.iter().all(is_sound) && self.given.shares_inputs_with(graph) && self.batches.serves(batches)
     }
 
     pub fn output(&self) -> &NodeOutput {
-        &self.feeder.batcher.output
+        &self.workers[0].sampler.batcher.output
     }
 
     pub fn run(&mut self, nodes: &[u32], batches: &Batches) -> Result<Array2<f32>> {
-        let size = self.feeder.batcher.batch_size(nodes, batches)?.min(nodes.len()).max(1);
+        let batcher = &self.workers[0].sampler.batcher;
+        let most = if batcher.can_divide() { nodes.len().div_ceil(self.ranks) } else { nodes.len() };
+        let (size, ranks) = (batcher.batch_size(nodes, batches)?.min(most).max(1), self.ranks);
         let mut output = Array2::zeros((nodes.len(), self.output().width));
-        let (feeder, worker, mut numbered) = (&self.feeder, &mut self.worker, nodes.chunks(size).zip(0..));
-        (self.traffic, worker.batches, worker.dispatches, worker.peak_bytes, worker.reads) = Default::default();
-        let make = |(nodes, number)| feeder.batch(nodes, [batches.seed, number]);
-        let mut next = numbered.next().map(make);
-        for (nodes, rows) in nodes.chunks(size).zip(output.axis_chunks_iter_mut(Axis(0), size)) {
-            let batch = next.take().unwrap_or_else(|| Err(error!(Internal, "a batch was not made")))?;
-            interrupt::check()?;
-            threads::in_place_scope(|scope| {
-                if let Some(following) = numbered.next() {
-                    let (next, make) = (&mut next, &make);
-                    scope.spawn(move |_| *next = Some(make(following)));
-                }
-                worker.run(feeder, &batch)?;
-                worker.read(&batch, nodes, rows)
-            })?;
+        let mut requests: Vec<_> = (0..ranks).map(|_| Vec::new()).collect();
+        for ((nodes, rows), number) in nodes.chunks(size).zip(output.axis_chunks_iter_mut(Axis(0), size)).zip(0..) {
+            requests[number as usize % ranks].push(Request { number, nodes, rows });
         }
-        self.expect_store()?;
-        self.traffic = self.feeder.store.as_ref().map(|store| store.traffic(self.worker.reads));
-        Ok(output)
-    }
-}
-
-impl Feeder {
-    fn batch(&self, nodes: &[u32], key: [u64; 2]) -> Result<Batch> {
-        let around = self.batcher.neighbourhood(nodes, key)?;
-        let pruned = self.batcher.is_pruned().then(|| self.pruned(&around, Cuts::default(), true)).transpose()?;
-        Ok(Batch { around, pruned })
+        let jobs =
+            self.workers.iter_mut().map(|worker| (worker.place, (std::mem::take(&mut requests[worker.rank]), worker)));
+        let work = |(requests, worker): (_, &mut Worker)| worker.run(requests, batches.seed);
+        match self.device.group() {
+            Some(group) => group.each(jobs.collect(), work).into_iter().collect(),
+            None => jobs.map(|(_, job)| job).try_for_each(work),
+        }?;
+        drop(requests);
+        self.exchange_rows(&mut output, size).map(|()| output)
     }
 
-    fn pruned(&self, around: &Neighbourhood, cuts: Cuts, is_tiered: bool) -> Result<(Laid, Reads)> {
-        let whole = self.batcher.bound(around, cuts)?;
-        let (pruning, mut supplies, mut reads) =
-            (Pruning::new(&whole.bound, &around.wanted)?, Vec::new(), Reads::default());
-        for ((argument, rows), store) in pruning.arguments().zip(self.store.iter().cycle()) {
-            let nodes = around.in_whole(self.batcher.type_of(argument), rows);
-            let (sources, own) = store.tiers[argument].supply(&nodes, is_tiered)?;
-            supplies.push(sources);
-            reads += own;
+    /// Under MPI, gives every rank the rows of the batches that the others ran.
+    fn exchange_rows(&mut self, output: &mut Array2<f32>, size: usize) -> Result<()> {
+        let Some(peers) = self.device.peers() else { return Ok(()) };
+        let own = output.axis_chunks_iter(Axis(0), size).skip(peers.rank()).step_by(self.ranks);
+        let words = Vec::from_iter(own.flatten().map(|value| value.to_bits()));
+        for (rank, words) in peers.send_to(|_| true, &words)?.into_iter().enumerate() {
+            let theirs = output.axis_chunks_iter_mut(Axis(0), size).skip(rank).step_by(self.ranks);
+            theirs.flatten().zip(words).for_each(|(value, word)| *value = f32::from_bits(word));
         }
-        Ok((whole.part(&pruning.assemble(supplies)?), reads))
+        let sent = (4 * words.len() * (self.ranks - 1)) as u64;
+        self.sent = SentBytes { sent, predicted: sent as f64, ..SentBytes::default() };
+        Ok(())
+    }
+
+    pub fn strategy(&self) -> String {
+        if self.ranks > 1 { Parallelism::DATA_PARALLEL.to_owned() } else { Parallelism::Alone(0).to_string() }
+    }
+
+    /// The peak is that of the fullest device.
+    pub fn totals(&self) -> Totals {
+        self.workers.iter().map(|worker| worker.runner.totals).fold(Totals::default(), |mut sum, own| {
+            sum.reads += own.reads;
+            let (batches, dispatches) = (sum.batches + own.batches, sum.dispatches + own.dispatches);
+            Totals { batches, dispatches, peak_bytes: sum.peak_bytes.max(own.peak_bytes), ..sum }
+        })
+    }
+
+    /// The reads are those of all devices, and the cache is the first one's.
+    pub fn traffic(&self) -> Option<FeatureTraffic> {
+        Some(self.workers.iter().find_map(|worker| worker.sampler.cache.as_ref())?.traffic(self.totals().reads))
+    }
+
+    pub fn configs(&self) -> impl Iterator<Item = &Stage> {
+        self.workers.iter().flat_map(|worker| &worker.runner.executable).flat_map(Executable::configs)
     }
 }
 
 impl Worker {
-    fn run(&mut self, feeder: &Feeder, batch: &Batch) -> Result<()> {
-        let (mut earlier, cached) = (self.engine.take(), feeder.store.as_ref().map_or(0, |store| store.bytes));
-        let whole = match (&batch.pruned, self.device.clone().backend()) {
-            (Some((laid, reads)), Backend::Gpu(adapter)) => match self.uncut(adapter, earlier.take(), laid, cached) {
-                Err(cause) if cause.kind() == ErrorKind::OutOfMemory => None,
-                engine => Some((engine?, *reads, 0)),
-            },
-            _ => None,
-        };
-        let (mut engine, reads, beside) = whole.map_or_else(|| self.fitted(feeder, batch, cached), Ok)?;
-        block(engine.forward(&self.options, true))?;
-        (self.batches, self.dispatches) = (self.batches + 1, self.dispatches + engine.dispatches());
-        (self.peak_bytes, self.engine) = (self.peak_bytes.max(engine.peak_bytes() + beside), Some(engine));
-        self.reads += reads;
-        Ok(())
-    }
-
-    /// With the configurations of the batch before, and in its memory as far as the limit allows.
-    fn uncut(&mut self, adapter: &TunedGpu, earlier: Option<Engine>, laid: &Laid, cached: u64) -> Result<Engine> {
-        let (plan, limit) = (plan_after(&self.stages, laid, adapter, &self.options)?, self.options.memory_limit);
-        let new_bytes = plan.most_bytes_beside(cached);
-        if limit.is_some_and(|limit| cached + new_bytes > limit) {
-            return Err(error!(OutOfMemory, "the batch does not fit the limit whole"));
+    fn run(&mut self, requests: Vec<Request>, seed: u64) -> Result<()> {
+        let (sampler, runner) = (&self.sampler, &mut self.runner);
+        let make = &|(nodes, number)| sampler.batch(nodes, [seed, number]);
+        let mut ahead = Vec::from_iter(requests.iter().map(|request| (request.nodes, request.number))).into_iter();
+        let mut next = ahead.next().map(make);
+        runner.totals = Totals::default();
+        for request in requests {
+            let batch = next.take().unwrap_or_else(|| Err(error!(Internal, "a batch was not made")))?;
+            interrupt::check()?;
+            threads::in_place_scope(|scope| {
+                if let Some(following) = ahead.next() {
+                    let next = &mut next;
+                    scope.spawn(move |_| *next = Some(make(following)));
+                }
+                runner.run(batch, request, sampler.cached_bytes())
+            })?;
         }
-        self.stages.clone_from(&plan.stages);
-        match earlier {
-            Some(Engine::Gpu(mut runner)) if runner.has_room(new_bytes, limit) => {
-                runner.follow(plan).map(|()| Engine::Gpu(runner))
-            }
-            earlier => {
-                drop(earlier);
-                Ok(Engine::Gpu(Box::new(Runner::reusable(&adapter.gpu, plan)?)))
-            }
-        }
+        self.expect_cache()
     }
 
-    /// For the CPU and the reference, and for a batch that must be tiled or streamed, which cannot use the cache.
-    /// Also gives the memory that is held beside it.
-    fn fitted(&self, feeder: &Feeder, batch: &Batch, cached: u64) -> Result<(Engine, Reads, u64)> {
-        let (laid, reads) = match (&batch.pruned, &feeder.store) {
-            (Some(pruned), None) => pruned.clone(),
-            (Some(_), Some(_)) => feeder.pruned(&batch.around, Cuts::default(), false)?,
-            (None, _) => {
-                let (program, graph) = (feeder.batcher.program().clone(), batch.around.graph.clone());
-                return Ok((
-                    Engine::Reference { program, graph: graph.into(), outputs: Vec::new() },
-                    Reads::default(),
-                    0,
-                ));
-            }
+    fn expect_cache(&self) -> Result<()> {
+        let cache = self.sampler.cache.as_ref().zip(self.runner.device.gpu());
+        cache.map_or(Ok(()), |(cache, adapter)| adapter.gpu.expect_drops(cache.known_drops))
+    }
+}
+
+impl Sampler {
+    fn new(
+        device: &LocalDevice,
+        model: &Model,
+        graph: &Graph,
+        nodes: &[u32],
+        options: &Options,
+        batches: &Batches,
+    ) -> Result<Self> {
+        let has_cache = batches.cache.is_some() && device.is_adapter();
+        let lent = match has_cache {
+            true => graph.lending(NodeOutput::of(model, graph, batches)?.features(model, graph))?,
+            false => graph.clone(),
         };
-        let options = Options { reserved_bytes: cached, ..self.options.clone() };
-        let bind = |cuts| feeder.pruned(&batch.around, cuts, false).map(|(laid, _)| laid);
-        Ok((Engine::new(&self.device, &options, (&laid, &bind), |_| Ok(()))?.0, reads, cached))
+        let batcher = Batcher::new(device, model, lent, options, batches)?;
+        let first = &nodes[..nodes.len().min(batcher.batch_size(nodes, batches)?)];
+        if batcher.is_pruned() {
+            batcher.bound(&batcher.neighbourhood(first, [batches.seed, 0])?)?;
+        }
+        let cache =
+            has_cache.then(|| FeatureCache::new(device, graph, &batcher, nodes, options, batches)).transpose()?;
+        Ok(Self { batcher, cache })
     }
 
-    fn read(&self, batch: &Batch, nodes: &[u32], mut out: ArrayViewMut2<f32>) -> Result<()> {
-        let engine = self.engine.as_ref().ok_or_else(|| error!(Internal, "a batch left no output"))?;
-        engine.with_output(0, |matrix| {
-            for ((mut out, &place), node) in out.rows_mut().into_iter().zip(&batch.around.places).zip(nodes) {
-                let place = place as usize;
-                let row = matrix.row(if batch.pruned.is_some() { place } else { batch.around.wanted.get(place) });
+    fn cached_bytes(&self) -> u64 {
+        self.cache.as_ref().map_or(0, |cache| cache.bytes)
+    }
+
+    fn batch(&self, nodes: &[u32], key: [u64; 2]) -> Result<Batch> {
+        let (around, mut reads) = (self.batcher.neighbourhood(nodes, key)?, Reads::default());
+        if !self.batcher.is_pruned() {
+            let code = Code::Written(self.batcher.program().clone().into(), around.graph.clone().into());
+            return Ok(Batch { around, code, reads });
+        }
+        let whole = self.batcher.bound(&around)?;
+        let (pruning, mut supplies) = (Pruning::new(&whole.bound, &around.wanted)?, Vec::new());
+        for ((argument, rows), cache) in pruning.arguments().zip(self.cache.iter().cycle()) {
+            let (sources, own) =
+                cache.tiers[argument].supply(&around.in_whole(self.batcher.type_of(argument), rows))?;
+            supplies.push(sources);
+            reads += own;
+        }
+        Ok(Batch { code: Code::Lowered(whole.part(&pruning.assemble(supplies)?)), around, reads })
+    }
+}
+
+impl Runner {
+    fn run(&mut self, Batch { around, code, reads }: Batch, mut request: Request, cached_bytes: u64) -> Result<()> {
+        let (is_pruned, work) = (matches!(code, Code::Lowered(_)), Work::new(code));
+        let executable = match &mut self.executable {
+            Some(earlier) => earlier.follow(work).map(|()| earlier)?,
+            none => none.insert(compile(work, &self.device, &self.settings)?),
+        };
+        block(executable.run(&mut States::default(), true, None))?;
+        let totals = &mut self.totals;
+        (totals.batches, totals.dispatches) = (totals.batches + 1, totals.dispatches + executable.dispatches());
+        totals.peak_bytes = totals.peak_bytes.max(executable.peak_bytes() + cached_bytes);
+        totals.reads += reads.by(executable);
+        executable.with_output(0, |matrix| {
+            for ((mut out, &place), node) in request.rows.rows_mut().into_iter().zip(&around.places).zip(request.nodes)
+            {
+                let row = matrix.row(if is_pruned { place as usize } else { around.wanted.get(place as usize) });
                 if let Some((column, value)) = row.iter().enumerate().find(|(_, value)| !value.is_finite()) {
                     return Err(overflow(*value, *node as usize, column));
                 }

@@ -9,6 +9,7 @@ use crate::ir::Residence;
 use crate::matrix::Matrix;
 use crate::passes::{Move, Source};
 use crate::plan::Layout;
+use crate::runtime::Executable;
 
 const COLD: u32 = u32::MAX;
 
@@ -59,13 +60,25 @@ pub struct Tier {
 pub struct Reads {
     pub rows: u64,
     pub hits: u64,
+    hit_bytes: u64,
     pub moved_bytes: u64,
+}
+
+impl Reads {
+    /// Returns what the executable really read. A streamed plan takes all rows from the host.
+    pub fn by(self, executable: &Executable) -> Self {
+        match executable.plan().is_some_and(|plan| plan.is_streamed()) {
+            true => Self { rows: self.rows, moved_bytes: self.moved_bytes + self.hit_bytes, ..Self::default() },
+            false => self,
+        }
+    }
 }
 
 impl std::ops::AddAssign for Reads {
     fn add_assign(&mut self, other: Self) {
         self.rows += other.rows;
         self.hits += other.hits;
+        self.hit_bytes += other.hit_bytes;
         self.moved_bytes += other.moved_bytes;
     }
 }
@@ -79,7 +92,7 @@ impl Tier {
     pub fn new(gpu: &Gpu, features: &Arc<Matrix>, hot_nodes: &[u32], shard_bytes: u64) -> Result<Self> {
         let mut slots = vec![COLD; features.rows()];
         hot_nodes.iter().zip(0..).for_each(|(&node, slot)| slots[node as usize] = slot);
-        let hot = Shards::new(gpu, &Arc::new(features.gather(hot_nodes)?), Residence::Kept, shard_bytes)?;
+        let hot = Shards::new(gpu, &Arc::new(features.gather(hot_nodes)?), Residence::Device, shard_bytes)?;
         Ok(Self { features: features.clone(), slots, hot, exposed: None })
     }
 
@@ -89,19 +102,17 @@ impl Tier {
         shards.transpose().map(|shards| self.exposed = shards)
     }
 
-    /// Where these nodes' rows come from. Unless it `is_tiered`, the host gathers them all, which can be tiled.
-    pub fn supply(&self, nodes: &[u32], is_tiered: bool) -> Result<(Vec<Source>, Reads)> {
+    /// Returns where these nodes' rows come from.
+    pub fn supply(&self, nodes: &[u32]) -> Result<(Vec<Source>, Reads)> {
         let (mut hot, mut cold, mut sources) = (Vec::new(), Vec::new(), Vec::new());
         for (&node, place) in nodes.iter().zip(0..) {
             match self.slots[node as usize] {
-                slot if is_tiered && slot != COLD => hot.push((slot, place)),
-                _ => cold.push((node, place)),
+                COLD => cold.push((node, place)),
+                slot => hot.push((slot, place)),
             }
         }
-        if is_tiered {
-            sources.extend(self.hot.sources(&hot));
-        }
-        match self.exposed.as_ref().filter(|_| is_tiered) {
+        sources.extend(self.hot.sources(&hot));
+        match &self.exposed {
             Some(exposed) => sources.extend(exposed.sources(&cold)),
             None => {
                 let matrix = Arc::new(self.features.rows_at(cold.iter().map(|&(node, _)| node as usize))?);
@@ -110,7 +121,7 @@ impl Tier {
                 sources.push(Source { matrix, residence: Residence::Uploaded, rows });
             }
         }
-        let moved_bytes = cold.len() as u64 * row_bytes(&self.features);
-        Ok((sources, Reads { rows: nodes.len() as u64, hits: hot.len() as u64, moved_bytes }))
+        let [moved_bytes, hit_bytes] = [&cold, &hot].map(|rows| rows.len() as u64 * row_bytes(&self.features));
+        Ok((sources, Reads { rows: nodes.len() as u64, hits: hot.len() as u64, hit_bytes, moved_bytes }))
     }
 }

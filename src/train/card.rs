@@ -51,7 +51,10 @@ fn table<'a>(title: &str, first: &str, rows: impl IntoIterator<Item = (&'a str, 
 
 fn data(training: &Training, examples: &Examples) -> Vec<(&'static str, String)> {
     let (graph, [train, validation, test]) = (&examples.graph, examples.counts);
-    let [nodes, edges] = graph.piece.as_ref().map_or([graph.num_nodes(), graph.num_edges()], |piece| piece.whole_size);
+    let [nodes, edges] = graph
+        .saved_part
+        .as_ref()
+        .map_or([graph.num_nodes(), graph.num_edges()], |local| [local.whole.nodes, local.whole.edges]);
     let name = training.data_name.as_ref().map_or_else(String::new, |name| format!("{}: ", plain(name)));
     let graphs = if graph.num_graphs() > 1 { format!(", in {} graphs", graph.num_graphs()) } else { String::new() };
     let task = match (&examples.task, &training.links) {

@@ -1,4 +1,4 @@
-//! A run in a file: safetensors, with its course as JSON in the metadata.
+//! A run in a file: safetensors, with its progress as JSON in the metadata.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -8,18 +8,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::examples::{Examples, Task};
-use super::routine::Choices;
 use super::split::RandomSplit;
-use super::workspace::Workspace;
+use super::state::TrainState;
+use super::step::Choices;
 use super::{Epoch, Training};
 use crate::checksum::Checksum;
-use crate::dist::World;
+use crate::communicator::Peers;
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::Graph;
 use crate::io::{read, safetensors, write_atomically};
 use crate::ir::Slot;
+use crate::json::read_versioned;
 use crate::nn::{Model, Tensor, Weights};
-use crate::tune::read_versioned;
 
 const FORMAT: u64 = 1;
 const KEY: &str = "wgnn.checkpoint";
@@ -125,24 +125,25 @@ fn name_of(slot: &Slot) -> String {
     match slot {
         Slot::Moment(which, name) => format!("moment{which}.{name}"),
         Slot::Parameter(name) | Slot::Statistic(name) => format!("weights.{name}"),
-        Slot::Gradient(_) | Slot::Noise(_) | Slot::Rate(..) => String::new(),
+        Slot::Noise(_) | Slot::Rate(..) => String::new(),
     }
 }
 
 impl Checkpoint {
     /// It fails if any state is not finite, so such a one never replaces a good file.
     pub fn of(
-        space: &Workspace,
+        state: &TrainState,
         identity: &Identity,
-        (progress, best): (&Progress, &BTreeMap<String, Tensor>),
+        progress: &Progress,
+        best: &BTreeMap<String, Tensor>,
         choices: [Choices; 2],
     ) -> Result<Self> {
-        let states = space.forms.keys().map(|slot| Ok((name_of(slot), space.tensor(slot)?)));
+        let states = state.forms.keys().map(|slot| Ok((name_of(slot), state.tensor(slot)?)));
         let best = best.iter().map(|(name, tensor)| Ok((format!("{BEST}{name}"), tensor.clone())));
         let tensors = states.chain(best).collect::<Result<_>>()?;
         let (identity, progress, checksum) = (identity.clone(), progress.clone(), Checksum::of_tensors(&tensors).sum());
         Ok(Self {
-            header: Header { format: FORMAT, identity, checksum, device: space.device.name(), choices, progress },
+            header: Header { format: FORMAT, identity, checksum, device: state.device.name(), choices, progress },
             tensors,
         })
     }
@@ -154,7 +155,7 @@ impl Checkpoint {
     }
 
     /// None if there is no such file. The first rank reads it for all, which may be on other machines.
-    pub fn load(path: &Path, world: Option<&World>) -> Result<Option<Self>> {
+    pub fn load(path: &Path, peers: Peers) -> Result<Option<Self>> {
         let parse = |bytes: &[u8]| {
             let (Weights(tensors), attachments) = safetensors::parse(bytes)?;
             let text =
@@ -166,11 +167,11 @@ impl Checkpoint {
             );
             Ok(Self { header, tensors })
         };
-        let is_here = world.is_none_or(|world| world.rank == 0) && path.exists();
+        let is_here = peers.is_none_or(|peers| peers.rank() == 0) && path.exists();
         let mut bytes = is_here.then(|| read(path)).transpose()?;
-        if let Some(world) = world {
-            let exists = world.gather(&is_here)?[0];
-            bytes = exists.then(|| world.broadcast_bytes(&bytes.unwrap_or_default())).transpose()?;
+        if let Some(peers) = peers {
+            let exists = peers.gather(&is_here)?[0];
+            bytes = exists.then(|| peers.broadcast_bytes(&bytes.unwrap_or_default())).transpose()?;
         }
         bytes.map(|bytes| parse(&bytes).in_file(path)).transpose()
     }
@@ -185,13 +186,13 @@ impl Checkpoint {
         self.header.identity.expect(run)
     }
 
-    /// Gives the states their values. What is left is the progress, and the best weights.
-    pub fn restore(mut self, space: &mut Workspace) -> Result<(Progress, BTreeMap<String, Tensor>)> {
-        for (slot, form) in &space.forms {
+    /// Gives the states their values. Returns the progress and the best weights.
+    pub fn restore(mut self, state: &mut TrainState) -> Result<(Progress, BTreeMap<String, Tensor>)> {
+        for (slot, form) in &state.forms {
             let tensor = self.tensors.remove(&name_of(slot)).filter(|tensor| tensor.shape == form.shape);
             let tensor =
                 tensor.ok_or_else(|| error!(Input, "expected `{}` with the shape {:?}", name_of(slot), form.shape))?;
-            space.states.set(slot, form.matrix(&tensor.values)?)?;
+            state.states.set(slot, form.matrix(&tensor.values)?)?;
         }
         let best =
             self.tensors.into_iter().filter_map(|(name, tensor)| Some((name.strip_prefix(BEST)?.to_owned(), tensor)));

@@ -2,18 +2,20 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use ndarray::{Array2, ArrayD, ArrayView2, aview1};
 
 use super::examples::Batch;
 use super::objective::{chosen_rows, weighted_sum};
+use super::program::{BoundBatch, Extended, Objective};
 use super::readout::output_named;
-use super::routine::{Choices, Ready, Recipe, Routine};
-use super::workspace::Workspace;
-use crate::device::{Backend, Device};
+use super::state::TrainState;
+use super::step::{Blueprint, Choices, Step};
+use crate::device::Device;
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::Graph;
-use crate::ir::{Expr, Op, Program, Rows, Slot};
+use crate::ir::{Expr, Leaf, Op, Program, Rows, Slot};
 use crate::matrix::Matrix;
 use crate::nn::{Learning, Model};
 use crate::passes::{Topology, differentiate};
@@ -38,7 +40,7 @@ pub struct Differentiator {
     by_weights: bool,
     inputs: BTreeSet<String>,
     output: Option<String>,
-    kept: Option<Box<Kept>>,
+    compiled: Option<Box<Compiled>>,
 }
 
 /// What a [`Differentiator`] gives.
@@ -55,10 +57,10 @@ pub struct Gradients {
     pub peak_bytes: u64,
 }
 
-struct Kept {
-    space: Workspace,
-    routine: Routine,
-    /// One that it serves.
+struct Compiled {
+    state: TrainState,
+    step: Step,
+    /// A graph that it serves.
     graph: Graph,
     /// The rows and the width of the model's output.
     shape: (Rows, usize),
@@ -77,30 +79,30 @@ impl Differentiator {
             by_weights: true,
             inputs: BTreeSet::new(),
             output: None,
-            kept: None,
+            compiled: None,
         }
     }
 
     /// Whether gradients by the weights are wanted. Without them it is faster.
     pub fn by_weights(self, by_weights: bool) -> Self {
-        Self { by_weights, kept: None, ..self }
+        Self { by_weights, compiled: None, ..self }
     }
 
     /// Also by this field of the graph, such as `x`, `pos` or `edge_weight`.
     pub fn by_input(mut self, field: &str) -> Self {
         self.inputs.insert(field.to_owned());
-        Self { kept: None, ..self }
+        Self { compiled: None, ..self }
     }
 
     /// For a model with several outputs, the one that is meant.
     pub fn output(self, name: &str) -> Self {
-        Self { output: Some(name.to_owned()), kept: None, ..self }
+        Self { output: Some(name.to_owned()), compiled: None, ..self }
     }
 
     /// As [`Training::options`](crate::Training::options).
     pub fn options(self, options: Options) -> Self {
         let sharing = options.sharing.clone().for_one_pass();
-        Self { options: options.sharing(sharing), kept: None, ..self }
+        Self { options: options.sharing(sharing), compiled: None, ..self }
     }
 
     /// The gradients of the sum of the output.
@@ -125,54 +127,67 @@ impl Differentiator {
     fn run_matched(&mut self, graph: &Graph, upstream: Option<ArrayView2<f32>>) -> Result<Gradients> {
         self.device.check_process()?;
         self.model.check_graph(graph)?;
-        let (mut kept, ready) = match self.kept.take().filter(|kept| kept.graph.has_parts_of(graph)) {
-            Some(kept) => {
-                kept.routine.programs.prepare(posed(graph, &kept.shape, upstream)?, None).map(|ready| (kept, ready))?
+        let (mut compiled, batch) = match self.compiled.take().filter(|compiled| compiled.graph.has_parts_of(graph)) {
+            Some(compiled) => {
+                let batch = compiled.step.first_program().bind(posed(graph, &compiled.shape, upstream)?, None)?;
+                (compiled, batch.into())
             }
-            None => self.prepare(graph, upstream)?,
+            None => self.compile(graph, upstream)?,
         };
-        kept.routine.steppers.run(&kept.routine.programs, &ready, &mut kept.space, None)?;
-        let gradients = kept.read(graph, &self.inputs);
-        self.kept = Some(kept);
+        compiled.step.run(&batch, &mut compiled.state, None, None)?;
+        let gradients = compiled.read(graph, &self.inputs);
+        self.compiled = Some(compiled);
         gradients
     }
 
-    fn prepare(&self, graph: &Graph, upstream: Option<ArrayView2<f32>>) -> Result<(Box<Kept>, Ready)> {
+    fn compile(&self, graph: &Graph, upstream: Option<ArrayView2<f32>>) -> Result<(Box<Compiled>, Arc<BoundBatch>)> {
         self.inputs.iter().try_for_each(|name| graph.stored_field(name).map(drop))?;
         let (program, names) = self.model.program(graph)?;
         let position = output_named(&names, self.output.as_deref())?;
         let shape = (program[program.output(position)].rows.clone(), program[program.output(position)].width);
-        let finish = |mut program: Program, _: &Learning| {
-            let output = program.output(position);
-            let rows = chosen_rows(&mut program, output);
-            let objective = weighted_sum(&mut program, rows);
-            program.keeping(&[rows, objective])
-        };
-        let leaves = RefCell::new(Vec::new());
-        let extend = |mut program: Program, is_plain| {
-            let is_wanted = |op: &Op| {
-                matches!(op, Op::State(Slot::Parameter(_)))
-                    || matches!(op, Op::Input(name) if self.inputs.contains(name))
-            };
-            let (mut outputs, objective) = (vec![program.output(0)], program.output(1));
-            for (leaf, gradient) in differentiate(&mut program, objective, is_wanted, is_plain)? {
-                leaves.borrow_mut().push((program[leaf].op.clone(), program[leaf].rows.clone()));
-                outputs.push(program.map(gradient, &[], Expr::Operand(0)));
-            }
-            Ok((program.keeping(&outputs), Vec::new()))
-        };
-        let learning = Learning { is_frozen: !self.by_weights, inputs: self.inputs.clone(), ..Learning::default() };
-        let recipe = Recipe {
+        let blueprint = Blueprint {
             model: &self.model,
-            learning,
-            finish: &finish,
-            extend: Some(&extend),
+            learning: Learning { is_frozen: !self.by_weights, inputs: self.inputs.clone(), ..Learning::default() },
+            graph: &posed(graph, &shape, upstream)?,
+            features: None,
             choices: &Choices::default(),
             tuning: None,
         };
-        let mut space = Workspace::new(&self.device, &self.options)?;
-        let (routine, _, ready) = Routine::new(&mut space, &recipe, &posed(graph, &shape, upstream)?, None)?;
-        Ok((Kept { space, routine, graph: graph.clone(), shape, leaves: leaves.take() }.into(), ready))
+        let (mut state, objective) =
+            (TrainState::new(&self.device, &self.options)?, Differentiate { position, leaves: RefCell::default() });
+        let (step, _, batch) = Step::new(&mut state, &objective, blueprint)?;
+        Ok((Compiled { state, step, graph: graph.clone(), shape, leaves: objective.leaves.take() }.into(), batch))
+    }
+}
+
+/// Its outputs are the model's output at `position`, and then the gradients of that output's weighted sum.
+struct Differentiate {
+    position: usize,
+    /// As in [`Compiled`], once the backward pass has been written.
+    leaves: RefCell<Vec<(Op, Rows)>>,
+}
+
+impl Objective for Differentiate {
+    const HAS_GRADIENTS: bool = true;
+
+    fn outputs(&self, mut program: Program, _: &Learning) -> Program {
+        let output = program.output(self.position);
+        let rows = chosen_rows(&mut program, output);
+        let sum = weighted_sum(&mut program, rows);
+        program.keeping(&[rows, sum])
+    }
+
+    fn backward(&self, mut program: Program, learning: &Learning, is_plain: bool) -> Result<Extended> {
+        let is_wanted = |op: &Op| {
+            matches!(op, Op::Leaf(Leaf::State(Slot::Parameter(_))))
+                || matches!(op, Op::Leaf(Leaf::Input(name)) if learning.inputs.contains(name))
+        };
+        let (mut outputs, sum) = (vec![program.output(0)], program.output(1));
+        for (leaf, gradient) in differentiate(&mut program, sum, is_wanted, is_plain)? {
+            self.leaves.borrow_mut().push((program[leaf].op.clone(), program[leaf].rows.clone()));
+            outputs.push(program.map(gradient, &[], Expr::Operand(0)));
+        }
+        Ok(Extended { program: program.keeping(&outputs), carried: Vec::new() })
     }
 }
 
@@ -186,10 +201,10 @@ fn posed(graph: &Graph, (rows, width): &(Rows, usize), upstream: Option<ArrayVie
         .posed()
 }
 
-impl Kept {
+impl Compiled {
     fn read(&self, graph: &Graph, wanted: &BTreeSet<String>) -> Result<Gradients> {
-        let (steppers, forms) = (&self.routine.steppers, &self.space.forms);
-        let output = steppers.main.output(0)?;
+        let output_at = |position| self.step.with_output(position, |output| output.rows_at(0..output.rows()));
+        let (output, forms) = (output_at(0)?, &self.state.forms);
         output.first_beyond(f32::MAX).map_or(Ok(()), |(row, column, value)| Err(overflow(value, row, column)))?;
         let (mut weights, mut inputs) = (BTreeMap::new(), BTreeMap::new());
         for (slot, form) in forms {
@@ -202,21 +217,21 @@ impl Kept {
             inputs.insert(name.clone(), Array2::zeros((values.rows(), values.width())));
         }
         for (position, (leaf, rows)) in self.leaves.iter().enumerate() {
-            let gradient = steppers.main.output(1 + position)?;
+            let gradient = output_at(1 + position)?;
             let finite = |name: &str| match gradient.first_beyond(f32::MAX) {
                 Some((.., value)) => Err(error!(Numeric, "the gradient by `{name}` is {value} on this graph")),
                 None => Ok(()),
             };
             match leaf {
-                Op::State(slot @ Slot::Parameter(name)) => {
+                Op::Leaf(Leaf::State(slot @ Slot::Parameter(name))) => {
                     let (values, sum) =
                         (finite(name).map(|()| forms[slot].tensor(&gradient).values)?, weights.get_mut(&**name));
                     sum.into_iter().flatten().zip(values).for_each(|(sum, value)| *sum += value);
                 }
-                Op::Input(name) => {
+                Op::Leaf(Leaf::Input(name)) => {
                     let order = finite(name).and_then(|()| Topology::new(graph).given_order(rows))?;
                     // The reference never sorts its edges.
-                    let order = order.filter(|_| !matches!(self.space.device.backend(), Backend::Reference));
+                    let order = order.filter(|_| !self.state.device.is_reference());
                     let Some(sum) = inputs.get_mut(name) else { continue };
                     for row in 0..gradient.rows() {
                         let given = order.as_ref().map_or(row, |order| order[row] as usize);
@@ -230,7 +245,7 @@ impl Kept {
             output: output.to_array(),
             weights,
             inputs,
-            peak_bytes: steppers.peak_bytes + self.space.states.bytes(),
+            peak_bytes: self.step.peak_bytes + self.state.states.bytes(),
         })
     }
 }

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Loss;
-use super::answers::{Answers, Labels, total};
 use super::keys::Keys;
 use super::links::{LinkTask, Links, scored_list};
 use super::masks::Mask;
@@ -12,7 +11,9 @@ use super::objective::{Head, TRUTH, TRUTH_WEIGHTS};
 use super::readout::Readout;
 use super::record::Record;
 use super::split::{Division, Parts, Shares, Source, Splitter, parts_by_masks};
-use super::workspace::Draw;
+use super::state::Draw;
+use super::targets::{Labels, SharedGraph, Targets};
+use crate::communicator::Peers;
 use crate::error::{Result, ensure};
 use crate::graph::{Collection, Graph, Split, ends_of, split_type};
 use crate::ir::Rows;
@@ -87,7 +88,7 @@ pub struct Examples {
     pub suits_undescribed_split: bool,
     /// If some entries of the training examples are unknown, what each known one weighs in the loss.
     pub weight_of_known: Option<f32>,
-    answers: Answers,
+    targets: Targets,
     scope: Scope,
     size: usize,
     /// The run's, and the sampling's.
@@ -95,31 +96,39 @@ pub struct Examples {
 }
 
 /// The labels of an output's rows with their split, and whether the split's masks, if any, have PyG's own names.
-fn labelled_rows(graph: &Graph, rows: &Rows, width: usize, splitter: Splitter) -> Result<(Answers, Division, bool)> {
+fn labelled_rows(
+    shared @ SharedGraph { graph, .. }: SharedGraph,
+    rows: &Rows,
+    width: usize,
+    splitter: Splitter,
+) -> Result<(Targets, Division, bool)> {
     let (training, count) = (splitter.training, Topology::new(graph).rows(rows)?);
-    let answers = Answers::new(graph, Labels::of(graph, rows, count)?, width, training.loss)?;
+    let targets = Targets::new(shared, Labels::of(graph, rows, count)?, width, training.loss)?;
     let masks = graph.masks(rows.node_type().unwrap_or_default(), training.split_column)?;
     for Mask { name, flags } in masks.iter().flatten() {
         let found = flags.len();
         ensure!(found == count, "{name}: the output has {}, so expected {count} entries, found {found}", rows.each());
     }
-    ensure!(graph.piece.is_none() || masks[0].is_some(), "to train on saved parts, their graph needs a `train_mask`");
+    ensure!(
+        graph.saved_part.is_none() || masks[0].is_some(),
+        "to train on saved parts, their graph needs a `train_mask`"
+    );
     let is_usual =
         |split: Split| masks[split as usize].as_ref().map(|mask| split_type(&mask.name).0 == split.mask_name());
     let has_usual_names =
         is_usual(Split::Train).unwrap_or(Split::ALL.into_iter().all(|split| is_usual(split) != Some(false)));
-    let keys = Keys::of_rows(graph, rows, &answers, answers.known_rows())?;
+    let keys = Keys::of_rows(graph, rows, &targets, targets.known_rows())?;
     let division = match masks.iter().any(Option::is_some) {
         true => splitter.given(&keys, parts_by_masks(&masks, &keys.rows, training)?)?,
         false => splitter.random(&keys, SHARES),
     };
-    Ok((answers, division, has_usual_names))
+    Ok((targets, division, has_usual_names))
 }
 
 impl Examples {
-    pub fn new(model: &Model, graph: &Graph, splitter: Splitter) -> Result<Self> {
+    pub fn new(model: &Model, graph: &Graph, peers: Peers, splitter: Splitter) -> Result<Self> {
         let training = splitter.training;
-        if graph.piece.is_some() {
+        if graph.saved_part.is_some() {
             let is_plain =
                 training.links.is_none() && training.batches.size.is_none() && training.batches.fan_out.is_none();
             ensure!(is_plain, "links and batches are drawn from the whole graph, and these are saved parts");
@@ -133,15 +142,15 @@ impl Examples {
         let readout = Readout::choose((&program, &names), graph, training)?;
         let output = readout.value(&mut program);
         let (rows, width) = (program[output].rows.clone(), program[output].width);
-        let (task, answers, division, graph, is_usual) = if let Some(edges) = &training.links {
-            let LinkTask { links, answers, division, graph } = LinkTask::new(graph, edges, width, splitter)?;
+        let (task, targets, division, graph, is_usual) = if let Some(edges) = &training.links {
+            let LinkTask { links, targets, division, graph } = LinkTask::new(graph, edges, width, splitter)?;
             let is_usual = links.given_digest.is_none();
-            (Task::Links(links), answers, division, graph, is_usual)
+            (Task::Links(links), targets, division, graph, is_usual)
         } else {
-            let (answers, division, is_usual) = labelled_rows(graph, &rows, width, splitter)?;
-            (Task::Rows, answers, division, graph.clone(), is_usual)
+            let (targets, division, is_usual) = labelled_rows(SharedGraph { graph, peers }, &rows, width, splitter)?;
+            (Task::Rows, targets, division, graph.clone(), is_usual)
         };
-        let (Division { parts, source, withheld, record }, loss) = (division, answers.loss);
+        let (Division { parts, source, withheld, record }, loss) = (division, targets.loss);
         ensure!(
             source == Source::Given || training.split_column.is_none(),
             "a split column chooses among the columns of masks, and the graph has no masks"
@@ -150,13 +159,13 @@ impl Examples {
             source != Source::Given || training.split_seed.is_none(),
             "a split seed draws a random split, and the graph has a split of its own"
         );
-        let mut counts = parts.each_ref().map(Vec::len);
-        counts.iter_mut().try_for_each(|count| total(&graph, *count).map(|total| *count = total))?;
+        let (mut counts, shared) = (parts.each_ref().map(Vec::len), SharedGraph { graph: &graph, peers });
+        counts.iter_mut().try_for_each(|count| shared.total(*count).map(|total| *count = total))?;
         ensure!(counts[0] > 0, "there is no example to train on: no row of `y` is both known and in `train_mask`");
         if matches!(task, Task::Rows) {
-            answers.check_variety(&graph)?;
+            targets.check_variety(shared)?;
         }
-        let weight_of_known = answers.weight_of_known(&graph, &parts[0])?;
+        let weight_of_known = targets.weight_of_known(shared, &parts[0])?;
         let batches = &training.batches;
         let scope = match (&batches.fan_out, rows.node_type()) {
             (Some(fan_out), kind) => {
@@ -186,9 +195,9 @@ impl Examples {
             source,
             withheld,
             record,
-            suits_undescribed_split: is_usual && !answers.were_signs,
+            suits_undescribed_split: is_usual && !targets.were_signs,
             weight_of_known,
-            answers,
+            targets,
             scope,
             size,
             seeds,
@@ -197,7 +206,7 @@ impl Examples {
 
     /// Of the output that is learned.
     pub fn width(&self) -> usize {
-        self.answers.width()
+        self.targets.width()
     }
 
     pub fn is_sampled(&self) -> bool {
@@ -226,7 +235,7 @@ impl Examples {
         let mut examples = self.parts[split as usize].clone();
         let mut random = Random::keyed([Draw::Order as u64, self.seeds[0], epoch as u64]);
         // A rank takes the step even if it has none of the examples.
-        if self.graph.piece.is_some() {
+        if self.graph.saved_part.is_some() {
             return vec![examples];
         }
         let Scope::Graphs(_, owners) = &self.scope else {
@@ -249,7 +258,7 @@ impl Examples {
             Task::Rows => Ok(Batch {
                 graph: graph.clone(),
                 chosen: examples.to_vec(),
-                truth: self.answers.truth(examples)?.into(),
+                truth: self.targets.truth(examples)?.into(),
                 weight_of_known: self.weight_of_known,
             }),
             Task::Links(links) => self.scoring(graph, links, examples, links.with_negatives(examples, epoch)?),
@@ -260,7 +269,7 @@ impl Examples {
     fn scoring(&self, graph: &Graph, links: &Links, examples: &[u32], pairs: Vec<(u32, u32)>) -> Result<Batch> {
         Ok(Batch {
             chosen: (0..pairs.len() as u32).collect(),
-            truth: Links::truth(&self.answers, examples, pairs.len())?.into(),
+            truth: Links::truth(&self.targets, examples, pairs.len())?.into(),
             graph: graph.replacing_edges(&links.list, pairs)?,
             weight_of_known: self.weight_of_known,
         })

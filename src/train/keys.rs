@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use super::answers::Answers;
+use super::targets::Targets;
 use crate::error::Result;
 use crate::graph::{Graph, MAIN_EDGES, NodeIds, ends_of, split_type, with_type};
 use crate::ir::{Adjacency, Rows};
@@ -95,13 +95,13 @@ fn graph_contents(graph: &Graph) -> Result<Vec<u64>> {
 
 /// The hash of a node type and its number of nodes, in the whole graph if this is a saved part.
 fn node_population(graph: &Graph, node_type: &str) -> Result<u64> {
-    let count = graph.piece.as_ref().map_or_else(|| graph.node_count(node_type), |piece| Ok(piece.whole_size[0]))?;
+    let count = graph.saved_part.as_ref().map_or_else(|| graph.node_count(node_type), |local| Ok(local.whole.nodes))?;
     Ok(mix(of_text(node_type), count as u64))
 }
 
 impl Keys {
     /// For the labelled `rows` of an output whose rows are `kind`.
-    pub fn of_rows(graph: &Graph, kind: &Rows, answers: &Answers, rows: Vec<u32>) -> Result<Self> {
+    pub fn of_rows(graph: &Graph, kind: &Rows, targets: &Targets, rows: Vec<u32>) -> Result<Self> {
         let each = |hash: &dyn Fn(u32) -> u64| Vec::from_iter(rows.iter().map(|&row| hash(row)));
         let (for_drawing, identities, population) = match (kind, kind.node_type()) {
             (_, Some(node_type)) => {
@@ -110,7 +110,7 @@ impl Keys {
                 (ids.clone(), [ids].into_iter().chain(features).collect(), node_population(graph, node_type)?)
             }
             (Rows::Edges(Adjacency::Given(list)), _) => {
-                return Self::of_pairs(graph, list, &graph.edge_list(list)?.pairs(), answers, rows);
+                return Self::of_pairs(graph, list, &graph.edge_list(list)?.pairs(), targets, rows);
             }
             // Datasets of graphs are shuffled as a matter of course, so a graph's position says nothing.
             (Rows::Graphs, _) => {
@@ -124,7 +124,7 @@ impl Keys {
             _ => (each(&u64::from), vec![each(&u64::from)], mix(5, graph.num_nodes() as u64)),
         };
         let names = graph.vocabulary.classes.get(&with_type("y", kind.node_type().unwrap_or_default()));
-        Ok(Self { rows, for_drawing, identities, population }.labelled(answers, names.map_or(&[], |names| names)))
+        Ok(Self { rows, for_drawing, identities, population }.labelled(targets, names.map_or(&[], |names| names)))
     }
 
     /// For the labelled `rows` of pairs that have the node types of `list`. Both directions of a pair are drawn together.
@@ -132,24 +132,24 @@ impl Keys {
         graph: &Graph,
         list: &str,
         pairs: &[(u32, u32)],
-        answers: &Answers,
+        targets: &Targets,
         rows: Vec<u32>,
     ) -> Result<Self> {
         let (source_type, target_type) = ends_of(list).unwrap_or_default();
-        let (sources, targets) = (ids_of(graph, source_type), ids_of(graph, target_type));
-        let ends = || rows.iter().map(|&row| pairs[row as usize]).map(|(a, b)| (sources(a), targets(b)));
+        let (source_ids, target_ids) = (ids_of(graph, source_type), ids_of(graph, target_type));
+        let ends = || rows.iter().map(|&row| pairs[row as usize]).map(|(a, b)| (source_ids(a), target_ids(b)));
         let for_drawing: Vec<_> =
             ends().map(|(a, b)| if source_type == target_type { mix(a.min(b), a.max(b)) } else { mix(a, b) }).collect();
         let identities = vec![ends().map(|(a, b)| mix(a, b)).collect()];
         let population = mix(node_population(graph, source_type)?, node_population(graph, target_type)?);
-        Ok(Self { rows, for_drawing, identities, population }.labelled(answers, &[]))
+        Ok(Self { rows, for_drawing, identities, population }.labelled(targets, &[]))
     }
 
     /// Mixes the labels into the identities, so that another dataset with the same ids is not taken for this one.
-    fn labelled(mut self, answers: &Answers, class_names: &[String]) -> Self {
-        let label = |&row: &u32| match answers.class(row) {
+    fn labelled(mut self, targets: &Targets, class_names: &[String]) -> Self {
+        let label = |&row: &u32| match targets.class(row) {
             Some(class) => class_names.get(class).map_or(class as u64, |name| of_text(name)),
-            None => of_values((0..answers.width()).map(|column| answers.value(row, column))),
+            None => of_values((0..targets.width()).map(|column| targets.value(row, column))),
         };
         let labels: Vec<_> = self.rows.iter().map(label).collect();
         for identity in &mut self.identities {

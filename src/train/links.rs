@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Loss;
-use super::answers::Answers;
 use super::keys::{Keys, unordered};
 use super::split::{Division, Shares, Splitter, parts_by_masks};
+use super::state::Draw;
 use super::supervision::{Pair, Supervision, is_named_reverse};
-use super::workspace::Draw;
+use super::targets::{SharedGraph, Targets};
 use crate::error::{Result, ensure, error};
 use crate::graph::split_names::LinkName;
 use crate::graph::{Csr, Graph, Words, ends_of, split_type, with_type};
@@ -36,9 +36,9 @@ pub struct Links {
 /// What link training starts from.
 pub struct LinkTask {
     pub links: Links,
-    pub answers: Answers,
+    pub targets: Targets,
     pub division: Division,
-    /// The graph without the held-out edges, which would give their own answers away.
+    /// The graph without the held-out edges, which would give their own labels away.
     pub graph: Graph,
 }
 
@@ -79,9 +79,10 @@ impl LinkTask {
                 "this loss expects a link's score to be {expected} wide, and it is {width} wide"
             );
         }
-        let answers = Answers::new(graph, supervision.labels()?, width, training.loss)?;
+        let whole = SharedGraph { graph, peers: None };
+        let targets = Targets::new(whole, supervision.labels()?, width, training.loss)?;
         let Supervision { pairs, masks, has_own_labels, .. } = supervision;
-        let keys = Keys::of_pairs(graph, edges, &pairs, &answers, answers.known_rows())?;
+        let keys = Keys::of_pairs(graph, edges, &pairs, &targets, targets.known_rows())?;
         let has_masks = masks.iter().any(Option::is_some);
         let mut division = match has_masks {
             true => splitter.given(&keys, parts_by_masks(&masks, &keys.rows, training)?)?,
@@ -93,14 +94,14 @@ impl LinkTask {
             HashSet::<Pair>::from_iter(held_out.flat_map(|pair| [pair, if is_square { reversed(pair) } else { pair }]));
         division.parts[0].retain(|&example| !held_out.contains(&pairs[example as usize]));
 
-        let is_binary = answers.is_binary();
-        let is_negative = |example: u32| is_binary && answers.value(example, width - 1) == 0.0;
+        let is_binary = targets.is_binary();
+        let is_negative = |example: u32| is_binary && targets.value(example, width - 1) == 0.0;
         let mut needs_negative = vec![false; pairs.len()];
         for part in division.parts.iter().filter(|part| is_binary && !part.iter().copied().any(is_negative)) {
             part.iter().for_each(|&example| needs_negative[example as usize] = true);
         }
         if division.parts[0].first().is_some_and(|&example| !needs_negative[example as usize]) {
-            answers.expect_two_classes(graph, &division.parts[0])?;
+            targets.expect_two_classes(whole, &division.parts[0])?;
         }
 
         positives
@@ -126,7 +127,7 @@ impl LinkTask {
         };
         let given_digest = (has_own_labels || has_masks).then(digest);
         let links = Links { list: scored_list(edges), pairs, given_digest, needs_negative, negatives };
-        Ok(Self { links, answers, division, graph: rest })
+        Ok(Self { links, targets, division, graph: rest })
     }
 }
 
@@ -197,10 +198,10 @@ impl Links {
     }
 
     /// What the scores of [`Self::with_negatives`] should be, of which there are `count`.
-    pub fn truth(answers: &Answers, examples: &[u32], count: usize) -> Result<Matrix> {
-        Matrix::from_fn(count, answers.width(), |row, column| match examples.get(row) {
-            Some(&example) => answers.value(example, column),
-            None => f32::from(column + 1 < answers.width()),
+    pub fn truth(targets: &Targets, examples: &[u32], count: usize) -> Result<Matrix> {
+        Matrix::from_fn(count, targets.width(), |row, column| match examples.get(row) {
+            Some(&example) => targets.value(example, column),
+            None => f32::from(column + 1 < targets.width()),
         })
     }
 }

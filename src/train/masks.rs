@@ -75,8 +75,8 @@ impl Graph {
         for (name, field) in self.fields().filter(|(name, _)| is_it(name) && !(set.is_some() && *name == usual_name)) {
             let mut mask = Mask::of(name, &field.values, column)?;
             // A saved part also holds copies of other parts' nodes, which count there.
-            if let Some(piece) = &self.piece {
-                mask.flags.iter_mut().skip(piece.own).for_each(|flag| *flag = false);
+            if let Some(local) = &self.saved_part {
+                mask.flags.iter_mut().skip(local.own).for_each(|flag| *flag = false);
             }
             match &found {
                 Some(first) => {

@@ -3,7 +3,7 @@
 use super::Loss;
 use crate::ir::{Expr, Index, Op, Program, Reduce, RowNorm, Rows, Unary, Value};
 
-/// The field that has a row of right answers for each chosen row. No layer can name it.
+/// The field that has a row of targets for each chosen row. No layer can name it.
 pub const TRUTH: &str = " truth";
 /// The field that weighs each entry of [`TRUTH`], with 0 for those that are unknown.
 pub const TRUTH_WEIGHTS: &str = " truth weights";

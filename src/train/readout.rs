@@ -1,4 +1,4 @@
-//! Which of a model's outputs, or what of them, is compared with the right answers.
+//! Which of a model's outputs, or what of them, is compared with the right targets.
 
 use ndarray::Array2;
 

@@ -1,204 +1,198 @@
-//! One device's copy of the model, in sampled training on several.
+//! One copy of the model in training: a loader, two compiled steps and a state.
 
 use std::sync::Arc;
 
 use super::Training;
-use super::circuit::Observer;
-use super::compiled::{Compiled, Work};
-use super::course::{Course, Stepping, finite};
 use super::examples::Examples;
-use super::stepper::Stepper;
-use super::update::update;
-use super::workspace::{Workspace, every};
+use super::loader::{Chunk, Features, Loaded, Loader};
+use super::program::{Evaluate, Objective, Train};
+use super::scoring::Predictions;
+use super::state::TrainState;
+use super::step::{Blueprint, Choices, Step};
+use super::update::rates;
 use crate::device::Device;
-use crate::dist::{Conference, Sparse, Tally, gradient_words};
-use crate::error::Result;
-use crate::graph::Graph;
-use crate::ir::{Op, Program, Rows, Slot};
-use crate::matrix::Matrix;
+use crate::error::{ErrorKind, Result, error};
+use crate::graph::Split;
 use crate::nn::{Learning, Model};
+use crate::passes::split::Transport;
 
 pub struct Replica {
-    pub member: usize,
-    pub space: Workspace,
-    pub course: Course,
-    optimizer: Optimizer,
+    pub loader: Loader,
+    pub train: Step,
+    /// Set if there are examples to validate on.
+    eval: Option<Step>,
+    pub state: TrainState,
+    /// The states and running statistics that the layers registered.
+    pub learning: Learning,
 }
 
-/// The update on its own, from gradients that the host writes.
-struct Optimizer {
-    parameters: Vec<Arc<str>>,
-    residuals: Vec<Sparse>,
-    compiled: Compiled,
-    work: Arc<Work>,
-    stepper: Stepper,
-}
-
-/// What one member does in an epoch.
-pub struct Shift<'a> {
-    pub training: &'a Training,
-    pub conference: &'a Conference,
-    /// Of every member.
-    pub shares: &'a [f64],
-    pub epoch: usize,
-    pub steps_before: u64,
-    /// For each step its own examples, and their share of the batch.
-    pub batches: Vec<(Vec<u32>, f64)>,
-}
-
-#[derive(Default)]
-pub struct Outcome {
-    /// Each times its batch's size.
+/// How far an epoch has come. After an interrupt the next call goes on from there.
+#[derive(Clone, Copy, Default)]
+pub struct EpochProgress {
+    /// The batches whose steps have ended.
+    pub batches: usize,
+    pub examples: usize,
+    /// The sum of those examples' losses.
     pub losses: f64,
-    pub tally: Tally,
-    /// Its states at the end, which are every member's but for rounding.
-    pub words: Vec<u32>,
+    pub ms: f64,
+    /// Whether only the validation is left.
+    pub is_trained: bool,
 }
 
-struct Reducing<'a> {
-    shift: &'a Shift<'a>,
-    member: usize,
-    stepping: Stepping<'a>,
-    optimizer: &'a mut Optimizer,
-    outcome: Outcome,
+/// Bytes of a device's memory.
+#[derive(Clone, Copy, Default)]
+pub struct Footprint {
+    /// What stays there between steps.
+    pub resident: u64,
+    pub peak: u64,
 }
 
-impl Optimizer {
-    fn new(space: &mut Workspace, training: &Training, parameters: &[Arc<str>]) -> Result<Self> {
-        let (mut program, mut carried) = (Program::default(), Vec::new());
-        for name in parameters {
-            let form = &space.forms[&Slot::Parameter(name.clone())];
-            let slots = [Slot::Parameter(name.clone()), Slot::Gradient(name.clone())];
-            let states = slots.map(|slot| program.push(Op::State(slot), Rows::Fixed(form.rows), form.width));
-            for (slot, next) in update(&mut program, training, name, states) {
-                carried.push(slot);
-                program.listed_outputs.push(next);
-            }
-        }
-        let (graph, mut stepper) = (Graph::from_edges(0, [])?, Stepper::new(&space.device, &space.options));
-        let compiled =
-            Compiled::new(&space.device, &space.options, program, &graph, &|all, _| Ok((all, carried.clone())))?;
-        space.provide(&Learning::default(), &compiled)?;
-        let work = Arc::new(compiled.first_work(&graph, None)?);
-        stepper.configure(&work, None)?;
-        let residuals = vec![Sparse::default(); parameters.len()];
-        Ok(Self { parameters: parameters.to_vec(), residuals, compiled, work, stepper })
-    }
+/// A replica with a batch that is ready for its training step.
+pub struct Turn<'a> {
+    pub state: &'a mut TrainState,
+    pub loaded: &'a Loaded,
+    step: &'a mut Step,
+    features: Option<&'a Features>,
+}
 
-    fn apply(&mut self, space: &mut Workspace, gradients: Vec<Matrix>) -> Result<()> {
-        for (name, gradient) in self.parameters.iter().zip(gradients) {
-            space.states.set(&Slot::Gradient(name.clone()), gradient)?;
-        }
-        self.stepper.run(&self.compiled, &self.work, &mut space.states, 0)
+impl Turn<'_> {
+    /// Takes the run's step with this number, the first being 1. Returns the loss.
+    pub fn step(&mut self, training: &Training, number: u64, transport: Option<&mut dyn Transport>) -> Result<f64> {
+        self.state.begin_step(training.seed, number, rates(training, number))?;
+        self.step.run(&self.loaded.batch, self.state, self.features, transport)?;
+        self.step.with_output(0, |loss| finite("loss", loss.row(0)[0].into()))
     }
 }
 
-impl Reducing<'_> {
-    fn count(&mut self, predicted_words: usize, words: usize) {
-        let (conference, tally) = (self.shift.conference, &mut self.outcome.tally);
-        tally.sent += conference.bytes(words);
-        tally.gradient += conference.bytes(words);
-        tally.predicted += conference.bytes(predicted_words) as f64;
-    }
-
-    /// Replaces each gradient by the sum of all members', each times its share of the batch.
-    fn all_reduce(&mut self, gradients: &mut [Matrix], share: f64, kept: f64) -> Result<()> {
-        let (mut words, mut ends) = (Vec::new(), vec![0]);
-        for (gradient, residual) in gradients.iter_mut().zip(&mut self.optimizer.residuals) {
-            residual.encode(gradient, gradient.rows(), (share as f32, kept), &mut words);
-            gradient.padded_mut().fill(0.0);
-            ends.push(words.len());
-        }
-        self.count(gradients.iter().map(|own| gradient_words(own.rows() * own.width(), kept)).sum(), words.len());
-        self.shift.conference.share(self.member, &words, |_, words| {
-            gradients.iter_mut().zip(ends.windows(2)).for_each(|(sum, at)| Sparse::add(&words[at[0]..at[1]], sum));
-        })
-    }
-
-    fn average(&mut self, space: &mut Workspace, differs: fn(&Slot) -> bool) -> Result<()> {
-        let (own, shares) = (space.words(differs)?, self.shift.shares);
-        if own.is_empty() {
-            return Ok(());
-        }
-        let (mut sums, total) = (vec![0.0; own.len()], shares.iter().sum::<f64>());
-        let forms = space.forms.iter().filter(|(slot, _)| differs(slot));
-        self.count(forms.map(|(_, form)| form.rows * form.width).sum(), own.len());
-        self.shift.conference.share(self.member, &own, |member, words| {
-            let values = words.iter().map(|&word| f64::from(f32::from_bits(word)));
-            sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += shares[member] * value);
-        })?;
-        space.set_words(differs, &Vec::from_iter(sums.iter().map(|sum| ((sum / total) as f32).to_bits())))
-    }
+pub fn finite(name: &str, value: f64) -> Result<f64> {
+    if value.is_finite() { Ok(value) } else { Err(error!(Numeric, "the {name} is {value}")) }
 }
 
-impl Observer for Reducing<'_> {
-    fn before(&mut self, space: &mut Workspace) -> Result<()> {
-        self.stepping.before(space)
-    }
-
-    fn after(&mut self, space: &mut Workspace, stepper: &Stepper, _: &Matrix) -> Result<()> {
-        let (done, sharing) = ((self.stepping.steps - self.shift.steps_before) as usize, space.options.sharing.clone());
-        let (examples, share) = &self.shift.batches[done - 1];
-        let loss = finite("loss", stepper.output(0)?.row(0)[0].into())?;
-        self.outcome.losses += if *share > 0.0 { loss * examples.len() as f64 } else { 0.0 };
-        let gradients = (1..=self.optimizer.parameters.len()).map(|position| stepper.output(position));
-        let mut gradients = gradients.collect::<Result<Vec<_>>>()?;
-        if sharing.local_steps == 1 {
-            self.all_reduce(&mut gradients, *share, sharing.gradient_share)?;
-        }
-        if sharing.local_steps == 1 || *share > 0.0 {
-            self.optimizer.apply(space, gradients)?;
-        }
-        match (sharing.local_steps, done == self.shift.batches.len()) {
-            (1, true) => self.average(space, |slot| matches!(slot, Slot::Statistic(_))),
-            (1, false) => Ok(()),
-            (steps, is_last) if is_last || done.is_multiple_of(steps) => self.average(space, every),
-            _ => Ok(()),
-        }
-    }
-}
-
-/// Takes steps that change no weight.
-struct Rehearsing;
-
-impl Observer for Rehearsing {
-    fn before(&mut self, _: &mut Workspace) -> Result<()> {
-        Ok(())
-    }
-
-    fn after(&mut self, _: &mut Workspace, _: &Stepper, _: &Matrix) -> Result<()> {
-        Ok(())
-    }
-}
-
-fn numbered(batches: &[(Vec<u32>, f64)]) -> Vec<(usize, Vec<u32>)> {
-    batches.iter().map(|(examples, _)| examples.clone()).enumerate().collect()
+/// A step is always made for the first batch of the first epoch, so that a resumed run has the same programs.
+fn step_for(
+    split: Split,
+    objective: &impl Objective,
+    loader: &mut Loader,
+    state: &mut TrainState,
+    training: &Training,
+    choices: &[Choices; 2],
+) -> Result<(Step, Learning)> {
+    let first = loader.chunks(split, 0).next().ok_or_else(|| error!(Internal, "there is no batch"))?;
+    let ((graph, truth), is_training) = (loader.batch(split, 0, &first)?, split == Split::Train);
+    let blueprint = Blueprint {
+        model: &loader.model,
+        learning: Learning { is_training, ..Learning::default() },
+        graph: &graph,
+        features: loader.features.as_ref(),
+        choices: &choices[split as usize],
+        tuning: training.tuning.filter(|_| is_training),
+    };
+    let (step, learning, batch) = Step::new(state, objective, blueprint)?;
+    loader.constant[split as usize] = loader.examples.is_constant(split).then_some(Loaded { number: 0, batch, truth });
+    Ok((step, learning))
 }
 
 impl Replica {
+    /// `choices` are for training and for validation.
     pub fn new(
-        (member, device): (usize, &Device),
-        (model, examples): (&Model, &Arc<Examples>),
+        device: &Device,
+        model: &Model,
+        examples: &Arc<Examples>,
         training: &Training,
-    ) -> Result<(Self, Learning)> {
-        let mut space = Workspace::new(device, &training.options)?;
-        let (course, learning) = Course::new(&mut space, (model, examples), (training, false), &Default::default())?;
-        let optimizer = Optimizer::new(&mut space, training, &course.steps.parameters)?;
-        Ok((Self { member, space, course, optimizer }, learning))
+        choices: &[Choices; 2],
+        all_reduces: bool,
+    ) -> Result<Self> {
+        let mut state = TrainState::new(device, &training.options)?;
+        let features = Features::new(&state, model, examples, &examples.parts[0], &training.batches)?;
+        let mut loader = Loader { model: model.clone(), examples: examples.clone(), features, constant: [None, None] };
+        let objective = Train { examples, training, all_reduces };
+        let (train, learning) = step_for(Split::Train, &objective, &mut loader, &mut state, training, choices)?;
+        let eval = (examples.counts[1] > 0)
+            .then(|| step_for(Split::Validation, &Evaluate(examples), &mut loader, &mut state, training, choices));
+        Ok(Self { eval: eval.transpose()?.map(|(step, _)| step), loader, train, state, learning })
     }
 
-    pub fn work(&mut self, shift: &Shift) -> Result<Outcome> {
-        let (stepping, outcome) = (Stepping::after(shift.steps_before, shift.training), Outcome::default());
-        let mut reducing = Reducing { shift, member: self.member, stepping, optimizer: &mut self.optimizer, outcome };
-        let Course { steps, data, .. } = &mut self.course;
-        steps.pass(&mut self.space, (data, shift.epoch), || numbered(&shift.batches), &mut reducing)?;
-        Ok(Outcome { words: self.space.words(every)?, ..reducing.outcome })
+    /// Calls `each` with every batch that `chunks` returns.
+    pub fn for_each(
+        &mut self,
+        epoch: usize,
+        chunks: impl FnOnce(&Loader) -> Vec<Chunk>,
+        mut each: impl FnMut(Turn) -> Result<()> + Send,
+    ) -> Result<()> {
+        let Self { loader, train: step, state, .. } = self;
+        let (loader, features) = (&*loader, loader.features.as_ref());
+        loader.for_each(
+            Split::Train,
+            epoch,
+            &step.first_program(),
+            || chunks(loader),
+            |loaded| each(Turn { state, loaded, step, features }),
+        )
     }
 
-    pub fn rehearse(&mut self, batches: &[(Vec<u32>, f64)]) -> Result<()> {
-        let Course { steps, data, .. } = &mut self.course;
-        steps.pass(&mut self.space, (data, 0), || numbered(batches), &mut Rehearsing)?;
-        steps.routine.steppers.reads = Default::default();
-        Ok(())
+    /// Takes the steps that are left of an epoch. `steps` counts those of the run.
+    pub fn train(
+        &mut self,
+        training: &Training,
+        epoch: usize,
+        steps: &mut u64,
+        progress: &mut EpochProgress,
+    ) -> Result<()> {
+        let done = progress.batches;
+        self.for_each(
+            epoch,
+            |loader| loader.chunks(Split::Train, epoch).skip(done).collect(),
+            |mut turn| {
+                let loss = turn.step(training, *steps + 1, None);
+                // An interrupted step has changed nothing. One that failed is counted, so that the error names it.
+                *steps += u64::from(!loss.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::Interrupted));
+                // With saved parts the loss is that of all ranks, though this one may have none of the examples.
+                let examples = turn.loaded.truth.rows().max(1);
+                progress.losses += loss? * examples as f64;
+                (progress.examples, progress.batches) = (progress.examples + examples, progress.batches + 1);
+                Ok(())
+            },
+        )
+    }
+
+    /// Evaluates every `stride`-th batch, starting at `first`.
+    pub fn validate(&mut self, first: usize, stride: usize) -> Result<Predictions> {
+        let Self { loader, train, eval, state, .. } = self;
+        let (mut predictions, is_limited) =
+            (Predictions::new(loader.examples.loss), state.options.runtime.memory_limit.is_some());
+        let has_none = first > 0 && loader.examples.is_constant(Split::Validation);
+        let Some(eval) = eval.as_mut().filter(|_| !has_none) else { return Ok(predictions) };
+        if is_limited {
+            train.release();
+        }
+        let chunks = || loader.chunks(Split::Validation, 0).skip(first).step_by(stride).collect();
+        let outcome =
+            loader.for_each(Split::Validation, 0, &eval.first_program(), chunks, |Loaded { batch, truth, .. }| {
+                eval.run(batch, state, loader.features.as_ref(), None)?;
+                eval.with_output(0, |scores| {
+                    predictions.extend(scores, truth, |score| score);
+                    Ok(())
+                })
+            });
+        if is_limited {
+            eval.release();
+        }
+        outcome.map(|()| predictions)
+    }
+
+    pub fn choices(&self) -> [Choices; 2] {
+        [self.train.choices(), self.eval.as_ref().map(Step::choices).unwrap_or_default()]
+    }
+
+    /// Frees the steps' memory.
+    pub fn release(&mut self) -> Footprint {
+        let resident =
+            self.state.resident_bytes() + self.loader.features.as_ref().map_or(0, |features| features.cache.bytes);
+        let peaks = [Some(&mut self.train), self.eval.as_mut()].into_iter().flatten().map(|step| {
+            step.release();
+            step.peak_bytes
+        });
+        let is_limited = self.state.options.runtime.memory_limit.is_some();
+        Footprint { resident, peak: resident + if is_limited { peaks.max().unwrap_or(0) } else { peaks.sum() } }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::examples::{Batch, Examples};
-use super::scoring::Marked;
+use super::scoring::Predictions;
 use super::{Loss, Scores};
 use crate::dist::Teamwork;
 use crate::error::Result;
@@ -96,47 +96,55 @@ pub fn assess(session: &mut Session, examples: &Examples) -> Result<Assessment> 
         let kept = earlier.take().filter(|(graph, _)| graph.shares_inputs_with(&batch.graph));
         let (_, outputs) = earlier
             .insert(kept.map_or_else(|| session.run_all(&batch.graph).map(|all| (batch.graph.clone(), all)), Ok)?);
-        let mut marked = Marked::new(examples.loss);
-        marked
+        let mut predictions = Predictions::new(examples.loss);
+        predictions
             .extend(&examples.readout.of_outputs(outputs, &batch)?, &batch.truth, |output| examples.head.score(output));
         let mut degrees = degrees(&examples.rows, &batch)?;
-        if let Some(world) = session.device().world().filter(|_| examples.graph.piece.is_some()) {
-            (marked, degrees) = (marked.gathered(world)?, world.gather(&degrees)?.concat());
+        if let Some(peers) = session.device().peers().filter(|_| examples.graph.saved_part.is_some()) {
+            (predictions, degrees) = (predictions.gathered(peers)?, peers.gather(&degrees)?.concat());
         }
-        assessment.scores[split as usize] = marked.overall();
+        assessment.scores[split as usize] = predictions.overall();
         assessment.by_class =
-            by_class(&marked, examples.loss, session.model().output_classes(&examples.rows, marked.width));
-        assessment.by_degree = by_degree(&marked, &degrees);
+            by_class(&predictions, examples.loss, session.model().output_classes(&examples.rows, predictions.width));
+        assessment.by_degree = by_degree(&predictions, &degrees);
     }
     Ok(assessment)
 }
 
-fn grouped(marked: &Marked, key: impl Fn(usize) -> Option<usize>, name: impl Fn(usize) -> String) -> Vec<Group> {
+fn grouped(
+    predictions: &Predictions,
+    key: impl Fn(usize) -> Option<usize>,
+    name: impl Fn(usize) -> String,
+) -> Vec<Group> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    (0..marked.rows())
+    (0..predictions.rows())
         .filter_map(|row| Some((key(row)?, row)))
         .for_each(|(key, row)| groups.entry(key).or_default().push(row));
     groups
         .into_iter()
-        .filter_map(|(key, rows)| Some(Group { name: name(key), scores: marked.of(&rows, 0..marked.width)? }))
+        .filter_map(|(key, rows)| Some(Group { name: name(key), scores: predictions.of(&rows, 0..predictions.width)? }))
         .collect()
 }
 
-fn by_class(marked: &Marked, loss: Loss, names: Option<&[String]>) -> Vec<Group> {
-    if loss == Loss::CrossEntropy || marked.width == 1 {
+fn by_class(predictions: &Predictions, loss: Loss, names: Option<&[String]>) -> Vec<Group> {
+    if loss == Loss::CrossEntropy || predictions.width == 1 {
         let name =
             |class: usize| names.and_then(|names| names.get(class).cloned()).unwrap_or_else(|| class.to_string());
-        return grouped(marked, |row| marked.class(row), name);
+        return grouped(predictions, |row| predictions.class(row), name);
     }
-    let rows = Vec::from_iter(0..marked.rows());
-    (0..marked.width)
-        .filter_map(|at| Some(Group { name: format!("column {at}"), scores: marked.of(&rows, at..at + 1)? }))
+    let rows = Vec::from_iter(0..predictions.rows());
+    (0..predictions.width)
+        .filter_map(|at| Some(Group { name: format!("column {at}"), scores: predictions.of(&rows, at..at + 1)? }))
         .collect()
 }
 
-fn by_degree(marked: &Marked, degrees: &[usize]) -> Vec<Group> {
+fn by_degree(predictions: &Predictions, degrees: &[usize]) -> Vec<Group> {
     let least = |row| degrees.get(row).map(|degree: &usize| degree.checked_ilog2().map_or(0, |power| 1 << power));
-    grouped(marked, least, |least| if least < 2 { least.to_string() } else { format!("{least}-{}", 2 * least - 1) })
+    grouped(
+        predictions,
+        least,
+        |least| if least < 2 { least.to_string() } else { format!("{least}-{}", 2 * least - 1) },
+    )
 }
 
 /// For each chosen row, if such rows have one.

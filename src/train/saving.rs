@@ -1,4 +1,4 @@
-//! When a run's state is put by: in its checkpoint, or in memory for the devices that stand idle.
+//! When a run's state is saved: in its checkpoint, or in memory for the devices that stand idle.
 
 use web_time::Instant;
 
@@ -6,7 +6,7 @@ use super::checkpoint::{Checkpoint, Identity};
 use crate::graph::Graph;
 use crate::timing::elapsed_ms;
 
-/// By default, training lasts so many times as long as the checkpoints between it.
+/// By default, training lasts this many times as long as the checkpoints between it.
 const WORK_PER_CHECKPOINT: f64 = 20.0;
 
 pub struct Saving {
@@ -22,7 +22,7 @@ impl Saving {
         Self { identity, epochs, ended: Instant::now(), took_ms: 0.0 }
     }
 
-    pub fn is_earned(&self) -> bool {
+    pub fn is_due(&self) -> bool {
         elapsed_ms(self.ended) >= WORK_PER_CHECKPOINT * self.took_ms
     }
 
@@ -32,10 +32,10 @@ impl Saving {
 }
 
 /// What the other devices go on from, if the adapter that trains for them all is lost with the weights.
-pub struct Refuge {
+pub struct RecoverySnapshot {
     pub graph: Graph,
     /// How many devices could work when that one was chosen.
-    pub members: usize,
+    pub working: usize,
     pub saving: Saving,
     pub latest: Option<Checkpoint>,
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::Loss;
-use crate::dist::World;
+use crate::communicator::Communicator;
 use crate::error::Result;
 use crate::matrix::Matrix;
 
@@ -26,7 +26,7 @@ pub struct Scores {
 }
 
 /// What a model said of some examples, and what it should have said.
-pub struct Marked {
+pub struct Predictions {
     loss: Loss,
     pub width: usize,
     scores: Vec<f32>,
@@ -56,7 +56,7 @@ fn roc_auc(mut marks: Vec<(f32, bool)>) -> Option<f64> {
     (positives * negatives > 0.0).then(|| wins / (positives * negatives))
 }
 
-impl Marked {
+impl Predictions {
     pub fn new(loss: Loss) -> Self {
         Self { loss, width: 1, scores: Vec::new(), truth: Vec::new() }
     }
@@ -75,10 +75,12 @@ impl Marked {
         self.truth.extend(other.truth);
     }
 
-    /// With every other rank's examples.
-    pub fn gathered(self, world: &World) -> Result<Self> {
-        let all = |own: &[f32]| world.trade(|_| bytemuck::cast_slice(own)).map(|all| bytemuck::cast_vec(all.concat()));
-        let width = world.gather(&self.width)?.into_iter().max().unwrap_or(1);
+    /// Returns these with every other rank's examples.
+    pub fn gathered(self, peers: &dyn Communicator) -> Result<Self> {
+        let all = |own: &[f32]| {
+            peers.send_to(|_| true, bytemuck::cast_slice(own)).map(|all| bytemuck::cast_vec(all.concat()))
+        };
+        let width = peers.gather(&self.width)?.into_iter().max().unwrap_or(1);
         Ok(Self { loss: self.loss, width, scores: all(&self.scores)?, truth: all(&self.truth)? })
     }
 
@@ -150,9 +152,13 @@ mod tests {
     use super::*;
 
     fn scores(loss: Loss, scores: Array2<f32>, truth: Array2<f32>) -> Scores {
-        let mut marked = Marked::new(loss);
-        marked.extend(&Matrix::from_view(scores.view()).unwrap(), &Matrix::from_view(truth.view()).unwrap(), |x| x);
-        marked.overall().unwrap()
+        let mut predictions = Predictions::new(loss);
+        predictions.extend(
+            &Matrix::from_view(scores.view()).unwrap(),
+            &Matrix::from_view(truth.view()).unwrap(),
+            |x| x,
+        );
+        predictions.overall().unwrap()
     }
 
     #[test]

@@ -10,7 +10,7 @@ use super::Training;
 use super::keys::{Keys, mix};
 use super::masks::Masks;
 use super::record::Record;
-use super::workspace::Draw;
+use super::state::Draw;
 use crate::error::{Result, ensure};
 use crate::graph::Split;
 use crate::random::Random;

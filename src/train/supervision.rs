@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::answers::Labels;
 use super::masks::{Mask, Masks};
+use super::targets::Labels;
 use crate::error::{Result, ensure, error};
 use crate::graph::split_names::{LinkContent, LinkName};
 use crate::graph::{Graph, MAIN_EDGES, Split, ends_of, split_type, with_type};

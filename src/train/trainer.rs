@@ -8,15 +8,14 @@ use std::sync::Arc;
 use web_time::Instant;
 
 use super::checkpoint::{Checkpoint, Identity, Progress};
-use super::course::{PartialEpoch, Stepping, finite};
 use super::examples::Examples;
 use super::record::Record;
+use super::replica::{EpochProgress, Footprint, finite};
 use super::report::{Assessment, assess};
-use super::saving::{Refuge, Saving};
+use super::saving::{RecoverySnapshot, Saving};
 use super::split::Splitter;
 use super::supervision::edges_to_learn;
-use super::troupe::Troupe;
-use super::workspace::Workspace;
+use super::workers::Workers;
 use super::{Epoch, Report, Scores, Training, card};
 use crate::device::Device;
 use crate::error::{Error, ErrorKind, Place, Result, ensure};
@@ -46,19 +45,19 @@ pub struct Trainer {
     start: Model,
     training: Training,
     examples: Arc<Examples>,
-    /// As it was asked for. Of several, the workspace may have just one.
+    /// As it was asked for. Of several, the workers may use just one.
     device: Device,
-    space: Workspace,
+    workers: Workers,
+    /// The states and running statistics that the layers registered.
     learning: Learning,
-    troupe: Troupe,
     progress: Progress,
     /// The weights of the best epoch, if the run has patience.
     best: BTreeMap<String, Tensor>,
     saving: Option<Saving>,
-    refuge: Option<Refuge>,
+    recovery: Option<RecoverySnapshot>,
     meter: Option<Meter>,
     /// The epoch that an interrupt left unfinished.
-    partial: PartialEpoch,
+    partial: EpochProgress,
     /// The user's graph, whose mapped files the examples may have been read from.
     given: Graph,
     /// What stopped the run within an epoch, after which the weights are those of no epoch.
@@ -85,15 +84,14 @@ impl Trainer {
     pub fn new(device: &Device, model: &Model, graph: &Graph, mut training: Training) -> Result<Self> {
         training.check()?;
         training.links = training.links.map(|asked| edges_to_learn(graph, &asked)).transpose()?;
-        device.team().map_or(Ok(()), |team| team.agree_on(model, graph, &training.summary()))?;
-        let (model, given) = (&model.with_input_names_of(graph)?, graph.clone());
+        device.group().map_or(Ok(()), |group| group.agree_on(model, graph, &training.summary()))?;
+        let (model, given) = (&model.with_input_names_of(graph, device.peers())?, graph.clone());
         let graph = &model.matched_labels(&*model.matched(graph)?)?.into_owned();
-        let mut space = Workspace::new(device, &training.options)?;
-        let stored = training.checkpoint.as_deref().map(|path| Checkpoint::load(path, device.world()));
+        let stored = training.checkpoint.as_deref().map(|path| Checkpoint::load(path, device.peers()));
         let stored = stored.transpose()?.flatten();
         let resumed = stored.as_ref().and_then(Checkpoint::random_split);
         let splitter = Splitter { training: &training, record: Record::of(model)?, resumed };
-        let examples = Arc::new(Examples::new(model, graph, splitter)?);
+        let examples = Arc::new(Examples::new(model, graph, device.peers(), splitter)?);
         let remedy = examples.withheld.unwrap_or("give a `val_mask`");
         ensure!(
             examples.counts[1] > 0 || training.patience.is_none(),
@@ -106,24 +104,28 @@ impl Trainer {
         }
         let header = stored.as_ref().map(|stored| &stored.header);
         let choices = header.filter(|header| header.device == device.name()).map(|header| header.choices.clone());
-        let (mut troupe, learning) =
-            Troupe::new(&mut space, (model, &examples), &training, &choices.unwrap_or_default())?;
-        if let Some(alone) = troupe.faster_alone(&space) {
-            drop((troupe, space));
-            let (members, mut refuge) = (device.members(), None);
-            if alone.is_adapter() && members > 1 {
+        let mut workers = Workers::new(device, model, &examples, &training, &choices.unwrap_or_default())?;
+        if let Some(alone) = workers.faster_alone() {
+            drop(workers);
+            let (working, mut recovery) = (device.working(), None);
+            if alone.is_adapter() && working > 1 {
                 let identity = identity.map_or_else(|| Identity::of(model, graph, &examples, &training), Ok)?;
-                refuge = Some(Refuge { graph: graph.clone(), members, saving: Saving::new(identity, 0), latest: None });
+                recovery = Some(RecoverySnapshot {
+                    graph: graph.clone(),
+                    working,
+                    saving: Saving::new(identity, 0),
+                    latest: None,
+                });
             }
-            return Ok(Self { device: device.clone(), refuge, ..Self::new(&alone, model, graph, training)? });
+            return Ok(Self { device: device.clone(), recovery, ..Self::new(&alone, model, graph, training)? });
         }
         if let Some(header) = header.filter(|header| header.device != device.name()) {
             log::warn!("the checkpoint is from `{}`, which rounds differently", header.device);
         }
-        let restored =
-            stored.zip(training.checkpoint.as_deref()).map(|(stored, path)| stored.restore(&mut space).in_file(path));
-        let (progress, best) = restored.transpose()?.unwrap_or_default();
-        troupe.restart(&mut space, &training)?;
+        let (progress, best) = match stored.zip(training.checkpoint.as_deref()) {
+            Some((stored, path)) => workers.restore(&training, |state| stored.restore(state).in_file(path))?,
+            None => Default::default(),
+        };
         let epochs = progress.history.len();
         if epochs > training.epochs {
             log::warn!("the checkpoint already has {epochs} epochs, and {} were asked for", training.epochs);
@@ -142,27 +144,26 @@ impl Trainer {
             training,
             examples,
             device: device.clone(),
-            space,
-            learning,
-            troupe,
+            learning: workers.replica().learning.clone(),
+            workers,
             progress,
             best,
             saving,
-            refuge: None,
+            recovery: None,
             meter,
-            partial: PartialEpoch::default(),
+            partial: EpochProgress::default(),
             given,
             failure: None,
         })
     }
 
-    /// Trains for one more epoch, and validates. It gives none once the epochs or the patience have run out.
+    /// Trains for one more epoch, and validates. It returns `None` once the epochs or the patience have run out.
     ///
     /// A loss that is not finite is an error of the kind [`Numeric`](ErrorKind::Numeric). After that, or a failure of
     /// its only device, only a new trainer can go on, from the checkpoint.
     pub fn epoch(&mut self) -> Result<Option<Epoch>> {
         let done = self.history().len();
-        // The device may be lost with the epoch already put by.
+        // The device may be lost with the epoch already saved.
         self.outliving_losses(|own| own.history().get(done).cloned().map_or_else(|| own.advance(), |it| Ok(Some(it))))
     }
 
@@ -181,7 +182,7 @@ impl Trainer {
     pub fn model(&self) -> Result<Model> {
         self.expect_sound()?;
         let learned = if self.best.is_empty() {
-            self.space.weights().at(format_args!("step {}", self.progress.steps))?
+            self.workers.state().weights().at(format_args!("step {}", self.progress.steps))?
         } else {
             self.best.clone()
         };
@@ -226,8 +227,9 @@ impl Trainer {
         write_atomically(&card_path, |out| out.write_all(card.as_bytes())).map(|()| report)
     }
 
-    pub(crate) fn trace(&mut self) -> &Trace {
-        self.troupe.course().steps.routine.steppers.main.offloader.trace.get_or_insert_default()
+    /// Returns the latest step's trace, and has later steps traced. A step that is split has none.
+    pub(crate) fn trace(&mut self) -> Option<&Trace> {
+        Some(self.workers.replica().train.executable()?.trace.get_or_insert_default())
     }
 
     fn expect_sound(&self) -> Result<()> {
@@ -268,13 +270,12 @@ impl Trainer {
         loop {
             let outcome = attempt(self);
             let (Err(cause), device) = (&outcome, &self.device) else { return outcome };
-            let Some(refuge) = self.refuge.take_if(|refuge| device.outlives(cause, refuge.members)) else {
+            let Some(recovery) = self.recovery.take_if(|recovery| device.outlives(cause, recovery.working)) else {
                 return outcome;
             };
-            let mut next = Self::new(device, &self.start, &refuge.graph, self.training.clone())?;
-            if let Some(latest) = refuge.latest {
-                (next.progress, next.best) = latest.restore(&mut next.space)?;
-                next.troupe.restart(&mut next.space, &next.training)?;
+            let mut next = Self::new(device, &self.start, &recovery.graph, self.training.clone())?;
+            if let Some(latest) = recovery.latest {
+                (next.progress, next.best) = next.workers.restore(&next.training, |state| latest.restore(state))?;
             }
             *self = next;
         }
@@ -297,16 +298,9 @@ impl Trainer {
 
     /// Takes the steps that are left of the epoch.
     fn run_steps(&mut self, number: usize) -> Result<()> {
-        let (before, start) = (self.partial, Instant::now());
-        let mut stepping = Stepping::resuming(self.progress.steps, &self.training, before);
-        let outcome = self.troupe.train(&mut self.space, (&self.training, number - 1), &mut stepping);
-        let Stepping { steps, losses, examples, batches, .. } = stepping;
-        let is_interrupted = outcome.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::Interrupted);
-        // An interrupted step has been counted, and has changed nothing.
-        self.progress.steps =
-            if is_interrupted { self.progress.steps + (batches - before.batches) as u64 } else { steps };
-        let ms = before.ms + elapsed_ms(start);
-        self.partial = PartialEpoch { batches, losses, examples, ms, is_trained: outcome.is_ok() };
+        let start = Instant::now();
+        let outcome = self.workers.train(&self.training, number - 1, &mut self.progress.steps, &mut self.partial);
+        (self.partial.ms, self.partial.is_trained) = (self.partial.ms + elapsed_ms(start), outcome.is_ok());
         self.given.check_files_unchanged().and(outcome)
     }
 
@@ -317,38 +311,39 @@ impl Trainer {
         }
         let joules = self.meter.as_ref().zip(reading).and_then(|(meter, before)| meter.joules_since(&before).ok());
         let validation = self.validate()?;
-        let PartialEpoch { losses, examples, ms, .. } = std::mem::take(&mut self.partial);
+        let EpochProgress { losses, examples, ms, .. } = std::mem::take(&mut self.partial);
         let mut epoch = Epoch { number, loss: losses / examples as f64, validation, ms, joules };
         // Patience must run out on all ranks at once.
-        if let Some(world) = self.device.world() {
-            epoch = world.gather(&epoch)?.swap_remove(0);
+        if let Some(peers) = self.device.peers() {
+            epoch = peers.gather(&epoch)?.swap_remove(0);
         }
         self.progress.history.push(epoch.clone());
         if self.training.patience.is_some() && self.kept_epoch() == number {
-            self.best = self.space.weights().inspect_err(|_| self.progress.history.truncate(number - 1))?;
+            self.best = self.workers.state().weights().inspect_err(|_| self.progress.history.truncate(number - 1))?;
         }
         Ok(epoch)
     }
 
     fn validate(&mut self) -> Result<Option<Scores>> {
-        let marked = self.troupe.validate(&mut self.space, &self.training)?;
-        marked.overall().map(|scores| finite("validation loss", scores.loss).map(|_| scores)).transpose()
+        let predictions = self.workers.validate(&self.training)?;
+        predictions.overall().map(|scores| finite("validation loss", scores.loss).map(|_| scores)).transpose()
     }
 
     fn keep_checkpoint(&mut self) -> Result<()> {
         let (done, is_done) = (self.history().len(), self.is_done());
-        let take =
-            |identity: &_| Checkpoint::of(&self.space, identity, (&self.progress, &self.best), self.troupe.choices());
-        if let Some(Refuge { saving, latest, .. }) = &mut self.refuge
+        let take = |identity: &_| {
+            Checkpoint::of(self.workers.state(), identity, &self.progress, &self.best, self.workers.choices())
+        };
+        if let Some(RecoverySnapshot { saving, latest, .. }) = &mut self.recovery
             && done > saving.epochs
-            && saving.is_earned()
+            && saving.is_due()
         {
             let start = Instant::now();
             *latest = Some(take(&saving.identity)?);
             saving.record(done, start);
         }
         let (Some(saving), Some(path)) = (&mut self.saving, &self.training.checkpoint) else { return Ok(()) };
-        let is_due = self.training.checkpoint_every.map_or(saving.is_earned(), |every| done.is_multiple_of(every));
+        let is_due = self.training.checkpoint_every.map_or(saving.is_due(), |every| done.is_multiple_of(every));
         if done > saving.epochs && (is_due || is_done) && self.device.is_lead() {
             let start = Instant::now();
             take(&saving.identity)?.save(path)?;
@@ -358,18 +353,18 @@ impl Trainer {
     }
 
     fn report_on(&mut self, model: &Model) -> Result<Report> {
-        let ([resident, peak_bytes], mut options) = (self.troupe.release(&self.space), self.space.options.clone());
-        (options.reserved_bytes, options.sharing) = (resident, options.sharing.exact());
-        let mut session = Session::with_options(&self.space.device, model, options)?;
+        let (Footprint { resident, peak: peak_bytes }, mut options) =
+            (self.workers.release(), self.workers.state().options.clone());
+        (options.runtime.reserved_bytes, options.sharing) = (resident, options.sharing.exact());
+        let mut session = Session::with_options(&self.workers.state().device, model, options)?;
         let Assessment { scores: [train, validation, test], by_class, by_degree } =
             assess(&mut session, &self.examples)?;
         let (team, kept_epoch, history) =
-            (self.troupe.teamwork(&self.device)?, self.kept_epoch(), &self.progress.history);
-        let course = self.troupe.course();
-        let (steppers, feed) = (&course.steps.routine.steppers, course.data.feed.as_ref());
-        let savings = steppers.main.planner.savings.as_ref();
+            (self.workers.teamwork(&self.device)?, self.kept_epoch(), &self.progress.history);
+        let (device, replica) = (self.workers.state().device.name(), self.workers.replica());
+        let savings = replica.train.executable().and_then(|own| Some(own.plan()?.remat.as_ref()?.savings));
         Ok(Report {
-            device: self.space.device.name(),
+            device,
             loss: self.examples.loss,
             epochs: history.len(),
             kept_epoch,
@@ -382,7 +377,7 @@ impl Trainer {
             peak_bytes,
             offloaded_bytes: savings.map_or(0, |savings| savings.offloaded_bytes),
             recomputed: savings.map_or(0, |savings| savings.recomputed),
-            features: feed.map(|feed| feed.store.traffic(steppers.reads)),
+            features: replica.loader.features.as_ref().map(|features| features.cache.traffic(replica.train.reads)),
             team,
             train,
             validation,
@@ -397,7 +392,7 @@ impl Trainer {
 impl std::fmt::Debug for Trainer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Trainer")
-            .field("device", &self.space.device)
+            .field("device", &self.workers.state().device)
             .field("training", &self.training)
             .finish_non_exhaustive()
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::settings::{Rule, Training};
-use crate::ir::{Expr, Op, Program, Rows, Slot, Unary, Value};
+use crate::ir::{Expr, Leaf, Op, Program, Rows, Slot, Unary, Value};
 
 const X: Expr = Expr::Operand(0);
 const Y: Expr = Expr::Operand(1);
@@ -31,13 +31,17 @@ pub fn update(
     program: &mut Program,
     training: &Training,
     name: &Arc<str>,
-    [weights, gradient]: [Value; 2],
+    weights: Value,
+    gradient: Value,
 ) -> Vec<(Slot, Value)> {
     program.layer = "optimizer".into();
     let (decay, width, own) = (training.weight_decay, program[weights].width, Slot::Parameter(name.clone()));
-    let rate = |program: &mut Program, which| program.push(Op::State(Slot::Rate(which, width)), Rows::Fixed(1), width);
-    let moment =
-        |program: &mut Program, which| program.push_like(weights, Op::State(Slot::Moment(which, name.clone())));
+    let rate = |program: &mut Program, which| {
+        program.push(Op::Leaf(Leaf::State(Slot::Rate(which, width))), Rows::Fixed(1), width)
+    };
+    let moment = |program: &mut Program, which| {
+        program.push_like(weights, Op::Leaf(Leaf::State(Slot::Moment(which, name.clone()))))
+    };
     let is_decoupled = matches!(training.optimizer.0, Rule::Adam { decoupled: true, .. });
     let gradient =
         if decay == 0.0 || is_decoupled { gradient } else { program.map(gradient, &[weights], X + times(decay, Y)) };

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::DriftProbe;
 use crate::cpu;
 use crate::error::{Result, ensure};
-use crate::gpu::{Gpu, Runner};
+use crate::gpu::{Gpu, Interpreter};
 use crate::kernels::{Capabilities, Probe, Task};
 use crate::plan::Plan;
 use crate::process::interrupt;
@@ -50,8 +50,8 @@ impl Calibration {
         let largest = 1 << device.binding_bytes.min(if device.software { 64 * MIB } else { 256 * MIB }).ilog2();
         let operations = if device.software { 1 << 28 } else { 1 << 34 };
         Self::measure(largest, operations, DriftProbe::probe(device), |probe| {
-            let mut runner = Runner::new(gpu, Plan::probe(probe, device)?, &[])?;
-            Ok(Box::new(move |repeats| runner.time(repeats)))
+            let mut interpreter = Interpreter::new(gpu, Plan::probe(probe, device)?)?;
+            Ok(Box::new(move |repeats| interpreter.time(repeats)))
         })
     }
 

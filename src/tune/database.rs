@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::json::{format_of, read_versioned, write_json};
+use super::json::write_json;
 use super::{Calibration, Entry, Objective};
 use crate::error::{Place, Result, ensure, error};
 use crate::gpu::Identity;
 use crate::io;
+use crate::json::{format_of, read_versioned};
 use crate::timing::rounded;
 
 const FORMAT: u64 = 1;

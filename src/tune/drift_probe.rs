@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::Calibration;
 use crate::error::Result;
-use crate::gpu::{Gpu, Runner};
+use crate::gpu::{Gpu, Interpreter};
 use crate::kernels::{Capabilities, Probe};
 use crate::plan::Plan;
 use crate::timing::median;
 
 /// Times one short, fixed probe between other measurements.
 pub struct DriftProbe {
-    runner: Runner,
+    interpreter: Interpreter,
     calibrated_ms: f64,
     latest_ms: [f64; 3],
 }
@@ -27,15 +27,15 @@ impl DriftProbe {
     }
 
     pub fn new(gpu: &Arc<Gpu>, calibration: &Calibration) -> Result<Self> {
-        let mut runner = Runner::new(gpu, Plan::probe(Self::probe(&gpu.capabilities), &gpu.capabilities)?, &[])?;
-        let latest_ms = [runner.time(1)?, runner.time(1)?, runner.time(1)?];
-        Ok(Self { runner, calibrated_ms: calibration.tick_ms, latest_ms })
+        let mut interpreter = Interpreter::new(gpu, Plan::probe(Self::probe(&gpu.capabilities), &gpu.capabilities)?)?;
+        let latest_ms = [interpreter.time(1)?, interpreter.time(1)?, interpreter.time(1)?];
+        Ok(Self { interpreter, calibrated_ms: calibration.tick_ms, latest_ms })
     }
 
     /// Runs the probe, and returns the pace: how many times longer work takes now than it did at calibration.
     pub fn pace(&mut self) -> Result<f64> {
         self.latest_ms.rotate_left(1);
-        self.latest_ms[2] = self.runner.time(1)?;
+        self.latest_ms[2] = self.interpreter.time(1)?;
         Ok(median(&self.latest_ms).max(1e-9) / self.calibrated_ms)
     }
 }

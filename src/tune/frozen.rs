@@ -4,9 +4,10 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::json::{read_versioned, write_json};
+use super::json::write_json;
 use crate::error::{Place, Result, error};
 use crate::io;
+use crate::json::read_versioned;
 use crate::kernels::{Choice, Operation, Task};
 use crate::plan::{Advice, Chooser, Origin, Stage};
 
@@ -34,7 +35,7 @@ pub struct FrozenChoices {
 }
 
 impl FrozenChoices {
-    pub(crate) fn of(stages: Vec<&Stage>) -> Self {
+    pub(crate) fn of<'a>(stages: impl IntoIterator<Item = &'a Stage>) -> Self {
         let steps = stages.into_iter().map(|stage| Step {
             layer: stage.layer.to_string(),
             op: stage.task.op,

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::json::{read_versioned, write_json};
+use super::json::write_json;
 use super::{Database, Key, Objective, Trial};
 use crate::error::{Result, error};
 use crate::gpu::Gpu;
+use crate::json::read_versioned;
 use crate::kernels::{Choice, KERNELS, Task};
 
 const FORMAT: u64 = 1;

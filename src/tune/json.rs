@@ -1,29 +1,13 @@
-//! Versioned JSON files, laid out so that a difference between two of them reads well.
+//! Writes JSON files, laid out so that a difference between two of them reads well.
 
 use std::io::Write;
 use std::path::Path;
 
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::error::{Result, ensure, error};
-use crate::io::{json_from, write_atomically};
-
-/// The version that a file declares.
-pub fn format_of(bytes: &[u8]) -> Result<u64> {
-    #[derive(serde::Deserialize)]
-    struct Versioned {
-        format: u64,
-    }
-    json_from(bytes).map(|Versioned { format }| format)
-}
-
-pub fn read_versioned<T: DeserializeOwned>(bytes: &[u8], format: u64) -> Result<T> {
-    let found = format_of(bytes)?;
-    ensure!(found == format, "`format`: expected {format}, which this release reads, found {found}");
-    json_from(bytes)
-}
+use crate::error::{Result, error};
+use crate::io::write_atomically;
 
 /// With sorted keys, and everything deeper than `open_levels` on one line.
 pub fn write_json(path: &Path, value: &impl Serialize, open_levels: usize) -> Result<()> {

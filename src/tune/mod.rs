@@ -25,7 +25,7 @@ pub use drift_probe::DriftProbe;
 pub use energy::Meter;
 pub use entry::{Conditions, Entry, Objective, Trial};
 pub use frozen::{FrozenChoices, Replay};
-pub use json::{read_versioned, write_json};
+pub use json::write_json;
 pub use key::Key;
 pub use model::{CostModel, Prediction, Sample};
 pub use placement::RoughCosts;

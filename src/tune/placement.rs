@@ -25,7 +25,7 @@ impl Costs for RoughCosts {
         GATHERED_FLOAT * edges * (width + EDGE_OVERHEAD) + STREAMED_FLOAT * rows * width
     }
 
-    fn kept_spmm(&self, matrix: Sparsity, k: usize, width: usize) -> f64 {
+    fn maxk_spmm(&self, matrix: Sparsity, k: usize, width: usize) -> f64 {
         let (rows, edges, width) = (matrix.rows as f64, matrix.edges as f64, width as f64);
         GATHERED_FLOAT * edges * (self.kept_entry * k as f64 + EDGE_OVERHEAD) + STREAMED_FLOAT * rows * width
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Meter;
 use crate::error::Result;
-use crate::gpu::{Gpu, Runner};
+use crate::gpu::{Gpu, Interpreter};
 use crate::kernels::Choice;
 use crate::reference::TOLERANCE;
 use crate::workload::Workload;
@@ -15,7 +15,7 @@ const MOST_REPEATS: f64 = 64.0;
 
 /// A configuration that has given the reference's result.
 pub struct Contestant {
-    pub runner: Runner,
+    pub interpreter: Interpreter,
     /// The time of the run that was checked, which may include compiling.
     pub first_ms: f64,
     repeats: u32,
@@ -26,16 +26,16 @@ impl Contestant {
         let start = web_time::Instant::now();
         let plan = workload.plan(choice, &gpu.capabilities)?;
         let prepare_ms = crate::timing::elapsed_ms(start);
-        let mut runner = Runner::guarded(gpu, plan)?;
-        runner.settle()?;
-        runner.setup.prepare_ms = prepare_ms;
+        let mut interpreter = Interpreter::guarded(gpu, plan)?;
+        interpreter.settle()?;
+        interpreter.setup.prepare_ms = prepare_ms;
         // Some drivers compile at the first dispatch.
-        let first_ms = runner.time(1)?;
-        workload.compare(&runner.read(0)?, TOLERANCE)?;
+        let first_ms = interpreter.time(1)?;
+        workload.compare(&interpreter.read(0)?, TOLERANCE)?;
         if !choice.definition().is_some_and(|kernel| kernel.baseline) {
-            runner.check_guards()?;
+            interpreter.check_guards()?;
         }
-        Ok(Self { runner, first_ms, repeats: Self::repeats_for(first_ms) })
+        Ok(Self { interpreter, first_ms, repeats: Self::repeats_for(first_ms) })
     }
 
     fn repeats_for(ms: f64) -> u32 {
@@ -43,13 +43,13 @@ impl Contestant {
     }
 
     pub fn milliseconds(&mut self) -> Result<f64> {
-        let ms = self.runner.time(self.repeats)?.max(1e-6);
+        let ms = self.interpreter.time(self.repeats)?.max(1e-6);
         self.repeats = Self::repeats_for(ms);
         Ok(ms)
     }
 
     pub fn millijoules(&mut self, meter: &Meter) -> Result<f64> {
         let repeats = self.repeats;
-        Ok(1e3 * meter.joules_per_call(|| self.runner.time(repeats).map(drop))? / f64::from(repeats))
+        Ok(1e3 * meter.joules_per_call(|| self.interpreter.time(repeats).map(drop))? / f64::from(repeats))
     }
 }

@@ -15,7 +15,7 @@ use crate::gpu::{Gpu, WGPU_VERSION};
 use crate::graph::Csr;
 use crate::kernels::{Choice, Task};
 use crate::plan::Chooser;
-use crate::plan::Laid;
+use crate::plan::Lowered;
 use crate::process::interrupt;
 use crate::timing::{median, rounded, unix_seconds};
 use crate::workload::{Recipe, Workload, synthetic_graph};
@@ -34,9 +34,9 @@ pub struct Job {
 
 impl Job {
     /// Returns a job for each of a program's kernels.
-    pub(crate) fn all_of(laid: &Laid, label: &str) -> Vec<Self> {
-        let job = |(value, task)| Self { task, csr: laid.bound.workload(value).cloned(), graph: label.to_owned() };
-        laid.tasks().into_iter().map(job).collect()
+    pub(crate) fn all_of(lowered: &Lowered, label: &str) -> Vec<Self> {
+        let job = |(value, task)| Self { task, csr: lowered.bound.workload(value).cloned(), graph: label.to_owned() };
+        lowered.tasks().into_iter().map(job).collect()
     }
 
     pub fn workload(&self, seed: u64) -> Result<Workload> {
@@ -216,7 +216,7 @@ impl Tuner<'_> {
                 driver: self.gpu.adapter.driver.clone(),
                 wgnn: env!("CARGO_PKG_VERSION").to_owned(),
                 wgpu: WGPU_VERSION.to_owned(),
-                timestamps: stopwatch.contestant(&winner.choice)?.runner.used_timestamps,
+                timestamps: stopwatch.contestant(&winner.choice)?.interpreter.used_timestamps,
                 checked_shaders: self.gpu.switches.checked,
                 capabilities: self.gpu.capabilities.clone(),
                 time: unix_seconds(),

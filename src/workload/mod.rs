@@ -9,11 +9,11 @@ use writer::Writer;
 
 use crate::error::{Result, ensure, error};
 use crate::graph::{Csr, Graph};
-use crate::ir::{Expr, Kept, Node, Op, Program};
+use crate::ir::{Expr, Leaf, Node, Op, Program, SparseTopK};
 use crate::kernels::{Capabilities, Choice, Operation, Task, built_in_choice};
 use crate::matrix::Matrix;
 use crate::passes::{Bound, fuse, mask_gaps};
-use crate::plan::{Advice, Chooser, Laid, Origin, Plan, Precision};
+use crate::plan::{Advice, Chooser, Lowered, Origin, Plan, Precision};
 use crate::random::Random;
 use crate::reference;
 
@@ -68,7 +68,7 @@ impl Workload {
         let lowered = fuse(&mask_gaps(&with_one_kernel_for_max_k(program.clone(), &mut graph)?)?)?;
         let (bound, precision) =
             (Bound::new(lowered, &graph)?, if recipe.half { Precision::F16 } else { Precision::F32 });
-        let own = Laid::new(bound.clone(), precision)
+        let own = Lowered::new(bound.clone(), precision)
             .tasks()
             .into_iter()
             .find(|(_, task)| task.op.name() == recipe.op.name());
@@ -86,7 +86,7 @@ impl Workload {
         let run = || reference::run(&self.program, &self.graph).map(|mut outputs| outputs.swap_remove(0));
         let (expected, mut dense) = (self.expected.get_or_init(run).as_ref().map_err(Clone::clone)?, actual.to_array());
         if let Operation::TopK { k } | Operation::MaxkGather { k, .. } = self.task.op {
-            let kept = Kept { k: k as usize, width: expected.ncols() };
+            let kept = SparseTopK { k: k as usize, width: expected.ncols() };
             dense = Array2::zeros(expected.dim());
             for (row, mut values) in dense.rows_mut().into_iter().enumerate() {
                 for (column, value) in kept.entries(actual.row(row)) {
@@ -108,16 +108,16 @@ fn with_one_kernel_for_max_k(mut program: Program, graph: &mut Graph) -> Result<
     let (width, op_at) = (program.nodes[at].width, |at: usize| program.nodes.get(at).map(|node| node.op.clone()));
     match (op_at(at - 1), op_at(at), op_at(at + 1)) {
         (Some(Op::Spmm { graph: walked, x, weights, .. }), Some(Op::Masked { k, ranked, .. }), _) => {
-            pack_input(&mut program.nodes[ranked.0], graph, "ranked", Kept { k, width })?;
-            program.nodes[at].op = Op::KeptGather { graph: walked, k, kept: ranked, x, weights };
+            pack_input(&mut program.nodes[ranked.0], graph, "ranked", SparseTopK { k, width })?;
+            program.nodes[at].op = Op::MaxkGather { graph: walked, k, kept: ranked, x, weights };
             program.nodes[at].width = program[ranked].width;
         }
         (_, Some(Op::MaxK(k, _)), Some(Op::Spmm { graph: walked, reduce, x, weights })) => {
-            pack_input(&mut program.nodes[at], graph, "x", Kept { k, width })?;
-            program.nodes[at + 1].op = Op::KeptSpmm { graph: walked, reduce, k, x, weights };
+            pack_input(&mut program.nodes[at], graph, "x", SparseTopK { k, width })?;
+            program.nodes[at + 1].op = Op::MaxkSpmm { graph: walked, reduce, k, x, weights };
         }
         (_, Some(Op::MaxK(k, x)), _) => {
-            (program.nodes[at].op, program.nodes[at].width) = (Op::TopK(k, x), Kept { k, width }.words())
+            (program.nodes[at].op, program.nodes[at].width) = (Op::TopK(k, x), SparseTopK { k, width }.words())
         }
         _ => {}
     }
@@ -126,7 +126,7 @@ fn with_one_kernel_for_max_k(mut program: Program, graph: &mut Graph) -> Result<
 }
 
 /// Makes the node an input that holds the compact form of a field.
-fn pack_input(node: &mut Node, graph: &mut Graph, field: &str, kept: Kept) -> Result<()> {
+fn pack_input(node: &mut Node, graph: &mut Graph, field: &str, kept: SparseTopK) -> Result<()> {
     let dense = graph.stored_field(field)?.values.clone();
     let mut compact = Matrix::zeros(dense.rows(), kept.words())?;
     for row in 0..dense.rows() {
@@ -136,7 +136,7 @@ fn pack_input(node: &mut Node, graph: &mut Graph, field: &str, kept: Kept) -> Re
         kept.pack(entries.into_iter(), compact.row_mut(row));
     }
     graph.set_field("kept", Arc::new(compact));
-    (node.op, node.width) = (Op::Input("kept".to_owned()), kept.words());
+    (node.op, node.width) = (Op::Leaf(Leaf::Input("kept".to_owned())), kept.words());
     Ok(())
 }
 
@@ -151,7 +151,7 @@ impl Chooser for OneChoice<'_> {
 }
 
 pub fn plan_with(bound: &Bound, precision: Precision, choice: &Choice, device: &Capabilities) -> Result<Plan> {
-    Plan::of(&Laid::new(bound.clone(), precision), device, &OneChoice(choice, device))
+    Plan::of(&Lowered::new(bound.clone(), precision), device, &OneChoice(choice, device))
 }
 
 /// Generates a graph with a task's rows and degrees, and sources drawn at random, for when only its statistics are

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use wgnn::unstable::{
-    Cluster, Explanation, Passed, Traffic, error, explain, explain_strategies, is_several, write_json,
+    Cluster, Explanation, StreamedPhase, Traffic, error, explain, explain_strategies, is_several, write_json,
 };
 use wgnn::{ErrorKind, Result};
 
@@ -24,7 +24,7 @@ pub struct Args {
     /// Write the chosen configurations, for --frozen
     #[arg(long, value_name = "FILE")]
     freeze: Option<PathBuf>,
-    /// Also list the plan's buffers and bindings
+    /// Also list the plan's buffers and steps
     #[arg(long)]
     listing: bool,
     /// Predict each strategy on the devices that this JSON file describes
@@ -59,7 +59,7 @@ pub fn traffic(Traffic { blocks, sent_bytes, returned_bytes }: &Traffic) -> Stri
     format!("{blocks} blocks, {} sent, {} returned", mebibytes(*sent_bytes), mebibytes(*returned_bytes))
 }
 
-fn phase_text(phase: &Passed) -> String {
+fn phase_text(phase: &StreamedPhase) -> String {
     let [measured, host, overlapped] = [phase.measured_ms, phase.host_ms, phase.overlapped_ms].map(figure);
     let operations: String = phase.operations.iter().map(|operation| format!("  {operation}\n")).collect();
     let times = format!(

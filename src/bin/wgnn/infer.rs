@@ -56,7 +56,7 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
     let chosen = args.run.blame(args.choosing.chosen(&session, &graph))?;
     let chosen = chosen.as_ref().map(|(nodes, batches)| (&nodes[..], batches));
     let mut inference = args.run.blame(match chosen {
-        Some(chosen) => infer_nodes(&mut session, &graph, chosen, args.repeat),
+        Some((nodes, batches)) => infer_nodes(&mut session, &graph, nodes, batches, args.repeat),
         None => infer(&mut session, &graph, args.repeat),
     })?;
     args.run.blame(assemble_outputs(&mut session, &graph, &mut inference.outputs))?;
@@ -80,7 +80,7 @@ impl Summary {
     ) -> Result<Self> {
         let output = &inference.outputs[0].1;
         let compare = || match chosen {
-            Some(chosen) => verify_nodes(session, graph, chosen, output),
+            Some((nodes, batches)) => verify_nodes(session, graph, nodes, batches, output),
             None => verify_all(session, graph, &inference.outputs),
         };
         let difference = verify.then(compare).transpose()?;

@@ -155,7 +155,7 @@ pub fn load_graph(shared: &Shared, reading: &Reading, source: &Path, maps_featur
         Some(_) if *reading != Reading::default() => {
             Err(error(ErrorKind::Input, "saved parts are read as they are; give those flags to `wgnn partition`"))
         }
-        Some(rank) => load_part(source, &rank.world),
+        Some(rank) => load_part(source, &*rank.world),
         None => reading.load_or_map(source, maps_features).map(|(graph, _)| graph),
     }
 }

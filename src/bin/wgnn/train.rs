@@ -232,7 +232,8 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
     let report = trainer.save(&args.output)?;
     bar.finish_and_clear();
     if let Some(path) = args.trace.as_ref().filter(|_| shared.is_lead()) {
-        let trace = step_trace(&mut trainer);
+        let untraced = Default::default();
+        let trace = step_trace(&mut trainer).unwrap_or(&untraced);
         let host =
             trace.host.iter().map(|own| slice(HOST, own.name, own.start_ms, own.ms, json!({"overlaps": own.overlaps})));
         let device = trace.device.iter().map(|&(start_ms, ms)| slice(DEVICE, "compute", start_ms, ms, json!({})));

@@ -37,18 +37,22 @@ impl Gpu {
         timeout: Duration,
         fill: impl FnOnce(&mut wgpu::CommandEncoder),
     ) -> Result<()> {
-        self.send(mapped, fill)?.wait(self, timeout).await
+        let record = |encoder: &mut wgpu::CommandEncoder| {
+            fill(encoder);
+            Ok(())
+        };
+        self.send(mapped, record)?.wait(self, timeout).await
     }
 
     /// Submits what `fill` records. The buffers are mapped once it has been waited for.
     pub(super) fn send(
         &self,
         mapped: &[&wgpu::Buffer],
-        fill: impl FnOnce(&mut wgpu::CommandEncoder),
+        fill: impl FnOnce(&mut wgpu::CommandEncoder) -> Result<()>,
     ) -> Result<platform::Sent> {
         self.guard(|| {
             let mut encoder = self.device.create_command_encoder(&wgpu::CommandEncoderDescriptor::default());
-            fill(&mut encoder);
+            fill(&mut encoder)?;
             let commands = Some(encoder.finish()).filter(|_| !self.strikes(Fault::DroppedWork));
             self.activity().submissions += 1;
             self.watch_memory();

@@ -3,6 +3,7 @@
 mod balance;
 mod flat;
 mod hashes;
+mod local;
 #[cfg(feature = "metis")]
 mod metis;
 mod parts;
@@ -12,6 +13,7 @@ mod vertex_cut;
 
 use balance::Loads;
 use flat::FlatGraph;
+pub use local::{LocalPartition, WholeGraph};
 pub use parts::Part;
 pub use quality::Quality;
 use serde::Serialize;

@@ -10,7 +10,7 @@ mod separator;
 mod table;
 
 pub use cell::{Id, Numbers, is_missing, is_number, quoted, value_of};
-pub use decode::{json_from, text_from};
+pub use decode::text_from;
 pub use header::Header;
 pub use matrix::{Gaps, matrix};
 pub use records::{is_comment, lines};

@@ -91,7 +91,18 @@ impl Tape<'_> {
             Op::EdgeSoftmax { ref graph, scores } => self.edge_softmax(graph, scores, y, g),
             // Which points are neighbours does not change with a small move.
             Op::Search(..) => Ok(()),
-            _ => Err(error!(Internal, "{y} is fused, and gradients are taken before that")),
+            Op::Leaf(_)
+            | Op::Transfer(_)
+            | Op::Take(_)
+            | Op::Formula(_)
+            | Op::Attention { .. }
+            | Op::TopK(..)
+            | Op::MaxkSpmm { .. }
+            | Op::MaxkGather { .. }
+            | Op::Masked { .. }
+            | Op::SegmentOuter { .. } => {
+                Err(error!(Internal, "{y} is made by this pass or a later one, and has no gradient"))
+            }
         }
     }
 }

@@ -8,7 +8,8 @@ use ndarray::Array2;
 use super::{X, Y, Z, differentiate};
 use crate::graph::Graph;
 use crate::ir::{
-    Adjacency, Binary, EdgeFunction, Edit, Expr, Index, Op, Program, Reduce, RowNorm, Rows, Side, Slot, Unary, Value,
+    Adjacency, Binary, EdgeFunction, Edit, Expr, Index, Leaf, Op, Program, Reduce, RowNorm, Rows, Side, Slot, Unary,
+    Value,
 };
 use crate::matrix::Matrix;
 use crate::passes::Topology;
@@ -34,7 +35,7 @@ impl Bench {
             (Slot::Parameter(self.states.len().to_string().into()), Topology::new(&graph()).rows(&rows).unwrap());
         self.states
             .insert(slot.clone(), self.random.matrix(count, width, -2.0, 2.0).unwrap().to_array().mapv(f64::from));
-        self.program.push(Op::State(slot), rows, width)
+        self.program.push(Op::Leaf(Leaf::State(slot)), rows, width)
     }
 
     fn nodes(&mut self, width: usize) -> Value {
@@ -57,10 +58,11 @@ fn check(write: impl Fn(&mut Bench) -> Value) {
         let sums = program.total(Reduce::Sum, products);
         let objective = program.fold(Reduce::Sum, sums, 1);
         let forward = program.clone().keeping(&[objective]);
-        let leaves = differentiate(&mut program, objective, |op| matches!(op, Op::State(_)), is_plain).unwrap();
+        let leaves =
+            differentiate(&mut program, objective, |op| matches!(op, Op::Leaf(Leaf::State(_))), is_plain).unwrap();
         assert_eq!(leaves.len(), states.len());
         for (leaf, gradient) in leaves {
-            let Op::State(slot) = &program[leaf].op else { panic!("{leaf} is no state") };
+            let Op::Leaf(Leaf::State(slot)) = &program[leaf].op else { panic!("{leaf} is no state") };
             let gradient = &run_with(&program.clone().keeping(&[gradient]), &graph, &states).unwrap()[0];
             assert_eq!(gradient.dim(), states[slot].dim());
             for (at, actual) in gradient.indexed_iter() {
@@ -200,10 +202,11 @@ fn attention_with_and_without_dropout() {
 #[test]
 fn ties_share_a_gradient_evenly() {
     let (mut program, slot) = (Program::default(), Slot::Parameter("x".into()));
-    let x = program.push(Op::State(slot.clone()), Rows::Nodes, 1);
+    let x = program.push(Op::Leaf(Leaf::State(slot.clone())), Rows::Nodes, 1);
     let largest = program.spmm(&Adjacency::main(), Reduce::Max, x, None);
     let objective = program.total(Reduce::Sum, largest);
-    let gradient = differentiate(&mut program, objective, |op| matches!(op, Op::State(_)), false).unwrap()[0].1;
+    let gradient =
+        differentiate(&mut program, objective, |op| matches!(op, Op::Leaf(Leaf::State(_))), false).unwrap()[0].1;
     let (graph, values) =
         (Graph::from_edges(3, [(0, 2), (0, 2), (1, 2), (2, 2)]).unwrap(), ndarray::array![[7.0], [7.0], [1.0]]);
     let gradient = &run_with(&program.keeping(&[gradient]), &graph, &[(slot, values)].into()).unwrap()[0];

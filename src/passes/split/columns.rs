@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::error::Result;
-use crate::ir::{Expr, Formula, Node, Op, Pointwise, Program, Rows, Sink, Term, Value, Window};
+use crate::ir::{Expr, Formula, Leaf, Node, Op, Pointwise, Program, Rows, Sink, Term, Value, Window};
 
 /// Kernels move whole vectors.
 const VECTOR: usize = 4;
@@ -27,7 +27,7 @@ struct Cutter<'a> {
     seed: Seed,
     program: Program,
     /// For each new value, the run that it is.
-    posts: Vec<Option<usize>>,
+    runs_of: Vec<Option<usize>>,
     /// For each old value, whether it is computed run by run.
     is_cut: Vec<bool>,
     wholes: BTreeMap<Value, Value>,
@@ -36,16 +36,16 @@ struct Cutter<'a> {
 
 /// A lowered program with a run of columns for each share, and the run that each of its operations works on.
 pub fn by_columns(old: &Program, shares: &[f64], seed: Seed) -> Result<(Program, Vec<Option<usize>>)> {
-    let (program, posts, is_cut, wholes, pieces) = Default::default();
-    let mut cutter = Cutter { old, shares, seed, program, posts, is_cut, wholes, pieces };
+    let (program, runs_of, is_cut, wholes, pieces) = Default::default();
+    let mut cutter = Cutter { old, shares, seed, program, runs_of, is_cut, wholes, pieces };
     for (value, node) in old.values() {
         cutter.program.layer = node.layer.clone();
         let is_cut = cutter.cut(value, node)?;
         cutter.is_cut.push(is_cut);
     }
     cutter.program.listed_outputs = old.outputs().into_iter().map(|output| cutter.whole(output)).collect();
-    cutter.posts.resize(cutter.program.nodes.len(), None);
-    Ok((cutter.program, cutter.posts))
+    cutter.runs_of.resize(cutter.program.nodes.len(), None);
+    Ok((cutter.program, cutter.runs_of))
 }
 
 impl Cutter<'_> {
@@ -60,9 +60,9 @@ impl Cutter<'_> {
         self.shares.iter().map(run).enumerate().filter(|(_, run)| !run.is_empty()).collect()
     }
 
-    fn push(&mut self, node: Node, post: Option<usize>) -> Value {
-        self.posts.resize(self.program.nodes.len(), None);
-        self.posts.push(post);
+    fn push(&mut self, node: Node, run_number: Option<usize>) -> Value {
+        self.runs_of.resize(self.program.nodes.len(), None);
+        self.runs_of.push(run_number);
         self.program.nodes.push(node);
         self.program.last()
     }
@@ -85,7 +85,7 @@ impl Cutter<'_> {
             },
         };
         self.wholes.insert(value, whole);
-        let is_feature = matches!(node.op, Op::Input(_)) && node.rows.node_type().is_some();
+        let is_feature = matches!(node.op, Op::Leaf(Leaf::Input(_))) && node.rows.node_type().is_some();
         Ok(is_wide && is_feature && self.seed == Seed::Features)
     }
 
@@ -124,10 +124,10 @@ impl Cutter<'_> {
     }
 
     fn run_by_run(&mut self, value: Value, node: &Node, apart: &[bool]) -> Result<()> {
-        for (post, run) in self.runs(node.width) {
+        for (run_number, run) in self.runs(node.width) {
             let mut node = Node { width: run.len(), ..node.clone() };
             for (operand, &is_apart) in node.operands_mut().into_iter().zip(apart) {
-                *operand = if is_apart { self.piece(*operand, post, &run)? } else { self.whole(*operand) };
+                *operand = if is_apart { self.piece(*operand, run_number, &run)? } else { self.whole(*operand) };
             }
             if let Op::Formula(formula) = &mut node.op {
                 formula.width = run.len();
@@ -135,18 +135,18 @@ impl Cutter<'_> {
                     *window = Window { count: run.len(), repeat: if is_apart { 1 } else { run.len() }, ..*window };
                 }
             }
-            let piece = self.push(node, Some(post));
-            self.pieces.insert((value, post), piece);
+            let piece = self.push(node, Some(run_number));
+            self.pieces.insert((value, run_number), piece);
         }
         Ok(())
     }
 
     fn product(&mut self, node: &Node, x: Value, weights: Value) -> Result<Value> {
         let (weights, width, mut products) = (self.whole(weights), node.width, Vec::new());
-        for (post, run) in self.runs(self.old[x].width) {
+        for (run_number, run) in self.runs(self.old[x].width) {
             let rows = self.program.arrange(weights, [run.len(), width], |row, at| [(run.start + row) * width + at])?;
-            let op = Op::MatMul(self.piece(x, post, &run)?, rows);
-            products.push(self.push(Node { op, epilogue: None, ..node.clone() }, Some(post)));
+            let op = Op::MatMul(self.piece(x, run_number, &run)?, rows);
+            products.push(self.push(Node { op, epilogue: None, ..node.clone() }, Some(run_number)));
         }
         let sum = self.sum(products);
         let Some(Pointwise { expr, operands }) = &node.epilogue else { return Ok(sum) };
@@ -160,10 +160,10 @@ impl Cutter<'_> {
             return Err(crate::error::error!(Internal, "expected the gradient of weights"));
         };
         let (edges, width, mut bands) = (self.whole(*edges), node.width, Vec::new());
-        for (post, run) in self.runs(self.old[x].width) {
-            let op = Op::SegmentOuter { graph: graph.clone(), x: self.piece(x, post, &run)?, edges, blocks: 1 };
+        for (run_number, run) in self.runs(self.old[x].width) {
+            let op = Op::SegmentOuter { graph: graph.clone(), x: self.piece(x, run_number, &run)?, edges, blocks: 1 };
             let rows = Rows::Fixed(run.len().next_multiple_of(VECTOR));
-            let band = self.push(Node { op, rows, ..node.clone() }, Some(post));
+            let band = self.push(Node { op, rows, ..node.clone() }, Some(run_number));
             let pick = |row, column| run.contains(&row).then(|| (row - run.start) * width + column);
             bands.push(self.program.arrange(band, [*height, width], pick)?);
         }
@@ -178,8 +178,8 @@ impl Cutter<'_> {
         values[0]
     }
 
-    fn piece(&mut self, value: Value, post: usize, run: &Range<usize>) -> Result<Value> {
-        if let Some(&piece) = self.pieces.get(&(value, post)) {
+    fn piece(&mut self, value: Value, run_number: usize, run: &Range<usize>) -> Result<Value> {
+        if let Some(&piece) = self.pieces.get(&(value, run_number)) {
             return Ok(piece);
         }
         let (whole, Node { rows, width, .. }) = (self.whole(value), &self.old[value]);
@@ -193,7 +193,7 @@ impl Cutter<'_> {
                 self.program.push(Op::Formula(slice), rows.clone(), run.len())
             }
         };
-        Ok(*self.pieces.entry((value, post)).or_insert(piece))
+        Ok(*self.pieces.entry((value, run_number)).or_insert(piece))
     }
 
     fn whole(&mut self, value: Value) -> Value {
@@ -202,7 +202,7 @@ impl Cutter<'_> {
         }
         let Node { rows, width, .. } = &self.old[value];
         let mut parts: Vec<_> =
-            self.runs(*width).into_iter().map(|(post, run)| (self.pieces[&(value, post)], run)).collect();
+            self.runs(*width).into_iter().map(|(run_number, run)| (self.pieces[&(value, run_number)], run)).collect();
         while parts.len() > 1 {
             let first: Vec<_> = parts.drain(..parts.len().min(AT_ONCE)).collect();
             let term = |(value, run): &(Value, Range<usize>)| Term {

@@ -1,4 +1,4 @@
-//! What passes between the members' programs.
+//! What passes between the ranks' programs.
 
 use crate::error::Result;
 use crate::graph::{Picks, Words};
@@ -9,14 +9,14 @@ use crate::matrix::Matrix;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Label {
     pub exchange: u32,
-    /// Seats, of which a member can have several.
+    /// Shards, of which a rank can have several.
     pub from: u32,
     pub to: u32,
 }
 
 /// One message.
 #[derive(Clone, Debug)]
-pub struct Parcel {
+pub struct Message {
     pub peer: usize,
     pub label: Label,
     /// Those that are sent, or their places where they arrive, in any order.
@@ -24,45 +24,45 @@ pub struct Parcel {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cargo {
+pub enum MessageKind {
     /// Rows that move to where an operation runs.
     Rows,
-    /// Rows that other members' edges lead from. Those of a tolerant one may be rounded, or old.
+    /// Rows that other ranks' edges lead from. Those of a tolerant one may be rounded, or old.
     Halo { is_tolerant: bool },
-    /// A reduction over a seat's own edges. Parcels are combined in their order.
+    /// A reduction over a shard's own edges. Messages are combined in their order.
     Partial(Reduce),
-    /// A partial sum that only the optimiser reads.
-    Gradient,
+    /// A partial sum that only the optimiser reads. If all ranks both add to it and read it, they all-reduce it.
+    Gradient { is_all_reduce: bool },
     /// For the host.
     Output,
 }
 
 #[derive(Clone, Debug)]
-pub struct Shipment {
-    pub cargo: Cargo,
+pub struct MessageSet {
+    pub kind: MessageKind,
     pub width: usize,
-    pub parcels: Vec<Parcel>,
+    pub messages: Vec<Message>,
     /// For a partial that is sent, the edges into each of its rows, unless it is a sum.
     pub counts: Option<Words>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Exchange {
-    Send(Shipment),
-    Receive(Shipment),
+    Send(MessageSet),
+    Receive(MessageSet),
     /// The host's value of a state.
     State(Slot),
 }
 
-impl Cargo {
+impl MessageKind {
     pub fn has_counts(self) -> bool {
         matches!(self, Self::Partial(reduce) if reduce != Reduce::Sum)
     }
 }
 
 /// Carries out a program's exchanges, by their numbers, for the back end that runs it.
-pub trait Courier: Send {
-    /// It does not wait for the receiver.
+pub trait Transport: Send {
+    /// Returns without waiting for the receiver.
     fn send(&mut self, exchange: usize, from: &Matrix) -> Result<()>;
     fn receive(&mut self, exchange: usize, into: &mut Matrix) -> Result<()>;
 }

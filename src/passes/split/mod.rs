@@ -1,54 +1,70 @@
-//! Splits a bound program over the members of a team. Each gets a program of its own, with sends and receives.
+//! Splits a bound program over the ranks of a device group. Each rank gets a program of its own, its *share*.
 //!
-//! A *seat* holds some nodes, with the edges into them. A *seating* puts seats on members, and each operation runs
-//! on the seats of one seating. What cannot is repeated on each member that needs it.
+//! # Terms
+//!
+//! A *shard* is a set of nodes, with the edges into them. A *grouping* divides a graph's nodes into shards, and a
+//! *placement* puts each shard of a grouping on a rank; in a pipeline a rank has several. A [`ShardingPlan`] names the
+//! placement that runs each operation. That is all that a strategy decides. Every other kind of row follows its nodes,
+//! which gives its *distribution*. An operation that no placement can run is repeated on each rank that needs it.
+//!
+//! A *halo* is the rows of other shards that a shard's edges come from. Which rows those are follows from the
+//! operation's tables, so no operation has rules of its own here. The pass runs after the gradient pass, and so backward
+//! steps need none either.
+//!
+//! An *exchange* is one `Send` or `Receive` of a share, and consists of messages, each to or from one peer.
+//!
+//! # Invariants
+//!
+//! - Sends never wait, and all ranks work in one order in which nothing precedes what it needs. So no rank waits for ever.
+//! - Partial results are combined in the order of their shards, so a run gives the same bits whenever its messages arrive.
+//! - Every rank numbers the exchanges alike, even one that holds only a saved part of the graph.
+//! - A share has no states and no outputs: the host delivers the former and collects the latter through exchanges.
 
 mod columns;
-mod draft;
+mod distribution;
 mod exchange;
-mod holding;
 mod movement;
 mod operate;
+mod programs;
 mod stages;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 pub use columns::{Seed, by_columns};
-pub use draft::Share;
-use draft::{Drafts, Local};
-pub use exchange::{Cargo, Courier, Exchange, Label, Parcel, Shipment};
-pub use holding::Grouping;
-use holding::{Holding, Holdings};
+pub use distribution::Grouping;
+use distribution::{Distribution, Distributions};
+pub use exchange::{Exchange, Label, Message, MessageKind, MessageSet, Transport};
+pub use programs::Share;
+use programs::{Local, RankPrograms};
 pub use stages::stages;
 
-use super::access::Gait;
 use super::{Bound, Topology};
 use crate::error::{Result, ensure};
 use crate::graph::Picks;
-use crate::ir::{Formula, Node, Op, Reduce, Rows, Sink, Value};
+use crate::ir::{Description, IterationDomain, Node, Reduce, Rows, Value};
 
-pub struct Seating {
+pub struct Placement {
     pub grouping: usize,
-    /// For each seat.
-    pub members: Vec<usize>,
+    /// For each shard.
+    pub ranks: Vec<usize>,
 }
 
-/// Who does what.
-pub struct Roster {
+/// Which shards run each operation, and on which ranks they lie.
+pub struct ShardingPlan {
     pub groupings: Vec<Grouping>,
-    pub seatings: Vec<Seating>,
-    /// Each operation's seating, unless it is to be repeated.
-    pub posts: Vec<Option<usize>>,
-    /// Whether a member's seats are micro-batches, to be taken one after the other.
+    pub placements: Vec<Placement>,
+    /// Each operation's placement, unless it is to be repeated.
+    pub placement_of: Vec<Option<usize>>,
+    /// Whether a rank's shards are micro-batches, to be taken one after the other.
     pub is_pipeline: bool,
 }
 
 pub struct Splitting<'a> {
-    pub roster: &'a Roster,
-    /// For each member, whether its program is wanted.
+    pub plan: &'a ShardingPlan,
+    /// For each rank, whether its program is wanted.
     pub built: &'a [bool],
-    /// The members whose hosts get the outputs.
+    /// The ranks whose hosts get the outputs.
     pub hosts: &'a [usize],
     /// Whether the graph is a saved part. Its own nodes come first, and each host gets only their rows.
     pub keeps_rows: bool,
@@ -57,14 +73,22 @@ pub struct Splitting<'a> {
     pub is_training: bool,
     /// Whether the programs will only be priced, so that they need no data.
     pub is_sketch: bool,
-    /// Whether a member should gather so many of so many rows of this width with a kernel before it sends them.
-    pub packs: &'a dyn Fn(usize, [usize; 3]) -> bool,
+    /// Whether a rank should gather the rows that it sends with a kernel, and not on the host.
+    pub packs: &'a dyn Fn(Outgoing) -> bool,
+}
+
+/// The rows of one value that a rank is about to send.
+#[derive(Clone, Copy)]
+pub struct Outgoing {
+    pub rank: usize,
+    pub sent_rows: usize,
+    pub all_rows: usize,
 }
 
 /// An output as one host receives it.
 pub struct Output {
     pub rows: usize,
-    pub shipment: Shipment,
+    pub set: MessageSet,
 }
 
 pub struct Split {
@@ -80,24 +104,24 @@ enum Role {
     /// The host has it.
     Given,
     Whole,
-    /// Each seat of this seating computes its own rows.
+    /// Each shard of this placement computes its own rows.
     Rows(usize),
-    /// Each seat reduces its own edges into all the rows.
+    /// Each shard reduces its own edges into all the rows.
     Partial(usize, Reduce),
 }
 
 struct Splitter<'a> {
     whole: &'a Bound,
     settings: &'a Splitting<'a>,
-    holdings: Holdings<'a>,
-    drafts: Drafts<'a>,
+    distributions: Distributions<'a>,
+    programs: RankPrograms<'a>,
     roles: Vec<Role>,
-    /// By value and seating.
+    /// By value and placement.
     parts: BTreeMap<(Value, usize), Vec<Local>>,
-    /// By value and member.
+    /// By value and rank.
     wholes: BTreeMap<(Value, usize), Local>,
     walks: operate::Known,
-    /// It counts the same on every rank, whatever rows that holds.
+    /// The exchanges so far. The count is the same on every rank, whatever rows that rank holds.
     exchanges: u32,
 }
 
@@ -105,8 +129,8 @@ pub fn split(whole: &Bound, topology: &Topology, settings: &Splitting) -> Result
     let mut splitter = Splitter {
         whole,
         settings,
-        holdings: Holdings::new(topology, &settings.roster.groupings, settings.chosen),
-        drafts: Drafts::new(whole, settings.built),
+        distributions: Distributions::new(topology, &settings.plan.groupings, settings.chosen),
+        programs: RankPrograms::new(whole, settings.built),
         roles: Vec::new(),
         parts: BTreeMap::new(),
         wholes: BTreeMap::new(),
@@ -123,12 +147,12 @@ pub fn split(whole: &Bound, topology: &Topology, settings: &Splitting) -> Result
                 repeated.extend(Some(value).filter(|_| !matches!(node.rows, Rows::Fixed(_))));
                 splitter.repeat(value, readers)?;
             }
-            Role::Rows(seating) => {
-                let parts = splitter.operate(value, node.clone(), seating)?;
-                splitter.parts.insert((value, seating), parts);
+            Role::Rows(placement) => {
+                let parts = splitter.operate(value, node.clone(), placement)?;
+                splitter.parts.insert((value, placement), parts);
             }
-            Role::Partial(seating, reduce) => {
-                splitter.combine(value, (seating, reduce), readers, !reaches_rows[value.0])?;
+            Role::Partial(placement, reduce) => {
+                splitter.combine(value, placement, reduce, readers, !reaches_rows[value.0])?;
             }
         }
     }
@@ -136,47 +160,45 @@ pub fn split(whole: &Bound, topology: &Topology, settings: &Splitting) -> Result
     for value in whole.program.outputs() {
         outputs.iter_mut().zip(splitter.deliver(value)?).for_each(|(all, output)| all.push(output));
     }
-    Ok(Split { shares: splitter.drafts.finish()?, outputs, repeated })
-}
-
-/// How results over parts of the edges combine, if they do.
-fn reduction(op: &Op) -> Option<Reduce> {
-    match op {
-        Op::Spmm { reduce, .. } | Op::KeptSpmm { reduce, .. } => Some(*reduce),
-        Op::Formula(Formula { sink: Sink::Scatter(_, reduce), .. }) => Some(*reduce),
-        Op::SegmentOuter { .. } => Some(Reduce::Sum),
-        _ => None,
-    }
+    Ok(Split { shares: splitter.programs.finish()?, outputs, repeated })
 }
 
 impl<'a> Splitter<'a> {
-    fn members(&self, seating: usize) -> &'a [usize] {
-        &self.settings.roster.seatings[seating].members
+    fn ranks(&self, placement: usize) -> &'a [usize] {
+        &self.settings.plan.placements[placement].ranks
     }
 
-    fn holding(&mut self, seating: usize, rows: &Rows) -> Result<Option<Rc<Holding>>> {
-        self.holdings.of(self.settings.roster.seatings[seating].grouping, rows)
+    fn distribution(&mut self, placement: usize, rows: &Rows) -> Result<Option<Rc<Distribution>>> {
+        self.distributions.of(self.settings.plan.placements[placement].grouping, rows)
     }
 
     fn role(&mut self, value: Value, node: &Node) -> Result<Role> {
         if node.op.is_leaf() || self.given_columns(value).is_some() {
             return Ok(Role::Given);
         }
-        let Some(seating) = self.settings.roster.posts[value.0] else { return Ok(Role::Whole) };
+        let Some(placement) = self.settings.plan.placement_of[value.0] else { return Ok(Role::Whole) };
         let edges = node.op.graph().map_or_else(|| node.rows.clone(), |graph| graph.edges());
-        if self.holding(seating, &edges)?.is_none() {
+        if self.distribution(placement, &edges)?.is_none() {
             return Ok(Role::Whole);
         }
-        let has_targets = node.op.graph().map_or(Ok(None), |graph| self.holding(seating, &graph.targets()))?.is_some();
-        Ok(match (Gait::of(&node.op), reduction(&node.op)) {
-            (Gait::Dense | Gait::Edges, _) => Role::Rows(seating),
-            _ if has_targets => Role::Rows(seating),
-            (_, Some(reduce)) => Role::Partial(seating, reduce),
-            _ => Role::Whole,
+        let has_targets =
+            node.op.graph().map_or(Ok(None), |graph| self.distribution(placement, &graph.targets()))?.is_some();
+        let Description { domain, reduce, .. } = node.op.describe();
+        Ok(match domain {
+            IterationDomain::Whole => Role::Whole,
+            IterationDomain::Rows | IterationDomain::Edges => Role::Rows(placement),
+            IterationDomain::Targets
+            | IterationDomain::EdgesByTarget
+            | IterationDomain::Matrices
+            | IterationDomain::Clouds => match reduce {
+                _ if has_targets => Role::Rows(placement),
+                Some(reduce) => Role::Partial(placement, reduce),
+                None => Role::Whole,
+            },
         })
     }
 
-    /// For each value, the members that read some of it.
+    /// For each value, the ranks that read some of it.
     fn readers(&self) -> Vec<BTreeSet<usize>> {
         let program = &self.whole.program;
         let mut readers = vec![BTreeSet::new(); program.nodes.len()];
@@ -185,7 +207,7 @@ impl<'a> Splitter<'a> {
             let own = match self.roles[index] {
                 _ if readers[index].is_empty() => continue,
                 Role::Given | Role::Whole => readers[index].clone(),
-                Role::Rows(seating) | Role::Partial(seating, _) => self.members(seating).iter().copied().collect(),
+                Role::Rows(placement) | Role::Partial(placement, _) => self.ranks(placement).iter().copied().collect(),
             };
             let own_edges = if let Rows::Edges(graph) = &node.rows { Some(graph) } else { None };
             let searches = node.op.graph().into_iter().chain(own_edges).filter_map(|graph| program.search_of(graph));
@@ -214,7 +236,7 @@ impl<'a> Splitter<'a> {
         reaches
     }
 
-    fn repeat(&mut self, value: Value, members: &[usize]) -> Result<()> {
+    fn repeat(&mut self, value: Value, ranks: &[usize]) -> Result<()> {
         let node = &self.whole.program[value];
         let is_everyones = |value: Value| matches!(self.whole.program[value].rows, Rows::Fixed(_) | Rows::Graphs);
         ensure!(
@@ -222,13 +244,13 @@ impl<'a> Splitter<'a> {
             "layer `{}` needs all of the graph in one place, so it cannot run on saved parts",
             node.layer
         );
-        let operands = node.operands().into_iter().map(|operand| self.wholes(operand, members));
+        let operands = node.operands().into_iter().map(|operand| self.wholes(operand, ranks));
         let operands = operands.collect::<Result<Vec<_>>>()?;
-        for (at, &member) in members.iter().enumerate() {
+        for (at, &rank) in ranks.iter().enumerate() {
             let operands: Vec<_> = operands.iter().map(|locals| locals[at]).collect();
             let attached = self.whole.attached(value).clone();
-            let local = self.drafts.operation((member, 0), (value, node.clone()), &operands, attached);
-            self.wholes.insert((value, member), local);
+            let local = self.programs.operation(rank, 0, value, node.clone(), &operands, attached);
+            self.wholes.insert((value, rank), local);
         }
         Ok(())
     }

@@ -1,22 +1,22 @@
-//! Brings a value's rows to the members that read them.
+//! Brings a value's rows to the ranks that read them.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::draft::{Local, Turn, latest, stack};
-use super::{Cargo, Label, Output, Parcel, Role, Shipment, Splitter};
+use super::programs::{Local, Order, latest, stack};
+use super::{Label, Message, MessageKind, MessageSet, Outgoing, Output, Role, Splitter};
 use crate::error::{Result, ensure, error};
 use crate::graph::Picks;
-use crate::ir::{Expr, Formula, Node, Op, Reduce, Rows, Sink, Value};
+use crate::ir::{Expr, Formula, Leaf, Node, Op, Reduce, Rows, Sink, Value};
 use crate::matrix::Matrix;
 use crate::passes::bind::{Attached, Move};
 
 /// In a pipeline, the sweep of what nothing waits for but the outputs.
 const LAST_SWEEP: u32 = u32::MAX / 2;
 
-/// Rows that a member reads, and the place of the first of them.
+/// Rows that a rank reads, and the place of the first of them.
 pub struct Want {
-    pub member: usize,
+    pub rank: usize,
     pub rows: Picks,
     pub first: usize,
 }
@@ -39,14 +39,14 @@ impl Splitter<'_> {
         self.whole.leaf(term.value).filter(|_| is_slice).map(|leaf| (leaf, window.first..window.end()))
     }
 
-    /// Rows of a value that the host has, or that the member has whole.
-    pub(super) fn at_hand(&mut self, value: Value, member: usize, rows: Picks) -> Result<Local> {
+    /// Rows of a value that the host has, or that the rank has whole.
+    pub(super) fn at_hand(&mut self, value: Value, rank: usize, rows: Picks) -> Result<Local> {
         let Some((leaf, columns)) = self.given_columns(value) else {
-            let whole = self.wholes(value, &[member])?[0];
-            return Ok(self.drafts.pick(whole, rows));
+            let whole = self.wholes(value, &[rank])?[0];
+            return Ok(self.programs.pick(whole, rows));
         };
         let matrix = match &rows {
-            _ if self.settings.is_sketch || !self.drafts.is_built(member) => None,
+            _ if self.settings.is_sketch || !self.programs.is_built(rank) => None,
             _ if columns.len() < leaf.width() => {
                 let mut part = Matrix::zeros(rows.len(), columns.len())?;
                 rows.iter()
@@ -58,131 +58,137 @@ impl Splitter<'_> {
             Picks::Run(run) => Some(Arc::new(Matrix::view(leaf, run.clone()))),
             Picks::List(list) => Some(Arc::new(leaf.gather(list)?)),
         };
-        Ok(self.drafts.supplied(member, value, rows.len(), matrix))
+        Ok(self.programs.supplied(rank, value, rows.len(), matrix))
     }
 
-    /// All the rows, on each of these members.
-    pub(super) fn wholes(&mut self, value: Value, members: &[usize]) -> Result<Vec<Local>> {
+    /// All the rows, on each of these ranks.
+    pub(super) fn wholes(&mut self, value: Value, ranks: &[usize]) -> Result<Vec<Local>> {
         let mut lacking: Vec<_> =
-            members.iter().copied().filter(|&member| !self.wholes.contains_key(&(value, member))).collect();
+            ranks.iter().copied().filter(|&rank| !self.wholes.contains_key(&(value, rank))).collect();
         lacking.dedup();
         let rows = self.all_rows(value);
         let locals = match (self.roles[value.0], &self.whole.program[value].op) {
             _ if lacking.is_empty() => Vec::new(),
-            (_, Op::State(slot)) => lacking.iter().map(|&member| self.drafts.state(member, value, slot)).collect(),
-            (Role::Given, _) if self.given_columns(value).is_some() => {
-                lacking.iter().map(|&member| self.at_hand(value, member, rows.clone())).collect::<Result<_>>()?
+            (_, Op::Leaf(Leaf::State(slot))) => {
+                lacking.iter().map(|&rank| self.programs.state(rank, value, slot)).collect()
             }
-            (Role::Rows(seating), _) => {
-                let wants = lacking.iter().map(|&member| Want { member, rows: rows.clone(), first: 0 });
-                self.gather(value, seating, &wants.collect::<Vec<_>>())?
+            (Role::Given, _) if self.given_columns(value).is_some() => {
+                lacking.iter().map(|&rank| self.at_hand(value, rank, rows.clone())).collect::<Result<_>>()?
+            }
+            (Role::Rows(placement), _) => {
+                let wants = lacking.iter().map(|&rank| Want { rank, rows: rows.clone(), first: 0 });
+                self.gather(value, placement, &wants.collect::<Vec<_>>())?
             }
             _ => return Err(error!(Internal, "{value} is missing from a device that reads it")),
         };
-        self.wholes.extend(locals.into_iter().map(|local| ((value, local.member), local)));
-        Ok(members.iter().map(|&member| self.wholes[&(value, member)]).collect())
+        self.wholes.extend(locals.into_iter().map(|local| ((value, local.rank), local)));
+        Ok(ranks.iter().map(|&rank| self.wholes[&(value, rank)]).collect())
     }
 
-    /// Each seat's own rows.
-    pub(super) fn parts(&mut self, value: Value, seating: usize) -> Result<Vec<Local>> {
-        if let Some(parts) = self.parts.get(&(value, seating)) {
+    /// Each shard's own rows.
+    pub(super) fn parts(&mut self, value: Value, placement: usize) -> Result<Vec<Local>> {
+        if let Some(parts) = self.parts.get(&(value, placement)) {
             return Ok(parts.clone());
         }
-        let holding = self.holding(seating, &self.whole.program[value].rows)?;
-        let holding = holding.ok_or_else(|| error!(Internal, "no seat holds the rows of {value}"))?;
-        let seats = self.members(seating).iter().zip(&holding.lists);
-        let wants = seats.map(|(&member, rows)| Want { member, rows: rows.clone(), first: 0 });
+        let distribution = self.distribution(placement, &self.whole.program[value].rows)?;
+        let distribution = distribution.ok_or_else(|| error!(Internal, "no shard holds the rows of {value}"))?;
+        let shards = self.ranks(placement).iter().zip(&distribution.lists);
+        let wants = shards.map(|(&rank, rows)| Want { rank, rows: rows.clone(), first: 0 });
         let parts = match self.roles[value.0] {
             Role::Rows(own) => self.gather(value, own, &wants.collect::<Vec<_>>())?,
-            _ => wants.map(|want| self.at_hand(value, want.member, want.rows)).collect::<Result<_>>()?,
+            _ => wants.map(|want| self.at_hand(value, want.rank, want.rows)).collect::<Result<_>>()?,
         };
-        self.parts.insert((value, seating), parts.clone());
+        self.parts.insert((value, placement), parts.clone());
         Ok(parts)
     }
 
-    fn gather(&mut self, value: Value, seating: usize, wants: &[Want]) -> Result<Vec<Local>> {
-        let fetched = self.fetch(value, seating, wants, Cargo::Rows)?.into_iter().zip(wants);
-        Ok(fetched.map(|(parts, want)| self.drafts.take(want.member, value, parts)).collect())
+    fn gather(&mut self, value: Value, placement: usize, wants: &[Want]) -> Result<Vec<Local>> {
+        let fetched = self.fetch(value, placement, wants, MessageKind::Rows)?.into_iter().zip(wants);
+        Ok(fetched.map(|(parts, want)| self.programs.take(want.rank, value, parts)).collect())
     }
 
-    /// For each want, the parts that make it up. Each seat sends once, and each want receives once.
+    /// For each want, the parts that make it up. Each shard sends once, and each want receives once.
     pub(super) fn fetch(
         &mut self,
         value: Value,
-        seating: usize,
+        placement: usize,
         wants: &[Want],
-        cargo: Cargo,
+        kind: MessageKind,
     ) -> Result<Vec<Vec<(Local, Move)>>> {
-        let (parts, label) = (self.parts(value, seating)?, self.next_exchange());
-        let holding = self.holding(seating, &self.whole.program[value].rows)?;
-        let homes = holding.as_ref().map_or(&[][..], |holding| holding.homes());
+        let (parts, label) = (self.parts(value, placement)?, self.next_exchange());
+        let distribution = self.distribution(placement, &self.whole.program[value].rows)?;
+        let locations = distribution.as_ref().map_or(&[][..], |distribution| distribution.locations());
         let (mut outward, mut fetched) = (vec![Vec::new(); parts.len()], Vec::new());
         for (number, want) in wants.iter().enumerate() {
-            let mut by_seat = vec![(Vec::new(), Vec::new()); parts.len()];
-            for (home, place) in want.rows.iter().map(|row| homes[row]).zip(want.first as u32..) {
-                by_seat[home.seat as usize].0.push(home.place);
-                by_seat[home.seat as usize].1.push(place);
+            let mut by_shard = vec![(Vec::new(), Vec::new()); parts.len()];
+            for (location, place) in want.rows.iter().map(|row| locations[row]).zip(want.first as u32..) {
+                by_shard[location.shard as usize].0.push(location.place);
+                by_shard[location.shard as usize].1.push(place);
             }
             let (mut own, mut inward, mut wave) = (Vec::new(), Vec::new(), (0, 0));
-            for (seat, (from, to)) in by_seat.into_iter().enumerate().filter(|(_, (from, _))| !from.is_empty()) {
-                let (part, from, to) = (parts[seat], Picks::in_order(from), Picks::in_order(to));
-                if part.member == want.member {
+            for (shard, (from, to)) in by_shard.into_iter().enumerate().filter(|(_, (from, _))| !from.is_empty()) {
+                let (part, from, to) = (parts[shard], Picks::in_order(from), Picks::in_order(to));
+                if part.rank == want.rank {
                     own.push((part, Move { from, to }));
                     continue;
                 }
-                outward[seat].push(Parcel { peer: want.member, label: label(seat, number), rows: from });
-                inward.push(Parcel { peer: part.member, label: label(seat, number), rows: to });
-                let turns_back = self.settings.roster.is_pipeline && part.member > want.member;
-                wave = wave.max(if turns_back { (part.turn.wave.0 + 1, 0) } else { part.turn.wave });
+                outward[shard].push(Message { peer: want.rank, label: label(shard, number), rows: from });
+                inward.push(Message { peer: part.rank, label: label(shard, number), rows: to });
+                let turns_back = self.settings.plan.is_pipeline && part.rank > want.rank;
+                wave = wave.max(if turns_back { (part.order.wave.0 + 1, 0) } else { part.order.wave });
             }
             if !inward.is_empty() {
-                let to = Picks::chain(inward.iter().map(|parcel| &parcel.rows));
-                let from = Picks::Run(stack(inward.iter_mut().map(|parcel| &mut parcel.rows)));
-                let turn = Turn { wave, ..latest(&parts) };
-                own.push((self.drafts.receive(want.member, value, cargo, inward, turn), Move { from, to }));
+                let to = Picks::chain(inward.iter().map(|message| &message.rows));
+                let from = Picks::Run(stack(inward.iter_mut().map(|message| &mut message.rows)));
+                let order = Order { wave, ..latest(&parts) };
+                own.push((self.programs.receive(want.rank, value, kind, inward, order), Move { from, to }));
             }
             fetched.push(own);
         }
-        for (part, parcels) in parts.into_iter().zip(outward).filter(|(_, parcels)| !parcels.is_empty()) {
-            let sent = parcels.iter().map(|parcel| parcel.rows.len()).sum();
-            let packs = (self.settings.packs)(part.member, [sent, part.rows, self.whole.program[value].width]);
-            self.drafts.send(part, (cargo, None), parcels, packs);
+        for (part, messages) in parts.into_iter().zip(outward).filter(|(_, messages)| !messages.is_empty()) {
+            let sent = messages.iter().map(|message| message.rows.len()).sum();
+            let packs = (self.settings.packs)(Outgoing { rank: part.rank, sent_rows: sent, all_rows: part.rows });
+            self.programs.send(part, kind, None, messages, packs);
         }
         Ok(fetched)
     }
 
-    /// Each reader gets every seat's partial, and combines them in the order of the seats.
+    /// Each reader gets every shard's partial, and combines them in the order of the shards.
     pub(super) fn combine(
         &mut self,
         value: Value,
-        (seating, reduce): (usize, Reduce),
+        placement: usize,
+        reduce: Reduce,
         readers: &[usize],
         is_last: bool,
     ) -> Result<()> {
         let node = &self.whole.program[value];
-        let partials = self.operate(value, Node { epilogue: None, ..node.clone() }, seating)?;
+        let partials = self.operate(value, Node { epilogue: None, ..node.clone() }, placement)?;
         let is_gradient = self.settings.is_training && is_last && reduce == Reduce::Sum;
-        let cargo = if is_gradient { Cargo::Gradient } else { Cargo::Partial(reduce) };
+        // Between two ranks an all-reduce sends no less, and takes a second round.
+        let is_all_reduce =
+            readers.len() > 2 && readers == self.ranks(placement) && readers.len() == self.settings.built.len();
+        let kind = if is_gradient { MessageKind::Gradient { is_all_reduce } } else { MessageKind::Partial(reduce) };
         let (label, rows) = (self.next_exchange(), self.all_rows(value));
-        let parcel = |peer, seat, reader| Parcel { peer, label: label(seat, reader), rows: rows.clone() };
-        for (seat, &partial) in partials.iter().enumerate() {
-            let counts = cargo.has_counts().then(|| self.edge_counts(value, seating, seat)).transpose()?;
-            let parcels = readers.iter().map(|&reader| parcel(reader, seat, reader)).collect();
-            self.drafts.send(partial, (cargo, counts), parcels, false);
+        let message = |peer, shard, reader| Message { peer, label: label(shard, reader), rows: rows.clone() };
+        for (shard, &partial) in partials.iter().enumerate() {
+            let counts = kind.has_counts().then(|| self.edge_counts(value, placement, shard)).transpose()?;
+            let messages = readers.iter().map(|&reader| message(reader, shard, reader)).collect();
+            self.programs.send(partial, kind, counts, messages, false);
         }
-        let mut turn = latest(&partials);
-        if self.settings.roster.is_pipeline {
-            turn.wave = (if is_last { LAST_SWEEP.max(turn.wave.0) } else { turn.wave.0 } + 1, 0);
+        let mut order = latest(&partials);
+        if self.settings.plan.is_pipeline {
+            order.wave = (if is_last { LAST_SWEEP.max(order.wave.0) } else { order.wave.0 } + 1, 0);
         }
         let fused = node.epilogue.iter().flat_map(|epilogue| &epilogue.operands);
         let fused = fused.map(|&operand| self.wholes(operand, readers)).collect::<Result<Vec<_>>>()?;
         for (at, &reader) in readers.iter().enumerate() {
-            let parcels = partials.iter().enumerate().map(|(seat, from)| parcel(from.member, seat, reader));
-            let mut local = self.drafts.receive(reader, value, cargo, parcels.collect(), turn);
+            let messages = partials.iter().enumerate().map(|(shard, from)| message(from.rank, shard, reader));
+            let mut local = self.programs.receive(reader, value, kind, messages.collect(), order);
             if let Some(epilogue) = &node.epilogue {
                 let map = Node { op: Op::Map(value, epilogue.clone()), epilogue: None, ..node.clone() };
                 let operands = Vec::from_iter([local].into_iter().chain(fused.iter().map(|locals| locals[at])));
-                local = self.drafts.operation((reader, 0), (value, map), &operands, Attached::of(rows.len()));
+                local = self.programs.operation(reader, 0, value, map, &operands, Attached::of(rows.len()));
             }
             self.wholes.insert((value, reader), local);
         }
@@ -201,25 +207,25 @@ impl Splitter<'_> {
             node.rows.each()
         );
         let (sources, lists, keeps_rows) = match self.roles[value.0] {
-            Role::Rows(seating) => {
-                let lists = self.holding(seating, &node.rows)?.map(|holding| holding.lists.clone());
-                (self.parts(value, seating)?, lists.unwrap_or_default(), self.settings.keeps_rows)
+            Role::Rows(placement) => {
+                let lists = self.distribution(placement, &node.rows)?.map(|distribution| distribution.lists.clone());
+                (self.parts(value, placement)?, lists.unwrap_or_default(), self.settings.keeps_rows)
             }
             _ => (self.wholes(value, hosts)?, Vec::new(), true),
         };
-        let shipment = Shipment { cargo: Cargo::Output, width: node.width, parcels: Vec::new(), counts: None };
-        let mut outputs: Vec<_> = hosts.iter().map(|_| Output { rows: 0, shipment: shipment.clone() }).collect();
-        for (seat, &source) in sources.iter().enumerate() {
-            let (mut parcels, own) = (Vec::new(), Picks::Run(0..source.rows));
+        let set = MessageSet { kind: MessageKind::Output, width: node.width, messages: Vec::new(), counts: None };
+        let mut outputs: Vec<_> = hosts.iter().map(|_| Output { rows: 0, set: set.clone() }).collect();
+        for (shard, &source) in sources.iter().enumerate() {
+            let (mut messages, own) = (Vec::new(), Picks::Run(0..source.rows));
             for (&host, output) in
-                hosts.iter().zip(&mut outputs).filter(|(host, _)| !keeps_rows || **host == source.member)
+                hosts.iter().zip(&mut outputs).filter(|(host, _)| !keeps_rows || **host == source.rank)
             {
-                let (label, rows) = (label(seat, host), lists.get(seat).unwrap_or(&own).clone());
-                parcels.push(Parcel { peer: host, label, rows: own.clone() });
-                output.shipment.parcels.push(Parcel { peer: source.member, label, rows });
+                let (label, rows) = (label(shard, host), lists.get(shard).unwrap_or(&own).clone());
+                messages.push(Message { peer: host, label, rows: own.clone() });
+                output.set.messages.push(Message { peer: source.rank, label, rows });
                 output.rows += source.rows;
             }
-            self.drafts.send(source, (Cargo::Output, None), parcels, false);
+            self.programs.send(source, MessageKind::Output, None, messages, false);
         }
         Ok(outputs)
     }

@@ -5,22 +5,22 @@ use std::sync::Arc;
 
 use super::frame::{Frame, Level};
 use crate::graph::Words;
-use crate::ir::{Op, Value};
+use crate::ir::{Access, Arrangement, IterationDomain, Op, Value};
 use crate::passes::Bound;
-use crate::passes::access::{Access, Gait, accesses};
 
 /// Each takes host memory, and a trip to the device.
 const MOST_BLOCKS: usize = 1 << 15;
 /// A row that is no longer is never split by a kernel.
 const SHORTEST_PIECE: u32 = 32;
 
-/// In bytes.
+/// The bytes that a block may take.
 #[derive(Clone, Copy)]
-pub struct Room {
+pub struct TileBudget {
+    /// The largest binding.
     pub binding: u64,
-    /// If blocks are streamed: all that one may take, and the largest buffer.
-    pub streamed: Option<(u64, u64)>,
-    /// Of the parts of a transfer.
+    /// All the memory of one block, if blocks are streamed.
+    pub streamed: Option<u64>,
+    /// The alignment of each part of what a block is sent.
     pub alignment: u64,
 }
 
@@ -28,7 +28,7 @@ pub struct Room {
 #[derive(Clone, Copy, Debug)]
 pub struct Misfit {
     pub value: Value,
-    /// The room, as a share of what its smallest block takes.
+    /// The budget, as a share of what its smallest block takes.
     pub share: f64,
     /// The bytes of the weights in that block, if they are much of it.
     pub weights: Option<u64>,
@@ -47,7 +47,7 @@ enum Account {
 
 const ACCOUNTS: [Account; 3] = [Account::Sent, Account::Outer, Account::Inner];
 
-/// So many bytes for each unit, or for each of its edges, or for each distinct row that a table names for those.
+/// `bytes` for each unit, or for each of its edges, or for each distinct row that a table names for those.
 struct Term {
     account: Account,
     starts: Option<Words>,
@@ -68,14 +68,20 @@ impl Term {
     }
 }
 
+/// What every block is sent.
+#[derive(Default)]
+struct FixedBytes {
+    total: u64,
+    largest: u64,
+}
+
 #[derive(Default)]
 pub struct Demand {
     terms: Vec<Term>,
-    /// What every block is sent, and the largest part of that.
-    fixed: (u64, u64),
-    /// For each relation that a block meets.
+    fixed: FixedBytes,
+    /// The bytes of one matrix of weights, where a block reads or writes one for each of its relations.
     matrix: u64,
-    /// What a block is sent in, each of which is aligned.
+    /// The number of parts that a block is sent in, each of which is aligned.
     parts: u64,
     degree: usize,
     pub scratch_per_edge: u64,
@@ -106,20 +112,23 @@ impl Demand {
         let (mut demand, mut counted) = (Self::default(), Vec::new());
         for &(value, level) in &frame.members {
             let (node, own) = (&bound.program[value], frame.starts(level));
-            let (gait, csr) = (Gait::of(&node.op), bound.csr(value).ok());
-            let edges = csr.filter(|_| gait == Gait::Targets).map(|csr| csr.offsets()).or(own);
+            let (domain, csr) = (node.op.domain(), bound.csr(value).ok());
+            let edges = csr
+                .filter(|_| matches!(domain, IterationDomain::Targets | IterationDomain::Matrices))
+                .map(|csr| csr.offsets())
+                .or(own);
             let account = if level == Level::Outer { Account::Outer } else { Account::Inner };
             for _ in 0..1 + usize::from(stored.contains(&value)) {
                 demand.add(account, own, None, row_bytes[value.0]);
             }
             demand.add_tables(bound, value, edges, row_bytes[value.0]);
-            for (operand, access) in accesses(&bound.program, node) {
+            for (operand, access) in bound.program.accesses(node) {
                 let (mut bytes, mut rows) = (row_bytes[operand.0], bound.rows(operand));
                 let (starts, table) = match (access, csr) {
                     (Access::Edges, _) => (edges, None),
                     (Access::Sources, Some(csr)) => (edges, Some(csr.indices())),
                     (Access::Table(term), _) => (edges, bound.table(value, term)),
-                    (Access::Targets | Access::Matrices(_), Some(csr)) => (edges, Some(csr.targets())),
+                    (Access::Targets | Access::Matrices, Some(csr)) => (edges, Some(csr.targets())),
                     _ => (own, bound.gathered(value)),
                 };
                 let read = (operand, access == Access::Whole, starts.map(Arc::as_ptr), table.map(Arc::as_ptr));
@@ -130,11 +139,13 @@ impl Demand {
                 if access == Access::Whole {
                     let is_factor = matches!(node.op, Op::MatMul(_, weights) if weights == operand);
                     bytes *= if is_factor { rows.next_multiple_of(4) } else { rows } as u64;
-                    (demand.fixed, demand.parts) =
-                        ((demand.fixed.0 + bytes, demand.fixed.1.max(bytes)), demand.parts + 1);
+                    demand.fixed =
+                        FixedBytes { total: demand.fixed.total + bytes, largest: demand.fixed.largest.max(bytes) };
+                    demand.parts += 1;
                     continue;
                 }
-                if let Access::Matrices(depth) = access {
+                if access == Access::Matrices {
+                    let depth = bound.program.matrix_height(node);
                     (bytes, rows) = (bytes * depth as u64, rows / depth);
                     demand.matrix = bytes;
                 }
@@ -151,17 +162,29 @@ impl Demand {
         self.parts += 2;
         let tables = if let Op::Formula(formula) = op { formula.tables().len() } else { bound.moves(value).len() };
         (0..tables).for_each(|_| self.add(Account::Sent, edges, None, 4));
+        if let Op::Arrange(Arrangement(order), _) = op {
+            let tables = [order.offsets(), order.indices()].map(|table| 4 * table.len() as u64);
+            tables.into_iter().for_each(|bytes| self.add(Account::Sent, None, None, bytes));
+            self.matrix = tables.into_iter().fold(bound.rows(value) as u64 * row_bytes, u64::max);
+        }
         let Ok(csr) = bound.csr(value) else { return };
         let degree = csr.stats().max_degree;
-        match Gait::of(op) {
-            Gait::Dense => {}
-            Gait::Edges => self.add(Account::Sent, edges, None, if matches!(op, Op::Sddmm { .. }) { 8 } else { 20 }),
-            Gait::Clouds => {
+        match op.domain() {
+            IterationDomain::Rows | IterationDomain::Whole => {}
+            IterationDomain::Edges => {
+                self.add(Account::Sent, edges, None, if matches!(op, Op::Sddmm { .. }) { 8 } else { 20 })
+            }
+            IterationDomain::Clouds => {
                 self.add(Account::Sent, edges, None, 16);
                 // Its neighbours on the device and on their way back, and their distances.
                 (0..3).for_each(|_| self.add(Account::Inner, edges, None, 4 * u64::from(degree).next_multiple_of(4)));
             }
-            Gait::Targets | Gait::Rows => {
+            domain @ (IterationDomain::Targets | IterationDomain::EdgesByTarget | IterationDomain::Matrices) => {
+                let mut row_bytes = row_bytes;
+                if domain == IterationDomain::Matrices {
+                    row_bytes *= bound.program.matrix_height(&bound.program[value]) as u64;
+                    self.matrix = row_bytes;
+                }
                 self.degree = self.degree.max(if op.graph().is_some_and(|graph| graph.search().is_none()) {
                     degree as usize
                 } else {
@@ -185,36 +208,34 @@ impl Demand {
         terms.map(|term| term.bytes * count(term, units.clone())).sum::<u64>() << u8::from(account == Account::Sent)
     }
 
-    fn misfit(&self, room: u64, needed: u64, weights: u64) -> Misfit {
-        let weights = Some(self.fixed.1.max(self.matrix)).filter(|_| 3 * weights > needed);
-        Misfit { value: Value(0), share: room as f64 / needed as f64, weights, degree: self.degree }
+    fn misfit(&self, budget: u64, needed: u64, weights: u64) -> Misfit {
+        let weights = Some(self.fixed.largest.max(self.matrix)).filter(|_| 3 * weights > needed);
+        Misfit { value: Value(0), share: budget as f64 / needed as f64, weights, degree: self.degree }
     }
 
-    /// Each account's bound, which admits the largest unit. `is_choosy` refuses blocks that would hold little else.
-    fn bounds(&self, units: usize, room: Room, is_choosy: bool) -> Result<[u64; 3], Misfit> {
+    /// Each account's bound, which admits the largest unit. `wants_spare` refuses blocks that would hold little else.
+    fn bounds(&self, units: usize, budget: TileBudget, wants_spare: bool) -> Result<[u64; 3], Misfit> {
         let largest =
             |bytes: &dyn Fn(Range<usize>) -> u64| (0..units).map(|unit| bytes(unit..unit + 1)).max().unwrap_or(0);
         let widest = self.terms.iter().map(|term| term.widest * largest(&|unit| term.most(unit)));
-        let widest = widest.max().unwrap_or(0).max(self.fixed.1);
-        if widest > room.binding {
-            return Err(self.misfit(
-                room.binding,
-                widest,
-                if widest == self.fixed.1.max(self.matrix) { widest } else { 0 },
-            ));
+        let widest = widest.max().unwrap_or(0).max(self.fixed.largest);
+        let weights = self.fixed.largest.max(self.matrix);
+        if weights > budget.binding {
+            return Err(self.misfit(budget.binding, weights, weights));
+        } else if widest > budget.binding {
+            return Err(self.misfit(budget.binding, widest, 0));
         }
-        let Some((total, buffer)) = room.streamed else { return Ok([u64::MAX; 3]) };
-        let fixed = 2 * (self.fixed.0 + self.parts * room.alignment);
+        let Some(total) = budget.streamed else { return Ok([u64::MAX; 3]) };
+        let fixed = 2 * (self.fixed.total + self.parts * budget.alignment);
         let floors = ACCOUNTS.map(|account| largest(&|unit| self.bytes(account, unit, Term::most)));
         let least = fixed + floors.iter().sum::<u64>();
-        let total = total.min(2 * buffer);
         let allowed = match () {
-            () if is_choosy => total / 2,
+            () if wants_spare => total / 2,
             () if self.degree > 2 * SHORTEST_PIECE as usize => total / 4 * 3,
             () => total,
         };
         if least > allowed {
-            return Err(self.misfit(allowed, least, 2 * (self.fixed.0 + self.matrix)));
+            return Err(self.misfit(allowed, least, 2 * (self.fixed.total + self.matrix)));
         }
         // Blocks may share most of what they are sent, so the other accounts get a fair part whatever this says.
         let wants = ACCOUNTS
@@ -225,22 +246,22 @@ impl Demand {
         Ok(std::array::from_fn(|at| floors[at] + (shares[at] * scale) as u64))
     }
 
-    pub fn cut(&self, units: usize, room: Room, is_choosy: bool) -> Result<Vec<Range<usize>>, Misfit> {
-        let bounds = self.bounds(units, room, is_choosy)?;
-        let mut tallies: Vec<_> = self.terms.iter().map(Tally::new).collect();
+    pub fn cut(&self, units: usize, budget: TileBudget, wants_spare: bool) -> Result<Vec<Range<usize>>, Misfit> {
+        let bounds = self.bounds(units, budget, wants_spare)?;
+        let mut counts: Vec<_> = self.terms.iter().map(TermCount::new).collect();
         let (mut blocks, mut start, mut unit) = (Vec::new(), 0, 0);
         while unit < units {
             let (mut taken, mut is_bindable) = ([0; 3], true);
-            for Tally { term, count, .. } in tallies.iter_mut().map(|tally| tally.add(unit, start)) {
+            for TermCount { term, count, .. } in counts.iter_mut().map(|own| own.add(unit, start)) {
                 taken[term.account as usize] += (term.bytes * count) << u8::from(term.account == Account::Sent);
-                is_bindable &= term.widest * count <= room.binding;
+                is_bindable &= term.widest * count <= budget.binding;
             }
             if unit == start || is_bindable && taken.iter().zip(bounds).all(|(&taken, bound)| taken <= bound) {
                 unit += 1;
                 continue;
             }
             blocks.push(std::mem::replace(&mut start, unit)..unit);
-            tallies.iter_mut().for_each(|tally| tally.count = 0);
+            counts.iter_mut().for_each(|own| own.count = 0);
             if blocks.len() >= MOST_BLOCKS {
                 return Err(Misfit { value: Value(0), share: unit as f64 / units as f64, weights: None, degree: 0 });
             }
@@ -251,14 +272,14 @@ impl Demand {
 }
 
 /// What a term counts in the block so far.
-struct Tally<'a> {
+struct TermCount<'a> {
     term: &'a Term,
     count: u64,
     /// For each row that its table can name, one more than the start of the last block that did.
     marks: Vec<u32>,
 }
 
-impl<'a> Tally<'a> {
+impl<'a> TermCount<'a> {
     fn new(term: &'a Term) -> Self {
         Self { term, count: 0, marks: vec![0; term.table.as_ref().map_or(0, |table| table.1)] }
     }

@@ -4,9 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::graph::Words;
-use crate::ir::{Rows, Value};
+use crate::ir::{Access, IterationDomain, Rows, Value};
 use crate::passes::Bound;
-use crate::passes::access::{Access, Gait, accesses};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Level {
@@ -19,22 +18,31 @@ pub enum Level {
 #[derive(Clone)]
 pub struct Frame {
     pub members: Vec<(Value, Level)>,
-    /// How many there are of what is cut between.
+    /// The number of units, between any two of which a cut may fall.
     pub units: usize,
     outer: Option<Rows>,
-    /// With where each unit's begin.
+    /// The rows of the inner level, and the first of them for each unit.
     inner: Option<(Rows, Words)>,
 }
 
 impl Frame {
-    /// Of as many of the first values as can share one, which is at least one.
+    /// Returns the frame of as many of the first values as can share one. It has at least the first.
     pub fn longest(bound: &Bound, values: &[Value]) -> Self {
         let node = &bound.program[values[0]];
         let rows = node.rows.clone();
-        if let (Gait::Clouds, Some(batch)) = (Gait::of(&node.op), bound.table(values[0], 0)) {
-            let starts = Arc::new(between_clouds(batch));
+        let count = bound.rows(values[0]) as u32;
+        let own_units = match node.op.domain() {
+            IterationDomain::Clouds => bound.table(values[0], 0).map(|batch| between_clouds(batch)),
+            IterationDomain::Matrices => Some((0..=count).step_by(bound.program.matrix_height(node)).collect()),
+            IterationDomain::Whole => Some(vec![0, count]),
+            IterationDomain::Rows
+            | IterationDomain::Targets
+            | IterationDomain::Edges
+            | IterationDomain::EdgesByTarget => None,
+        };
+        if let Some(starts) = own_units {
             let members = vec![(values[0], Level::Inner)];
-            return Self { members, units: starts.len() - 1, outer: None, inner: Some((rows, starts)) };
+            return Self { members, units: starts.len() - 1, outer: None, inner: Some((rows, Arc::new(starts))) };
         }
         let mut frame = Self { members: Vec::new(), units: bound.rows(values[0]), outer: Some(rows), inner: None };
         for &value in values {
@@ -58,13 +66,15 @@ impl Frame {
 
     fn with(&self, bound: &Bound, value: Value) -> Option<Self> {
         let (node, mut frame) = (&bound.program[value], self.clone());
-        let (gait, mut is_own_graph) = (Gait::of(&node.op), false);
-        if let (Gait::Targets | Gait::Rows, Some(graph), Ok(csr)) = (gait, node.op.graph(), bound.csr(value)) {
+        let (domain, mut is_own_graph) = (node.op.domain(), false);
+        if let (IterationDomain::Targets | IterationDomain::EdgesByTarget, Some(graph), Ok(csr)) =
+            (domain, node.op.graph(), bound.csr(value))
+        {
             // Work on a graph's edges goes on with the rows that they enter.
             let is_on_edges = self.inner.is_none() && self.outer == Some(graph.edges()) && self.units == csr.edges();
             if is_on_edges
-                && self.members.iter().all(|&(member, _)| Gait::of(&bound.program[member].op) != Gait::Targets)
-                && (gait == Gait::Rows || !self.members.is_empty())
+                && self.members.iter().all(|&(member, _)| bound.program[member].op.domain() != IterationDomain::Targets)
+                && (domain == IterationDomain::EdgesByTarget || !self.members.is_empty())
             {
                 frame.members.iter_mut().for_each(|member| member.1 = Level::Inner);
                 (frame.units, frame.outer) = (csr.rows(), Some(graph.targets()));
@@ -75,21 +85,27 @@ impl Frame {
         let is_inner = |(rows, starts): &(Rows, Words)| {
             *rows == node.rows
                 && starts.last() == Some(&(bound.rows(value) as u32))
-                && (gait != Gait::Rows || is_own_graph)
+                && (domain != IterationDomain::EdgesByTarget || is_own_graph)
         };
-        let level = match gait {
-            Gait::Clouds => return None,
-            Gait::Dense | Gait::Edges | Gait::Rows if frame.inner.as_ref().is_some_and(is_inner) => Level::Inner,
-            Gait::Rows => return None,
-            _ if frame.outer.as_ref() == Some(&node.rows) && frame.units == bound.rows(value) => Level::Outer,
-            _ => return None,
+        let level = match domain {
+            IterationDomain::Clouds | IterationDomain::Matrices | IterationDomain::Whole => return None,
+            IterationDomain::Rows | IterationDomain::Edges | IterationDomain::EdgesByTarget
+                if frame.inner.as_ref().is_some_and(is_inner) =>
+            {
+                Level::Inner
+            }
+            IterationDomain::EdgesByTarget => return None,
+            IterationDomain::Rows | IterationDomain::Edges | IterationDomain::Targets => {
+                (frame.outer.as_ref() == Some(&node.rows) && frame.units == bound.rows(value))
+                    .then_some(Level::Outer)?
+            }
         };
         let is_at_hand = |(operand, access)| match (frame.level_of(operand), access) {
             (None, _) => true,
             (Some(held), Access::Own) => held == level,
             (Some(held), access) => access == Access::Edges && held == Level::Inner && is_own_graph,
         };
-        accesses(&bound.program, node).into_iter().all(is_at_hand).then_some(())?;
+        bound.program.accesses(node).into_iter().all(is_at_hand).then_some(())?;
         frame.members.push((value, level));
         Some(frame)
     }

@@ -1,7 +1,22 @@
-//! Cuts a program into phases, and each phase into blocks of rows that fit a device.
+//! Cuts a bound program into pieces that fit a device.
 //!
-//! A block is a small program of its own, whose arguments are just the rows that it reads. Within a phase no block
-//! needs another's results, so what only that phase reads is never held whole.
+//! # Terms
+//!
+//! A *phase* is a run of consecutive operations that can be cut at the same places: those on one set of rows, and on the
+//! edges into those rows. Its *frame* lists them, and says what the *units* are between which a cut may fall: rows,
+//! point clouds, or matrices. A *block* is a range of units. It is a small program of its own, whose arguments are just
+//! the rows that it reads, with its graph and tables renumbered to match. A phase's *demand* is the memory that each unit
+//! takes, from which the blocks are chosen.
+//!
+//! The blocks are then used in one of two ways. [`flatten`] strings them together into one program, whose values stay on
+//! the device in shards that each fit a binding. Or the planner streams them, and values lie on the host between phases.
+//!
+//! # Invariants
+//!
+//! - Within a phase no block reads another block's results, so a value that only its own phase reads is never whole.
+//! - A block computes each of its rows from the same terms, in the same order, as the whole program would.
+//! - A transfer is a phase of its own, with no blocks.
+//! - An operation whose smallest block is too large is a [`Misfit`]. The pass `shrink` splits it, and tiling starts again.
 
 mod demand;
 mod flat;
@@ -10,7 +25,7 @@ mod frame;
 use std::ops::{Range, RangeInclusive};
 
 use demand::Demand;
-pub use demand::{Misfit, Room};
+pub use demand::{Misfit, TileBudget};
 pub use flat::flatten;
 use frame::Frame;
 
@@ -19,7 +34,7 @@ use super::bind::{Attached, Bound};
 use super::excerpt::{Excerpter, Read};
 use crate::error::{Result, error};
 use crate::graph::Picks;
-use crate::ir::{Op, Value};
+use crate::ir::{Leaf, Op, Value};
 
 pub struct Block {
     pub derived: Derived,
@@ -40,11 +55,11 @@ pub struct Phase {
     scratch_per_edge: u64,
 }
 
-/// `row_bytes` has an entry for each value.
-pub fn tile(bound: &Bound, row_bytes: &[u64], room: Room) -> Result<Vec<Phase>, Misfit> {
+/// `row_bytes` has an entry for each value. The error lists every operation that is too large.
+pub fn tile(bound: &Bound, row_bytes: &[u64], budget: TileBudget) -> Result<Vec<Phase>, Vec<Misfit>> {
     let computed: Vec<_> =
         bound.program.values().filter(|(_, node)| !node.op.is_leaf()).map(|(value, _)| value).collect();
-    let (mut rest, mut phases, last_uses) = (&computed[..], Vec::new(), bound.last_uses());
+    let (mut rest, mut phases, mut misfits, last_uses) = (&computed[..], Vec::new(), Vec::new(), bound.last_uses());
     let mut most = rest.len();
     while !rest.is_empty() {
         let frame = Frame::longest(bound, &rest[..most]);
@@ -52,24 +67,31 @@ pub fn tile(bound: &Bound, row_bytes: &[u64], room: Room) -> Result<Vec<Phase>, 
         // A search may be wanted only for its edges, and a block must have an output.
         let is_stored = |value: &Value| last_uses[value.0] > last.0 || *value == last;
         let stored: Vec<_> = rest[..count].iter().copied().filter(is_stored).collect();
-        let demand = Demand::of(bound, row_bytes, &frame, &stored);
-        match demand.cut(frame.units, room, count > 1) {
-            Ok(blocks) => {
-                phases.push(Phase { frame, stored, blocks, scratch_per_edge: demand.scratch_per_edge });
-                rest = &rest[count..];
-                most = rest.len();
+        let is_transfer = bound.program[last].op.is_transfer();
+        let demand = if is_transfer { Demand::default() } else { Demand::of(bound, row_bytes, &frame, &stored) };
+        match if is_transfer { Ok(Vec::new()) } else { demand.cut(frame.units, budget, count > 1) } {
+            Ok(blocks) => phases.push(Phase { frame, stored, blocks, scratch_per_edge: demand.scratch_per_edge }),
+            Err(_) if count > 1 => {
+                most = count / 2;
+                continue;
             }
-            Err(_) if count > 1 => most = count / 2,
-            Err(misfit) => return Err(Misfit { value: last, ..misfit }),
+            Err(misfit) => misfits.push(Misfit { value: last, ..misfit }),
         }
+        rest = &rest[count..];
+        most = rest.len();
     }
-    Ok(phases)
+    if misfits.is_empty() { Ok(phases) } else { Err(misfits) }
 }
 
 impl Phase {
     /// The first and the last value that it computes.
     pub fn span(&self) -> RangeInclusive<usize> {
         self.frame.members[0].0.0..=self.frame.members[self.frame.members.len() - 1].0.0
+    }
+
+    /// The transfer that it consists of, if it is one.
+    pub fn transfer(&self) -> Option<Value> {
+        self.blocks.is_empty().then(|| self.frame.members[0].0)
     }
 
     pub fn block_count(&self) -> usize {
@@ -100,7 +122,8 @@ impl Phase {
                 if self.frame.level_of(read.value).is_some() {
                     return Err(error!(Internal, "{value} reads {} from another block of its phase", read.value));
                 }
-                let argument = assembly.stand_in(read.value, Op::Argument(reads.len()), Attached::of(read.rows.len()));
+                let argument =
+                    assembly.stand_in(read.value, Op::Leaf(Leaf::Argument(reads.len())), Attached::of(read.rows.len()));
                 operands.push(argument);
                 known.push((read.clone(), argument));
                 reads.push(read);

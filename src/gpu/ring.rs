@@ -1,0 +1,139 @@
+//! The two mapped buffers that all of a run's transfers pass through, and the proof that its submissions ran.
+//!
+//! One buffer for each direction is enough for the host and the device to overlap, since copies are submitted apart
+//! from the dispatches: the host packs and unpacks as soon as the copies are done, while the dispatches still run.
+
+use std::time::Duration;
+
+use wgpu::{CommandEncoder, WriteOnly};
+
+use super::Gpu;
+use super::buffers::take_mapped;
+use super::handle::Buffer;
+use super::header::Header;
+use super::pool::with_room;
+use super::waiting::Sent;
+use crate::error::{Result, error};
+use crate::plan::{Plan, Staging};
+
+const HEADER_WORDS: usize = Plan::SCRATCH_HEADER as usize / 4;
+
+#[derive(Default)]
+pub struct StagingRing {
+    /// It is mapped, except from packing until the submission that copies from it has been waited for.
+    upload: Option<Buffer>,
+    /// Takes the scratch header, and after it the downloads.
+    download: Option<Buffer>,
+    /// The header as it will be once all that was waited for, or is in flight, has run.
+    pub header: Header,
+    /// The dispatches that have been submitted since then.
+    pub unconfirmed: u32,
+}
+
+/// A submission whose header has yet to be read.
+pub struct InFlight {
+    sent: Sent,
+    before: Header,
+    dispatches: u32,
+}
+
+/// The ring's buffers, for the commands of one submission.
+pub struct StagingBuffers<'a> {
+    pub upload: Option<&'a wgpu::Buffer>,
+    /// Downloads start at byte [`Plan::SCRATCH_HEADER`].
+    pub download: &'a wgpu::Buffer,
+}
+
+impl StagingRing {
+    /// Makes its buffers this large or larger. One that is outgrown gets room to spare, for the plans that follow.
+    pub fn reserve(&mut self, gpu: &Gpu, sizes: Staging) -> Result<()> {
+        let grow = |held: &mut Option<Buffer>, bytes: u64, create: fn(&Gpu, u64) -> Result<Buffer>| {
+            if bytes > held.as_ref().map_or(0, |held| held.size()) {
+                let bytes = held.take().map_or(bytes, |_| with_room(bytes, gpu.staging_bytes(u64::MAX)));
+                *held = Some(create(gpu, bytes)?);
+            }
+            Ok(())
+        };
+        grow(&mut self.upload, sizes.upload, Gpu::writable)
+            .and_then(|()| grow(&mut self.download, sizes.download, Gpu::readable))
+    }
+
+    pub fn free(&mut self) {
+        [self.upload.take(), self.download.take()].into_iter().flatten().for_each(Gpu::destroy);
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.upload.iter().chain(&self.download).map(|buffer| buffer.size()).sum()
+    }
+
+    /// Writes a new header. Finding it again shows that the queue's earlier writes were not dropped.
+    pub fn restart(&mut self, gpu: &Gpu, scratch: &wgpu::Buffer) -> Result<()> {
+        (self.header, self.unconfirmed) = (Header::fresh(), 0);
+        gpu.write(scratch, 0, bytemuck::bytes_of(&self.header))
+    }
+
+    /// Lets `fill` write the first `bytes` of the upload buffer.
+    pub fn pack(&self, gpu: &Gpu, bytes: u64, fill: impl FnOnce(WriteOnly<[u8]>) -> Result<()>) -> Result<()> {
+        let upload = self.upload.as_ref().ok_or_else(|| error!(Internal, "the plan stages no upload"))?;
+        let mut view = gpu.guard(|| {
+            upload.get_mapped_range_mut(..bytes).map_err(|cause| error!(Device, "cannot write to the device: {cause}"))
+        })?;
+        // Outside the guard, since packing waits for the pool's threads, which may be waiting for their turn on OpenGL.
+        gpu.contain(|| fill(view.slice(..)))?;
+        gpu.guard(|| {
+            drop(view);
+            upload.unmap();
+            Ok(())
+        })
+    }
+
+    /// Submits what `record` adds, which has `dispatches`, and then a copy of the header.
+    pub fn submit(
+        &mut self,
+        gpu: &Gpu,
+        scratch: &wgpu::Buffer,
+        dispatches: u32,
+        has_upload: bool,
+        record: impl FnOnce(&mut CommandEncoder, StagingBuffers) -> Result<()>,
+    ) -> Result<InFlight> {
+        let dispatches = dispatches + std::mem::take(&mut self.unconfirmed);
+        if dispatches == 0 {
+            gpu.write(scratch, Header::STAMP_OFFSET, &self.header.restamp().to_ne_bytes())?;
+        }
+        let download = self.download.as_deref().ok_or_else(|| error!(Internal, "the plan stages no download"))?;
+        let upload = self.upload.as_deref().filter(|_| has_upload);
+        let sent = gpu.send(&Vec::from_iter(upload.into_iter().chain([download])), |encoder| {
+            record(encoder, StagingBuffers { upload, download })?;
+            encoder.copy_buffer_to_buffer(scratch, 0, download, 0, Plan::SCRATCH_HEADER);
+            Ok(())
+        })?;
+        let before = self.header;
+        self.header = before.after(dispatches);
+        Ok(InFlight { sent, before, dispatches })
+    }
+
+    /// Waits for a submission. The result unpacks it.
+    pub async fn wait(&self, gpu: &Gpu, in_flight: InFlight, timeout: Duration) -> Result<Arrived> {
+        let InFlight { sent, before, dispatches } = in_flight;
+        let download = self.download.clone().ok_or_else(|| error!(Internal, "the plan stages no download"))?;
+        sent.wait(gpu, timeout).await.map(|()| Arrived { download, before, dispatches })
+    }
+}
+
+/// A submission that has finished, with the download buffer mapped.
+pub struct Arrived {
+    download: Buffer,
+    before: Header,
+    dispatches: u32,
+}
+
+impl Arrived {
+    /// Passes the downloaded words to `take`, once the header has confirmed them.
+    pub fn unpack(self, gpu: &Gpu, take: impl FnOnce(&[u32]) -> Result<()>) -> Result<()> {
+        let confirmed = |words: &[u32]| {
+            let header: Header = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&words[..HEADER_WORDS]));
+            header.confirm(self.before, self.dispatches, gpu).and_then(|()| take(&words[HEADER_WORDS..]))
+        };
+        gpu.guard(|| take_mapped(&self.download, confirmed)?)
+    }
+}

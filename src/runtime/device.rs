@@ -1,0 +1,167 @@
+//! One device of this process, with what has been measured on it.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use web_time::Instant;
+
+use crate::cpu;
+use crate::error::{Result, error};
+use crate::gpu::{Class, Gpu, Identity, locked};
+use crate::tune::{Advisor, Calibration, Database, Event, Job, Meter, Tuned, Tuner};
+
+/// Clones share it.
+#[derive(Clone)]
+pub struct LocalDevice {
+    pub backend: Backend,
+    database: Database,
+}
+
+#[derive(Clone)]
+pub enum Backend {
+    Gpu(TunedGpu),
+    Cpu,
+    Reference,
+}
+
+/// An open adapter with its tuning entries.
+#[derive(Clone)]
+pub struct TunedGpu {
+    pub gpu: Arc<Gpu>,
+    database: Database,
+    advisor: Arc<Mutex<Option<Arc<Advisor>>>>,
+}
+
+impl TunedGpu {
+    pub fn advisor(&self) -> Arc<Advisor> {
+        let Gpu { adapter, capabilities, .. } = &*self.gpu;
+        let load = || Arc::new(Advisor::load(&adapter.identity, &adapter.driver, capabilities, &self.database));
+        locked(&self.advisor).get_or_insert_with(load).clone()
+    }
+}
+
+pub struct TuneSettings {
+    pub budget: Option<Duration>,
+    pub exhaustive: bool,
+    /// With a meter the objective is energy.
+    pub meter: Option<Meter>,
+}
+
+impl TuneSettings {
+    pub(crate) fn within(budget: Duration) -> Self {
+        Self { budget: Some(budget), exhaustive: false, meter: None }
+    }
+}
+
+impl LocalDevice {
+    pub fn new(backend: Backend) -> Self {
+        Self { backend, database: Database::from_environment() }
+    }
+
+    pub fn on(gpu: Arc<Gpu>) -> Self {
+        Self::new(Backend::Gpu(TunedGpu { gpu, database: Database::from_environment(), advisor: Arc::default() }))
+    }
+
+    pub fn with_database(mut self, database: Database) -> Self {
+        if let Backend::Gpu(adapter) = &mut self.backend {
+            (adapter.database, adapter.advisor) = (database.clone(), Arc::default());
+        }
+        Self { database, ..self }
+    }
+
+    /// The same device, opened again if it was lost.
+    pub fn revived(&self) -> Result<Self> {
+        let mut device = self.clone();
+        if let Backend::Gpu(adapter) = &mut device.backend {
+            adapter.gpu = adapter.gpu.revived()?;
+        }
+        Ok(device)
+    }
+
+    pub fn name(&self) -> String {
+        match &self.backend {
+            Backend::Gpu(adapter) => adapter.gpu.adapter.to_string(),
+            Backend::Cpu => "cpu".to_owned(),
+            Backend::Reference => "reference".to_owned(),
+        }
+    }
+
+    pub fn gpu(&self) -> Option<&TunedGpu> {
+        if let Backend::Gpu(adapter) = &self.backend { Some(adapter) } else { None }
+    }
+
+    pub fn is_adapter(&self) -> bool {
+        self.gpu().is_some()
+    }
+
+    pub fn is_reference(&self) -> bool {
+        matches!(self.backend, Backend::Reference)
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.gpu().is_some_and(|adapter| adapter.gpu.is_lost())
+    }
+
+    /// `purpose` is the subject of the error.
+    pub fn adapter(&self, purpose: &str) -> Result<&TunedGpu> {
+        self.gpu().ok_or_else(|| {
+            error!(Input, "{purpose} needs an adapter, and the device is `{}`; choose `gpu`", self.name())
+        })
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        match (&self.backend, &other.backend) {
+            (Backend::Gpu(a), Backend::Gpu(b)) => Arc::ptr_eq(&a.gpu, &b.gpu),
+            (a, b) => std::mem::discriminant(a) == std::mem::discriminant(b),
+        }
+    }
+
+    /// Calibrates the adapter if it has not been, and tunes the jobs, all within the budget.
+    pub fn tune(&self, jobs: &[Job], settings: &TuneSettings, observe: &mut dyn FnMut(Event)) -> Result<Tuned> {
+        let (adapter, deadline) =
+            (self.adapter("tuning")?, settings.budget.and_then(|budget| Instant::now().checked_add(budget)));
+        let (calibration, exhaustive, meter) =
+            (&self.calibration(false)?, settings.exhaustive, settings.meter.as_ref());
+        let tuned = Tuner { gpu: &adapter.gpu, database: &self.database, calibration, deadline, exhaustive, meter }
+            .run(jobs, observe);
+        // The next look-up reads the database again.
+        locked(&adapter.advisor).take();
+        tuned
+    }
+
+    /// This machine's rates: those stored, or else measured now and stored. Shipped ones are another machine's.
+    pub fn calibration(&self, afresh: bool) -> Result<Calibration> {
+        let identity = match &self.backend {
+            Backend::Gpu(adapter) => adapter.gpu.adapter.identity.clone(),
+            _ => Identity {
+                name: cpu::description(),
+                backend: "cpu".to_owned(),
+                vendor: String::new(),
+                class: Class::Software,
+            },
+        };
+        let stored = || {
+            self.database
+                .stored(|key| key == identity.key())
+                .into_iter()
+                .find_map(|file| file.calibration.filter(|_| !file.is_borrowed))
+        };
+        if let Some(calibration) = (!afresh).then(stored).flatten() {
+            return Ok(calibration);
+        }
+        let calibration = match &self.backend {
+            Backend::Gpu(adapter) => Calibration::of_adapter(&adapter.gpu),
+            _ => Calibration::of_cpu(),
+        }?;
+        if let Err(cause) = self.database.update(&identity, |file| file.recalibrate(calibration.clone())) {
+            log::warn!("the calibration was not stored: {cause}");
+        }
+        if let Backend::Gpu(adapter) = &self.backend {
+            let mut advisor =
+                Advisor::load(&identity, &adapter.gpu.adapter.driver, &adapter.gpu.capabilities, &self.database);
+            advisor.use_calibration(calibration.clone());
+            *locked(&adapter.advisor) = Some(Arc::new(advisor));
+        }
+        Ok(calibration)
+    }
+}

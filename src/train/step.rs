@@ -1,0 +1,298 @@
+//! A compiled program that runs on batch after batch, after the neighbour searches that it depends on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::loader::Features;
+use super::program::{BoundBatch, FindEdges, Objective, StepProgram};
+use super::state::TrainState;
+use crate::dist::{Execution, Job, Parallelism, SentBytes};
+use crate::error::{Result, error};
+use crate::gpu::block;
+use crate::graph::Graph;
+use crate::matrix::Matrix;
+use crate::nn::{Learning, Model, Searches};
+use crate::passes::Topology;
+use crate::passes::split::Transport;
+use crate::runtime::{Code, Executable, Settings, TuneSettings, Work, compile, workloads};
+use crate::session::{Options, Reads};
+use crate::tune::{self, FrozenChoices};
+
+/// The configurations of a step's main program and of its searches.
+pub type Choices = [Option<FrozenChoices>; 2];
+
+/// What a step is made from, beside its objective.
+pub struct Blueprint<'a> {
+    pub model: &'a Model,
+    pub learning: Learning,
+    /// The first batch.
+    pub graph: &'a Graph,
+    pub features: Option<&'a Features>,
+    /// From a checkpoint.
+    pub choices: &'a Choices,
+    /// The time for tuning the main program.
+    pub tuning: Option<Duration>,
+}
+
+pub struct Step {
+    main: Compiled,
+    /// With the names of the edge lists that it finds. The backward pass needs edges that the host has sorted.
+    search: Option<(Compiled, Vec<String>)>,
+    /// The most that both have held at once, beside the states and a feature cache.
+    pub peak_bytes: u64,
+    pub reads: Reads,
+}
+
+struct Compiled {
+    program: Arc<StepProgram>,
+    /// With the batch that it is compiled for. Several devices split a batch only when they are to run it.
+    execution: Option<(Execution, Arc<BoundBatch>)>,
+    /// On several devices, with the number that were working when it was chosen.
+    parallelism: Option<(Parallelism, usize)>,
+    sent: SentBytes,
+}
+
+impl Step {
+    /// Also returns the states and running statistics that the layers registered, and the first batch.
+    pub fn new<O: Objective>(
+        state: &mut TrainState,
+        objective: &O,
+        blueprint: Blueprint,
+    ) -> Result<(Self, Learning, Arc<BoundBatch>)> {
+        let Blueprint { model, graph, features, choices, .. } = blueprint;
+        let (mut program, _, mut learning) = model.learned(graph, state.informed(&blueprint.learning))?;
+        let (mut search, mut first, mut listed) = (None, None, graph.clone());
+        if O::HAS_GRADIENTS && !learning.found.is_empty() {
+            let own = StepProgram::new(&FindEdges, program, &learning, graph, state)?;
+            state.provide(&learning, &own.program)?;
+            let batch = first.insert(Arc::new(own.bind_first(graph, features)?));
+            let mut compiled = Compiled::new(own, batch, state, features, choices[1].as_ref())?;
+            let lists = Vec::from_iter(learning.found.iter().map(|(name, _)| name.clone()));
+            listed = compiled.run(batch, state, features, None).and_then(|_| compiled.found_edges(graph, &lists))?;
+            search = Some((compiled, lists));
+            let asked = Learning { searches: Searches::Listed, ..state.informed(&blueprint.learning) };
+            (program, _, learning) = model.learned(&listed, asked)?;
+        }
+        let own = StepProgram::new(objective, program, &learning, &listed, state)?;
+        state.provide(&learning, &own.program)?;
+        let batch = Arc::new(own.bind_first(&listed, features)?);
+        if let (Some(budget), None, Code::Lowered(lowered)) = (blueprint.tuning, &choices[0], &batch.code)
+            && let Some(adapter) = state.device.locals().first().filter(|_| state.device.is_adapter())
+        {
+            let parts = workloads(lowered, adapter, &state.options.runtime)?;
+            let jobs = Vec::from_iter(parts.iter().flat_map(|part| tune::Job::all_of(part, "a training step")));
+            adapter.tune(&jobs, &TuneSettings::within(budget), &mut |_| ())?;
+        }
+        let mut step = Self {
+            main: Compiled::new(own, &batch, state, features, choices[0].as_ref())?,
+            search,
+            peak_bytes: 0,
+            reads: Reads::default(),
+        };
+        step.release();
+        learning.states.clear();
+        Ok((step, learning, first.unwrap_or(batch)))
+    }
+
+    /// The program that batches are bound to.
+    pub fn first_program(&self) -> Arc<StepProgram> {
+        self.search.as_ref().map_or(&self.main, |(search, _)| search).program.clone()
+    }
+
+    /// `transport` is for a program that all-reduces its gradients.
+    pub fn run(
+        &mut self,
+        batch: &Arc<BoundBatch>,
+        state: &mut TrainState,
+        features: Option<&Features>,
+        transport: Option<&mut dyn Transport>,
+    ) -> Result<()> {
+        let (is_limited, mut batch, mut beside) = (state.options.runtime.memory_limit.is_some(), batch.clone(), 0);
+        if let Some((search, lists)) = &mut self.search {
+            if is_limited {
+                self.main.release();
+            }
+            self.reads += search.run(&batch, state, features, None)?;
+            batch = self.main.program.bind(search.found_edges(&batch.graph, lists)?, features)?.into();
+            self.peak_bytes = self.peak_bytes.max(search.peak_bytes());
+            if is_limited {
+                search.release();
+            }
+            beside = search.peak_bytes();
+        }
+        self.reads += self.main.run(&batch, state, features, transport)?;
+        self.peak_bytes = self.peak_bytes.max(self.main.peak_bytes() + beside);
+        Ok(())
+    }
+
+    /// Lends one of the latest outputs, with its rows as they are stored.
+    pub fn with_output<T>(&self, position: usize, take: impl FnOnce(&Matrix) -> Result<T>) -> Result<T> {
+        self.main.with_output(position, take)
+    }
+
+    /// Frees the device's memory, until the next run.
+    pub fn release(&mut self) {
+        self.main.release();
+        self.search.iter_mut().for_each(|(search, _)| search.release());
+    }
+
+    pub fn choices(&self) -> Choices {
+        let frozen = |compiled: &Compiled| {
+            let executable = compiled.execution.as_ref()?.0.single().filter(|own| own.device().is_adapter())?;
+            Some(FrozenChoices::of(executable.configs()))
+        };
+        [frozen(&self.main), self.search.as_ref().and_then(|(search, _)| frozen(search))]
+    }
+
+    /// The main program's, unless it is split.
+    pub fn executable(&mut self) -> Option<&mut Executable> {
+        self.main.execution.as_mut()?.0.single_mut()
+    }
+
+    /// On several devices, how they share the main program.
+    pub fn parallelism(&self) -> Option<Parallelism> {
+        self.main.parallelism.map(|(parallelism, _)| parallelism)
+    }
+
+    /// What the main program has sent from this process, in all its runs.
+    pub fn sent(&self) -> SentBytes {
+        self.main.sent
+    }
+}
+
+fn reserved_bytes(state: &TrainState, features: Option<&Features>) -> u64 {
+    state.resident_bytes() + features.map_or(0, |features| features.cache.bytes)
+}
+
+impl StepProgram {
+    fn work(&self, batch: &BoundBatch) -> Work<'_> {
+        Work { carried: &self.carried, has_gradients: self.has_gradients, ..Work::new(batch.code.clone()) }
+    }
+
+    fn with_job<T>(&self, batch: &BoundBatch, state: &TrainState, take: impl FnOnce(&Job) -> Result<T>) -> Result<T> {
+        let Code::Lowered(lowered) = &batch.code else { return Err(error!(Internal, "the reference is not split")) };
+        // Scores are those of the model as anyone would run it.
+        let sharing = if self.has_gradients { state.options.sharing.clone() } else { state.options.sharing.exact() };
+        let (options, topology) =
+            (Options { sharing, ..state.options.clone() }, Topology::new(&batch.graph).among(state.device.peers()));
+        let job = options.job(&lowered.bound, &topology);
+        take(&Job { chosen: self.chosen.as_ref(), carried: &self.carried, is_training: self.has_gradients, ..job })
+    }
+}
+
+impl Compiled {
+    /// Chooses the configurations for every batch to come, which are `frozen` if those are for this program.
+    fn new(
+        program: StepProgram,
+        first: &Arc<BoundBatch>,
+        state: &TrainState,
+        features: Option<&Features>,
+        frozen: Option<&FrozenChoices>,
+    ) -> Result<Self> {
+        let mut compiled =
+            Self { program: program.into(), execution: None, parallelism: None, sent: SentBytes::default() };
+        let Ok(device) = state.device.local("") else { return compiled.choose(first, state).map(|_| compiled) };
+        let with = |frozen: Option<&FrozenChoices>| {
+            let (frozen, reserved_bytes) = (frozen.cloned(), reserved_bytes(state, features));
+            compile(
+                compiled.program.work(first),
+                device,
+                &Settings { frozen, reserved_bytes, ..state.options.runtime.clone() },
+            )
+        };
+        let executable = match with(frozen) {
+            Err(cause) if frozen.is_some() => with(None)
+                .inspect(|_| log::warn!("the run goes on with other kernels, which round differently: {cause}")),
+            executable => executable,
+        };
+        Ok(Self { execution: Some((executable?.into(), first.clone())), ..compiled })
+    }
+
+    /// Returns how several devices share it, which is chosen again only when one has been lost.
+    fn choose(&mut self, batch: &BoundBatch, state: &TrainState) -> Result<Parallelism> {
+        let (Some(group), working) = (state.device.group(), state.device.working()) else {
+            return Ok(Parallelism::Alone(0));
+        };
+        if let Some((parallelism, _)) = self.parallelism.filter(|&(_, earlier)| earlier == working) {
+            return Ok(parallelism);
+        }
+        self.execution = None;
+        let parallelism = self.program.with_job(batch, state, |job| group.choose(job))?;
+        Ok(self.parallelism.insert((parallelism, working)).0)
+    }
+
+    /// Returns the execution for this batch, which is the one that it has if it can be.
+    fn compile_for(&mut self, batch: &Arc<BoundBatch>, state: &TrainState, reserved: u64) -> Result<&mut Execution> {
+        let parallelism = self.choose(batch, state)?;
+        let is_current =
+            |(execution, own): &(Execution, Arc<BoundBatch>)| Arc::ptr_eq(own, batch) && execution.is_sound();
+        if let Some(group) = state.device.group().filter(|_| !self.execution.as_ref().is_some_and(is_current)) {
+            self.release();
+            let mut next = self.program.with_job(batch, state, |job| Execution::split(group, job, parallelism))?;
+            self.execution.take().into_iter().for_each(|(earlier, _)| next.continue_from(earlier));
+            self.execution = Some((next, batch.clone()));
+        }
+        let (execution, own) = self.execution.as_mut().ok_or_else(|| error!(Internal, "a step was not compiled"))?;
+        if let Some(executable) = execution.single_mut()
+            && (std::mem::replace(executable.reserved_bytes(), reserved) != reserved || !Arc::ptr_eq(own, batch))
+        {
+            executable.follow(self.program.work(batch))?;
+            *own = batch.clone();
+        }
+        Ok(execution)
+    }
+
+    /// Returns what it read of the feature cache. If one of several devices is lost, the others run it again.
+    fn run(
+        &mut self,
+        batch: &Arc<BoundBatch>,
+        state: &mut TrainState,
+        features: Option<&Features>,
+        mut transport: Option<&mut dyn Transport>,
+    ) -> Result<Reads> {
+        loop {
+            let working = state.device.working();
+            let outcome = self.compile_for(batch, state, reserved_bytes(state, features)).and_then(|execution| {
+                block(execution.run(&mut state.states, true, transport.as_mut().map(|own| &mut **own as _)))?;
+                Ok((execution.sent(), execution.single().map_or(batch.reads, |executable| batch.reads.by(executable))))
+            });
+            match outcome {
+                Ok((sent, reads)) => {
+                    self.sent += sent;
+                    return Ok(reads);
+                }
+                Err(cause) if state.device.outlives(&cause, working) => {}
+                Err(cause) => return Err(cause),
+            }
+        }
+    }
+
+    fn with_output<T>(&self, position: usize, take: impl FnOnce(&Matrix) -> Result<T>) -> Result<T> {
+        self.execution.as_ref().ok_or_else(|| error!(Internal, "a step left no output"))?.0.with_output(position, take)
+    }
+
+    /// Returns the graph with the edges that the latest run of [`FindEdges`] found, as these lists.
+    fn found_edges(&self, graph: &Graph, lists: &[String]) -> Result<Graph> {
+        lists.iter().enumerate().try_fold(graph.clone(), |graph, (position, name)| {
+            let mut left = self.with_output(2 * position + 1, |counts| counts.rows_at(0..counts.rows()))?;
+            self.with_output(2 * position, |ends| {
+                let pairs = (0..ends.rows()).map(|edge| (ends.row(edge)[0] as u32, ends.row(edge)[1] as u32));
+                // Each point has room for the most edges, and its own come first.
+                let found = pairs.filter(|&(_, target)| {
+                    let left = &mut left.row_mut(target as usize)[0];
+                    *left -= 1.0;
+                    *left >= 0.0
+                });
+                graph.replacing_edges(name, found)
+            })
+        })
+    }
+
+    fn peak_bytes(&self) -> u64 {
+        self.execution.as_ref().map_or(0, |(execution, _)| execution.peak_bytes())
+    }
+
+    fn release(&mut self) {
+        self.execution.iter_mut().flat_map(|(execution, _)| execution.executables_mut()).for_each(Executable::release);
+    }
+}
