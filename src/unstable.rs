@@ -10,8 +10,8 @@ pub use crate::cpu::description as cpu_description;
 pub use crate::dist::{Cluster, Forecast, Launch, Load, Packing, World};
 pub use crate::gpu::{Activity, Adapter, Class, Fault, Gpu, Identity, Setup, Switches, Trace};
 pub use crate::graph::split_names::is_read_by_training;
-pub use crate::graph::{MOST_PARTS, Method, Partition, Partitioning, Quality, is_generator, listed};
-use crate::io::Roll;
+pub use crate::graph::{MOST_PARTS, Method, Partition, Partitioning, Quality, Slack, is_generator, listed};
+use crate::io::NodeLookup;
 pub use crate::io::{
     Array, Found, NamedPath, OutputFormat, check_overwrites, check_writable, graph_from_arrays, has_saved_parts,
     is_description, load_part, load_skeleton, read, read_as_anything, read_owners, remove_temporaries_and, save_parts,
@@ -76,7 +76,7 @@ pub fn names_of(model: &Model) -> serde_json::Value {
 
 /// The nodes that a file lists, or that `source` itself does with commas, among those of the output.
 pub fn chosen_nodes(source: &Path, session: &Session, graph: &Graph, batches: &Batches) -> Result<Vec<u32>> {
-    Roll::new(graph, &NodeOutput::of(session.model(), graph, batches)?.node_type)?.chosen(source)
+    NodeLookup::new(graph, &NodeOutput::of(session.model(), graph, batches)?.node_type)?.chosen(source)
 }
 
 /// What a cache of all the node features that the output depends on would take.

@@ -12,7 +12,7 @@ use crate::checksum::Checksum;
 use crate::communicator::{Communicator, Peers};
 use crate::error::{Result, ensure, error};
 use crate::gpu::locked;
-use crate::graph::{Csr, Graph, Partitioning, Words};
+use crate::graph::{Csr, Graph, Partitioning, Slack, Words};
 use crate::nn::Model;
 use crate::process::interrupt::{self, Flag};
 use crate::process::threads::{self, Pool};
@@ -21,7 +21,7 @@ use crate::tune::Database;
 
 const MOST_DEVICES: usize = 256;
 /// A run waits for its slowest device, so edges are held close to their shares.
-const SLACK: [f64; 2] = [0.03, 0.1];
+const SLACK: Slack = Slack { nodes: 0.03, edges: 0.1 };
 const MOST_KEPT_PARTITIONS: usize = 4;
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -165,6 +165,14 @@ impl Gpu {
         })
     }
 
+    /// Returns a device for probes: this one, or another on its adapter if a switch has made its bindings small.
+    pub fn for_probes(self: &Arc<Self>) -> Result<Arc<Self>> {
+        match self.switches.binding_bytes.is_some_and(|bytes| bytes <= self.capabilities.binding_bytes + 16) {
+            true => Self::open(self.adapter.clone(), Switches { binding_bytes: None, ..self.switches }),
+            false => Ok(self.clone()),
+        }
+    }
+
     /// This device, or if it was lost the one that is opened in its place, which all its users share.
     pub fn revived(self: &Arc<Self>) -> Result<Arc<Self>> {
         if !self.is_lost() {

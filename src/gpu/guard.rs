@@ -88,7 +88,7 @@ impl Gpu {
         self.failure.get().is_some()
     }
 
-    /// Lets so many chances for the fault pass, and then takes the next.
+    /// Lets `chances_left` chances for the fault pass, and then takes the next.
     pub fn inject(&self, fault: Fault, chances_left: u32) {
         *locked(&self.injection) = Some(Injection { fault, chances_left });
     }

@@ -41,7 +41,7 @@ impl Graph {
 
     /// PageRank over the reversed edges, in which half the weight starts on the seeds and half is spread over all
     /// nodes.
-    pub(crate) fn reverse_page_rank(&self, (node_type, seeds): (&str, &[u32])) -> Result<Scores> {
+    pub(crate) fn reverse_page_rank(&self, node_type: &str, seeds: &[u32]) -> Result<Scores> {
         let mut start = self.zero_scores()?;
         start.values_mut().for_each(|own| own.fill(1.0));
         let (own, extra) =
@@ -66,7 +66,7 @@ mod tests {
         // Two copies of a node that three others read.
         let graph = Graph::from_edges(8, [(0, 1), (0, 2), (0, 3), (4, 5), (4, 6), (4, 7), (5, 4), (1, 0)]).unwrap();
         assert_eq!(graph.out_degrees().unwrap()[""], [3.0, 1.0, 0.0, 0.0, 3.0, 1.0, 0.0, 0.0]);
-        let scores = &graph.reverse_page_rank(("", &[6])).unwrap()[""];
+        let scores = &graph.reverse_page_rank("", &[6]).unwrap()[""];
         assert!(scores[4] > 2.0 * scores[0] && scores[5] > scores[1] && scores[0] > scores[2]);
     }
 }

@@ -64,13 +64,21 @@ fn draw(row: Range<usize>, most: usize, mut random: impl FnMut() -> Random, out:
     }
 }
 
+/// What the draws of a sample follow from.
+#[derive(Clone, Copy)]
+pub struct SampleKey {
+    pub seed: u64,
+    /// The batch's number.
+    pub batch: u64,
+}
+
 impl Graph {
     /// Samples the neighbourhood of `seeds`. The seeds must be distinct, and come first among the sample's nodes of
     /// their type.
     ///
     /// Hop `h` draws up to `fan_out[h]` edges, from each list, into each node that the hop before it reached first. A
     /// node's draw depends on `key` and on nothing else, so threads do not change it.
-    pub(crate) fn sample(&self, seeds: &[(&str, &[u32])], fan_out: &[usize], key: [u64; 2]) -> Result<Self> {
+    pub(crate) fn sample(&self, seeds: &[(&str, &[u32])], fan_out: &[usize], key: SampleKey) -> Result<Self> {
         let mut reached: BTreeMap<_, _> = self.node_sets().map(|(name, _)| (name, SampledNodes::default())).collect();
         for &(node_type, nodes) in seeds {
             let own = reached.entry(node_type).or_default();
@@ -91,7 +99,7 @@ impl Graph {
                 let draw_for = |nodes: &[u32]| {
                     let mut edges = Vec::new();
                     for &node in nodes {
-                        let random = || Random::keyed([key[0], key[1], number, node.into()]);
+                        let random = || Random::keyed([key.seed, key.batch, number, node.into()]);
                         draw(csr.span(node as usize), most, random, &mut edges);
                     }
                     edges.into_iter().map(|edge| (edge, csr.indices()[edge as usize])).collect::<Vec<_>>()
@@ -172,7 +180,7 @@ mod tests {
         let graph = graph.with_matrix("x", numbers(4096)).unwrap();
         let graph = graph.with_matrix("edge_attr", numbers(pairs.len())).unwrap();
         let seeds: Vec<u32> = (0..4096).step_by(7).collect();
-        let sample = graph.sample(&[("", &seeds)], &[3, 2], [1, 0]).unwrap();
+        let sample = graph.sample(&[("", &seeds)], &[3, 2], SampleKey { seed: 1, batch: 0 }).unwrap();
 
         let nodes = sample.sampled_nodes("").unwrap();
         assert_eq!(nodes[..seeds.len()], seeds);
@@ -189,7 +197,8 @@ mod tests {
             assert_eq!(sample.csr().span(place).len(), csr.span(node as usize).len().min(most));
         }
 
-        let with = |threads, key| {
+        let with = |threads, [seed, batch]: [u64; 2]| {
+            let key = SampleKey { seed, batch };
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
             pool.install(|| graph.sample(&[("", &seeds)], &[3, 2], key).unwrap().field("edge_attr"))
         };

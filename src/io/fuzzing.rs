@@ -2,10 +2,10 @@
 
 use super::node_table::Content;
 use super::text::{Gaps, matrix};
-use super::{Column, Ids, ReadOptions, Roll, Sample, graph, partition};
-use crate::nn::{Attachments, Model, Weights};
+use super::{Column, Ids, NodeLookup, ReadOptions, Sample, graph, partition};
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::nn::{Attachments, Model, Weights};
 
 /// The first two bytes pick the parser and its options. It must return, whatever the rest is.
 pub fn read_as_anything(input: &[u8]) -> Result<()> {
@@ -37,7 +37,7 @@ pub fn read_as_anything(input: &[u8]) -> Result<()> {
             let (edges, table) = text.split_once('~').unwrap_or_default();
             graph::from_bytes(edges.as_bytes(), Some((table.as_bytes(), content)), &options).map(drop)
         }
-        3 if is_set(7) => Roll::new(&Graph::from_edges(9, [])?, "")?.parse(bytes).map(drop),
+        3 if is_set(7) => NodeLookup::new(&Graph::from_edges(9, [])?, "")?.parse(bytes).map(drop),
         3 if is_set(6) => partition::parse_owners(bytes, &Graph::from_edges(9, [])?).map(drop),
         3 => matrix(bytes, Gaps::Unknown).map(drop),
         4 => Model::from_bytes(bytes).map(drop),

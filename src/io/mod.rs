@@ -43,7 +43,7 @@ pub use file::read;
 pub use fuzzing::read_as_anything;
 pub use graph::{Found, load};
 pub use model::is_description;
-pub use node_list::Roll;
+pub use node_list::NodeLookup;
 pub use npy::Array;
 pub use npz::write_graph;
 pub use options::{Column, Ids, ReadOptions};

@@ -111,7 +111,7 @@ impl Model {
     pub fn load_untrained(description: impl AsRef<Path>, graph: &Graph, seed: u64) -> Result<Self> {
         let path = description.as_ref();
         let (layers, outputs, expects) = parse(&read(path)?).in_file(path)?.parts();
-        Self::with_new_weights(layers, outputs, expects, (graph, seed)).in_file(path)
+        Self::with_new_weights(layers, outputs, expects, graph, seed).in_file(path)
     }
 
     pub(crate) fn description(&self) -> Result<String> {

@@ -12,13 +12,13 @@ use crate::error::{Place, Result, ensure, error};
 use crate::graph::Graph;
 
 /// Finds nodes by their ids.
-pub struct Roll {
+pub struct NodeLookup {
     count: usize,
     /// Unless ids are positions.
     positions: Option<HashMap<String, u32>>,
 }
 
-impl Roll {
+impl NodeLookup {
     pub fn new(graph: &Graph, node_type: &str) -> Result<Self> {
         let count = graph.node_count(node_type)?;
         let positions = graph
@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn nodes_are_found_by_id_however_they_are_listed() {
-        let numbered = Roll::new(&Graph::from_edges(9, []).unwrap(), "").unwrap();
+        let numbered = NodeLookup::new(&Graph::from_edges(9, []).unwrap(), "").unwrap();
         let texts = [
             "7\n3\n7",
             "\u{feff}ID\r\n7.0\r\n\r\n \"3\"\r\n7\r\n",
@@ -133,7 +133,7 @@ mod tests {
         assert!(failure("1,2\n3,4\n").contains("one column") && failure(&"0\n1\n1\n".repeat(3)).contains("mask"));
 
         let names = NodeIds::Names(["Ada L.", "name", "Bo, Jr."].map(str::to_owned).into());
-        let named = Roll::new(&Graph::from_edges(3, []).unwrap().with_node_ids(names), "").unwrap();
+        let named = NodeLookup::new(&Graph::from_edges(3, []).unwrap().with_node_ids(names), "").unwrap();
         assert_eq!(named.parse(b"Node\nBo, Jr.\nAda L.\n").unwrap(), [2, 0]);
         assert_eq!(named.parse(b"name\nAda L.\n").unwrap(), [1, 0]);
         assert_eq!(named.chosen(Path::new("Ada L., name")).unwrap(), [0, 1]);

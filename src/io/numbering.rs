@@ -9,7 +9,7 @@ use super::text::Id;
 use crate::error::{Result, ensure, error, setting};
 use crate::graph::{MAX_NODES, NodeIds};
 
-/// Numbers are names if they leave so many positions unused for each end of an edge.
+/// Numbers are names if they leave this many positions unused for each end of an edge.
 const SPARSE: u64 = 8;
 const FEW_NODES: u64 = 1000;
 

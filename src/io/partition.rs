@@ -7,7 +7,7 @@ use super::kind::{Kind, unpacked};
 use super::outputs::as_text;
 use super::text::text_from;
 use super::text::{Id, Table, quoted};
-use super::{Array, Roll, npy, read, write_atomically};
+use super::{Array, NodeLookup, npy, read, write_atomically};
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::{Graph, MOST_PARTS, Partition};
 
@@ -77,7 +77,7 @@ fn by_position(array: &Array, graph: &Graph) -> Result<Vec<Option<u32>>> {
 }
 
 fn by_id(text: &str, graph: &Graph) -> Result<Vec<Option<u32>>> {
-    let (roll, mut owners, mut gone) = (Roll::new(graph, "")?, vec![None; graph.num_nodes()], 0);
+    let (lookup, mut owners, mut gone) = (NodeLookup::new(graph, "")?, vec![None; graph.num_nodes()], 0);
     let table = Table::new(text, None, |header| header.words.iter().any(|word| word == "part"))?;
     let column = |name: &str| {
         let found = table.header.iter().flat_map(|header| &header.words).position(|word| word == name);
@@ -87,7 +87,7 @@ fn by_id(text: &str, graph: &Graph) -> Result<Vec<Option<u32>>> {
     table.for_each_row(|row| {
         let (id, part) = (Id::of(row.cell(ids))?.to_string(), part_named(row.cell(parts))?);
         // An id that looks like a formula was written with a mark.
-        let node = roll.as_written(&id).or_else(|| roll.as_written(id.strip_prefix('\'')?));
+        let node = lookup.as_written(&id).or_else(|| lookup.as_written(id.strip_prefix('\'')?));
         gone += usize::from(node.is_none());
         let before = node.and_then(|node| owners[node as usize].replace(part));
         ensure!(before.is_none(), "the node {} comes twice", quoted(&id));

@@ -14,7 +14,7 @@ impl Expr {
             Self::Operand(_) | Self::Constant(_) => Some(gradient),
             Self::Unary(Unary::Relu, x) => Some(x.pullback(operand, gradient)?.only_where(is_positive(self))),
             Self::Unary(function, x) => x.pullback(operand, gradient * function.slope(x, self)?),
-            Self::Binary(operator, a, b) => match operator.pullbacks(operand, [a, b, self], gradient) {
+            Self::Binary(operator, a, b) => match operator.pullbacks(operand, [a, b], self, gradient) {
                 [Some(a), Some(b)] => Some(a + b),
                 [a, b] => a.or(b),
             },
@@ -89,7 +89,7 @@ impl Unary {
 }
 
 impl Binary {
-    fn pullbacks(self, operand: usize, [a, b, result]: [&Expr; 3], gradient: Expr) -> [Option<Expr>; 2] {
+    fn pullbacks(self, operand: usize, [a, b]: [&Expr; 2], result: &Expr, gradient: Expr) -> [Option<Expr>; 2] {
         let g = || gradient.clone();
         let both = |to_a: Expr, to_b: Expr| [a.pullback(operand, to_a), b.pullback(operand, to_b)];
         match self {

@@ -13,7 +13,9 @@ const MOST_TERMS: u32 = 14_000;
 pub fn arrange(
     Arrangement(sources): &Arrangement,
     vectors: u64,
-    [width, read_width, read_stride]: [usize; 3],
+    width: usize,
+    read_width: usize,
+    read_stride: usize,
 ) -> Result<Launch> {
     ensure!(sources.stats().max_degree <= MOST_TERMS, "a weight is used in over {MOST_TERMS} places; use the CPU");
     let sizes = [

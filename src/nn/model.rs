@@ -160,14 +160,15 @@ impl Model {
     ///
     /// An `in_channels` of -1 takes the width of its input. The same seed gives the same weights on any machine.
     pub fn untrained(layers: impl IntoIterator<Item = Layer>, graph: &Graph, seed: u64) -> Result<Self> {
-        Self::with_new_weights(layers.into_iter().collect(), Vec::new(), Expects::default(), (graph, seed))
+        Self::with_new_weights(layers.into_iter().collect(), Vec::new(), Expects::default(), graph, seed)
     }
 
     pub(crate) fn with_new_weights(
         layers: Vec<Layer>,
         outputs: Vec<String>,
         expects: Expects,
-        (graph, seed): (&Graph, u64),
+        graph: &Graph,
+        seed: u64,
     ) -> Result<Self> {
         let (weights, attachments, names, replaced, unused, edge_weights) = Default::default();
         let blank = Self {

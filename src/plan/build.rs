@@ -68,7 +68,7 @@ impl Plan {
         let takes = [4, 16].map(|bytes| take([rows, rows], bytes, bytes, device));
         let copies = [true, false].map(|is_input| io_copy(is_input, 1, 1, 4));
         let mut builder = Builder::new(device, false);
-        for launch in takes.into_iter().chain(copies).chain([arrange(&order, 1, [1, 1, 4])?]) {
+        for launch in takes.into_iter().chain(copies).chain([arrange(&order, 1, 1, 1, 4)?]) {
             builder.push(launch, &Prelude::default(), &BTreeMap::new())?;
         }
         builder.finish(Vec::new(), Interface::default())
@@ -130,7 +130,7 @@ impl<'a> Builder<'a> {
             (Op::Transfer(transfer), _) => return self.transfer(transfer, value, bound.moves(value)),
             (Op::Arrange(order, x), _) => {
                 let Part { buffer, layout } = self.parts[x.0];
-                let launch = arrange(order, own.layout.bytes() / 16, [own.layout.width, layout.width, layout.stride])?;
+                let launch = arrange(order, own.layout.bytes() / 16, own.layout.width, layout.width, layout.stride)?;
                 return self.push_move(launch, buffer, own.buffer);
             }
             (Op::Take(parts), _) => {

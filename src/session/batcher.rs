@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use super::{Batches, Lowering, Options};
 use crate::device::Device;
 use crate::error::{Result, ensure, error, setting};
-use crate::graph::{Graph, Picks, Scores};
+use crate::graph::{Graph, Picks, SampleKey, Scores};
 use crate::ir::{Adjacency, Leaf, Op, Program, Rows};
 use crate::nn::Model;
 use crate::passes::{Pruning, Topology};
@@ -125,7 +125,7 @@ impl Batcher {
         !self.device.is_reference()
     }
 
-    pub fn neighbourhood(&self, nodes: &[u32], key: [u64; 2]) -> Result<Neighbourhood> {
+    pub fn neighbourhood(&self, nodes: &[u32], key: SampleKey) -> Result<Neighbourhood> {
         let node_type = self.output.node_type.as_str();
         let (wanted, places) = Picks::distinct(nodes, self.graph.node_count(node_type)?);
         let Some(fan_out) = &self.fan_out else {
@@ -166,7 +166,7 @@ impl Batcher {
         let spread = batches.clone().step_by(batches.len().div_ceil(TRIAL_BATCHES).max(1));
         for (nodes, number) in spread.cycle().take(TRIAL_BATCHES.min(epochs * batches.len())).zip(0..) {
             // No real batch has such a number.
-            let around = self.neighbourhood(nodes, [seed, u64::MAX - number])?;
+            let around = self.neighbourhood(nodes, SampleKey { seed, batch: u64::MAX - number })?;
             let lowered = self.bound(&around)?;
             for (argument, rows) in Pruning::new(&lowered.bound, &around.wanted)?.arguments() {
                 let own = counts.entry(self.type_of(argument).to_owned()).or_default();

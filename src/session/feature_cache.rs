@@ -95,7 +95,7 @@ fn scores(batcher: &Batcher, nodes: &[u32], batches: &Batches) -> Result<Scores>
     match batches.ranking {
         _ if batches.cache == Some(0) => batcher.graph.zero_scores(),
         Ranking::Degree => batcher.graph.out_degrees(),
-        Ranking::PageRank => batcher.graph.reverse_page_rank((&batcher.output.node_type, nodes)),
+        Ranking::PageRank => batcher.graph.reverse_page_rank(&batcher.output.node_type, nodes),
         Ranking::SampledCounts => batcher.counted_reads(nodes, batcher.batch_size(nodes, batches)?, batches.seed),
     }
 }

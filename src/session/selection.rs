@@ -9,7 +9,7 @@ use crate::device::Device;
 use crate::dist::{Parallelism, SentBytes};
 use crate::error::{Result, error};
 use crate::gpu::block;
-use crate::graph::Graph;
+use crate::graph::{Graph, SampleKey};
 use crate::nn::Model;
 use crate::passes::Pruning;
 use crate::plan::Stage;
@@ -188,7 +188,7 @@ impl Selection {
 impl Worker {
     fn run(&mut self, requests: Vec<Request>, seed: u64) -> Result<()> {
         let (sampler, runner) = (&self.sampler, &mut self.runner);
-        let make = &|(nodes, number)| sampler.batch(nodes, [seed, number]);
+        let make = &|(nodes, batch)| sampler.batch(nodes, SampleKey { seed, batch });
         let mut ahead = Vec::from_iter(requests.iter().map(|request| (request.nodes, request.number))).into_iter();
         let mut next = ahead.next().map(make);
         runner.totals = Totals::default();
@@ -229,7 +229,7 @@ impl Sampler {
         let batcher = Batcher::new(device, model, lent, options, batches)?;
         let first = &nodes[..nodes.len().min(batcher.batch_size(nodes, batches)?)];
         if batcher.is_pruned() {
-            batcher.bound(&batcher.neighbourhood(first, [batches.seed, 0])?)?;
+            batcher.bound(&batcher.neighbourhood(first, SampleKey { seed: batches.seed, batch: 0 })?)?;
         }
         let cache =
             has_cache.then(|| FeatureCache::new(device, graph, &batcher, nodes, options, batches)).transpose()?;
@@ -240,7 +240,7 @@ impl Sampler {
         self.cache.as_ref().map_or(0, |cache| cache.bytes)
     }
 
-    fn batch(&self, nodes: &[u32], key: [u64; 2]) -> Result<Batch> {
+    fn batch(&self, nodes: &[u32], key: SampleKey) -> Result<Batch> {
         let (around, mut reads) = (self.batcher.neighbourhood(nodes, key)?, Reads::default());
         if !self.batcher.is_pruned() {
             let code = Code::Written(self.batcher.program().clone().into(), around.graph.clone().into());

@@ -138,7 +138,8 @@ pub fn write(
     model: &Model,
     training: &Training,
     examples: &Examples,
-    (report, history): (&Report, &[Epoch]),
+    report: &Report,
+    history: &[Epoch],
     plot: &Path,
 ) -> String {
     let kinds = model.layers.iter().filter_map(|layer| layer.0.get("type")?.as_str()).map(plain);

@@ -20,7 +20,7 @@ const MOST_POINTS: usize = 2000;
 type Curve = (&'static str, RGBColor, Vec<(f64, f64)>);
 type Drawn = std::result::Result<(), Box<dyn std::error::Error>>;
 
-fn panel(area: &DrawingArea<SVGBackend, Shift>, name: &str, curves: &[Curve], [kept, last]: [f64; 2]) -> Drawn {
+fn panel(area: &DrawingArea<SVGBackend, Shift>, name: &str, curves: &[Curve], kept: f64, last: f64) -> Drawn {
     let values = curves.iter().flat_map(|curve| &curve.2).map(|point| point.1);
     let (low, high) =
         values.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0.0, 1.0));
@@ -71,7 +71,7 @@ pub fn save(path: &Path, history: &[Epoch], kept_epoch: usize) -> Result<()> {
         let whole = SVGBackend::with_string(svg, (PANEL.0 * panels.len() as u32, PANEL.1)).into_drawing_area();
         whole.fill(&WHITE)?;
         for (area, (name, curves)) in whole.split_evenly((1, panels.len())).iter().zip(&panels) {
-            panel(area, name, curves, [kept_epoch as f64, history.len() as f64])?;
+            panel(area, name, curves, kept_epoch as f64, history.len() as f64)?;
         }
         Ok(whole.present()?)
     };

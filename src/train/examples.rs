@@ -15,7 +15,7 @@ use super::state::Draw;
 use super::targets::{Labels, SharedGraph, Targets};
 use crate::communicator::Peers;
 use crate::error::{Result, ensure};
-use crate::graph::{Collection, Graph, Split, ends_of, split_type};
+use crate::graph::{Collection, Graph, SampleKey, Split, ends_of, split_type};
 use crate::ir::Rows;
 use crate::matrix::Matrix;
 use crate::nn::Model;
@@ -91,8 +91,8 @@ pub struct Examples {
     targets: Targets,
     scope: Scope,
     size: usize,
-    /// The run's, and the sampling's.
-    seeds: [u64; 2],
+    seed: u64,
+    sampling_seed: u64,
 }
 
 /// The labels of an output's rows with their split, and whether the split's masks, if any, have PyG's own names.
@@ -139,7 +139,7 @@ impl Examples {
             .map(|edges| graph.edge_list(edges).and_then(|_| graph.replacing_edges(&scored_list(edges), [])));
         let shown = scoring.transpose()?.unwrap_or_else(|| graph.clone());
         let (mut program, names) = model.program(&shown)?;
-        let readout = Readout::choose((&program, &names), graph, training)?;
+        let readout = Readout::choose(&program, &names, graph, training)?;
         let output = readout.value(&mut program);
         let (rows, width) = (program[output].rows.clone(), program[output].width);
         let (task, targets, division, graph, is_usual) = if let Some(edges) = &training.links {
@@ -182,7 +182,7 @@ impl Examples {
         };
         ensure!(batches.cache.is_none() || batches.fan_out.is_some(), "a cache is for sampled batches; give a fan-out");
         let size = batches.size.unwrap_or(if batches.fan_out.is_some() { SAMPLED_BATCH } else { usize::MAX });
-        let (head, seeds) = (Head::of(&program, output, loss).0, [training.seed, batches.seed]);
+        let head = Head::of(&program, output, loss).0;
         Ok(Self {
             graph,
             readout,
@@ -200,7 +200,8 @@ impl Examples {
             targets,
             scope,
             size,
-            seeds,
+            seed: training.seed,
+            sampling_seed: batches.seed,
         })
     }
 
@@ -233,7 +234,7 @@ impl Examples {
     /// The examples of each batch of a pass. Only training's order changes from epoch to epoch.
     pub fn chunks(&self, split: Split, epoch: usize) -> Vec<Vec<u32>> {
         let mut examples = self.parts[split as usize].clone();
-        let mut random = Random::keyed([Draw::Order as u64, self.seeds[0], epoch as u64]);
+        let mut random = Random::keyed([Draw::Order as u64, self.seed, epoch as u64]);
         // A rank takes the step even if it has none of the examples.
         if self.graph.saved_part.is_some() {
             return vec![examples];
@@ -278,10 +279,8 @@ impl Examples {
     /// These examples in the part of `graph` that a step runs on, as the batch with this number.
     pub fn batch(&self, graph: &Graph, examples: &[u32], epoch: Option<usize>, number: usize) -> Result<Batch> {
         let round = epoch.map_or(u64::MAX, |epoch| epoch as u64);
-        let key = [
-            Random::keyed([Draw::Sample as u64, self.seeds[0], self.seeds[1], round]).below(u32::MAX as usize) as u64,
-            number as u64,
-        ];
+        let seed = Random::keyed([Draw::Sample as u64, self.seed, self.sampling_seed, round]).below(u32::MAX as usize);
+        let key = SampleKey { seed: seed as u64, batch: number as u64 };
         let kind = self.rows.node_type().unwrap_or_default();
         let places = |part: &Graph, kind: &str| -> HashMap<u32, u32> {
             part.sampled_nodes(kind).into_iter().flat_map(|nodes| nodes.iter().copied().zip(0..)).collect()

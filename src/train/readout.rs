@@ -29,7 +29,7 @@ pub fn output_named(names: &[String], name: Option<&str>) -> Result<usize> {
 }
 
 impl Readout {
-    pub fn choose((program, names): (&Program, &[String]), graph: &Graph, training: &Training) -> Result<Self> {
+    pub fn choose(program: &Program, names: &[String], graph: &Graph, training: &Training) -> Result<Self> {
         let (outputs, named) = (program.outputs(), training.batches.output.as_deref());
         let with_rows =
             |rows: &Rows| Vec::from_iter((0..outputs.len()).filter(|&at| program[outputs[at]].rows == *rows));

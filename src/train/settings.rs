@@ -152,7 +152,7 @@ impl Training {
         Self { split_column: Some(column), ..self }
     }
 
-    /// Stops after so many epochs without a lower validation loss, and keeps the weights that had the lowest.
+    /// Stops after this many epochs without a lower validation loss, and keeps the weights that had the lowest.
     pub fn patience(self, epochs: usize) -> Self {
         Self { patience: Some(epochs), ..self }
     }

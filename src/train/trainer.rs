@@ -223,7 +223,7 @@ impl Trainer {
         })?;
         #[cfg(feature = "plots")]
         super::curves::save(&plot, self.history(), report.kept_epoch)?;
-        let card = card::write(&model, &self.training, &self.examples, (&report, self.history()), &plot);
+        let card = card::write(&model, &self.training, &self.examples, &report, self.history(), &plot);
         write_atomically(&card_path, |out| out.write_all(card.as_bytes())).map(|()| report)
     }
 

@@ -45,6 +45,7 @@ impl Calibration {
     }
 
     pub fn of_adapter(gpu: &Arc<Gpu>) -> Result<Self> {
+        let gpu = &gpu.for_probes()?;
         let device = &gpu.capabilities;
         // Hardware needs larger probes, to exceed its caches and to hide the launch overhead.
         let largest = 1 << device.binding_bytes.min(if device.software { 64 * MIB } else { 256 * MIB }).ilog2();

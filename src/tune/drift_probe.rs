@@ -27,6 +27,7 @@ impl DriftProbe {
     }
 
     pub fn new(gpu: &Arc<Gpu>, calibration: &Calibration) -> Result<Self> {
+        let gpu = &gpu.for_probes()?;
         let mut interpreter = Interpreter::new(gpu, Plan::probe(Self::probe(&gpu.capabilities), &gpu.capabilities)?)?;
         let latest_ms = [interpreter.time(1)?, interpreter.time(1)?, interpreter.time(1)?];
         Ok(Self { interpreter, calibrated_ms: calibration.tick_ms, latest_ms })

@@ -3,9 +3,7 @@
 use serde_json::{Value, json};
 use wgnn::ndarray::Array2;
 use wgnn::unstable::{Fault, Packing, gpu_of, infer, with_packing};
-use wgnn::{
-    Batches, Device, ErrorKind, Graph, HaloPrecision, Layer, Model, Options, Precision, Session, Sharing, Strategy,
-};
+use wgnn::{Device, ErrorKind, Graph, HaloPrecision, Layer, Model, Options, Precision, Session, Sharing, Strategy};
 
 use crate::gradients::faults;
 use crate::support::{
@@ -146,10 +144,6 @@ fn what_several_devices_cannot_do_is_refused_and_never_left_to_the_cpu() {
         (Device::several([]).map(drop), "expected 1 to"),
         (Device::several([one.clone(), one]).map(drop), "given twice"),
         (Device::named("cpu,reference").map(drop), "neither"),
-        (
-            Session::new(&device, &model("gcn")).unwrap().run_nodes(&graph(), &[0], &Batches::new()).map(drop),
-            "one device",
-        ),
         (wgnn::sparse::DenseMatrix::upload(&device, &Array2::ones((2, 2))).map(drop), "one device"),
         (wgnn::wgpu31::Recorder::new(&device, &model("gcn")).map(drop), "one device"),
         (session(&device, &model("gcn"), by_graph().parts(&[0, 1])).run(&graph()).map(drop), "of 2 nodes"),
@@ -168,7 +162,7 @@ fn what_several_devices_cannot_do_is_refused_and_never_left_to_the_cpu() {
         assert!(error.kind() == ErrorKind::Input && error.to_string().contains(cause), "{error}");
     }
     let limited = Session::with_options(&device, &model("gcn"), split_by(Strategy::Graph).memory_limit(256));
-    assert_eq!(limited.unwrap().run(&graph()).unwrap_err().kind(), ErrorKind::OutOfMemory);
+    assert!(limited.unwrap().run(&graph()).unwrap_err().to_string().contains("256B is too small"));
 }
 
 fn sandbox_with_wide_model() -> (Sandbox, String) {

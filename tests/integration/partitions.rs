@@ -13,7 +13,7 @@ fn methods() -> impl Iterator<Item = Method> {
 }
 
 fn settings(shares: &[f64]) -> Partitioning {
-    Partitioning { shares: shares.to_vec(), slack: [0.03, 0.1], seed: 1 }
+    Partitioning { shares: shares.to_vec(), slack: wgnn::unstable::Slack { nodes: 0.03, edges: 0.1 }, seed: 1 }
 }
 
 fn split(graph: &Graph, shares: &[f64], method: Method) -> Partition {

@@ -19,6 +19,6 @@ pub fn run(shared: &Shared) -> Result<()> {
         &Model::from_bytes(MODEL)?,
         shared.limited(wgnn::Options::new()),
     )?;
-    let summary = Summary::of(infer(&mut session, &graph, RUNS)?, (&session, &graph), None, RUNS, true)?;
+    let summary = Summary::of(infer(&mut session, &graph, RUNS)?, &session, &graph, None, RUNS, true)?;
     print(shared.json, &summary, || format!("A two-layer GCN labels the communities of {GRAPH}\n\n{}", summary.text()))
 }

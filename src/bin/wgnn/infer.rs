@@ -64,7 +64,7 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
         return Ok(());
     }
     let whole = if is_saved { load_skeleton(&args.run.graph)? } else { graph.clone() };
-    let summary = args.run.blame(Summary::of(inference, (&session, &whole), chosen, args.repeat, args.verify))?;
+    let summary = args.run.blame(Summary::of(inference, &session, &whole, chosen, args.repeat, args.verify))?;
     let (outputs, nodes) = (&summary.inference.outputs, chosen.map(|(nodes, _)| nodes));
     args.output.iter().try_for_each(|path| write_outputs(path, outputs, &session, &graph, &whole, nodes))?;
     print(shared.json, &summary, || summary.text())
@@ -73,7 +73,8 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
 impl Summary {
     pub fn of(
         inference: Inference,
-        (session, graph): (&Session, &Graph),
+        session: &Session,
+        graph: &Graph,
         chosen: Option<(&[u32], &Batches)>,
         repeats: usize,
         verify: bool,

@@ -61,7 +61,7 @@ pub struct Choosing {
     /// If the model has several outputs, the one that the nodes are of, such as a node type
     #[arg(help_heading = HEADING, long, value_name = "OUTPUT", requires = "nodes")]
     nodes_of: Option<String>,
-    /// Sample at most so many edges into each node at each hop, such as 10,10 or 25,all [default: the exact answer]
+    /// Sample at most this many edges into each node at each hop, such as 10,10 or 25,all [default: the exact answer]
     #[arg(help_heading = HEADING, long, value_name = "COUNTS", requires = "nodes")]
     #[arg(value_delimiter = ',', value_parser = edges, allow_hyphen_values = true)]
     fan_out: Vec<usize>,

@@ -6,7 +6,8 @@ use std::time::Instant;
 use clap::ValueEnum;
 use serde::Serialize;
 use wgnn::unstable::{
-    MOST_PARTS, Method, Partitioning, Quality, error, infer, read_owners, save_parts, write_edge_parts, write_owners,
+    MOST_PARTS, Method, Partitioning, Quality, Slack, error, infer, read_owners, save_parts, write_edge_parts,
+    write_owners,
 };
 use wgnn::{ErrorKind, Graph, Layer, Model, Result, Session};
 
@@ -136,7 +137,7 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
     let bar = progress("partitioning");
     let (graph, _) = args.reading.load(&args.graph)?;
     let earlier = args.from.as_deref().map(|path| read_owners(path, &graph)).transpose()?;
-    let slack = [args.node_slack, args.edge_slack.unwrap_or(EDGE_SLACK)];
+    let slack = Slack { nodes: args.node_slack, edges: args.edge_slack.unwrap_or(EDGE_SLACK) };
     let settings = Partitioning { shares: args.shares(shared)?, slack, seed: args.seed };
     let (methods, start) =
         ([Method::Metis, Method::Stream, Method::VertexCut, Method::Lsh, Method::Hash], Instant::now());

@@ -74,13 +74,13 @@ pub struct Splitting {
 /// Those that only training has.
 #[derive(clap::Args)]
 pub struct Syncing {
-    /// Use each halo for so many more steps; it costs accuracy
+    /// Use each halo for this many more steps; it costs accuracy
     #[arg(help_heading = HEADING, long, value_name = "STEPS")]
     staleness: Option<usize>,
     /// Send only this share of each gradient, such as 0.05, and the rest later; it costs accuracy
     #[arg(help_heading = HEADING, long, value_name = "SHARE", allow_negative_numbers = true)]
     gradient_share: Option<f64>,
-    /// With --fan-out, average the weights after so many steps, and send no gradients; it costs accuracy
+    /// With --fan-out, average the weights after this many steps, and send no gradients; it costs accuracy
     #[arg(help_heading = HEADING, long, value_name = "N")]
     local_steps: Option<usize>,
     /// With --cache, where hot feature rows are kept [default: whichever is measured to be faster]

@@ -77,10 +77,10 @@ pub struct Args {
     tune: Option<Duration>,
     #[command(flatten)]
     recipe: Recipe,
-    /// Take a step for each batch of so many nodes, links or graphs [default: all, or 1024 with --fan-out]
+    /// Take a step for each batch of this many nodes, links or graphs [default: all, or 1024 with --fan-out]
     #[arg(help_heading = BATCHES, long, value_name = "N")]
     batch_size: Option<usize>,
-    /// Sample at most so many edges into each node at each hop, such as 10,10 or 25,all
+    /// Sample at most this many edges into each node at each hop, such as 10,10 or 25,all
     #[arg(help_heading = BATCHES, long, value_name = "COUNTS")]
     #[arg(value_delimiter = ',', value_parser = edges, allow_hyphen_values = true)]
     fan_out: Vec<usize>,
@@ -114,7 +114,7 @@ struct Recipe {
     /// If the masks have a column for each of several splits, the one to use, from 0
     #[arg(help_heading = RECIPE, long, value_name = "N")]
     split_column: Option<usize>,
-    /// Stop after so many epochs without a lower validation loss, and keep the best weights
+    /// Stop after this many epochs without a lower validation loss, and keep the best weights
     #[arg(help_heading = RECIPE, long, value_name = "N")]
     patience: Option<usize>,
     /// [default: the one that suits the labels]

@@ -9,6 +9,20 @@ const NODES: &[usize] = &[0];
 const EDGES: &[usize] = &[1];
 const BOTH: &[usize] = &[0, 1];
 
+/// How far a part may exceed its share, as a fraction of that share.
+#[derive(Clone, Copy, Debug)]
+pub struct Slack {
+    pub nodes: f64,
+    pub edges: f64,
+}
+
+impl Slack {
+    /// In the order of the constraints that [`Loads`] and METIS have.
+    pub(super) fn by_kind(self) -> [f64; 2] {
+        [self.nodes, self.edges]
+    }
+}
+
 /// The load of each part. Each pair holds a number of nodes and a number of edges.
 #[derive(Clone)]
 pub struct Loads {
@@ -18,11 +32,11 @@ pub struct Loads {
 }
 
 impl Loads {
-    pub fn new(flat: &FlatGraph, shares: &[f64], slack: [f64; 2]) -> Self {
+    pub fn new(flat: &FlatGraph, shares: &[f64], slack: Slack) -> Self {
         let totals = [flat.nodes(), flat.edges.len().max(1)].map(|count| count as f64);
         let most = |share: &f64| {
             std::array::from_fn(|kind| {
-                (totals[kind] * share * (1.0 + slack[kind])).floor().max((totals[kind] * share).ceil())
+                (totals[kind] * share * (1.0 + slack.by_kind()[kind])).floor().max((totals[kind] * share).ceil())
             })
         };
         Self { held: vec![[0.0; 2]; shares.len()], most: shares.iter().map(most).collect(), totals }

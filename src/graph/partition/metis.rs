@@ -16,7 +16,7 @@ const MOST_TRIES: usize = 8;
 /// Serialises calls to METIS, whose random number generator is global.
 static TURN: Mutex<()> = Mutex::new(());
 
-pub fn split(flat: &FlatGraph, shares: &[f64], slack: [f64; 2], seed: u64) -> Result<Vec<u32>> {
+pub fn split(flat: &FlatGraph, shares: &[f64], slack: super::Slack, seed: u64) -> Result<Vec<u32>> {
     let total = flat.neighbours.edges().max(flat.edges.len()) + flat.nodes();
     ensure!(total < Idx::MAX as usize / 2, "this graph is too large for METIS; use the method `stream`");
     let (mut offsets, mut others, mut repeats, mut row) = (vec![0], Vec::new(), Vec::new(), Vec::new());
@@ -32,7 +32,7 @@ pub fn split(flat: &FlatGraph, shares: &[f64], slack: [f64; 2], seed: u64) -> Re
     // A hub that outweighs a part would be given several parts, which it cannot fill.
     let heaviest = (shares.iter().copied().fold(1.0, f64::min) * flat.edges.len() as f64 / 16.0) as u32;
     let (tries, seed) = ((TRIED_EDGES / total).clamp(1, MOST_TRIES) as Idx, (seed % Idx::MAX as u64) as Idx);
-    let limits = slack.map(|own| 1.0 + own.clamp(1e-3, 1e3) as f32);
+    let limits = slack.by_kind().map(|own| 1.0 + own.clamp(1e-3, 1e3) as f32);
     let balancing = |kinds: usize, halving: bool| -> std::result::Result<_, metis::Error> {
         let weight = |&degree: &u32| [1, degree.min(heaviest).max(1) as Idx].into_iter().take(kinds);
         let weights: Vec<_> = flat.degrees.iter().flat_map(weight).collect();

@@ -12,6 +12,7 @@ mod stream;
 mod vertex_cut;
 
 use balance::Loads;
+pub use balance::Slack;
 use flat::FlatGraph;
 pub use local::{LocalPartition, WholeGraph};
 pub use parts::Part;
@@ -47,7 +48,7 @@ pub struct Partitioning {
     /// How much work each part should get, in any unit.
     pub shares: Vec<f64>,
     /// How far over its share of the nodes, and of the edges, a part may be.
-    pub slack: [f64; 2],
+    pub slack: Slack,
     pub seed: u64,
 }
 
@@ -102,8 +103,8 @@ impl Partitioning {
         if even.method != Method::Metis || cut(&even) <= SMALL_CUT * even.flat.edges.len() as f64 {
             return Ok(even);
         }
-        let loose =
-            Self { shares: self.shares.clone(), slack: [self.slack[0], CORE_SLACK], ..*self }.split(graph, method)?;
+        let loose = Self { shares: self.shares.clone(), slack: Slack { edges: CORE_SLACK, ..self.slack }, ..*self }
+            .split(graph, method)?;
         Ok(if cut(&loose) <= WORTH_IMBALANCE * cut(&even) { loose } else { even })
     }
 
@@ -138,7 +139,7 @@ impl Partitioning {
             "expected shares above 0, found {:?}",
             self.shares
         );
-        for slack in self.slack {
+        for slack in self.slack.by_kind() {
             ensure!(slack >= 0.0, "expected a slack of 0 or more, found {slack}");
         }
         Ok((FlatGraph::of(graph)?, self.shares.iter().map(|share| share / total).collect()))

@@ -60,7 +60,7 @@ fn short_id(bytes: &[u8], length: usize) -> Option<u32> {
 struct Scanner<'a>(&'a [u8]);
 
 impl Scanner<'_> {
-    /// Gives the number of edges, and their weights.
+    /// Returns the number of edges, and their weights.
     fn rows(mut self, separator: u8, has_weights: bool, edges: &mut [(u32, u32)]) -> Option<(usize, Vec<f32>)> {
         let (mut count, mut weights) = (0, Vec::new());
         while !self.0.is_empty() {

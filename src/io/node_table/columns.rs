@@ -227,7 +227,9 @@ fn id_column(table: &Table, chosen: &Chosen, request: Request) -> Result<Option<
     let survey = Survey::of(table, index, 0)?;
     let has_node = |number: u64| (request.has_node)(&Id::Number(number));
     let counts_otherwise = match survey.counts_from {
-        Some(0) => !has_node(0) && (has_node(survey.rows as u64) || request.options.ids == Some(crate::io::Ids::FromOne)),
+        Some(0) => {
+            !has_node(0) && (has_node(survey.rows as u64) || request.options.ids == Some(crate::io::Ids::FromOne))
+        }
         Some(1) => has_node(0) || request.options.ids == Some(crate::io::Ids::FromZero),
         _ => false,
     };

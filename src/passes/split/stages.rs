@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::ir::{Op, Rows, Value};
 use crate::passes::Bound;
 
-/// An edge's random read costs about as much as so many multiplications.
+/// An edge's random read costs about as much as this many multiplications.
 const EDGE_COST: f64 = 8.0;
 
 fn work(bound: &Bound, value: Value) -> f64 {

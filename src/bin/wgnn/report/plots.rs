@@ -52,7 +52,12 @@ pub fn roofline(run: &BenchRun) -> Result<String> {
     let y = decades(points.iter().map(|point| point.at.1).chain([peak]));
     let roof = [x.start.max(y.start / bandwidth), peak / bandwidth, x.end]
         .map(|intensity| (intensity, peak.min(intensity * bandwidth)));
-    scatter(&points, &roof, (x, "operations per byte that must move"), (y, "GFLOP/s"))
+    scatter(
+        &points,
+        &roof,
+        Axis { range: x, title: "operations per byte that must move" },
+        Axis { range: y, title: "GFLOP/s" },
+    )
 }
 
 /// Hollow points are predictions that extrapolate.
@@ -65,21 +70,26 @@ pub fn predicted_against_measured(run: &BenchRun) -> Result<String> {
     scatter(
         &points,
         &[(range.start, range.start), (range.end, range.end)],
-        (range.clone(), "measured ms"),
-        (range, "predicted ms"),
+        Axis { range: range.clone(), title: "measured ms" },
+        Axis { range: range, title: "predicted ms" },
     )
 }
 
-fn scatter(points: &[Point], line: &[(f64, f64)], x: (Range<f64>, &str), y: (Range<f64>, &str)) -> Result<String> {
+struct Axis {
+    range: Range<f64>,
+    title: &'static str,
+}
+
+fn scatter(points: &[Point], line: &[(f64, f64)], x: Axis, y: Axis) -> Result<String> {
     let mut svg = String::new();
     let draw = |svg: &mut String| -> std::result::Result<(), Box<dyn std::error::Error>> {
         let area = SVGBackend::with_string(svg, (420, 290)).into_drawing_area();
         let mut builder = ChartBuilder::on(&area);
         builder.margin(14).x_label_area_size(38).y_label_area_size(52);
-        let mut chart = builder.build_cartesian_2d(x.0.log_scale(), y.0.log_scale())?;
+        let mut chart = builder.build_cartesian_2d(x.range.log_scale(), y.range.log_scale())?;
         let tick = |value: &f64| wgnn::unstable::rounded(*value).to_string();
         let mut mesh = chart.configure_mesh();
-        mesh.x_desc(x.1).y_desc(y.1).x_labels(5).y_labels(5).x_label_formatter(&tick).y_label_formatter(&tick);
+        mesh.x_desc(x.title).y_desc(y.title).x_labels(5).y_labels(5).x_label_formatter(&tick).y_label_formatter(&tick);
         mesh.label_style(("sans-serif", 15)).light_line_style(TRANSPARENT).bold_line_style(BLACK.mix(0.1)).draw()?;
         chart.draw_series(LineSeries::new(line.iter().copied(), BLACK.mix(0.6).stroke_width(2)))?;
         let style = |point: &Point| ShapeStyle { color: point.colour.mix(0.8), filled: point.filled, stroke_width: 1 };
