@@ -6,11 +6,11 @@ use wgnn::{
     Batches, Device, Differentiator, Graph, Layer, Model, Options, Report, Session, Sharing, Strategy, Training,
 };
 
-use crate::lessons::{communities, layers, trainer, weights};
 use crate::support::{
     SPLITS, assert_close, data, fixtures, generated, gpu, gpu_binding, model, on_cpu, several, split_by, watched_bytes,
     wavy_gradients, wrong_gradients,
 };
+use crate::training_support::{communities, layers, trainer, weights};
 
 fn sgd(epochs: usize) -> Training {
     Training::new().epochs(epochs).learning_rate(0.1).optimizer(wgnn::Optimizer::sgd(0.9, 0.0, false))

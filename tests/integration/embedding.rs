@@ -281,7 +281,9 @@ fn a_fault_at_any_point_is_an_error_of_its_kind_and_the_next_run_is_right() {
                 break;
             }
         }
-        assert!(errors >= 5, "{fault:?} was an error only {errors} times");
+        // The three runs take four submissions in all, and each that is dropped must be noticed.
+        let is_enough = if fault == Fault::DroppedWork { errors == 4 } else { errors >= 5 };
+        assert!(is_enough, "{fault:?} was an error {errors} times");
     }
 }
 

@@ -17,7 +17,6 @@ mod gradients;
 mod graph_sizes;
 mod group_training;
 mod layers;
-mod lessons;
 mod lifetimes;
 mod links;
 mod models;

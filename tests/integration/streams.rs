@@ -1,7 +1,7 @@
 //! One session on graph after graph.
 
 use wgnn::ndarray::{Array2, Axis, array, concatenate, s};
-use wgnn::unstable::{Activity, infer};
+use wgnn::unstable::infer;
 use wgnn::{Device, Graph, Layer, Model, Session, Weights};
 
 use crate::support::{activity, assert_close, devices, fixture, generated, gpu, graph, model};
@@ -16,7 +16,7 @@ fn a_graph_within_capacity_compiles_nothing_allocates_nothing_and_is_one_submiss
         for graph in shapes.iter().zip(2..).map(|(shape, seed)| generated(shape, seed)) {
             let mut output = Array2::default((0, 0));
             let asked = activity(&device, || output = session.run(&graph).unwrap());
-            assert_eq!(asked, Activity { submissions: 1, ..Activity::default() }, "{name} on {graph:?}");
+            assert_eq!((asked.compilations, asked.allocations, asked.submissions), (0, 0, 1), "{name} on {graph:?}");
             session.verify(&graph, output.view()).unwrap();
         }
     }

@@ -98,7 +98,7 @@ fn a_full_disk_is_an_error_that_leaves_nothing() {
         .output()
         .unwrap();
     let message = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.code() == Some(1) && message.contains("disk: cannot keep offloaded values"), "{message}");
+    assert!(output.status.code() == Some(1) && message.contains("disk: cannot keep values"), "{message}");
     assert!(sandbox.path("disk").read_dir().unwrap().count() == 0 && !sandbox.path("out.safetensors").exists());
 }
 
