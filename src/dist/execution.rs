@@ -132,6 +132,10 @@ impl Execution {
         self.executables.first_mut().filter(|_| self.shards.is_none())
     }
 
+    pub fn executables(&self) -> &[Executable] {
+        &self.executables
+    }
+
     pub fn executables_mut(&mut self) -> &mut [Executable] {
         &mut self.executables
     }

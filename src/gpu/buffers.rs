@@ -145,7 +145,10 @@ impl Gpu {
         (0..layout.rows).step_by(height).try_for_each(|first| {
             let bytes = layout.encode(matrix, first..layout.rows.min(first + height));
             self.write(buffer, first as u64 * layout.row_bytes() as u64, &bytes)
-        })
+        })?;
+        // A GEMM reads its weights four rows at a time, and a buffer that is used again may hold a NaN there.
+        let tail = if layout.is_factor { layout.bytes() - layout.filled_bytes() } else { 0 };
+        self.write(buffer, layout.filled_bytes(), &vec![0; tail as usize])
     }
 
     /// Replaces what a buffer of [`Self::storage`] holds, ahead of the next submission.

@@ -7,7 +7,7 @@ use web_time::Instant;
 
 use super::Options;
 use super::lower::{Lowering, stored};
-use crate::device::{Device, Devices};
+use crate::device::Device;
 use crate::dist::{DeviceGroup, Execution, Job, Parallelism, Strategy};
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::gpu::{Interpreter, Setup};
@@ -39,9 +39,14 @@ pub struct Binding {
     matched: Graph,
     model: Model,
     orders: RowOrders,
-    code: Code,
+    /// It is kept only while the program runs whole on one device, since only then can another graph follow.
+    whole: Option<Whole>,
+}
+
+struct Whole {
+    lowered: Lowered,
     /// What follows from the edges, for later graphs that have the same.
-    topology: Option<TopologyCache>,
+    topology: TopologyCache,
 }
 
 fn row_orders(bound: &Bound, topology: &Topology) -> Result<RowOrders> {
@@ -61,26 +66,28 @@ fn row_orders(bound: &Bound, topology: &Topology) -> Result<RowOrders> {
 }
 
 impl Binding {
-    fn new(
-        model: &Model,
-        given: &Graph,
-        matched: &Graph,
-        bound: Bound,
-        topology: Topology,
-        options: &Options,
-    ) -> Result<Self> {
-        Ok(Self {
+    fn new(model: &Model, given: &Graph, matched: &Graph) -> Self {
+        Self {
             given: given.clone(),
             matched: matched.clone(),
             model: model.clone(),
-            orders: row_orders(&bound, &topology)?,
-            code: Code::Lowered(Lowered::new(bound, options.runtime.precision)),
-            topology: Some(topology.into_cache()),
-        })
+            orders: RowOrders::default(),
+            whole: None,
+        }
     }
 
-    fn work(&self, fit: Fit, is_recorded: bool) -> Work<'_> {
-        Work { fit, application: is_recorded.then_some(&self.orders), ..Work::new(self.code.clone()) }
+    fn with(self, bound: Bound, topology: Topology, options: &Options) -> Result<Self> {
+        let (orders, lowered) = (row_orders(&bound, &topology)?, Lowered::new(bound, options.runtime.precision));
+        Ok(Self { orders, whole: Some(Whole { lowered, topology: topology.into_cache() }), ..self })
+    }
+
+    fn whole(&self) -> Result<&Whole> {
+        self.whole.as_ref().ok_or_else(|| error!(Internal, "only a whole program can follow a graph"))
+    }
+
+    fn work(&self, fit: Fit, is_recorded: bool) -> Result<Work<'_>> {
+        let code = Code::Lowered(self.whole()?.lowered.clone());
+        Ok(Work { fit, application: is_recorded.then_some(&self.orders), ..Work::new(code) })
     }
 }
 
@@ -113,47 +120,26 @@ impl Prepared {
         device.group().map_or(Ok(()), |group| group.agree_on(model, given, &options.summary()))?;
         let graph = &*model.matched(given)?;
         let (program, output_names) = model.program(graph)?;
-        let on_one = |binding: Binding, device| {
-            loaded(compile(binding.work(fit, is_recorded), device, &options.runtime)?.into())
-                .map(|execution| (binding, execution))
-        };
-        let (binding, execution) = match &device.0 {
-            Devices::One(reference) if reference.is_reference() => {
-                let (code, orders) = (Code::Written(program.into(), graph.clone().into()), RowOrders::default());
-                on_one(
-                    Binding {
-                        given: given.clone(),
-                        matched: graph.clone(),
-                        model: model.clone(),
-                        orders,
-                        code,
-                        topology: None,
-                    },
-                    reference,
-                )?
-            }
-            devices => {
-                let (stored, lowering) = (stored(graph, &program, options)?, Lowering::new(device, options));
-                let topology = Topology::new(&stored).among(device.peers());
-                let bound = lowering.lower(&program, &topology)?;
-                match devices {
-                    Devices::One(local) => on_one(Binding::new(model, given, graph, bound, topology, options)?, local)?,
-                    Devices::Group(group) => {
-                        match lowering.with_job(&program, &bound, &topology, |job| split(group, job))? {
-                            Ok(execution) => {
-                                // The shares hold what they need, and no graph will follow, so the whole is let go.
-                                let (code, binding) = (
-                                    Code::Written(program.into(), graph.clone().into()),
-                                    Binding::new(model, given, graph, bound, topology, options)?,
-                                );
-                                (Binding { code, topology: None, ..binding }, execution)
-                            }
-                            Err(alone) => return Self::new(&Device::one(alone), model, given, options, is_recorded),
-                        }
-                    }
+        let mut binding = Binding::new(model, given, graph);
+        let execution = if device.is_reference() {
+            let work = Work::new(Code::Written(program.into(), graph.clone().into()));
+            compile(work, &device.locals()[0], &options.runtime)?.into()
+        } else {
+            let (stored, lowering) = (stored(graph, &program, options)?, Lowering::new(device, options));
+            let topology = Topology::new(&stored).among(device.peers());
+            let bound = lowering.lower(&program, &topology)?;
+            let split =
+                device.group().map(|group| lowering.with_job(&program, &bound, &topology, |job| split(group, job)));
+            binding = binding.with(bound, topology, options)?;
+            match split.transpose()? {
+                None => {
+                    loaded(compile(binding.work(fit, is_recorded)?, &device.locals()[0], &options.runtime)?.into())?
                 }
+                Some(Ok(execution)) => execution,
+                Some(Err(alone)) => return Self::new(&Device::one(alone), model, given, options, is_recorded),
             }
         };
+        binding.whole.take_if(|_| execution.single().is_none_or(|own| own.plan().is_some_and(|plan| plan.is_tiled)));
         let setup = execution.setup();
         let setup = Setup { prepare_ms: elapsed_ms(start) - setup.compile_ms - setup.upload_ms, ..setup };
         Ok(Self { device: device.clone(), binding, output_names, execution, setup, is_recorded })
@@ -163,41 +149,38 @@ impl Prepared {
     ///
     /// Also true if the graph does not match the model's names, so that [`Self::rebind`] fails and this plan is kept.
     pub fn can_follow(&self, graph: &Graph) -> bool {
-        let Binding { matched, model, code, .. } = &self.binding;
+        let Binding { matched, model, whole, .. } = &self.binding;
         let is_alike =
             |graph: &Graph| graph.has_parts_of(matched) && graph.batches().is_empty() == matched.batches().is_empty();
-        let is_tiled = self.execution.single().and_then(Executable::plan).is_some_and(|plan| plan.is_tiled);
-        matches!(code, Code::Lowered(_)) && !is_tiled && model.matched(graph).ok().is_none_or(|graph| is_alike(&graph))
+        whole.is_some() && model.matched(graph).ok().is_none_or(|graph| is_alike(&graph))
     }
 
     /// Returns its program on a graph that it can follow. With `reweighted`, the program is that model's instead.
     pub fn rebind(&self, given: &Graph, reweighted: Option<&Model>, options: &Options) -> Result<Binding> {
-        let Code::Lowered(earlier) = &self.binding.code else {
-            return Err(error!(Internal, "this program follows no graph"));
-        };
+        let Whole { lowered: earlier, topology: cache } = self.binding.whole()?;
         let model = reweighted.unwrap_or(&self.binding.model);
         let graph = &*model.matched(given)?;
         let stored = stored(graph, &earlier.bound.program, options)?;
-        let topology = Topology::new(&stored).reusing(self.binding.topology.as_ref());
+        let topology = Topology::new(&stored).reusing(Some(cache));
         let bound = match reweighted {
             Some(model) => Lowering::new(&self.device, options).lower(&model.program(graph)?.0, &topology),
             None => earlier.bound.on(&topology),
         };
-        Binding::new(model, given, graph, bound?, topology, options)
+        Binding::new(model, given, graph).with(bound?, topology, options)
     }
 
     /// Moves to what [`Self::rebind`] returned, with the configurations and the memory that it has.
     pub fn follow(mut self, binding: Binding) -> Result<Self> {
         let executable =
             self.execution.single_mut().ok_or_else(|| error!(Internal, "a split program follows no graph"))?;
-        executable.follow(binding.work(Fit::Whole, self.is_recorded))?;
+        executable.follow(binding.work(Fit::Whole, self.is_recorded)?)?;
         Ok(Self { binding, execution: loaded(self.execution)?, ..self })
     }
 
     /// As [`Self::follow`] on an adapter, in new memory of the same size.
     pub fn beside(&self, binding: Binding) -> Result<Self> {
         let own = self.execution.single().ok_or_else(|| error!(Internal, "a split program follows no graph"))?;
-        let execution = own.beside(binding.work(Fit::Whole, self.is_recorded))?.into();
+        let execution = own.beside(binding.work(Fit::Whole, self.is_recorded)?)?.into();
         Ok(Self { device: self.device.clone(), binding, output_names: self.output_names.clone(), execution, ..*self })
     }
 

@@ -14,6 +14,7 @@ use crate::matrix::Matrix;
 use crate::nn::{Learning, Model, Searches};
 use crate::passes::Topology;
 use crate::passes::split::Transport;
+use crate::plan::Savings;
 use crate::runtime::{Code, Executable, Settings, TuneSettings, Work, compile, workloads};
 use crate::session::{Options, Reads};
 use crate::tune::{self, FrozenChoices};
@@ -147,6 +148,16 @@ impl Step {
     /// The main program's, unless it is split.
     pub fn executable(&mut self) -> Option<&mut Executable> {
         self.main.execution.as_mut()?.0.single_mut()
+    }
+
+    /// What the main program's latest plan did to keep a memory limit. Of several, it is the one that offloads most.
+    pub fn savings(&self) -> Savings {
+        let plans =
+            self.main.execution.iter().flat_map(|(execution, _)| execution.executables()).filter_map(Executable::plan);
+        plans
+            .filter_map(|plan| Some(plan.remat.as_ref()?.savings))
+            .max_by_key(|own| own.offloaded_bytes)
+            .unwrap_or_default()
     }
 
     /// On several devices, how they share the main program.

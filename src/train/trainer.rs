@@ -22,7 +22,7 @@ use crate::error::{Error, ErrorKind, Place, Result, ensure};
 use crate::gpu::Trace;
 use crate::graph::Graph;
 use crate::io::write_atomically;
-use crate::nn::{Attachments, Learning, Model, TRAINING_KEY, Tensor};
+use crate::nn::{Attachments, Model, TRAINING_KEY, Tensor};
 use crate::session::Session;
 use crate::timing::{elapsed_ms, median};
 use crate::tune::Meter;
@@ -48,8 +48,6 @@ pub struct Trainer {
     /// As it was asked for. Of several, the workers may use just one.
     device: Device,
     workers: Workers,
-    /// The states and running statistics that the layers registered.
-    learning: Learning,
     progress: Progress,
     /// The weights of the best epoch, if the run has patience.
     best: BTreeMap<String, Tensor>,
@@ -144,7 +142,6 @@ impl Trainer {
             training,
             examples,
             device: device.clone(),
-            learning: workers.replica().learning.clone(),
             workers,
             progress,
             best,
@@ -187,9 +184,9 @@ impl Trainer {
             self.best.clone()
         };
         let mut weights = (*self.start.weights).clone();
-        weights.0.retain(|name, _| !self.learning.outdated.contains(name));
+        weights.0.retain(|name, _| !self.workers.replica().learning.outdated.contains(name));
         weights.0.extend(learned);
-        for (copy, first) in &self.learning.aliases {
+        for (copy, first) in &self.workers.replica().learning.aliases {
             weights.0.get(first).cloned().map(|tensor| weights.0.insert(copy.clone(), tensor));
         }
         let mut model = self.start.with_weights(weights)?;
@@ -229,7 +226,7 @@ impl Trainer {
 
     /// Returns the latest step's trace, and has later steps traced. A step that is split has none.
     pub(crate) fn trace(&mut self) -> Option<&Trace> {
-        Some(self.workers.replica().train.executable()?.trace.get_or_insert_default())
+        Some(self.workers.replica_mut().train.executable()?.trace.get_or_insert_default())
     }
 
     fn expect_sound(&self) -> Result<()> {
@@ -362,7 +359,7 @@ impl Trainer {
         let (team, kept_epoch, history) =
             (self.workers.teamwork(&self.device)?, self.kept_epoch(), &self.progress.history);
         let (device, replica) = (self.workers.state().device.name(), self.workers.replica());
-        let savings = replica.train.executable().and_then(|own| Some(own.plan()?.remat.as_ref()?.savings));
+        let savings = replica.train.savings();
         Ok(Report {
             device,
             loss: self.examples.loss,
@@ -375,8 +372,8 @@ impl Trainer {
             },
             joules: history.iter().map(|epoch| epoch.joules).sum::<Option<f64>>().filter(|&joules| joules > 0.0),
             peak_bytes,
-            offloaded_bytes: savings.map_or(0, |savings| savings.offloaded_bytes),
-            recomputed: savings.map_or(0, |savings| savings.recomputed),
+            offloaded_bytes: savings.offloaded_bytes,
+            recomputed: savings.recomputed,
             features: replica.loader.features.as_ref().map(|features| features.cache.traffic(replica.train.reads)),
             team,
             train,

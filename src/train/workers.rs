@@ -71,7 +71,14 @@ impl Workers {
     }
 
     /// The only replica, or the first of this process.
-    pub fn replica(&mut self) -> &mut Replica {
+    pub fn replica(&self) -> &Replica {
+        match self {
+            Self::One(replica) => replica,
+            Self::DataParallel(all) => &all.workers[0].replica,
+        }
+    }
+
+    pub fn replica_mut(&mut self) -> &mut Replica {
         match self {
             Self::One(replica) => replica,
             Self::DataParallel(all) => &mut all.workers[0].replica,

@@ -4,7 +4,7 @@ use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use wgnn::ndarray::Array2;
+use wgnn::ndarray::{Array2, Axis};
 use wgnn::unstable::write_graph;
 use wgnn::{Graph, Layer, Model, Split};
 
@@ -111,6 +111,11 @@ fn ranks_give_pygs_answers_with_every_strategy() {
         finish(launch(&sandbox, &[(2, "OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo", line)])).status.success()
     );
     assert_close(&read_npy(&sandbox.path("out.npy")), &expected, 1e-4, "over TCP");
+    let chosen = "infer --model gat.safetensors --graph graph.npz --output out.npy --device cpu --nodes 7,0,21,7,3";
+    for flags in ["", " --batch-size 1"] {
+        assert_eq!(json(&sandbox, 3, &format!("{chosen}{flags}"))["team"]["strategy"], "data-parallel");
+        assert_close(&read_npy(&sandbox.path("out.npy")), &expected.select(Axis(0), &[7, 0, 21, 7, 3]), 1e-4, chosen);
+    }
     let report = json(&sandbox, 2, "explain --model gat.safetensors --graph graph.npz --device cpu --strategy graph");
     let predicted = [0, 1].map(|rank| report["strategies"][1]["devices"][rank]["sent_bytes"].as_u64().unwrap());
     assert_eq!(report["counted_bytes"], predicted[0] + predicted[1]);
