@@ -42,6 +42,16 @@ impl Shrinker<'_> {
                 let op = Op::Spmm { graph: graph.clone(), reduce: Reduce::Sum, x, weights };
                 self.reduce_in_pieces(edges, &Node { op, ..node.clone() }, attached).map(Some)
             }
+            Op::MaxkGather { k, kept, x, weights, .. } => {
+                // Compact rows hold their columns' numbers, which must not be added, so the pieces are dense.
+                let op = Op::Spmm { graph: graph.clone(), reduce: Reduce::Sum, x, weights };
+                let dense = Node { op, width: self.assembly.node(x).width, ..node.clone() };
+                let x = self.reduce_in_pieces(edges, &dense, attached)?;
+                let loops = Csr::from_rows(csr.rows(), csr.rows(), |row, sources| sources.push(row as u32))?;
+                let graph = Adjacency::members(Index::Same(node.rows.clone()));
+                let node = Node { op: Op::MaxkGather { graph, k, kept, x, weights: None }, ..node.clone() };
+                Ok(Some(self.push(node, Attached { csr: Some(loops.into()), ..Attached::of(attached.rows) })))
+            }
             _ if node.op.describe().reduce.is_some() => self.reduce_in_pieces(edges, node, attached).map(Some),
             _ => Ok(None),
         }
