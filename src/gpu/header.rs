@@ -45,7 +45,7 @@ impl Header {
         Self { finished: self.finished.wrapping_add(dispatches), ..self }
     }
 
-    /// Gives it a new stamp, and returns that.
+    /// Writes a new stamp into the header, and returns it.
     pub fn restamp(&mut self) -> u32 {
         self.stamp = next_serial();
         self.stamp
