@@ -1,7 +1,7 @@
 # What the scripts and .ci/run share. It is sourced, from the repository's root.
 
 target=${CARGO_TARGET_DIR:-target}
-[[ $target = /* ]] || target=$PWD/$target
+[[ $target = /* || $target = ?:* ]] || target=$PWD/$target
 # Cargo's flags for a build of wgnn that runs little. Its dependencies stay those that the tests have built.
 unoptimised=(--config profile.dev.package.wgnn.opt-level=0)
 
