@@ -11,7 +11,9 @@ const ORDER: &str = "error timing size json rounding allocation process matrix r
 fn files_under(path: &Path) -> Vec<PathBuf> {
     match path.read_dir() {
         Ok(entries) => entries.flat_map(|entry| files_under(&entry.unwrap().path())).collect(),
-        Err(_) => Vec::from_iter(Some(path.with_extension("rs")).filter(|file| !file.ends_with("tests.rs"))),
+        Err(_) => {
+            Vec::from_iter(Some(path.with_extension("rs")).filter(|file| file.exists() && !file.ends_with("tests.rs")))
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 // Okabe and Ito's, which colour-blind readers can tell apart.
 const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#000000"];
 const ROUNDS = 150;
-// Each node is pushed away by so many others in a round, so that large graphs take linear time.
+// The number of other nodes that repel a node in each round. It is fixed, so that large graphs take linear time.
 const RIVALS = 40;
 
 export const colourOf = (own) => COLOURS[own] ?? `hsl(${own * 137.5} 60% 45%)`;
