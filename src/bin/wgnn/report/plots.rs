@@ -71,7 +71,7 @@ pub fn predicted_against_measured(run: &BenchRun) -> Result<String> {
         &points,
         &[(range.start, range.start), (range.end, range.end)],
         Axis { range: range.clone(), title: "measured ms" },
-        Axis { range: range, title: "predicted ms" },
+        Axis { range, title: "predicted ms" },
     )
 }
 
