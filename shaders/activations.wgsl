@@ -148,13 +148,11 @@ fn logarithm(x: vec4<f32>) -> vec4<f32> {
     return keeping_nan(x, select(select(x, log(x), finite_mask(x)), outside, x <= vec4(0.0)));
 }
 
-// An angle less its whole turns, after Payne and Hanek: the fraction of its mantissa times 64 bits of 1 / 2π.
-fn within_a_turn(x: f32) -> f32 {
+// An angle in 2^-32 of a turn, less its whole turns, after Payne and Hanek: the fraction of its mantissa times 64 bits
+// of 1 / 2π. Subtracting multiples of π in floats would depend on their order, which a compiler may change.
+fn turn_of(x: f32) -> u32 {
     let bits = bitcast<u32>(x);
-    let exponent = (bits >> 23u) & 0xffu;
-    if exponent < 140u || exponent == 0xffu {
-        return x;
-    }
+    let exponent = max((bits >> 23u) & 0xffu, 118u);
     var inverse = array(0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u);
     let word = (exponent - 118u) / 32u;
     let shift = (exponent - 118u) % 32u;
@@ -162,36 +160,25 @@ fn within_a_turn(x: f32) -> f32 {
     let window = upper | ((vec2(inverse[word + 1u], inverse[word + 2u]) >> vec2(1u)) >> vec2(31u - shift));
     let mantissa = (bits & 0x7fffffu) | 0x800000u;
     let turn = mantissa * window.x + u32(f32(mantissa) * f32(window.y) * 2.3283064e-10);
-    return sign(x) * f32(bitcast<i32>(turn)) * 1.4629181e-9;
+    return select(turn, 0u - turn, x < 0.0);
 }
 
-// The built-in ones need only be within 5e-4. This is the sine of the angle plus so many half turns.
-fn turned_sine(angle: vec4<f32>, half_turns: f32) -> vec4<f32> {
-    var x = angle;
-    if any(abs(x) >= vec4(8192.0)) {
-        x = vec4(within_a_turn(x.x), within_a_turn(x.y), within_a_turn(x.z), within_a_turn(x.w));
-    }
-    let whole = round(x * 0.31830987 + half_turns);
-    let taken = whole - half_turns;
-    // Pi in three parts, the first two of which multiply exactly.
-    let r = ((x - taken * 3.140625) - taken * 9.675026e-4) - taken * 1.509958e-7;
+// The built-in ones need only be within 5e-4. This is the sine of the angle plus `quarters` quarter turns, 0 or 1.
+fn turned_sine(x: vec4<f32>, quarters: u32) -> vec4<f32> {
+    let turn = vec4(turn_of(x.x), turn_of(x.y), turn_of(x.z), turn_of(x.w)) + (quarters << 30u);
+    // The angle within a quarter turn of zero that has the same sine.
+    let folded = select(turn, 0x80000000u - turn, turn + 0x40000000u > vec4(0x80000000u));
+    let near_zero = select(x, 1.5707964 - abs(x), quarters == 1u);
+    let r = select(vec4<f32>(bitcast<vec4<i32>>(folded)) * 1.4629181e-9, near_zero, abs(x) < vec4(1.0));
     let q = r * r;
     let series = 1.0 / 120.0 + q * (-1.0 / 5040.0 + q * (1.0 / 362880.0 - q / 39916800.0));
-    return if_finite(angle, (r + r * q * (q * series - 1.0 / 6.0)) * (1.0 - 4.0 * fract(0.5 * whole)));
+    return if_finite(x, r + r * q * (q * series - 1.0 / 6.0));
 }
 
 fn sine(x: vec4<f32>) -> vec4<f32> {
-    return turned_sine(x, 0.0);
+    return turned_sine(x, 0u);
 }
 
 fn cosine(x: vec4<f32>) -> vec4<f32> {
-    return turned_sine(x, 0.5);
-}
-
-// As `noise` in `src/ir/expr.rs`, bit for bit.
-fn noise(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
-    var bits = (bitcast<vec4<u32>>(a) * 0x9e3779b9u) ^ bitcast<vec4<u32>>(b);
-    bits = (bits ^ (bits >> vec4(16u))) * 0x7feb352du;
-    bits = (bits ^ (bits >> vec4(15u))) * 0x846ca68bu;
-    return (vec4<f32>(bits >> vec4(9u)) + 0.5) * 0x1p-23f;
+    return turned_sine(x, 1u);
 }

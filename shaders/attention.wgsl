@@ -13,6 +13,7 @@ struct Params {
     count: u32,
     score_stride: u32,
     slope: f32,
+    joiners: u32,
 }
 
 struct State {

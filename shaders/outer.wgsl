@@ -1,28 +1,10 @@
 // A thread owns four rows by VECTORS vectors of one piece's sum of outer products, within one block.
 
-override VECTORS: u32;
-override BLOCK_ROW: u32 = ROW / BLOCKS;
 override SPREAD: u32 = (BLOCK_ROW + VECTORS - 1u) / VECTORS;
-
-@group(0) @binding(6) var<storage, read> x: array<vec4<f32>>;
-@group(0) @binding(7) var<storage, read> y: array<vec4<f32>>;
 
 // Past the block's end a thread repeats the last vector, and stores nothing.
 fn product(factors: vec4<f32>, first: u32, vector: u32) -> mat4x4<f32> {
-    let values = y[first + min(vector, BLOCK_ROW - 1u)];
-    return mat4x4(values * factors.x, values * factors.y, values * factors.z, values * factors.w);
-}
-
-fn finish(piece: Piece, inner: u32, block: u32, vector: u32, rows: mat4x4<f32>) {
-    if vector < BLOCK_ROW {
-        for (var part = 0u; part < 4u; part++) {
-            if piece.slot == WHOLE_ROW {
-                store(piece.row * HEIGHT + 4u * inner + part, block * BLOCK_ROW + vector, rows[part]);
-            } else {
-                scratch.partials[(piece.slot * HEIGHT + 4u * inner + part) * ROW + block * BLOCK_ROW + vector] = rows[part];
-            }
-        }
-    }
+    return outer_product(factors, y[first + min(vector, BLOCK_ROW - 1u)]);
 }
 
 @compute @workgroup_size(GROUP)

@@ -8,6 +8,7 @@ override HEIGHT: u32 = 4u * BLOCK_DEPTH;
 struct Params {
     groups: u32,
     count: u32,
+    joiners: u32,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;

@@ -20,6 +20,7 @@ struct Params {
     count: u32,
     weight_stride: u32,
     first_share: u32,
+    joiners: u32,
 }
 
 struct Edge {

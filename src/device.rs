@@ -26,10 +26,14 @@ impl Device {
     }
 
     /// The best hardware GPU, or else the CPU. A software adapter is slower than the CPU, and never chosen.
+    ///
+    /// A session runs a graph on the CPU even so if it is [too small](crate::Session::placement) to repay a submission.
     pub fn auto() -> Result<Self> {
         ensure!(!cfg!(target_family = "wasm"), "in a browser, open a device with `named_async`");
         match Adapter::best() {
-            Ok(adapter) if !adapter.is_software() => Self::open(adapter, Switches::from_environment()),
+            Ok(adapter) if !adapter.is_software() => {
+                Self::open(adapter, Switches::from_environment()).map(Self::automatic)
+            }
             _ => Ok(Self::cpu()),
         }
     }
@@ -97,6 +101,14 @@ impl Device {
 
     pub(crate) fn open(adapter: Adapter, switches: Switches) -> Result<Self> {
         Gpu::open(adapter, switches).map(Self::on)
+    }
+
+    /// Returns the device as if `auto` had chosen it.
+    pub(crate) fn automatic(mut self) -> Self {
+        if let Devices::One(device) = &mut self.0 {
+            device.is_automatic = device.is_adapter();
+        }
+        self
     }
 
     pub(crate) fn on(gpu: Arc<Gpu>) -> Self {

@@ -127,6 +127,10 @@ pub(crate) fn point_not_finite() -> Error {
     error!(Numeric, "the model searches for the neighbours of a point that is NaN or infinite on this graph")
 }
 
+pub(crate) fn overflow(value: f32, row: usize, column: usize) -> Error {
+    error!(Numeric, "the output is {value} at row {row}, column {column}: the model overflows f32 on this graph")
+}
+
 /// Prefixes an error with the place where it arose.
 pub(crate) trait Place: Sized {
     fn at(self, place: impl Display) -> Self;

@@ -13,9 +13,9 @@ pub use crate::graph::split_names::is_read_by_training;
 pub use crate::graph::{MOST_PARTS, Method, Partition, Partitioning, Quality, Slack, is_generator, listed};
 use crate::io::NodeLookup;
 pub use crate::io::{
-    Array, Found, NamedPath, OutputFormat, check_overwrites, check_writable, graph_from_arrays, has_saved_parts,
+    Array, Found, NamedPath, OutputFormat, check_overwrites, check_writable, graph_after, has_saved_parts,
     is_description, load_part, load_skeleton, read, read_as_anything, read_owners, remove_temporaries_and, save_parts,
-    write_atomically, write_edge_parts, write_graph, write_owners,
+    with_arrays, write_atomically, write_edge_parts, write_graph, write_owners,
 };
 use crate::ir::Rows;
 pub use crate::json::read_versioned;
@@ -154,6 +154,16 @@ pub fn tune(device: &Device, jobs: &[Job], settings: &TuneSettings, observe: &mu
 /// The best adapter, as if its bindings ended at `bytes`.
 pub fn gpu_binding(bytes: u64) -> Result<Device> {
     Device::open(Adapter::best()?, Switches { binding_bytes: Some(bytes), ..Switches::from_environment() })
+}
+
+/// The best adapter, as if it were a card with memory of its own.
+pub fn discrete_gpu() -> Result<Device> {
+    Device::open(Adapter::best()?, Switches { discrete: true, ..Switches::from_environment() })
+}
+
+/// The device, as if `auto` had chosen it.
+pub fn automatic(device: Device) -> Device {
+    device.automatic()
 }
 
 pub fn gpu_of<'a>(device: &'a Device, purpose: &str) -> Result<&'a std::sync::Arc<Gpu>> {

@@ -167,6 +167,8 @@ fn spmm() -> Vec<Case> {
 
 fn attention() -> Vec<Case> {
     let case = |heads, width, shape| Case::new(Operation::Attention { heads }, width, shape);
+    // The awkward ones have dropout, and those whose width is no multiple of 16 are of the transposed graph.
+    let sums = |heads, width, shape| Case::new(Operation::AttentionSums { heads }, width, shape);
     vec![
         case(20, 140, Shape::NoNodes),
         case(2, 8, Shape::NoEdges).then(with_bias()),
@@ -181,6 +183,13 @@ fn attention() -> Vec<Case> {
         case(2, 32, Shape::Awkward).half_output(),
         case(2, 6, Shape::Star),
         case(2, 16, Shape::Star).between(-8.0, 8.0),
+        sums(2, 8, Shape::NoEdges),
+        sums(1, 1, Shape::Awkward),
+        sums(3, 15, Shape::Awkward).awkward(),
+        sums(4, 64, Shape::Awkward).swept(),
+        sums(8, 64, Shape::Awkward).awkward(),
+        sums(5, 360, Shape::Awkward),
+        sums(2, 6, Shape::Star),
     ]
 }
 
@@ -261,6 +270,8 @@ fn pointwise() -> Vec<Case> {
     for function in [Unary::Square, Unary::Abs, Unary::Floor, Unary::Sin, Unary::Cos, Unary::Erf, Unary::Exp] {
         cases.extend([3.0, 80.0].map(|size| case(2000, 1).between(-size, size).then(X.apply(function))));
     }
+    cases
+        .extend([Unary::Sin, Unary::Cos].map(|function| case(2000, 1).between(8000.0, 8400.0).then(X.apply(function))));
     let inverse = || Expr::Constant(1.0) / X.apply(Unary::Floor);
     cases.extend([
         case(2000, 1).between(1e-6, 3.0).then(X.apply(Unary::Log)),
@@ -363,7 +374,12 @@ fn searches() -> Vec<Case> {
         case(8, 3, Shape::Awkward).awkward(),
         case(7, 2, Shape::Awkward).awkward(),
         case(3, 1, Shape::Rows(9)),
+        case(4, 4, Shape::Row(700)).between(-8.0, 8.0),
+        case(9, 3, Shape::Row(1100)).between(-3.0, 3.0).awkward(),
+        // All points are the same.
+        case(3, 3, Shape::Row(700)).between(0.0, 0.0),
         // These searches take several dispatches.
+        case(200, 2, Shape::Row(600)),
         case(90, 67, Shape::Row(900)),
     ]
 }

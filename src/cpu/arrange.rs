@@ -1,7 +1,7 @@
 //! Moves the elements of weights into another order.
 
 use crate::ir::Arrangement;
-use crate::matrix::{Matrix, stride_for};
+use crate::matrix::{Matrix, RowsMut, stride_for};
 
 /// For each term of each sum, the element that is read and the element that it is added to. Offsets include padding.
 pub struct Moves(Vec<(usize, usize)>);
@@ -15,8 +15,8 @@ impl Moves {
         Self((0..sources.rows()).flat_map(terms).collect())
     }
 
-    pub fn run(&self, x: &Matrix, out: &mut Matrix) {
-        let (x, out) = (x.padded(), out.padded_mut());
+    pub fn run(&self, x: &Matrix, out: &mut RowsMut) {
+        let (x, out) = (x.padded(), &mut *out.values);
         out.fill(0.0);
         self.0.iter().for_each(|&(from, to)| out[to] += x[from]);
     }

@@ -9,7 +9,7 @@ use super::math;
 use super::parts::blocks;
 use super::values::Finish;
 use crate::graph::Csr;
-use crate::matrix::{LINE, Matrix};
+use crate::matrix::{LINE, Matrix, RowsMut};
 
 const HEADS: usize = 4;
 const EDGES_AHEAD: usize = 8;
@@ -40,13 +40,13 @@ struct Run<'a> {
 }
 
 impl Attention<'_> {
-    pub fn run(&self, level: Level, traversal: &Traversal, partials: &mut Matrix, out: &mut Matrix, finish: &Finish) {
+    pub fn run(&self, level: Level, traversal: &Traversal, partials: &mut Matrix, out: &mut RowsMut, finish: &Finish) {
         let (stride, partial_stride) = (self.x.stride(), partials.stride());
         traversal.piece_parts.run(partials.padded_mut(), &|piece| piece * partial_stride, &|pieces, out| {
             let (spans, scores) = (Spans::Pieces(&traversal.pieces), &mut Scores([[0.0; HEADS]; PIECE + 4]));
             self.block(level, spans, pieces, out, partial_stride, scores);
         });
-        traversal.rows.run(out.padded_mut(), &|row| row * stride, &|rows, out| {
+        traversal.rows.run(out.values, &|row| row * stride, &|rows, out| {
             let scores = &mut Scores([[0.0; HEADS]; PIECE + 4]);
             for (rows, out) in blocks(rows, out, stride) {
                 self.block(level, Spans::Rows(self.csr.offsets()), rows.clone(), out, stride, scores);

@@ -10,7 +10,7 @@ use super::step::Step;
 use super::values::{Place, Store};
 use crate::error::{Result, error};
 use crate::ir::{Leaf, Op, Slot, Transfer, Value};
-use crate::matrix::Matrix;
+use crate::matrix::{Destination, Matrix};
 use crate::passes::Bound;
 use crate::passes::split::Transport;
 use crate::process::{interrupt, threads};
@@ -33,7 +33,8 @@ impl Executor {
             last_uses[nest.root.0] = last_uses[nest.root.0].max(last_uses[index]);
         }
         let (mut store, mut steps) = (Store { places: Vec::new(), buffers: Vec::new(), nests }, Vec::new());
-        let mut homes = vec![None; last_uses.len()];
+        let (mut homes, uses, outputs) =
+            (vec![None; last_uses.len()], bound.program.use_counts(), bound.program.outputs());
         // For each buffer, a value that it holds and the last operation that reads it.
         let (mut tenants, mut states): (Vec<(Value, usize)>, Vec<_>) = Default::default();
         for (value, node) in bound.program.values() {
@@ -68,7 +69,10 @@ impl Executor {
             tenants[buffer].1 = last_uses[root.0];
             store.places.push(Place::Buffer(buffer));
             interrupt::check()?;
-            steps.push(Step::new(&bound, value, buffer)?);
+            let mut step = Step::new(&bound, value, buffer)?;
+            let is_only_output = uses[value.0] == 1 && !node.op.is_transfer();
+            step.output = outputs.iter().position(|&output| output == value).filter(|_| is_only_output);
+            steps.push(step);
         }
         Ok(Self { bound, level, steps, store, states, placeholder: Matrix::zeros(0, 1)? })
     }
@@ -87,7 +91,8 @@ impl Executor {
                 (Place::Host(held), leaf) => *held = leaf.unwrap_or(held).for_kernels()?,
             }
         }
-        self.steps.iter_mut().try_for_each(|step| interrupt::check().and_then(|()| step.follow(&bound)))?;
+        let mut changed = self.steps.iter_mut().filter(|step| !bound.has_structure_of(&self.bound, step.value));
+        changed.try_for_each(|step| interrupt::check().and_then(|()| step.follow(&bound)))?;
         self.bound = bound;
         Ok(())
     }
@@ -108,7 +113,7 @@ impl Executor {
             state.map(|state| std::mem::swap(state, &mut store.buffers[buffer]))
         };
         self.states.iter().try_for_each(|(slot, buffer)| swap(&mut self.store, slot, *buffer))?;
-        let outcome = self.run_in_pool(transport, &mut || ());
+        let outcome = self.run_in_pool(transport, &mut [], &mut || ());
         self.states.iter().try_for_each(|(slot, buffer)| swap(&mut self.store, slot, *buffer))?;
         outcome?;
         for (slot, output) in carried.iter().rev().zip(self.bound.program.listed_outputs.iter().rev()) {
@@ -119,35 +124,45 @@ impl Executor {
         Ok(())
     }
 
+    /// Runs, and leaves each output in its destination. [`Self::output`] is then of no use.
+    pub fn run_into(&mut self, outputs: &mut [Destination]) -> Result<()> {
+        self.run_in_pool(None, outputs, &mut || ())
+    }
+
     /// Calls `after_step` as each operation ends.
     pub fn run_observed(&mut self, after_step: &mut (dyn FnMut() + Send)) -> Result<()> {
-        self.run_in_pool(None, after_step)
+        self.run_in_pool(None, &mut [], after_step)
     }
 
     fn run_in_pool(
         &mut self,
         transport: Option<&mut dyn Transport>,
+        outputs: &mut [Destination],
         after_step: &mut (dyn FnMut() + Send),
     ) -> Result<()> {
+        let is_parallel = self.steps.iter().any(Step::is_parallel);
+        let run = || self.run_steps(transport, outputs, after_step).and_then(|()| self.deliver(outputs));
         // Entering the pool once keeps its threads awake from step to step.
-        if self.steps.iter().any(Step::is_parallel) {
-            threads::join(|| self.run_steps(transport, after_step), || ()).0
-        } else {
-            self.run_steps(transport, after_step)
-        }
+        if is_parallel { threads::join(run, || ()).0 } else { run() }
     }
 
-    fn run_steps(&mut self, mut transport: Option<&mut dyn Transport>, after_step: &mut dyn FnMut()) -> Result<()> {
+    fn run_steps(
+        &mut self,
+        mut transport: Option<&mut dyn Transport>,
+        outputs: &mut [Destination],
+        after_step: &mut dyn FnMut(),
+    ) -> Result<()> {
         for step in &mut self.steps {
             std::mem::swap(&mut self.placeholder, &mut self.store.buffers[step.buffer]);
             let first = self.store.nests[step.value.0].first;
+            let callers = step.output.and_then(|position| outputs.get_mut(position)?.rows_mut());
             let outcome = self.placeholder.with_window(first..first + self.bound.rows(step.value), |out| {
                 match (&self.bound.program[step.value].op, &mut transport) {
                     (Op::Transfer(Transfer::Send(exchange, parts)), Some(transport)) if parts.len() == 1 => {
                         transport.send(*exchange, self.store.get(parts[0]))
                     }
                     (&Op::Transfer(Transfer::Receive(exchange)), Some(transport)) => transport.receive(exchange, out),
-                    _ => step.run(&mut self.bound, self.level, &self.store, out),
+                    _ => step.run(&mut self.bound, self.level, &self.store, &mut callers.unwrap_or(out.rows_mut())),
                 }
             });
             std::mem::swap(&mut self.placeholder, &mut self.store.buffers[step.buffer]);
@@ -157,6 +172,16 @@ impl Executor {
             after_step();
         }
         Ok(())
+    }
+
+    /// Checks the outputs that steps wrote in place, and copies the others.
+    fn deliver(&self, outputs: &mut [Destination]) -> Result<()> {
+        outputs.iter_mut().enumerate().try_for_each(|(position, output)| {
+            match self.steps.iter().any(|step| step.output == Some(position)) && output.rows_mut().is_some() {
+                true => output.check(),
+                false => output.copy_from(self.output(position)),
+            }
+        })
     }
 
     pub fn output(&self, position: usize) -> &Matrix {

@@ -9,7 +9,7 @@ use super::values::Finish;
 use crate::error::Result;
 use crate::graph::Csr;
 use crate::ir::Reduce;
-use crate::matrix::{LINE, Matrix};
+use crate::matrix::{LINE, Matrix, RowsMut};
 
 /// The most edges that are summed in `f32`. A longer row is split into pieces, which any thread may take, and the
 /// pieces are combined in `f64`.
@@ -130,16 +130,16 @@ impl Traversal {
     pub fn reduce<T>(
         &self,
         Reduction { csr, reduce, partials }: Reduction,
-        out: &mut Matrix,
+        out: &mut RowsMut,
         finish: &Finish,
         new_scratch: impl Fn() -> T + Sync,
         block: impl Fn(Spans, Range<usize>, &mut [f32], &mut T) + Sync,
     ) {
-        let (width, stride) = (out.width(), out.stride());
+        let (width, stride) = (out.width, out.stride);
         self.piece_parts.run(partials.padded_mut(), &|piece| piece * stride, &|pieces, out| {
             block(Spans::Pieces(&self.pieces), pieces, out, &mut new_scratch());
         });
-        self.rows.run(out.padded_mut(), &|row| row * stride, &|rows, out| {
+        self.rows.run(out.values, &|row| row * stride, &|rows, out| {
             let scratch = &mut new_scratch();
             for (rows, out) in blocks(rows, out, stride) {
                 block(Spans::Rows(csr.offsets()), rows.clone(), out, scratch);

@@ -2,6 +2,7 @@
 
 mod arrange;
 mod attention;
+mod attention_sums;
 mod edges;
 mod epilogue;
 mod executor;

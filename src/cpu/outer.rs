@@ -8,7 +8,7 @@ use super::gather::{Floats, has_many_registers};
 use super::parts::Parts;
 use crate::error::Result;
 use crate::graph::Csr;
-use crate::matrix::{LINE, Matrix};
+use crate::matrix::{LINE, Matrix, RowsMut};
 
 /// Rows that stay in the cache while every tile passes over them.
 const RUN: usize = 128;
@@ -56,8 +56,8 @@ impl Pieces {
 }
 
 impl Outer<'_> {
-    pub fn run(&self, level: Level, Pieces { spans, parts, partials }: &mut Pieces, out: &mut Matrix) {
-        let size = (self.x.width() / self.blocks).next_multiple_of(4) * out.stride();
+    pub fn run(&self, level: Level, Pieces { spans, parts, partials }: &mut Pieces, out: &mut RowsMut) {
+        let size = (self.x.width() / self.blocks).next_multiple_of(4) * out.stride;
         parts.run(partials.padded_mut(), &|piece| piece * size, &|pieces, out| {
             out.fill(0.0);
             for ((_, edges), out) in spans[pieces].iter().zip(out.chunks_exact_mut(size)) {
@@ -66,7 +66,7 @@ impl Outer<'_> {
                 }
             }
         });
-        let out = out.padded_mut();
+        let out = &mut *out.values;
         out.fill(0.0);
         for ((matrix, _), partial) in spans.iter().zip(partials.padded().chunks_exact(size)) {
             out[matrix * size..].iter_mut().zip(partial).for_each(|(total, value)| *total += value);

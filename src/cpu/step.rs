@@ -6,6 +6,7 @@ use fearless_simd::Level;
 
 use super::arrange::Moves;
 use super::attention::{self, Attention};
+use super::attention_sums::{Scratch, Sums};
 use super::edges::{self, Sddmm};
 use super::epilogue::Epilogue;
 use super::formula::{Evaluator, Tile, Weighted};
@@ -18,8 +19,8 @@ use super::spmm::Spmm;
 use super::values::Store;
 use super::{knn, row_norm};
 use crate::error::{Result, error};
-use crate::ir::{Adjacency, Formula, Op, Sink, SparseTopK, Value};
-use crate::matrix::{LINE, Matrix};
+use crate::ir::{Adjacency, Formula, Op, Reduce, Sink, SparseTopK, Value};
+use crate::matrix::{LINE, Matrix, RowsMut};
 use crate::passes::{Bound, Move};
 
 enum WorkSplit {
@@ -34,6 +35,8 @@ enum WorkSplit {
 pub struct Step {
     pub value: Value,
     pub buffer: usize,
+    /// The output that it computes, if no operation reads that, so that it may be written to the caller's array.
+    pub output: Option<usize>,
     split: WorkSplit,
     epilogue: Epilogue,
     /// Empty unless the operation is a formula.
@@ -55,6 +58,7 @@ fn share(bound: &Bound, value: Value) -> Result<WorkSplit> {
         Op::Attention { source, .. } => {
             traversal(10 + 2 * vectors, attention::partial_width(width, program[*source].width))
         }
+        Op::AttentionSums { .. } => traversal(10 + 2 * vectors, width),
         Op::Formula(formula) => {
             let work = 8 + 2 * formula.expr.count(&|_| true) * formula.width.div_ceil(LINE);
             if let Sink::Scatter(..) = formula.sink { traversal(work, width) } else { evenly(work) }
@@ -106,6 +110,7 @@ impl Step {
         Ok(Self {
             value,
             buffer,
+            output: None,
             split: share(bound, value)?,
             epilogue: Epilogue::compile(bound, value)?,
             formula,
@@ -129,7 +134,7 @@ impl Step {
         }
     }
 
-    pub fn run(&mut self, bound: &mut Bound, level: Level, store: &Store, out: &mut Matrix) -> Result<()> {
+    pub fn run(&mut self, bound: &mut Bound, level: Level, store: &Store, out: &mut RowsMut) -> Result<()> {
         let (Op::Search(Adjacency::Found(search), points), Some(clouds)) =
             (&bound.program[self.value].op, bound.workload(self.value))
         else {
@@ -139,12 +144,12 @@ impl Step {
         bound.fill(self.value, sources)
     }
 
-    fn compute(&mut self, bound: &Bound, level: Level, store: &Store, out: &mut Matrix) -> Result<()> {
+    fn compute(&mut self, bound: &Bound, level: Level, store: &Store, out: &mut RowsMut) -> Result<()> {
         self.epilogue.refresh(store);
-        let (value, width, stride, epilogue) = (self.value, out.width(), out.stride(), &self.epilogue);
+        let (value, width, stride, epilogue) = (self.value, out.width, out.stride, &self.epilogue);
         let finish = |start: usize, block: &mut [f32]| epilogue.apply(level, store, start, block);
         let mut by_blocks = |parts: &Parts, fill: &(dyn Fn(Range<usize>, &mut [f32]) + Sync)| {
-            parts.run(out.padded_mut(), &|row| row * stride, &|rows, out| {
+            parts.run(out.values, &|row| row * stride, &|rows, out| {
                 for (rows, out) in blocks(rows, out, stride) {
                     fill(rows.clone(), out);
                     finish(rows.start * stride, out);
@@ -196,6 +201,14 @@ impl Step {
                 let attention = Attention { csr: bound.csr(value)?, x, source, target, slope: slope as f32 };
                 attention.run(level, traversal, partials, out, &finish);
             }
+            (&Op::AttentionSums { x, far, own, form, .. }, WorkSplit::Edges(traversal, partials)) => {
+                let (csr, [x, far, own]) = (&**bound.csr(value)?, [x, far, own].map(|value| store.get(value)));
+                let (sums, reduction) =
+                    (Sums { csr, form, x, far, own }, Reduction { csr, reduce: Reduce::Sum, partials });
+                traversal.reduce(reduction, out, &finish, Scratch::new, |spans, rows, out, scratch| {
+                    sums.block(level, spans, rows, out, scratch);
+                });
+            }
             (
                 Op::Formula(formula @ Formula { sink: Sink::Scatter(_, reduce), .. }),
                 WorkSplit::Edges(traversal, partials),
@@ -213,7 +226,7 @@ impl Step {
                 );
             }
             (Op::Formula(formula), WorkSplit::Rows(parts)) => {
-                parts.run(out.padded_mut(), &|row| row * stride, &|rows, out| match formula.sink {
+                parts.run(out.values, &|row| row * stride, &|rows, out| match formula.sink {
                     Sink::Fold(reduce) => evaluator(formula).fold(reduce, width, rows, out),
                     _ => evaluator(formula).store(rows, out),
                 });
@@ -233,7 +246,7 @@ impl Step {
             }
             (&Op::EdgeSoftmax { scores, .. }, WorkSplit::Rows(parts)) => {
                 let csr = bound.csr(value)?;
-                parts.run(out.padded_mut(), &|row| csr.offsets()[row] as usize * stride, &|rows, out| {
+                parts.run(out.values, &|row| csr.offsets()[row] as usize * stride, &|rows, out| {
                     edges::softmax(level, csr, store.get(scores), rows, out);
                 });
             }
@@ -267,7 +280,7 @@ impl Step {
             (Op::Stack(parts), _) => {
                 let mut first = 0;
                 for &part in parts {
-                    copy(part, 0, &mut out.padded_mut()[first * stride..][..bound.rows(part) * stride]);
+                    copy(part, 0, &mut out.values[first * stride..][..bound.rows(part) * stride]);
                     first += bound.rows(part);
                 }
             }

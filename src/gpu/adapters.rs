@@ -168,9 +168,33 @@ impl Adapter {
 
     /// The first of [`Self::all`]. OpenGL is slow to start, and is left alone when it cannot win.
     pub fn best() -> Result<Self> {
-        let hardware = native().iter().find(|adapter| !adapter.is_software()).cloned();
+        let hardware = native().into_iter().find(|adapter| !adapter.is_software());
         (hardware.or_else(|| Self::all().into_iter().next()))
             .ok_or_else(|| error!(NoAdapter, "no adapter was found; {INSTALL_ADVICE}"))
+    }
+
+    /// The number in `all`, which is ordered as [`Self::all`] is, of the card for a rank of this machine. The ranks take
+    /// the cards of the best one's class and back end in turn. Returns `None` if there is no hardware.
+    pub fn for_rank<'a>(all: impl IntoIterator<Item = &'a Identity>, local_rank: usize) -> Option<usize> {
+        let all = Vec::from_iter(all);
+        let best = all.first().filter(|best| best.class != Class::Software)?;
+        let is_alike = |&number: &usize| (all[number].class, &all[number].backend) == (best.class, &best.backend);
+        (0..all.len()).filter(is_alike).cycle().nth(local_rank)
+    }
+
+    /// Returns the adapter to open after its device was lost. DX12 has one device for each adapter, which its handles
+    /// keep alive once it is removed, so there the adapters are looked for anew.
+    pub(super) fn after_loss(&self) -> Result<Self> {
+        if self.identity.backend != Backend::Dx12.to_string() || self.is_an_applications() {
+            return Ok(self.clone());
+        }
+        super::locked(&NATIVE).take();
+        let found = native().into_iter().find(|own| (own.place(), &own.identity) == (self.place(), &self.identity));
+        // What was found lacks it, so it must not be remembered.
+        found.ok_or_else(|| {
+            super::locked(&NATIVE).take();
+            error!(DeviceLost, "{self} was lost; drop every device, session and trainer that has it, and open it again")
+        })
     }
 
     /// By its number in [`Self::all`], or by part of its name or back end.
@@ -212,14 +236,16 @@ pub(super) fn capabilities(info: &wgpu::AdapterInfo, limits: &wgpu::Limits, feat
     }
 }
 
-fn native() -> &'static [Adapter] {
-    static FOUND: OnceLock<Vec<Adapter>> = OnceLock::new();
-    FOUND.get_or_init(|| enumerate(Backends::PRIMARY))
+/// What has been found of Vulkan, Metal and DX12.
+static NATIVE: Mutex<Option<Vec<Adapter>>> = Mutex::new(None);
+
+fn native() -> Vec<Adapter> {
+    super::locked(&NATIVE).get_or_insert_with(|| enumerate(Backends::PRIMARY)).clone()
 }
 
-fn opengl() -> &'static [Adapter] {
+fn opengl() -> Vec<Adapter> {
     static FOUND: OnceLock<Vec<Adapter>> = OnceLock::new();
-    FOUND.get_or_init(|| enumerate(Backends::from(Backend::Gl)))
+    FOUND.get_or_init(|| enumerate(Backends::from(Backend::Gl))).clone()
 }
 
 fn enumerate(backends: Backends) -> Vec<Adapter> {
@@ -256,6 +282,25 @@ mod tests {
         assert_eq!(normalized("AMD Radeon Graphics (RADV RENOIR)"), "AMD Radeon Graphics (RADV RENOIR)");
         assert_eq!(normalized("Intel(R) Arc(tm) A770 (a (b) 1.2)"), "Intel(R) Arc(tm) A770");
         assert_eq!(vendor_of(0, "Apple M2"), "apple");
+    }
+
+    #[test]
+    fn ranks_of_one_machine_take_the_best_cards_in_turn() {
+        let of = |backend: &str, class| Identity {
+            name: String::new(),
+            backend: backend.into(),
+            vendor: String::new(),
+            class,
+        };
+        let all = [
+            of("vulkan", Class::Discrete),
+            of("dx12", Class::Discrete),
+            of("vulkan", Class::Discrete),
+            of("vulkan", Class::Integrated),
+            of("vulkan", Class::Software),
+        ];
+        assert_eq!([0, 1, 2].map(|rank| Adapter::for_rank(&all, rank)), [0, 2, 0].map(Some));
+        assert_eq!(Adapter::for_rank(&all[4..], 1), None);
     }
 
     #[test]

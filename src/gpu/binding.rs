@@ -7,11 +7,11 @@ use wgpu::BufferBinding;
 
 use super::handle::Handle;
 use super::pipelines::Pipeline;
-use super::pool::Pool;
+use super::pool::{MAPPINGS, Pool};
 use super::{DeviceBuffer, Gpu};
 use crate::error::{Result, error};
 use crate::ir::Slot;
-use crate::plan::{Buffer, Contents, Dispatch, Plan, Region};
+use crate::plan::{Buffer, CallTransfers, Contents, Dispatch, Plan, Region};
 
 /// The buffers that a plan uses and its caller owns.
 #[derive(Clone, Default)]
@@ -56,18 +56,28 @@ impl Buffers {
             Contents::Weights(..) | Contents::Cached(..) | Contents::Mapped(..) => false,
             Contents::Argument(..) | Contents::State(_) | Contents::Transient | Contents::View { .. } => false,
         };
-        let sizes: Vec<_> = plan.buffers.iter().filter(is_pooled).map(|buffer| buffer.bytes + guard).collect();
-        let mut pooled =
-            pool.storage(gpu, &sizes, &Vec::from_iter(plan.buffers.iter().filter_map(unchanged)))?.into_iter();
+        // The place in `MAPPINGS`.
+        let mapping_of = |index: usize| match plan.buffers[index].contents {
+            _ if plan.transfers != CallTransfers::Mapped => 0,
+            Contents::Working if plan.outputs.iter().flat_map(|own| &own.parts).any(|part| part.buffer == index) => 2,
+            _ => usize::from(plan.inputs.contains(&index)),
+        };
+        let (pinned, mut pooled) = (Vec::from_iter(plan.buffers.iter().filter_map(unchanged)), BTreeMap::new());
+        for mapping in 0..MAPPINGS.len() {
+            let wanted =
+                plan.buffers.iter().enumerate().filter(|(at, own)| is_pooled(own) && mapping_of(*at) == mapping);
+            let (indices, sizes): (Vec<_>, Vec<_>) = wanted.map(|(at, buffer)| (at, buffer.bytes + guard)).unzip();
+            pooled.extend(indices.into_iter().zip(pool.storage(gpu, mapping, &sizes, &pinned)?));
+        }
         let external = |given: Option<&Arc<DeviceBuffer>>, buffer: &Buffer| {
             let given = given.filter(|given| given.handle.size() >= buffer.bytes).cloned();
             given.ok_or_else(|| error!(Internal, "{:?} is missing or too small", buffer.contents))
         };
-        let fill = |buffer: &Buffer| {
+        let fill = |(index, buffer): (usize, &Buffer)| {
             if let Some(own) = unchanged(buffer) {
                 return Ok(Some(own.clone()));
             }
-            match (&buffer.contents, is_pooled(&buffer).then(|| pooled.next()).flatten()) {
+            match (&buffer.contents, pooled.remove(&index)) {
                 (Contents::Table(words), Some(own)) => {
                     gpu.write(&own.handle, 0, bytemuck::cast_slice(words)).map(|()| own)
                 }
@@ -91,7 +101,7 @@ impl Buffers {
             }
             .map(Some)
         };
-        plan.buffers.iter().map(fill).collect::<Result<_>>().map(Self)
+        plan.buffers.iter().enumerate().map(fill).collect::<Result<_>>().map(Self)
     }
 
     pub fn get(&self, index: usize) -> Result<&Arc<DeviceBuffer>> {

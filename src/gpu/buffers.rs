@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use wgpu::BufferUsages;
+use wgpu::{BufferUsages, WriteOnly};
 
 use super::handle::Buffer;
 use super::header::next_serial;
@@ -32,14 +32,19 @@ pub struct DeviceBuffer {
 
 impl Gpu {
     pub(super) fn create(&self, size: u64, usage: BufferUsages) -> Result<Buffer> {
-        let mapped_at_creation = usage.contains(BufferUsages::MAP_WRITE);
+        let mapped_at_creation = usage == BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC;
         let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation };
         self.activity().allocations += 1;
         self.guard(|| Ok(self.handle(self.device.create_buffer(&descriptor))))
     }
 
     pub fn storage(&self, bytes: u64) -> Result<DeviceBuffer> {
-        Ok(DeviceBuffer { handle: self.create(bytes, STORAGE)?, _host: None })
+        self.mappable(bytes, BufferUsages::empty())
+    }
+
+    /// Storage that the host can map for `mapping`, which needs [`Self::reads_host_memory`] unless it is empty.
+    pub(super) fn mappable(&self, bytes: u64, mapping: BufferUsages) -> Result<DeviceBuffer> {
+        Ok(DeviceBuffer { handle: self.create(bytes, STORAGE | mapping)?, _host: None })
     }
 
     /// For a phase of a streamed plan, which binds parameters in it too.
@@ -195,7 +200,7 @@ impl Gpu {
     }
 
     /// Waits for what has been written, which frees the memory that it passes through. A browser sees to that itself.
-    pub(super) fn flush(&self, timeout: Duration) -> Result<()> {
+    pub(crate) fn flush(&self, timeout: Duration) -> Result<()> {
         if cfg!(target_family = "wasm") {
             return Ok(());
         }
@@ -209,6 +214,36 @@ impl Gpu {
     /// The memory that reading `bytes` back takes on the device, with room for the proof that they are new.
     pub(super) fn staging_bytes(&self, bytes: u64) -> u64 {
         bytes.min(Plan::transfer_bytes(&self.capabilities)).max(16) + Plan::SCRATCH_HEADER
+    }
+
+    /// Lends the first `bytes` of a mapped buffer to `fill`, and unmaps it.
+    pub(super) fn fill_mapped(
+        &self,
+        buffer: &wgpu::Buffer,
+        bytes: u64,
+        fill: impl FnOnce(WriteOnly<[u8]>) -> Result<()>,
+    ) -> Result<()> {
+        let failed = |cause| error!(Device, "cannot write to the device: {cause}");
+        let mut view = self.guard(|| buffer.get_mapped_range_mut(..bytes).map_err(failed))?;
+        // Outside the guard, since `fill` waits for the pool's threads, which may be waiting for their turn on OpenGL.
+        let outcome = self.contain(|| fill(view.slice(..)));
+        self.unmap(buffer, view).and(outcome)
+    }
+
+    /// As [`Self::fill_mapped`], for reading.
+    pub(super) fn read_mapped(&self, buffer: &wgpu::Buffer, read: impl FnOnce(&[u32]) -> Result<()>) -> Result<()> {
+        let failed = |cause| error!(Device, "cannot read from the device: {cause}");
+        let view = self.guard(|| buffer.get_mapped_range(..).map_err(failed))?;
+        let outcome = self.contain(|| read(bytemuck::cast_slice(&view)));
+        self.unmap(buffer, view).and(outcome)
+    }
+
+    fn unmap<View>(&self, buffer: &wgpu::Buffer, view: View) -> Result<()> {
+        drop(view);
+        self.guard(|| {
+            buffer.unmap();
+            Ok(())
+        })
     }
 
     pub fn download(&self, buffer: &DeviceBuffer, layout: Layout) -> Result<Matrix> {

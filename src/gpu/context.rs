@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use wgpu::Features;
 
-use super::adapters::{Adapter, capabilities, creation_lock};
+use super::adapters::{Adapter, Class, capabilities, creation_lock};
 use super::disk_cache::DiskCache;
 use super::guard::Injection;
 use super::handle::{Buffer, Handle, skip_driver_exit_in_children};
@@ -28,6 +28,10 @@ pub struct Switches {
     pub portable: bool,
     /// Asks for bindings of at most this size, so that small graphs are tiled.
     pub binding_bytes: Option<u64>,
+    /// Treats the adapter as a card with memory of its own, whatever it is.
+    pub discrete: bool,
+    /// Lets shaders on such a card read host memory. wgpu warns of that, so it is asked for only where it is used.
+    pub host_memory: bool,
 }
 
 impl Switches {
@@ -35,7 +39,7 @@ impl Switches {
         let is_on = |name| std::env::var_os(name).is_some_and(|value| value == "1");
         let size = |text: String| text.parse().inspect_err(|cause| log::warn!("WGNN_BINDING_LIMIT: {cause}")).ok();
         let binding_bytes = std::env::var("WGNN_BINDING_LIMIT").ok().and_then(size).map(|Size(bytes)| bytes);
-        Self { checked: is_on("WGNN_CHECKED"), portable: is_on("WGNN_PORTABLE"), binding_bytes }
+        Self { checked: is_on("WGNN_CHECKED"), portable: is_on("WGNN_PORTABLE"), binding_bytes, ..Self::default() }
     }
 }
 
@@ -45,7 +49,9 @@ pub struct Activity {
     pub compilations: u64,
     pub allocations: u64,
     pub submissions: u64,
-    /// Written through the queue, which is how a plan is loaded.
+    /// The times that the host has blocked until the device was done.
+    pub waits: u64,
+    /// Those of loading plans, and of the inputs of calls.
     pub written_bytes: u64,
     /// Once it is set to a number: the most that wgpu's allocator has had in use at a submission.
     pub watched_bytes: Option<u64>,
@@ -73,11 +79,16 @@ pub struct Gpu {
     activity: Mutex<Activity>,
     /// The latest device that was opened in place of a lost one. All of one line share it.
     successor: Arc<Mutex<Weak<Self>>>,
+    host_reader: Mutex<Option<Arc<Self>>>,
 }
 
 /// Nothing behind these locks is left half changed by a panic.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn shares_memory(adapter: &Adapter, switches: Switches) -> bool {
+    matches!(adapter.identity.class, Class::Integrated | Class::Software) && !switches.discrete
 }
 
 impl Gpu {
@@ -95,9 +106,11 @@ impl Gpu {
                 "{adapter} was lost; it is the application's device, so give wgnn the one that replaces it"
             )
         })?;
+        let mut useful = USEFUL_FEATURES;
+        useful.set(Features::MAPPABLE_PRIMARY_BUFFERS, switches.host_memory || shares_memory(&adapter, switches));
         let (required_features, mut required_limits) = match switches.portable {
             true => (Features::empty(), wgpu::Limits::default().or_worse_values_from(&handle.limits())),
-            false => (handle.features() & (USEFUL_FEATURES | Features::MAPPABLE_PRIMARY_BUFFERS), handle.limits()),
+            false => (handle.features() & useful, handle.limits()),
         };
         let most = &mut required_limits.max_storage_buffer_binding_size;
         *most = switches.binding_bytes.map_or(*most, |bytes| (bytes / 16 * 16).max(256).min(*most));
@@ -162,6 +175,7 @@ impl Gpu {
             failure: Arc::default(),
             activity: Mutex::default(),
             successor: Arc::default(),
+            host_reader: Mutex::default(),
         })
     }
 
@@ -185,7 +199,7 @@ impl Gpu {
         if let Some(working) = successor.upgrade().filter(|next| !next.is_lost()) {
             return Ok(working);
         }
-        let mut fresh = Self::open(self.adapter.clone(), self.switches)?;
+        let mut fresh = Self::open(self.adapter.after_loss()?, self.switches)?;
         Arc::get_mut(&mut fresh).into_iter().for_each(|fresh| fresh.successor = self.successor.clone());
         fresh.keep_pipelines_in(locked(&self.disk_cache).folder.clone());
         *successor = Arc::downgrade(&fresh);
@@ -204,6 +218,23 @@ impl Gpu {
     /// Whether shaders can read buffers that lie in host memory.
     pub fn reads_host_memory(&self) -> bool {
         self.device.features().contains(Features::MAPPABLE_PRIMARY_BUFFERS)
+    }
+
+    /// Whether the host can map the very buffers that shaders use, at no cost to those.
+    pub fn has_unified_memory(&self) -> bool {
+        self.reads_host_memory() && shares_memory(&self.adapter, self.switches)
+    }
+
+    /// Returns this device, or another on its adapter if only that one [reads host memory](Self::reads_host_memory).
+    pub fn reading_host_memory(self: &Arc<Self>) -> Result<Arc<Self>> {
+        let offered = self.adapter.handle.as_ref().map_or(Features::empty(), wgpu::Adapter::features);
+        if self.reads_host_memory() || self.switches.portable || !offered.contains(Features::MAPPABLE_PRIMARY_BUFFERS) {
+            return Ok(self.clone());
+        }
+        let mut twin = locked(&self.host_reader);
+        let open = || Self::open(self.adapter.clone(), Switches { host_memory: true, ..self.switches });
+        let working = twin.take().filter(|twin| !twin.is_lost()).map_or_else(open, Ok)?;
+        Ok(twin.insert(working).clone())
     }
 
     /// The largest buffer, and the alignment of a binding within one.

@@ -1,5 +1,6 @@
 //! A plan with its buffers, pipelines and bind groups built.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,10 +16,14 @@ use super::spill::SpillStore;
 use super::stopwatch::{Spans, Stopwatch};
 use super::{DeviceBuffer, Gpu, TIMEOUT, block};
 use crate::error::Result;
-use crate::matrix::Matrix;
+use crate::matrix::{Destination, Matrix};
 use crate::passes::split::Transport;
 use crate::plan::{Contents, Plan};
 use crate::timing::elapsed_ms;
+
+/// The bytes in a millisecond that are assumed until a run has been timed: 1 GB/s, and 10 GB/s for a slow GPU.
+const SOFTWARE_TRAFFIC: f64 = 1e6;
+const HARDWARE_TRAFFIC: f64 = 1e7;
 
 /// The time spent before the first run.
 #[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
@@ -45,7 +50,12 @@ pub struct Interpreter {
     pub(super) ring: StagingRing,
     pub(super) store: SpillStore,
     /// Whether the latest run's outputs are in the store.
-    is_fetched: bool,
+    pub(super) is_fetched: bool,
+    /// The inputs whose buffers do not yet hold the plan's rows, as far as a run has confirmed.
+    pub(super) stale: BTreeSet<usize>,
+    has_room_for_inputs: bool,
+    /// Whether it has that room, and a run has ended since the plan's uploads were queued.
+    pub(super) can_replace_inputs: bool,
     /// Whether a run failed, and so left the ring in an unknown state.
     is_broken: bool,
     /// The device's count of dropped work, before the first of its uploads.
@@ -53,8 +63,9 @@ pub struct Interpreter {
     /// Each recording holds a clone.
     pub(super) lease: Arc<()>,
     stopwatch: Option<Stopwatch>,
-    /// The latest run's time over its workgroups, from which the next run's time is guessed.
-    pub(super) ms_per_group: Option<f64>,
+    /// The [traffic](crate::plan::Dispatch::traffic) that the device is taken to manage in a millisecond. It starts
+    /// low, and rises to what runs have reached.
+    pub(super) traffic_per_ms: f64,
 }
 
 impl Interpreter {
@@ -83,11 +94,14 @@ impl Interpreter {
             ring: StagingRing::default(),
             store: SpillStore::new(folder),
             is_fetched: false,
+            stale: BTreeSet::new(),
+            has_room_for_inputs: false,
+            can_replace_inputs: false,
             is_broken: false,
             known_drops: gpu.drops(),
             lease: Arc::default(),
             stopwatch: None,
-            ms_per_group: None,
+            traffic_per_ms: if gpu.capabilities.software { SOFTWARE_TRAFFIC } else { HARDWARE_TRAFFIC },
         }
     }
 
@@ -116,6 +130,7 @@ impl Interpreter {
             .zip(&self.plan.buffers)
             .filter(|(_, own)| is_working(&own.contents))
             .for_each(|(held, _)| *held = None);
+        std::mem::take(&mut self.stale).into_iter().for_each(|index| self.buffers.0[index] = None);
         self.buffers =
             Buffers::load(gpu, &plan, &self.externals, &mut self.pool, Some((&self.plan, &self.buffers)), guard)?;
         plan.host_values
@@ -127,7 +142,7 @@ impl Interpreter {
                 self.bound.push(BoundDispatch::with_params(gpu, &plan, &self.buffers, dispatch, params, None)?);
             }
         }
-        (self.plan, self.stopwatch, self.is_fetched) = (plan, None, false);
+        (self.plan, self.stopwatch, self.is_fetched, self.can_replace_inputs) = (plan, None, false, false);
         self.restart()?;
         self.setup = Setup { prepare_ms: 0.0, compile_ms, upload_ms: elapsed_ms(start) - compile_ms };
         Ok(self)
@@ -140,6 +155,7 @@ impl Interpreter {
         }
         self.store.reset(self.plan.host_values.len());
         self.ring.reserve(&self.gpu, self.plan.staging())?;
+        self.has_room_for_inputs = self.reserve_for_inputs()?;
         match self.plan.is_streamed() {
             true => Ok(()),
             false => self.ring.restart(&self.gpu, &self.buffers.get(Plan::SCRATCH)?.handle),
@@ -189,38 +205,49 @@ impl Interpreter {
     pub async fn run(&mut self, fetch: bool, transport: Option<&mut dyn Transport>) -> Result<()> {
         let end = if fetch { self.plan.steps.len() } else { self.plan.readback };
         self.is_fetched = false;
-        self.run_steps(0..end, transport).await.map(|()| self.is_fetched = end == self.plan.steps.len())
+        self.run_steps(0..end, transport, &mut []).await.map(|()| self.is_fetched = end == self.plan.steps.len())
     }
 
     /// Brings the latest run's outputs to the host, unless they are there.
     pub async fn fetch(&mut self) -> Result<()> {
         if !self.is_fetched {
-            self.run_steps(self.plan.readback..self.plan.steps.len(), None).await?;
+            self.run_steps(self.plan.readback..self.plan.steps.len(), None, &mut []).await?;
             self.is_fetched = true;
         }
         Ok(())
     }
 
-    async fn run_steps(&mut self, steps: Range<usize>, transport: Option<&mut dyn Transport>) -> Result<()> {
-        self.begin()?;
+    /// If there are `outputs`, the downloads of a resident plan's go there.
+    pub(super) async fn run_steps(
+        &mut self,
+        steps: Range<usize>,
+        transport: Option<&mut dyn Transport>,
+        outputs: &mut [Destination<'_>],
+    ) -> Result<()> {
+        self.begin().await?;
         let plan = self.plan.clone();
-        let outcome = Run::new(self, &plan)?.steps(steps, transport).await;
+        let outcome = Run::new(self, &plan, outputs)?.steps(steps, transport).await;
         if outcome.is_err() && plan.is_streamed() {
             (0..plan.phases.len()).for_each(|phase| self.free(phase));
         }
         outcome.and_then(|()| self.end())
     }
 
-    fn begin(&mut self) -> Result<()> {
+    async fn begin(&mut self) -> Result<()> {
         if self.is_broken {
             self.restart()?;
         }
         self.is_broken = true;
-        Ok(())
+        self.send_inputs().await
     }
 
     fn end(&mut self) -> Result<()> {
-        self.is_broken = false;
+        // A run of no steps submits nothing, and so leaves its inputs in the ring.
+        self.is_broken = self.ring.inputs.is_in_use();
+        if !self.is_broken {
+            self.can_replace_inputs |= self.has_room_for_inputs && self.plan.readback > 0;
+            self.stale.clear();
+        }
         self.gpu.expect_drops(self.known_drops)
     }
 
@@ -273,7 +300,12 @@ impl Interpreter {
 
     /// Returns the milliseconds of a resident plan's dispatches, from `repeats` of them in one submission.
     pub fn time(&mut self, repeats: u32) -> Result<f64> {
-        let (wall_ms, spans) = self.timed(std::slice::from_ref(&(0..self.bound.len())), repeats, true)?;
+        self.time_by(repeats, true)
+    }
+
+    /// As [`Self::time`]. Without `wants_timestamps`, it is by the wall clock.
+    pub fn time_by(&mut self, repeats: u32, wants_timestamps: bool) -> Result<f64> {
+        let (wall_ms, spans) = self.timed(std::slice::from_ref(&(0..self.bound.len())), repeats, wants_timestamps)?;
         Ok(spans.map_or(wall_ms, |spans| spans[0].1) / f64::from(repeats))
     }
 
@@ -290,7 +322,7 @@ impl Interpreter {
 
     /// Returns the wall time of one submission, and each pass's span if timestamps are wanted and work.
     fn timed(&mut self, passes: &[Range<usize>], repeats: u32, wants_spans: bool) -> Result<(f64, Option<Spans>)> {
-        self.begin()?;
+        block(self.begin())?;
         if wants_spans && self.stopwatch.is_none() {
             self.stopwatch = Stopwatch::new(&self.gpu, self.bound.len().max(self.plan.stages.len()))?;
         }

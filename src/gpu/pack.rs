@@ -48,7 +48,7 @@ pub fn pack(
     Ok(())
 }
 
-fn gather(source: &HostRows, rows: &Picks, layout: Layout, mut out: WriteOnly<[u8]>) {
+pub fn gather(source: &HostRows, rows: &Picks, layout: Layout, mut out: WriteOnly<[u8]>) {
     let (bytes, stored, mut tasks) = (layout.row_bytes(), bytemuck::cast_slice::<u32, u8>(source), Vec::new());
     let height = TASK_BYTES.div_ceil(bytes);
     for first in (0..rows.len()).step_by(height) {
@@ -58,6 +58,12 @@ fn gather(source: &HostRows, rows: &Picks, layout: Layout, mut out: WriteOnly<[u
     let copy = |(places, mut out): (std::ops::Range<usize>, WriteOnly<[u8]>)| {
         if let (HostRows::Words(_) | HostRows::Mapped(_), Picks::Run(run)) = (source, rows) {
             return out.copy_from_slice(&stored[(run.start + places.start) * bytes..][..out.len()]);
+        }
+        if let (HostRows::Matrix(matrix), Picks::Run(run)) = (source, rows)
+            && let Some(all) = matrix.unpadded().filter(|_| bytes == 4 * layout.width && !layout.half)
+        {
+            let all = bytemuck::cast_slice::<f32, u8>(all);
+            return out.copy_from_slice(&all[(run.start + places.start) * bytes..][..out.len()]);
         }
         let mut padded = vec![0; bytes];
         for (at, row) in places.map(|place| rows.get(place)).enumerate() {

@@ -11,9 +11,13 @@ use super::{DeviceBuffer, Gpu};
 use crate::error::Result;
 use crate::plan::Plan;
 
+/// How the host may map a buffer. Memory that it may write is slow to read on Metal, so none is for both.
+pub const MAPPINGS: [BufferUsages; 3] = [BufferUsages::empty(), BufferUsages::MAP_WRITE, BufferUsages::MAP_READ];
+
 #[derive(Default)]
 pub struct Pool {
-    storage: Vec<Arc<DeviceBuffer>>,
+    /// For each of [`MAPPINGS`], largest first.
+    storage: [Vec<Arc<DeviceBuffer>>; MAPPINGS.len()],
     params: Vec<Buffer>,
 }
 
@@ -23,35 +27,42 @@ impl Pool {
     pub fn storage(
         &mut self,
         gpu: &Gpu,
+        mapping: usize,
         sizes: &[u64],
         pinned: &[&Arc<DeviceBuffer>],
     ) -> Result<Vec<Arc<DeviceBuffer>>> {
-        let (is_first, pinned) =
-            (self.storage.is_empty(), BTreeSet::from_iter(pinned.iter().map(|held| Arc::as_ptr(held))));
-        let kept = Vec::from_iter(self.storage.extract_if(.., |held| pinned.contains(&Arc::as_ptr(held))));
+        let storage = &mut self.storage[mapping];
+        let (is_first, pinned) = (storage.is_empty(), BTreeSet::from_iter(pinned.iter().map(|held| Arc::as_ptr(held))));
+        let kept = Vec::from_iter(storage.extract_if(.., |held| pinned.contains(&Arc::as_ptr(held))));
         let mut by_size: Vec<_> = (0..sizes.len()).collect();
         by_size.sort_by_key(|&at| Reverse(sizes[at]));
         // The largest request takes the largest buffer, and so on, which fits whenever any assignment does.
         let mut chosen = vec![None; sizes.len()];
         for (rank, at) in by_size.into_iter().enumerate() {
-            if self.storage.get(rank).is_none_or(|held| held.handle.size() < sizes[at]) {
+            if storage.get(rank).is_none_or(|held| held.handle.size() < sizes[at]) {
                 let room = if is_first { sizes[at] } else { with_room(sizes[at], gpu.capabilities.binding_bytes) };
                 // The buffers that are too small for this request move down, and may serve the next.
-                self.storage.insert(rank, Arc::new(gpu.storage(room)?));
+                storage.insert(rank, Arc::new(gpu.mappable(room, MAPPINGS[mapping])?));
             }
-            chosen[at] = Some(self.storage[rank].clone());
+            chosen[at] = Some(storage[rank].clone());
         }
-        self.storage.sort_by_key(|buffer| Reverse(buffer.handle.size()));
-        self.storage.truncate(sizes.len() + SPARES);
-        self.storage.extend(kept);
-        self.storage.sort_by_key(|buffer| Reverse(buffer.handle.size()));
+        storage.sort_by_key(|buffer| Reverse(buffer.handle.size()));
+        storage.truncate(sizes.len() + SPARES);
+        storage.extend(kept);
+        storage.sort_by_key(|buffer| Reverse(buffer.handle.size()));
         Ok(chosen.into_iter().flatten().collect())
     }
 
     /// Returns another pool with buffers of the same sizes.
     pub fn twin(&self, gpu: &Gpu) -> Result<Self> {
-        let storage = self.storage.iter().map(|held| gpu.storage(held.handle.size()).map(Arc::new));
-        Ok(Self { storage: storage.collect::<Result<_>>()?, ..Self::default() })
+        let mut twin = Self::default();
+        for ((own, held), mapping) in twin.storage.iter_mut().zip(&self.storage).zip(MAPPINGS) {
+            *own = held
+                .iter()
+                .map(|held| gpu.mappable(held.handle.size(), mapping).map(Arc::new))
+                .collect::<Result<_>>()?;
+        }
+        Ok(twin)
     }
 
     pub fn params(&mut self, gpu: &Gpu, count: usize) -> Result<&[Buffer]> {
@@ -62,11 +73,11 @@ impl Pool {
     }
 
     pub fn addresses(&self) -> BTreeSet<*const DeviceBuffer> {
-        self.storage.iter().map(Arc::as_ptr).collect()
+        self.storage.iter().flatten().map(Arc::as_ptr).collect()
     }
 
     pub fn bytes(&self) -> u64 {
-        let storage = self.storage.iter().map(|buffer| &buffer.handle);
+        let storage = self.storage.iter().flatten().map(|buffer| &buffer.handle);
         storage.chain(&self.params).map(|buffer| buffer.size()).sum()
     }
 }

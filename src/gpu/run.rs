@@ -1,6 +1,6 @@
 //! The loop that runs a plan's steps.
 //!
-//! A resident plan with small outputs is one segment, and so one submission. Where transfers lie between dispatches,
+//! A resident plan is one segment, and so one submission unless it is long. Where transfers lie between dispatches,
 //! the device computes a segment while the host unpacks the one before and packs the one after.
 
 use std::ops::Range;
@@ -15,15 +15,15 @@ use super::ring::InFlight;
 use super::stopwatch::{Spans, Stopwatch};
 use super::waiting::Sent;
 use crate::error::{Result, error};
+use crate::matrix::Destination;
 use crate::passes::split::Transport;
 use crate::plan::{Download, Plan, Segment, Step, Upload};
 use crate::process::interrupt;
 use crate::timing::elapsed_ms;
 
-/// A run that is expected to take longer is submitted in pieces, so that an interrupt can end it.
-const LONG_RUN_MS: f64 = 200.0;
-/// A piece ends with the dispatch that takes it to this many workgroups.
-const PIECE_GROUPS: u64 = 1024;
+/// Work that is predicted to take longer is submitted in pieces of this length. That is far within a driver's watchdog,
+/// which on Windows allows two seconds, and lets an interrupt end the run. A piece has at least one whole dispatch.
+const PIECE_MS: f64 = 100.0;
 
 /// Times are in milliseconds from the start of the run.
 #[derive(Default)]
@@ -45,8 +45,9 @@ pub struct Interval {
     pub overlaps: bool,
 }
 
-pub struct Run<'a> {
+pub struct Run<'a, 'b> {
     interpreter: &'a mut Interpreter,
+    outputs: &'a mut [Destination<'b>],
     plan: &'a Plan,
     start: Instant,
     step: usize,
@@ -57,13 +58,13 @@ pub struct Run<'a> {
     timed_passes: usize,
 }
 
-impl<'a> Run<'a> {
-    pub fn new(interpreter: &'a mut Interpreter, plan: &'a Plan) -> Result<Self> {
+impl<'a, 'b> Run<'a, 'b> {
+    pub fn new(interpreter: &'a mut Interpreter, plan: &'a Plan, outputs: &'a mut [Destination<'b>]) -> Result<Self> {
         let trace = interpreter.trace.as_ref().map(|_| Trace::default());
         let is_timed = trace.is_some() && !plan.is_streamed();
         let stopwatch = is_timed.then(|| Stopwatch::new(&interpreter.gpu, plan.steps.len())).transpose()?.flatten();
         let start = Instant::now();
-        Ok(Self { interpreter, plan, start, step: 0, first_bound: 0, trace, stopwatch, timed_passes: 0 })
+        Ok(Self { interpreter, outputs, plan, start, step: 0, first_bound: 0, trace, stopwatch, timed_passes: 0 })
     }
 
     pub async fn steps(mut self, steps: Range<usize>, mut transport: Option<&mut dyn Transport>) -> Result<()> {
@@ -82,8 +83,8 @@ impl<'a> Run<'a> {
         if steps.start > 0 {
             return Ok(());
         }
-        let (wall_ms, groups) = (elapsed_ms(self.start), self.workgroups(0..plan.dispatches.len()));
-        self.interpreter.ms_per_group = Some(wall_ms / groups.max(1) as f64);
+        let (wall_ms, traffic) = (elapsed_ms(self.start), plan.dispatches.iter().map(|own| own.traffic).sum::<f64>());
+        self.interpreter.traffic_per_ms = self.interpreter.traffic_per_ms.max(traffic / wall_ms.max(1e-3));
         if let (Some(trace), Some(stopwatch), 1..) = (&mut self.trace, &self.stopwatch, self.timed_passes) {
             trace.device = stopwatch.read(&self.interpreter.gpu, self.timed_passes, wall_ms).await?.unwrap_or_default();
         }
@@ -94,8 +95,9 @@ impl<'a> Run<'a> {
     /// Submits a segment, with the download that the one before left `pending`. Returns what it leaves pending itself.
     async fn segment(&mut self, segment: &Segment<'a>, pending: &[Download]) -> Result<&'a [Download]> {
         let Segment { upload, work, download, is_awaited, .. } = *segment;
-        if pending.is_empty() && is_awaited {
-            let done = if upload.is_empty() { self.submit_in_pieces(segment).await? } else { 0 };
+        let cuts = self.cuts(segment.dispatches());
+        if pending.is_empty() && is_awaited && (upload.is_empty() || cuts.is_empty()) {
+            let done = self.submit_pieces(work, &cuts, interrupt::is_possible()).await?;
             let in_flight =
                 self.submit(&Commands { upload, work, window: done..usize::MAX, download, ..Commands::default() })?;
             return self.finish(in_flight, download).await.map(|()| &[][..]);
@@ -106,7 +108,8 @@ impl<'a> Run<'a> {
         let has_copies = pending.len() + upload.len() + with_copies.len() > 0;
         let in_flight = if has_copies { self.submit(&copies)? } else { None };
         if !apart.is_empty() {
-            self.submit_work(apart, 0..usize::MAX)?;
+            let done = self.submit_pieces(apart, &cuts, false).await?;
+            self.submit_work(apart, done..usize::MAX)?;
         }
         self.finish(in_flight, pending).await?;
         if !is_awaited {
@@ -167,26 +170,27 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn workgroups(&self, dispatches: Range<usize>) -> u64 {
-        self.plan.dispatches[dispatches].iter().map(|dispatch| u64::from(dispatch.groups)).sum()
+    /// Returns the dispatches before which a new submission begins. A trace times each run of dispatches as one.
+    fn cuts(&self, dispatches: Range<usize>) -> Vec<usize> {
+        let (most, mut filled) = (PIECE_MS * self.interpreter.traffic_per_ms, 0.0);
+        let begins_piece = |&number: &usize| {
+            let traffic = self.plan.dispatches[number].traffic;
+            let is_full = filled > 0.0 && filled + traffic > most;
+            filled = traffic + if is_full { 0.0 } else { filled };
+            is_full && self.stopwatch.is_none()
+        };
+        dispatches.filter(begins_piece).collect()
     }
 
-    /// If the call can be interrupted and the segment may be long, runs it piece by piece, since a submission itself
-    /// cannot be stopped. Returns the number of the first dispatch that is left. The states are replaced after that.
-    async fn submit_in_pieces(&mut self, segment: &Segment<'_>) -> Result<usize> {
-        let is_short = |rate: f64| rate * (self.workgroups(segment.dispatches()) as f64) < LONG_RUN_MS;
-        if !interrupt::is_possible() || self.stopwatch.is_some() || self.interpreter.ms_per_group.is_some_and(is_short)
-        {
-            return Ok(0);
-        }
-        let (mut done, mut groups) = (0, 0);
-        for last in segment.dispatches() {
-            groups += self.workgroups(last..last + 1);
-            if groups >= PIECE_GROUPS {
-                interrupt::check()?;
-                let sent = self.submit_work(segment.work, done..last + 1)?;
+    /// Submits the work before each cut, and returns the last cut. With `waits`, an interrupt can come between the
+    /// pieces, since a submission itself cannot be stopped. The states are replaced only after the last dispatch.
+    async fn submit_pieces(&mut self, work: &[Step], cuts: &[usize], waits: bool) -> Result<usize> {
+        let mut done = 0;
+        for &cut in cuts {
+            let sent = self.submit_work(work, std::mem::replace(&mut done, cut)..cut)?;
+            if waits {
                 sent.wait(&self.interpreter.gpu, self.interpreter.timeout).await?;
-                (done, groups) = (last + 1, 0);
+                interrupt::check()?;
             }
         }
         Ok(done)
@@ -198,7 +202,13 @@ impl<'a> Run<'a> {
             (Commands { work, window, ..Commands::default() }, &mut *self.interpreter);
         let stopwatch = self.stopwatch.as_ref().map(|stopwatch| (stopwatch, &mut self.timed_passes));
         let mut encoder = Encoder { plan: self.plan, buffers, bound, first_bound: self.first_bound, stopwatch };
-        gpu.send(&[], |wgpu| encoder.work(&commands, wgpu)).inspect(|_| ring.unconfirmed += commands.dispatches())
+        let sent = gpu.send(&[], |wgpu| {
+            ring.inputs.record_pending(wgpu);
+            encoder.work(&commands, wgpu)
+        })?;
+        ring.inputs.submitted();
+        ring.unconfirmed += commands.dispatches();
+        Ok(sent)
     }
 
     /// Returns `None` if there is nothing to submit, and nothing to confirm.
@@ -216,7 +226,7 @@ impl<'a> Run<'a> {
         .map(Some)
     }
 
-    /// Waits for a submission, and moves its download to the spill store.
+    /// Waits for a submission, and moves its download to the spill store or to the caller.
     async fn finish(&mut self, in_flight: Option<InFlight>, download: &[Download]) -> Result<()> {
         let (Some(in_flight), began) = (in_flight, Instant::now()) else { return Ok(()) };
         let arrived = self.interpreter.ring.wait(&self.interpreter.gpu, in_flight, self.interpreter.timeout).await?;
@@ -226,6 +236,11 @@ impl<'a> Run<'a> {
             download.iter().try_for_each(|&Download { from, value, offset, first_point }| {
                 let (words, own) =
                     (rest.split_off(..from.bytes as usize / 4).unwrap_or_default(), &self.plan.host_values[value]);
+                let position = self.plan.outputs.iter().position(|output| output.value == value);
+                if let Some(output) = position.and_then(|position| self.outputs.get_mut(position)) {
+                    let first = offset as usize / own.layout.row_bytes();
+                    return output.write(first, bytemuck::cast_slice(words), own.layout.stride);
+                }
                 match first_point {
                     0 => store.write(value, own, offset, words),
                     _ => store.write(

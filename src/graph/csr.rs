@@ -8,6 +8,7 @@ use super::sort::{self, Sorted};
 use super::{Division, Schedule, Stats};
 use crate::allocation::zeroed;
 use crate::error::{Result, ensure};
+use crate::process::threads::{all_chunks, all_ranges, for_row_runs, map_ranges, once};
 
 /// The most nodes in a graph. Kernels index in 32 bits.
 pub const MAX_NODES: usize = if cfg!(fuzzing) { 1 << 12 } else { 1 << 30 };
@@ -15,6 +16,9 @@ pub const MAX_NODES: usize = if cfg!(fuzzing) { 1 << 12 } else { 1 << 30 };
 pub const MAX_EDGES: usize = if cfg!(fuzzing) { 1 << 14 } else { 1 << 31 };
 /// The most columns in a field or a layer's output.
 pub const MAX_COLUMNS: usize = 1 << 24;
+
+/// The edges that a thread takes at a time while a graph is prepared. A graph with fewer stays on one thread.
+pub const EDGES_PER_TASK: usize = 1 << 16;
 
 /// An index table that plans share, and that devices upload once.
 pub type Words = Arc<Vec<u32>>;
@@ -63,7 +67,8 @@ impl Csr {
     }
 
     fn checked(columns: usize, offsets: Words, indices: Words, row_cache: Arc<RowCache>) -> Result<Self> {
-        let largest = indices.iter().fold(0, |largest, &index| index.max(largest));
+        let largest_of = |run: Range<usize>| indices[run].iter().fold(0, |largest, &index| index.max(largest));
+        let largest = map_ranges(indices.len(), 4 * EDGES_PER_TASK, largest_of).into_iter().max().unwrap_or(0);
         ensure!(
             indices.is_empty() || (largest as usize) < columns,
             "expected column indices below {columns}, found {largest}"
@@ -82,8 +87,10 @@ impl Csr {
     /// Also returns, for each stored edge, its position among the pairs.
     pub fn from_edges(rows: usize, columns: usize, edges: &[(u32, u32)]) -> Result<(Self, Vec<u32>)> {
         check_size(rows.max(columns), edges.len())?;
-        let largest = edges.iter().fold((0, 0), |most, edge| (edge.0.max(most.0), edge.1.max(most.1)));
-        let are_within = (largest.0 as usize) < columns && (largest.1 as usize) < rows;
+        let are_within = all_ranges(edges.len(), 2 * EDGES_PER_TASK, |run| {
+            let largest = edges[run].iter().fold((0, 0), |most, edge| (edge.0.max(most.0), edge.1.max(most.1)));
+            (largest.0 as usize) < columns && (largest.1 as usize) < rows
+        });
         for (edge, &(source, target)) in edges.iter().enumerate().take_while(|_| !are_within) {
             for (side, node, count) in [("source", source, columns), ("target", target, rows)] {
                 ensure!(
@@ -108,12 +115,49 @@ impl Csr {
         Self::new(columns, offsets, indices)
     }
 
+    /// As [`Self::from_rows`] on all threads. `fill` writes the `degree(row)` sources of a row.
+    pub fn from_degrees(
+        rows: usize,
+        columns: usize,
+        degree: impl Fn(usize) -> usize + Sync,
+        fill: impl Fn(usize, &mut [u32]) + Sync,
+    ) -> Result<Self> {
+        check_size(rows, 0)?;
+        let (mut offsets, mut edges) = (zeroed::<u32>(rows + 1)?, 0);
+        all_chunks(&mut offsets[1..], EDGES_PER_TASK / 32, |first, degrees| {
+            degrees.iter_mut().zip(first..).for_each(|(slot, row)| *slot = degree(row) as u32);
+            true
+        });
+        for offset in &mut offsets {
+            edges += *offset as usize;
+            ensure!(edges <= MAX_EDGES + rows, "a graph may have {MAX_EDGES} edges at most");
+            *offset = edges as u32;
+        }
+        let mut indices = zeroed(edges)?;
+        fill_by_row(&mut indices, &offsets, fill);
+        Self::new(columns, offsets, indices)
+    }
+
+    /// Calls `fill`, on all threads, with each row's number and its part of `values`, which has one for each edge.
+    pub fn fill_rows<T: Send>(&self, values: &mut [T], fill: impl Fn(usize, &mut [T]) + Sync) {
+        fill_by_row(values, &self.offsets, fill);
+    }
+
     /// Returns the graph with its self-loops removed, and then one appended to every row.
     pub fn with_one_loop_each(&self) -> Result<Self> {
-        Self::from_rows(self.rows(), self.columns, |row, sources| {
-            sources.extend(self.sources(row).iter().filter(|&&source| source as usize != row));
-            sources.push(row as u32);
-        })
+        let others = |row: usize| self.sources(row).iter().filter(move |&&source| source as usize != row);
+        Self::from_degrees(
+            self.rows(),
+            self.columns,
+            |row| others(row).count() + 1,
+            |row, sources| {
+                match sources.len() > self.span(row).len() {
+                    true => sources[..self.span(row).len()].copy_from_slice(self.sources(row)),
+                    false => sources.iter_mut().zip(others(row)).for_each(|(slot, &source)| *slot = source),
+                }
+                sources[sources.len() - 1] = row as u32;
+            },
+        )
     }
 
     pub fn rows(&self) -> usize {
@@ -147,8 +191,10 @@ impl Csr {
 
     /// Each edge's row.
     pub fn targets(&self) -> &Words {
-        self.row_cache.targets.get_or_init(|| {
-            Arc::new((0..self.rows()).flat_map(|row| self.span(row).map(move |_| row as u32)).collect())
+        once(&self.row_cache.targets, || {
+            let mut targets = vec![0; self.edges()];
+            self.fill_rows(&mut targets, |row, targets| targets.fill(row as u32));
+            Arc::new(targets)
         })
     }
 
@@ -160,6 +206,14 @@ impl Csr {
         let mut schedules = self.row_cache.schedules.lock().unwrap_or_else(PoisonError::into_inner);
         schedules.entry(division).or_insert_with(|| Arc::new(Schedule::new(self, division))).clone()
     }
+}
+
+fn fill_by_row<T: Send>(values: &mut [T], offsets: &[u32], fill: impl Fn(usize, &mut [T]) + Sync) {
+    for_row_runs(values, offsets, EDGES_PER_TASK, |rows, mut values| {
+        for row in rows {
+            fill(row, values.split_off_mut(..(offsets[row + 1] - offsets[row]) as usize).unwrap_or_default());
+        }
+    });
 }
 
 pub fn check_size(nodes: usize, edges: usize) -> Result<()> {
@@ -178,6 +232,19 @@ mod tests {
         assert_eq!(**csr.offsets(), [0, 1, 1, 4]);
         assert_eq!(**csr.indices(), [1, 3, 0, 3]);
         assert_eq!(order, [1, 0, 2, 3]);
+    }
+
+    #[test]
+    fn a_large_graph_gets_its_loops_and_targets_as_a_small_one_does() {
+        let degree = |row: usize| if row == 7 { 3 * EDGES_PER_TASK } else { row % 5 };
+        let sources = |row: usize| (0..degree(row)).map(move |at| ((row + 3 * at * (row % 2)) % 90_000) as u32);
+        let csr = Csr::from_rows(90_000, 90_000, |row, out| out.extend(sources(row))).unwrap();
+        let looped = csr.with_one_loop_each().unwrap();
+        for row in 0..90_000 {
+            let expected = sources(row).filter(|&source| source as usize != row).chain([row as u32]);
+            assert!(looped.sources(row).iter().copied().eq(expected), "row {row}");
+            assert!(csr.targets()[csr.span(row)].iter().all(|&target| target as usize == row));
+        }
     }
 
     #[test]

@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ndarray::{Array2, AsArray, Ix2};
+use ndarray::{Array2, ArrayView2, AsArray, Ix2};
 
 use super::labels::{Labels, check_targets};
 use super::partition::LocalPartition;
 use super::sample::Origin;
-use super::split_names::holds_targets;
+use super::split_names::{holds_targets, is_read_by_training};
 use super::{
     Csr, EdgeList, Field, MAIN_EDGES, MAX_COLUMNS, MAX_NODES, NodeIds, Owner, Vocabulary, Words, owner_of, pairs_of,
 };
 use crate::error::{Place, Result, ensure, error};
-use crate::matrix::Matrix;
+use crate::matrix::{Matrix, Spares};
 
 /// A directed graph with its features. Messages flow from source to target.
 ///
@@ -59,6 +59,8 @@ pub struct Graph {
     pub(super) labels: Labels,
     /// Set if this is one saved part of a graph whose other parts are on other ranks.
     pub(crate) saved_part: Option<Arc<LocalPartition>>,
+    /// The memory of fields that were replaced, for those that replace the present ones.
+    spares: Arc<Spares>,
 }
 
 impl Graph {
@@ -73,14 +75,27 @@ impl Graph {
 
     /// Creates a graph from PyG's `edge_index`: 2 × E, sources above targets.
     pub fn from_edge_index<'a>(num_nodes: usize, edge_index: impl AsArray<'a, i64, Ix2>) -> Result<Self> {
-        Self::from_edges(num_nodes, pairs_of(edge_index.into(), [num_nodes; 2]).at(MAIN_EDGES)?)
+        Self::from_pairs(num_nodes, &pairs_of(edge_index.into(), [num_nodes; 2]).at(MAIN_EDGES)?)
+    }
+
+    /// As [`Self::from_edge_index`]. If `earlier` has these very edges, they are shared and not sorted again.
+    pub(crate) fn recognizing(nodes: usize, edge_index: ArrayView2<i64>, earlier: Option<&Self>) -> Result<Self> {
+        match earlier.filter(|earlier| earlier.main_edges.is_listed_by(edge_index, [nodes; 2])) {
+            Some(earlier) => Ok(Self::around(earlier.main_edges.clone())),
+            None => Self::from_edge_index(nodes, edge_index),
+        }
+    }
+
+    /// Lets its fields take the memory of those that `earlier` no longer needs.
+    pub(crate) fn succeeding(self, earlier: &Self) -> Self {
+        Self { spares: earlier.spares.clone(), ..self }
     }
 
     pub(crate) fn from_csr(csr: Arc<Csr>, order: Option<Vec<u32>>) -> Self {
         Self::around(EdgeList::stored(csr, order))
     }
 
-    fn around(main_edges: Arc<EdgeList>) -> Self {
+    pub(super) fn around(main_edges: Arc<EdgeList>) -> Self {
         Self {
             main_edges,
             other_edges: BTreeMap::new(),
@@ -100,10 +115,14 @@ impl Graph {
             chosen: Words::default(),
             labels: Labels::default(),
             saved_part: None,
+            spares: Arc::default(),
         }
     }
 
     /// Sets the node features, `x`: a row per node.
+    ///
+    /// On a clone of a graph that a session has run, this is the call for new features: the session keeps all that it
+    /// derived from the edges. The values are copied once.
     pub fn with_features<'a>(self, x: impl AsArray<'a, f32, Ix2>) -> Result<Self> {
         self.with_field("x", x)
     }
@@ -119,26 +138,40 @@ impl Graph {
     /// `graph_`, and otherwise a row per node. In a graph with types, the type follows a dot.
     pub fn with_field<'a>(mut self, name: &str, values: impl AsArray<'a, f32, Ix2>) -> Result<Self> {
         self.vocabulary.forget(name);
-        self.with_named_values(name, Matrix::from_view(values.into())?)
+        match is_read_by_training(name, true) {
+            true => self.with_named_values(name, Matrix::from_view(values.into())?),
+            false => self.with_finite_values(name, values.into()),
+        }
+    }
+
+    /// As [`Self::with_matrix`] in one pass over `values`, for a field that holds no targets.
+    pub(crate) fn with_finite_values(mut self, name: &str, values: ArrayView2<f32>) -> Result<Self> {
+        let order = self.order_of_field(name, values.dim())?;
+        let values = Matrix::finite_copy(values, order, &self.spares).at(name)?;
+        self.set_field(name, Arc::new(values));
+        Ok(self)
     }
 
     pub(crate) fn with_matrix(mut self, name: &str, values: Matrix) -> Result<Self> {
+        let order = self.order_of_field(name, (values.rows(), values.width()))?;
+        if holds_targets(name) { check_targets(&values) } else { values.check_finite() }.at(name)?;
+        let values = if let Some(order) = order { values.gather(order)? } else { values };
+        self.set_field(name, Arc::new(values));
+        Ok(self)
+    }
+
+    /// Checks a field's shape. Returns the given row for each stored one, unless they are the same.
+    fn order_of_field(&self, name: &str, (found, width): (usize, usize)) -> Result<Option<&[u32]>> {
         let edges = self.edges_of(name).at(name)?;
         let (rows, unit) = match (owner_of(name), edges) {
             (_, Some(edges)) => (edges.csr.edges(), "edge"),
             (Owner::Nodes(node_type), _) => (self.node_count(node_type).at(name)?, "node"),
             // The batch may be set later, so binding checks these.
-            _ => (values.rows(), "graph"),
+            _ => (found, "graph"),
         };
-        ensure!(values.rows() == rows, "{name}: expected {rows} rows, one per {unit}, found {}", values.rows());
-        ensure!(values.width() > 0, "{name}: expected at least one column, found none");
-        if holds_targets(name) { check_targets(&values) } else { values.check_finite() }.at(name)?;
-        let values = match edges.and_then(|edges| edges.order.as_deref()) {
-            Some(order) => values.gather(order)?,
-            None => values,
-        };
-        self.set_field(name, Arc::new(values));
-        Ok(self)
+        ensure!(found == rows, "{name}: expected {rows} rows, one per {unit}, found {found}");
+        ensure!(width > 0, "{name}: expected at least one column, found none");
+        Ok(edges.and_then(|edges| edges.order.as_deref()))
     }
 
     /// Sets a field whose rows are already in stored order. Binding checks its shape.
@@ -344,13 +377,17 @@ impl Graph {
             && self.unusable.keys().eq(other.unusable.keys())
     }
 
-    /// Whether both graphs hold the very same nodes and edges, so that only their fields can differ.
+    /// Whether both graphs have the same nodes and edges, so that only their fields can differ.
     pub(crate) fn shares_structure_with(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.main_edges, &other.main_edges)
-            && same(&self.other_edges, &other.other_edges)
-            && same(&self.batches, &other.batches)
-            && same(&self.parameter_rows, &other.parameter_rows)
+        // Parts of a graph may have equal edges between different nodes.
+        let are_whole = self.origins.is_empty() && other.origins.is_empty();
+        (are_whole || Arc::ptr_eq(&self.main_edges, &other.main_edges))
             && (&self.node_types, self.min_graphs, &self.chosen) == (&other.node_types, other.min_graphs, &other.chosen)
+            && self.main_edges.equals(&other.main_edges)
+            && self.other_edges.keys().eq(other.other_edges.keys())
+            && self.other_edges.values().zip(other.other_edges.values()).all(|(a, b)| a.equals(b))
+            && (&self.batches, &self.node_order) == (&other.batches, &other.node_order)
+            && self.parameter_rows == other.parameter_rows
     }
 
     /// Whether a model would read the very same memory from both graphs.

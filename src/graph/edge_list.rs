@@ -2,21 +2,31 @@
 
 use std::sync::{Arc, OnceLock};
 
-use ndarray::ArrayView2;
+use fearless_simd::{Level, dispatch};
+use ndarray::{ArrayView2, azip, s};
 
-use super::{Csr, check_size};
+use super::reorder::Reordering;
+use super::{Csr, EDGES_PER_TASK, check_size};
+use crate::allocation::zeroed;
 use crate::error::{Result, ensure};
+use crate::process::threads::{all_chunks, all_ranges, once};
 
 pub struct EdgeList {
     pub csr: Arc<Csr>,
     /// Each stored edge's position in the user's list, or `None` if the orders are the same.
     pub order: Option<Vec<u32>>,
     looped: OnceLock<Result<Arc<Csr>>>,
+    pub(super) reordering: OnceLock<Result<Reordering>>,
+    /// The sources and the targets in the user's order, once an array has been compared with them.
+    ends: OnceLock<[Vec<u32>; 2]>,
 }
+
+/// The edges that are compared before all are.
+const SAMPLED_EDGES: usize = 32;
 
 impl EdgeList {
     pub fn stored(csr: Arc<Csr>, order: Option<Vec<u32>>) -> Arc<Self> {
-        Arc::new(Self { csr, order, looped: OnceLock::new() })
+        Arc::new(Self { csr, order, looped: OnceLock::new(), reordering: OnceLock::new(), ends: OnceLock::new() })
     }
 
     pub fn new(sources: usize, targets: usize, edges: &[(u32, u32)]) -> Result<Arc<Self>> {
@@ -41,7 +51,37 @@ impl EdgeList {
     }
 
     pub fn looped(&self) -> Result<Arc<Csr>> {
-        self.looped.get_or_init(|| self.csr.with_one_loop_each().map(Arc::new)).clone()
+        once(&self.looped, || self.csr.with_one_loop_each().map(Arc::new)).clone()
+    }
+
+    /// Whether both have the same edges in the same order, between as many nodes.
+    pub fn equals(&self, other: &Self) -> bool {
+        let (a, b) = (&self.csr, &other.csr);
+        std::ptr::eq(self, other)
+            || (a.columns(), a.offsets(), a.indices(), &self.order)
+                == (b.columns(), b.offsets(), b.indices(), &other.order)
+    }
+
+    /// Whether [`pairs_of`] would give its own edges. Every number is compared, so an array that was changed in place
+    /// is never taken for the one that it was.
+    pub fn is_listed_by(&self, edge_index: ArrayView2<i64>, counts: [usize; 2]) -> bool {
+        let (csr, edges) = (&self.csr, self.csr.edges());
+        let has_source = |stored: usize| edge_index[[0, self.given(stored)]] == i64::from(csr.indices()[stored]);
+        let is_alike = edge_index.dim() == (2, edges) && counts == [csr.columns(), csr.rows()];
+        if !is_alike || !(0..edges).step_by(edges.div_ceil(SAMPLED_EDGES).max(1)).all(has_source) {
+            return false;
+        }
+        let (ends, level) = (once(&self.ends, || <(Vec<_>, Vec<_>)>::from_iter(self.pairs()).into()), Level::new());
+        all_ranges(edges, EDGES_PER_TASK, |run| {
+            ends.iter().zip(edge_index.slice(s![.., run.clone()]).rows()).all(|(own, given)| {
+                let (own, differing_bits) =
+                    (&own[run.clone()], |bits, (a, b): (&u32, &i64)| bits | (i64::from(*a) ^ b));
+                match given.as_slice() {
+                    Some(given) => dispatch!(level, _simd => own.iter().zip(given).fold(0, differing_bits) == 0),
+                    None => own.iter().zip(given).fold(0, differing_bits) == 0,
+                }
+            })
+        })
     }
 }
 
@@ -50,13 +90,22 @@ pub fn pairs_of(edge_index: ArrayView2<i64>, counts: [usize; 2]) -> Result<Vec<(
     let (rows, edges) = edge_index.dim();
     ensure!(rows == 2, "expected the shape 2 × E, found {rows} × {edges}");
     check_size(counts[0].max(counts[1]), edges)?;
-    for ((side, edge), &node) in edge_index.indexed_iter() {
+    let (mut pairs, is_within) = (zeroed(edges)?, |node: i64, side: usize| (node as u64) < counts[side] as u64);
+    let are_within = all_chunks(&mut pairs, EDGES_PER_TASK, |first, pairs: &mut [(u32, u32)]| {
+        let (run, mut are_within) = (edge_index.slice(s![.., first..first + pairs.len()]), true);
+        azip!((pair in pairs, &source in run.row(0), &target in run.row(1)) {
+            are_within &= is_within(source, 0) & is_within(target, 1);
+            *pair = (source as u32, target as u32);
+        });
+        are_within
+    });
+    for ((side, edge), &node) in edge_index.indexed_iter().take_while(|_| !are_within) {
         ensure!(
-            (0..counts[side] as i64).contains(&node),
+            is_within(node, side),
             "edge {edge}: {} node {node} is out of range for a graph of {} nodes",
             ["source", "target"][side],
             counts[side]
         );
     }
-    Ok(edge_index.columns().into_iter().map(|edge| (edge[0] as u32, edge[1] as u32)).collect())
+    Ok(pairs)
 }

@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::Csr;
 use crate::error::Result;
-use crate::matrix::Matrix;
+use crate::matrix::{Matrix, Nonzeros};
+use crate::process::threads::once;
 
 /// A field's values, and cached data that is derived from them.
 #[derive(Debug)]
@@ -47,25 +48,17 @@ impl Field {
         *self.is_all_ones.get_or_init(|| (0..self.values.rows()).all(in_row))
     }
 
+    /// As [`Matrix::rough_nonzeros`].
     pub fn nonzeros(&self) -> usize {
-        let in_row = |row| self.values.row(row).iter().filter(|&&value| value != 0.0).count();
-        *self.nonzeros.get_or_init(|| (0..self.values.rows()).map(in_row).sum())
+        once(&self.nonzeros, || self.values.rough_nonzeros()).to_owned()
     }
 
     /// The pattern of the nonzero values, and those values as a column.
     pub fn compressed(&self) -> Result<(Arc<Csr>, Arc<Matrix>)> {
         let compress = || {
-            let mut kept = Vec::new();
-            let csr = Csr::from_rows(self.values.rows(), self.values.width(), |row, columns| {
-                for (column, &value) in self.values.row(row).iter().enumerate() {
-                    if value != 0.0 {
-                        columns.push(column as u32);
-                        kept.push(value);
-                    }
-                }
-            })?;
-            Ok((Arc::new(csr), Arc::new(Matrix::column(&kept)?)))
+            let Nonzeros { offsets, columns, values } = self.values.nonzeros()?;
+            Ok((Arc::new(Csr::sharing(self.values.width(), offsets.to_vec(), columns)?), values))
         };
-        self.compressed.get_or_init(compress).clone()
+        once(&self.compressed, compress).clone()
     }
 }

@@ -20,13 +20,14 @@ mod sample;
 mod schedule;
 mod sizes;
 mod sort;
+pub mod spatial;
 pub mod split_names;
 mod stats;
 mod subgraph;
 mod typed;
 mod vocabulary;
 
-pub use csr::{Csr, MAX_COLUMNS, MAX_NODES, Words, check_size};
+pub use csr::{Csr, EDGES_PER_TASK, MAX_COLUMNS, MAX_NODES, Words, check_size};
 pub use data::Graph;
 pub use edge_list::{EdgeList, pairs_of};
 pub use field::Field;

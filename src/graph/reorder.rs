@@ -3,8 +3,38 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::{Csr, Graph, Owner, owner_of};
+use super::{Csr, EdgeList, Graph, Owner, Words, owner_of};
 use crate::error::Result;
+use crate::process::threads::once;
+
+/// What follows from the edges alone, which calls with new features reuse.
+pub struct Reordering {
+    edges: Arc<EdgeList>,
+    /// Each new node's old number, and the reverse.
+    old_of: Words,
+    new_of: Vec<u32>,
+    /// Each new stored edge's old place.
+    old_edges: Vec<u32>,
+}
+
+impl Reordering {
+    fn of(edges: &EdgeList) -> Result<Self> {
+        let (csr, old_of) = (&edges.csr, breadth_first(&edges.csr));
+        let mut new_of = vec![0; old_of.len()];
+        for (new, &old) in old_of.iter().enumerate() {
+            new_of[old as usize] = new as u32;
+        }
+        let old_sources = |row: usize| csr.sources(old_of[row] as usize);
+        let renumber = |row, out: &mut [u32]| {
+            out.iter_mut().zip(old_sources(row)).for_each(|(slot, &source)| *slot = new_of[source as usize]);
+        };
+        let moved = Csr::from_degrees(csr.rows(), csr.rows(), |row| old_sources(row).len(), renumber)?;
+        let old_edges: Vec<u32> =
+            old_of.iter().flat_map(|&old| csr.span(old as usize)).map(|edge| edge as u32).collect();
+        let given = old_edges.iter().map(|&edge| edges.given(edge as usize) as u32).collect();
+        Ok(Self { edges: EdgeList::stored(moved.into(), Some(given)), old_of: old_of.into(), new_of, old_edges })
+    }
+}
 
 impl Graph {
     /// Returns the graph with its nodes in breadth-first order.
@@ -15,25 +45,13 @@ impl Graph {
             log::warn!("a graph with node types is not reordered");
             return Ok(self.clone());
         }
-        let csr = self.csr();
-        let old_of = breadth_first(csr);
-        let mut new_of = vec![0; old_of.len()];
-        for (new, &old) in old_of.iter().enumerate() {
-            new_of[old as usize] = new as u32;
-        }
-        let renumbered = |sources: &[u32], out: &mut Vec<u32>| {
-            out.extend(sources.iter().map(|&source| new_of[source as usize]));
-        };
-        let rows = csr.rows();
-        let moved = Csr::from_rows(rows, rows, |row, out| renumbered(csr.sources(old_of[row] as usize), out))?;
-        let old_edges: Vec<u32> =
-            old_of.iter().flat_map(|&old| csr.span(old as usize)).map(|edge| edge as u32).collect();
-        let given = old_edges.iter().map(|&edge| self.main_edges.given(edge as usize) as u32).collect();
-        let mut graph = Self::from_csr(Arc::new(moved), Some(given));
+        let reordering = once(&self.main_edges.reordering, || Reordering::of(&self.main_edges));
+        let Reordering { edges, old_of, new_of, old_edges } = reordering.as_ref().map_err(Clone::clone)?;
+        let mut graph = Self::around(edges.clone());
         for (name, field) in self.fields() {
             let values = match owner_of(name) {
-                Owner::Nodes(_) => Arc::new(field.values.gather(&old_of)?),
-                Owner::Edges(_) => Arc::new(field.values.gather(&old_edges)?),
+                Owner::Nodes(_) => Arc::new(field.values.gather(old_of)?),
+                Owner::Edges(_) => Arc::new(field.values.gather(old_edges)?),
                 Owner::Graphs => field.values.clone(),
             };
             graph.set_field(name, values);
@@ -46,8 +64,8 @@ impl Graph {
         if let Some(batch) = self.batches().get("") {
             graph = graph.with_batch(&old_of.iter().map(|&old| batch[old as usize]).collect::<Vec<_>>())?;
         }
-        graph.take_parameter_rows(self, |_| &old_of);
-        (graph.node_order, graph.min_graphs) = (Some(Arc::new(old_of)), self.min_graphs);
+        graph.take_parameter_rows(self, |_| old_of);
+        (graph.node_order, graph.min_graphs) = (Some(old_of.clone()), self.min_graphs);
         Ok(graph)
     }
 }

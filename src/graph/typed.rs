@@ -1,6 +1,8 @@
 //! Node types, edge types, and further lists of edges.
 
-use super::{EdgeList, Graph, MAIN_EDGES, Owner, check_size, ends_of, owner_of, split_type};
+use ndarray::ArrayView2;
+
+use super::{EdgeList, Graph, MAIN_EDGES, Owner, check_size, ends_of, owner_of, pairs_of, split_type};
 use crate::error::{Place, Result, ensure, error};
 use crate::matrix::Matrix;
 
@@ -39,6 +41,21 @@ impl Graph {
         ensure!(name != MAIN_EDGES && !self.other_edges.contains_key(name), "the graph already has `{name}`");
         let edges = EdgeList::new(sources, targets, &edges.into_iter().collect::<Vec<_>>()).at(name)?;
         self.other_edges.insert(name.to_owned(), edges);
+        Ok(self)
+    }
+
+    /// Like [`Self::with_edges`] for a 2 × E array, in the manner of [`Self::recognizing`].
+    pub(crate) fn with_edge_index(
+        mut self,
+        name: &str,
+        edges: ArrayView2<i64>,
+        earlier: Option<&Self>,
+    ) -> Result<Self> {
+        let (counts, known) = (self.end_counts(name)?, earlier.and_then(|earlier| earlier.other_edges.get(name)));
+        let Some(known) = known.filter(|known| known.is_listed_by(edges, counts)) else {
+            return self.with_edges(name, pairs_of(edges, counts).at(name)?);
+        };
+        self.other_edges.insert(name.to_owned(), known.clone());
         Ok(self)
     }
 

@@ -2,25 +2,31 @@
 
 use std::collections::BTreeMap;
 
-use ndarray::Array2;
+use ndarray::{Array2, CowArray, Ix2};
 
 use super::npy::Array;
 use super::splits;
 use crate::error::{Place, Result, ensure, error};
-use crate::graph::{Graph, MAIN_EDGES, Owner, ends_of, is_edge_list, owner_of, pairs_of, split_type, with_type};
+use crate::graph::split_names::holds_targets;
+use crate::graph::{Graph, MAIN_EDGES, Owner, ends_of, is_edge_list, owner_of, split_type, with_type};
 
 pub(super) type Arrays<'a> = BTreeMap<String, Result<Array<'a>>>;
 
 /// Files carry all sorts of things. Unless it is one of these, a bad array matters only to a model that reads it.
 const ESSENTIAL: [&str; 3] = ["x", "batch", MAIN_EDGES];
 
-pub fn graph_from_arrays(mut arrays: Arrays) -> Result<Graph> {
-    let mut graph = nodes_and_main_edges(&arrays)?;
+pub fn graph_from_arrays(arrays: Arrays) -> Result<Graph> {
+    graph_after(arrays, None)
+}
+
+/// As [`graph_from_arrays`]. The lists of edges that `earlier` has too are shared with it, and not sorted again.
+pub fn graph_after(mut arrays: Arrays, earlier: Option<&Graph>) -> Result<Graph> {
+    let mut graph = earlier.into_iter().fold(nodes_and_main_edges(&arrays, earlier)?, Graph::succeeding);
     arrays.retain(|name, _| name != MAIN_EDGES && split_type(name).0 != "num_nodes");
     let splits = splits::take_from(&mut arrays);
     let (edge_lists, fields): (Vec<_>, Vec<_>) = arrays.into_iter().partition(|(name, _)| is_edge_list(name));
     for (name, array) in edge_lists.into_iter().chain(fields) {
-        match array.at(&name).and_then(|array| with_entry(graph.clone(), &name, &array)) {
+        match array.at(&name).and_then(|array| with_entry(graph.clone(), &name, &array, earlier)) {
             Ok(extended) => graph = extended,
             Err(cause) if ESSENTIAL.contains(&split_type(&name).0) => return Err(cause),
             Err(cause) => graph.set_unusable(&name, cause),
@@ -29,11 +35,23 @@ pub fn graph_from_arrays(mut arrays: Arrays) -> Result<Graph> {
     Ok(splits::added(graph, &splits))
 }
 
+/// Returns the graph with these fields in place of its own. Its nodes and edges stay.
+pub fn with_arrays(graph: &Graph, arrays: Arrays) -> Result<Graph> {
+    arrays.into_iter().try_fold(graph.clone(), |mut graph, (name, array)| {
+        ensure!(
+            !is_edge_list(&name) && split_type(&name).0 != "num_nodes",
+            "{name}: other nodes or edges make a new graph"
+        );
+        graph.vocabulary.forget(&name);
+        with_entry(graph, &name, &array.at(&name)?, None)
+    })
+}
+
 fn get<'a>(arrays: &'a Arrays, name: &str) -> Result<Option<&'a Array<'a>>> {
     arrays.get(name).map(|array| array.as_ref().map_err(Clone::clone)).transpose().at(name)
 }
 
-fn nodes_and_main_edges(arrays: &Arrays) -> Result<Graph> {
+fn nodes_and_main_edges(arrays: &Arrays, earlier: Option<&Graph>) -> Result<Graph> {
     let mut types = Vec::new();
     for name in arrays.keys() {
         match split_type(name) {
@@ -55,16 +73,20 @@ fn nodes_and_main_edges(arrays: &Arrays) -> Result<Graph> {
     let names = arrays.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
     let nodes = node_count(arrays, "")?.ok_or_else(|| error!(Input, "expected `edge_index` or `x`, found {names}"))?;
     match get(arrays, MAIN_EDGES)? {
-        Some(edges) => Graph::from_edge_index(nodes, &node_numbers(edges).at(MAIN_EDGES)?),
+        Some(edges) => Graph::recognizing(nodes, node_numbers(edges).at(MAIN_EDGES)?.view(), earlier),
         None => Ok(Graph::from_edges(nodes, [])?.without_main_edges(&names)),
     }
 }
 
 /// A list of pairs is turned. With two edges nothing shows it, and PyG's form is meant.
-pub(super) fn node_numbers(array: &Array) -> Result<Array2<i64>> {
+pub(super) fn node_numbers<'a>(array: &Array<'a>) -> Result<CowArray<'a, i64, Ix2>> {
     let turned = (matches!(array.shape[..], [edges, 2] if edges != 2)).then(|| array.transposed());
     let array = turned.as_ref().unwrap_or(array);
-    Array2::from_shape_vec(array.dimensions(), array.to_integers()?).map_err(|cause| error!(Input, "{cause}"))
+    if let Some(view) = array.as_integers() {
+        return Ok(view.into());
+    }
+    let converted = Array2::from_shape_vec(array.dimensions(), array.to_integers()?);
+    converted.map(CowArray::from).map_err(|cause| error!(Input, "{cause}"))
 }
 
 /// As stated, or else the rows of a field, or else up to the largest node that an edge names.
@@ -92,14 +114,13 @@ fn node_count(arrays: &Arrays, node_type: &str) -> Result<Option<usize>> {
     Ok(count)
 }
 
-fn with_entry(mut graph: Graph, name: &str, array: &Array) -> Result<Graph> {
+fn with_entry(mut graph: Graph, name: &str, array: &Array, earlier: Option<&Graph>) -> Result<Graph> {
     let column = || {
         ensure!(array.dimensions().1 == 1, "{name}: expected one column, found the shape {:?}", array.shape);
         array.to_integers().at(name)
     };
     if is_edge_list(name) {
-        let pairs = pairs_of(node_numbers(array).at(name)?.view(), graph.end_counts(name)?).at(name)?;
-        return graph.with_edges(name, pairs);
+        return graph.with_edge_index(name, node_numbers(array).at(name)?.view(), earlier);
     }
     match (split_type(name).0, owner_of(name)) {
         ("y", Owner::Nodes("")) => match column() {
@@ -117,6 +138,9 @@ fn with_entry(mut graph: Graph, name: &str, array: &Array) -> Result<Graph> {
             let numbers = column()?.into_iter().enumerate().map(number).collect::<Result<Vec<_>>>()?;
             graph.with_typed_batch(node_type, &numbers)
         }
-        _ => graph.with_matrix(name, array.to_matrix().at(name)?),
+        _ => match array.as_floats().filter(|_| !holds_targets(name)) {
+            Some(values) => graph.with_finite_values(name, values),
+            None => graph.with_matrix(name, array.to_matrix().at(name)?),
+        },
     }
 }

@@ -37,7 +37,7 @@ mod training_record;
 mod tu;
 mod xml;
 
-pub use arrays::graph_from_arrays;
+pub use arrays::{graph_after, graph_from_arrays, with_arrays};
 pub use atomic::{check_writable, remove_temporaries_and, write_atomically};
 pub use file::read;
 pub use fuzzing::read_as_anything;

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use half::f16;
-use ndarray::ArrayView2;
+use ndarray::{ArrayView2, ShapeBuilder};
 use npyz::{AutoSerialize, DType, Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 
 use super::write_atomically;
@@ -101,12 +101,33 @@ impl<'a> Array<'a> {
         }
     }
 
+    /// Returns the values where they lie, if they are aligned and of the type `T`, which is `kind`.
+    fn view<T: bytemuck::Pod>(&self, kind: TypeChar) -> Option<ArrayView2<'a, T>> {
+        let is_native = (self.kind, self.size, self.big_endian) == (kind, size_of::<T>(), cfg!(target_endian = "big"));
+        let values = bytemuck::try_cast_slice(self.data).ok().filter(|_| is_native)?;
+        ArrayView2::from_shape(self.dimensions().set_f(self.by_column), values).ok()
+    }
+
+    pub(super) fn as_floats(&self) -> Option<ArrayView2<'a, f32>> {
+        self.view(TypeChar::Float).filter(|view| (1..=MAX_COLUMNS).contains(&view.ncols()))
+    }
+
+    pub(super) fn as_integers(&self) -> Option<ArrayView2<'a, i64>> {
+        self.view(TypeChar::Int)
+    }
+
     pub fn is_boolean(&self) -> bool {
         self.kind == TypeChar::Bool
     }
 
     pub fn to_matrix(&self) -> Result<Matrix> {
         let (rows, width) = self.dimensions();
+        let is_exact = |value: &i64| value.unsigned_abs() <= 1 << f32::MANTISSA_DIGITS;
+        if let Some(values) =
+            self.as_integers().filter(|all| (1..=MAX_COLUMNS).contains(&width) && all.iter().all(is_exact))
+        {
+            return Matrix::from_view(values.mapv(|value| value as f32).view());
+        }
         if matches!(self.kind, TypeChar::Int | TypeChar::Uint) && self.size > 2 && width > 0 {
             // PyTorch computes exactly with integers, so a difference of two timestamps would silently be another.
             for (row, column) in (0..rows).flat_map(|row| (0..width).map(move |column| (row, column))) {

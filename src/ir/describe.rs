@@ -149,6 +149,9 @@ impl Op {
             Self::Attention { graph, x, source, target, .. } => {
                 of("attention", Targets).on(graph).reads([x, source], Sources).reads([target], Own).with_epilogue()
             }
+            Self::AttentionSums { graph, x, far, own, .. } => {
+                of("attention_sums", Targets).on(graph).reads([x, far], Sources).reads([own], Own).reducing(Reduce::Sum)
+            }
             Self::Search(graph, points) => of("search", Clouds).on(graph).reads([points], Own),
             Self::Formula(formula) => {
                 let read = |(position, term): (usize, &Term)| (term.value, access_of_term(formula, position));

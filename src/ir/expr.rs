@@ -119,9 +119,14 @@ impl Expr {
 
     /// Whether it is operand 0, [dropped](Self::dropped) by operands 1 and 2.
     pub fn is_dropout(&self) -> bool {
-        let Self::Binary(Binary::Where, _, test) = self else { return false };
-        let Self::Binary(Binary::Less, chance, _) = &**test else { return false };
-        matches!(**chance, Self::Constant(chance) if *self == Self::Operand(0).dropped(chance, [1, 2].map(Self::Operand)))
+        self.dropout_chance().is_some()
+    }
+
+    pub fn dropout_chance(&self) -> Option<f64> {
+        let Self::Binary(Binary::Where, _, test) = self else { return None };
+        let Self::Binary(Binary::Less, chance, _) = &**test else { return None };
+        let Self::Constant(chance) = **chance else { return None };
+        (*self == Self::Operand(0).dropped(chance, [1, 2].map(Self::Operand))).then_some(chance)
     }
 
     /// How many nodes of the tree satisfy `test`.

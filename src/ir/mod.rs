@@ -28,6 +28,7 @@
 //!   from it. It has no wildcard, so a new operation does not compile until it is described.
 //! - Layers write the plain computations. Fused ones, `Take`, `Offload` and `Reload` are made only by passes.
 
+mod attention_sums;
 mod derivative;
 mod describe;
 mod expr;
@@ -40,6 +41,7 @@ mod structure;
 mod verify;
 mod weights;
 
+pub use attention_sums::AttentionSums;
 pub use describe::{Access, Description, IterationDomain, Lifetime};
 pub use expr::{Binary, Expr, Unary, key_of, noise};
 pub use formula::{Formula, Sink, Term, Window};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Adjacency, Arrangement, Expr, Formula, Index, Node, Rows};
+use super::{Adjacency, Arrangement, AttentionSums, Expr, Formula, Index, Node, Rows};
 use crate::graph::SizeExpr;
 use crate::matrix::Matrix;
 
@@ -225,6 +225,14 @@ pub enum Op {
         target: Value,
         slope: f64,
     },
+    /// The sums from which attention's output and its gradients follow, in one walk.
+    AttentionSums {
+        graph: Adjacency,
+        x: Value,
+        far: Value,
+        own: Value,
+        form: AttentionSums,
+    },
     /// Fused: maps of gathers, slices, spreads and concatenations, and perhaps a `Fold` or a `Scatter` of that.
     Formula(Formula),
     /// `MaxK` in the form of [`SparseTopK`](super::SparseTopK).
@@ -267,6 +275,7 @@ impl Op {
             Self::Fold(_, x) | Self::MaxK(_, x) | Self::TopK(_, x) | Self::Search(_, x) => vec![x],
             Self::Concat(parts) | Self::Stack(parts) | Self::Take(parts) => parts.iter_mut().collect(),
             Self::Attention { x, source, target, .. } => vec![x, source, target],
+            Self::AttentionSums { x, far, own, .. } => vec![x, far, own],
             Self::Formula(formula) => formula.terms.iter_mut().map(|term| &mut term.value).collect(),
         }
     }

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use crate::graph::spatial::Query;
 use crate::graph::{MAIN_EDGES, ends_of};
 
 /// What a value has one row for.
@@ -129,6 +130,8 @@ pub struct Search {
     /// Tells searches of different points apart.
     pub id: usize,
     pub points: Rows,
+    /// The field of the graph that holds the points, unless the model computes them.
+    pub field: Option<Arc<str>>,
     pub most: usize,
     /// The bits of an `f64`. Neighbours are nearer than that.
     pub radius: Option<u64>,
@@ -139,7 +142,12 @@ pub struct Search {
 }
 
 impl Search {
-    /// Whether only the search itself can tell how many edges a point gets. Each then has room for the most.
+    pub fn query(&self) -> Query {
+        let reach = self.radius.map(|bits| f64::from_bits(bits).powi(2) as f32);
+        Query { most: self.most, reach, finds_itself: self.finds_itself, only_counts: false }
+    }
+
+    /// Whether only the search itself can tell how many edges a point gets. Each then has room for as many as it may.
     pub fn leaves_gaps(&self) -> bool {
         self.radius.is_some() || self.finds_itself && self.edit.is_some_and(Edit::removes_loops)
     }

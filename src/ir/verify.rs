@@ -3,8 +3,8 @@
 //! Back ends index without bounds checks on the strength of this.
 
 use super::{
-    Adjacency, Arrangement, EdgeFunction, Expr, Formula, Index, Leaf, Node, Op, Program, Rows, Sink, SparseTopK,
-    Transfer, Value,
+    Adjacency, Arrangement, AttentionSums, EdgeFunction, Expr, Formula, Index, Leaf, Node, Op, Program, Rows, Sink,
+    SparseTopK, Transfer, Value,
 };
 use crate::error::{Result, error};
 
@@ -118,6 +118,14 @@ impl Program {
                     && is(*target, &graph.targets(), width)
             }
             Op::EdgeSoftmax { scores, .. } => node.rows == edges && like_result(*scores),
+            Op::AttentionSums { graph, x, far, own, form } => {
+                let ([far_width, own_width], width) = (form.operand_widths(), self[*x].width);
+                (&node.rows, node.width) == (&graph.targets(), AttentionSums::columns(form.heads, width)[4])
+                    && width.is_multiple_of(form.heads)
+                    && self[*x].rows == graph.sources()
+                    && is(*far, &graph.sources(), far_width)
+                    && is(*own, &graph.targets(), own_width)
+            }
             Op::Attention { graph, x, source, target, .. } => {
                 let heads = self[*source].width;
                 node.rows == graph.targets()

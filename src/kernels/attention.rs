@@ -18,7 +18,7 @@ pub const ROWS: Kernel = Kernel {
         ("SORTED", &[0, 1]),
     ],
     sources: &[pieces::SOURCE, SHARED, source!("attention_rows")],
-    combine: &[pieces::SOURCE, SHARED, source!("attention_combine")],
+    combine: &[pieces::SOURCE, SHARED, pieces::JOINERS, source!("attention_combine")],
     subgroups: false,
     baseline: false,
     needs,
@@ -53,8 +53,10 @@ fn needs(task: &Task, config: &Config) -> Option<Needs> {
 
 fn record(kernel: &Kernel, task: &Task, config: &Config, operands: &Operands) -> Vec<Launch> {
     let schedule = operands.csr.schedule(pieces::division(config));
+    let joiners = pieces::joiners(&schedule);
     let launch = |sources: &[Source], config: &Config, count, threads| {
         Launch::new(sources, task, config, count, threads)
+            .param("joiners", joiners)
             .param("score_stride", operands.scalar_stride)
             .param("slope", operands.slope.to_bits())
             .partials(schedule.slots as u64 * slot(task))
@@ -64,7 +66,8 @@ fn record(kernel: &Kernel, task: &Task, config: &Config, operands: &Operands) ->
     let walk = launch(kernel.sources, config, schedule.workers, task.vectors().div_ceil(config.get("VECTORS")));
     vec![
         walk.table("pieces", &schedule.pieces).table("indices", operands.csr.indices()),
-        launch(kernel.combine, &plain, schedule.split_rows(), task.vectors()).table("splits", &schedule.splits),
+        launch(kernel.combine, &plain, schedule.split_rows(), task.vectors() * joiners)
+            .table("splits", &schedule.splits),
     ]
 }
 

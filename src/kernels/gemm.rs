@@ -1,7 +1,7 @@
 //! Dense products, shaped for tall inputs and small weights.
 
 use super::kernel::{Needs, at_least};
-use super::{Choice, Config, Kernel, Launch, Operands, Source, Task, Work, source};
+use super::{Capabilities, Choice, Config, Kernel, Launch, Operands, Source, Task, Work, source};
 
 const SHARED: Source = source!("gemm");
 
@@ -48,6 +48,23 @@ pub const TILED: Kernel = Kernel {
     ..REGISTERS
 };
 
+pub const BUFFERED: Kernel = Kernel {
+    name: "gemm_buffered",
+    knobs: &[GROUP, SPLIT],
+    sources: &[SHARED, source!("gemm_buffered")],
+    needs: |task, config| {
+        let config = &square(config);
+        Some(Needs { workgroup_bytes: 2 * 16 * (24 + 16) * config.get("LANES"), ..needs(task, config, 3) })
+    },
+    fits_shape: |task, config| task.vectors() > square(config).get("LANES") && is_compact(task, &square(config)),
+    work: |task, config, _| {
+        let single = tiled_work(task, &square(config));
+        Work { barriers: single.barriers / 2.0, ..single }
+    },
+    record: |kernel, task, config, operands| record(kernel, task, &square(config), operands),
+    ..REGISTERS
+};
+
 pub const NAIVE: Kernel = Kernel {
     name: "gemm_naive",
     knobs: &[("GROUP", &[64])],
@@ -59,8 +76,19 @@ pub const NAIVE: Kernel = Kernel {
     ..REGISTERS
 };
 
-/// 4 × 4 outputs per thread, or 4 × 8 on wide rows, from tiles in workgroup memory.
-pub fn preferred(task: &Task) -> Choice {
+/// The knobs that follow from those of [`BUFFERED`].
+fn square(config: &Config) -> Config {
+    let implied = [("LANES", config.get("GROUP").isqrt()), ("ROWS", 8), ("VECTORS", 2), ("STEP", 2)];
+    Config(config.0.clone().into_iter().chain(implied.map(|(knob, value)| (knob.to_owned(), value))).collect())
+}
+
+/// 4 × 4 outputs per thread, or 4 × 8 on wide rows, from tiles in workgroup memory. On hardware, a product that is
+/// wide, deep and tall enough to keep it busy gets 8 × 8.
+pub fn preferred(task: &Task, device: &Capabilities) -> Choice {
+    let threads = task.rows * u64::from(task.vectors()) / 16;
+    if !device.software && task.vectors() >= 16 && depth_vectors(task) >= 16 && threads >= ENOUGH_THREADS {
+        return BUFFERED.with(&[("GROUP", 64), ("SPLIT", 1)]);
+    }
     let vectors = if task.vectors() >= 16 { 2 } else { 1 };
     let lanes = at_least(&[1, 2, 4, 8], task.vectors().div_ceil(vectors));
     let choice = TILED.with(&[("GROUP", 64), ("LANES", lanes), ("VECTORS", vectors), ("STEP", 4)]);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Config, Source, Task};
 use crate::graph::{Csr, Words};
-use crate::ir::Search;
+use crate::ir::{AttentionSums, Search};
 
 /// What recording needs to know beyond the task.
 pub struct Operands<'a> {
@@ -15,6 +15,7 @@ pub struct Operands<'a> {
     /// Floats in a row of the output.
     pub out_stride: u32,
     pub slope: f32,
+    pub sums: Option<AttentionSums>,
     /// A search, and the graph whose indices it writes.
     pub search: Option<(&'a Search, &'a Csr)>,
     /// The rows of each value that is stacked.

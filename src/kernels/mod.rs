@@ -3,6 +3,7 @@
 
 mod arrange;
 mod attention;
+mod attention_sums;
 mod calibrate;
 mod edge_softmax;
 mod formula;
@@ -44,6 +45,7 @@ use crate::error::{Result, error};
 /// Every kernel. Tests, the tuner and benchmarks all walk this list.
 pub static KERNELS: &[&Kernel] = &[
     &spmm::ROWS,
+    &spmm::COLUMNS,
     &spmm::MERGE,
     &spmm::STAGED,
     &spmm::STAGED_SUBGROUP,
@@ -51,6 +53,7 @@ pub static KERNELS: &[&Kernel] = &[
     &spmm::EDGES_SUBGROUP,
     &spmm::NAIVE,
     &attention::ROWS,
+    &attention_sums::KERNEL,
     &sddmm::DOT,
     &sddmm::DOT_SUBGROUP,
     &sddmm::ADD,
@@ -58,6 +61,7 @@ pub static KERNELS: &[&Kernel] = &[
     &edge_softmax::SUBGROUP,
     &gemm::REGISTERS,
     &gemm::TILED,
+    &gemm::BUFFERED,
     &gemm::NAIVE,
     &row_norm::PLAIN,
     &row_norm::SUBGROUP,
@@ -72,6 +76,7 @@ pub static KERNELS: &[&Kernel] = &[
     &max_k::SPMM,
     &max_k::GATHER,
     &outer::KERNEL,
+    &outer::TILED,
     &knn::KERNEL,
     &stack::KERNEL,
 ];
@@ -81,9 +86,10 @@ pub fn built_in_choice(task: &Task, device: &Capabilities) -> Result<Choice> {
     let preferred = match task.op {
         Operation::Spmm { .. } => spmm::preferred(task, device),
         Operation::Attention { .. } => attention::preferred(task),
+        Operation::AttentionSums { .. } => attention_sums::preferred(task),
         Operation::Sddmm { .. } | Operation::EdgeAdd => sddmm::preferred(task, device),
         Operation::Softmax => edge_softmax::preferred(task, device),
-        Operation::Gemm { .. } => gemm::preferred(task),
+        Operation::Gemm { .. } => gemm::preferred(task, device),
         Operation::RowNorm { .. } => row_norm::preferred(task, device),
         Operation::Map => map::preferred(),
         Operation::Formula | Operation::Fold { .. } | Operation::Traverse { .. } => formula::preferred(task, device),

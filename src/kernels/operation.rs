@@ -18,6 +18,10 @@ pub enum Operation {
     Attention {
         heads: u32,
     },
+    /// The walk of attention in training.
+    AttentionSums {
+        heads: u32,
+    },
     Sddmm {
         heads: u32,
     },
@@ -81,6 +85,7 @@ impl Operation {
         match self {
             Self::Spmm { .. } => "spmm",
             Self::Attention { .. } => "attention",
+            Self::AttentionSums { .. } => "attention_sums",
             Self::Sddmm { .. } => "sddmm",
             Self::EdgeAdd => "edge_add",
             Self::Softmax => "softmax",
@@ -103,6 +108,7 @@ impl Operation {
     pub fn heads(self) -> u32 {
         match self {
             Self::Spmm { heads, .. } | Self::Attention { heads } | Self::Sddmm { heads } => heads,
+            Self::AttentionSums { heads } => heads,
             Self::Fold { heads, .. } | Self::MaxkSpmm { heads, .. } | Self::MaxkGather { heads, .. } => heads,
             _ => 0,
         }
@@ -135,11 +141,13 @@ impl Operation {
     /// The usual form of an operation that a user names. A GEMM is square unless `depth` says otherwise.
     pub fn named(name: &str, width: u32, Sizes { heads, depth, k }: Sizes) -> Result<Self> {
         let (reduce, kept) = (Reduce::Sum, k.unwrap_or(width.min(16)));
+        let attending = heads.unwrap_or(if width.is_multiple_of(16) { 4 } else { 1 });
         let all = [
             Self::Spmm { reduce, heads: heads.unwrap_or(1) },
             Self::Sddmm { heads: heads.unwrap_or(1) },
             Self::Softmax,
-            Self::Attention { heads: heads.unwrap_or(if width.is_multiple_of(16) { 4 } else { 1 }) },
+            Self::Attention { heads: attending },
+            Self::AttentionSums { heads: attending },
             Self::Gemm { depth: depth.unwrap_or(width) },
             Self::RowNorm { kind: RowNorm::LogSoftmax },
             Self::EdgeAdd,
@@ -178,7 +186,10 @@ impl Operation {
                 "expected a width or depth from 1 to {LARGEST_SIZE}, found {size}"
             );
         }
-        let needs_a_head = matches!(self, Self::Attention { .. } | Self::Sddmm { .. } | Self::Fold { .. });
+        let needs_a_head = matches!(
+            self,
+            Self::Attention { .. } | Self::AttentionSums { .. } | Self::Sddmm { .. } | Self::Fold { .. }
+        );
         let heads = self.heads().max((!needs_a_head).into());
         ensure!(width.is_multiple_of(heads), "{heads} heads cannot share {width} columns equally");
         if let Self::TopK { k } | Self::MaxkSpmm { k, .. } | Self::MaxkGather { k, .. } | Self::Knn { k } = self {
@@ -210,6 +221,9 @@ impl Operation {
     /// ranked, never are.
     pub fn reads_halves(self) -> bool {
         !matches!(self, Self::Softmax | Self::EdgeAdd | Self::Stack | Self::MaxkGather { .. } | Self::Outer { .. })
-            && !matches!(self, Self::TopK { .. } | Self::MaxkSpmm { .. } | Self::Knn { .. })
+            && !matches!(
+                self,
+                Self::TopK { .. } | Self::MaxkSpmm { .. } | Self::Knn { .. } | Self::AttentionSums { .. }
+            )
     }
 }

@@ -1,9 +1,16 @@
 //! What kernels that walk rows in pieces share: their knobs, and estimates from degree statistics.
 
 use super::{Capabilities, Config, Source, Task, Work, source};
-use crate::graph::{Division, Order, piece_length};
+use crate::graph::{Division, Order, Schedule, piece_length};
 
 pub const SOURCE: Source = source!("pieces");
+pub const JOINERS: Source = source!("joiners");
+
+/// The threads that share each vector of a split row: one, unless some row has many pieces.
+pub fn joiners(schedule: &Schedule) -> u32 {
+    let most_pieces = schedule.splits.chunks_exact(4).map(|split| split[2] - split[1]).max();
+    if most_pieces.is_some_and(|most| most >= 64) { 16 } else { 1 }
+}
 
 /// `PIECE` and `SORTED` steer the host's schedule, and compile nothing.
 pub fn division(config: &Config) -> Division {

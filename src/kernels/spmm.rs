@@ -17,12 +17,16 @@ const VECTORS: (&str, &[u32]) = ("VECTORS", &[1, 2, 4, 8]);
 const EDGE_LANES: (&str, &[u32]) = ("LANES", &[4, 8, 32]);
 const EDGE_VECTORS: (&str, &[u32]) = ("VECTORS", &[1, 2, 4]);
 
+/// The bytes of a last-level cache: in a small GPU, and about what a large one leaves for the gathered rows.
+const SMALLEST_CACHE: f64 = 2e6;
+const LARGE_CACHE: f64 = 32e6;
+
 pub const ROWS: Kernel = Kernel {
     name: "spmm_rows",
     op: "spmm",
     knobs: &[GROUP, LANES, VECTORS, UNROLL, PIECE, SORTED],
     sources: &[pieces::SOURCE, SHARED, source!("spmm_rows")],
-    combine: &[pieces::SOURCE, SHARED, source!("spmm_combine")],
+    combine: &[pieces::SOURCE, SHARED, pieces::JOINERS, source!("spmm_combine")],
     subgroups: false,
     baseline: false,
     needs: |task, config| Some(needs(task, config, pieces::longest(task, config))),
@@ -31,6 +35,18 @@ pub const ROWS: Kernel = Kernel {
     record: |kernel, task, config, operands| {
         record(kernel, task, config, operands, pieces::division(config), config.get("LANES"))
     },
+};
+
+pub const COLUMNS: Kernel = Kernel {
+    name: "spmm_columns",
+    knobs: &[("GROUP", &[64, 256]), ("LANES", &[8, 16]), ("VECTORS", &[1, 2]), UNROLL, PIECE, SORTED],
+    sources: &[pieces::SOURCE, SHARED, source!("spmm_columns")],
+    fits_shape: |task, config| column_tiles(task, config) > 1 && task.working_set() > SMALLEST_CACHE,
+    work: |task, config, device| {
+        let work = rows_work(task, config, device);
+        Work { working_set: work.working_set / f64::from(column_tiles(task, config)), ..work }
+    },
+    ..ROWS
 };
 
 pub const MERGE: Kernel = Kernel {
@@ -121,13 +137,22 @@ pub const NAIVE: Kernel = Kernel {
 };
 
 /// Lanes share the edges of rows up to 4 wide. Wider rows get up to 32 lanes of coalesced 16-byte loads,
-/// longest rows first, with four edges in flight.
+/// longest rows first, with four edges in flight. Rows go by column tiles if only those fit a large cache.
 pub fn preferred(task: &Task, device: &Capabilities) -> Choice {
     let shared = [("GROUP", 64), ("PIECE", 128), ("SORTED", u32::from(task.graph.skew() > 1.25))];
     let degree = task.graph.mean_degree() as u32;
     if task.vectors() == 1 && degree >= 4 {
         let choice = team::variant_for(&EDGES, &EDGES_SUBGROUP, device).with(&shared);
         return choice.with("LANES", at_least(EDGE_LANES.1, degree / 4)).with("VECTORS", 1);
+    }
+    let by_columns = |lanes| COLUMNS.with(&shared).with("LANES", lanes).with("VECTORS", 1).with("UNROLL", 4);
+    let is_cached = |choice: &Choice| task.working_set() / f64::from(column_tiles(task, &choice.config)) <= LARGE_CACHE;
+    if let Some(choice) = [16, 8].map(by_columns).into_iter().find(is_cached)
+        && task.working_set() > LARGE_CACHE
+        && degree >= 4
+        && !device.software
+    {
+        return choice;
     }
     let vectors = at_least(&[1, 2, 4], task.vectors().div_ceil(32));
     // With one vector each, threads read adjacent columns whatever `LANES` is, and 1 leaves none idle.
@@ -140,6 +165,10 @@ pub fn needs(task: &Task, config: &Config, walk_steps: u64) -> Needs {
         workgroup_bytes: 0,
         scratch_bytes: pieces::most_slots(task, config).saturating_mul(16 * u64::from(task.vectors())),
     }
+}
+
+fn column_tiles(task: &Task, config: &Config) -> u32 {
+    task.vectors().div_ceil(config.get("LANES") * config.get("VECTORS"))
 }
 
 /// Whether the team is the narrowest that covers a row, and no accumulator is spare.
@@ -180,8 +209,10 @@ pub fn traverse_and_combine(
     threads: u32,
 ) -> Vec<Launch> {
     let schedule = operands.csr.schedule(division);
+    let joiners = pieces::joiners(&schedule);
     let launch = |sources: &[Source], config: &Config, count, threads| {
         Launch::new(sources, task, config, count, threads)
+            .param("joiners", joiners)
             .param("weight_stride", operands.scalar_stride)
             .param("first_share", schedule.piece_count as u32)
             .partials(schedule.slots as u64 * u64::from(task.vectors()))
@@ -192,7 +223,8 @@ pub fn traverse_and_combine(
         launch(kernel.sources, config, schedule.workers, threads)
             .table("pieces", &schedule.pieces)
             .table("indices", operands.csr.indices()),
-        launch(kernel.combine, &plain, schedule.split_rows(), task.vectors()).table("splits", &schedule.splits),
+        launch(kernel.combine, &plain, schedule.split_rows(), task.vectors() * joiners)
+            .table("splits", &schedule.splits),
     ]
 }
 

@@ -76,6 +76,9 @@ impl Task {
                 structure + 4.0 * heads * edges + sources * read + rows * written
             }
             Operation::Attention { .. } => structure + sources * (read + 4.0 * heads) + rows * (written + 4.0 * heads),
+            Operation::AttentionSums { .. } => {
+                structure + sources * (read + 8.0 * heads) + 2.0 * rows * (written + 8.0 * heads)
+            }
             Operation::Sddmm { .. } => structure + (sources + rows.min(edges)) * read + 4.0 * heads * edges,
             Operation::EdgeAdd => structure + (sources + rows.min(edges)) * read + edges * written,
             Operation::Softmax => 4.0 * rows + 2.0 * edges * written,
@@ -114,6 +117,11 @@ impl Task {
         self.least_bytes() - once + self.gathered_bytes()
     }
 
+    /// The effective bytes, with a byte for every ten operations, which is about a GPU's balance.
+    pub fn traffic(&self) -> f64 {
+        self.effective_bytes() + self.operations() / 10.0
+    }
+
     fn row_bytes(&self) -> f64 {
         match self.op {
             Operation::SegmentGemm { depth, .. } | Operation::Outer { depth, .. } => {
@@ -137,6 +145,7 @@ impl Task {
             Operation::Spmm { heads: 0, .. } | Operation::EdgeAdd => edges * width,
             Operation::Spmm { .. } | Operation::Sddmm { .. } => 2.0 * edges * width,
             Operation::Attention { heads } => edges * (2.0 * width + 6.0 * f64::from(heads)),
+            Operation::AttentionSums { heads } => edges * (4.0 * width + 8.0 * f64::from(heads)),
             Operation::Softmax => 5.0 * edges * width,
             Operation::Gemm { depth } => 2.0 * rows * width * f64::from(depth),
             Operation::RowNorm { .. } => 5.0 * rows * width,
@@ -149,7 +158,11 @@ impl Task {
             Operation::MaxkSpmm { k, heads, .. } | Operation::MaxkGather { k, heads } => {
                 edges * f64::from(k * (1 + heads))
             }
-            Operation::Knn { .. } => 3.0 * width * edges * self.graph.mean_degree() * self.graph.skew(),
+            Operation::Knn { k } => {
+                // A tree leaves a few leaves of candidates for each point.
+                let most = if self.vectors() == 1 { 128.0 + 16.0 * f64::from(k) } else { f64::INFINITY };
+                3.0 * width * edges * most.min(self.graph.mean_degree() * self.graph.skew())
+            }
         }
     }
 }

@@ -60,8 +60,8 @@ pub struct Span {
 }
 
 pub fn explain(session: &mut Session, graph: &Graph) -> Result<Explanation> {
-    let device = session.device().local("calibration")?.clone();
-    ensure!(!device.is_reference(), "the reference has no plan to explain");
+    ensure!(!session.device().local("calibration")?.is_reference(), "the reference has no plan to explain");
+    let device = session.prepare(graph)?.device.local("calibration")?.clone();
     let (calibration, prepared) = (device.calibration(false)?, session.prepare(graph)?);
     prepared.settle()?;
     block(prepared.forward(false))?;

@@ -18,6 +18,8 @@ use crate::timing::{elapsed_ms, median, spread};
 #[derive(Serialize)]
 pub struct Inference {
     pub device: String,
+    /// Why `auto` ran it on the CPU and not on its adapter, if it did.
+    pub placement: Option<String>,
     pub team: Option<Teamwork>,
     #[serde(skip)]
     pub outputs: Vec<(String, Array2<f32>)>,
@@ -57,7 +59,7 @@ fn origins<'a>(stages: impl IntoIterator<Item = &'a Stage>) -> BTreeMap<Origin, 
 
 pub fn infer(session: &mut Session, graph: &Graph, repeats: usize) -> Result<Inference> {
     let inference = session.outliving_losses(|session| infer_once(session, graph, repeats))?;
-    Ok(Inference { team: session.teamwork()?, ..inference })
+    Ok(Inference { placement: session.placement(), team: session.teamwork()?, ..inference })
 }
 
 fn infer_once(session: &mut Session, graph: &Graph, repeats: usize) -> Result<Inference> {
@@ -70,11 +72,13 @@ fn infer_once(session: &mut Session, graph: &Graph, repeats: usize) -> Result<In
     let (median_ms, spread) = timed(repeats, || block(prepared.forward(false)).and_then(|()| meet()))?;
     graph.check_files_unchanged()?;
     prepared.execution.single_mut().map_or(Ok(()), |executable| block(executable.fetch()))?;
+    let outputs = prepared.read_all()?;
     let streamed = prepared.interpreter().map(|interpreter| &interpreter.plan).filter(|plan| plan.is_streamed());
     Ok(Inference {
         device: prepared.device.name(),
+        placement: None,
         team: None,
-        outputs: prepared.read_all()?,
+        outputs,
         median_ms,
         spread,
         dispatches: prepared.execution.dispatches(),
@@ -104,6 +108,7 @@ pub fn infer_nodes(
         let totals = selection.totals();
         Ok(Inference {
             device,
+            placement: None,
             team: None,
             outputs: vec![(selection.output().name.clone(), output)],
             median_ms,

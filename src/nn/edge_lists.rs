@@ -3,7 +3,7 @@
 use super::{Build, Kind, Named, Scope, Searches, X, Y};
 use crate::error::{Result, ensure, error};
 use crate::graph::with_type;
-use crate::ir::{Adjacency, Binary, Count, Edit, Fill, Op, Reduce, Search, Side, Value};
+use crate::ir::{Adjacency, Binary, Count, Edit, Fill, Leaf, Op, Reduce, Search, Side, Value};
 
 const fn edit(name: &'static str, build: fn(&mut Scope) -> Result<Named>) -> Kind {
     Kind { name, inputs: &[], arguments: &["edges"], build: Build::Any(build) }
@@ -50,7 +50,9 @@ pub fn search(
 ) -> Result<Adjacency> {
     scope.expect_nodes(points)?;
     let (rows, radius) = (scope.program[points].rows.clone(), radius.map(f64::to_bits));
-    let search = Search { id: points.0, points: rows.clone(), most, radius, finds_itself, edit: None };
+    let field =
+        if let Op::Leaf(Leaf::Input(name)) = &scope.program[points].op { Some(name.as_str().into()) } else { None };
+    let search = Search { id: points.0, points: rows.clone(), field, most, radius, finds_itself, edit: None };
     let Some(learning) = &scope.context.learning else { return Ok(run(scope, search)) };
     let kind =
         rows.node_type().filter(|own| !own.is_empty()).map_or_else(String::new, |own| format!("{own}.near.{own}"));

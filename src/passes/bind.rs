@@ -1,13 +1,15 @@
 //! Attaches a graph to a program: row counts, compressed rows, and the values that the host supplies.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::leaves::matrix_of;
 use super::topology::Topology;
 use crate::error::{Place, Result, error};
-use crate::graph::{Csr, Graph, Picks, Words};
+use crate::graph::{Csr, EDGES_PER_TASK, Graph, Picks, Words};
 use crate::ir::{Adjacency, Index, Node, Op, Program, Value};
 use crate::matrix::Matrix;
+use crate::process::threads::all_ranges;
 
 /// A verified program in which every index that an operation can reach is in range.
 #[derive(Clone)]
@@ -59,17 +61,20 @@ impl Bound {
 
     pub fn within(program: Program, topology: &Topology) -> Result<Self> {
         program.verify()?;
-        Self::attaching(Arc::new(program), topology)
+        Self::attaching(Arc::new(program), topology, &[])
     }
 
-    /// The same program on another graph, whose fields must be as wide.
+    /// The same program on another graph, whose fields must be as wide. If `topology` is reused, that must be from the
+    /// one that this was bound with.
     pub fn on(&self, topology: &Topology) -> Result<Self> {
-        Self::attaching(self.program.clone(), topology)
+        Self::attaching(self.program.clone(), topology, if topology.is_reused { &self.values } else { &[] })
     }
 
-    fn attaching(program: Arc<Program>, topology: &Topology) -> Result<Self> {
-        let attached = |node: &Node| attach(node, topology).at(format_args!("layer `{}`", node.layer));
-        let values = program.nodes.iter().map(attached).collect::<Result<_>>()?;
+    fn attaching(program: Arc<Program>, topology: &Topology, earlier: &[Attached]) -> Result<Self> {
+        let attached = |(value, node): (Value, &Node)| {
+            attach(node, topology, earlier.get(value.0)).at(format_args!("layer `{}`", node.layer))
+        };
+        let values = program.values().map(attached).collect::<Result<_>>()?;
         Ok(Self { program, values, is_derived: false })
     }
 
@@ -143,6 +148,25 @@ impl Bound {
         Ok(())
     }
 
+    /// Whether the value has as many rows as in `other`, and the very same graph and tables. Both have one program.
+    pub fn has_structure_of(&self, other: &Self, value: Value) -> bool {
+        fn address<T>(held: &Option<Arc<T>>) -> Option<*const T> {
+            held.as_ref().map(Arc::as_ptr)
+        }
+        let (a, b) = (self.attached(value), other.attached(value));
+        (a.rows, address(&a.csr), address(&a.clouds)) == (b.rows, address(&b.csr), address(&b.clouds))
+            && a.tables.iter().map(address).eq(b.tables.iter().map(address))
+    }
+
+    /// If it is `earlier` with other matrices at some leaves, returns each leaf's earlier matrix and its own.
+    pub fn leaves_after(&self, earlier: &Self) -> Option<Vec<(Arc<Matrix>, Arc<Matrix>)>> {
+        let values = || (0..self.values.len()).map(Value);
+        let is_same = Arc::ptr_eq(&self.program, &earlier.program) && !self.is_derived && !earlier.is_derived;
+        let pair = |value| Some((earlier.leaf(value)?.clone(), self.leaf(value)?.clone()));
+        (is_same && values().all(|value| self.has_structure_of(earlier, value)))
+            .then(|| values().filter_map(pair).collect())
+    }
+
     /// For each value, the last operation that reads it. The outputs outlive them all.
     pub fn last_uses(&self) -> Vec<usize> {
         let mut last: Vec<_> = (0..self.values.len()).collect();
@@ -154,7 +178,8 @@ impl Bound {
     }
 }
 
-fn attach(node: &Node, topology: &Topology) -> Result<Attached> {
+/// The tables of `earlier` are known to be in range.
+fn attach(node: &Node, topology: &Topology, earlier: Option<&Attached>) -> Result<Attached> {
     let misfit = || error!(Internal, "the graph's data does not have the shape that it was written for");
     let rows = topology.rows(&node.rows)?;
     let leaf = if let Op::Leaf(leaf) = &node.op { matrix_of(leaf, topology)? } else { None };
@@ -168,7 +193,10 @@ fn attach(node: &Node, topology: &Topology) -> Result<Attached> {
     };
     let checked_table = |index: &Index| {
         let (table, range) = (topology.table(index)?, topology.rows(&index.range())?);
-        let fits = table.len() == topology.rows(&index.domain())? && table.iter().all(|&row| (row as usize) < range);
+        let is_known = earlier.iter().flat_map(|own| own.tables.iter().flatten()).any(|own| Arc::ptr_eq(own, &table));
+        let is_in_range = |run: Range<usize>| (table[run].iter().fold(0, |most, &row| row.max(most)) as usize) < range;
+        let fits = table.len() == topology.rows(&index.domain())?
+            && (is_known || table.is_empty() || all_ranges(table.len(), 4 * EDGES_PER_TASK, is_in_range));
         if fits { Ok(table) } else { Err(misfit()) }
     };
     let terms = if let Op::Formula(formula) = &node.op { &formula.terms[..] } else { &[] };

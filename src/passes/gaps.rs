@@ -1,4 +1,4 @@
-//! A radius search reserves the maximum number of edges for each point, and leaves gaps where there are fewer
+//! A radius search reserves as many edges for each point as it may find, and leaves gaps where there are fewer
 //! neighbours. This pass masks the gaps out of every reduction, so that kernels need not know of them.
 
 use super::rewrite::rewrite;

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use super::topology::{NEW_LOOP, Topology, edited, last_loop};
+use super::topology::{Topology, last_loop};
 use crate::allocation::zeroed;
 use crate::error::{Result, ensure, error};
+use crate::graph::EDGES_PER_TASK;
 use crate::ir::{Adjacency, Count, Edit, Index, Leaf, Lifetime, Op, Rows, Side, key_of};
 use crate::matrix::Matrix;
+use crate::process::threads::map_ranges;
 
 /// Returns `None` for a leaf that the device holds already.
 pub fn matrix_of(leaf: &Leaf, topology: &Topology) -> Result<Option<Arc<Matrix>>> {
@@ -92,19 +94,25 @@ fn gcn_weights(topology: &Topology, adjacency: &Adjacency, field: Option<&str>, 
     let mut matrix = Matrix::zeros(walked.edges(), 1)?;
     let weights = matrix.padded_mut();
     match (field.map(|name| topology.reading(name).stored_field(name)).transpose()?, adjacency) {
-        (None, _) => weights.fill(1.0),
+        (None, _) => {}
         (Some(given), Adjacency::Edited(plain, Edit::OneLoop)) => {
             let plain = topology.csr(plain)?;
-            for (edge, origin) in edited(&plain, Edit::OneLoop)?.1.into_iter().enumerate() {
-                let own_loop = || last_loop(&plain, walked.indices()[edge] as usize);
-                let origin = if origin == NEW_LOOP { own_loop() } else { Some(origin as usize) };
-                weights[edge] = origin.map_or(loop_weight as f32, |origin| given.values.row(origin)[0]);
-            }
+            walked.fill_rows(weights, |row, weights| {
+                let kept = plain.span(row).filter(|&edge| plain.indices()[edge] as usize != row).map(Some);
+                for (weight, origin) in weights.iter_mut().zip(kept.chain([last_loop(&plain, row)])) {
+                    *weight = origin.map_or(loop_weight as f32, |origin| given.values.row(origin)[0]);
+                }
+            });
         }
-        (Some(given), _) => (0..walked.edges()).for_each(|edge| weights[edge] = given.values.row(edge)[0]),
+        (Some(given), _) => walked.fill_rows(weights, |row, weights| {
+            weights.iter_mut().zip(walked.span(row)).for_each(|(weight, edge)| *weight = given.values.row(edge)[0]);
+        }),
     }
-    let degree = |row| weights[walked.span(row)].iter().copied().map(f64::from).sum::<f64>();
-    let mut scales: Vec<_> = (0..walked.rows()).map(degree).collect();
+    let degree = |row| match field {
+        Some(_) => weights[walked.span(row)].iter().copied().map(f64::from).sum::<f64>(),
+        None => walked.span(row).len() as f64,
+    };
+    let mut scales = map_ranges(walked.rows(), EDGES_PER_TASK / 8, |rows| Vec::from_iter(rows.map(degree))).concat();
     graph.part_among(topology.peers)?.into_iter().try_for_each(|(part, ranks)| part.complete(ranks, &mut scales))?;
     for (row, scale) in scales.iter_mut().enumerate() {
         let degree = *scale;
@@ -116,10 +124,11 @@ fn gcn_weights(topology: &Topology, adjacency: &Adjacency, field: Option<&str>, 
         );
         *scale = if degree == 0.0 { 0.0 } else { degree.sqrt().recip() };
     }
-    for row in 0..walked.rows() {
-        for (weight, &source) in weights[walked.span(row)].iter_mut().zip(walked.sources(row)) {
-            *weight = (scales[source as usize] * f64::from(*weight) * scales[row]) as f32;
+    walked.fill_rows(weights, |row, weights| {
+        for (weight, &source) in weights.iter_mut().zip(walked.sources(row)) {
+            let given = if field.is_some() { f64::from(*weight) } else { 1.0 };
+            *weight = (scales[source as usize] * given * scales[row]) as f32;
         }
-    }
+    });
     Ok(matrix)
 }

@@ -29,6 +29,7 @@ pub use fuse::fuse;
 pub use gaps::mask_gaps;
 pub use gradient::differentiate;
 pub use offload::{Action, Eviction, Policy, Scheduled, reschedule, schedule};
+pub use place::suits_sparse_features;
 pub use prune::{Pruning, Source, with_arguments};
 pub use shrink::{Shrunk, shrink};
 pub use tile::{Block, Phase, TileBudget, flatten, tile};
@@ -148,7 +149,7 @@ pub fn optimize(
 
 /// Leaves only the operations that back ends have kernels for.
 fn lower(program: &Program, planning: &Planning) -> Result<Program> {
-    fuse(&simplify::share(&max_k::lower(&gradient::lower_dropped_attention(program)?, planning)?)?)
+    fuse(&simplify::share(&max_k::lower(&gradient::share_attention_sums(program)?, planning)?)?)
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use super::rewrite::{Rewriter, rewrite};
 use super::{Planning, Shared, Sparsity};
 use crate::error::Result;
+use crate::graph::Graph;
 use crate::ir::{Adjacency, Binary, Count, Expr, Leaf, Node, Op, Pointwise, Program, Reduce, Rows, Side, Value};
 
 /// A change must promise this much, since the layer's own order fuses best.
@@ -42,6 +43,17 @@ pub fn use_sparse_features(program: &Program, placer: &Planning) -> Result<Progr
             values = program.map(values, &keys, dropout.expr);
         }
         Ok(Some(program.spmm(&nonzeros, Reduce::Sum, weights, Some(values))))
+    })
+}
+
+/// Whether the fields that `program` reads as sparse are not, in `graph`, both large and far too dense for that.
+pub fn suits_sparse_features(program: &Program, graph: &Graph) -> bool {
+    program.nodes.iter().all(|node| {
+        let Op::Leaf(Leaf::NonzeroValues(name)) = &node.op else { return true };
+        graph.stored_field(name).ok().is_none_or(|field| {
+            let elements = field.values.rows() * field.values.width();
+            elements < 1 << 16 || 3 * field.nonzeros() < elements
+        })
     })
 }
 

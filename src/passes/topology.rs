@@ -4,20 +4,25 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use fearless_simd::Level;
+
 use crate::allocation::zeroed;
 use crate::communicator::Peers;
 use crate::error::{Result, ensure, error};
-use crate::graph::{Csr, Graph, Words, check_size};
+use crate::graph::spatial::{self, Query, TREE_DIMENSIONS};
+use crate::graph::{Csr, EDGES_PER_TASK, Graph, Words, check_size};
 use crate::ir::{Adjacency, Edit, Fill, Index, Leaf, Pairs, Rows, Search, Side};
 use crate::matrix::Matrix;
 
 /// The origin of a loop that an edit added.
-pub const NEW_LOOP: u32 = u32::MAX;
+const NEW_LOOP: u32 = u32::MAX;
 
 pub struct Topology<'a> {
     pub graph: &'a Graph,
     /// If the graph is a saved part, the ranks that hold the others.
     pub peers: Peers<'a>,
+    /// Whether it started from the cache of a graph with the same nodes and edges.
+    pub is_reused: bool,
     csrs: RefCell<BTreeMap<Adjacency, Cached<Arc<Csr>>>>,
     tables: RefCell<BTreeMap<Index, Cached<Words>>>,
     leaves: RefCell<Vec<(Leaf, Cached<Arc<Matrix>>)>>,
@@ -46,7 +51,7 @@ fn stored_pairs(csr: &Csr) -> impl Iterator<Item = (u32, u32)> + '_ {
 }
 
 /// The graph after an edit, and the edge that each of its edges was before.
-pub fn edited(csr: &Csr, edit: Edit) -> Result<(Csr, Vec<u32>)> {
+fn edited(csr: &Csr, edit: Edit) -> Result<(Csr, Vec<u32>)> {
     if edit == Edit::Reverse {
         let turned: Vec<_> = stored_pairs(csr).map(|(source, target)| (target, source)).collect();
         return Csr::from_edges(csr.columns(), csr.rows(), &turned);
@@ -85,27 +90,31 @@ fn carried(before: &Csr, edit: Edit, fill: Fill) -> Result<Csr> {
 impl<'a> Topology<'a> {
     pub fn new(graph: &'a Graph) -> Self {
         let (csrs, tables, leaves, fields_read) = Default::default();
-        Self { graph, peers: None, csrs, tables, leaves, fields_read }
+        Self { graph, peers: None, is_reused: false, csrs, tables, leaves, fields_read }
     }
 
     pub fn among(self, peers: Peers<'a>) -> Self {
         Self { peers, ..self }
     }
 
-    /// Starts with the entries of `earlier` that still hold: none, unless both graphs share their edges.
+    /// Starts with the entries of `earlier` that still hold: none, unless both graphs have the same edges.
     pub fn reusing(self, earlier: Option<&TopologyCache>) -> Self {
         let Some(earlier) = earlier.filter(|earlier| earlier.graph.shares_structure_with(self.graph)) else {
             return self;
         };
         let is_unchanged = |name: &String| match (earlier.graph.stored_field(name), self.graph.stored_field(name)) {
-            (Ok(before), Ok(now)) => Arc::ptr_eq(&before.values, &now.values),
+            (Ok(before), Ok(now)) => before.values.has_values_of(&now.values),
             _ => false,
         };
+        let is_unchanged = {
+            let known = RefCell::new(BTreeMap::new());
+            move |name: &String| *known.borrow_mut().entry(name.clone()).or_insert_with(|| is_unchanged(name))
+        };
         let TopologyCache { mut csrs, mut tables, mut leaves, .. } = earlier.clone();
-        csrs.retain(|_, entry| entry.fields.iter().all(is_unchanged));
-        tables.retain(|_, entry| entry.fields.iter().all(is_unchanged));
-        leaves.retain(|(_, entry)| entry.fields.iter().all(is_unchanged));
-        Self { csrs: csrs.into(), tables: tables.into(), leaves: leaves.into(), ..self }
+        csrs.retain(|_, entry| entry.fields.iter().all(&is_unchanged));
+        tables.retain(|_, entry| entry.fields.iter().all(&is_unchanged));
+        leaves.retain(|(_, entry)| entry.fields.iter().all(&is_unchanged));
+        Self { csrs: csrs.into(), tables: tables.into(), leaves: leaves.into(), is_reused: true, ..self }
     }
 
     pub fn into_cache(self) -> TopologyCache {
@@ -294,14 +303,34 @@ impl<'a> Topology<'a> {
     fn room_for(&self, search: &Search) -> Result<Csr> {
         let clouds = self.csr(&Adjacency::members(Index::Batch(search.points.clone())))?;
         let batch = self.table(&Index::Batch(search.points.clone()))?;
-        let room = |point: usize| {
+        let most = |point: usize| {
             let candidates = clouds.span(batch[point] as usize).len() - usize::from(!search.finds_itself);
-            candidates.min(search.most) + usize::from(search.edit.is_some_and(Edit::adds_loops))
+            candidates.min(search.most)
+        };
+        let is_worth_counting = search.radius.is_some() && (0..batch.len()).map(most).sum::<usize>() > EDGES_PER_TASK;
+        let counts = is_worth_counting.then(|| self.neighbour_counts(search, &clouds)).transpose()?.flatten();
+        let room = |point: usize| {
+            let neighbours = counts.as_ref().map_or_else(|| most(point), |counts| counts[point] as usize);
+            neighbours + usize::from(search.edit.is_some_and(Edit::adds_loops))
         };
         check_size(batch.len(), (0..batch.len()).map(room).sum())?;
-        Csr::from_rows(batch.len(), batch.len(), |point, sources| {
-            sources.resize(sources.len() + room(point), point as u32)
-        })
+        Csr::from_degrees(batch.len(), batch.len(), room, |point, sources| sources.fill(point as u32))
+    }
+
+    /// The most neighbours that each point can have within the radius, if the host has the points and a tree pays.
+    fn neighbour_counts(&self, search: &Search, clouds: &Csr) -> Result<Option<Vec<u32>>> {
+        /// A device may round a distance otherwise.
+        const MARGIN: f32 = 1.0 + 1e-5;
+        let field = search.field.as_ref().and_then(|name| self.reading(name).stored_field(name).ok());
+        let suits = |points: &&Matrix| points.width() <= TREE_DIMENSIONS && points.rows() == clouds.edges();
+        let Some(points) = field.map(|field| &*field.values).filter(suits) else { return Ok(None) };
+        let (query, mut counts) = (search.query(), zeroed(points.rows())?);
+        let query =
+            Query { reach: query.reach.map(|reach| reach * MARGIN + f32::MIN_POSITIVE), only_counts: true, ..query };
+        for found in spatial::search(Level::new(), points, clouds, query)? {
+            found.counts.into_iter().for_each(|(point, count)| counts[point as usize] = count);
+        }
+        Ok(Some(counts))
     }
 
     /// Each stored row's place in the user's order, unless they are the same.

@@ -7,10 +7,12 @@ use super::formula::{self, source_name, table_name};
 use super::memory::Memory;
 use super::prelude::{FormulaText, Operand, Prelude, operand_name};
 use super::tasks::{KernelCall, kernel_call};
-use super::{Chooser, Contents, Dispatch, Interface, Layout, Lowered, Output, Part, Plan, Region, Stage, Step};
+use super::{
+    CallTransfers, Chooser, Contents, Dispatch, Interface, Layout, Lowered, Output, Part, Plan, Region, Stage, Step,
+};
 use crate::error::{Place, Result, error};
 use crate::graph::{Csr, Picks, Words};
-use crate::ir::{Arrangement, Leaf, Node, Op, Residence, Transfer, Value};
+use crate::ir::{Arrangement, Leaf, Lifetime, Node, Op, Residence, Transfer, Value};
 use crate::kernels::{Capabilities, Launch, Operands, Probe, Shader, arrange, io_copy, take};
 use crate::passes::Move;
 
@@ -54,6 +56,12 @@ impl Plan {
                 .and_then(|()| builder.operation(lowered, value, chooser))
                 .at(format_args!("layer `{}`", node.layer))?;
         }
+        if interface.transfers != CallTransfers::Bounded && output_parts.is_none() {
+            let is_input = |node: &Node| matches!(&node.op, Op::Leaf(leaf) if leaf.lifetime() == Lifetime::Call);
+            let inputs =
+                program.values().filter(|(value, node)| is_input(node) && lowered.bound.leaf(*value).is_some());
+            builder.plan.inputs = inputs.map(|(value, _)| builder.parts[value.0].buffer).collect();
+        }
         let mut parts = program.outputs().into_iter().map(|output| builder.parts[output.0]);
         let outputs = match output_parts {
             Some(counts) => counts.iter().map(|&count| parts.by_ref().take(count).collect()).collect(),
@@ -86,7 +94,12 @@ impl Plan {
 
     /// The size of the pieces that large values pass through the staging ring in.
     pub fn transfer_bytes(device: &Capabilities) -> u64 {
-        Self::TRANSFER_BYTES.min(device.binding_bytes.saturating_sub(Self::SCRATCH_HEADER) / 16 * 16)
+        Self::TRANSFER_BYTES.min(Self::call_bytes(device))
+    }
+
+    /// [`Self::CALL_BYTES`], or less on a device with small buffers.
+    pub fn call_bytes(device: &Capabilities) -> u64 {
+        Self::CALL_BYTES.min(device.binding_bytes.saturating_sub(Self::SCRATCH_HEADER) / 16 * 16)
     }
 }
 
@@ -213,15 +226,20 @@ impl<'a> Builder<'a> {
             scalar_stride: call.bindings.last().map_or(0, |(_, last)| layouts[last.0].stride as u32),
             out_stride: layouts[value.0].stride as u32,
             slope: if let Op::Attention { slope, .. } = node.op { slope as f32 } else { 0.0 },
+            sums: if let Op::AttentionSums { form, .. } = node.op { Some(form) } else { None },
         };
         let prelude = prelude(lowered, value, call, !task.op.reduce().is_linear());
         let mut buffers = self.bindings(lowered, value, call)?;
         // The copies that gather its operands count as its own.
         let first = self.plan.stages.last().map_or(0, |stage| stage.dispatches.end);
+        let own = self.plan.dispatches.len();
         for launch in (kernel.record)(kernel, &task, &advice.choice.config, &operands) {
             buffers.extend(launch.part.map(|part| ("x".to_owned(), self.parts[parts[part].0].buffer)));
             self.push(launch, &prelude, &buffers)?;
         }
+        let own = &mut self.plan.dispatches[own..];
+        let share = task.traffic() / own.iter().map(|dispatch| dispatch.traffic).sum::<f64>();
+        own.iter_mut().for_each(|dispatch| dispatch.traffic *= share);
         let dispatches = first..self.plan.dispatches.len();
         self.plan.stages.push(Stage { layer: node.layer.clone(), task, advice, dispatches });
         Ok(())
@@ -273,8 +291,10 @@ impl<'a> Builder<'a> {
         self.device.check_binding(self.memory.buffers[Plan::SCRATCH].bytes, "the scratch buffer")?;
         let (groups, mut params) = (launch.groups as u32, launch.params);
         params.insert("groups", groups);
+        // A vector in and out for each thread. A kernel's task gives a better figure.
+        let traffic = 32.0 * f64::from(groups) * f64::from(launch.overrides["GROUP"]);
         self.plan.dispatch(self.plan.dispatches.len());
-        self.plan.dispatches.push(Dispatch { shader, params, params_buffer: None, buffers, groups });
+        self.plan.dispatches.push(Dispatch { shader, params, params_buffer: None, buffers, groups, traffic });
         Ok(())
     }
 
@@ -303,9 +323,13 @@ impl<'a> Builder<'a> {
         let output = |parts: Vec<Part>| Output { value: plan.add_host_value(stacked(&parts), false), parts };
         plan.outputs = outputs.into_iter().map(output).collect();
         interface.application.map_or(Ok(()), |orders| plan.add_io_copies(orders, self.device))?;
-        plan.readback = plan.steps.len();
+        (plan.readback, plan.transfers) = (plan.steps.len(), interface.transfers);
+        let limit = match interface.transfers {
+            CallTransfers::Staged => Plan::call_bytes(self.device),
+            CallTransfers::Bounded | CallTransfers::Mapped => Plan::transfer_bytes(self.device),
+        };
         for Output { value, parts } in plan.outputs.clone().into_iter().filter(|_| interface.application.is_none()) {
-            plan.download(&parts, value, Some(Plan::transfer_bytes(self.device)));
+            plan.download(&parts, value, Some(limit));
         }
         Ok(plan)
     }

@@ -74,7 +74,7 @@ impl Plan {
         let own_name = if is_input { "out" } else { "x" };
         let buffers = [("scratch", Self::SCRATCH), (own_name, part.buffer), ("order", self.buffers.len() - 1)];
         let buffers = buffers.map(|(name, index)| (name.to_owned(), index)).into();
-        let dispatch = Dispatch { shader, params, params_buffer: None, buffers, groups };
+        let dispatch = Dispatch { shader, params, params_buffer: None, buffers, groups, traffic: 0.0 };
         Step::IoCopy(IoCopy { is_input, position, part, dispatch })
     }
 

@@ -106,6 +106,8 @@ pub struct Dispatch {
     /// The buffer for each name that the shader may bind.
     pub buffers: BTreeMap<String, usize>,
     pub groups: u32,
+    /// The bytes that it moves, with its arithmetic counted as bytes too. Submissions are cut by it.
+    pub traffic: f64,
 }
 
 impl Dispatch {
@@ -177,6 +179,19 @@ pub struct Interface<'a> {
     pub carried: &'a [Slot],
     /// Set if the arguments and outputs are an application's buffers.
     pub application: Option<&'a RowOrders>,
+    pub transfers: CallTransfers,
+}
+
+/// How the inputs and outputs of a call travel.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum CallTransfers {
+    /// In small pieces, so that they take little memory.
+    #[default]
+    Bounded,
+    /// Through staging memory of their own size, so that a call waits once.
+    Staged,
+    /// The host maps their buffers, since it shares its memory with the adapter.
+    Mapped,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -190,6 +205,9 @@ pub struct Plan {
     /// The steps from this one on only download the outputs.
     pub readback: usize,
     pub outputs: Vec<Output>,
+    pub transfers: CallTransfers,
+    /// The buffers that a call may fill anew, without another plan.
+    pub inputs: Vec<usize>,
     /// In a streamed plan, those of a typical block of each phase.
     pub stages: Vec<Stage>,
     /// Shaders that another graph would need, and this one gives no work.
@@ -217,6 +235,21 @@ impl Plan {
     pub const TRANSFER_BYTES: u64 = 4 << 20;
     /// Writes wait in staging memory for the next submission. Beyond this they get one of their own.
     pub const MOST_UNSENT_BYTES: u64 = 32 << 20;
+    /// The most staging memory for a call's inputs, and for its outputs.
+    pub const CALL_BYTES: u64 = 256 << 20;
+
+    /// Returns the plan with the second matrix of each pair in place of the first, if only inputs change by that.
+    pub fn with_inputs(&self, leaves: &[(Arc<Matrix>, Arc<Matrix>)]) -> Option<Self> {
+        let mut plan = (!self.inputs.is_empty()).then(|| self.clone())?;
+        for (index, buffer) in plan.buffers.iter_mut().enumerate() {
+            let (Contents::Host(held, _) | Contents::Weights(held, _)) = &mut buffer.contents else { continue };
+            let mut successors = leaves.iter().filter(|(earlier, _)| Arc::ptr_eq(earlier, held)).map(|pair| &pair.1);
+            let next = successors.next()?;
+            let is_allowed = Arc::ptr_eq(next, held) || self.inputs.contains(&index);
+            *held = (is_allowed && successors.all(|other| Arc::ptr_eq(other, next))).then(|| next.clone())?;
+        }
+        Some(plan)
+    }
 
     pub fn is_streamed(&self) -> bool {
         !self.phases.is_empty()

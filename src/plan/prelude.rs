@@ -69,6 +69,7 @@ impl Prelude {
         let mut expressions = self.expr.iter().chain(self.formula.iter().map(|formula| &formula.expr));
         if expressions.any(Expr::calls_functions) {
             text += source!("activations").text;
+            text += source!("noise").text;
         }
         text.extend(self.formula.iter().map(|formula| formula.text.as_str()));
         if launch.stores {

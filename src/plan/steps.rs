@@ -138,11 +138,11 @@ impl Plan {
         }
     }
 
-    /// Downloads the parts, one below the other, to a host value. `limit` is as for [`Self::upload`].
+    /// Downloads the parts, one below the other, to a host value, in whole rows. `limit` is as for [`Self::upload`].
     pub(super) fn download(&mut self, parts: &[Part], value: usize, limit: Option<u64>) {
         let mut offset = 0;
-        for all in parts.iter().map(Part::region) {
-            let most = limit.unwrap_or(all.bytes).max(4);
+        for (all, row_bytes) in parts.iter().map(|part| (part.region(), part.layout.row_bytes() as u64)) {
+            let most = (limit.unwrap_or(all.bytes) / row_bytes).max(1) * row_bytes;
             for start in (0..all.bytes).step_by(most as usize) {
                 let from = Region { offset: start, bytes: most.min(all.bytes - start), ..all };
                 let piece = Download { from, value, offset: offset + start, first_point: 0 };

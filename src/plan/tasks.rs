@@ -73,6 +73,10 @@ pub fn kernel_call(program: &Program, value: Value) -> Option<KernelCall> {
             .binding("source_scores", source)
             .binding("target_scores", target)
             .by_element([source, target]),
+        Op::AttentionSums { x, far, own, form, .. } => {
+            let call = of(Operation::AttentionSums { heads: form.heads as u32 }, x);
+            call.binding("far", far).binding("own", own).in_f32([x, far, own, value])
+        }
         Op::Sddmm { function: EdgeFunction::Add, source, target, .. } => {
             of(Operation::EdgeAdd, source).binding("y", target).by_element([source, target]).writing_by_element()
         }

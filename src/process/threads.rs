@@ -2,9 +2,12 @@
 //! child and cannot be replaced, and because the pool's threads must hear of an interrupt.
 
 use std::mem::ManuallyDrop;
+use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::mpsc::channel;
 
+use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::fork::{Generation, is_forked};
@@ -124,4 +127,58 @@ pub fn join<A: Send, B: Send>(a: impl FnOnce() -> A + Send, b: impl FnOnce() -> 
         interrupt::wait_for(&receiver)
     });
     outcome.unwrap_or_else(|| unreachable!("the scope passes on the panic of a job that sent nothing"))
+}
+
+/// Calls `work` with each run of `length` items and the index of its first, and returns whether all calls returned
+/// true. A single run stays on this thread.
+pub fn all_chunks<T: Send>(items: &mut [T], length: usize, work: impl Fn(usize, &mut [T]) -> bool + Sync) -> bool {
+    if items.len() <= length {
+        return work(0, items);
+    }
+    parallel(|| items.par_chunks_mut(length).enumerate().all(|(number, run)| work(number * length, run)))
+}
+
+fn ranges(count: usize, length: usize) -> impl IndexedParallelIterator<Item = Range<usize>> {
+    (0..count).into_par_iter().step_by(length).map(move |first| first..count.min(first + length))
+}
+
+/// As [`all_chunks`], for runs of the numbers below `count`.
+pub fn all_ranges(count: usize, length: usize, work: impl Fn(Range<usize>) -> bool + Sync) -> bool {
+    if count <= length { work(0..count) } else { parallel(|| ranges(count, length).all(&work)) }
+}
+
+/// Returns what `work` gives for each run of `length` of the numbers below `count`, in order.
+pub fn map_ranges<T: Send>(count: usize, length: usize, work: impl Fn(Range<usize>) -> T + Sync) -> Vec<T> {
+    if count <= length { vec![work(0..count)] } else { parallel(|| ranges(count, length).map(&work).collect()) }
+}
+
+/// Calls `work` with each run of rows, and its part of `items`. Row `r` has the items from `offsets[r]` up to the next
+/// row's. Runs have about `length` items and rows.
+pub fn for_row_runs<T: Send>(
+    items: &mut [T],
+    offsets: &[u32],
+    length: usize,
+    work: impl Fn(Range<usize>, &mut [T]) + Sync,
+) {
+    let rows = offsets.len() - 1;
+    if items.len() + rows <= length {
+        return work(0..rows, items);
+    }
+    let (mut runs, mut rest, mut first) = (Vec::new(), items, 0);
+    while first < rows {
+        let ends = &offsets[first + 1..=rows.min(first + length)];
+        let end = first + ends.partition_point(|&end| ((end - offsets[first]) as usize) < length).max(1);
+        runs.push((first..end, rest.split_off_mut(..(offsets[end] - offsets[first]) as usize).unwrap_or_default()));
+        first = end;
+    }
+    parallel(|| runs.into_par_iter().for_each(|(rows, items)| work(rows, items)));
+}
+
+/// As [`OnceLock::get_or_init`], for a `make` that uses the pool. A thread that waits for the pool takes other jobs
+/// meanwhile, which may ask for the same value, so none may be blocked. Two threads may thus both call `make`.
+pub fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> T) -> &T {
+    cell.get().unwrap_or_else(|| {
+        let made = make();
+        cell.get_or_init(|| made)
+    })
 }

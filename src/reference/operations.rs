@@ -6,7 +6,9 @@ use super::Values;
 use super::structure::{Edge, Structure};
 use crate::allocation::zeroed;
 use crate::error::{Result, ensure, error};
-use crate::ir::{Adjacency, Count, EdgeFunction, Edit, Leaf, Node, Op, Reduce, RowNorm, Value, key_of};
+use crate::ir::{
+    Adjacency, AttentionSums, Count, EdgeFunction, Edit, Expr, Leaf, Node, Op, Reduce, RowNorm, Value, key_of,
+};
 
 fn zeros(rows: usize, width: usize) -> Result<Values> {
     Values::from_shape_vec((rows, width), zeroed(rows.saturating_mul(width))?)
@@ -86,6 +88,7 @@ pub fn evaluate(node: &Node, values: &[Values], structure: &mut Structure) -> Re
         }
         Op::Sddmm { function, source, target, .. } => sddmm(&edges, *function, of(source), of(target), node.width)?,
         Op::EdgeSoftmax { graph, scores } => edge_softmax(&edges, structure.rows(&graph.targets())?, of(scores)),
+        Op::AttentionSums { x, far, own, form, .. } => attention_sums(&edges, *form, of(x), of(far), of(own))?,
         Op::Normalize(kind, x) => normalize(*kind, of(x).clone()),
         Op::Gather(index, x) => {
             let table = structure.table(index)?;
@@ -207,6 +210,29 @@ fn edge_softmax(edges: &[Edge], targets: usize, scores: &Values) -> Values {
     let mut sums = Values::zeros(largest.dim());
     powers.indexed_iter().for_each(|(at, power)| sums[at_target(at)] += power);
     Values::from_shape_fn(scores.dim(), |at| powers[at] / sums[at_target(at)])
+}
+
+fn attention_sums(edges: &[Edge], form: AttentionSums, x: &Values, far: &Values, own: &Values) -> Result<Values> {
+    let (heads, head_width, columns) =
+        (form.heads, x.ncols() / form.heads, AttentionSums::columns(form.heads, x.ncols()));
+    let (mut out, keys) = (zeros(own.nrows(), columns[4])?, [0, 1].map(Expr::Operand));
+    let dropped = form.dropout.map_or(1.0.into(), |chance| Expr::from(1.0).dropped(chance, keys));
+    for (&(other, node), head) in edges.iter().flat_map(|edge| (0..heads).map(move |head| (edge, head))) {
+        let ends = [far.row(other), own.row(node)];
+        let [source, target] = if form.is_transposed { [ends[1], ends[0]] } else { ends };
+        let score = source[head] + target[head];
+        let slope = if score > 0.0 { 1.0 } else { form.slope };
+        let weight = (score * slope - target[form.largest_at() + head]).exp();
+        let kept = dropped.evaluate(&|end| [source, target][end][heads + head]);
+        for column in head * head_width..(head + 1) * head_width {
+            out[[node, column]] += weight * kept * x[[other, column]];
+            out[[node, columns[1] + column]] += weight * slope * kept * x[[other, column]];
+        }
+        let factor = if form.is_transposed { target[form.largest_at() + heads + head] } else { 1.0 };
+        out[[node, columns[2] + head]] += weight;
+        out[[node, columns[3] + head]] += weight * slope * factor;
+    }
+    Ok(out)
 }
 
 fn normalize(kind: RowNorm, mut x: Values) -> Values {

@@ -12,8 +12,8 @@ use crate::gpu::{DeviceBuffer, TIMEOUT, offload_rates};
 use crate::graph::Graph;
 use crate::ir::{Program, Slot};
 use crate::plan::{
-    BuiltIn, Chooser, Fit, Interface, Lowered, MemoryPlanner, PinnedConfigs, Precision, Rates, RematCosts, RowOrders,
-    Stage,
+    BuiltIn, CallTransfers, Chooser, Fit, Interface, Lowered, MemoryPlanner, PinnedConfigs, Precision, Rates,
+    RematCosts, RowOrders, Stage,
 };
 use crate::tune::{Advisor, FrozenChoices, Replay};
 
@@ -51,6 +51,8 @@ pub struct Work<'a> {
     /// The states that the last outputs replace.
     pub carried: &'a [Slot],
     pub has_gradients: bool,
+    /// Whether it will be called again and again with other inputs, so that memory for their transfers pays.
+    pub is_called: bool,
     pub fit: Fit,
     /// Set if the arguments and outputs are an application's buffers, so that the work is recorded and not run.
     pub application: Option<&'a RowOrders>,
@@ -61,7 +63,8 @@ pub struct Work<'a> {
 impl Work<'_> {
     /// Work that reads no state, and returns its outputs.
     pub fn new(code: Code) -> Self {
-        Self { code, carried: &[], has_gradients: false, fit: Fit::Any, application: None, arguments: BTreeMap::new() }
+        let (carried, has_gradients, is_called, fit, application, arguments) = Default::default();
+        Self { code, carried, has_gradients, is_called, fit, application, arguments }
     }
 }
 
@@ -99,7 +102,8 @@ impl Compiler {
                 if self.configs.is_none() || !self.settings.is_reproducible {
                     self.configs = Some(plan.configs().into());
                 }
-                Ok(Target::Gpu { plan: plan.into(), arguments: work.arguments })
+                let bound = (!plan.inputs.is_empty()).then(|| lowered.bound.clone());
+                Ok(Target::Gpu { plan: plan.into(), arguments: work.arguments, bound })
             }
             (Backend::Cpu, Code::Lowered(lowered)) => Ok(Target::Cpu { bound: lowered.bound.clone(), carried }),
             (Backend::Reference, Code::Written(program, graph)) => {
@@ -121,10 +125,15 @@ impl Compiler {
         };
         let (costs, (buffer_bytes, alignment)) =
             (Costs { compiler: self, adapter, advisor }, adapter.gpu.buffer_limits());
+        let transfers = match work.is_called && settings.memory_limit.is_none() {
+            true if adapter.gpu.has_unified_memory() => CallTransfers::Mapped,
+            true => CallTransfers::Staged,
+            false => CallTransfers::Bounded,
+        };
         take(&MemoryPlanner {
             chooser: &chooser,
             remat: work.has_gradients.then_some(&costs as &dyn RematCosts),
-            interface: Interface { carried: work.carried, application: work.application },
+            interface: Interface { carried: work.carried, application: work.application, transfers },
             fit: work.fit,
             device,
             buffer_bytes,

@@ -14,6 +14,8 @@ use crate::tune::{Advisor, Calibration, Database, Event, Job, Meter, Tuned, Tune
 #[derive(Clone)]
 pub struct LocalDevice {
     pub backend: Backend,
+    /// Whether `auto` chose it, so that work which is too small for an adapter may run on the CPU.
+    pub is_automatic: bool,
     database: Database,
 }
 
@@ -55,7 +57,7 @@ impl TuneSettings {
 
 impl LocalDevice {
     pub fn new(backend: Backend) -> Self {
-        Self { backend, database: Database::from_environment() }
+        Self { backend, is_automatic: false, database: Database::from_environment() }
     }
 
     pub fn on(gpu: Arc<Gpu>) -> Self {
@@ -76,6 +78,20 @@ impl LocalDevice {
             adapter.gpu = adapter.gpu.revived()?;
         }
         Ok(device)
+    }
+
+    /// The same adapter, opened so that its shaders can read host memory if it allows that.
+    pub fn reading_host_memory(&self) -> Result<Self> {
+        let mut device = self.clone();
+        if let Backend::Gpu(adapter) = &mut device.backend {
+            adapter.gpu = adapter.gpu.reading_host_memory()?;
+        }
+        Ok(device)
+    }
+
+    /// The CPU, with the same database.
+    pub fn cpu_beside(&self) -> Self {
+        Self { backend: Backend::Cpu, is_automatic: false, database: self.database.clone() }
     }
 
     pub fn name(&self) -> String {

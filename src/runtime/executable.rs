@@ -6,13 +6,13 @@ use std::sync::Arc;
 use ndarray::Array2;
 
 use super::compile::Compiler;
-use super::{LocalDevice, States, Work};
+use super::{Code, LocalDevice, States, Work};
 use crate::cpu::{Executor, Level};
 use crate::error::{Result, error};
 use crate::gpu::{DeviceBuffer, Externals, Interpreter, Setup, Trace};
 use crate::graph::Graph;
 use crate::ir::{Program, Slot};
-use crate::matrix::Matrix;
+use crate::matrix::{Destination, Matrix};
 use crate::passes::Bound;
 use crate::passes::split::Transport;
 use crate::plan::{Plan, Stage};
@@ -20,9 +20,21 @@ use crate::reference;
 
 /// What is to run. It holds no memory of the device.
 pub(super) enum Target {
-    Gpu { plan: Arc<Plan>, arguments: BTreeMap<usize, Arc<DeviceBuffer>> },
-    Cpu { bound: Bound, carried: Vec<Slot> },
-    Reference { program: Arc<Program>, graph: Arc<Graph>, carried: Vec<Slot> },
+    /// It has the program if the plan has inputs that can be replaced.
+    Gpu {
+        plan: Arc<Plan>,
+        arguments: BTreeMap<usize, Arc<DeviceBuffer>>,
+        bound: Option<Bound>,
+    },
+    Cpu {
+        bound: Bound,
+        carried: Vec<Slot>,
+    },
+    Reference {
+        program: Arc<Program>,
+        graph: Arc<Graph>,
+        carried: Vec<Slot>,
+    },
 }
 
 pub struct Executable {
@@ -45,8 +57,26 @@ impl Executable {
 
     /// Compiles other work in place of its own. If that fails, it is as it was.
     pub fn follow(&mut self, work: Work) -> Result<()> {
-        (self.target, self.is_loaded) = (self.compiler.target(work)?, false);
+        if !self.replace_inputs(&work.code)? {
+            (self.target, self.is_loaded) = (self.compiler.target(work)?, false);
+        }
         Ok(())
+    }
+
+    /// Keeps the loaded plan, and returns true, if `code` is its own program with other inputs.
+    fn replace_inputs(&mut self, code: &Code) -> Result<bool> {
+        let (Code::Lowered(next), Target::Gpu { plan, bound: Some(bound), .. }, Some(interpreter), true) =
+            (code, &mut self.target, &mut self.interpreter, self.is_loaded)
+        else {
+            return Ok(false);
+        };
+        match next.bound.leaves_after(bound).and_then(|leaves| plan.with_inputs(&leaves)).map(Arc::new) {
+            Some(replaced) if interpreter.replace_inputs(&replaced)? => {
+                (*plan, *bound) = (replaced, next.bound.clone())
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
     }
 
     /// As [`Self::follow`] on an adapter, into a second executable that is loaded with as much room as this one.
@@ -71,7 +101,7 @@ impl Executable {
         let settings = &self.compiler.settings;
         match &self.target {
             _ if self.is_loaded => {}
-            Target::Gpu { plan, arguments } => {
+            Target::Gpu { plan, arguments, .. } => {
                 // Following may replace every buffer by one with room to spare, before the old ones are freed.
                 let has_room = |earlier: &Interpreter| {
                     let most = settings.reserved_bytes + earlier.peak_bytes() + plan.most_bytes() / 2 * 3;
@@ -130,6 +160,17 @@ impl Executable {
                 Ok(())
             }
             _ => Err(error!(Internal, "a program ran before it was loaded")),
+        }
+    }
+
+    /// As [`Self::run`] with no states, into destinations of the outputs' shapes. [`Self::with_output`] is then of no
+    /// use. The reference cannot do this, since it knows the shapes only once it has run.
+    pub async fn run_into(&mut self, outputs: &mut [Destination<'_>]) -> Result<()> {
+        self.load(&States::default())?;
+        match (&mut self.interpreter, &mut self.executor) {
+            (Some(interpreter), _) => interpreter.run_into(outputs).await,
+            (_, Some(executor)) => executor.run_into(outputs),
+            _ => Err(error!(Internal, "the reference keeps its outputs")),
         }
     }
 

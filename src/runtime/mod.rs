@@ -17,7 +17,7 @@
 //! |---|---|---|
 //! | Model | Pipelines, configurations, weights | Weights are uploaded if they were replaced |
 //! | Topology | Compressed rows, schedules, normalisations | They are uploaded if the edges changed |
-//! | Call | Features | They are uploaded if they changed |
+//! | Call | Features | They are uploaded if they changed. If nothing else did, the plan stays as it is |
 //!
 //! Data is recognised by its address, since a graph's and a model's matrices never change.
 //!

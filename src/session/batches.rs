@@ -2,6 +2,9 @@
 
 use serde::Serialize;
 
+use crate::error::Result;
+use crate::runtime::LocalDevice;
+
 /// Settings of [`Session::run_nodes`](crate::Session::run_nodes).
 ///
 /// ```
@@ -99,6 +102,12 @@ impl Batches {
     /// Which rows the cache keeps.
     pub fn ranking(self, ranking: Ranking) -> Self {
         Self { ranking, ..self }
+    }
+
+    /// Returns the device, opened so that it can read host memory if the cache may want that.
+    pub(crate) fn suited(&self, device: &LocalDevice) -> Result<LocalDevice> {
+        let may_read_host = self.cache.is_some() && self.cold_path != Some(ColdPath::Staged);
+        if may_read_host { device.reading_host_memory() } else { Ok(device.clone()) }
     }
 
     /// How the rows outside the cache come. By default both ways are timed on the adapter.

@@ -7,6 +7,7 @@ mod feedback;
 mod lower;
 mod nodes;
 mod options;
+mod placement;
 mod plan_cache;
 mod prepared;
 mod selection;
@@ -22,9 +23,10 @@ pub use feedback::{Observation, recorded_jobs};
 pub use lower::{Lowering, stored};
 use ndarray::{Array2, ArrayViewMut2};
 pub use options::Options;
+use placement::Placement;
 pub use plan_cache::PlanCache;
-use prepared::expect_one;
-pub use prepared::{Prepared, overflow};
+pub use prepared::Prepared;
+use prepared::{NamedArrays, Outputs, only_output};
 use selection::Selection;
 pub use tier::Reads;
 
@@ -49,6 +51,8 @@ pub struct Session {
     model: Model,
     options: Options,
     prepared: Option<Prepared>,
+    /// Set if `auto` chose an adapter.
+    placement: Option<Placement>,
     /// For chosen nodes. Under a memory limit a session has this or the above.
     selection: Option<Selection>,
     ran_nodes_last: bool,
@@ -76,6 +80,7 @@ impl Session {
         }
         let (options, device, model) = (options.without_unused_limit(device), device.clone(), model.clone());
         Ok(Self {
+            placement: Placement::new(&device, &options),
             device,
             model,
             options,
@@ -88,9 +93,16 @@ impl Session {
         })
     }
 
-    /// Where it runs, which after a [fallback](Self::fallback) is the CPU.
+    /// Where it runs. That is the CPU after a [fallback](Self::fallback), and when the latest graph was
+    /// [too small](Self::placement) for the adapter.
     pub fn device(&self) -> &Device {
-        &self.device
+        self.placement.as_ref().filter(|_| self.placement().is_some()).map_or(&self.device, |own| &own.cpu)
+    }
+
+    /// Why the latest graph ran on the CPU, although [`Device::auto`] chose an adapter: it is predicted to take less
+    /// time there than a submission does. No other device ever does this.
+    pub fn placement(&self) -> Option<String> {
+        self.placement.as_ref().filter(|_| !self.ran_nodes_last)?.reason(&self.device)
     }
 
     /// The failure that moved the session to the CPU, if [`Options::fall_back_to_cpu`] allowed that.
@@ -126,32 +138,29 @@ impl Session {
     /// ```
     pub fn set_weights(&mut self, weights: Weights) -> Result<()> {
         (self.model, self.selection, self.has_new_weights) = (self.model.replacing_weights(weights)?, None, true);
+        self.placement.iter_mut().for_each(Placement::release);
         Ok(())
     }
 
     /// The model's output: a row per node, per edge in the order given, or per graph after pooling.
     pub fn run(&mut self, graph: &Graph) -> Result<Array2<f32>> {
-        block(self.forward(graph))?.read_only_output()
+        self.run_all(graph).and_then(only_output)
     }
 
     /// Every output with its name: each node type's, or each of [`Model::with_outputs`].
     pub fn run_all(&mut self, graph: &Graph) -> Result<Vec<(String, Array2<f32>)>> {
-        block(self.forward(graph))?.read_all()
+        block(self.forward_all(graph))
     }
 
     /// As [`Self::run`], without blocking the thread, on any executor.
     ///
     /// Outside a browser the work is done on a pool of threads. If the future is dropped, the next run plans afresh.
     pub async fn run_async(&mut self, graph: &Graph) -> Result<Array2<f32>> {
-        self.forward_async(graph, Prepared::read_only_output).await
+        self.run_all_async(graph).await.and_then(only_output)
     }
 
     /// As [`Self::run_all`], in the manner of [`Self::run_async`].
     pub async fn run_all_async(&mut self, graph: &Graph) -> Result<Vec<(String, Array2<f32>)>> {
-        self.forward_async(graph, Prepared::read_all).await
-    }
-
-    async fn forward_async<T: Send + 'static>(&mut self, graph: &Graph, read: fn(&Prepared) -> Result<T>) -> Result<T> {
         // The state goes with the work, so that a future that is dropped leaves none half changed.
         let blank = Self {
             fallback: self.fallback.clone(),
@@ -159,7 +168,7 @@ impl Session {
         };
         let (mut moved, graph) = (std::mem::replace(self, blank), graph.clone());
         let work = async move {
-            let outcome = moved.forward(&graph).await.and_then(read);
+            let outcome = moved.forward_all(&graph).await;
             Ok((moved, outcome))
         };
         let outcome;
@@ -168,10 +177,10 @@ impl Session {
     }
 
     /// As [`Self::run`], into an array of the output's shape. On the CPU a repeated call allocates nothing.
+    ///
+    /// The run writes straight into `output`, so after an error its values are unspecified.
     pub fn run_into(&mut self, graph: &Graph, output: ArrayViewMut2<f32>) -> Result<()> {
-        let prepared = block(self.forward(graph))?;
-        expect_one(&prepared.output_names)?;
-        prepared.read_into(0, output)
+        block(self.forward(graph, &mut Outputs::Into(output)))
     }
 
     /// Plans afresh for graphs like this one, and frees what earlier graphs took. The first run does the same.
@@ -180,6 +189,7 @@ impl Session {
     /// the device while they are no larger. So give it a graph as large as those to come.
     pub fn specialize(&mut self, graph: &Graph) -> Result<()> {
         self.selection = None;
+        self.placement.iter_mut().for_each(Placement::release);
         self.outliving_losses(|session| session.plan_afresh(graph)).or_else(|cause| {
             self.recover(cause)?;
             self.plan_afresh(graph)
@@ -193,6 +203,7 @@ impl Session {
 
     pub(crate) fn release(&mut self) {
         self.prepared = None;
+        self.placement.iter_mut().for_each(Placement::release);
     }
 
     pub(crate) fn model(&self) -> &Model {
@@ -210,6 +221,12 @@ impl Session {
         let is_ready = |prepared: &Prepared| reweighted.is_none() && prepared.binding.given.shares_inputs_with(graph);
         // A graph that does not suit the model leaves the session as it was.
         model.check_graph(graph)?;
+        let mut device = &self.device;
+        if let Some(placement) = &mut self.placement
+            && placement.place(&self.device, model, graph, &mut self.prepared, self.has_new_weights)?
+        {
+            device = &placement.cpu;
+        }
         let earlier = self.prepared.as_ref().filter(|prepared| !is_ready(prepared) && prepared.can_follow(graph));
         let binding = earlier.map(|earlier| earlier.rebind(graph, reweighted, options)).transpose()?;
         let kept = match (binding, self.prepared.take()) {
@@ -221,22 +238,27 @@ impl Session {
             // The last graph's buffers are freed before the next one's are made.
             (_, earlier) => earlier.filter(is_ready),
         };
-        let prepared = kept.map_or_else(|| Prepared::new(&self.device, model, graph, options, false), Ok)?;
+        let prepared = kept.map_or_else(|| Prepared::new(device, model, graph, options, false), Ok)?;
         (self.has_new_weights, self.ran_nodes_last) = (false, false);
         Ok(self.prepared.insert(prepared))
     }
 
-    /// Runs, and brings the outputs to the host.
-    async fn forward(&mut self, graph: &Graph) -> Result<&Prepared> {
+    async fn forward_all(&mut self, graph: &Graph) -> Result<NamedArrays> {
+        let mut outputs = Outputs::New(Vec::new());
+        self.forward(graph, &mut outputs).await.map(|()| outputs.into_arrays())
+    }
+
+    async fn forward(&mut self, graph: &Graph, outputs: &mut Outputs<'_>) -> Result<()> {
         let mut working = self.device.working();
-        while let Err(cause) = self.attempt(graph).await {
+        // A file that has changed explains whatever else went wrong.
+        while let Err(cause) = self.attempt(graph, outputs).await {
+            graph.check_files_unchanged()?;
             match self.device.outlives(&cause, working) {
                 true => (self.prepared, working) = (None, self.device.working()),
                 false => self.recover(cause)?,
             }
         }
-        graph.check_files_unchanged()?;
-        self.prepared.as_ref().ok_or_else(|| error!(Internal, "a run left no plan"))
+        graph.check_files_unchanged()
     }
 
     /// Does the work again whenever it loses some of several devices.
@@ -250,7 +272,7 @@ impl Session {
         }
     }
 
-    async fn attempt(&mut self, graph: &Graph) -> Result<()> {
+    async fn attempt(&mut self, graph: &Graph, outputs: &mut Outputs<'_>) -> Result<()> {
         self.device.check_process().and_then(|()| graph.check_files_unchanged())?;
         if !self.prepared.as_ref().is_some_and(|prepared| prepared.execution.is_sound()) {
             self.plan_afresh(graph)?;
@@ -258,13 +280,15 @@ impl Session {
         let has_feedback = self.options.feedback;
         let prepared = self.prepare(graph)?;
         if !has_feedback || prepared.interpreter().is_none_or(|interpreter| interpreter.plan.is_streamed()) {
-            return prepared.forward(true).await;
+            return prepared.call(outputs, false).await;
         }
-        let executable = self.prepared.as_mut().and_then(|prepared| prepared.execution.single_mut());
-        let executable = executable.ok_or_else(|| error!(Internal, "a run has no plan"))?;
+        let missing = || error!(Internal, "a run has no plan");
+        let prepared = self.prepared.as_mut().ok_or_else(missing)?;
+        let executable = prepared.execution.single_mut().ok_or_else(missing)?;
         let advisor = executable.device().adapter("feedback")?.advisor();
         executable.interpreter_mut().map_or(Ok(()), |interpreter| self.feedback.run(interpreter, &advisor))?;
-        executable.fetch().await
+        executable.fetch().await?;
+        prepared.call(outputs, true).await
     }
 
     /// Returns the error, unless the session can go on on the CPU.
@@ -273,11 +297,13 @@ impl Session {
             return Err(cause);
         }
         // Nothing that the device holds can be trusted now.
-        (self.prepared, self.selection) = (None, None);
+        self.release();
+        self.selection = None;
         if !(self.options.falls_back && self.device.has_adapter()) {
             return Err(cause);
         }
         log::warn!("{cause}; the session goes on on the CPU");
+        self.placement = None;
         self.fallback = Some((cause, std::mem::replace(&mut self.device, Device::cpu())));
         (self.options.runtime.precision, self.options.runtime.memory_limit) = (Precision::F32, None);
         Ok(())

@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
-use ndarray::{Array2, ArrayViewMut2, aview1};
+use ndarray::{Array2, ArrayViewMut2};
 use web_time::Instant;
 
 use super::Options;
 use super::lower::{Lowering, stored};
+use crate::allocation::zeroed;
 use crate::device::Device;
 use crate::dist::{DeviceGroup, Execution, Job, Parallelism, Strategy};
 use crate::error::{ErrorKind, Result, ensure, error};
-use crate::gpu::{Interpreter, Setup};
+use crate::gpu::{Interpreter, Setup, block};
 use crate::graph::Graph;
 use crate::ir::{Leaf, Op, Value};
-use crate::matrix::Matrix;
+use crate::matrix::Destination;
 use crate::nn::Model;
-use crate::passes::{Bound, Topology, TopologyCache};
+use crate::passes::{Bound, Topology, TopologyCache, suits_sparse_features};
 use crate::plan::{Fit, Lowered, RowOrders};
 use crate::runtime::{Code, Executable, LocalDevice, States, Work, compile};
 use crate::timing::elapsed_ms;
@@ -76,8 +77,11 @@ impl Binding {
         }
     }
 
-    fn with(self, bound: Bound, topology: Topology, options: &Options) -> Result<Self> {
-        let (orders, lowered) = (row_orders(&bound, &topology)?, Lowered::new(bound, options.runtime.precision));
+    /// `known` are the orders of the same program on the graph that `topology` started from.
+    fn with(self, bound: Bound, topology: Topology, known: Option<&RowOrders>, options: &Options) -> Result<Self> {
+        let known = known.filter(|_| topology.is_reused).cloned();
+        let orders = known.map_or_else(|| row_orders(&bound, &topology), Ok)?;
+        let lowered = Lowered::new(bound, options.runtime.precision);
         Ok(Self { orders, whole: Some(Whole { lowered, topology: topology.into_cache() }), ..self })
     }
 
@@ -87,7 +91,7 @@ impl Binding {
 
     fn work(&self, fit: Fit, is_recorded: bool) -> Result<Work<'_>> {
         let code = Code::Lowered(self.whole()?.lowered.clone());
-        Ok(Work { fit, application: is_recorded.then_some(&self.orders), ..Work::new(code) })
+        Ok(Work { fit, is_called: !is_recorded, application: is_recorded.then_some(&self.orders), ..Work::new(code) })
     }
 }
 
@@ -130,7 +134,7 @@ impl Prepared {
             let bound = lowering.lower(&program, &topology)?;
             let split =
                 device.group().map(|group| lowering.with_job(&program, &bound, &topology, |job| split(group, job)));
-            binding = binding.with(bound, topology, options)?;
+            binding = binding.with(bound, topology, None, options)?;
             match split.transpose()? {
                 None => {
                     loaded(compile(binding.work(fit, is_recorded)?, &device.locals()[0], &options.runtime)?.into())?
@@ -150,9 +154,13 @@ impl Prepared {
     /// Also true if the graph does not match the model's names, so that [`Self::rebind`] fails and this plan is kept.
     pub fn can_follow(&self, graph: &Graph) -> bool {
         let Binding { matched, model, whole, .. } = &self.binding;
-        let is_alike =
-            |graph: &Graph| graph.has_parts_of(matched) && graph.batches().is_empty() == matched.batches().is_empty();
-        whole.is_some() && model.matched(graph).ok().is_none_or(|graph| is_alike(&graph))
+        let Some(Whole { lowered, .. }) = whole else { return false };
+        let is_alike = |graph: &Graph| {
+            graph.has_parts_of(matched)
+                && graph.batches().is_empty() == matched.batches().is_empty()
+                && suits_sparse_features(&lowered.bound.program, graph)
+        };
+        model.matched(graph).ok().is_none_or(|graph| is_alike(&graph))
     }
 
     /// Returns its program on a graph that it can follow. With `reweighted`, the program is that model's instead.
@@ -166,7 +174,7 @@ impl Prepared {
             Some(model) => Lowering::new(&self.device, options).lower(&model.program(graph)?.0, &topology),
             None => earlier.bound.on(&topology),
         };
-        Binding::new(model, given, graph).with(bound?, topology, options)
+        Binding::new(model, given, graph).with(bound?, topology, Some(&self.binding.orders), options)
     }
 
     /// Moves to what [`Self::rebind`] returned, with the configurations and the memory that it has.
@@ -213,51 +221,78 @@ impl Prepared {
             .collect()
     }
 
-    /// Copies one of the latest outputs, with its rows in the caller's order.
-    pub fn read_into(&self, position: usize, out: ArrayViewMut2<f32>) -> Result<()> {
-        let ((rows, width), order) =
-            (self.execution.output_shape(position), self.binding.orders.outputs.get(&position).map(|order| &order[..]));
-        ensure!(
-            out.dim() == (rows, width),
-            "expected room for {rows} × {width} values, found {} × {}",
-            out.nrows(),
-            out.ncols()
-        );
-        self.execution.with_output(position, |matrix| copy_finite(matrix, order, out))
+    /// Runs, unless it `has_run`, and fills `outputs`. Where it can, the run itself writes them.
+    pub async fn call(&mut self, outputs: &mut Outputs<'_>, mut has_run: bool) -> Result<()> {
+        if !has_run && (self.execution.single().is_none() || self.device.is_reference()) {
+            self.forward(true).await?;
+            has_run = true;
+        }
+        let Self { execution, binding, output_names, .. } = self;
+        let order = |position| binding.orders.outputs.get(&position).map(|order| &order[..]);
+        let (mut only, mut all);
+        let destinations: &mut [Destination] = match outputs {
+            Outputs::Into(array) => {
+                expect_one(output_names)?;
+                let ((rows, width), (room, columns)) = (execution.output_shape(0), array.dim());
+                ensure!(
+                    (rows, width) == (room, columns),
+                    "expected room for {rows} × {width} values, found {room} × {columns}"
+                );
+                only = [Destination { array: array.view_mut(), order: order(0) }];
+                &mut only
+            }
+            Outputs::New(arrays) => {
+                let blank =
+                    |(position, name): (usize, &String)| Ok((name.clone(), blank(execution.output_shape(position))?));
+                *arrays = output_names.iter().enumerate().map(blank).collect::<Result<_>>()?;
+                let arrays = arrays.iter_mut().enumerate();
+                all = Vec::from_iter(
+                    arrays.map(|(at, (_, array))| Destination { array: array.view_mut(), order: order(at) }),
+                );
+                &mut all
+            }
+        };
+        match execution.single_mut() {
+            Some(executable) if !has_run => executable.run_into(destinations).await,
+            _ => (destinations.iter_mut().enumerate())
+                .try_for_each(|(position, output)| execution.with_output(position, |rows| output.copy_from(rows))),
+        }
     }
 
-    pub fn read(&self, position: usize) -> Result<Array2<f32>> {
-        let mut output = Array2::zeros(self.execution.output_shape(position));
-        self.read_into(position, output.view_mut()).map(|()| output)
+    /// Copies the outputs of the latest [`Self::forward`], which must have been fetched.
+    pub fn read_all(&mut self) -> Result<NamedArrays> {
+        let mut outputs = Outputs::New(Vec::new());
+        block(self.call(&mut outputs, true)).map(|()| outputs.into_arrays())
     }
+}
 
-    pub fn read_only_output(&self) -> Result<Array2<f32>> {
-        expect_one(&self.output_names)?;
-        self.read(0)
-    }
+pub type NamedArrays = Vec<(String, Array2<f32>)>;
 
-    pub fn read_all(&self) -> Result<Vec<(String, Array2<f32>)>> {
-        self.output_names.iter().enumerate().map(|(position, name)| Ok((name.clone(), self.read(position)?))).collect()
+/// Where a call's outputs go, with their rows in the caller's order.
+pub enum Outputs<'a> {
+    New(NamedArrays),
+    /// For a model that has one.
+    Into(ArrayViewMut2<'a, f32>),
+}
+
+impl Outputs<'_> {
+    pub fn into_arrays(self) -> NamedArrays {
+        if let Self::New(arrays) = self { arrays } else { Vec::new() }
     }
+}
+
+fn blank((rows, width): (usize, usize)) -> Result<Array2<f32>> {
+    Array2::from_shape_vec((rows, width), zeroed(rows.saturating_mul(width))?)
+        .map_err(|cause| error!(Internal, "{cause}"))
+}
+
+pub fn only_output(outputs: NamedArrays) -> Result<Array2<f32>> {
+    let (names, mut arrays): (Vec<_>, Vec<_>) = outputs.into_iter().unzip();
+    expect_one(&names).map(|()| arrays.swap_remove(0))
 }
 
 /// For calls that take or return one matrix.
 pub fn expect_one(output_names: &[String]) -> Result<()> {
     ensure!(output_names.len() == 1, "the model has several outputs ({}); use `run_all`", output_names.join(", "));
-    Ok(())
-}
-
-pub fn overflow(value: f32, row: usize, column: usize) -> crate::Error {
-    error!(Numeric, "the output is {value} at row {row}, column {column}: the model overflows f32 on this graph")
-}
-
-fn copy_finite(matrix: &Matrix, order: Option<&[u32]>, mut out: ArrayViewMut2<f32>) -> Result<()> {
-    let given = |row: usize| order.map_or(row, |order| order[row] as usize);
-    if let Some((row, column, value)) = matrix.first_beyond(f32::MAX) {
-        return Err(overflow(value, given(row), column));
-    }
-    for row in 0..matrix.rows() {
-        out.row_mut(given(row)).assign(&aview1(matrix.row(row)));
-    }
     Ok(())
 }

@@ -3,11 +3,10 @@
 use ndarray::{Array2, ArrayViewMut2, Axis, aview1};
 
 use super::batcher::{Batcher, Neighbourhood, NodeOutput};
-use super::prepared::overflow;
 use super::{Batches, FeatureCache, FeatureTraffic, Options, Reads};
 use crate::device::Device;
 use crate::dist::{Parallelism, SentBytes};
-use crate::error::{Result, error};
+use crate::error::{Result, error, overflow};
 use crate::gpu::block;
 use crate::graph::{Graph, SampleKey};
 use crate::nn::Model;
@@ -93,7 +92,7 @@ impl Selection {
             .group()
             .map_or(vec![Some(0)], |group| group.present().into_iter().map(|own| group.local(own)).collect());
         let worker = |(rank, place): (usize, usize)| {
-            let device = device.locals()[place].clone();
+            let device = batches.suited(&device.locals()[place])?;
             let sampler = Sampler::new(&device, model, graph, nodes, options, batches)?;
             let reserved_bytes = options.runtime.reserved_bytes + sampler.cached_bytes();
             let settings = Settings { reserved_bytes, ..options.runtime.clone() };

@@ -48,6 +48,11 @@ impl Session {
     /// The configurations that the session uses for this graph, for [`Options::frozen`].
     pub fn freeze(&mut self, graph: &Graph) -> Result<FrozenChoices> {
         self.device.adapter("freezing")?;
+        // The choices are the adapter's, however small the graph.
+        if self.placement.is_some() {
+            return Self { placement: None, ..Self::with_options(&self.device, &self.model, self.options.clone())? }
+                .freeze(graph);
+        }
         Ok(FrozenChoices::of(self.prepare(graph)?.execution.configs()))
     }
 
@@ -64,7 +69,8 @@ impl Session {
         // The CPU has no configurations, and an app should not need to know which device `auto` gave it.
         if self.device.has_adapter() {
             self.device.local("tuning")?.tune(jobs, &TuneSettings::within(budget), &mut |_| ())?;
-            (self.prepared, self.selection, self.feedback) = (None, None, Feedback::default());
+            self.release();
+            (self.selection, self.feedback) = (None, Feedback::default());
         }
         Ok(())
     }

@@ -13,13 +13,13 @@ use super::readout::output_named;
 use super::state::TrainState;
 use super::step::{Blueprint, Choices, Step};
 use crate::device::Device;
-use crate::error::{Place, Result, ensure, error};
+use crate::error::{Place, Result, ensure, error, overflow};
 use crate::graph::Graph;
 use crate::ir::{Expr, Leaf, Op, Program, Rows, Slot};
 use crate::matrix::Matrix;
 use crate::nn::{Learning, Model};
 use crate::passes::{Topology, differentiate};
-use crate::session::{Options, overflow};
+use crate::session::Options;
 
 /// Takes gradients of a model as a [`Session`](crate::Session) runs it: with no dropout, and with running statistics.
 ///

@@ -102,7 +102,8 @@ impl Replica {
         choices: &[Choices; 2],
         all_reduces: bool,
     ) -> Result<Self> {
-        let mut state = TrainState::new(device, &training.options)?;
+        let suited = device.local("").ok().map(|own| training.batches.suited(own).map(Device::one)).transpose()?;
+        let mut state = TrainState::new(suited.as_ref().unwrap_or(device), &training.options)?;
         let features = Features::new(&state, model, examples, &examples.parts[0], &training.batches)?;
         let mut loader = Loader { model: model.clone(), examples: examples.clone(), features, constant: [None, None] };
         let objective = Train { examples, training, all_reduces };

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::DriftProbe;
 use crate::cpu;
 use crate::error::{Result, ensure};
-use crate::gpu::{Gpu, Interpreter};
+use crate::gpu::{Class, Gpu, Interpreter};
 use crate::kernels::{Capabilities, Probe, Task};
 use crate::plan::Plan;
 use crate::process::interrupt;
@@ -16,6 +16,11 @@ use crate::timing::{elapsed_ms, median, rounded};
 
 const MIB: u64 = 1 << 20;
 const SAMPLES: usize = 7;
+/// A probe is repeated until a sample is this long, which hides the clock's resolution and the launch.
+const SHORTEST_SAMPLE_MS: f64 = 2.0;
+const MOST_REPEATS: f64 = 1024.0;
+/// A GPU's clocks take hundreds of milliseconds to rise.
+const HARDWARE_WARM_UP_MS: f64 = 500.0;
 
 /// Runs a probe the given number of times, and returns the milliseconds per run.
 type Timer = Box<dyn FnMut(u32) -> Result<f64>>;
@@ -47,17 +52,27 @@ impl Calibration {
     pub fn of_adapter(gpu: &Arc<Gpu>) -> Result<Self> {
         let gpu = &gpu.for_probes()?;
         let device = &gpu.capabilities;
-        // Hardware needs larger probes, to exceed its caches and to hide the launch overhead.
-        let largest = 1 << device.binding_bytes.min(if device.software { 64 * MIB } else { 256 * MIB }).ilog2();
-        let operations = if device.software { 1 << 28 } else { 1 << 34 };
-        Self::measure(largest, operations, DriftProbe::probe(device), |probe| {
-            let mut interpreter = Interpreter::new(gpu, Plan::probe(probe, device)?)?;
-            Ok(Box::new(move |repeats| interpreter.time(repeats)))
-        })
+        // A GPU's last-level cache may hold 128 MB, and the largest probes must far exceed it.
+        let most = match gpu.adapter.identity.class {
+            Class::Software => 64 * MIB,
+            Class::Discrete => 512 * MIB,
+            Class::Integrated | Class::Other => 256 * MIB,
+        };
+        let (operations, warm_up_ms) = if device.software { (1 << 28, 0.0) } else { (1 << 34, HARDWARE_WARM_UP_MS) };
+        Self::measure(
+            1 << device.binding_bytes.min(most).ilog2(),
+            operations,
+            warm_up_ms,
+            DriftProbe::probe(device),
+            |probe| {
+                let mut interpreter = Interpreter::new(gpu, Plan::probe(probe, device)?)?;
+                Ok(Box::new(move |repeats| interpreter.time(repeats)))
+            },
+        )
     }
 
     pub fn of_cpu() -> Result<Self> {
-        Self::measure(128 * MIB, 1 << 31, DriftProbe::probe(&Capabilities::PORTABLE), |probe| {
+        Self::measure(128 * MIB, 1 << 31, 0.0, DriftProbe::probe(&Capabilities::PORTABLE), |probe| {
             let mut run = match probe {
                 Probe::Copy { bytes } => cpu::probe::copy(bytes)?,
                 Probe::Gather { working_set, bytes } => cpu::probe::gather(working_set, bytes)?,
@@ -75,6 +90,7 @@ impl Calibration {
     fn measure(
         largest: u64,
         operations: u64,
+        warm_up_ms: f64,
         drift_probe: Probe,
         prepare: impl Fn(Probe) -> Result<Timer>,
     ) -> Result<Self> {
@@ -90,14 +106,24 @@ impl Calibration {
             .chain(working_sets.map(|working_set| (Probe::Gather { working_set, bytes: largest }, 1)));
         let mut timers =
             probes.map(|(probe, repeats)| Ok((prepare(probe)?, repeats, Vec::new()))).collect::<Result<Vec<_>>>()?;
-        for _ in 0..=SAMPLES {
-            for (time, repeats, samples) in &mut timers {
+        let mut round = |is_warm_up: bool| {
+            timers.iter_mut().try_for_each(|(time, repeats, samples)| {
                 interrupt::check()?;
-                samples.push(time(*repeats)?.max(1e-9));
-            }
+                let ms = time(*repeats)?.max(1e-9);
+                match is_warm_up {
+                    true => *repeats = (*repeats).max((SHORTEST_SAMPLE_MS / ms).ceil().min(MOST_REPEATS) as u32),
+                    false => samples.push(ms),
+                }
+                Ok(())
+            })
+        };
+        round(true)?;
+        let start = Instant::now();
+        while elapsed_ms(start) < warm_up_ms {
+            round(true)?;
         }
-        // The first sample of each probe is a warm-up.
-        let ms: Vec<_> = timers.iter().map(|(.., samples)| median(&samples[1..])).collect();
+        (0..SAMPLES).try_for_each(|_| round(false))?;
+        let ms: Vec<_> = timers.iter().map(|(.., samples)| median(samples)).collect();
         let rate = |amount: u64, ms: f64| rounded(amount as f64 / ms / 1e6);
         Ok(Self {
             stream_gbs: rate(2 * largest, ms[0]),

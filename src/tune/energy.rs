@@ -6,8 +6,9 @@ use web_time::{Duration, Instant};
 use crate::error::{Result, error};
 use crate::gpu::{Adapter, Class};
 
-/// NVML's counter moves about ten times a second, so a reading spans several of its steps.
-const WINDOW: Duration = Duration::from_millis(400);
+/// NVML's counter moves about ten times a second, and RAPL's every millisecond. A reading spans this long at least.
+const NVML_WINDOW: Duration = Duration::from_secs(1);
+const RAPL_WINDOW: Duration = Duration::from_millis(400);
 
 /// A processor package's counter of microjoules, which wraps to zero after `largest`.
 pub struct Zone {
@@ -87,12 +88,7 @@ impl Meter {
         Option::ok_or_else(counters, || error!(Io, "cannot read the {} energy counter", self.source()))
     }
 
-    /// Returns the energy that the whole package or card uses while `work` runs, idle power included.
-    fn joules_during(&self, work: impl FnOnce() -> Result<()>) -> Result<f64> {
-        let before = self.read()?;
-        work().and_then(|()| self.joules_since(&before))
-    }
-
+    /// Returns the energy that the whole package or card has used, idle power included.
     pub(crate) fn joules_since(&self, before: &[(u64, u64)]) -> Result<f64> {
         let used = |(&(old, largest), (new, _)): (&(u64, u64), (u64, u64))| {
             new.checked_sub(old).unwrap_or_else(|| largest.saturating_sub(old).saturating_add(new).saturating_add(1))
@@ -101,19 +97,26 @@ impl Meter {
         Ok(before.iter().zip(self.read()?).map(used).sum::<f64>() * 1e-6)
     }
 
+    /// Both ends of the reading follow a step of the counter, so that it covers the same time as the calls do.
     pub fn joules_per_call(&self, mut call: impl FnMut() -> Result<()>) -> Result<f64> {
-        let (start, mut calls) = (Instant::now(), 0);
-        let joules = self.joules_during(|| {
-            while calls == 0 || start.elapsed() < WINDOW {
+        let window = if matches!(self, Self::Rapl(_)) { RAPL_WINDOW } else { NVML_WINDOW };
+        let mut latest = self.read()?;
+        let mut call_until_a_step = |least: Duration| {
+            let (start, mut calls) = (Instant::now(), 0);
+            loop {
                 call()?;
                 calls += 1;
+                let now = self.read()?;
+                match std::mem::replace(&mut latest, now.clone()) {
+                    before if now != before && start.elapsed() >= least => return Ok((now, calls)),
+                    _ if start.elapsed() < least + window => {}
+                    _ => return Err(error!(Io, "the {} energy counter does not move", self.source())),
+                }
             }
-            Ok(())
-        })?;
-        if joules == 0.0 {
-            return Err(error!(Io, "the {} energy counter does not move", self.source()));
-        }
-        Ok(joules / f64::from(calls))
+        };
+        let first = call_until_a_step(Duration::ZERO)?.0;
+        let calls = call_until_a_step(window)?.1;
+        Ok(self.joules_since(&first)? / f64::from(calls))
     }
 }
 
@@ -142,11 +145,20 @@ mod tests {
             set(zone, "energy_uj", before);
         }
         let meter = Meter::rapl(root.path()).unwrap();
-        let joules = meter.joules_during(|| {
-            zones.iter().for_each(|(zone, _, _, after)| set(zone, "energy_uj", after));
+        let before = meter.read().unwrap();
+        zones.iter().for_each(|(zone, _, _, after)| set(zone, "energy_uj", after));
+        approx::assert_relative_eq!(meter.joules_since(&before).unwrap(), 2.5);
+
+        // The counter shows a millijoule for each call, but only every seventh call.
+        let mut calls = 3;
+        set("intel-rapl:1", "energy_uj", "0");
+        let call = || {
+            calls += 1;
+            set("intel-rapl:1", "energy_uj", &(calls / 7 * 7 * 1000).to_string());
+            std::thread::sleep(Duration::from_millis(5));
             Ok(())
-        });
-        approx::assert_relative_eq!(joules.unwrap(), 2.5);
+        };
+        approx::assert_relative_eq!(meter.joules_per_call(call).unwrap(), 1e-3, max_relative = 1e-9);
         assert!(meter.joules_per_call(|| Ok(())).unwrap_err().to_string().contains("does not move"));
 
         // Most systems let only root read the counter.
@@ -174,7 +186,7 @@ mod tests {
         assert!(Meter::nvml(open(), "Twin").is_none());
         let meter = Meter::nvml(open(), "Single").unwrap();
         for _ in 0..4 {
-            approx::assert_relative_eq!(meter.joules_during(|| Ok(())).unwrap(), 1.5);
+            approx::assert_relative_eq!(meter.joules_since(&meter.read().unwrap()).unwrap(), 1.5);
         }
     }
 }

@@ -27,9 +27,10 @@ fn inner(task: &Task) -> u32 {
     match task.op {
         Operation::Gemm { depth } => depth,
         Operation::SegmentGemm { depth, blocks } | Operation::Outer { depth, blocks } => depth / blocks,
-        Operation::Attention { heads } | Operation::Sddmm { heads } | Operation::Fold { heads, .. } => {
-            task.width / heads
-        }
+        Operation::Attention { heads }
+        | Operation::AttentionSums { heads }
+        | Operation::Sddmm { heads }
+        | Operation::Fold { heads, .. } => task.width / heads,
         _ => task.op.k().max(1),
     }
 }

@@ -1,6 +1,7 @@
 //! Calibration, the cost model, the search, and the database that keeps what they found.
 
 mod advisor;
+mod break_even;
 mod calibration;
 mod database;
 mod drift_probe;
@@ -19,6 +20,7 @@ mod tuner;
 mod verify;
 
 pub use advisor::Advisor;
+pub(crate) use break_even::BreakEven;
 pub use calibration::Calibration;
 pub use database::{AdapterFile, Database};
 pub use drift_probe::DriftProbe;

@@ -12,6 +12,7 @@ use crate::workload::Workload;
 /// Short kernels are repeated within a submission until it is this long, which hides the clock's resolution.
 const SHORTEST_SAMPLE_MS: f64 = 1.0;
 const MOST_REPEATS: f64 = 64.0;
+const CLOCK_TRIES: usize = 3;
 
 /// A configuration that has given the reference's result.
 pub struct Contestant {
@@ -43,7 +44,19 @@ impl Contestant {
     }
 
     pub fn milliseconds(&mut self) -> Result<f64> {
-        let ms = self.interpreter.time(self.repeats)?.max(1e-6);
+        self.milliseconds_by(&mut None)
+    }
+
+    /// Keeps to one clock, since a wall time includes the submission and a timestamp does not. The first sample sets
+    /// `uses_timestamps`. If the device's clock then keeps failing, the wall time stands in, which is never too low.
+    pub fn milliseconds_by(&mut self, uses_timestamps: &mut Option<bool>) -> Result<f64> {
+        let mut ms = 0.0;
+        for _ in 0..CLOCK_TRIES {
+            ms = self.interpreter.time_by(self.repeats, uses_timestamps.unwrap_or(true))?.max(1e-6);
+            if *uses_timestamps.get_or_insert(self.interpreter.used_timestamps) == self.interpreter.used_timestamps {
+                break;
+            }
+        }
         self.repeats = Self::repeats_for(ms);
         Ok(ms)
     }

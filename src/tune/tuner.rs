@@ -155,6 +155,7 @@ impl Tuner<'_> {
             contestants: BTreeMap::new(),
             drift_probe,
             pace: 1.0,
+            uses_timestamps: None,
             journal,
             start,
             budget,
@@ -239,6 +240,7 @@ struct AdapterStopwatch<'a> {
     contestants: BTreeMap<Choice, Contestant>,
     drift_probe: DriftProbe,
     pace: f64,
+    uses_timestamps: Option<bool>,
     journal: Journal,
     start: Instant,
     budget: Option<Duration>,
@@ -274,11 +276,12 @@ impl AdapterStopwatch<'_> {
 
 impl Stopwatch for AdapterStopwatch<'_> {
     fn sample(&mut self, choice: &Choice) -> Result<f64, String> {
-        let meter = self.tuner.meter;
+        let (meter, mut uses_timestamps) = (self.tuner.meter, self.uses_timestamps);
         let cost = interrupt::check().and_then(|()| self.contestant(choice)).and_then(|contestant| match meter {
             Some(meter) => contestant.millijoules(meter),
-            None => contestant.milliseconds(),
+            None => contestant.milliseconds_by(&mut uses_timestamps),
         });
+        self.uses_timestamps = uses_timestamps;
         // Energy does not scale with the pace as time does.
         let cost = cost.and_then(|cost| {
             self.pace = if meter.is_some() { 1.0 } else { self.drift_probe.pace()? };

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::Recipe;
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::ir::{Adjacency, EdgeFunction, Edit, Expr, Index, Op, Program, Reduce, Rows, Search, Side, Unary, Value};
+use crate::ir::{
+    Adjacency, AttentionSums, EdgeFunction, Edit, Expr, Index, Op, Program, Reduce, Rows, Search, Side, Unary, Value,
+};
 use crate::kernels::Operation;
 use crate::matrix::Matrix;
 use crate::passes::Topology;
@@ -60,6 +62,21 @@ impl Writer<'_> {
                 let scores = self.program.map(sums, &[], X.apply(Unary::LeakyRelu(0.2)));
                 let weights = self.program.edge_softmax(&graph, scores);
                 self.program.spmm(&graph, Reduce::Sum, x, Some(weights))
+            }
+            Operation::AttentionSums { heads } => {
+                let dropout = self.recipe.is_awkward.then_some(0.3);
+                let form = AttentionSums {
+                    heads: heads as usize,
+                    slope: 0.2,
+                    dropout,
+                    is_transposed: !width.is_multiple_of(16),
+                };
+                // Any numbers will do for the largest scores, as long as no power overflows.
+                let [far, own] = form.operand_widths().map(|width| width as u32);
+                let (far, own) =
+                    (self.input("far", graph.sources(), far, range)?, self.input("own", Rows::Nodes, own, range)?);
+                let columns = AttentionSums::columns(form.heads, width as usize)[4];
+                self.program.push(Op::AttentionSums { graph, x, far, own, form }, Rows::Nodes, columns)
             }
             Operation::Sddmm { .. } | Operation::EdgeAdd => {
                 let heads = op.heads() as usize;
@@ -159,7 +176,15 @@ impl Writer<'_> {
         let points = self.input("x", Rows::Nodes, width, range)?;
         let radius = is_awkward.then(|| (0.4 * f64::from(width).sqrt()).to_bits());
         let edit = is_awkward.then_some(Edit::OneLoop);
-        let search = Search { id: 0, points: Rows::Nodes, most, radius, finds_itself: most.is_multiple_of(2), edit };
+        let search = Search {
+            id: 0,
+            points: Rows::Nodes,
+            field: None,
+            most,
+            radius,
+            finds_itself: most.is_multiple_of(2),
+            edit,
+        };
         let graph = Adjacency::Found(search.into());
         self.program.push(Op::Search(graph.clone(), points), Rows::Nodes, 1);
         let marks = self.input("y", Rows::Nodes, 4, (-4.0, 4.0))?;

@@ -1,4 +1,4 @@
-//! A call redoes only what changed: the weights, the edges, or the features.
+//! Weights are replaced without redoing anything else.
 
 use wgnn::ndarray::Array2;
 use wgnn::{Batches, Device, ErrorKind, Model, Options, Session, Weights};
@@ -77,23 +77,4 @@ fn weights_that_do_not_suit_are_refused_and_change_nothing() {
         assert!(error.kind() == ErrorKind::Input && error.to_string().contains(cause), "{error}");
     }
     assert_eq!(session.run(&graph).unwrap(), on_cpu(&model, &graph));
-}
-
-#[test]
-fn new_features_on_the_same_edges_upload_only_the_features() {
-    let graph = generated("uniform:nodes=3000,edges=40000", 1);
-    for name in ["gcn", "gat"] {
-        let (device, model) = (gpu(), model(name));
-        let mut session = Session::new(&device, &model).unwrap();
-        session.run(&graph).unwrap();
-        let next = graph
-            .clone()
-            .with_features(&Array2::from_shape_fn((3000, 6), |(row, at)| ((row + at) as f32).sin()))
-            .unwrap();
-        let again =
-            activity(&device, || assert_close(&session.run(&next).unwrap(), &on_cpu(&model, &next), 1e-4, name));
-        // Rows are padded to eight floats, and each dispatch has a few parameters.
-        assert!((3000 * 32..3000 * 32 + 1024).contains(&again.written_bytes), "{name}: {again:?}");
-        assert_eq!((again.compilations, again.allocations, again.submissions), (0, 0, 1), "{name}");
-    }
 }

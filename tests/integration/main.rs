@@ -4,6 +4,7 @@ mod advice;
 mod allocation;
 mod ambiguous_files;
 mod bad_input;
+mod calls;
 mod checkpoints;
 mod combinations;
 mod commands;

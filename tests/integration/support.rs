@@ -109,6 +109,7 @@ pub fn activity(device: &Device, work: impl FnOnce()) -> Activity {
         compilations: after.compilations - before.compilations,
         allocations: after.allocations - before.allocations,
         submissions: after.submissions - before.submissions,
+        waits: after.waits - before.waits,
         written_bytes: after.written_bytes - before.written_bytes,
         watched_bytes: None,
     }

@@ -44,6 +44,13 @@ pub unsafe fn array<'a, T>(pointer: *const T, count: usize, name: &str) -> Resul
     check_array(pointer, count, name).map(|()| unsafe { std::slice::from_raw_parts(pointer, count) })
 }
 
+pub unsafe fn array_mut<'a, T>(pointer: *mut T, count: usize, name: &str) -> Result<&'a mut [T]> {
+    if count == 0 {
+        return Ok(&mut []);
+    }
+    check_array(pointer, count, name).map(|()| unsafe { std::slice::from_raw_parts_mut(pointer, count) })
+}
+
 /// Copies `values` to `pointer`. The destination may be uninitialised, so no slice is made of it.
 pub unsafe fn fill<T: Copy>(pointer: *mut T, values: &[T], name: &str) -> Result<()> {
     if values.is_empty() {

@@ -72,6 +72,8 @@ pub unsafe extern "C" fn wgnn_graph_batch(graphs: *const *const Graph, count: us
 
 /// Sets a field such as "x", "edge_attr", "edge_type" or "x.author". `values` has a row for each node; or for each edge
 /// if `name` begins with "edge_"; or for each graph of the batch if `name` begins with "graph_".
+///
+/// Setting a field again is the call for new features: the next run keeps all that it derived from the edges.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_graph_set_field(
     graph: Option<&mut Graph>,

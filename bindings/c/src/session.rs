@@ -3,10 +3,10 @@
 use std::ffi::{CString, c_char};
 use std::time::Duration;
 
-use wgnn::ndarray::Array2;
+use wgnn::ndarray::{Array2, ArrayViewMut2};
 use wgnn::{Precision, Result};
 
-use crate::arguments::{bad_input, create_handle, fill, free, non_null};
+use crate::arguments::{array_mut, bad_input, create_handle, fill, free, non_null};
 use crate::graph::Graph;
 use crate::model::{Device, Model};
 use crate::status::{Status, c_string, call};
@@ -66,9 +66,9 @@ impl Session {
     fn with<T>(&mut self, work: impl FnOnce(&mut wgnn::Session) -> Result<T>) -> Result<T> {
         let outcome = work(&mut self.inner);
         if let (None, Some(cause)) = (&self.fallback, self.inner.fallback()) {
-            (self.fallback, self.device_name) =
-                (Some(c_string(&cause.to_string())), c_string(&self.inner.device().name()));
+            self.fallback = Some(c_string(&cause.to_string()));
         }
+        self.device_name = c_string(&self.inner.device().name());
         outcome
     }
 
@@ -113,6 +113,26 @@ pub extern "C" fn wgnn_session_run(session: Option<&mut Session>, graph: Option<
         let outputs = session.with(|session| session.run_all(&non_null(graph, "graph")?.0))?;
         session.outputs.extend(outputs.into_iter().map(|(name, values)| (c_string(&name), values)));
         Ok(())
+    })
+}
+
+/// Like `wgnn_session_run` for a model with one output, which it writes straight to `values` in row-major order. `rows`
+/// and `columns` must be the output's. `values` must be initialised, and is unspecified after a failure.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_session_run_into(
+    session: Option<&mut Session>,
+    graph: Option<&Graph>,
+    values: *mut f32,
+    rows: usize,
+    columns: usize,
+) -> Status {
+    call(|| {
+        let (session, too_many) =
+            (non_null(session, "session")?, || bad_input(format!("values: {rows} × {columns} elements are too many")));
+        let values = unsafe { array_mut(values, rows.checked_mul(columns).ok_or_else(too_many)?, "values") }?;
+        let values = ArrayViewMut2::from_shape((rows, columns), values).map_err(|_| too_many())?;
+        session.outputs.clear();
+        session.with(|session| session.run_into(&non_null(graph, "graph")?.0, values))
     })
 }
 
@@ -164,7 +184,8 @@ pub unsafe extern "C" fn wgnn_session_read_output(
     })
 }
 
-/// Sets `*name` to a display name of the device that the session runs on. A software adapter is labelled as such.
+/// Sets `*name` to a display name of the device that the session runs on. A software adapter is labelled as such. Under
+/// "auto" it is "cpu" after a graph that was too small to repay a submission.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_session_device_name(session: Option<&Session>, name: *mut *const c_char) -> Status {
     call(|| unsafe { fill(name, &[non_null(session, "session")?.device_name.as_ptr()], "name") })

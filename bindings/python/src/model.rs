@@ -21,29 +21,38 @@ enum Values<'py> {
     Integers(PyReadonlyArrayDyn<'py, i64>),
 }
 
+/// The arrays are row-major.
+fn arrays<'a>(fields: &'a BTreeMap<String, Values>) -> PyResult<BTreeMap<String, wgnn::Result<Array<'a>>>> {
+    let array = |values: &'a Values| {
+        PyResult::Ok(match values {
+            Values::Floats(values) => Array::of_floats(values.shape(), values.as_slice()?),
+            Values::Doubles(values) => Array::of_doubles(values.shape(), values.as_slice()?),
+            Values::Integers(values) => Array::of_integers(values.shape(), values.as_slice()?),
+        })
+    };
+    fields.iter().map(|(name, values)| Ok((name.clone(), array(values)?))).collect()
+}
+
 #[pyclass(frozen)]
 pub struct Graph(pub wgnn::Graph);
 
 #[pymethods]
 impl Graph {
-    /// The arrays are row-major. The GIL is held while they are copied, so that no thread changes them.
+    /// The GIL is held while the arrays are read, so that no thread changes them. Edges that `earlier` has too are not
+    /// sorted again.
     #[new]
-    fn new(fields: BTreeMap<String, Values>) -> PyResult<Self> {
-        let mut arrays = BTreeMap::new();
-        for (name, values) in &fields {
-            let array = match values {
-                Values::Floats(values) => Array::of_floats(values.shape(), values.as_slice()?),
-                Values::Doubles(values) => Array::of_doubles(values.shape(), values.as_slice()?),
-                Values::Integers(values) => Array::of_integers(values.shape(), values.as_slice()?),
-            };
-            arrays.insert(name.clone(), array);
-        }
-        let graph = unstable::graph_from_arrays(arrays).map_err(to_py_error)?;
+    #[pyo3(signature = (fields, earlier=None))]
+    fn new(fields: BTreeMap<String, Values>, earlier: Option<&Self>) -> PyResult<Self> {
+        let graph = unstable::graph_after(arrays(&fields)?, earlier.map(|own| &own.0)).map_err(to_py_error)?;
         // Floats are targets even if all are whole, since a negative class would mean unknown.
         let Some(Values::Floats(y)) = fields.get("y") else { return Ok(Self(graph)) };
         let rows = y.shape().first().copied().unwrap_or(1);
         let targets = ArrayView2::from_shape((rows, y.len() / rows.max(1)), y.as_slice()?).ok();
         Ok(Self(targets.and_then(|targets| graph.clone().with_targets(targets).ok()).unwrap_or(graph)))
+    }
+
+    fn with_fields(&self, fields: BTreeMap<String, Values>) -> PyResult<Self> {
+        unstable::with_arrays(&self.0, arrays(&fields)?).map(Self).map_err(to_py_error)
     }
 
     #[staticmethod]
@@ -125,6 +134,10 @@ impl Session {
     fn run<'py>(&self, py: Python<'py>, graph: &Graph) -> PyResult<Vec<(String, Bound<'py, PyArray2<f32>>)>> {
         let outputs = locked(py, &self.0, |session| session.run_all(&graph.0))?;
         Ok(outputs.into_iter().map(|(name, output)| (name, PyArray2::from_owned_array(py, output))).collect())
+    }
+
+    fn placement(&self, py: Python) -> PyResult<Option<String>> {
+        locked(py, &self.0, |session| Ok(session.placement()))
     }
 
     fn run_nodes<'py>(

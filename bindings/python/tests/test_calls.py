@@ -105,3 +105,24 @@ def test_an_assert_in_pyg_is_no_branch(path, monkeypatch):
     monkeypatch.setattr("wgnn._export.places.PYG", str(source))
     wgnn.export(Calls(lambda x: scope["checked"](x) + 1), (torch.ones(3, 2),), path)
     assert_same(wgnn.Session(path).run(torch.zeros(4, 2)), torch.ones(4, 2))
+
+
+def test_tensors_come_back_where_asked_and_new_arguments_go_by_their_own_names(path):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = pyg.GCNConv(4, 2)
+
+        def forward(self, h, edge_index, w):
+            out = self.conv(h, edge_index, w)
+            return {"scores": out, "best": out.amax(dim=1)}
+
+    model, edges = Model().eval(), torch.randint(9, (2, 30))
+    h, w = torch.randn(9, 4), torch.rand(30)
+    wgnn.export(model, (h, edges, w), path)
+    session = wgnn.Session(path, returns="torch")
+    graph = session.graph(h, edges, w)
+    for result in (session.run(graph, h=-h, w=2 * w), session.run(-h, edges, 2 * w)):
+        torch.testing.assert_close(result, model(-h, edges, 2 * w))
+    with pytest.raises(wgnn.InputError, match="exported without `x`"):
+        session.run(graph, x=h)

@@ -23,6 +23,36 @@ def test_fields_in_any_layout_give_pygs_answer(device, fixtures):
     assert close(session.run(wgnn.Graph.load(fixtures / "graph.npz")), expected)
 
 
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_an_array_that_changed_in_place_is_never_taken_for_the_old_one(device, order, fixtures):
+    model, random = fixtures / "models" / "gcn.safetensors", np.random.default_rng(1)
+    x, edges = random.random((900, 6), dtype=np.float32), random.integers(0, 900, (2, 140_000)).copy(order=order)
+    session = wgnn.Session(model, device)
+    before = session.run(x=x, edge_index=edges)
+    assert np.array_equal(session.run(x=x, edge_index=edges.copy()), before)
+    for array, place in [(edges, (0, 77_777)), (edges, (1, 139_999)), (edges, (1, 1)), (x, (899, 5))]:
+        array[place] = (array[place] + 450) % 900
+        after = session.run(x=x, edge_index=edges)
+        assert np.array_equal(after, wgnn.Session(model, device).run(x=x, edge_index=edges))
+        assert not np.array_equal(after, before)
+        before = after
+    edges[1, 5] += 2**32
+    with pytest.raises(wgnn.InputError, match="edge 5: target node .* is out of range"):
+        session.run(x=x, edge_index=edges)
+
+
+def test_new_fields_on_a_kept_graph_leave_that_graph_as_it_was(fixtures):
+    fields, expected = dict(np.load(fixtures / "graph.npz")), np.load(fixtures / "models" / "gat-edges.npy")
+    session, graph = wgnn.Session(fixtures / "models" / "gat-edges.safetensors"), wgnn.Graph(**fields)
+    new = {"x": fields["x"][::-1], "edge_attr": fields["edge_attr"][::-1]}
+    assert close(session.run(graph, **new), session.run(**fields | new))
+    assert close(session.run(graph), expected)
+    for named, cause in [({"x": fields["x"][1:]}, "one per node"), ({"edge_index": [[0], [1]]}, "a new graph")]:
+        with pytest.raises(wgnn.InputError, match=cause):
+            session.run(graph, **named)
+
+
 def test_typed_fields_come_in_dictionaries(fixtures):
     fields = {}
     for key, array in np.load(fixtures / "typed.npz").items():

@@ -89,6 +89,8 @@ impl Graph {
     }
 
     /// Sets a field such as `x`, `edge_attr` or `x.author`. The values are in row-major order.
+    ///
+    /// Setting a field again is the call for new features: the next run keeps all that it derived from the edges.
     #[wasm_bindgen(js_name = setField)]
     pub fn set_field(
         &mut self,

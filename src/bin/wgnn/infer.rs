@@ -105,6 +105,7 @@ impl Summary {
     pub fn text(&self) -> String {
         let Inference { device, median_ms, spread, dispatches, peak_bytes, setup, origins, .. } = &self.inference;
         let mut lines = vec![("device", device.clone())];
+        lines.extend(self.inference.placement.clone().map(|reason| ("because", reason)));
         lines.extend(self.inference.team.iter().flat_map(teamwork_lines));
         for (name, (rows, width)) in &self.shapes {
             let name = if self.shapes.len() > 1 { format!(" ({name})") } else { String::new() };

@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use wgnn::unstable::{Packing, error, has_saved_parts, in_world, is_several, load_part, read_owners, with_packing};
+use wgnn::unstable::{
+    Adapter, Packing, error, has_saved_parts, in_world, is_several, load_part, read_owners, with_packing,
+};
 use wgnn::{Device, ErrorKind, Graph, HaloPrecision, HotRows, Result, Sharing, Strategy, Teamwork};
 
 use crate::args::Shared;
@@ -101,7 +103,12 @@ impl Splitting {
     pub fn open(&self, shared: &Shared) -> Result<Device> {
         let open = |name: &String| shared.open(name.trim());
         match (&shared.rank, &self.devices[..]) {
-            (Some(rank), []) => in_world(shared.open_device()?, &rank.world),
+            (Some(rank), []) => {
+                let is_open = ["auto", "gpu"].iter().any(|name| shared.device.eq_ignore_ascii_case(name));
+                let card = || Adapter::for_rank(Adapter::all().iter().map(|own| &own.identity), rank.local);
+                let name = is_open.then(card).flatten().map_or(shared.device.clone(), |number| number.to_string());
+                in_world(open(&name)?, &rank.world)
+            }
             (Some(rank), names) => in_world(open(&names[rank.local % names.len()])?, &rank.world),
             (None, []) => shared.open_device(),
             (None, [name]) if self.strategy.is_none() => open(name),

@@ -61,6 +61,11 @@ impl Gpu {
         })
     }
 
+    /// Maps a buffer that no submission is using, which needs no wait for the device.
+    pub(super) async fn map_idle(&self, buffer: &wgpu::Buffer, timeout: Duration) -> Result<()> {
+        self.guard(|| Ok(platform::Sent::new(None, &[buffer])))?.wait(self, timeout).await
+    }
+
     /// Waits for all that has been submitted, by anyone, and runs its callbacks.
     pub fn drain(&self, timeout: Duration) -> Result<()> {
         block(platform::Sent::new(None, &[]).wait(self, timeout))

@@ -55,6 +55,13 @@ impl Sent {
             // A buffer that is being mapped cannot be used again until that has ended.
             let can_stop = mapped == 0 && interrupt::is_possible();
             let interval = if can_stop { POLL_INTERVAL } else { LONGEST_POLL };
+            if submission_index.is_none() && mapped == 1 {
+                gpu.adapter.access.turn().map(|_turn| drop(gpu.device.poll(wgpu::PollType::Poll)))?;
+                if let Ok(answer) = answers.try_recv() {
+                    return answer.map_err(|cause| error!(Device, "cannot map a buffer of {}: {cause}", gpu.adapter));
+                }
+            }
+            gpu.activity().waits += 1;
             loop {
                 let timeout_now = Some(interval.min(timeout.saturating_sub(start.elapsed())));
                 let wait = wgpu::PollType::Wait { submission_index: submission_index.clone(), timeout: timeout_now };

@@ -1,11 +1,14 @@
-//! GAT's attention with nothing stored per edge: each traversal recomputes the weights from the nodes' scores.
+//! GAT's attention in training, in two walks over the rows and with nothing stored per edge. Each works the weights out
+//! again from the nodes' scores. The walk by target also gives the forward pass its output.
 //!
 //! With `αᵢⱼ` an edge's weight, `dᵢⱼ` its dropout and `lᵢⱼ` the slope of its activation, its score's gradient is
 //! `αᵢⱼ lᵢⱼ (dᵢⱼ gᵢ·xⱼ - gᵢ·yᵢ)`. Summed over either end's edges, the dot product moves outside the sum.
 
+use std::collections::BTreeSet;
+
 use super::{Tape, X, Y};
 use crate::error::Result;
-use crate::ir::{Adjacency, Binary, EdgeFunction, Expr, Node, Op, Program, Reduce, Side, Unary, Value};
+use crate::ir::{Adjacency, AttentionSums, Binary, EdgeFunction, Expr, Node, Op, Program, Reduce, Side, Unary, Value};
 use crate::passes::hoist::gathered;
 use crate::passes::rewrite::rewrite;
 
@@ -15,21 +18,17 @@ pub struct AttentionScores {
     /// The sources' scores, and the targets'.
     scores: [Value; 2],
     slope: f64,
-    /// The dropout's expression, with its random keys at the source and at the target.
-    dropout: Option<(Expr, [Value; 2])>,
+    /// The dropout's chance, with its random keys at the source and at the target.
+    dropout: Option<(f64, [Value; 2])>,
 }
 
-/// What a traversal multiplies the exponentials of the scores by.
-#[derive(Clone, Copy)]
-struct Factors {
-    slope: bool,
-    dropout: bool,
+/// The parts of an [`Op::AttentionSums`].
+struct Sums {
+    rows: Value,
+    sloped_rows: Value,
+    weights: Value,
+    sloped_weights: Value,
 }
-
-const EXPONENTIALS: Factors = Factors { slope: false, dropout: false };
-const DROPPED: Factors = Factors { slope: false, dropout: true };
-const SLOPED: Factors = Factors { slope: true, dropout: false };
-const BOTH: Factors = Factors { slope: true, dropout: true };
 
 impl AttentionScores {
     pub fn of(program: &Program, node: &Node, is_sole: impl Fn(Value) -> bool) -> Option<Self> {
@@ -40,7 +39,7 @@ impl AttentionScores {
                 let key = |at: usize, side| {
                     Some(gathered(program, map.operands[at]).filter(|own| *own.0 == graph.end(side))?.1)
                 };
-                (*weights, Some((map.expr.clone(), [key(0, Side::Source)?, key(1, Side::Target)?])))
+                (*weights, Some((map.expr.dropout_chance()?, [key(0, Side::Source)?, key(1, Side::Target)?])))
             }
             _ => (weights, None),
         };
@@ -59,55 +58,36 @@ impl AttentionScores {
         })
     }
 
-    /// Returns each target's largest score, and the reciprocal of its sum of exponentials.
-    fn statistics(&self, program: &mut Program) -> (Value, Value) {
-        let [source, target] =
-            [(Side::Source, 0), (Side::Target, 1)].map(|(side, at)| program.at_end(&self.graph, side, self.scores[at]));
-        let scores = program.map(source, &[target], (X + Y).apply(Unary::LeakyRelu(self.slope)));
-        let largest = program.scatter(&self.graph, Reduce::Max, scores);
-        let sums = self.walk(program, Side::Target, largest, EXPONENTIALS, None);
-        (largest, program.map(sums, &[], X.inverse_or_zero()))
+    /// Returns each target's largest activated score.
+    fn largest(&self, program: &mut Program) -> Value {
+        let ([source, target], activated) = (self.scores, (X + Y).apply(Unary::LeakyRelu(self.slope)));
+        let mut at_extreme = |reduce| {
+            let extreme = program.spmm(&self.graph, reduce, source, None);
+            program.map(extreme, &[target], activated.clone())
+        };
+        // The activation rises with the score, unless its slope is negative.
+        let highest = at_extreme(Reduce::Max);
+        let lowest = (self.slope < 0.0).then(|| at_extreme(Reduce::Min));
+        lowest.map_or(highest, |lowest| program.map(highest, &[lowest], X.join(Binary::Max, Y)))
     }
 
-    /// For each node at the given side, the sum over its edges of the score's exponential times the other end's row of
-    /// `values`.
-    fn walk(
-        &self,
-        program: &mut Program,
-        side: Side,
-        largest: Value,
-        factors: Factors,
-        values: Option<Value>,
-    ) -> Value {
-        let (heads, dropout) = (program[largest].width, self.dropout.as_ref().filter(|_| factors.dropout));
-        let (walked, ends) = match side {
-            Side::Target => (self.graph.clone(), [Side::Source, Side::Target]),
-            Side::Source => (self.graph.transposed().0, [Side::Target, Side::Source]),
+    /// Sums `x` by target or, with each target's `mean`, by source.
+    fn sums(&self, program: &mut Program, x: Value, largest: Value, mean: Option<Value>) -> Sums {
+        let (heads, width, is_transposed) = (program[largest].width, program[x].width, mean.is_some());
+        let of_end = |end: usize| [self.scores[end]].into_iter().chain(self.dropout.map(|(_, keys)| keys[end]));
+        let source = program.concat(&Vec::from_iter(of_end(0)));
+        let target = program.concat(&Vec::from_iter(of_end(1).chain([largest]).chain(mean)));
+        let (graph, far, own) = if is_transposed {
+            (self.graph.transposed().0, target, source)
+        } else {
+            (self.graph.clone(), source, target)
         };
-        let (width, mut operands) = (values.map_or(heads, |values| program[values].width), Vec::new());
-        // Each end's numbers are concatenated, so that they take one binding and one cache line.
-        for (at, mut parts) in [vec![self.scores[0]], vec![self.scores[1], largest]].into_iter().enumerate() {
-            parts.extend(dropout.map(|(_, keys)| keys[at]));
-            let packed = program.concat(&parts);
-            operands.extend((0..parts.len()).map(|part| {
-                let own = program.slice(packed, part * heads, heads);
-                let own = program.at_end(&walked, ends[at], own);
-                program.spread(own, width)
-            }));
-        }
-        let (target, far) = (1 + usize::from(dropout.is_some()), Expr::Operand(operands.len()));
-        let sum = X + Expr::Operand(target);
-        let mut weight =
-            (sum.clone().apply(Unary::LeakyRelu(self.slope)) - Expr::Operand(target + 1)).apply(Unary::Exp);
-        if factors.slope {
-            weight = weight * (Expr::from(0.0).join(Binary::Less, sum) * (1.0 - self.slope) + self.slope);
-        }
-        if let Some((expr, _)) = dropout {
-            weight = expr.substitute(&|at| [weight.clone(), Y, Expr::Operand(target + 2)][at].clone());
-        }
-        operands.extend(values.map(|values| program.at_end(&walked, Side::Source, values)));
-        let messages = program.map(operands[0], &operands[1..], if values.is_some() { weight * far } else { weight });
-        program.scatter(&walked, Reduce::Sum, messages)
+        let form = AttentionSums { heads, slope: self.slope, dropout: self.dropout.map(|own| own.0), is_transposed };
+        let (columns, rows) = (AttentionSums::columns(heads, width), graph.targets());
+        let all = program.push(Op::AttentionSums { graph, x, far, own, form }, rows, columns[4]);
+        let [rows, sloped_rows, weights, sloped_weights] =
+            [0, 1, 2, 3].map(|part| program.slice(all, columns[part], if part < 2 { width } else { heads }));
+        Sums { rows, sloped_rows, weights, sloped_weights }
     }
 }
 
@@ -124,33 +104,38 @@ fn dots(program: &mut Program, a: Value, b: Value, heads: usize) -> Value {
 
 impl Tape<'_> {
     pub(super) fn attention(&mut self, own: &AttentionScores, y: Value, g: Value) -> Result<()> {
-        let (largest, inverse_sums) = own.statistics(self.program);
-        let (heads, g) = (self.program[largest].width, scaled(self.program, g, inverse_sums));
-        let mean = dots(self.program, g, y, heads);
+        let program = &mut *self.program;
+        let largest = own.largest(program);
+        let by_target = own.sums(program, own.x, largest, None);
+        let inverse_sums = program.map(by_target.weights, &[], X.inverse_or_zero());
+        let (heads, g) = (program[largest].width, scaled(program, g, inverse_sums));
+        let mean = dots(program, g, y, heads);
+        let by_source = own.sums(program, g, largest, Some(mean));
         self.accumulate(own.scores[1], |program| {
-            let rows = own.walk(program, Side::Target, largest, BOTH, Some(own.x));
-            let (gains, slopes) =
-                (dots(program, g, rows, heads), own.walk(program, Side::Target, largest, SLOPED, None));
-            Ok(program.map(slopes, &[gains, mean], Y - X * Expr::Operand(2)))
+            let gains = dots(program, g, by_target.sloped_rows, heads);
+            Ok(program.map(by_target.sloped_weights, &[gains, mean], Y - X * Expr::Operand(2)))
         })?;
         self.accumulate(own.scores[0], |program| {
-            let rows = own.walk(program, Side::Source, largest, BOTH, Some(g));
-            let (gains, means) =
-                (dots(program, own.x, rows, heads), own.walk(program, Side::Source, largest, SLOPED, Some(mean)));
-            Ok(program.map(means, &[gains], Y - X))
+            let gains = dots(program, own.x, by_source.sloped_rows, heads);
+            Ok(program.map(by_source.sloped_weights, &[gains], Y - X))
         })?;
-        self.accumulate(own.x, |program| Ok(own.walk(program, Side::Source, largest, DROPPED, Some(g))))
+        self.accumulate(own.x, |_| Ok(by_source.rows))
     }
 }
 
-/// The fused kernel has no dropout, so the forward pass of attention with dropout uses these traversals too.
-pub fn lower_dropped_attention(program: &Program) -> Result<Program> {
+/// Takes attention's output from the sums by target, where its gradient needs those anyway, and where it has dropout,
+/// which the fused kernel lacks.
+pub fn share_attention_sums(program: &Program) -> Result<Program> {
+    let has_sums = |node: &&Node| matches!(node.op, Op::AttentionSums { .. });
+    let trained = BTreeSet::from_iter(program.nodes.iter().filter(has_sums).map(|node| &node.layer));
     rewrite(program, |rewriter, node| {
         let found = AttentionScores::of(&rewriter.program, node, |inner| rewriter.sole(inner).is_some());
-        Ok(found.filter(|own| own.dropout.is_some()).map(|own| {
-            let (largest, inverse_sums) = own.statistics(&mut rewriter.program);
-            let sums = own.walk(&mut rewriter.program, Side::Target, largest, DROPPED, Some(own.x));
-            scaled(&mut rewriter.program, sums, inverse_sums)
+        Ok(found.filter(|own| own.dropout.is_some() || trained.contains(&node.layer)).map(|own| {
+            let program = &mut rewriter.program;
+            let largest = own.largest(program);
+            let sums = own.sums(program, own.x, largest, None);
+            let inverse_sums = program.map(sums.weights, &[], X.inverse_or_zero());
+            scaled(program, sums.rows, inverse_sums)
         }))
     })
 }

@@ -7,7 +7,7 @@ mod dense;
 mod sparse;
 
 use attention::AttentionScores;
-pub use attention::lower_dropped_attention;
+pub use attention::share_attention_sums;
 
 use crate::error::{Result, error};
 use crate::ir::{Expr, Node, Op, Program, Reduce, Value};
@@ -96,6 +96,7 @@ impl Tape<'_> {
             | Op::Take(_)
             | Op::Formula(_)
             | Op::Attention { .. }
+            | Op::AttentionSums { .. }
             | Op::TopK(..)
             | Op::MaxkSpmm { .. }
             | Op::MaxkGather { .. }

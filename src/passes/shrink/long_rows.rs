@@ -78,6 +78,9 @@ impl Shrinker<'_> {
                 (*graph, *reduce) = (cut, inner_reduce)
             }
             Op::SegmentOuter { graph, .. } => *graph = cut,
+            Op::AttentionSums { graph, own, .. } => {
+                (*graph, *own) = (cut, self.take(*own, Picks::List(row_of_piece.clone()), joined.edges()))
+            }
             Op::Formula(formula) => {
                 tables.resize(formula.terms.len(), None);
                 let own_target = Some(graph.end(Side::Target));

@@ -176,6 +176,7 @@ impl Demand {
             }
             IterationDomain::Clouds => {
                 self.add(Account::Sent, edges, None, 16);
+                self.add(Account::Inner, None, None, 64);
                 // Its neighbours on the device and on their way back, and their distances.
                 (0..3).for_each(|_| self.add(Account::Inner, edges, None, 4 * u64::from(degree).next_multiple_of(4)));
             }

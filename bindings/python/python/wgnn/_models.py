@@ -47,3 +47,10 @@ def fields_for(signature: Signature | None, positional: tuple[Any, ...], named: 
             with suppress(InputError):
                 fields[name] = as_field(part, name)
     return {name: as_field(part, name) for name, part in (fields | given).items()}
+
+
+def new_fields(signature: Signature | None, named: Mapping[str, Any]) -> dict[str, Array]:
+    """Returns the fields that these arguments replace in a graph that is kept."""
+    if signature is not None:
+        return signature.replaced_fields(named)
+    return {name: as_field(part, name) for name, part in flatten(named, lambda *_: False).items()}

@@ -1,11 +1,15 @@
 """Running a model."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Any, Literal
+
+import numpy as np
 
 from . import _models, _native
 from ._devices import Path, Strategy, duration, open_device
+from ._errors import InputError
 from ._read_only import ReadOnly
 from ._signature import Signature
 from ._values import Array, as_rows
@@ -43,10 +47,14 @@ class Graph(ReadOnly):
         return graph
 
 
-def graph_for(signature: Signature | None, arguments: tuple[Any, ...], named: Mapping[str, Any]) -> Graph:
-    if len(arguments) == 1 and isinstance(arguments[0], Graph) and not named:
-        return arguments[0]
-    return Graph._from_native(_native.Graph(_models.fields_for(signature, arguments, named)))
+def graph_for(
+    signature: Signature | None, arguments: tuple[Any, ...], named: Mapping[str, Any], earlier: Graph | None = None
+) -> Graph:
+    """Returns the graph that a call's arguments stand for. Edges that `earlier` has too are not sorted again."""
+    if len(arguments) == 1 and isinstance(kept := arguments[0], Graph):
+        return Graph._from_native(kept._native.with_fields(_models.new_fields(signature, named))) if named else kept
+    fields = _models.fields_for(signature, arguments, named)
+    return Graph._from_native(_native.Graph(fields, earlier._native if earlier else None))
 
 
 class Session(ReadOnly):
@@ -56,7 +64,7 @@ class Session(ReadOnly):
     GPU, or else the CPU), `gpu`, `cpu`, `reference`, or an adapter's number or part of its name. With commas, as in
     `"0,1"`, it names several devices, which share the work as `strategy` says. `memory_limit` is a number of bytes, or
     text such as `"64MiB"`. A model that needs more GPU memory than that is streamed from the host, or from
-    `offload_dir`.
+    `offload_dir`. With `returns="torch"`, results are torch tensors, which share the arrays' memory.
     """
 
     def __init__(
@@ -71,7 +79,12 @@ class Session(ReadOnly):
         memory_limit: int | str | None = None,
         offload_dir: Path | None = None,
         strategy: Strategy = "auto",
+        returns: Literal["numpy", "torch"] = "numpy",
     ) -> None:
+        if returns not in ("numpy", "torch"):
+            raise InputError(f'returns: expected "numpy" or "torch", found {returns!r}')
+        self._convert: Callable[[Array], Any] = import_module("torch").from_numpy if returns == "torch" else np.asarray
+        self._latest: Graph | None = None
         loaded = _models.load(model, weights)
         self._signature = _models.signature_of(loaded)
         self._device = open_device(device, database)
@@ -83,9 +96,14 @@ class Session(ReadOnly):
         """The device's name. A software adapter is labelled as such."""
         return self._device.name()
 
+    @property
+    def placement(self) -> str | None:
+        """Why the latest graph ran on the CPU although `auto` chose a GPU, or `None` if it ran on `device`."""
+        return self._native.placement()
+
     def graph(self, /, *arguments: Any, **named: Any) -> Graph:
         """Returns the `Graph` that `run` would build from these arguments, so that it can be run on many times."""
-        return graph_for(self._signature, arguments, named)
+        return graph_for(self._signature, arguments, named, self._latest)
 
     def run(self, /, *arguments: Any, **named: Any) -> Any:
         """Runs the model on the arguments of the exported `forward`, on a `Data` or on a `Graph`.
@@ -93,13 +111,18 @@ class Session(ReadOnly):
         Values may be NumPy arrays, SciPy matrices or CPU torch tensors. Returns NumPy arrays, shaped and nested as
         `forward` returned its tensors. A model that was not exported takes its fields by name, and returns one matrix,
         or a dictionary if it has several outputs.
-        """
-        outputs = dict(self._native.run(self.graph(*arguments, **named)._native))
-        if self._signature is not None:
-            return self._signature.rebuild(outputs)
-        return next(iter(outputs.values())) if len(outputs) == 1 else outputs
 
-    def run_nodes(self, graph: Any, nodes: Any, **batches: Any) -> Array:
+        Edges that equal those of the call before are not prepared again. `run(graph, x=new)` replaces fields of a
+        `Graph` for this call, and saves even the comparison.
+        """
+        self._latest = graph = self.graph(*arguments, **named)
+        outputs = dict(self._native.run(graph._native))
+        if self._signature is not None:
+            return self._signature.rebuild(outputs, self._convert)
+        converted = {name: self._convert(output) for name, output in outputs.items()}
+        return next(iter(converted.values())) if len(converted) == 1 else converted
+
+    def run_nodes(self, graph: Any, nodes: Any, **batches: Any) -> Any:
         """Returns the output's rows for `nodes` as a matrix, computing only what those rows depend on.
 
         `graph` is a `Graph` or a `Data`; pass the same `Graph` to keep what was prepared. `nodes` are row numbers, or a
@@ -108,7 +131,7 @@ class Session(ReadOnly):
         """
         native = self.graph(graph)._native
         rows = as_rows(nodes, "nodes", lambda: self._native.output_nodes(native, batches))
-        return self._native.run_nodes(native, rows, batches)
+        return self._convert(self._native.run_nodes(native, rows, batches))
 
     def feature_traffic(self) -> dict[str, Any] | None:
         """Statistics of the features that the latest `run_nodes` read, or `None` if it had no cache."""

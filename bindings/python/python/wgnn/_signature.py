@@ -5,7 +5,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from enum import Enum
 from typing import Any
@@ -124,6 +124,20 @@ class Signature:
         refuse_lost_differences({name: fields[own] for name, own in self.fields.items() if own in fields})
         return fields | self._node_counts(given, absent)
 
+    def replaced_fields(self, arguments: Mapping[str, Any]) -> dict[str, Array]:
+        """Returns the fields for some of the model's inputs. The nodes, the edges and the batch cannot be among them."""
+        given = flatten(arguments, self._has_items)
+        for name in given:
+            if name not in self.fields:
+                raise InputError(f"the model was exported without `{name}`; it reads {', '.join(self.fields)}")
+            if root_of(own := self.fields[name]) == "batch":
+                raise InputError(f"{name}: another batch makes a new graph")
+            if twins := [other for other, field in self.fields.items() if field == own and other != name]:
+                raise InputError(f"{name}: it was the same as `{twins[0]}` in the example; pass all arguments")
+        arrays = {name: self._field(name, value) for name, value in given.items()}
+        refuse_lost_differences(arrays)
+        return {self.fields[name]: array for name, array in arrays.items()}
+
     def _absent_types(self, given: Mapping[str, Any]) -> set[str]:
         """Returns the optional edge types that are not given, and their node types, whose inputs the model may not
         need.
@@ -221,18 +235,20 @@ class Signature:
         keys = " or ".join(repr(path[0] if len(path) == 1 else path or None) for path in found)
         raise InputError(f"{keyword}: expected {keys}, for what `forward` returns, found {key!r}")
 
-    def rebuild(self, outputs: Mapping[str, Array], part: Any = None) -> Any:
+    def rebuild(
+        self, outputs: Mapping[str, Array], convert: Callable[[Array], Any] = np.asarray, part: Any = None
+    ) -> Any:
         kind, content = part or self.result
         if kind == "tuple":
-            return tuple(self.rebuild(outputs, inner) for inner in content)
+            return tuple(self.rebuild(outputs, convert, inner) for inner in content)
         if kind == "dict":
             return {
-                tuple(key) if isinstance(key, list) else key: self.rebuild(outputs, inner)
+                tuple(key) if isinstance(key, list) else key: self.rebuild(outputs, convert, inner)
                 for key, inner in content
                 if inner[0] != "array" or inner[1]["output"] in outputs or inner[1].get("absent") != "omitted"
             }
         if kind == "array" and content["output"] in outputs:
-            return shaped(outputs[content["output"]], content)
+            return convert(shaped(outputs[content["output"]], content))
         # Export has seen whether PyG omits such an output or returns `None`, unless PyG fails there.
         if kind == "array" and "absent" not in content:
             raise InputError("the graph lacks edge types that one of the model's outputs needs")

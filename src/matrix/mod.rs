@@ -1,13 +1,22 @@
 //! The host's dense matrix, laid out for the CPU kernels.
 
+mod copy;
+mod destination;
+mod nonzeros;
+mod storage;
+
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+pub use destination::{Destination, RowsMut};
 use ndarray::{Array2, ArrayView2};
+pub use nonzeros::Nonzeros;
+pub use storage::Spares;
+use storage::Storage;
 
-use crate::allocation::zeroed;
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 use crate::process::mapping::MappedFile;
+use crate::process::threads::{all_chunks, all_ranges};
 
 /// The floats in a cache line. As many floats of padding follow the last row, so a vector load may start in any column.
 pub const LINE: usize = 16;
@@ -22,75 +31,38 @@ pub struct Matrix {
     width: usize,
     stride: usize,
     storage: Storage,
+    /// Where its memory goes when it is dropped, if anywhere.
+    spares: Weak<Spares>,
 }
 
 pub fn stride_for(width: usize) -> usize {
     if width < LINE { width.next_power_of_two() } else { width.next_multiple_of(LINE) }
 }
 
-enum Storage {
-    Heap {
-        values: Vec<f32>,
-        first: usize,
-    },
-    #[cfg(target_os = "linux")]
-    HugePages(memmap2::MmapMut, usize),
-    /// Another matrix's values, starting at this index. They are read-only, as a file's are.
-    Shared(Arc<Matrix>, usize),
-    /// A mapped file, starting at this byte. Its rows have no padding, and nothing follows them.
-    File(Box<MappedFile>, usize),
-}
-
-impl Storage {
-    fn shift(&mut self, floats: isize) {
-        match self {
-            Self::Heap { first, .. } => *first = first.wrapping_add_signed(floats),
-            #[cfg(target_os = "linux")]
-            Self::HugePages(_, first) => *first = first.wrapping_add_signed(floats),
-            Self::Shared(..) | Self::File(..) => {}
-        }
-    }
-
-    fn zeroed(len: usize) -> Result<Self> {
-        // Random row gathers miss the TLB on nearly every edge with 4 KiB pages.
-        #[cfg(target_os = "linux")]
-        {
-            const HUGE_PAGE: usize = 2 << 20;
-            if len >= HUGE_PAGE / 4
-                && let Ok(map) = memmap2::MmapMut::map_anon((len * 4).next_multiple_of(HUGE_PAGE))
-            {
-                // Only advice: a kernel without huge pages refuses it, and the memory still works.
-                let _ = map.advise(memmap2::Advice::HugePage);
-                return Ok(Self::HugePages(map, 0));
-            }
-        }
-        let values = zeroed::<f32>(len + LINE)?;
-        let first = values.as_ptr().align_offset(LINE * 4).min(LINE);
-        Ok(Self::Heap { values, first })
-    }
-}
-
 impl Matrix {
+    fn with_storage(rows: usize, width: usize, stride: usize, storage: Storage) -> Self {
+        Self { rows, capacity: 0, width, stride, storage, spares: Weak::new() }
+    }
+
     pub fn zeros(rows: usize, width: usize) -> Result<Self> {
         let stride = stride_for(width);
         let len = rows
             .checked_mul(stride)
             .filter(|&len| len < isize::MAX as usize / 8)
             .ok_or_else(|| error!(OutOfMemory, "a {rows} × {width} matrix does not fit in memory"))?;
-        Ok(Self { rows, capacity: rows, width, stride, storage: Storage::zeroed(len + LINE)? })
+        Ok(Self { rows, capacity: rows, width, stride, storage: Storage::zeroed(len + LINE)?, spares: Weak::new() })
     }
 
     /// Returns a view of `rows` that shares the memory of `of`.
     pub fn view(of: &Arc<Self>, rows: Range<usize>) -> Self {
-        let storage = Storage::Shared(of.clone(), rows.start * of.stride);
-        Self { rows: rows.len(), capacity: 0, width: of.width, stride: of.stride, storage }
+        Self::with_storage(rows.len(), of.width, of.stride, Storage::Shared(of.clone(), rows.start * of.stride))
     }
 
     /// Returns a view of the rows at the end of `file`, or `None` if they are not aligned.
     pub fn in_file(file: MappedFile, rows: usize, width: usize) -> Option<Self> {
         let start = file.len().checked_sub(rows.checked_mul(width)?.checked_mul(4)?)?;
         bytemuck::try_cast_slice::<u8, f32>(&file[start..]).ok()?;
-        Some(Self { rows, capacity: 0, width, stride: width, storage: Storage::File(file.into(), start) })
+        Some(Self::with_storage(rows, width, width, Storage::File(file.into(), start)))
     }
 
     pub fn is_in_file(&self) -> bool {
@@ -145,6 +117,10 @@ impl Matrix {
 
     pub fn from_view(view: ArrayView2<f32>) -> Result<Self> {
         let mut matrix = Self::zeros(view.nrows(), view.ncols())?;
+        if let Some(all) = view.as_slice().filter(|_| matrix.stride == matrix.width) {
+            matrix.padded_mut().copy_from_slice(all);
+            return Ok(matrix);
+        }
         for (row, values) in view.rows().into_iter().enumerate() {
             ndarray::aview_mut1(matrix.row_mut(row)).assign(&values);
         }
@@ -167,36 +143,28 @@ impl Matrix {
         self.stride
     }
 
-    #[inline]
-    fn values(&self) -> &[f32] {
-        match &self.storage {
-            Storage::Heap { values, first } => &values[*first..],
-            #[cfg(target_os = "linux")]
-            Storage::HugePages(map, first) => &bytemuck::cast_slice(map)[*first..],
-            Storage::Shared(other, first) => &other.values()[*first..],
-            Storage::File(map, start) => bytemuck::cast_slice(&map[*start..]),
-        }
-    }
-
     /// Every row with its padding, and then [`LINE`] more floats. See [`Self::for_kernels`].
     pub fn padded(&self) -> &[f32] {
-        &self.values()[..self.rows * self.stride + LINE]
+        &self.storage.values()[..self.rows * self.stride + LINE]
     }
 
     /// Every row with its padding.
     pub fn padded_mut(&mut self) -> &mut [f32] {
-        let all = match &mut self.storage {
-            Storage::Heap { values, first } => &mut values[*first..],
-            #[cfg(target_os = "linux")]
-            Storage::HugePages(map, first) => &mut bytemuck::cast_slice_mut(map)[*first..],
-            Storage::Shared(..) | Storage::File(..) => &mut [],
-        };
-        &mut all[..self.rows * self.stride]
+        &mut self.storage.values_mut()[..self.rows * self.stride]
+    }
+
+    /// All rows, if nothing lies between them.
+    pub fn unpadded(&self) -> Option<&[f32]> {
+        (self.stride == self.width).then(|| &self.storage.values()[..self.rows * self.width])
+    }
+
+    pub fn rows_mut(&mut self) -> RowsMut<'_> {
+        RowsMut { width: self.width, stride: self.stride, values: self.padded_mut() }
     }
 
     #[inline]
     pub fn row(&self, row: usize) -> &[f32] {
-        &self.values()[row * self.stride..][..self.width]
+        &self.storage.values()[row * self.stride..][..self.width]
     }
 
     #[inline]
@@ -207,7 +175,19 @@ impl Matrix {
 
     /// Returns the matrix whose row `i` is this matrix's row `order[i]`.
     pub fn gather(&self, order: &[u32]) -> Result<Self> {
-        self.rows_at(order.iter().map(|&row| row as usize))
+        let (mut gathered, values, width) = (Self::zeros(order.len(), self.width)?, self.storage.values(), self.width);
+        let stride = gathered.stride;
+        all_chunks(gathered.padded_mut(), task_rows(stride) * stride, |start, out| {
+            let rows = out.chunks_exact_mut(stride).zip(&order[start / stride..]);
+            match width {
+                1 => rows.for_each(|(out, &row)| out[0] = values[row as usize]),
+                _ => rows.for_each(|(out, &row)| {
+                    out[..width].copy_from_slice(&values[row as usize * self.stride..][..width])
+                }),
+            }
+            true
+        });
+        self.check_file_unchanged().map(|()| gathered)
     }
 
     pub fn rows_at(&self, order: impl ExactSizeIterator<Item = usize>) -> Result<Self> {
@@ -238,11 +218,49 @@ impl Matrix {
     pub fn check_finite(&self) -> Result<()> {
         let first = self.first_beyond(f32::MAX);
         self.check_file_unchanged()?;
-        match first {
-            Some((row, column, value)) => {
-                Err(error!(Input, "row {row}, column {column}: expected a finite number, found {value}"))
+        first.map_or(Ok(()), |(row, column, value)| Err(not_finite(value, row, column)))
+    }
+
+    /// Whether both have the same shape and the same bits in every element, and are compressed or not alike.
+    pub fn has_values_of(&self, other: &Self) -> bool {
+        match (&self.storage, &other.storage) {
+            _ if std::ptr::eq(self, other) => return true,
+            (Storage::Compressed(a), Storage::Compressed(b)) => return self.width == other.width && a.equals(b),
+            // A file that is mapped shows its present bytes, which need not be those that were used.
+            (Storage::Compressed(_) | Storage::File(..), _) | (_, Storage::Compressed(_)) => return false,
+            _ => {}
+        }
+        let same_bits = |a: &[f32], b: &[f32]| bytemuck::cast_slice::<_, u32>(a) == bytemuck::cast_slice::<_, u32>(b);
+        let are_equal = |mut rows: Range<usize>| match self.unpadded().zip(other.unpadded()) {
+            Some((a, b)) => {
+                let run = rows.start * self.width..rows.end * self.width;
+                same_bits(&a[run.clone()], &b[run])
             }
-            None => Ok(()),
+            None => rows.all(|row| same_bits(self.row(row), other.row(row))),
+        };
+        (self.rows, self.width) == (other.rows, other.width) && all_ranges(self.rows, task_rows(self.width), are_equal)
+    }
+}
+
+/// The rows that a thread copies or compares at a time, which take about 256 KiB.
+pub fn task_rows(width: usize) -> usize {
+    (1usize << 16).div_ceil(width.max(1))
+}
+
+/// A fold has no early exit, so it vectorises.
+#[inline(always)]
+fn are_finite(values: &[f32]) -> bool {
+    values.iter().fold(0, |largest, value| value.abs().to_bits().max(largest)) < f32::INFINITY.to_bits()
+}
+
+fn not_finite(value: f32, row: usize, column: usize) -> Error {
+    error!(Input, "row {row}, column {column}: expected a finite number, found {value}")
+}
+
+impl Drop for Matrix {
+    fn drop(&mut self) {
+        if let Some(spares) = self.spares.upgrade() {
+            spares.keep(self.capacity, self.width, std::mem::take(&mut self.storage));
         }
     }
 }
