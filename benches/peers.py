@@ -1,4 +1,4 @@
-"""Times wgnn beside PyTorch's sparse product (MKL or cuSPARSE) and PyTorch Geometric, on the same inputs.
+"""Times SpMM beside PyTorch's (MKL or cuSPARSE), and relational models beside PyTorch Geometric, with inputs in place.
 
 Every form of a peer is checked against wgnn's output before it is timed, and the fastest form counts.
 The two sides take turns. It needs torch, torch-geometric, safetensors and numpy.
@@ -10,7 +10,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -22,10 +21,10 @@ import torch
 import torch_geometric
 from pyg_model import Network, load_fields
 from safetensors.torch import load_file, save_file
-from workloads import WIDTH, Forms, compressed, model_forms, two_layers, typed_graph
+from timing import as_cuda_graph, event_ms, median_ms
+from workloads import WIDTH, Forms, compressed, difference, model_forms, two_layers, typed_graph
 
 RMAT = "rmat:nodes=65536,edges=1000000,seed=1"
-MODELS = ["cora-gcn"] + [f"{graph}-{kind}" for graph in ("tolokers", "slashdot") for kind in ("gcn", "sage", "gat")]
 RELATIONAL = ["fb15k237-rgcn", "aifb-rgat", "typed-hgt"]
 # Both sides round in f32, and the peer sums long rows in one run.
 TOLERANCE = 2e-4
@@ -52,27 +51,16 @@ class Comparison:
         self.wgnn_device = result.get("device", self.wgnn_device)
         return result
 
-    def median_ms(self, call: Callable[[], Any], batch: int = 1) -> float:
-        samples: list[float] = []
-        while len(samples) < 4 or sum(samples) * batch < 300:
-            start = time.perf_counter()
-            for _ in range(batch):
-                call()
-            if self.options.torch == "cuda":
-                torch.cuda.synchronize()
-            samples.append(1e3 * (time.perf_counter() - start) / batch)
-        return statistics.median(samples[1:])
+    def peer_ms(self, call: Callable[[], torch.Tensor]) -> float:
+        # wgnn's kernel times come from timestamps, so the peer's come from events.
+        return event_ms(call) if self.options.torch == "cuda" else median_ms(call)
 
-    def compare(
-        self, name: str, ours: Callable[[], float], output: torch.Tensor, forms: Forms, batch: int = 1
-    ) -> Result:
-        scale = output.abs().amax(dim=1, keepdim=True).clamp(min=1)
+    def compare(self, name: str, ours: Callable[[], float], output: torch.Tensor, forms: Forms) -> Result:
         for form, call in forms.items():
-            difference = float(((call() - output).abs() / scale).max())
-            if not difference <= TOLERANCE:
-                sys.exit(f"{name}: wgnn and the peer's form '{form}' differ by {difference:.1e}")
+            if not (found := difference(call(), output)) <= TOLERANCE:
+                sys.exit(f"{name}: wgnn and the peer's form '{form}' differ by {found:.1e}")
         rounds = [
-            {"wgnn": ours()} | {form: self.median_ms(call, batch) for form, call in forms.items()}
+            {"wgnn": ours()} | {form: self.peer_ms(call) for form, call in forms.items()}
             for _ in range(self.options.rounds)
         ]
         times = {side: statistics.median(turn[side] for turn in rounds) for side in rounds[0]}
@@ -93,14 +81,15 @@ class Comparison:
         self.wgnn(*arguments, "--save", saved)
         fields = load_fields(saved, device=self.options.torch)
         x, out = fields["x"], torch.zeros_like(fields["x"])
-        forms = {}
+        forms: dict[str, Callable[[], torch.Tensor]] = {}
         for bits, index in ((32, torch.int32), (64, torch.int64)):
             matrix = compressed(fields["edge_index"], fields["edge_weight"], len(x), index)
             forms[f"addmm, {bits}-bit"] = partial(torch.addmm, out, matrix, x, beta=0, out=out)
-        # wgnn's kernel times come from timestamps, so the peer's launches are hidden in a batch too.
-        batch = 20 if self.options.torch == "cuda" else 1
+        if self.options.torch == "cuda":
+            # PyTorch always takes this algorithm, and builds its descriptors in each call, which a replay leaves out.
+            forms = {f"{label}, cuSPARSE CSR_ALG2, CUDA graph": as_cuda_graph(form) for label, form in forms.items()}
         return self.compare(
-            f"{graph}-{width}", lambda: self.wgnn(*arguments)["results"][0]["tuned_ms"], fields["out"], forms, batch
+            f"{graph}-{width}", lambda: self.wgnn(*arguments)["results"][0]["tuned_ms"], fields["out"], forms
         )
 
     def model_files(self, name: str) -> tuple[Path, Path, Path]:
@@ -161,8 +150,8 @@ class Comparison:
     def startup(self) -> Result:
         description, weights, graph = self.model_files("cora-gcn")
         files = ["--model", description, "--weights", weights, "--graph", graph, "--output", self.folder / "out.npy"]
-        ours = self.median_ms(partial(self.wgnn, "infer", *files))
-        peer = self.median_ms(partial(subprocess.run, [sys.executable, "-c", "import torch_geometric"], check=True))
+        ours = median_ms(partial(self.wgnn, "infer", *files))
+        peer = median_ms(partial(subprocess.run, [sys.executable, "-c", "import torch_geometric"], check=True))
         return {
             "workload": "cora-gcn",
             "wgnn_ms": ours,
@@ -175,17 +164,11 @@ class Comparison:
         tasks: dict[str, Callable[[], Result]] = {}
         for graph in ("tolokers", "slashdot", "rmat"):
             tasks |= {f"spmm {graph}-{width}": partial(self.spmm, graph, width) for width in (16, 64, 256)}
-        tasks |= {f"model {name}": partial(self.model, name) for name in MODELS}
         tasks |= {f"relational {name}": partial(self.model, name) for name in RELATIONAL}
         tasks |= {f"passes {name}": partial(self.passes, name) for name in RELATIONAL}
         tasks["startup cora-gcn"] = self.startup
-        start = time.monotonic()
         for name, task in tasks.items():
-            if not any(word in name for word in self.options.only):
-                continue
-            if time.monotonic() - start > self.options.within:
-                print(f"{name} is left out: the time is up")
-            else:
+            if any(word in name for word in self.options.only):
                 yield {"part": name.split()[0]} | task()
 
 
@@ -196,11 +179,10 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="wgnn's device")
     parser.add_argument("--torch", default="cpu", choices=["cpu", "cuda"], help="the peer's device")
     parser.add_argument(
-        "--only", nargs="+", default=[""], help="parts of workloads' names, such as spmm or tolokers-gat"
+        "--only", nargs="+", default=[""], help="parts of workloads' names, such as spmm or typed-hgt"
     )
     parser.add_argument("--rounds", type=int, default=5, help="turns for each side")
     parser.add_argument("--tune", metavar="BUDGET", help="tune each model first, for this long")
-    parser.add_argument("--within", type=float, default=float("inf"), help="begin no workload after this many seconds")
     parser.add_argument("--output", type=Path, help="a JSON file, rewritten after each workload")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", message="Sparse")

@@ -1,4 +1,4 @@
-"""Measures training: accuracy over seeds, epochs beside PyTorch Geometric, offloading, and MaxK.
+"""Measures training: accuracy over seeds, epochs beside PyTorch Geometric and DGL, offloading, and MaxK.
 
 Before a form of the peer is timed, both sides train the model without its dropout, and must have the same losses.
 The fastest form counts, and the two sides take turns. It needs torch, torch-geometric, safetensors and numpy.
@@ -11,17 +11,19 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from dgl_peer import DglPeer
 from pyg_model import Layer, Network, load_fields
 from safetensors.torch import load_file, save_file
+from timing import median_ms
 from workloads import WIDTH, model_forms, two_layers
 
 DECAY = 5e-4
@@ -52,15 +54,6 @@ def stepper(form: partial[torch.Tensor]) -> Callable[[], float]:
         return float(loss.detach())
 
     return step
-
-
-def median_ms(step: Callable[[], float]) -> float:
-    samples: list[float] = []
-    while len(samples) < 4 or sum(samples) < 500:
-        start = time.perf_counter()
-        step()
-        samples.append(1e3 * (time.perf_counter() - start))
-    return statistics.median(samples[1:])
 
 
 def traced(trace: Result, step_ms: float) -> str:
@@ -127,16 +120,26 @@ class Benchmark:
             step = stepper(form)
             if not np.allclose(theirs := [step() for _ in ours], ours, rtol=1e-3):
                 sys.exit(f"{name}: wgnn's losses are {ours}, and those of the form '{label}' are {theirs}")
-        steps = {label: stepper(form) for label, form in model_forms(kind, layers, weights, fields).items()}
+        forms = model_forms(kind, layers, weights, fields)
+        steps: dict[str, Callable[[], float]] = {label: partial(median_ms, stepper(own)) for label, own in forms.items()}
         epochs = max(5, min(200, int(1000 / checked["epoch_ms"])))
-        rounds = [
-            {"wgnn": self.train(layers, graph, *flags, epochs)["epoch_ms"]}
-            | {label: median_ms(step) for label, step in steps.items()}
-            for _ in range(self.options.rounds)
-        ]
+        with ExitStack() as stack:
+            if self.options.dgl and name not in RECIPES:
+                convs = [{key[3:]: own for key, own in weights.items() if key[:3] == f"_{at}."} for at in (0, 2)]
+                settings = {"kind": kind, "device": self.options.torch, "decay": DECAY, "steps": CHECKED_STEPS}
+                peer = stack.enter_context(closing(DglPeer(self.options.dgl, self.folder, settings, convs, fields)))
+                if not np.allclose(peer.first, ours, rtol=1e-3):
+                    sys.exit(f"{name}: wgnn's losses are {ours}, and DGL's are {peer.first}")
+                steps["DGL"] = peer.ms
+            rounds = [
+                {"wgnn": self.train(layers, graph, *flags, epochs)["epoch_ms"]}
+                | {label: time() for label, time in steps.items()}
+                for _ in range(self.options.rounds)
+            ]
         times = {side: statistics.median(turn[side] for turn in rounds) for side in rounds[0]}
-        ratio = min(times[label] for label in steps) / times["wgnn"]
-        return f"{ratio:.2f}x; " + "; ".join(f"{side} {ms:.3g} ms" for side, ms in times.items())
+        fastest = min(steps, key=lambda label: times[label])
+        listed = "; ".join(f"{side} {ms:.3g} ms" for side, ms in times.items())
+        return f"{times[fastest] / times['wgnn']:.2f}x against {fastest}; {listed}"
 
     def offloading(self) -> str:
         nodes = self.wgnn("convert", self.graphs / "slashdot.txt.gz", self.folder / "edges.npz")["nodes"]
@@ -208,6 +211,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds graphs/ and cases/")
     parser.add_argument("--device", default="cpu", help="wgnn's device; offloading needs an adapter")
     parser.add_argument("--torch", default="cpu", choices=["cpu", "cuda"], help="the peer's device")
+    parser.add_argument("--dgl", metavar="PYTHON", help="an interpreter that has DGL")
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the tasks' names, such as epoch or cora-gcn")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each side")
     parser.add_argument("--seeds", type=int, default=10, help="runs for each accuracy; MaxK takes three at most")

@@ -45,15 +45,51 @@ def typed_graph() -> dict[str, Any]:
     return fields
 
 
-def two_layers(kind: str, graph: dict[str, Any]) -> list[Layer]:
-    conv: Layer = {"type": f"{kind.upper()}Conv", "in_channels": WIDTH, "out_channels": WIDTH}
+def difference(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    """The largest, with each row scaled by its largest expected magnitude, or by 1 if that is less."""
+    return float(((actual - expected).abs() / expected.abs().amax(dim=1, keepdim=True).clamp(min=1)).max())
+
+
+def triangulated_grid(side: int) -> Fields:
+    """Each square of the grid has one diagonal, and each edge both directions."""
+    nodes = torch.arange(side * side).view(side, side)
+    ends = [(nodes[:, :-1], nodes[:, 1:]), (nodes[:-1], nodes[1:]), (nodes[:-1, :-1], nodes[1:, 1:])]
+    edges = torch.cat([torch.stack([a.flatten(), b.flatten()]) for a, b in ends], dim=1)
+    edges = torch.cat([edges, edges.flip(0)], dim=1)
+    return {"x": torch.randn(side * side, 8), "edge_index": edges, "edge_attr": torch.randn(edges.size(1), 4)}
+
+
+class MeshNetwork(torch.nn.Module):
+    """Three interaction blocks with three-layer MLPs and LayerNorm, after Pfaff et al. 2021, between linear maps."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+
+        def mlp(inputs: int) -> torch.nn.Module:
+            hidden = [part for _ in range(2) for part in (torch.nn.ReLU(), torch.nn.Linear(width, width))]
+            return torch.nn.Sequential(torch.nn.Linear(inputs * width, width), *hidden, torch.nn.LayerNorm(width))
+
+        self.nodes, self.edges, self.out = (torch.nn.Linear(*sizes) for sizes in ((8, width), (4, width), (width, 3)))
+        self.edge_blocks, self.node_blocks = (torch.nn.ModuleList(mlp(inputs) for _ in range(3)) for inputs in (3, 2))
+
+    def forward(self, x: torch.Tensor, edge_index: torch.Tensor, edge_attr: torch.Tensor) -> torch.Tensor:
+        (sources, targets), x, edges = edge_index, self.nodes(x), self.edges(edge_attr)
+        for edge_block, node_block in zip(self.edge_blocks, self.node_blocks, strict=True):
+            edges = edges + edge_block(torch.cat([x[sources], x[targets], edges], dim=1))
+            x = x + node_block(torch.cat([x, torch.zeros_like(x).index_add_(0, targets, edges)], dim=1))
+        output: torch.Tensor = self.out(x)
+        return output
+
+
+def two_layers(kind: str, graph: dict[str, Any], width: int = WIDTH) -> list[Layer]:
+    conv: Layer = {"type": f"{kind.upper()}Conv", "in_channels": width, "out_channels": width}
     if kind == "hgt":
         conv |= {"heads": 4, "metadata": [list(NODE_TYPES), list(EDGE_TYPES)]}
         # Every type is in the output, so that neither side can skip any.
         kinds = [{"type": "Select", "name": f"{name}s", "node_type": name, "inputs": ["last"]} for name in NODE_TYPES]
         return [conv, {"type": "ReLU"}, {**conv, "name": "last"}, *kinds]
     if kind.endswith("gat"):
-        conv |= {"out_channels": WIDTH // 4, "heads": 4}
+        conv |= {"out_channels": width // 4, "heads": 4}
     if kind.startswith("r"):
         conv["num_relations"] = int(graph["edge_type"].max()) + 1
         return [
@@ -83,7 +119,11 @@ def model_forms(kind: str, layers: list[Layer], weights: dict[str, torch.Tensor]
     x, nodes = fields["x"], len(fields["x"])
     if kind == "gat":
         looped = add_self_loops(remove_self_loops(edges)[0], num_nodes=nodes)[0]
-        return {"edge list": form({"edge_index": looped}, add_self_loops=False)}
+        by_target = looped[:, looped[1].argsort(stable=True)]
+        return {
+            "edge list": form({"edge_index": looped}, add_self_loops=False),
+            "sorted by target": form({"edge_index": by_target}, add_self_loops=False),
+        }
     if kind == "sage":
         shares = 1 / degree(edges[1], nodes)[edges[1]]
         return {
