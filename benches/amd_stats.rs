@@ -27,10 +27,14 @@ fn main() -> Result<ExitCode> {
     }
     let device =
         Capabilities { subgroups: true, native_half: true, workgroup_bytes: 64 << 10, ..Capabilities::PORTABLE };
-    let graph = "rmat:nodes=4096,edges=100000";
-    let ops = ["spmm", "attention", "sddmm", "softmax", "gemm", "row_norm", "map"].map(str::to_owned).into();
-    let graphs = vec![(graph.to_owned(), Graph::generate(graph)?)];
-    let jobs = Selection { ops, widths: vec![4, 16, 64, 256], graphs, ..Selection::default() }.jobs()?;
+    let jobs_on = |graph: &str, ops: &[&str], widths: &[u32]| {
+        let (graphs, ops) = (vec![(graph.to_owned(), Graph::generate(graph)?)], ops.iter().map(|&op| op.into()));
+        Selection { ops: ops.collect(), widths: widths.into(), graphs, ..Selection::default() }.jobs()
+    };
+    let ops = ["spmm", "attention", "attention_sums", "sddmm", "softmax", "gemm", "outer", "row_norm", "map"];
+    let mut jobs = jobs_on("rmat:nodes=4096,edges=100000", &ops, &[4, 16, 64, 256])?;
+    // Large enough for SpMM's column tiles and GEMM's largest tile.
+    jobs.extend(jobs_on("uniform:nodes=100000,edges=500000", &["spmm", "gemm"], &[256])?);
 
     println!(
         "| Shader | Width | VGPRs | SGPRs | Spills | LDS bytes | Waves per SIMD | Loads of 16 / 12 / 8 / 4 bytes |"
@@ -79,9 +83,9 @@ fn row_loads(shader: &Shader) -> usize {
     let knob = |name: &str| shader.overrides.get(name).map_or(1, |&value| value as usize);
     match shader.name {
         "edge_softmax" => 0,
-        "spmm_rows" | "attention_rows" => knob("VECTORS") * (knob("UNROLL") + 1),
+        "spmm_rows" | "spmm_columns" | "attention_rows" => knob("VECTORS") * (knob("UNROLL") + 1),
         "sddmm_dot" => 2 * knob("EDGES"),
-        "gemm_tiled" => 2,
+        "gemm_tiled" | "gemm_buffered" | "outer_tiled" => 2,
         _ => 1,
     }
 }

@@ -230,6 +230,9 @@ fn gemm() -> Vec<Case> {
         case(70, 1433, 16).swept(),
         case(9, 7, 1433),
         case(77, 300, 36).then(with_residual()).half_output(),
+        case(131, 13, 7).half(),
+        case(150, 200, 70).then(with_bias()).half().swept(),
+        case(70, 1433, 16).half(),
         case(3, 300_000, 3),
         case(270_000, 3, 3).forcing("gemm_registers", &tall),
     ]

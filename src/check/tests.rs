@@ -8,13 +8,18 @@ use super::*;
 use crate::gpu::Switches;
 use crate::graph::Csr;
 use crate::ir::{Reduce, RowNorm};
-use crate::kernels::{Operation, Shader};
+use crate::kernels::{Matrices, Operation, Shader};
 use crate::testing::{gpu, seeded};
 use crate::workload::Recipe;
 use crate::{ErrorKind, cpu};
 
-const GENEROUS: Capabilities =
-    Capabilities { subgroups: true, native_half: true, workgroup_bytes: 64 << 10, ..Capabilities::PORTABLE };
+const GENEROUS: Capabilities = Capabilities {
+    subgroups: true,
+    native_half: true,
+    workgroup_bytes: 64 << 10,
+    matrices: Matrices::ALL,
+    ..Capabilities::PORTABLE
+};
 
 fn assert_every_case_passes(switches: Switches) {
     let device = Device::open(gpu(switches).adapter.clone(), switches).unwrap();
@@ -42,6 +47,20 @@ fn kernels_match_the_reference_within_default_limits_and_with_packed_halves() {
 }
 
 #[test]
+#[ignore = "needs an adapter with cooperative matrices; .ci/run installs one"]
+fn cooperative_matrices_match_the_reference() {
+    let (gpu, mut checked) = (gpu(Switches::default()), 0);
+    for case in cases().into_iter().filter(|case| case.recipe.op.name() == "gemm") {
+        let workload = case.workload().unwrap();
+        for choice in Choice::legal(&workload.task, &gpu.capabilities).filter(|own| own.kernel == "gemm_cooperative") {
+            check_choice(&gpu, &case, &workload, &choice).unwrap_or_else(|cause| panic!("{case}, {choice}: {cause}"));
+            checked += 1;
+        }
+    }
+    assert!(checked >= 8, "{} ran {checked} configurations", gpu.adapter);
+}
+
+#[test]
 fn the_cpu_matches_the_reference_with_each_instruction_set() {
     for case in cases() {
         let workload = case.workload().unwrap();
@@ -53,7 +72,9 @@ fn the_cpu_matches_the_reference_with_each_instruction_set() {
 
 #[test]
 fn the_cases_reach_every_value_of_every_knob_and_pass_65535_workgroups() {
-    let mut plans = variants::rotated_plans(&GENEROUS).unwrap();
+    // Only a software adapter may run cooperative matrices in small workgroups.
+    let devices = [GENEROUS, Capabilities { software: true, wave: 8, ..GENEROUS }];
+    let mut plans = devices.map(|device| variants::rotated_plans(&device).unwrap()).concat();
     plans.retain(|plan| !plan.dispatches.is_empty());
     let tried: Vec<_> = plans.iter().map(|plan| &plan.stages[0].advice.choice).collect();
     for kernel in KERNELS.iter().filter(|kernel| !kernel.baseline) {
@@ -82,6 +103,10 @@ fn translate(shader: &Shader) -> Result<(), Box<dyn std::error::Error>> {
         &msl::Options { lang_version: (2, 4), ..Default::default() },
         &Default::default(),
     )?;
+    // DX12 has no cooperative matrices.
+    if shader.name == "gemm_cooperative" {
+        return Ok(());
+    }
     let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_2, ..Default::default() };
     let reflected = hlsl::Writer::new(&mut String::new(), &options, &Default::default()).write(&module, &info, None)?;
     reflected.entry_point_names.into_iter().try_for_each(|name| name.map(drop))?;

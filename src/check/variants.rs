@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::cases::Shape;
 use super::{Case, Depth, Rotation, cases, plan};
 use crate::error::{Result, error};
-use crate::kernels::{Capabilities, KERNELS, Probe, Shader};
+use crate::kernels::{Capabilities, KERNELS, Kernel, Probe, Shader};
 use crate::plan::Plan;
 
 /// The plans that a rotating check runs on a device.
@@ -24,20 +24,25 @@ pub fn rotated_plans(device: &Capabilities) -> Result<Vec<Plan>> {
 /// one case.
 pub fn shader_variants(device: &Capabilities) -> Result<BTreeSet<Shader>> {
     let mut plans = [rotated_plans(device)?, rotated_plans(&Capabilities::PORTABLE)?].concat();
-    for kernel in KERNELS {
+    let needs_matrices = |kernel: &Kernel| kernel.knobs.iter().any(|(knob, _)| *knob == "MATRIX");
+    for kernel in KERNELS.iter().filter(|kernel| device.matrices.single_8 || !needs_matrices(kernel)) {
         let is_suited = |case: &Case| {
             case.recipe.op.name() == kernel.op
                 && !matches!(case.shape, Shape::NoNodes | Shape::NoEdges | Shape::Rows(0))
         };
         let unsuited = || error!(Internal, "no case suits {}", kernel.name);
-        let case = cases().into_iter().find(is_suited).ok_or_else(unsuited)?;
-        let (workload, before) = (case.workload()?, plans.len());
-        for choice in kernel.choices().into_iter().filter(|choice| choice.can_run(&workload.task, device)) {
-            plans.push(plan(&case, &workload, &choice, device)?);
+        // Cooperative matrices have other types in half precision.
+        let is_half = |case: &Case| is_suited(case) && case.recipe.half && needs_matrices(kernel);
+        let before = plans.len();
+        for case in cases().into_iter().find(is_suited).into_iter().chain(cases().into_iter().find(is_half)) {
+            let workload = case.workload()?;
+            for choice in kernel.choices().into_iter().filter(|choice| choice.can_run(&workload.task, device)) {
+                plans.push(plan(&case, &workload, &choice, device)?);
+            }
         }
         plans.get(before).ok_or_else(unsuited)?;
     }
-    plans.push(Plan::movers(device)?);
+    plans.extend([Plan::movers(device)?, Plan::updating(device)?]);
     for probe in [
         Probe::Copy { bytes: 4096 },
         Probe::Gather { working_set: 4096, bytes: 1 << 20 },

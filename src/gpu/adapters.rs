@@ -7,7 +7,7 @@ use wgpu::{Backend, Backends, DeviceType, Features};
 
 use super::handle::{DriverAccess, claim_drivers, skip_driver_exit_in_children};
 use crate::error::{Result, error};
-use crate::kernels::Capabilities;
+use crate::kernels::{Capabilities, Matrices};
 
 const INSTALL_ADVICE: &str = "install a GPU driver, or software Vulkan (Debian: mesa-vulkan-drivers)";
 
@@ -233,7 +233,23 @@ pub(super) fn capabilities(info: &wgpu::AdapterInfo, limits: &wgpu::Limits, feat
         native_half: features.contains(Features::SHADER_F16),
         wave: if subgroups { wave.max(info.subgroup_min_size).min(info.subgroup_max_size).max(1) } else { wave },
         software,
+        matrices: Matrices::NONE,
     }
+}
+
+/// Those that a device of this adapter can have, if it is opened with `features`.
+pub(super) fn matrices(adapter: &wgpu::Adapter, features: Features) -> Matrices {
+    use wgpu::CooperativeScalarType::{F16, F32};
+    let offered = adapter.cooperative_matrix_properties();
+    let has = |factors, side| {
+        let is_it = |own: &wgpu::CooperativeMatrixProperties| {
+            (own.ab_type, own.cr_type, [own.m_size, own.n_size, own.k_size]) == (factors, F32, [side; 3])
+        };
+        features.contains(Features::SUBGROUP | Features::EXPERIMENTAL_COOPERATIVE_MATRIX)
+            && (factors == F32 || features.contains(Features::SHADER_F16))
+            && offered.iter().any(is_it)
+    };
+    Matrices { single_8: has(F32, 8), half_8: has(F16, 8), half_16: has(F16, 16) }
 }
 
 /// What has been found of Vulkan, Metal and DX12.

@@ -179,7 +179,7 @@ impl Gpu {
     }
 
     /// Submits what `fill` records, and gives `take` the staging buffer's first bytes once that is proven to have run.
-    async fn stamped(
+    pub(super) async fn stamped(
         &self,
         staging: &wgpu::Buffer,
         length: u64,

@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use wgpu::Features;
 
-use super::adapters::{Adapter, Class, capabilities, creation_lock};
+use super::adapters::{Adapter, Class, capabilities, creation_lock, matrices};
 use super::disk_cache::DiskCache;
 use super::guard::Injection;
 use super::handle::{Buffer, Handle, skip_driver_exit_in_children};
 use super::waiting::Deferred;
 use super::{buffers, pipelines};
 use crate::error::{Result, ensure, error};
-use crate::kernels::Capabilities;
+use crate::kernels::{Capabilities, Matrices};
 use crate::size::Size;
 
 /// wgnn needs none of these, and uses those that a device has.
@@ -108,6 +108,7 @@ impl Gpu {
         })?;
         let mut useful = USEFUL_FEATURES;
         useful.set(Features::MAPPABLE_PRIMARY_BUFFERS, switches.host_memory || shares_memory(&adapter, switches));
+        useful.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, matrices(handle, handle.features()) != Matrices::NONE);
         let (required_features, mut required_limits) = match switches.portable {
             true => (Features::empty(), wgpu::Limits::default().or_worse_values_from(&handle.limits())),
             false => (handle.features() & useful, handle.limits()),
@@ -121,6 +122,8 @@ impl Gpu {
             required_features,
             required_limits,
             memory_hints,
+            // SAFETY: the only one is cooperative matrices, in the shapes that the adapter lists and in full subgroups.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             ..Default::default()
         };
         let opened = handle.request_device(&descriptor).await;
@@ -158,8 +161,10 @@ impl Gpu {
     }
 
     fn around(adapter: Adapter, device: wgpu::Device, queue: wgpu::Queue, switches: Switches) -> Arc<Self> {
+        let matrices = adapter.handle.as_ref().map_or(Matrices::NONE, |handle| matrices(handle, device.features()));
+        let plain = capabilities(&device.adapter_info(), &device.limits(), device.features());
         Arc::new(Self {
-            capabilities: capabilities(&device.adapter_info(), &device.limits(), device.features()),
+            capabilities: Capabilities { matrices, ..plain },
             device: adapter.access.handle(device),
             queue: adapter.access.handle(queue),
             adapter,

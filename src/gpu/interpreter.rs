@@ -233,6 +233,11 @@ impl Interpreter {
         outcome.and_then(|()| self.end())
     }
 
+    /// Whether a run needs nothing done before it, and no trace.
+    pub(super) fn is_ready(&self) -> bool {
+        !self.is_broken && self.stale.is_empty() && self.trace.is_none()
+    }
+
     async fn begin(&mut self) -> Result<()> {
         if self.is_broken {
             self.restart()?;

@@ -23,7 +23,7 @@ use crate::timing::elapsed_ms;
 
 /// Work that is predicted to take longer is submitted in pieces of this length. That is far within a driver's watchdog,
 /// which on Windows allows two seconds, and lets an interrupt end the run. A piece has at least one whole dispatch.
-const PIECE_MS: f64 = 100.0;
+pub const PIECE_MS: f64 = 100.0;
 
 /// Times are in milliseconds from the start of the run.
 #[derive(Default)]
@@ -173,6 +173,7 @@ impl<'a, 'b> Run<'a, 'b> {
     /// Returns the dispatches before which a new submission begins. A trace times each run of dispatches as one.
     fn cuts(&self, dispatches: Range<usize>) -> Vec<usize> {
         let (most, mut filled) = (PIECE_MS * self.interpreter.traffic_per_ms, 0.0);
+        let dispatches = dispatches.start..dispatches.end.min(self.plan.first_update() + 1);
         let begins_piece = |&number: &usize| {
             let traffic = self.plan.dispatches[number].traffic;
             let is_full = filled > 0.0 && filled + traffic > most;
@@ -183,7 +184,7 @@ impl<'a, 'b> Run<'a, 'b> {
     }
 
     /// Submits the work before each cut, and returns the last cut. With `waits`, an interrupt can come between the
-    /// pieces, since a submission itself cannot be stopped. The states are replaced only after the last dispatch.
+    /// pieces, since a submission itself cannot be stopped. The states are replaced only after the last cut.
     async fn submit_pieces(&mut self, work: &[Step], cuts: &[usize], waits: bool) -> Result<usize> {
         let mut done = 0;
         for &cut in cuts {

@@ -25,6 +25,30 @@ pub struct Capabilities {
     /// The number of threads that run in lockstep. It guides estimates, and no result depends on it.
     pub wave: u32,
     pub software: bool,
+    #[serde(default)]
+    pub matrices: Matrices,
+}
+
+/// The cooperative matrices that a device has, by their factors' precision and their side. Sums are always `f32`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Matrices {
+    pub single_8: bool,
+    pub half_8: bool,
+    pub half_16: bool,
+}
+
+impl Matrices {
+    pub const NONE: Self = Self { single_8: false, half_8: false, half_16: false };
+    pub const ALL: Self = Self { single_8: true, half_8: true, half_16: true };
+
+    fn has(self, half: bool, side: u32) -> bool {
+        match (half, side) {
+            (false, 8) => self.single_8,
+            (true, 8) => self.half_8,
+            (true, 16) => self.half_16,
+            _ => false,
+        }
+    }
 }
 
 impl Capabilities {
@@ -49,6 +73,7 @@ impl Capabilities {
         native_half: false,
         wave: 32,
         software: false,
+        matrices: Matrices::NONE,
     };
 }
 
@@ -76,7 +101,7 @@ pub struct Kernel {
     pub name: &'static str,
     /// The name of the operation that the kernel computes.
     pub op: &'static str,
-    /// Every value of each knob. The shader is right for these and no others.
+    /// Every value of each knob. The shader is right for these and no others. `MATRIX` is the side of cooperative matrices.
     pub knobs: &'static [(&'static str, &'static [u32])],
     /// The files of the main dispatch, apart from the helpers that all kernels share.
     pub sources: &'static [Source],
@@ -194,11 +219,15 @@ impl Choice {
                 && needs.workgroup_bytes <= device.workgroup_bytes
                 && needs.scratch_bytes.saturating_add(64) <= device.binding_bytes
         };
+        // Matrices need full subgroups, and hardware may choose to make those 64 wide.
+        let widest = if device.software { device.wave } else { 64 };
+        let has_matrices = |&side: &u32| device.matrices.has(task.half, side) && self.config.get("GROUP") >= widest;
         kernel.op == task.op.name()
             && kernel.knobs.len() == self.config.0.len()
             && kernel.knobs.iter().all(is_set)
             && (device.subgroups || !kernel.subgroups)
             && self.config.get("GROUP") <= device.max_group
+            && self.config.0.get("MATRIX").is_none_or(has_matrices)
             && (kernel.needs)(task, &self.config).is_some_and(fits)
     }
 

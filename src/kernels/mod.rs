@@ -8,6 +8,7 @@ mod calibrate;
 mod edge_softmax;
 mod formula;
 mod gemm;
+mod gemm_cooperative;
 mod io_copy;
 mod kernel;
 mod knn;
@@ -31,7 +32,7 @@ mod work;
 pub use arrange::arrange;
 pub use calibrate::Probe;
 pub use io_copy::io_copy;
-pub use kernel::{Capabilities, Choice, Config, Kernel};
+pub use kernel::{Capabilities, Choice, Config, Kernel, Matrices};
 pub use launch::{Launch, Operands};
 pub use operation::{Operation, Sizes};
 pub(crate) use shader::source;
@@ -62,6 +63,7 @@ pub static KERNELS: &[&Kernel] = &[
     &gemm::REGISTERS,
     &gemm::TILED,
     &gemm::BUFFERED,
+    &gemm_cooperative::KERNEL,
     &gemm::NAIVE,
     &row_norm::PLAIN,
     &row_norm::SUBGROUP,
@@ -103,6 +105,7 @@ pub fn built_in_choice(task: &Task, device: &Capabilities) -> Result<Choice> {
     if preferred.is_legal(task, device) {
         return Ok(preferred.simplest_for(task));
     }
-    let nearest = Choice::legal(task, device).min_by_key(|choice| choice.distance(&preferred));
+    let plain = Capabilities { matrices: Matrices::NONE, ..*device };
+    let nearest = Choice::legal(task, &plain).min_by_key(|choice| choice.distance(&preferred));
     nearest.ok_or_else(|| error!(OutOfMemory, "no kernel can run {task} within this adapter's limits; use the CPU"))
 }

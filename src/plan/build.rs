@@ -7,6 +7,7 @@ use super::formula::{self, source_name, table_name};
 use super::memory::Memory;
 use super::prelude::{FormulaText, Operand, Prelude, operand_name};
 use super::tasks::{KernelCall, kernel_call};
+use super::updates::{self, Updates};
 use super::{
     CallTransfers, Chooser, Contents, Dispatch, Interface, Layout, Lowered, Output, Part, Plan, Region, Stage, Step,
 };
@@ -27,6 +28,7 @@ struct Builder<'a> {
     on_host: BTreeMap<Value, usize>,
     /// The blocks of a tiled program repeat a few shaders, which they then share.
     shaders: BTreeSet<Arc<Shader>>,
+    updates: Updates,
 }
 
 impl Plan {
@@ -43,10 +45,15 @@ impl Plan {
         device: &Capabilities,
         chooser: &dyn Chooser,
     ) -> Result<Self> {
-        let (program, last_uses) = (&lowered.bound.program, lowered.bound.last_uses());
+        let (program, mut last_uses) = (&lowered.bound.program, lowered.bound.last_uses());
         let is_long_lived =
             |node: &Node| matches!(node.op, Op::Leaf(Leaf::State(_)) | Op::Transfer(Transfer::Receive(_)));
         let mut builder = Builder::new(device, program.nodes.iter().any(is_long_lived));
+        if output_parts.is_none() {
+            builder.updates = Updates::of(lowered, interface.carried, device);
+            let read = builder.updates.maps.iter().flat_map(|&map| program[map].operands());
+            read.for_each(|value| last_uses[value.0] = usize::MAX);
+        }
         let is_bindable = |node: &&Node| !matches!(node.op, Op::Transfer(Transfer::Reload(_)));
         let mut bound = BTreeSet::from_iter(program.outputs());
         bound.extend(program.nodes.iter().filter(is_bindable).flat_map(Node::operands));
@@ -105,8 +112,8 @@ impl Plan {
 
 impl<'a> Builder<'a> {
     fn new(device: &'a Capabilities, is_snug: bool) -> Self {
-        let (plan, parts, on_host, shaders) = Default::default();
-        Self { device, plan, memory: Memory::new(is_snug), parts, on_host, shaders }
+        let (plan, parts, on_host, shaders, updates) = Default::default();
+        Self { device, plan, memory: Memory::new(is_snug), parts, on_host, shaders, updates }
     }
 
     /// Gives the value its buffer. One that is only reloaded from is not bound, and so may be larger than a binding.
@@ -116,6 +123,7 @@ impl<'a> Builder<'a> {
         let buffer = match (op, lowered.bound.leaf(value).cloned()) {
             (Op::Transfer(Transfer::Offload(_) | Transfer::Send(..)), _) => Plan::SCRATCH,
             (Op::Transfer(Transfer::Receive(_)), _) if !is_bound => Plan::SCRATCH,
+            _ if self.updates.maps.contains(&value) => Plan::SCRATCH,
             (Op::Leaf(Leaf::State(slot)), _) => memory.add(Contents::State(slot.clone()), bytes),
             (Op::Leaf(Leaf::Argument(index)), _) => memory.add(Contents::Argument(*index, layout), bytes),
             (Op::Leaf(Leaf::Constant(_)), Some(matrix)) => memory.add(Contents::Weights(matrix, layout), bytes),
@@ -138,6 +146,14 @@ impl<'a> Builder<'a> {
     fn operation(&mut self, lowered: &Lowered, value: Value, chooser: &dyn Chooser) -> Result<()> {
         let (bound, own) = (&lowered.bound, self.parts[value.0]);
         match (&bound.program[value].op, kernel_call(&bound.program, value)) {
+            // It has a stage like any map, so that a program's configurations do not depend on how it is planned.
+            (_, Some(call)) if self.updates.maps.contains(&value) => {
+                let (layer, task) = (bound.program[value].layer.clone(), lowered.task(value, &call));
+                let (advice, end) =
+                    (chooser.choose(&layer, &task)?, self.plan.stages.last().map_or(0, |own| own.dispatches.end));
+                self.plan.stages.push(Stage { layer, task, advice, dispatches: end..end });
+                return Ok(());
+            }
             (_, Some(call)) => self.kernel(lowered, value, &call, chooser)?,
             (Op::Leaf(_), _) => return Ok(()),
             (Op::Transfer(transfer), _) => return self.transfer(transfer, value, bound.moves(value)),
@@ -312,8 +328,19 @@ impl<'a> Builder<'a> {
     /// Adds the steps that take the outputs where the interface wants them.
     fn finish(self, mut outputs: Vec<Vec<Part>>, interface: Interface) -> Result<Plan> {
         let mut plan = Plan { buffers: self.memory.buffers, commit: self.plan.steps.len(), ..self.plan };
+        let replacing = interface.carried.iter().zip(outputs.split_off(outputs.len() - interface.carried.len()));
+        let (in_place, copied): (Vec<_>, Vec<_>) = replacing.partition(|(_, parts)| parts[0].buffer == Plan::SCRATCH);
+        in_place.iter().for_each(|(slot, parts)| _ = plan.state_buffer(slot, stacked(parts)));
+        let (first, states) = (plan.dispatches.len(), plan.state_buffers());
+        plan.dispatches.extend(self.updates.dispatches.into_iter().map(|update| {
+            update.dispatch(|operand| match operand {
+                updates::Operand::State(slot) => states[slot],
+                updates::Operand::Computed(value) => self.parts[value.0].buffer,
+            })
+        }));
+        plan.steps.extend((first < plan.dispatches.len()).then_some(Step::Dispatch(first..plan.dispatches.len())));
         plan.stages.last_mut().into_iter().for_each(|stage| stage.dispatches.end = plan.dispatches.len());
-        for (slot, parts) in interface.carried.iter().zip(outputs.split_off(outputs.len() - interface.carried.len())) {
+        for (slot, parts) in copied {
             let buffer = plan.state_buffer(slot, stacked(&parts));
             parts.iter().map(Part::region).fold(0, |offset, from| {
                 plan.steps.push(Step::Copy { from, to: Region { buffer, offset, ..from } });

@@ -35,6 +35,7 @@ mod stream;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod updates;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -251,6 +252,12 @@ impl Plan {
         Some(plan)
     }
 
+    /// The number of the first dispatch that replaces a state, or of all dispatches.
+    pub fn first_update(&self) -> usize {
+        let start = |step: &Step| if let Step::Dispatch(range) = step { Some(range.start) } else { None };
+        self.steps.get(self.commit).and_then(start).unwrap_or(self.dispatches.len())
+    }
+
     pub fn is_streamed(&self) -> bool {
         !self.phases.is_empty()
     }
@@ -307,6 +314,14 @@ impl Plan {
             .iter()
             .position(is_it)
             .unwrap_or_else(|| self.add_buffer(Contents::State(slot.clone()), layout.bytes()))
+    }
+
+    fn state_buffers(&self) -> BTreeMap<Slot, usize> {
+        let state = |(index, buffer): (usize, &Buffer)| match &buffer.contents {
+            Contents::State(slot) => Some((slot.clone(), index)),
+            _ => None,
+        };
+        self.buffers.iter().enumerate().filter_map(state).collect()
     }
 
     fn add_host_value(&mut self, layout: Layout, is_spilled: bool) -> usize {

@@ -48,7 +48,8 @@ pub fn converted(half: bool, function: &str, value: &str) -> String {
 
 impl Prelude {
     pub fn shader(&self, launch: &Launch, device: &Capabilities) -> Shader {
-        let mut text = String::new();
+        let is_cooperative = launch.overrides.contains_key("MATRIX");
+        let mut text = String::from(if is_cooperative { "enable wgpu_cooperative_matrix;\n" } else { "" });
         let reads_half = self.half_x || self.half_y || self.formula.as_ref().is_some_and(|formula| formula.half);
         if reads_half || self.half_out || self.operands.iter().any(|operand| operand.half) {
             text += if device.native_half { "enable f16;\n" } else { "" };

@@ -9,7 +9,7 @@ use insta::assert_snapshot;
 use super::*;
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::ir::{Adjacency, Expr, Program, Reduce, Rows, Unary};
+use crate::ir::{Adjacency, Expr, Leaf, Op, Program, Reduce, Rows, Unary};
 use crate::kernels::Capabilities;
 use crate::passes::split::{Grouping, Placement, ShardingPlan, Splitting, split};
 use crate::passes::{Action, Bound, Eviction, Policy, TileBudget, Topology, flatten, fuse, reschedule, schedule, tile};
@@ -124,4 +124,33 @@ fn offloaded() {
     );
     let limit = planned(&whole, 1 << 20, None, None).most_bytes() - 4096;
     assert_snapshot!("offloaded_plan", planned(&whole, 1 << 20, Some(limit), Some(&FixedCosts)));
+}
+
+/// For each tensor, a moment and weights are replaced. With `swaps`, each also reads the weights of the next.
+fn momentum_steps(tensors: usize, storage_buffers: u32, swaps: bool) -> Plan {
+    let (mut program, mut carried, [x, y]) = (Program::default(), Vec::new(), [0, 1].map(Expr::Operand));
+    for tensor in 0..tensors {
+        let name = |tensor: usize| Arc::from((tensor % tensors).to_string());
+        let (own, moment) = (Slot::Parameter(name(tensor)), Slot::Moment(0, name(tensor)));
+        let gradient = if swaps { Slot::Parameter(name(tensor + 1)) } else { Slot::Statistic(name(tensor)) };
+        let [weights, before, gradient] = [own.clone(), moment.clone(), gradient]
+            .map(|slot| program.push(Op::Leaf(Leaf::State(slot)), Rows::Fixed(5), 7));
+        let velocity = program.map(before, &[gradient], x.clone() + y.clone());
+        let next = program.map(weights, &[velocity], x.clone() - y.clone());
+        program.listed_outputs.extend([velocity, next]);
+        carried.extend([moment, own]);
+    }
+    let (device, carried) = (&Capabilities { storage_buffers, ..Capabilities::PORTABLE }, &carried[..]);
+    let lowered = Lowered::new(Bound::new(program, &ring()).unwrap(), Precision::F32);
+    Plan::resident(&lowered, None, Interface { carried, ..Interface::default() }, device, &BuiltIn(device)).unwrap()
+}
+
+#[test]
+fn states_are_replaced_in_place_unless_another_update_reads_them() {
+    let counts = |plan: Plan| {
+        (plan.dispatches.len(), plan.steps.iter().filter(|step| matches!(step, Step::Copy { .. })).count())
+    };
+    assert_eq!(counts(momentum_steps(20, 1 << 20, false)), (1, 0));
+    assert_eq!(counts(momentum_steps(20, 8, false)), (10, 0));
+    assert_eq!(counts(momentum_steps(20, 1 << 20, true)), (40, 40));
 }

@@ -9,7 +9,7 @@ use super::compile::Compiler;
 use super::{Code, LocalDevice, States, Work};
 use crate::cpu::{Executor, Level};
 use crate::error::{Result, error};
-use crate::gpu::{DeviceBuffer, Externals, Interpreter, Setup, Trace};
+use crate::gpu::{DeviceBuffer, Externals, Interpreter, RunQueue, Setup, Trace};
 use crate::graph::Graph;
 use crate::ir::{Program, Slot};
 use crate::matrix::{Destination, Matrix};
@@ -161,6 +161,14 @@ impl Executable {
             }
             _ => Err(error!(Internal, "a program ran before it was loaded")),
         }
+    }
+
+    /// As [`Self::run`] for work that returns one number, which `queue` will give. Returns false if it must be run.
+    pub fn enqueue(&mut self, states: &States, queue: &mut RunQueue) -> Result<bool> {
+        self.load(states)?;
+        let interpreter = self.interpreter.as_mut().filter(|_| self.trace.is_none());
+        let is_queued = interpreter.map_or(Ok(false), |interpreter| interpreter.enqueue(queue))?;
+        states.expect_sound().map(|()| is_queued)
     }
 
     /// As [`Self::run`] with no states, into destinations of the outputs' shapes. [`Self::with_output`] is then of no

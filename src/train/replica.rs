@@ -12,6 +12,7 @@ use super::step::{Blueprint, Choices, Step};
 use super::update::rates;
 use crate::device::Device;
 use crate::error::{ErrorKind, Result, error};
+use crate::gpu::RunQueue;
 use crate::graph::Split;
 use crate::nn::{Learning, Model};
 use crate::passes::split::Transport;
@@ -24,6 +25,8 @@ pub struct Replica {
     pub state: TrainState,
     /// The states and running statistics that the layers registered.
     pub learning: Learning,
+    /// It is empty between calls, and is kept for its buffer.
+    queue: RunQueue,
 }
 
 /// How far an epoch has come. After an interrupt the next call goes on from there.
@@ -59,8 +62,46 @@ impl Turn<'_> {
     /// Takes the run's step with this number, the first being 1. Returns the loss.
     pub fn step(&mut self, training: &Training, number: u64, transport: Option<&mut dyn Transport>) -> Result<f64> {
         self.state.begin_step(training.seed, number, rates(training, number))?;
+        self.finish_step(transport)
+    }
+
+    /// As [`Self::step`]. Returns `None` if the step was only submitted, and `queue` will give its loss.
+    fn step_or_enqueue(&mut self, training: &Training, number: u64, queue: &mut RunQueue) -> Result<Option<f64>> {
+        self.state.begin_step(training.seed, number, rates(training, number))?;
+        match self.step.enqueue(&self.loaded.batch, self.state, self.features, queue)? {
+            true => Ok(None),
+            false => self.finish_step(None).map(Some),
+        }
+    }
+
+    fn finish_step(&mut self, transport: Option<&mut dyn Transport>) -> Result<f64> {
         self.step.run(&self.loaded.batch, self.state, self.features, transport)?;
         self.step.with_output(0, |loss| finite("loss", loss.row(0)[0].into()))
+    }
+}
+
+/// Counts steps as their losses arrive.
+struct Tally<'a> {
+    steps: &'a mut u64,
+    progress: &'a mut EpochProgress,
+    queue: RunQueue,
+    /// The examples of each step in the queue.
+    queued: Vec<usize>,
+}
+
+impl Tally<'_> {
+    fn count(&mut self, loss: Result<f64>, examples: usize) -> Result<()> {
+        // An interrupted step has changed nothing. One that failed is counted, so that the error names it.
+        *self.steps += u64::from(!loss.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::Interrupted));
+        self.progress.losses += loss? * examples as f64;
+        self.progress.examples += examples;
+        self.progress.batches += 1;
+        Ok(())
+    }
+
+    fn count_queued(&mut self) -> Result<()> {
+        let mut queued = self.queue.collect().into_iter().zip(std::mem::take(&mut self.queued));
+        queued.try_for_each(|(loss, examples)| self.count(loss.and_then(|loss| finite("loss", loss.into())), examples))
     }
 }
 
@@ -110,7 +151,14 @@ impl Replica {
         let (train, learning) = step_for(Split::Train, &objective, &mut loader, &mut state, training, choices)?;
         let eval = (examples.counts[1] > 0)
             .then(|| step_for(Split::Validation, &Evaluate(examples), &mut loader, &mut state, training, choices));
-        Ok(Self { eval: eval.transpose()?.map(|(step, _)| step), loader, train, state, learning })
+        Ok(Self {
+            eval: eval.transpose()?.map(|(step, _)| step),
+            loader,
+            train,
+            state,
+            learning,
+            queue: RunQueue::default(),
+        })
     }
 
     /// Calls `each` with every batch that `chunks` returns.
@@ -139,21 +187,25 @@ impl Replica {
         steps: &mut u64,
         progress: &mut EpochProgress,
     ) -> Result<()> {
-        let done = progress.batches;
-        self.for_each(
+        let (done, queue) = (progress.batches, std::mem::take(&mut self.queue));
+        let mut tally = Tally { steps, progress, queue, queued: Vec::new() };
+        let outcome = self.for_each(
             epoch,
             |loader| loader.chunks(Split::Train, epoch).skip(done).collect(),
             |mut turn| {
-                let loss = turn.step(training, *steps + 1, None);
-                // An interrupted step has changed nothing. One that failed is counted, so that the error names it.
-                *steps += u64::from(!loss.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::Interrupted));
                 // With saved parts the loss is that of all ranks, though this one may have none of the examples.
-                let examples = turn.loaded.truth.rows().max(1);
-                progress.losses += loss? * examples as f64;
-                (progress.examples, progress.batches) = (progress.examples + examples, progress.batches + 1);
+                let (examples, number) =
+                    (turn.loaded.truth.rows().max(1), *tally.steps + tally.queued.len() as u64 + 1);
+                match turn.step_or_enqueue(training, number, &mut tally.queue).transpose() {
+                    Some(loss) => tally.count_queued().and_then(|()| tally.count(loss, examples))?,
+                    None => tally.queued.push(examples),
+                }
                 Ok(())
             },
-        )
+        );
+        let outcome = tally.count_queued().and(outcome);
+        self.queue = tally.queue;
+        outcome
     }
 
     /// Evaluates every `stride`-th batch, starting at `first`.

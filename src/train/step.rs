@@ -8,7 +8,7 @@ use super::program::{BoundBatch, FindEdges, Objective, StepProgram};
 use super::state::TrainState;
 use crate::dist::{Execution, Job, Parallelism, SentBytes};
 use crate::error::{Result, error};
-use crate::gpu::block;
+use crate::gpu::{RunQueue, block};
 use crate::graph::Graph;
 use crate::matrix::Matrix;
 use crate::nn::{Learning, Model, Searches};
@@ -124,6 +124,28 @@ impl Step {
         self.reads += self.main.run(&batch, state, features, transport)?;
         self.peak_bytes = self.peak_bytes.max(self.main.peak_bytes() + beside);
         Ok(())
+    }
+
+    /// As [`Self::run`] without a wait, for a step that returns one number. Returns false if it must be run.
+    pub fn enqueue(
+        &mut self,
+        batch: &Arc<BoundBatch>,
+        state: &TrainState,
+        features: Option<&Features>,
+        queue: &mut RunQueue,
+    ) -> Result<bool> {
+        // Under a memory limit, the uploads of several steps must not wait together.
+        if self.search.is_some() || state.device.group().is_some() || state.options.runtime.memory_limit.is_some() {
+            return Ok(false);
+        }
+        let execution = self.main.compile_for(batch, state, reserved_bytes(state, features))?;
+        let Some(executable) = execution.single_mut() else { return Ok(false) };
+        let is_queued = executable.enqueue(&state.states, queue)?;
+        if is_queued {
+            self.reads += batch.reads.by(executable);
+            self.peak_bytes = self.peak_bytes.max(self.main.peak_bytes());
+        }
+        Ok(is_queued)
     }
 
     /// Lends one of the latest outputs, with its rows as they are stored.

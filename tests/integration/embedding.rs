@@ -255,7 +255,7 @@ fn the_loss_of_an_applications_device_is_an_error_that_it_also_hears_of() {
 #[test]
 fn a_fault_at_any_point_is_an_error_of_its_kind_and_the_next_run_is_right() {
     let model = Model::new([Layer::new("LGConv")], Weights::new()).unwrap();
-    // The second has too much output for one submission, and as many dispatches as the first.
+    // They have as many dispatches, so a header that an earlier run left looks the most like a new one.
     let graphs = ["grid:nodes=16,features=6", "grid:nodes=25,features=6", "grid:nodes=140000,features=6"];
     let graphs = graphs.map(|text| Graph::generate(text).unwrap());
     let answers = graphs.each_ref().map(|graph| Session::new(&Device::cpu(), &model).unwrap().run(graph).unwrap());
@@ -281,8 +281,8 @@ fn a_fault_at_any_point_is_an_error_of_its_kind_and_the_next_run_is_right() {
                 break;
             }
         }
-        // The three runs take four submissions in all, and each that is dropped must be noticed.
-        let is_enough = if fault == Fault::DroppedWork { errors == 4 } else { errors >= 5 };
+        // The three runs take a submission each, and each that is dropped must be noticed.
+        let is_enough = if fault == Fault::DroppedWork { errors == 3 } else { errors >= 5 };
         assert!(is_enough, "{fault:?} was an error {errors} times");
     }
 }

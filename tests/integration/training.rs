@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use wgnn::ndarray::{Array2, Axis, array};
-use wgnn::unstable::Random;
+use wgnn::unstable::{Fault, Random, gpu_of};
 use wgnn::{
     Batches, Device, ErrorKind, Graph, Layer, Loss, Model, Optimizer, Options, Split, Trainer, Training, Weights,
 };
@@ -138,6 +138,31 @@ fn a_whole_graph_step_compiles_and_allocates_nothing() {
         let right: f64 = groups.iter().map(|group| group.scores.accuracy.unwrap() * group.scores.examples as f64).sum();
         approx::assert_relative_eq!(right / 60.0, test.accuracy.unwrap(), epsilon = 1e-12);
     }
+}
+
+#[test]
+fn short_steps_are_not_waited_for_and_give_the_same_losses() {
+    let (device, training) = (gpu(), Training::new().batches(Batches::new().size(16).fan_out([3, 3])));
+    // Under a memory limit, each step is waited for.
+    let [(queued, few), (awaited, many)] = [Options::new(), Options::new().memory_limit(1 << 30)].map(|options| {
+        let mut trainer = trainer(&device, layers(3), &communities(), training.clone().options(options));
+        trainer.epoch().unwrap();
+        let waits = activity(&device, || drop(trainer.epoch().unwrap())).waits;
+        ((Vec::from_iter(trainer.history().iter().map(|epoch| epoch.loss)), weights(&trainer)), waits)
+    });
+    assert_eq!(queued, awaited);
+    // There are 30 steps, and both wait for each of the 4 batches of validation.
+    assert!(many == 34 && few < 10, "{few} and {many} waits");
+}
+
+#[test]
+fn a_dropped_step_that_was_not_waited_for_is_named() {
+    let (device, training) = (gpu(), Training::new().batches(Batches::new().size(16).fan_out([3, 3])));
+    let mut trainer = trainer(&device, layers(3), &communities(), training);
+    trainer.epoch().unwrap();
+    gpu_of(&device, "a test").unwrap().inject(Fault::DroppedWork, 4);
+    let message = trainer.epoch().unwrap_err().to_string();
+    assert!(message.starts_with("step 35 (epoch 2)") && message.contains("dropped work"), "{message}");
 }
 
 #[test]
