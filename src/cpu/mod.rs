@@ -17,6 +17,7 @@ mod outer;
 mod parts;
 pub mod probe;
 mod row_norm;
+mod sparse_rows;
 mod spmm;
 mod step;
 mod term;
@@ -24,6 +25,7 @@ mod values;
 
 pub use executor::Executor;
 pub use fearless_simd::Level;
+pub use sparse_rows::sparse_depth;
 
 /// The instructions and threads that kernels use.
 pub fn description() -> String {

@@ -6,6 +6,7 @@ use fearless_simd::{Level, dispatch, f32x4, f32x8, prelude::*};
 
 use super::gather::{Floats, has_many_registers};
 use super::parts::Parts;
+use super::sparse_rows;
 use crate::error::Result;
 use crate::graph::Csr;
 use crate::matrix::{LINE, Matrix, RowsMut};
@@ -27,6 +28,8 @@ pub struct Outer<'a> {
     pub x: &'a Matrix,
     pub edges: &'a Matrix,
     pub blocks: usize,
+    /// Whether `x` suits [`sparse_rows`].
+    pub is_sparse: bool,
 }
 
 /// Some columns of one block of a matrix, and the edges whose products are added to them.
@@ -61,6 +64,17 @@ impl Outer<'_> {
         parts.run(partials.padded_mut(), &|piece| piece * size, &|pieces, out| {
             out.fill(0.0);
             for ((_, edges), out) in spans[pieces].iter().zip(out.chunks_exact_mut(size)) {
+                if self.is_sparse {
+                    sparse_rows::add_outer(
+                        level,
+                        self.x,
+                        &self.csr.indices()[edges.clone()],
+                        self.edges,
+                        edges.start,
+                        out,
+                    );
+                    continue;
+                }
                 for first in edges.clone().step_by(RUN) {
                     dispatch!(level, simd => self.add(simd, first..edges.end.min(first + RUN), out));
                 }

@@ -17,7 +17,7 @@ use super::outer::{Outer, Pieces};
 use super::parts::{Parts, blocks};
 use super::spmm::Spmm;
 use super::values::Store;
-use super::{knn, row_norm};
+use super::{knn, row_norm, sparse_rows};
 use crate::error::{Result, error};
 use crate::ir::{Adjacency, Formula, Op, Reduce, Sink, SparseTopK, Value};
 use crate::matrix::{LINE, Matrix, RowsMut};
@@ -42,6 +42,8 @@ pub struct Step {
     /// Empty unless the operation is a formula.
     formula: Epilogue,
     weighted: Option<Weighted>,
+    /// Whether it is a product whose left factor is mostly zero.
+    is_sparse: bool,
 }
 
 fn share(bound: &Bound, value: Value) -> Result<WorkSplit> {
@@ -107,7 +109,10 @@ impl Step {
         let evaluated = weighted.as_ref().map(|weighted| &weighted.formula).or(whole);
         let formula =
             evaluated.map(|formula| Epilogue::of_formula(bound, value, formula)).transpose()?.unwrap_or_default();
+        let node = &bound.program[value];
+        let left = if let Op::MatMul(x, _) | Op::SegmentOuter { x, blocks: 1, .. } = node.op { Some(x) } else { None };
         Ok(Self {
+            is_sparse: left.is_some_and(|x| sparse_rows::are_sparse(&bound.program, x, node.width)),
             value,
             buffer,
             output: None,
@@ -231,6 +236,9 @@ impl Step {
                     _ => evaluator(formula).store(rows, out),
                 });
             }
+            (&Op::MatMul(a, b), WorkSplit::Rows(parts)) if self.is_sparse => {
+                by_blocks(parts, &|rows, out| sparse_rows::product(level, store.get(a), store.get(b), rows, out));
+            }
             (&Op::MatMul(a, b), WorkSplit::Rows(parts)) => {
                 let gemm = Gemm::new(store.get(a), store.get(b));
                 by_blocks(parts, &|rows, out| gemm.block(level, rows, out));
@@ -260,8 +268,14 @@ impl Step {
             }
             (&Op::Map(x, _), WorkSplit::Rows(parts)) => by_blocks(parts, &|rows, out| copy(x, rows.start, out)),
             (&Op::SegmentOuter { x, edges, blocks, .. }, WorkSplit::Matrices(pieces)) => {
-                Outer { csr: bound.csr(value)?, x: store.get(x), edges: store.get(edges), blocks }
-                    .run(level, pieces, out);
+                Outer {
+                    csr: bound.csr(value)?,
+                    x: store.get(x),
+                    edges: store.get(edges),
+                    blocks,
+                    is_sparse: self.is_sparse,
+                }
+                .run(level, pieces, out);
             }
             (&Op::MaxkGather { k, kept, x, weights, .. }, WorkSplit::Rows(parts)) => {
                 let (kept, x, weights) = (store.get(kept), store.get(x), weights.map(|weights| store.get(weights)));

@@ -2,9 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::Level;
 use ndarray::{ArrayView2, azip, s};
 
+use super::ends::Ends;
 use super::reorder::Reordering;
 use super::{Csr, EDGES_PER_TASK, check_size};
 use crate::allocation::zeroed;
@@ -18,7 +19,7 @@ pub struct EdgeList {
     looped: OnceLock<Result<Arc<Csr>>>,
     pub(super) reordering: OnceLock<Result<Reordering>>,
     /// The sources and the targets in the user's order, once an array has been compared with them.
-    ends: OnceLock<[Vec<u32>; 2]>,
+    ends: OnceLock<[Ends; 2]>,
 }
 
 /// The edges that are compared before all are.
@@ -71,16 +72,14 @@ impl EdgeList {
         if !is_alike || !(0..edges).step_by(edges.div_ceil(SAMPLED_EDGES).max(1)).all(has_source) {
             return false;
         }
-        let (ends, level) = (once(&self.ends, || <(Vec<_>, Vec<_>)>::from_iter(self.pairs()).into()), Level::new());
+        let ends = once(&self.ends, || {
+            let (sources, targets) = self.pairs().into_iter().unzip();
+            [Ends::new(sources, counts[0]), Ends::new(targets, counts[1])]
+        });
+        let level = Level::new();
         all_ranges(edges, EDGES_PER_TASK, |run| {
-            ends.iter().zip(edge_index.slice(s![.., run.clone()]).rows()).all(|(own, given)| {
-                let (own, differing_bits) =
-                    (&own[run.clone()], |bits, (a, b): (&u32, &i64)| bits | (i64::from(*a) ^ b));
-                match given.as_slice() {
-                    Some(given) => dispatch!(level, _simd => own.iter().zip(given).fold(0, differing_bits) == 0),
-                    None => own.iter().zip(given).fold(0, differing_bits) == 0,
-                }
-            })
+            let given = edge_index.slice(s![.., run.clone()]);
+            ends.iter().zip(given.rows()).all(|(own, given)| own.equal(level, run.clone(), given))
         })
     }
 }

@@ -5,6 +5,7 @@ mod csr;
 mod data;
 mod direction;
 mod edge_list;
+mod ends;
 mod field;
 mod generate;
 mod id_table;

@@ -20,6 +20,8 @@ pub const TREE_DIMENSIONS: usize = 8;
 const LEAF: usize = 32;
 /// Without a tree, this many points share each load of a leaf.
 const TILE: usize = 4;
+/// With more leaves than this within a radius, each point walks the tree itself, and can stop once its list is full.
+const NEARBY: usize = 64;
 const POINTS_PER_TASK: usize = 256;
 
 #[derive(Clone, Copy)]
@@ -138,10 +140,14 @@ impl Cloud {
     fn search<S: Simd>(&self, simd: S, places: Range<usize>, query: Query) -> Found {
         let (mut found, mut lists) = (Found::default(), [(); TILE].map(|()| Nearest { query, ..Nearest::EMPTY }));
         let leaves = self.points.len().div_ceil(LEAF);
+        let mut nearby = None;
         // A tile lies within one leaf.
         for first in places.clone().step_by(TILE) {
             let (own_leaf, count) = (first / LEAF, TILE.min(places.end - first));
             lists.iter_mut().zip(&self.points[first..]).for_each(|(list, &point)| list.start(point));
+            if first % LEAF == 0 {
+                nearby = query.reach.and_then(|reach| self.nearby(own_leaf, reach));
+            }
             if self.tree.is_empty() {
                 for leaf in 0..leaves {
                     let distances = self.distances::<TILE>(first, leaf);
@@ -151,27 +157,46 @@ impl Cloud {
                 }
             }
             for (place, list) in (first..).zip(&mut lists[..count]) {
-                // Leaves come in the order of `own_leaf ^ turn`, so nearer subtrees are first.
-                let (mut turn, mut height) = (0usize, 0);
-                while turn < self.tree.len().div_ceil(2) {
-                    let node = (own_leaf ^ turn) >> height;
-                    let is_near =
-                        node << height < leaves && self.least_key(place, ((2 * node + 1) << height) - 1) < list.bound;
-                    if is_near && height > 0 {
-                        height -= 1;
-                        continue;
+                if let Some(nearby) = &nearby {
+                    let mut marks = nearby.within(simd, self.leaf(own_leaf), place % LEAF, list.bound);
+                    while marks != 0 {
+                        let leaf = nearby.leaves[marks.trailing_zeros() as usize];
+                        list.offer(simd, &self.distances::<1>(place, leaf)[0], &self.points[leaf * LEAF..]);
+                        marks &= marks - 1;
                     }
-                    if is_near {
-                        list.offer(simd, &self.distances::<1>(place, node)[0], &self.points[node * LEAF..]);
+                } else {
+                    let mut walk = Walk::from(own_leaf);
+                    while let Some(leaf) = walk.next(self, |node| self.least_key(place, node) < list.bound) {
+                        list.offer(simd, &self.distances::<1>(place, leaf)[0], &self.points[leaf * LEAF..]);
                     }
-                    turn += 1 << height;
-                    height = turn.trailing_zeros();
                 }
                 found.counts.push((list.point, list.count as u32));
                 found.neighbours.extend(list.keys.iter().map(|&key| key as u32));
             }
         }
         found
+    }
+
+    /// Returns `None` if there is no tree, or if too many leaves are within `reach` of this one.
+    fn nearby(&self, leaf: usize, reach: f32) -> Option<Nearby> {
+        let (own, mut walk) = (self.tree.get(2 * leaf)?, Walk::from(leaf));
+        let is_near = |node: usize| {
+            let Bounds { low, high, .. } = &self.tree[node];
+            let gaps =
+                (0..self.width).map(|axis| (low[axis] - own.high[axis]).max(own.low[axis] - high[axis]).max(0.0));
+            gaps.fold(0.0, |distance, gap| distance + gap * gap) < reach
+        };
+        let sides = [[0.0; NEARBY]; TREE_DIMENSIONS];
+        let mut nearby = Nearby { count: 0, leaves: [0; NEARBY], low: sides, high: sides };
+        while let Some(other) = walk.next(self, is_near) {
+            *nearby.leaves.get_mut(nearby.count)? = other;
+            for axis in 0..self.width {
+                let Bounds { low, high, .. } = &self.tree[2 * other];
+                (nearby.low[axis][nearby.count], nearby.high[axis][nearby.count]) = (low[axis], high[axis]);
+            }
+            nearby.count += 1;
+        }
+        Some(nearby)
     }
 
     /// The squared distances from the `N` points at `place` on to those of a leaf.
@@ -200,6 +225,67 @@ impl Cloud {
             distance += gap * gap;
         }
         key(distance, *least)
+    }
+}
+
+/// Visits leaves in the order of `own_leaf ^ turn`, so that nearer subtrees are first.
+struct Walk {
+    own_leaf: usize,
+    turn: usize,
+}
+
+impl Walk {
+    fn from(own_leaf: usize) -> Self {
+        Self { own_leaf, turn: 0 }
+    }
+
+    /// Returns the next leaf for which `is_near` holds, as it does for the nodes above that were not yet entered.
+    #[inline(always)]
+    fn next(&mut self, cloud: &Cloud, is_near: impl Fn(usize) -> bool) -> Option<usize> {
+        while self.turn < cloud.tree.len().div_ceil(2) {
+            let mut height = if self.turn == 0 { 0 } else { self.turn.trailing_zeros() };
+            loop {
+                let node = (self.own_leaf ^ self.turn) >> height;
+                if (node << height) * LEAF >= cloud.points.len() || !is_near(((2 * node + 1) << height) - 1) {
+                    break;
+                }
+                if height == 0 {
+                    self.turn += 1;
+                    return Some(node);
+                }
+                height -= 1;
+            }
+            self.turn += 1 << height;
+        }
+        None
+    }
+}
+
+/// The leaves within a radius of one leaf, whose points then share one walk of the tree.
+struct Nearby {
+    count: usize,
+    leaves: [usize; NEARBY],
+    /// For each axis, the sides of their boxes.
+    low: [[f32; NEARBY]; TREE_DIMENSIONS],
+    high: [[f32; NEARBY]; TREE_DIMENSIONS],
+}
+
+impl Nearby {
+    /// Returns a bit for each leaf that may hold a key below `bound`, for the point in this `lane` of `axes`.
+    #[inline(always)]
+    fn within<S: Simd>(&self, simd: S, axes: &[[f32; LEAF]], lane: usize, bound: u64) -> u64 {
+        let (limit, mut marks) = (f32::from_bits((bound >> 32) as u32), 0);
+        for at in (0..self.count).step_by(S::f32s::LEN) {
+            let mut distances = S::f32s::splat(simd, 0.0);
+            for ((axis, low), high) in axes.iter().zip(&self.low).zip(&self.high) {
+                let own = S::f32s::splat(simd, axis[lane]);
+                let low = S::f32s::from_slice(simd, &low[at..][..S::f32s::LEN]);
+                let gap = own.max(low).min(S::f32s::from_slice(simd, &high[at..][..S::f32s::LEN])) - own;
+                distances += gap * gap;
+            }
+            marks |= distances.simd_le(limit).to_bitmask() << at;
+        }
+        marks & u64::MAX.unbounded_shr((NEARBY - self.count) as u32)
     }
 }
 
@@ -276,11 +362,17 @@ mod tests {
     #[test]
     fn the_tree_and_the_tiles_find_what_sorting_all_distances_does() {
         let mut random = Random::new(5);
-        for (width, steps, reach) in
-            [(1, 50, None), (3, 1, None), (3, 9, Some(5.0)), (8, 1000, None), (11, 3, Some(9.0))]
-        {
-            let points = Matrix::from_fn(1500, width, |_, _| random.below(steps) as f32).unwrap();
-            let batch = Vec::from_iter((0..1500).map(|_| random.below(30).min(3) as u32));
+        for (width, steps, reach) in [
+            (1, 50, None),
+            (3, 1, None),
+            (3, 9, Some(5.0)),
+            (2, 60, Some(9.0)),
+            (3, 9, Some(500.0)),
+            (8, 1000, None),
+            (11, 3, Some(9.0)),
+        ] {
+            let points = Matrix::from_fn(3000, width, |_, _| random.below(steps) as f32).unwrap();
+            let batch = Vec::from_iter((0..3000).map(|_| random.below(30).min(3) as u32));
             let (clouds, query) = (
                 Csr::grouping(5, &batch).unwrap(),
                 Query { most: 7, reach, finds_itself: width == 3, only_counts: false },
@@ -299,7 +391,7 @@ mod tests {
             };
             let [found, counted] = [false, true]
                 .map(|only_counts| search(Level::new(), &points, &clouds, Query { only_counts, ..query }).unwrap());
-            assert_eq!(found.iter().map(|own| own.counts.len()).sum::<usize>(), 1500);
+            assert_eq!(found.iter().map(|own| own.counts.len()).sum::<usize>(), 3000);
             for (own, counted) in found.iter().zip(counted) {
                 assert!(
                     own.neighbours.iter().copied().eq(own.counts.iter().flat_map(|&(point, _)| expected(point))),

@@ -27,14 +27,20 @@ impl SparseTopK {
     }
 
     /// Writes `(column, value)` entries into a row.
-    #[inline(always)]
     pub fn pack(self, entries: impl Iterator<Item = (usize, f32)>, row: &mut [f32]) {
         row.fill(0.0);
-        for (slot, (column, value)) in entries.take(self.k).enumerate() {
-            let bit = slot * self.column_bits();
-            let word = &mut row[self.columns_at() + bit / 32];
-            *word = f32::from_bits(word.to_bits() | (column as u32) << (bit % 32));
-            row[slot] = value;
+        entries.take(self.k).enumerate().for_each(|(slot, (column, value))| self.set(row, slot, column, value));
+    }
+
+    /// Writes one entry into a row that began as zeros.
+    #[inline(always)]
+    pub fn set(self, row: &mut [f32], slot: usize, column: usize, value: f32) {
+        row[slot] = value;
+        let columns = &mut row[self.columns_at()..];
+        match self.column_bits() {
+            8 => bytemuck::cast_slice_mut::<_, u8>(columns)[slot] = column as u8,
+            16 => bytemuck::cast_slice_mut::<_, u16>(columns)[slot] = column as u16,
+            _ => columns[slot] = f32::from_bits(column as u32),
         }
     }
 

@@ -144,11 +144,13 @@ impl Matrix {
     }
 
     /// Every row with its padding, and then [`LINE`] more floats. See [`Self::for_kernels`].
+    #[inline]
     pub fn padded(&self) -> &[f32] {
         &self.storage.values()[..self.rows * self.stride + LINE]
     }
 
     /// Every row with its padding.
+    #[inline]
     pub fn padded_mut(&mut self) -> &mut [f32] {
         &mut self.storage.values_mut()[..self.rows * self.stride]
     }

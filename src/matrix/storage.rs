@@ -62,10 +62,16 @@ impl Storage {
             Self::Heap { values, first } => &values[*first..],
             #[cfg(target_os = "linux")]
             Self::HugePages(map, first) => &bytemuck::cast_slice(map)[*first..],
-            Self::Shared(other, first) => &other.storage.values()[*first..],
+            Self::Shared(other, first) => Self::values_of(other, *first),
             Self::File(map, start) => bytemuck::cast_slice(&map[*start..]),
             Self::Compressed(compressed) => compressed.dense(),
         }
+    }
+
+    /// It is apart, since [`Self::values`] would not be inlined if it called itself.
+    #[inline(never)]
+    fn values_of(other: &Matrix, first: usize) -> &[f32] {
+        &other.storage.values()[first..]
     }
 
     #[inline]

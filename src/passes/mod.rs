@@ -65,6 +65,8 @@ pub trait Costs {
     /// An SpMM of rows that are stored as `k` values and their columns.
     fn maxk_spmm(&self, matrix: Sparsity, k: usize, width: usize) -> f64;
     fn matmul(&self, rows: usize, depth: usize, width: usize) -> f64;
+    /// A product whose left factor is MaxK's output.
+    fn maxk_matmul(&self, rows: usize, k: usize, depth: usize, width: usize) -> f64;
 }
 
 /// How several devices will share a program's features.

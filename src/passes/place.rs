@@ -101,7 +101,10 @@ impl Planning<'_> {
     fn both_orders(&self, graph: &Adjacency, program: &Program, x: Value, width: usize) -> Result<(f64, f64)> {
         let (sparse, x) = (self.sparse_product(program, x, width)?, &program[x]);
         let (matrix, sources) = (self.sparsity(graph)?, self.rows(&x.rows)?);
-        let dense = self.costs.matmul(sources, x.width, width);
+        let dense = match x.op {
+            Op::MaxK(k, _) => self.costs.maxk_matmul(sources, k, x.width, width),
+            _ => self.costs.matmul(sources, x.width, width),
+        };
         let unshared = if self.is_pruned { self.topology.csr(graph)?.stats().typical_degree() } else { 1.0 };
         // Each device has the features of its halo, and must be sent whatever is computed.
         let halo = |is_computed| if is_computed && self.shared == Shared::ByRows { WITH_HALO } else { 1.0 };

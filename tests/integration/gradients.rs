@@ -67,6 +67,19 @@ fn one_differentiator_serves_graph_after_graph() {
 }
 
 #[test]
+fn products_that_skip_maxks_zeros_give_the_references_gradients() {
+    let (graph, max_k) = (generated("uniform:nodes=60,edges=3000", 1), Layer::new("MaxK").option("k", 12));
+    let layers = [Layer::linear(6, 128), max_k.clone(), Layer::sage(128, 128), max_k, Layer::sage(128, 64)];
+    let model = Model::untrained(layers, &graph, 0).unwrap();
+    let [actual, expected] = [Device::cpu(), Device::reference()]
+        .map(|device| wavy_gradients(Differentiator::new(&device, &model), &graph, (60, 64)).unwrap());
+    assert_eq!(expected.len(), 8);
+    for (name, expected) in &expected {
+        approx::assert_relative_eq!(actual[name], expected, epsilon = 1e-3, max_relative = 1e-3);
+    }
+}
+
+#[test]
 fn a_detached_value_passes_no_gradient() {
     let graph = Graph::from_edges(2, []).unwrap().with_features(&array![[2.0], [3.0]]).unwrap();
     let layers = [Layer::new("Detach").named("held"), Layer::new("Mul").inputs(["x", "held"])];
