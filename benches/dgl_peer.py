@@ -4,6 +4,7 @@ As a script it loads a workload, prints a result for the caller to check, and th
 """
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -27,7 +28,9 @@ class DglPeer:
             arrays |= {f"{number}/{name}": tensor.cpu().numpy() for name, tensor in layer.items()}
         np.savez(folder / "dgl.npz", **arrays)
         command = [python, __file__, str(folder), json.dumps(settings)]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        # Without a back end, DGL's first import prints a notice among the answers.
+        pipe, environment = subprocess.PIPE, os.environ | {"DGLBACKEND": "pytorch"}
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
         self.version = self._line()
         self.first = torch.from_numpy(np.load(folder / "dgl.npy"))
 

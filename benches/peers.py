@@ -178,9 +178,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds graphs/ and cases/")
     parser.add_argument("--device", default="cpu", help="wgnn's device")
     parser.add_argument("--torch", default="cpu", choices=["cpu", "cuda"], help="the peer's device")
-    parser.add_argument(
-        "--only", nargs="+", default=[""], help="parts of workloads' names, such as spmm or typed-hgt"
-    )
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of workloads' names, such as spmm or typed-hgt")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each side")
     parser.add_argument("--tune", metavar="BUDGET", help="tune each model first, for this long")
     parser.add_argument("--output", type=Path, help="a JSON file, rewritten after each workload")

@@ -121,7 +121,9 @@ class Benchmark:
             if not np.allclose(theirs := [step() for _ in ours], ours, rtol=1e-3):
                 sys.exit(f"{name}: wgnn's losses are {ours}, and those of the form '{label}' are {theirs}")
         forms = model_forms(kind, layers, weights, fields)
-        steps: dict[str, Callable[[], float]] = {label: partial(median_ms, stepper(own)) for label, own in forms.items()}
+        steps: dict[str, Callable[[], float]] = {
+            label: partial(median_ms, stepper(own)) for label, own in forms.items()
+        }
         epochs = max(5, min(200, int(1000 / checked["epoch_ms"])))
         with ExitStack() as stack:
             if self.options.dgl and name not in RECIPES:

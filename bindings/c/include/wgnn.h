@@ -122,6 +122,8 @@ wgnn_status wgnn_graph_batch(const wgnn_graph *const *graphs, size_t count, wgnn
 /**
  * Sets a field such as "x", "edge_attr", "edge_type" or "x.author". `values` has a row for each node; or for each edge
  * if `name` begins with "edge_"; or for each graph of the batch if `name` begins with "graph_".
+ *
+ * Setting a field again is the call for new features: the next run keeps all that it derived from the edges.
  */
 wgnn_status wgnn_graph_set_field(wgnn_graph *graph, const char *name, const float *values, size_t rows, size_t columns);
 
@@ -211,6 +213,16 @@ wgnn_status wgnn_session_specialize(wgnn_session *session, const wgnn_graph *gra
 wgnn_status wgnn_session_run(wgnn_session *session, const wgnn_graph *graph);
 
 /**
+ * Like `wgnn_session_run` for a model with one output, which it writes straight to `values` in row-major order. `rows`
+ * and `columns` must be the output's. `values` must be initialised, and is unspecified after a failure.
+ */
+wgnn_status wgnn_session_run_into(wgnn_session *session,
+                                  const wgnn_graph *graph,
+                                  float *values,
+                                  size_t rows,
+                                  size_t columns);
+
+/**
  * Sets `*count` to the number of outputs: 1 for most models, and 0 before the first run.
  */
 wgnn_status wgnn_session_output_count(const wgnn_session *session, size_t *count);
@@ -232,7 +244,8 @@ wgnn_status wgnn_session_output_shape(const wgnn_session *session, size_t index,
 wgnn_status wgnn_session_read_output(const wgnn_session *session, size_t index, float *values, size_t count);
 
 /**
- * Sets `*name` to a display name of the device that the session runs on. A software adapter is labelled as such.
+ * Sets `*name` to a display name of the device that the session runs on. A software adapter is labelled as such. Under
+ * "auto" it is "cpu" after a graph that was too small to repay a submission.
  */
 wgnn_status wgnn_session_device_name(const wgnn_session *session, const char **name);
 
