@@ -21,13 +21,12 @@ from typing import Any
 import numpy as np
 import torch
 import torch_geometric
+import wgnn
 from dgl_peer import DglPeer
 from pyg_model import Fields, Layer, Network
 from timing import as_cuda_graph, event_ms, median_ms
 from torch_geometric.nn import MessagePassing
 from workloads import MeshNetwork, difference, model_forms, triangulated_grid, two_layers
-
-import wgnn
 
 WORKLOADS = [
     "cora-gcn",

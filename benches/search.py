@@ -16,11 +16,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import wgnn
 from safetensors.numpy import save_file
 from scipy.spatial import cKDTree
 from timing import median_ms
-
-import wgnn
 
 #: For a radius search, this is the mean, and the cap is far above it.
 NEIGHBOURS = 16
