@@ -125,7 +125,7 @@ class Signature:
         return fields | self._node_counts(given, absent)
 
     def replaced_fields(self, arguments: Mapping[str, Any]) -> dict[str, Array]:
-        """Returns the fields for some of the inputs. The nodes, the edges and the batch cannot be among them."""
+        """Returns the fields for some inputs. The nodes, the edges and the batch cannot be among them."""
         given = flatten(arguments, self._has_items)
         for name in given:
             if name not in self.fields:
