@@ -255,11 +255,11 @@ def main() -> None:
     warnings.filterwarnings("ignore", message="Sparse")
     hardware = torch.cuda.get_device_name() if options.torch == "cuda" else f"cpu, {torch.get_num_threads()} threads"
     print(peer := f"torch {torch.__version__}, PyG {torch_geometric.__version__}, {hardware}")
-    ratios = []
+    ratios = list[float]()
     for name in options.only:
         with tempfile.TemporaryDirectory() as folder:
             result = Workload(name, options, Path(folder)).measure() | {"peer": peer}
-        ratios.append(result["ratio"])
+        ratios.append(float(result["ratio"]))
         print(describe(result), flush=True)
         if options.output:
             with options.output.open("a") as file:

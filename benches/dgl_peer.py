@@ -85,7 +85,8 @@ def serve(folder: Path, kind: str, device: str, decay: float | None = None, step
 
     def inference() -> Callable[[], Any]:
         features = cycle([arrays["x"], arrays["x"].flip(0)])
-        return torch.no_grad()(lambda: forward(next(features).to(device)).cpu())
+        convs.requires_grad_(False)
+        return lambda: forward(next(features).to(device)).cpu()
 
     def training() -> Callable[[], Any]:
         optimizer = torch.optim.Adam(convs.parameters(), lr=0.01, weight_decay=decay or 0, fused=True)
