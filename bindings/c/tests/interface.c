@@ -48,12 +48,17 @@ static void count_warning(const char *message, void *count) {
 
 static void expect_output(wgnn_session *session, const wgnn_graph *graph, const float *expected, size_t count) {
     float actual[8], written[8] = {0};
-    size_t rows, columns;
+    size_t outputs, rows, columns;
     OK(wgnn_session_run(session, graph));
+    OK(wgnn_session_output_count(session, &outputs));
     OK(wgnn_session_output_shape(session, 0, &rows, &columns));
-    REFUSED(wgnn_session_run_into(session, graph, written, rows + 1, columns), "expected room for");
-    OK(wgnn_session_run_into(session, graph, written, rows, columns));
-    EXPECT(memcmp(written, expected, count * sizeof(float)) == 0);
+    if (outputs == 1) {
+        REFUSED(wgnn_session_run_into(session, graph, written, rows + 1, columns), "expected room for");
+        OK(wgnn_session_run_into(session, graph, written, rows, columns));
+        EXPECT(memcmp(written, expected, count * sizeof(float)) == 0);
+    } else {
+        REFUSED(wgnn_session_run_into(session, graph, written, rows, columns), "several outputs");
+    }
     OK(wgnn_session_run(session, graph));
     OK(wgnn_session_read_output(session, 0, actual, count));
     EXPECT(memcmp(actual, expected, count * sizeof(float)) == 0);
