@@ -200,9 +200,9 @@ impl Sums<'_> {
                 totals[1][vector] = values.mul_add(V::splat(simd, sloped[slot]), totals[1][vector]);
             }
         }
-        for part in 0..2 {
-            for vector in 0..N {
-                store(std::array::from_ref(&totals[part][vector]), 1.0, out[part], first + vector * step);
+        for (part, totals) in totals.iter().enumerate() {
+            for (vector, total) in totals.iter().enumerate() {
+                store(std::array::from_ref(total), 1.0, out[part], first + vector * step);
             }
         }
         N

@@ -147,7 +147,7 @@ fn short_steps_are_not_waited_for_and_give_the_same_losses() {
     let [(queued, few), (awaited, many)] = [Options::new(), Options::new().memory_limit(1 << 30)].map(|options| {
         let mut trainer = trainer(&device, layers(3), &communities(), training.clone().options(options));
         trainer.epoch().unwrap();
-        let waits = activity(&device, || drop(trainer.epoch().unwrap())).waits;
+        let waits = activity(&device, || _ = trainer.epoch().unwrap()).waits;
         ((Vec::from_iter(trainer.history().iter().map(|epoch| epoch.loss)), weights(&trainer)), waits)
     });
     assert_eq!(queued, awaited);
