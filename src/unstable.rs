@@ -12,6 +12,7 @@ pub use crate::gpu::{Activity, Adapter, Class, Fault, Gpu, Identity, Setup, Swit
 pub use crate::graph::split_names::is_read_by_training;
 pub use crate::graph::{MOST_PARTS, Method, Partition, Partitioning, Quality, Slack, is_generator, listed};
 use crate::io::NodeLookup;
+pub use crate::io::as_text as csv_text;
 pub use crate::io::{
     Array, Found, NamedPath, OutputFormat, check_overwrites, check_writable, graph_after, has_saved_parts,
     is_description, load_part, load_skeleton, read, read_as_anything, read_owners, remove_temporaries_and, save_parts,
@@ -30,7 +31,7 @@ pub use crate::runtime::TuneSettings;
 use crate::session::NodeOutput;
 pub use crate::session::recorded_jobs;
 pub use crate::size::Size;
-pub use crate::timing::{median, quantile, rounded, spread};
+pub use crate::timing::{Estimate, median, quantile, rounded, spread, unix_seconds};
 pub use crate::train::Companions;
 pub use crate::tune::*;
 use crate::{Batches, Device, Error, ErrorKind, Graph, Model, ReadOptions, Result, Session, Sharing, Trainer, Weights};

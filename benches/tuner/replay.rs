@@ -16,7 +16,7 @@ type Times = BTreeMap<Choice, f64>;
 struct Replay<'a>(&'a Times, Random);
 
 impl Stopwatch for Replay<'_> {
-    fn sample(&mut self, choice: &Choice) -> Result<f64, String> {
+    fn sample(&mut self, choice: &Choice, _: bool) -> Result<f64, String> {
         let ms = self.0.get(choice).ok_or("it is not in the table")?;
         Ok(ms * f64::from(self.1.between(1.0, 1.0 + NOISE)))
     }

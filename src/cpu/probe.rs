@@ -5,19 +5,26 @@ use std::hint::black_box;
 use fearless_simd::{Level, dispatch, prelude::*};
 use rayon::prelude::*;
 
+use super::gather::Spans;
+use super::spmm::Spmm;
 use crate::error::Result;
+use crate::graph::Csr;
+use crate::ir::Reduce;
 use crate::matrix::Matrix;
 use crate::process::threads;
 use crate::random::Random;
 
 const ROW: usize = 64;
+const DEGREE: usize = 128;
 const CHUNK: usize = 1 << 14;
 
 /// Runs a probe once. The probe's memory is already allocated.
 pub type Run = Box<dyn FnMut()>;
 
 fn filled(bytes: u64) -> Result<Matrix> {
-    Matrix::from_fn(bytes as usize / 4 / ROW, ROW, |_, _| 1.0)
+    let mut matrix = Matrix::zeros(bytes as usize / 4 / ROW, ROW)?;
+    matrix.padded_mut().fill(1.0);
+    Ok(matrix)
 }
 
 /// Copies `bytes` bytes in order.
@@ -29,13 +36,18 @@ pub fn copy(bytes: u64) -> Result<Run> {
     }))
 }
 
-/// Reads `bytes` bytes of random rows, from a table of `working_set` bytes.
+/// Reads `bytes` bytes of random rows, from a table of `working_set` bytes. It is an SpMM, which prefetches as models do.
 pub fn gather(working_set: u64, bytes: u64) -> Result<Run> {
     let (table, level, mut random) = (filled(working_set)?, Level::new(), Random::new(1));
-    let rows: Vec<_> = (0..bytes as usize / 4 / ROW).map(|_| random.below(table.rows()) as u32).collect();
+    let row = |_, sources: &mut Vec<u32>| sources.extend((0..DEGREE).map(|_| random.below(table.rows()) as u32));
+    let csr = Csr::from_rows(bytes as usize / 4 / ROW / DEGREE, table.rows(), row)?;
     Ok(Box::new(move || {
-        let chunk = |rows: &[u32]| dispatch!(level, _simd => sum_rows(table.padded(), rows));
-        threads::parallel(|| rows.par_chunks(CHUNK).for_each(chunk));
+        let spmm = Spmm { csr: &csr, reduce: Reduce::Sum, x: &table, weights: None };
+        threads::all_ranges(csr.rows(), CHUNK / DEGREE, |rows| {
+            let mut out = [0.0; ROW];
+            rows.for_each(|row| spmm.block(level, Spans::Rows(csr.offsets()), row..row + 1, black_box(&mut out)));
+            true
+        });
     }))
 }
 
@@ -46,17 +58,6 @@ pub fn arithmetic(operations: u64) -> Run {
         let share = |_| dispatch!(level, simd => multiply_add(simd, operations as usize / 64));
         threads::parallel(|| (0..64).into_par_iter().for_each(share));
     })
-}
-
-#[inline(always)]
-fn sum_rows(table: &[f32], rows: &[u32]) {
-    let mut totals = [0.0; ROW];
-    for &row in rows {
-        for (total, value) in totals.iter_mut().zip(&table[row as usize * ROW..][..ROW]) {
-            *total += value;
-        }
-    }
-    black_box(totals);
 }
 
 #[inline(always)]

@@ -92,7 +92,10 @@ impl Gpu {
     }
 
     pub(super) fn poison(&self, buffer: &wgpu::Buffer, from: u64) -> Result<()> {
-        self.write(buffer, from, bytemuck::cast_slice(&vec![POISON; (buffer.size() - from) as usize / 4]))
+        let piece = vec![POISON; TRANSFER_BYTES.min((buffer.size() - from) as usize) / 4];
+        let bytes: &[u8] = bytemuck::cast_slice(&piece);
+        let write = |at: u64| self.write(buffer, at, &bytes[..bytes.len().min((buffer.size() - at) as usize)]);
+        (from..buffer.size()).step_by(TRANSFER_BYTES).try_for_each(write)
     }
 
     fn shared<T: Any + Send + Sync>(

@@ -12,13 +12,23 @@ const GUARD_BYTES: u64 = 4096;
 impl Interpreter {
     /// Loads a plan with poison in every buffer that kernels write, and after every matrix.
     pub fn guarded(gpu: &Arc<Gpu>, plan: Plan) -> Result<Self> {
-        let fits = plan.buffers.iter().all(|buffer| buffer.bytes + GUARD_BYTES <= gpu.capabilities.binding_bytes);
-        let blank = Self::empty(gpu, Externals { shares_graph: true, ..Externals::default() }, None);
-        let interpreter = blank.follow_with_guard(plan.into(), if fits { GUARD_BYTES } else { 0 })?;
-        for (index, from) in interpreter.written() {
-            gpu.poison(&interpreter.buffers.get(index)?.handle, from)?;
-        }
-        Ok(interpreter)
+        let interpreter = Self::with_guards(gpu, plan.into())?;
+        interpreter.poison().map(|()| interpreter)
+    }
+
+    /// As [`Self::guarded`], but [`Self::poison`] must come before a run that is to be checked.
+    pub fn with_guards(gpu: &Arc<Gpu>, plan: Arc<Plan>) -> Result<Self> {
+        Self::empty(gpu, Externals { shares_graph: true, ..Externals::default() }, None).follow_with_guards(plan)
+    }
+
+    /// As [`Self::follow`], for an interpreter [with guards](Self::with_guards).
+    pub fn follow_with_guards(self, plan: Arc<Plan>) -> Result<Self> {
+        let fits = plan.buffers.iter().all(|buffer| buffer.bytes + GUARD_BYTES <= self.gpu.capabilities.binding_bytes);
+        self.follow_with_guard(plan, if fits { GUARD_BYTES } else { 0 })
+    }
+
+    pub fn poison(&self) -> Result<()> {
+        self.written().try_for_each(|(index, from)| self.gpu.poison(&self.buffers.get(index)?.handle, from))
     }
 
     /// The buffers that kernels write, and the byte at which their values begin.

@@ -47,7 +47,7 @@ pub use node_list::NodeLookup;
 pub use npy::Array;
 pub use npz::write_graph;
 pub use options::{Column, Ids, ReadOptions};
-pub use outputs::{OutputFormat, write_outputs};
+pub use outputs::{OutputFormat, as_text, write_outputs};
 pub use overwrite::{NamedPath, check_overwrites};
 pub use partition::{read_owners, write_edge_parts, write_owners};
 pub use sample::Sample;

@@ -68,7 +68,7 @@ pub fn write_outputs(
 }
 
 /// A spreadsheet would run a name that begins like a formula, even in quotes.
-pub(super) fn as_text(name: &str) -> Cow<'_, str> {
+pub fn as_text(name: &str) -> Cow<'_, str> {
     let mark = if name.starts_with(['=', '+', '-', '@', '\t', '\r']) { "'" } else { "" };
     match name.contains([',', ';', '"', '\t', '\r', '\n']) || name.starts_with(['#', '%']) || !mark.is_empty() {
         true => format!("\"{mark}{}\"", name.replace('"', "\"\"")).into(),

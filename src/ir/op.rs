@@ -256,6 +256,11 @@ pub enum Op {
 }
 
 impl Op {
+    /// Whether it walks the nonzeros of a field, as its graph.
+    pub fn reads_nonzeros(&self) -> bool {
+        matches!(self.graph(), Some(Adjacency::Nonzeros { .. }))
+    }
+
     /// In the order of [`Self::describe`].
     pub fn operands_mut(&mut self) -> Vec<&mut Value> {
         match self {

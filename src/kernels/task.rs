@@ -31,7 +31,9 @@ impl Task {
     /// Validates a task that comes from a file.
     pub fn check(&self) -> Result<()> {
         self.op.check(self.width)?;
-        let Stats { columns, edges, max_degree, fuller_half, ref degrees } = self.graph;
+        let Stats { columns, edges, max_degree, fuller_half, ref degrees, ref locality } = self.graph;
+        let are_shares = locality.is_sorted() && locality.iter().all(|share| (0.0..=1.0).contains(share));
+        ensure!(are_shares && locality.len() <= Stats::RECENT.len(), "`locality` must be a few ascending shares");
         ensure!((0.0..=1.0).contains(&fuller_half), "`fuller_half` must be a share");
         ensure!(self.rows.max(columns).max(edges) <= u32::MAX.into(), "a workload's sizes must fit in 32 bits");
         let add = |(a, b): (u64, u64), &(rows, edges): &(u64, u64)| (a.saturating_add(rows), b.saturating_add(edges));

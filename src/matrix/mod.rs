@@ -251,7 +251,7 @@ pub fn task_rows(width: usize) -> usize {
 
 /// A fold has no early exit, so it vectorises.
 #[inline(always)]
-fn are_finite(values: &[f32]) -> bool {
+pub fn are_finite(values: &[f32]) -> bool {
     values.iter().fold(0, |largest, value| value.abs().to_bits().max(largest)) < f32::INFINITY.to_bits()
 }
 

@@ -38,6 +38,8 @@ pub struct Step {
     pub layer: String,
     pub op: &'static str,
     pub workload: String,
+    /// Whether it is a product with mostly zero features, done as an SpMM whose edges are their nonzeros.
+    pub sparse_features: bool,
     #[serde(flatten)]
     pub choice: Option<Choice>,
     pub origin: Option<Origin>,
@@ -62,13 +64,14 @@ pub struct Span {
 pub fn explain(session: &mut Session, graph: &Graph) -> Result<Explanation> {
     ensure!(!session.device().local("calibration")?.is_reference(), "the reference has no plan to explain");
     let device = session.prepare(graph)?.device.local("calibration")?.clone();
-    let (calibration, prepared) = (device.calibration(false)?, session.prepare(graph)?);
+    let (mut calibration, prepared) = (device.calibration(false)?, session.prepare(graph)?);
     prepared.settle()?;
     block(prepared.forward(false))?;
     let (peak_bytes, listing, setup) =
         (prepared.execution.peak_bytes(), prepared.execution.to_string(), prepared.setup);
     let (mut steps, mut phases) = (Vec::new(), Vec::new());
     for executable in prepared.execution.executables_mut() {
+        executable.tasks().iter().try_for_each(|(task, _)| device.fit_cpu(&mut calibration, task))?;
         if let Some(executor) = executable.executor_mut() {
             steps = on_cpu(executor, &calibration)?;
         }
@@ -120,6 +123,7 @@ fn on_adapter(interpreter: &mut Interpreter, adapter: &TunedGpu, calibration: &C
         layer: stage.layer.to_string(),
         op: stage.task.op.name(),
         workload: stage.task.to_string(),
+        sparse_features: stage.reads_nonzeros,
         choice: Some(stage.advice.choice.clone()),
         origin: Some(stage.advice.origin),
         other_driver: stage.advice.other_driver,
@@ -132,7 +136,9 @@ fn on_adapter(interpreter: &mut Interpreter, adapter: &TunedGpu, calibration: &C
 }
 
 fn on_cpu(executor: &mut Executor, calibration: &Calibration) -> Result<Vec<Step>> {
+    let (mut drift_probe, mut paces) = (DriftProbe::on_cpu(calibration)?, Vec::new());
     let spans = typical_spans(|| {
+        paces.push(drift_probe.pace()?);
         let (start, mut ends) = (Instant::now(), vec![0.0]);
         executor.run_observed(&mut || ends.push(elapsed_ms(start)))?;
         Ok(ends.windows(2).map(|pair| (pair[0], pair[1] - pair[0])).collect())
@@ -142,10 +148,11 @@ fn on_cpu(executor: &mut Executor, calibration: &Calibration) -> Result<Vec<Step
         layer: executor.bound().program[value].layer.to_string(),
         op: task.op.name(),
         workload: task.to_string(),
+        sparse_features: executor.bound().program[value].op.reads_nonzeros(),
         choice: None,
         origin: None,
         other_driver: false,
-        prediction: Prediction::for_cpu(&task, calibration),
+        prediction: Prediction::for_cpu(&task, calibration).at_pace(median(&paces)),
         measured_ms,
         floor_ms: calibration.floor_ms(&task),
         dispatches: vec![Span { name: task.op.name(), workgroups: None, start_ms, measured_ms }],

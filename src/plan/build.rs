@@ -151,7 +151,7 @@ impl<'a> Builder<'a> {
                 let (layer, task) = (bound.program[value].layer.clone(), lowered.task(value, &call));
                 let (advice, end) =
                     (chooser.choose(&layer, &task)?, self.plan.stages.last().map_or(0, |own| own.dispatches.end));
-                self.plan.stages.push(Stage { layer, task, advice, dispatches: end..end });
+                self.plan.stages.push(Stage { layer, task, advice, reads_nonzeros: false, dispatches: end..end });
                 return Ok(());
             }
             (_, Some(call)) => self.kernel(lowered, value, &call, chooser)?,
@@ -257,7 +257,13 @@ impl<'a> Builder<'a> {
         let share = task.traffic() / own.iter().map(|dispatch| dispatch.traffic).sum::<f64>();
         own.iter_mut().for_each(|dispatch| dispatch.traffic *= share);
         let dispatches = first..self.plan.dispatches.len();
-        self.plan.stages.push(Stage { layer: node.layer.clone(), task, advice, dispatches });
+        self.plan.stages.push(Stage {
+            layer: node.layer.clone(),
+            task,
+            advice,
+            reads_nonzeros: node.op.reads_nonzeros(),
+            dispatches,
+        });
         Ok(())
     }
 

@@ -13,6 +13,8 @@ use crate::kernels::{Capabilities, Choice, Operation, Task, built_in_choice};
 pub enum Origin {
     Frozen,
     ExactEntry,
+    /// An entry whose search was cut short.
+    PartialEntry,
     NearestEntry,
     /// An entry that was measured on an older version of its kernel.
     StaleEntry,
@@ -27,6 +29,7 @@ impl fmt::Display for Origin {
         f.write_str(match self {
             Self::Frozen => "frozen",
             Self::ExactEntry => "exact entry",
+            Self::PartialEntry => "partial entry",
             Self::NearestEntry => "nearest entry",
             Self::StaleEntry => "stale entry",
             Self::VendorDefault => "vendor default",
@@ -115,7 +118,8 @@ impl Chooser for BlockConfigs<'_> {
         let device = &Capabilities { binding_bytes: self.scratch.get().min(self.device.binding_bytes), ..*self.device };
         let mut chosen = self.chosen.borrow_mut();
         let is_own = |stage: &&Stage| kind_of(&stage.task) == kind_of(task) && *stage.layer == *layer;
-        let stage = |advice| Stage { layer: layer.into(), task: task.clone(), advice, dispatches: 0..0 };
+        let stage =
+            |advice| Stage { layer: layer.into(), task: task.clone(), advice, reads_nonzeros: false, dispatches: 0..0 };
         if !chosen.iter().any(|stage| is_own(&stage)) {
             chosen.push(stage(self.first.choose(layer, task)?));
         }

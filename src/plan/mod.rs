@@ -132,6 +132,8 @@ pub struct Stage {
     pub layer: Arc<str>,
     pub task: Task,
     pub advice: Advice,
+    /// Whether its edges are the nonzeros of a field.
+    pub reads_nonzeros: bool,
     pub dispatches: Range<usize>,
 }
 

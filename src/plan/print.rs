@@ -59,7 +59,7 @@ impl Plan {
                 }
             }),
             Step::Dispatch(range) => self.dispatches[range.clone()].iter().try_for_each(|dispatch| {
-                write!(f, "dispatch {} × {}:", dispatch.shader.name, dispatch.groups)?;
+                write!(f, "dispatch {}, {} workgroups:", dispatch.shader.name, dispatch.groups)?;
                 dispatch.buffers.iter().try_for_each(|(name, buffer)| write!(f, " {name}=b{buffer}"))?;
                 writeln!(f)
             }),

@@ -148,21 +148,23 @@ fn gcn_weights(structure: &Structure, graph: &Adjacency, name: Option<&str>, loo
 
 fn segment_matmul(edges: &[Edge], x: &Values, weights: &Values, blocks: usize) -> Values {
     let (depth, width) = (x.ncols() / blocks, weights.ncols() / blocks);
-    Values::from_shape_fn((edges.len(), weights.ncols()), |(edge, column)| {
-        let ((source, matrix), first) = (edges[edge], column / width * depth);
-        let term =
-            |inner: usize| x[[source, first + inner]] * weights[[matrix * depth.next_multiple_of(4) + inner, column]];
-        (0..depth).map(term).sum()
-    })
+    let mut out = Values::zeros((edges.len(), weights.ncols()));
+    for (edge, &(source, matrix)) in edges.iter().enumerate() {
+        for (column, &factor) in x.row(source).iter().enumerate() {
+            let (row, block) = (matrix * depth.next_multiple_of(4) + column % depth, column / depth * width);
+            out.slice_mut(s![edge, block..block + width])
+                .scaled_add(factor, &weights.slice(s![row, block..block + width]));
+        }
+    }
+    out
 }
 
 fn segment_outer(edges: &[Edge], rows: usize, x: &Values, own: &Values, blocks: usize) -> Result<Values> {
     let (mut out, depth, width) = (zeros(rows, own.ncols())?, x.ncols() / blocks, own.ncols() / blocks);
-    for ((edge, column), factor) in own.indexed_iter() {
-        let (source, matrix) = edges[edge];
-        for inner in 0..depth {
-            out[[matrix * depth.next_multiple_of(4) + inner, column]] +=
-                x[[source, column / width * depth + inner]] * factor;
+    for (edge, &(source, matrix)) in edges.iter().enumerate() {
+        for (column, &factor) in x.row(source).iter().enumerate() {
+            let (row, block) = (matrix * depth.next_multiple_of(4) + column % depth, column / depth * width);
+            out.slice_mut(s![row, block..block + width]).scaled_add(factor, &own.slice(s![edge, block..block + width]));
         }
     }
     Ok(out)

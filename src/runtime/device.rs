@@ -8,7 +8,8 @@ use web_time::Instant;
 use crate::cpu;
 use crate::error::{Result, error};
 use crate::gpu::{Class, Gpu, Identity, locked};
-use crate::tune::{Advisor, Calibration, Database, Event, Job, Meter, Tuned, Tuner};
+use crate::kernels::Task;
+use crate::tune::{AdapterFile, Advisor, Calibration, Database, DriftProbe, Event, Job, Meter, Tuned, Tuner};
 
 /// Clones share it.
 #[derive(Clone)]
@@ -145,9 +146,8 @@ impl LocalDevice {
         tuned
     }
 
-    /// This machine's rates: those stored, or else measured now and stored. Shipped ones are another machine's.
-    pub fn calibration(&self, afresh: bool) -> Result<Calibration> {
-        let identity = match &self.backend {
+    fn identity(&self) -> Identity {
+        match &self.backend {
             Backend::Gpu(adapter) => adapter.gpu.adapter.identity.clone(),
             _ => Identity {
                 name: cpu::description(),
@@ -155,28 +155,62 @@ impl LocalDevice {
                 vendor: String::new(),
                 class: Class::Software,
             },
-        };
+        }
+    }
+
+    /// Measures the rates, and stores nothing.
+    pub fn calibrate(&self) -> Result<Calibration> {
+        self.gpu().map_or_else(Calibration::of_cpu, |adapter| Calibration::of_adapter(&adapter.gpu))
+    }
+
+    pub fn drift_probe(&self, calibration: &Calibration) -> Result<DriftProbe> {
+        self.gpu().map_or_else(|| DriftProbe::on_cpu(calibration), |adapter| DriftProbe::new(&adapter.gpu, calibration))
+    }
+
+    /// Returns an adapter's entries, with a cost model at these rates.
+    pub fn advisor_at(&self, calibration: &Calibration) -> Option<Advisor> {
+        let Gpu { adapter, capabilities, .. } = &*self.gpu()?.gpu;
+        let mut advisor = Advisor::load(&adapter.identity, &adapter.driver, capabilities, &self.database);
+        advisor.use_calibration(calibration.clone());
+        Some(advisor)
+    }
+
+    /// Fits the CPU's cost model to this task's operation if need be. That is stored if `calibration` is the stored one.
+    pub fn fit_cpu(&self, calibration: &mut Calibration, task: &Task) -> Result<()> {
+        if !self.is_adapter() && calibration.fit_cpu(task)? {
+            let is_same = |own: &&mut Calibration| (own.time, own.tick_ms) == (calibration.time, calibration.tick_ms);
+            let store = |file: &mut AdapterFile| {
+                file.calibration
+                    .iter_mut()
+                    .filter(is_same)
+                    .for_each(|own| own.factors.extend(calibration.factors.clone()))
+            };
+            // Storing the calibration has warned already, if the folder cannot be written.
+            let _ = self.database.update(&self.identity(), store);
+        }
+        Ok(())
+    }
+
+    /// This machine's rates: those stored, or else measured now and stored. Shipped ones are another machine's.
+    pub fn calibration(&self, afresh: bool) -> Result<Calibration> {
+        let identity = self.identity();
         let stored = || {
             self.database
                 .stored(|key| key == identity.key())
                 .into_iter()
                 .find_map(|file| file.calibration.filter(|_| !file.is_borrowed))
+                // The CPU's rates that have no date are from another probe than its kernels' own.
+                .filter(|calibration| self.is_adapter() || calibration.time.is_some())
         };
         if let Some(calibration) = (!afresh).then(stored).flatten() {
             return Ok(calibration);
         }
-        let calibration = match &self.backend {
-            Backend::Gpu(adapter) => Calibration::of_adapter(&adapter.gpu),
-            _ => Calibration::of_cpu(),
-        }?;
+        let calibration = self.calibrate()?;
         if let Err(cause) = self.database.update(&identity, |file| file.recalibrate(calibration.clone())) {
             log::warn!("the calibration was not stored: {cause}");
         }
-        if let Backend::Gpu(adapter) = &self.backend {
-            let mut advisor =
-                Advisor::load(&identity, &adapter.gpu.adapter.driver, &adapter.gpu.capabilities, &self.database);
-            advisor.use_calibration(calibration.clone());
-            *locked(&adapter.advisor) = Some(Arc::new(advisor));
+        if let Some(adapter) = self.gpu() {
+            *locked(&adapter.advisor) = self.advisor_at(&calibration).map(Arc::new);
         }
         Ok(calibration)
     }

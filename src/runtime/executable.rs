@@ -12,10 +12,11 @@ use crate::error::{Result, error};
 use crate::gpu::{DeviceBuffer, Externals, Interpreter, RunQueue, Setup, Trace};
 use crate::graph::Graph;
 use crate::ir::{Program, Slot};
+use crate::kernels::Task;
 use crate::matrix::{Destination, Matrix};
 use crate::passes::Bound;
 use crate::passes::split::Transport;
-use crate::plan::{Plan, Stage};
+use crate::plan::{Advice, Lowered, Plan, Precision, Stage};
 use crate::reference;
 
 /// What is to run. It holds no memory of the device.
@@ -239,6 +240,19 @@ impl Executable {
     /// The configurations that work which follows will get.
     pub fn configs(&self) -> &[Stage] {
         self.compiler.configs.as_deref().unwrap_or_default()
+    }
+
+    /// What its kernels do, each with its configuration on an adapter.
+    pub fn tasks(&self) -> Vec<(Task, Option<Advice>)> {
+        match &self.target {
+            Target::Gpu { plan, .. } => {
+                plan.stages.iter().map(|own| (own.task.clone(), Some(own.advice.clone()))).collect()
+            }
+            Target::Cpu { bound, .. } => {
+                Lowered::new(bound.clone(), Precision::F32).tasks().into_iter().map(|(_, task)| (task, None)).collect()
+            }
+            Target::Reference { .. } => Vec::new(),
+        }
     }
 
     /// Whether what it has uploaded is surely on the device.

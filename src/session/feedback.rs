@@ -62,7 +62,8 @@ impl Feedback {
         {
             let (task, choice) = (&stage.task, &stage.advice.choice);
             let fresh = || {
-                let entry = advisor.exact_entry(task).filter(|_| stage.advice.origin == Origin::ExactEntry);
+                let is_own = matches!(stage.advice.origin, Origin::ExactEntry | Origin::PartialEntry);
+                let entry = advisor.exact_entry(task).filter(|_| is_own);
                 let expected_ms =
                     entry.map(|entry| entry.best_ms * task.effective_bytes() / entry.task.effective_bytes());
                 Record { task: task.clone(), choice: choice.clone(), expected_ms, runs: 0, samples: VecDeque::new() }

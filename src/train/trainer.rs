@@ -23,6 +23,7 @@ use crate::gpu::Trace;
 use crate::graph::Graph;
 use crate::io::write_atomically;
 use crate::nn::{Attachments, Model, TRAINING_KEY, Tensor};
+use crate::runtime::Executable;
 use crate::session::Session;
 use crate::timing::{elapsed_ms, median};
 use crate::tune::Meter;
@@ -226,7 +227,12 @@ impl Trainer {
 
     /// Returns the latest step's trace, and has later steps traced. A step that is split has none.
     pub(crate) fn trace(&mut self) -> Option<&Trace> {
-        Some(self.workers.replica_mut().train.executable()?.trace.get_or_insert_default())
+        Some(self.step_executable()?.trace.get_or_insert_default())
+    }
+
+    /// That of the training step, unless it is split.
+    pub(crate) fn step_executable(&mut self) -> Option<&mut Executable> {
+        self.workers.replica_mut().train.executable()
     }
 
     fn expect_sound(&self) -> Result<()> {

@@ -135,7 +135,8 @@ impl Advisor {
 
 impl Chooser for Advisor {
     fn choose(&self, _: &str, task: &Task) -> Result<Advice> {
-        let found = (self.exact_entry(task).map(|entry| self.advice_from(entry, &entry.winner, Origin::ExactEntry)))
+        let origin = |entry: &Entry| if entry.is_cut_short() { Origin::PartialEntry } else { Origin::ExactEntry };
+        let found = (self.exact_entry(task).map(|entry| self.advice_from(entry, &entry.winner, origin(entry))))
             .or_else(|| self.nearest(task))
             .or_else(|| self.group_default(task, Origin::VendorDefault, |other| other.vendor == self.adapter.vendor))
             .or_else(|| self.group_default(task, Origin::ClassDefault, |_| true))

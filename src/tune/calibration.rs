@@ -1,5 +1,6 @@
 //! A device's rates, measured once.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use web_time::Instant;
 
@@ -9,10 +10,11 @@ use super::DriftProbe;
 use crate::cpu;
 use crate::error::{Result, ensure};
 use crate::gpu::{Class, Gpu, Interpreter};
+use crate::graph::Stats;
 use crate::kernels::{Capabilities, Probe, Task};
 use crate::plan::Plan;
 use crate::process::interrupt;
-use crate::timing::{elapsed_ms, median, rounded};
+use crate::timing::{elapsed_ms, median, rounded, unix_seconds};
 
 const MIB: u64 = 1 << 20;
 const SAMPLES: usize = 7;
@@ -21,6 +23,7 @@ const SHORTEST_SAMPLE_MS: f64 = 2.0;
 const MOST_REPEATS: f64 = 1024.0;
 /// A GPU's clocks take hundreds of milliseconds to rise.
 const HARDWARE_WARM_UP_MS: f64 = 500.0;
+const CPU_WARM_UP_MS: f64 = 50.0;
 
 /// Runs a probe the given number of times, and returns the milliseconds per run.
 type Timer = Box<dyn FnMut(u32) -> Result<f64>>;
@@ -35,6 +38,27 @@ pub struct Calibration {
     pub dispatch_ms: f64,
     /// The milliseconds that the [`DriftProbe`] took during calibration.
     pub tick_ms: f64,
+    /// The size of the last-level cache, as the gathers show it. `None` if they show none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_bytes: Option<u64>,
+    /// When it was measured, in seconds since 1970. Older files lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<u64>,
+    /// On the CPU, for each operation that has been fitted, the factor of each term.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub factors: BTreeMap<String, Vec<f64>>,
+}
+
+/// Returns the size of the cache that explains the rates. Of random reads from twice its size, half miss it.
+fn cache_bytes(gather_gbs: &[(u64, f64)]) -> Option<u64> {
+    let slowness = Vec::from_iter(gather_gbs.iter().map(|&(bytes, rate)| (bytes as f64, rate.recip())));
+    let (fastest, slowest) = (slowness.iter().map(|own| own.1).fold(f64::INFINITY, f64::min), slowness.last()?.1);
+    let half = fastest.midpoint(slowest);
+    let &[(smaller, before), (larger, after)] = slowness.windows(2).rfind(|pair| pair[0].1 < half)? else {
+        return None;
+    };
+    let crossing = smaller * (larger / smaller).powf((half - before) / (after - before));
+    (slowest > 1.3 * fastest).then(|| 1 << (crossing / 2.0).log2().round() as u32)
 }
 
 impl Calibration {
@@ -46,6 +70,9 @@ impl Calibration {
             gflops: 8000.0,
             dispatch_ms: 0.005,
             tick_ms: 0.2,
+            cache_bytes: None,
+            time: None,
+            factors: BTreeMap::new(),
         }
     }
 
@@ -72,7 +99,7 @@ impl Calibration {
     }
 
     pub fn of_cpu() -> Result<Self> {
-        Self::measure(128 * MIB, 1 << 31, 0.0, DriftProbe::probe(&Capabilities::PORTABLE), |probe| {
+        Self::measure(256 * MIB, 1 << 31, CPU_WARM_UP_MS, DriftProbe::probe(&Capabilities::PORTABLE), |probe| {
             let mut run = match probe {
                 Probe::Copy { bytes } => cpu::probe::copy(bytes)?,
                 Probe::Gather { working_set, bytes } => cpu::probe::gather(working_set, bytes)?,
@@ -94,7 +121,9 @@ impl Calibration {
         drift_probe: Probe,
         prepare: impl Fn(Probe) -> Result<Timer>,
     ) -> Result<Self> {
-        let working_sets = [MIB / 4, 2 * MIB, 16 * MIB, largest];
+        let smaller = (0..).map(|step| (MIB / 4) << (2 * step)).take_while(|&bytes| bytes < largest);
+        // Each gather reads its whole working set, and enough to hide its launch.
+        let gathers = Vec::from_iter(smaller.chain([largest]).map(|bytes| (bytes, bytes.max(largest / 2))));
         let others = [
             (Probe::Copy { bytes: largest }, 1),
             (Probe::Arithmetic { operations }, 1),
@@ -103,7 +132,7 @@ impl Calibration {
         ];
         let probes = others
             .into_iter()
-            .chain(working_sets.map(|working_set| (Probe::Gather { working_set, bytes: largest }, 1)));
+            .chain(gathers.iter().map(|&(working_set, bytes)| (Probe::Gather { working_set, bytes }, 1)));
         let mut timers =
             probes.map(|(probe, repeats)| Ok((prepare(probe)?, repeats, Vec::new()))).collect::<Result<Vec<_>>>()?;
         let mut round = |is_warm_up: bool| {
@@ -125,16 +154,17 @@ impl Calibration {
         (0..SAMPLES).try_for_each(|_| round(false))?;
         let ms: Vec<_> = timers.iter().map(|(.., samples)| median(samples)).collect();
         let rate = |amount: u64, ms: f64| rounded(amount as f64 / ms / 1e6);
+        let gather_gbs =
+            Vec::from_iter(gathers.iter().zip(&ms[4..]).map(|(&(set, bytes), &ms)| (set, rate(bytes, ms))));
         Ok(Self {
             stream_gbs: rate(2 * largest, ms[0]),
             gflops: rate(operations, ms[1]),
             dispatch_ms: rounded(ms[2]),
             tick_ms: rounded(ms[3]),
-            gather_gbs: working_sets
-                .into_iter()
-                .zip(&ms[4..])
-                .map(|(working_set, &ms)| (working_set, rate(largest, ms)))
-                .collect(),
+            cache_bytes: cache_bytes(&gather_gbs),
+            gather_gbs,
+            time: Some(unix_seconds()),
+            factors: BTreeMap::new(),
         })
     }
 
@@ -145,7 +175,8 @@ impl Calibration {
             self.dispatch_ms,
             self.tick_ms,
         ]);
-        ensure!(rates.all(|rate| rate > 0.0), "a rate is not positive");
+        let mut factors = self.factors.values().flatten();
+        ensure!(rates.all(|rate| rate > 0.0) && factors.all(|&factor| factor > 0.0), "a rate is not positive");
         let ascends =
             self.gather_gbs.is_sorted_by(|a, b| a.0 < b.0) && self.gather_gbs.first().is_some_and(|first| first.0 > 0);
         ensure!(ascends, "`gather_gbs` must list ascending sizes");
@@ -171,8 +202,31 @@ impl Calibration {
         bytes * slowness / 1e6
     }
 
+    /// The time beyond that of the fastest cache, to gather `bytes` from `working_set` as a graph's edges do.
+    pub fn miss_ms(&self, bytes: f64, working_set: f64, graph: &Stats) -> f64 {
+        let ms = graph.reuse().map(|(share, reach)| self.gather_ms(share * bytes, reach * working_set));
+        (ms.sum::<f64>() - self.gather_ms(bytes, 0.0)).max(0.0)
+    }
+
     /// The roofline: the time to move each input and output once, or to do the arithmetic, whichever is longer.
     pub fn floor_ms(&self, task: &Task) -> f64 {
         self.stream_ms(task.least_bytes()).max(self.arithmetic_ms(task.operations()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cache_is_found_from_the_rates_that_it_would_give() {
+        let rates = |cache: u64| {
+            let rate = |bytes: u64| (1.0 + 4.0 * (1.0 - cache as f64 / bytes as f64).max(0.0)).recip();
+            Vec::from_iter((0..7).map(|step| (MIB / 4) << (2 * step)).map(|bytes| (bytes, rate(bytes))))
+        };
+        for cache in [2 * MIB, 4 * MIB, 32 * MIB, 64 * MIB] {
+            assert_eq!(cache_bytes(&rates(cache)), Some(cache));
+        }
+        assert_eq!(cache_bytes(&rates(1 << 40)), None);
     }
 }

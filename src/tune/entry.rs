@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Key;
+use super::{Key, trial_limit};
 use crate::error::{Result, ensure};
 use crate::kernels::{Capabilities, Choice, Task};
-use crate::timing::median;
+use crate::timing::{Estimate, median};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -30,11 +30,21 @@ pub struct Trial {
     /// Why this trial lost, or `None` for the winner.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rejected: Option<String>,
+    /// Whether it was only timed. Such a configuration is never used on this evidence.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unchecked: bool,
 }
 
 impl Trial {
+    /// Begins the reason of a trial that the device had no memory for, which says nothing about its configuration.
+    pub const POSTPONED: &str = "postponed";
+
     pub fn new(choice: Choice, rejected: Option<String>) -> Self {
-        Self { choice, samples: Vec::new(), paces: Vec::new(), rejected }
+        Self { choice, samples: Vec::new(), paces: Vec::new(), rejected, unchecked: true }
+    }
+
+    pub fn is_postponed(&self) -> bool {
+        self.rejected.as_ref().is_some_and(|reason| reason.starts_with(Self::POSTPONED))
     }
 
     /// The median at the calibrated pace, which can be compared with trials of another moment.
@@ -108,7 +118,19 @@ impl Entry {
             "objective": self.objective,
             "trials": self.trials.len(),
             "space": self.space,
+            "cut_short": self.is_cut_short(),
         })
+    }
+
+    /// Whether its search ended before it had tried as many configurations as a search does.
+    pub fn is_cut_short(&self) -> bool {
+        self.trials.iter().filter(|trial| !trial.is_postponed()).count() < trial_limit(self.space).min(self.space)
+    }
+
+    /// The winner's time, with the interval of its samples.
+    pub fn estimate(&self) -> Estimate {
+        let winner = self.trials.iter().find(|trial| trial.choice == self.winner && !trial.samples.is_empty());
+        winner.map_or(Estimate::of(&[1.0]), |winner| Estimate::of(&winner.samples)).around(self.best_ms)
     }
 
     pub fn bucket(&self) -> Key {
@@ -130,13 +152,15 @@ impl Entry {
     pub fn inherit_trials(&mut self, earlier: &Self) {
         let setting =
             |entry: &Self| (entry.objective, entry.conditions.checked_shaders, entry.conditions.capabilities.clone());
-        if self.task != earlier.task || setting(self) != setting(earlier) {
+        let is_same_task = self.task.graph.agrees_with(&earlier.task.graph)
+            && self.task == Task { graph: self.task.graph.clone(), ..earlier.task.clone() };
+        if !is_same_task || setting(self) != setting(earlier) {
             return;
         }
         for trial in earlier.trials.iter().filter(|trial| earlier.is_current(&trial.choice)) {
             let (kernel, hash) = (&trial.choice.kernel, &earlier.kernel_hashes[&trial.choice.kernel]);
             let is_same_kernel = self.kernel_hashes.entry(kernel.clone()).or_insert_with(|| hash.clone()) == hash;
-            if is_same_kernel && self.trials.iter().all(|own| own.choice != trial.choice) {
+            if is_same_kernel && !trial.is_postponed() && self.trials.iter().all(|own| own.choice != trial.choice) {
                 let rejected = trial.rejected.clone().or_else(|| Some("an earlier run's winner".to_owned()));
                 self.trials.push(Trial { rejected, ..trial.clone() });
             }
@@ -145,7 +169,8 @@ impl Entry {
 
     /// The winner, and then the others that gave the right result, best first.
     pub fn ranked(&self) -> impl Iterator<Item = &Choice> {
-        let mut others: Vec<_> = self.trials.iter().filter(|trial| !trial.samples.is_empty()).collect();
+        let mut others: Vec<_> =
+            self.trials.iter().filter(|trial| !trial.samples.is_empty() && !trial.unchecked).collect();
         others.sort_by(|a, b| a.cost().total_cmp(&b.cost()));
         std::iter::once(&self.winner).chain(others.into_iter().map(|trial| &trial.choice))
     }

@@ -3,6 +3,8 @@
 mod advisor;
 mod break_even;
 mod calibration;
+mod contest;
+mod cpu_model;
 mod database;
 mod drift_probe;
 mod energy;

@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::fit::fit;
-use super::{AdapterFile, Calibration, DriftProbe, Objective, key};
+use super::{AdapterFile, Calibration, DriftProbe, Objective, cpu_model, key};
+use crate::graph::Stats;
 use crate::kernels::{Capabilities, Choice, Task, Work};
 
 const TERMS: [&str; 16] = [
@@ -98,7 +99,7 @@ impl CostModel {
         let mut by_kernel: BTreeMap<&str, (Vec<_>, Vec<Task>)> = BTreeMap::new();
         for Sample { task, choice, ms, calibration, device } in samples {
             let (measured, tasks) = by_kernel.entry(&choice.kernel).or_default();
-            measured.push((price(&work_of(task, choice, device), calibration, device), ms));
+            measured.push((price(task, &work_of(task, choice, device), calibration, device), ms));
             if !tasks.contains(task) {
                 tasks.push(task.clone());
             }
@@ -125,8 +126,12 @@ impl CostModel {
     /// `choice` must be legal for the task.
     pub fn predict(&self, task: &Task, choice: &Choice) -> Prediction {
         let (fit, typical) = (self.kernels.get(&choice.kernel), Calibration::typical());
-        let terms =
-            price(&work_of(task, choice, &self.device), self.calibration.as_ref().unwrap_or(&typical), &self.device);
+        let terms = price(
+            task,
+            &work_of(task, choice, &self.device),
+            self.calibration.as_ref().unwrap_or(&typical),
+            &self.device,
+        );
         let factors = fit.map_or(self.adapter_factors, |fit| fit.factors);
         let extrapolating = match fit {
             _ if self.calibration.is_none() => Some("the device is not calibrated"),
@@ -137,13 +142,17 @@ impl CostModel {
                 .then_some("no measured workload is like this one"),
             _ => Some("this kernel has few measurements or none"),
         };
-        Prediction::new(std::array::from_fn(|term| terms[term] * factors[term]), extrapolating)
+        Prediction::new(TERMS, std::array::from_fn(|term| terms[term] * factors[term]), extrapolating)
     }
 }
 
 impl Prediction {
-    fn new(terms: Terms, extrapolating: Option<&'static str>) -> Self {
-        let named = || TERMS.into_iter().zip(terms);
+    pub(super) fn new<const N: usize>(
+        names: [&'static str; N],
+        terms: [f64; N],
+        extrapolating: Option<&'static str>,
+    ) -> Self {
+        let named = || names.into_iter().zip(terms);
         let limiting_term = named().max_by(|a, b| a.1.total_cmp(&b.1)).map_or("", |(name, _)| name);
         Self {
             ms: terms.iter().sum(),
@@ -159,12 +168,12 @@ impl Prediction {
         self
     }
 
-    /// The CPU has no configurations, so its prediction is the task's own work at the calibrated rates.
+    /// For a device without configurations: the CPU, or one that is only described.
     pub fn for_cpu(task: &Task, calibration: &Calibration) -> Self {
-        Self::new(
-            price(&Work::least(task), calibration, &Capabilities::PORTABLE),
-            Some("the CPU's rates are not fitted"),
-        )
+        cpu_model::predict(task, calibration).unwrap_or_else(|| {
+            let terms = price(task, &Work::least(task), calibration, &Capabilities::PORTABLE);
+            Self::new(TERMS, terms, Some("the CPU is not fitted to this kernel"))
+        })
     }
 }
 
@@ -173,13 +182,11 @@ fn work_of(task: &Task, choice: &Choice, device: &Capabilities) -> Work {
 }
 
 /// Each term in milliseconds, in the order of [`TERMS`], before any fit.
-fn price(work: &Work, rates: &Calibration, device: &Capabilities) -> Terms {
+fn price(task: &Task, work: &Work, rates: &Calibration, device: &Capabilities) -> Terms {
     // Uses the drift probe's rate. The same probe measures the pace, so its error cancels.
     let from_cache = |bytes: f64| bytes * rates.tick_ms / DriftProbe::bytes(device) as f64;
     let (gathers, scalar_loads) = (from_cache(work.gathered), from_cache(4.0 * work.scalar_loads));
-    let beyond_cache =
-        |bytes: f64, working_set: f64| (rates.gather_ms(bytes, working_set) - rates.gather_ms(bytes, 0.0)).max(0.0);
-    let misses = beyond_cache(work.gathered, work.working_set);
+    let misses = rates.miss_ms(work.gathered, work.working_set, &task.graph);
     let (arithmetic, loops) = (rates.arithmetic_ms(work.operations), rates.arithmetic_ms(8.0 * work.steps));
     let exchanges = rates.arithmetic_ms(8.0 * work.exchanges);
     let in_loops = gathers + scalar_loads + arithmetic + loops + exchanges;
@@ -190,7 +197,7 @@ fn price(work: &Work, rates: &Calibration, device: &Capabilities) -> Terms {
         rates.stream_ms(work.streamed),
         gathers,
         misses,
-        beyond_cache(work.scattered, work.scattered),
+        rates.miss_ms(work.scattered, work.scattered, &Stats::default()),
         scalar_loads,
         arithmetic,
         loops,

@@ -2,6 +2,9 @@
 //!
 //! The cost model proposes candidates, measurements correct the model, and some proposals are random. The finalists
 //! then race: they are sampled in turn, so that a slow moment of the machine affects all of them.
+//!
+//! Timing comes first. A candidate's result is checked only once it leads or reaches the race, and only a checked one
+//! can put another out, or win.
 
 use super::Trial;
 use crate::kernels::Choice;
@@ -17,6 +20,15 @@ const CUTS: [f64; 4] = [1.3, 1.15, 1.08, 1.04];
 const CONFIRMING_ROUNDS: usize = 9;
 const LEAST_GAIN: f64 = 0.02;
 const ONE_RANDOM_IN: usize = 6;
+/// A candidate is checked at once if the best that was checked costs this many times as much.
+const LEAD: f64 = 1.1;
+/// The shares of the budget at which exploring and the race end.
+const EXPLORING: f64 = 0.8;
+const RACING: f64 = 0.93;
+/// A sample that takes this share of the budget is dear, and is not spent on a repeat or a long shot.
+const DEAR: f64 = 0.005;
+/// The gain that counts when there was no time to measure the noise.
+const UNCONFIRMED_GAIN: f64 = 0.1;
 
 /// The most trials in one search: a tenth of the space, or 30.
 pub fn trial_limit(space: usize) -> usize {
@@ -24,8 +36,13 @@ pub fn trial_limit(space: usize) -> usize {
 }
 
 pub trait Stopwatch {
-    /// Takes one measurement. The first for each `choice` also builds it and checks its result.
-    fn sample(&mut self, choice: &Choice) -> Result<f64, String>;
+    /// Takes one measurement. With `check`, it fails unless the result is right.
+    fn sample(&mut self, choice: &Choice, check: bool) -> Result<f64, String>;
+
+    /// The share of the budget that a sample of this cost takes.
+    fn share(&self, _cost: f64) -> f64 {
+        0.0
+    }
 
     /// How many times slower than usual the machine was during the latest sample.
     fn pace(&self) -> f64 {
@@ -59,9 +76,8 @@ impl Search<'_> {
     /// Continues from `trials`. Afterwards at most one trial is not rejected: the winner.
     pub fn run(&self, stopwatch: &mut dyn Stopwatch, mut trials: Vec<Trial>) -> Vec<Trial> {
         let mut random = Random::new(self.seed + trials.len() as u64);
-        // A quarter of the budget is kept for the race.
-        while trials.is_empty() || trials.len() < self.limit && stopwatch.spent() < 0.75 {
-            let Some(choice) = self.propose(&trials, &mut random) else { break };
+        while trials.is_empty() || trials.len() < self.limit && stopwatch.spent() < EXPLORING {
+            let Some(choice) = self.propose(stopwatch, &trials, &mut random) else { break };
             let trial = first_samples(stopwatch, &trials, choice.clone());
             trials.push(trial);
             self.keep_finalists(stopwatch, &mut trials);
@@ -71,7 +87,7 @@ impl Search<'_> {
         trials
     }
 
-    fn propose(&self, trials: &[Trial], random: &mut Random) -> Option<&Choice> {
+    fn propose(&self, stopwatch: &dyn Stopwatch, trials: &[Trial], random: &mut Random) -> Option<&Choice> {
         let is_new = |choice: &Choice| trials.iter().all(|trial| trial.choice != *choice);
         if is_new(self.default) {
             return Some(self.default);
@@ -79,7 +95,11 @@ impl Search<'_> {
         let predicted = |choice: &Choice| self.space.iter().find(|(held, _)| held == choice).map(|(_, cost)| cost.ln());
         // A failure counts as far worse than predicted, which steers away from its neighbours.
         let error = |trial: &Trial| Some((trial.cost().ln() - predicted(&trial.choice)?).min(8.0));
-        let errors: Vec<_> = trials.iter().filter_map(|trial| Some((&trial.choice, error(trial)?))).collect();
+        let errors: Vec<_> = trials
+            .iter()
+            .filter(|trial| !trial.is_postponed())
+            .filter_map(|trial| Some((&trial.choice, error(trial)?)))
+            .collect();
         let typical =
             if errors.is_empty() { 0.0 } else { median(&errors.iter().map(|error| error.1).collect::<Vec<_>>()) };
         let hope = |choice: &Choice, cost: f64| {
@@ -95,17 +115,18 @@ impl Search<'_> {
         let untried = self.space.iter().filter(|(choice, _)| is_new(choice));
         let mut ranked: Vec<_> = untried.map(|(choice, cost)| (hope(choice, *cost), choice)).collect();
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let explores = trials.len().is_multiple_of(ONE_RANDOM_IN);
+        // It may take twice as long as hoped.
+        ranked.retain(|&(hope, _)| stopwatch.spent() + 2.0 * stopwatch.share((hope + typical).exp()) < RACING);
+        let explores = trials.len().is_multiple_of(ONE_RANDOM_IN) && stopwatch.share(best_checked(trials)) < DEAR;
         ranked.get(if explores { random.below(ranked.len().div_ceil(2)) } else { 0 }).map(|&(_, choice)| choice)
     }
 
     /// Releases every candidate but the finalists, since each holds buffers.
     fn keep_finalists(&self, stopwatch: &mut dyn Stopwatch, trials: &mut [Trial]) {
-        let surviving = surviving(trials);
-        let best = surviving.first().map_or(f64::INFINITY, |&first| trials[first].cost());
-        for (rank, index) in surviving.into_iter().enumerate() {
+        let best = best_checked(trials);
+        for (rank, index) in surviving(trials).into_iter().enumerate() {
             let behind = trials[index].cost() / best;
-            if rank >= FINALISTS || behind > FAR_BEHIND {
+            if rank >= FINALISTS && behind > 1.0 || behind > FAR_BEHIND {
                 reject(stopwatch, &mut trials[index], format!("{behind:.2}× the best so far"));
             }
         }
@@ -119,18 +140,25 @@ impl Search<'_> {
             return;
         }
         trials[default].rejected = None;
-        let mut gains = Vec::new();
-        while gains.len() < CONFIRMING_ROUNDS && (gains.len() < 3 || stopwatch.spent() < 1.0) {
-            let (Some(old), Some(new)) =
-                (sample(stopwatch, &mut trials[default]), sample(stopwatch, &mut trials[winner]))
+        let (mut gains, round) = (Vec::new(), stopwatch.share(trials[default].cost() + trials[winner].cost()));
+        let is_due = |rounds: usize, spent: f64| spent + round < 1.0 || rounds < 3 && round < DEAR;
+        while gains.len() < CONFIRMING_ROUNDS && is_due(gains.len(), stopwatch.spent()) {
+            let [Some(old), Some(new)] = [default, winner].map(|index| sample(stopwatch, &mut trials[index], true))
             else {
                 // One of the two failed, so the other wins.
                 return;
             };
             gains.push(old / new);
         }
+        if trials[default].unchecked {
+            return reject(stopwatch, &mut trials[default], UNCHECKED.to_owned());
+        }
+        gains.extend(gains.is_empty().then(|| trials[default].cost() / trials[winner].cost()));
         // About two standard errors of the median.
-        let noise = LEAST_GAIN.max(1.9 * spread(&gains) / (gains.len() as f64).sqrt());
+        let noise = match gains.len() {
+            ..3 => UNCONFIRMED_GAIN,
+            rounds => LEAST_GAIN.max(1.9 * spread(&gains) / (rounds as f64).sqrt()),
+        };
         match median(&gains) {
             gain if gain > 1.0 + noise => {
                 reject(stopwatch, &mut trials[default], format!("the default: {gain:.2}× the winner"))
@@ -151,14 +179,27 @@ fn surviving(trials: &[Trial]) -> Vec<usize> {
     surviving
 }
 
+const UNCHECKED: &str = "no time was left to check its result";
+
+/// The lowest cost among the trials that stand and gave the right result.
+fn best_checked(trials: &[Trial]) -> f64 {
+    trials
+        .iter()
+        .filter(|trial| trial.rejected.is_none() && !trial.unchecked)
+        .map(Trial::cost)
+        .fold(f64::INFINITY, f64::min)
+}
+
 fn reject(stopwatch: &mut dyn Stopwatch, trial: &mut Trial, reason: String) {
     trial.rejected = Some(reason);
     stopwatch.release(&trial.choice);
 }
 
-fn sample(stopwatch: &mut dyn Stopwatch, trial: &mut Trial) -> Option<f64> {
-    match stopwatch.sample(&trial.choice) {
+/// With `checks`, it also checks the result, unless that has been done.
+fn sample(stopwatch: &mut dyn Stopwatch, trial: &mut Trial, checks: bool) -> Option<f64> {
+    match stopwatch.sample(&trial.choice, checks && trial.unchecked) {
         Ok(cost) => {
+            trial.unchecked &= !checks;
             trial.samples.push(rounded(cost));
             trial.paces.push(rounded(stopwatch.pace()));
         }
@@ -172,28 +213,50 @@ fn sample(stopwatch: &mut dyn Stopwatch, trial: &mut Trial) -> Option<f64> {
 }
 
 fn first_samples(stopwatch: &mut dyn Stopwatch, earlier: &[Trial], choice: Choice) -> Trial {
-    let best = earlier.iter().map(Trial::cost).fold(f64::INFINITY, f64::min);
-    let refusal = stopwatch.begin(earlier, &choice).err();
+    let (best, refusal) = (best_checked(earlier), stopwatch.begin(earlier, &choice).err());
     let mut trial = Trial::new(choice, refusal);
-    while trial.rejected.is_none() && trial.samples.len() < FIRST_SAMPLES {
+    while trial.rejected.is_none() {
+        let must_check = trial.unchecked && (best.is_infinite() || LEAD * trial.cost() < best);
         // A very slow candidate is not run again.
-        if sample(stopwatch, &mut trial).is_some_and(|_| trial.cost() > 2.0 * FAR_BEHIND * best) {
+        let is_enough = trial.samples.len() >= FIRST_SAMPLES
+            || !trial.samples.is_empty()
+                && (trial.cost() > 2.0 * FAR_BEHIND * best || stopwatch.share(trial.cost()) > DEAR);
+        if is_enough && !must_check {
             break;
         }
+        sample(stopwatch, &mut trial, must_check);
     }
     trial
 }
 
+/// Checks the finalists, best first, as long as there is time. One always ends up checked, unless all are wrong.
+fn check_finalists(stopwatch: &mut dyn Stopwatch, trials: &mut [Trial]) {
+    for index in surviving(trials) {
+        let has_time = stopwatch.spent() + stopwatch.share(trials[index].cost()) < RACING;
+        match trials[index].unchecked {
+            true if has_time || best_checked(trials).is_infinite() => _ = sample(stopwatch, &mut trials[index], true),
+            true => reject(stopwatch, &mut trials[index], UNCHECKED.to_owned()),
+            false => {}
+        }
+    }
+}
+
 fn race(stopwatch: &mut dyn Stopwatch, trials: &mut [Trial]) {
+    check_finalists(stopwatch, trials);
     let mut field = surviving(trials);
     let mut raced = vec![Vec::new(); trials.len()];
     for (round, cut) in CUTS.into_iter().enumerate() {
-        let is_last = field.len() <= 1 || stopwatch.spent() > 0.9;
+        let has_time = |stopwatch: &dyn Stopwatch, field: &[usize], trials: &[Trial]| {
+            stopwatch.spent() + stopwatch.share(field.iter().map(|&index| trials[index].cost()).sum()) < RACING
+        };
+        let is_last = field.len() <= 1 || !has_time(stopwatch, &field, trials);
         for _ in 0..2 {
-            if is_last || stopwatch.spent() >= 0.9 {
+            if is_last || !has_time(stopwatch, &field, trials) {
                 break;
             }
-            field.retain(|&index| sample(stopwatch, &mut trials[index]).map(|cost| raced[index].push(cost)).is_some());
+            field.retain(|&index| {
+                sample(stopwatch, &mut trials[index], true).map(|cost| raced[index].push(cost)).is_some()
+            });
         }
         let costs: Vec<_> = raced
             .iter()

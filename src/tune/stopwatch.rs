@@ -6,7 +6,7 @@ use super::Meter;
 use crate::error::Result;
 use crate::gpu::{Gpu, Interpreter};
 use crate::kernels::Choice;
-use crate::reference::TOLERANCE;
+use crate::plan::Plan;
 use crate::workload::Workload;
 
 /// Short kernels are repeated within a submission until it is this long, which hides the clock's resolution.
@@ -14,29 +14,46 @@ const SHORTEST_SAMPLE_MS: f64 = 1.0;
 const MOST_REPEATS: f64 = 64.0;
 const CLOCK_TRIES: usize = 3;
 
-/// A configuration that has given the reference's result.
+/// A configuration with its buffers.
 pub struct Contestant {
     pub interpreter: Interpreter,
-    /// The time of the run that was checked, which may include compiling.
+    /// The time of the run that [`Self::admit`] checked, which may include compiling.
     pub first_ms: f64,
     repeats: u32,
 }
 
 impl Contestant {
+    /// Loads a configuration, and fails unless it gives the reference's result.
     pub fn admit(gpu: &Arc<Gpu>, workload: &Workload, choice: &Choice) -> Result<Self> {
         let start = web_time::Instant::now();
         let plan = workload.plan(choice, &gpu.capabilities)?;
         let prepare_ms = crate::timing::elapsed_ms(start);
-        let mut interpreter = Interpreter::guarded(gpu, plan)?;
-        interpreter.settle()?;
-        interpreter.setup.prepare_ms = prepare_ms;
+        let mut own = Self::load(gpu, plan.into(), None)?;
+        own.interpreter.setup.prepare_ms = prepare_ms;
+        own.poison()?;
         // Some drivers compile at the first dispatch.
-        let first_ms = interpreter.time(1)?;
-        workload.compare(&interpreter.read(0)?, TOLERANCE)?;
-        if !choice.definition().is_some_and(|kernel| kernel.baseline) {
-            interpreter.check_guards()?;
-        }
-        Ok(Self { interpreter, first_ms, repeats: Self::repeats_for(first_ms) })
+        own.first_ms = own.milliseconds()?;
+        own.check(workload, choice).map(|()| own)
+    }
+
+    /// Loads a plan, in the buffers of an `earlier` one on the same workload if there is one.
+    pub fn load(gpu: &Arc<Gpu>, plan: Arc<Plan>, earlier: Option<Self>) -> Result<Self> {
+        let mut interpreter = match earlier {
+            Some(earlier) => earlier.interpreter.follow_with_guards(plan),
+            None => Interpreter::with_guards(gpu, plan),
+        }?;
+        interpreter.settle().map(|()| Self { interpreter, first_ms: 0.0, repeats: 1 })
+    }
+
+    /// Overwrites what earlier runs left, so that only the next run can pass [`Self::check`].
+    pub fn poison(&mut self) -> Result<()> {
+        self.interpreter.poison().and_then(|()| self.interpreter.settle())
+    }
+
+    pub fn check(&mut self, workload: &Workload, choice: &Choice) -> Result<()> {
+        workload.spot_check(&self.interpreter.read(0)?)?;
+        let is_baseline = choice.definition().is_some_and(|kernel| kernel.baseline);
+        if is_baseline { Ok(()) } else { self.interpreter.check_guards() }
     }
 
     fn repeats_for(ms: f64) -> u32 {

@@ -30,6 +30,7 @@ fn entry(task: &Task, times: &[(Choice, f64)]) -> Entry {
         samples: vec![*ms],
         paces: vec![1.0],
         rejected: None,
+        unchecked: false,
     };
     let kernels = times.iter().filter_map(|(choice, _)| choice.definition());
     let (driver, wgnn, wgpu) = ("1.0".to_owned(), String::new(), String::new());
@@ -305,4 +306,25 @@ fn a_run_survives_a_lost_device_and_a_workload_that_is_too_large() {
     assert_eq!(failed, [false, true, false, false]);
     assert_eq!(tuned.entries.len(), 2);
     assert!(tuned.skipped[0].contains("binds 134217728 at most"), "{:?}", tuned.skipped);
+}
+
+#[test]
+fn a_failed_allocation_is_not_held_against_a_candidate() {
+    let (gpu, folder) = (gpu(Switches::default()), tempfile::tempdir().unwrap());
+    let (database, calibration) = (&Database(Some(folder.path().to_owned())), &Calibration::typical());
+    let tuner = Tuner { gpu: &gpu, database, calibration, deadline: None, exhaustive: false, meter: None };
+    let mut starve = |event: Event| {
+        if event.trial == 1 {
+            gpu.inject(crate::gpu::Fault::OutOfMemory, 0);
+        }
+    };
+    let entry = tuner.run(&[job("map", 8, GRAPH)], &mut starve).unwrap().entries.remove(0);
+    assert!(!gpu.withdraw() && !entry.is_cut_short() && entry.trials.iter().all(|trial| !trial.samples.is_empty()));
+}
+
+#[test]
+fn an_entry_from_a_search_that_was_cut_short_is_not_an_exact_one() {
+    let wanted = task("spmm", 64, GRAPH);
+    let partial = Entry { space: 200, ..entry(&wanted, &[(rows(2), 1.0)]) };
+    assert_eq!(look_up(vec![file(card(), [partial])], Vec::new(), &wanted), (Origin::PartialEntry, rows(2)));
 }

@@ -1,22 +1,17 @@
 //! Tunes a list of tasks within a budget, and stores an entry for each.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry as Slot;
 use std::sync::Arc;
 use web_time::{Duration, Instant};
 
+use super::contest::{Contest, Rules, is_suspect};
 use super::journal::Journal;
-use super::{
-    Advisor, Calibration, Conditions, Contestant, Database, DriftProbe, Entry, Key, Meter, Objective, Search,
-    Stopwatch, Trial, trial_limit,
-};
-use crate::error::{Error, ErrorKind, Result, error};
+use super::{Advisor, Calibration, Conditions, Database, Entry, Key, Meter, Objective, Search, Trial, trial_limit};
+use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{Gpu, WGPU_VERSION};
 use crate::graph::Csr;
 use crate::kernels::{Choice, Task};
 use crate::plan::Chooser;
 use crate::plan::Lowered;
-use crate::process::interrupt;
 use crate::timing::{median, rounded, unix_seconds};
 use crate::workload::{Recipe, Workload, synthetic_graph};
 
@@ -52,6 +47,8 @@ pub struct Tuned {
     pub skipped: Vec<String>,
     /// How many searches the budget cut short or did not reach.
     pub unfinished: usize,
+    /// The time that went into comparing results with the reference.
+    pub checking_ms: f64,
 }
 
 /// Reports that a trial is about to begin.
@@ -98,7 +95,7 @@ impl Tuner<'_> {
                 measured = true;
                 observe(Event { job: index, jobs: jobs.len(), task: &job.task, trial, limit });
             };
-            match self.tune(&mut gpu, job, share, &mut tell) {
+            match self.tune(&mut gpu, job, share, &mut tell, &mut tuned.checking_ms) {
                 Ok((entry, journal)) => {
                     tuned.unfinished += usize::from(!journal.finished);
                     tuned.entries.push(entry);
@@ -128,6 +125,7 @@ impl Tuner<'_> {
         job: &Job,
         budget: Option<Duration>,
         tell: &mut dyn FnMut(usize, usize),
+        checking_ms: &mut f64,
     ) -> Result<(Entry, Journal)> {
         let (start, task, Gpu { adapter, capabilities, .. }) = (Instant::now(), &job.task, &**self.gpu);
         // The advisor is loaded again, so that the model learns from the tasks before this one.
@@ -147,22 +145,10 @@ impl Tuner<'_> {
             choices.iter().map(|choice| (choice.clone(), advisor.model().predict(task, choice).ms)).collect();
         let (earlier, mut tell) = (journal.trials.clone(), |trial| tell(trial, limit.min(space.len())));
         let suspects = journal.begun.clone();
-        let drift_probe = DriftProbe::new(gpu, self.calibration)?;
-        let mut stopwatch = AdapterStopwatch {
-            tuner: self,
-            gpu,
-            workload: &workload,
-            contestants: BTreeMap::new(),
-            drift_probe,
-            pace: 1.0,
-            uses_timestamps: None,
-            journal,
-            start,
-            budget,
-            tell: &mut tell,
-            fatal: None,
-        };
+        let rules = Rules { workload: &workload, calibration: self.calibration, meter: self.meter, start, budget };
+        let mut stopwatch = Contest::new(rules, gpu, journal, &mut tell)?;
         let trials = Search { space: &space, default: &default, limit, seed: SEED }.run(&mut stopwatch, earlier);
+        *checking_ms += stopwatch.checking_ms;
         if let Some(cause) = stopwatch.fatal.take() {
             if cause.kind() == ErrorKind::Interrupted {
                 // The candidate that was running did not cause this failure, so it must not be recorded as a suspect.
@@ -175,7 +161,9 @@ impl Tuner<'_> {
         let entry = self.entry(job, &mut stopwatch, &default, space.len(), trials)?;
         self.database.update(&adapter.identity, |file| file.insert(entry.clone()))?;
         let mut journal = stopwatch.journal;
-        (journal.stored, journal.finished) = (true, entry.trials.len() >= limit.min(space.len()));
+        let tried = entry.trials.iter().filter(|trial| !trial.is_postponed()).count();
+        (journal.stored, journal.finished, journal.trials) =
+            (true, tried >= limit.min(space.len()), entry.trials.clone());
         journal.begun.retain(|choice| is_suspect(choice, &entry.trials));
         journal.save()?;
         Ok((entry, journal))
@@ -184,20 +172,21 @@ impl Tuner<'_> {
     fn entry(
         &self,
         job: &Job,
-        stopwatch: &mut AdapterStopwatch,
+        stopwatch: &mut Contest,
         default: &Choice,
         space: usize,
         trials: Vec<Trial>,
     ) -> Result<Entry> {
         let winner = trials.iter().find(|trial| trial.rejected.is_none()).ok_or_else(|| {
             let reason = trials.first().and_then(|trial| trial.rejected.as_deref()).unwrap_or_default();
-            error!(Device, "no configuration of {} worked; the first: {reason}", job.task)
+            let kind = if trials.iter().all(Trial::is_postponed) { ErrorKind::OutOfMemory } else { ErrorKind::Device };
+            Error::new(kind, format!("no configuration of {} worked; the first: {reason}", job.task))
         })?;
         let mut time_of = |trial: &Trial| match self.objective() {
             Objective::Time => Ok(rounded(median(&trial.samples))),
             Objective::Energy => {
-                let contestant = stopwatch.contestant(&trial.choice)?;
-                Ok(rounded(median(&(0..5).map(|_| contestant.milliseconds()).collect::<Result<Vec<_>>>()?)))
+                let samples = (0..5).map(|_| stopwatch.measure(&trial.choice, false, None));
+                samples.collect::<Result<Vec<_>>>().map(|samples| rounded(median(&samples)))
             }
         };
         let best_ms = time_of(winner)?;
@@ -217,7 +206,7 @@ impl Tuner<'_> {
                 driver: self.gpu.adapter.driver.clone(),
                 wgnn: env!("CARGO_PKG_VERSION").to_owned(),
                 wgpu: WGPU_VERSION.to_owned(),
-                timestamps: stopwatch.contestant(&winner.choice)?.interpreter.used_timestamps,
+                timestamps: stopwatch.uses_timestamps.unwrap_or(self.gpu.has_timestamps()),
                 checked_shaders: self.gpu.switches.checked,
                 capabilities: self.gpu.capabilities.clone(),
                 time: unix_seconds(),
@@ -229,101 +218,5 @@ impl Tuner<'_> {
             space,
             trials,
         })
-    }
-}
-
-/// The search's view of an adapter.
-struct AdapterStopwatch<'a> {
-    tuner: &'a Tuner<'a>,
-    gpu: &'a mut Arc<Gpu>,
-    workload: &'a Workload,
-    contestants: BTreeMap<Choice, Contestant>,
-    drift_probe: DriftProbe,
-    pace: f64,
-    uses_timestamps: Option<bool>,
-    journal: Journal,
-    start: Instant,
-    budget: Option<Duration>,
-    tell: &'a mut dyn FnMut(usize),
-    /// A failure that is not the candidate's fault, and ends the search.
-    fatal: Option<Error>,
-}
-
-const STOPPED_TWICE: &str = "the tuner stopped twice while trying it";
-
-/// Whether `choice` was begun and has not yet been seen to finish.
-fn is_suspect(choice: &Choice, trials: &[Trial]) -> bool {
-    trials.iter().all(|trial| trial.choice != *choice || trial.rejected.as_deref() == Some(STOPPED_TWICE))
-}
-
-impl AdapterStopwatch<'_> {
-    /// Opens the device again. A driver may reset the device when a candidate takes too long. The finalists are built
-    /// again as needed.
-    fn reopen(&mut self) -> Result<()> {
-        self.contestants.clear();
-        *self.gpu = Gpu::open(self.gpu.adapter.clone(), self.gpu.switches)?;
-        self.drift_probe = DriftProbe::new(self.gpu, self.tuner.calibration)?;
-        Ok(())
-    }
-
-    fn contestant(&mut self, choice: &Choice) -> Result<&mut Contestant> {
-        Ok(match self.contestants.entry(choice.clone()) {
-            Slot::Occupied(slot) => slot.into_mut(),
-            Slot::Vacant(slot) => slot.insert(Contestant::admit(self.gpu, self.workload, choice)?),
-        })
-    }
-}
-
-impl Stopwatch for AdapterStopwatch<'_> {
-    fn sample(&mut self, choice: &Choice) -> Result<f64, String> {
-        let (meter, mut uses_timestamps) = (self.tuner.meter, self.uses_timestamps);
-        let cost = interrupt::check().and_then(|()| self.contestant(choice)).and_then(|contestant| match meter {
-            Some(meter) => contestant.millijoules(meter),
-            None => contestant.milliseconds_by(&mut uses_timestamps),
-        });
-        self.uses_timestamps = uses_timestamps;
-        // Energy does not scale with the pace as time does.
-        let cost = cost.and_then(|cost| {
-            self.pace = if meter.is_some() { 1.0 } else { self.drift_probe.pace()? };
-            Ok(cost)
-        });
-        cost.map_err(|cause| {
-            if matches!(cause.kind(), ErrorKind::Io | ErrorKind::Interrupted) {
-                self.fatal = Some(cause.clone());
-            } else if self.gpu.is_lost() {
-                self.fatal = self.reopen().err();
-            }
-            // A driver's message can run to pages.
-            cause.to_string().split_whitespace().collect::<Vec<_>>().join(" ").chars().take(240).collect()
-        })
-    }
-
-    fn pace(&self) -> f64 {
-        self.pace
-    }
-
-    fn release(&mut self, choice: &Choice) {
-        self.contestants.remove(choice);
-    }
-
-    fn begin(&mut self, trials: &[Trial], next: &Choice) -> Result<(), String> {
-        (self.tell)(trials.len());
-        let journal = &mut self.journal;
-        journal.begun.retain(|choice| is_suspect(choice, trials));
-        // One unfinished start may be the user's interruption. Two mean that the candidate hangs or crashes the driver.
-        if journal.begun.iter().filter(|&choice| choice == next).count() >= 2 {
-            return Err(STOPPED_TWICE.to_owned());
-        }
-        journal.trials = trials.to_vec();
-        journal.begun.push(next.clone());
-        journal.save().map_err(|cause| self.fatal.insert(cause).to_string())
-    }
-
-    fn spent(&self) -> f64 {
-        match self.budget {
-            _ if self.fatal.is_some() => f64::INFINITY,
-            Some(budget) => self.start.elapsed().as_secs_f64() / budget.as_secs_f64().max(1e-9),
-            None => 0.0,
-        }
     }
 }

@@ -1,11 +1,13 @@
 //! One operation on seeded data. Checks, the tuner and benchmarks all run these.
 
+mod spot_check;
 mod writer;
 
 use std::sync::{Arc, OnceLock};
 
 use ndarray::Array2;
-use writer::Writer;
+use spot_check::Excerpt;
+use writer::{Origins, Writer};
 
 use crate::error::{Result, ensure, error};
 use crate::graph::{Csr, Graph};
@@ -41,6 +43,18 @@ impl Recipe {
     pub fn for_task(task: &Task, seed: u64) -> Self {
         Self { half: task.half, seed, ..Self::new(task.op, task.width) }
     }
+
+    /// Returns the program, and the graph with its inputs.
+    fn write(&self, csr: &Arc<Csr>, origins: Option<&Origins>) -> Result<(Program, Graph)> {
+        let (graph, random) = (Graph::from_csr(csr.clone(), None), Random::new(self.seed));
+        let mut writer = Writer { recipe: self, program: Program::default(), graph, random, origins };
+        writer.program.layer = self.op.name().into();
+        let result = writer.operation()?;
+        if let Some(expr) = &self.epilogue {
+            writer.epilogue(result, expr)?;
+        }
+        Ok((writer.program, writer.graph))
+    }
 }
 
 pub struct Workload {
@@ -50,21 +64,16 @@ pub struct Workload {
     pub bound: Bound,
     pub task: Task,
     pub precision: Precision,
+    recipe: Recipe,
     expected: OnceLock<Result<Array2<f64>>>,
+    excerpts: OnceLock<Result<Vec<Excerpt>>>,
 }
 
 impl Workload {
     /// A dense operation takes only its row count from `csr`.
     pub fn new(recipe: &Recipe, csr: &Arc<Csr>) -> Result<Self> {
         recipe.op.check(recipe.width)?;
-        let graph = Graph::from_csr(csr.clone(), None);
-        let mut writer = Writer { recipe, program: Program::default(), graph, random: Random::new(recipe.seed) };
-        writer.program.layer = recipe.op.name().into();
-        let result = writer.operation()?;
-        if let Some(expr) = &recipe.epilogue {
-            writer.epilogue(result, expr)?;
-        }
-        let Writer { program, mut graph, .. } = writer;
+        let (program, mut graph) = recipe.write(csr, None)?;
         let lowered = fuse(&mask_gaps(&with_one_kernel_for_max_k(program.clone(), &mut graph)?)?)?;
         let (bound, precision) =
             (Bound::new(lowered, &graph)?, if recipe.half { Precision::F16 } else { Precision::F32 });
@@ -73,7 +82,8 @@ impl Workload {
             .into_iter()
             .find(|(_, task)| task.op.name() == recipe.op.name());
         let (_, task) = own.ok_or_else(|| error!(Internal, "a workload lacks its operation"))?;
-        Ok(Self { program, graph, bound, task, precision, expected: OnceLock::new() })
+        let (expected, excerpts) = Default::default();
+        Ok(Self { program, graph, bound, task, precision, recipe: recipe.clone(), expected, excerpts })
     }
 
     /// Plans the workload, using `choice` for the operation under test.
@@ -84,7 +94,11 @@ impl Workload {
     /// Returns the difference between `actual` and the reference's result, or an error if that exceeds `tolerance`.
     pub fn compare(&self, actual: &Matrix, tolerance: f64) -> Result<f64> {
         let run = || reference::run(&self.program, &self.graph).map(|mut outputs| outputs.swap_remove(0));
-        let (expected, mut dense) = (self.expected.get_or_init(run).as_ref().map_err(Clone::clone)?, actual.to_array());
+        self.compare_with(actual, self.expected.get_or_init(run).as_ref().map_err(Clone::clone)?, tolerance)
+    }
+
+    fn compare_with(&self, actual: &Matrix, expected: &Array2<f64>, tolerance: f64) -> Result<f64> {
+        let mut dense = actual.to_array();
         if let Operation::TopK { k } | Operation::MaxkGather { k, .. } = self.task.op {
             let kept = SparseTopK { k: k as usize, width: expected.ncols() };
             dense = Array2::zeros(expected.dim());
@@ -152,6 +166,23 @@ impl Chooser for OneChoice<'_> {
 
 pub fn plan_with(bound: &Bound, precision: Precision, choice: &Choice, device: &Capabilities) -> Result<Plan> {
     Plan::of(&Lowered::new(bound.clone(), precision), device, &OneChoice(choice, device))
+}
+
+/// The points in a cloud, and the relations, of [`usual_graph`].
+const CLOUD: usize = 1024;
+const RELATIONS: usize = 32;
+
+/// Returns the graph that an operation usually has in a model on `csr`. The rows of some are relations or clouds.
+pub fn usual_graph(op: Operation, csr: &Arc<Csr>) -> Result<Arc<Csr>> {
+    let grouped = |groups: usize| {
+        Csr::grouping(groups, &Vec::from_iter((0..csr.rows()).map(|row| (row * groups / csr.rows()) as u32)))
+    };
+    match op {
+        Operation::Outer { .. } => grouped(1).map(Arc::new),
+        Operation::SegmentGemm { .. } => grouped(RELATIONS).map(Arc::new),
+        Operation::Knn { .. } => grouped(csr.rows().div_ceil(CLOUD)).map(Arc::new),
+        _ => Ok(csr.clone()),
+    }
 }
 
 /// Generates a graph with a task's rows and degrees, and sources drawn at random, for when only its statistics are

@@ -11,6 +11,7 @@ use crate::ir::{
 use crate::kernels::Operation;
 use crate::matrix::Matrix;
 use crate::passes::Topology;
+use crate::process::threads::all_chunks;
 use crate::random::Random;
 
 const X: Expr = Expr::Operand(0);
@@ -22,17 +23,49 @@ pub struct Writer<'a> {
     pub program: Program,
     pub graph: Graph,
     pub random: Random,
+    /// Set if the graph is an excerpt of a larger one, whose inputs it then gets.
+    pub origins: Option<&'a Origins>,
 }
 
+/// For each row of an excerpt's inputs, that row's number in the whole.
+pub struct Origins {
+    pub targets: Vec<u32>,
+    pub edges: Vec<u32>,
+    /// Each edge has a source of its own.
+    pub sources: Vec<u32>,
+}
+
+/// The floats that one thread draws at a time.
+const TASK_FLOATS: usize = 1 << 16;
+
 impl Writer<'_> {
+    /// Sets a field. Each row has a random stream of its own, so it is the same in any excerpt.
+    fn draw(&mut self, name: &str, rows: &Rows, width: usize, value: impl Fn(&mut Random) -> f32 + Sync) -> Result<()> {
+        let origins = self.origins.and_then(|origins| match rows {
+            Rows::Nodes => Some(&origins.targets),
+            Rows::Edges(_) => Some(&origins.edges),
+            _ => self.recipe.op.walks_a_graph().then_some(&origins.sources),
+        });
+        let (mut values, seed) = (Matrix::zeros(Topology::new(&self.graph).rows(rows)?, width)?, self.recipe.seed);
+        let (stride, field) = (values.stride(), self.graph.fields().count() as u64);
+        all_chunks(values.padded_mut(), TASK_FLOATS.next_multiple_of(stride), |start, out| {
+            for (out, row) in out.chunks_exact_mut(stride).zip(start / stride..) {
+                let row = origins.map_or(row as u64, |origins| origins[row].into());
+                let mut random = Random::new(seed.rotate_left(40) ^ field << 32 ^ row);
+                out[..width].fill_with(|| value(&mut random));
+            }
+            true
+        });
+        self.graph.set_field(name, Arc::new(values));
+        Ok(())
+    }
+
     fn input(&mut self, name: &str, rows: Rows, width: u32, (low, high): (f32, f32)) -> Result<Value> {
-        let count = Topology::new(&self.graph).rows(&rows)?;
         // Half precision holds sixteenths exactly, so the usual tolerance applies to it too. They also tie often,
         // and their distances are exact, so that both sides rank them alike.
         let is_coarse = self.recipe.half || self.recipe.is_awkward || matches!(self.recipe.op, Operation::Knn { .. });
         let exact = |value: f32| if is_coarse { (value * 16.0).round() / 16.0 } else { value };
-        let values = Matrix::from_fn(count, width as usize, |_, _| exact(self.random.between(low, high)))?;
-        self.graph.set_field(name, Arc::new(values));
+        self.draw(name, &rows, width as usize, |random| exact(random.between(low, high)))?;
         Ok(self.program.input(name, rows, width as usize))
     }
 
@@ -151,9 +184,8 @@ impl Writer<'_> {
     /// `x` times a number for each row, plus a row that is looked up.
     fn formula(&mut self, mut x: Value) -> Result<Value> {
         let (&Recipe { width, range, is_awkward, .. }, count) = (self.recipe, 50);
-        let (columns, numbers) =
-            (width as usize, Matrix::from_fn(self.graph.num_nodes(), 1, |_, _| self.random.below(count) as f32)?);
-        self.graph.set_field("numbers", Arc::new(numbers));
+        let columns = width as usize;
+        self.draw("numbers", &Rows::Nodes, 1, |random| random.below(count) as f32)?;
         let table = self.input("table", Rows::Fixed(count), width, range)?;
         let rows =
             self.program.gather(Index::Field { name: "numbers".into(), column: 0, rows: Rows::Nodes, count }, table);

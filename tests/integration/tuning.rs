@@ -28,10 +28,11 @@ fn a_tuned_model_uses_its_entries_and_they_can_be_audited_and_merged() {
         assert!(result["op"].is_string() && result["config"].is_object() && result["best_ms"].as_f64().unwrap() > 0.0);
         assert!((1..=result["space"].as_u64().unwrap() + 1).contains(&result["trials"].as_u64().unwrap()));
     }
-    assert!(
-        sandbox.json(&format!("infer {FILES} --verify"))["origins"]["exact_entry"].as_u64().unwrap()
-            >= results.len() as u64
-    );
+    let origins = sandbox.json(&format!("infer {FILES} --verify"))["origins"].clone();
+    for (origin, cut_short) in [("exact_entry", false), ("partial_entry", true)] {
+        let entries = results.iter().filter(|result| result["cut_short"] == cut_short).count();
+        assert!(origins[origin].as_u64().unwrap_or(0) >= entries as u64, "{origins}");
+    }
 
     let entry = sandbox.json("db show yours spmm")["entries"][0].clone();
     assert_eq!((&entry["graph"], &entry["seed"], &entry["stale"]), (&json!("graph.npz"), &json!(1), &json!(false)));
@@ -46,6 +47,11 @@ fn a_tuned_model_uses_its_entries_and_they_can_be_audited_and_merged() {
     assert_eq!(sandbox.json("db list yours --db other")["entries"].as_array().unwrap().len(), results.len());
     sandbox.fails("db merge db graph.npz --db third", 2, &["graph.npz"]);
     assert!(!sandbox.path("third").exists());
+
+    let spmms = results.iter().filter(|result| result["op"] == "spmm").count();
+    assert_eq!(sandbox.json("db remove spmm")["removed"], spmms);
+    assert_eq!(sandbox.json("db list yours")["entries"].as_array().unwrap().len(), results.len() - spmms);
+    assert_eq!(sandbox.json("db remove shipped")["removed"], 0);
 }
 
 #[test]
@@ -55,6 +61,16 @@ fn verify_tells_drifted_stale_and_illegal_entries_apart() {
     let status = || sandbox.json("db verify yours --device gpu")["results"][0]["status"].clone();
     edit_entries(&sandbox, |entry| entry["best_ms"] = json!(1e5));
     assert_eq!(status(), "drifted");
+    sandbox.text("db verify yours --device gpu --threshold 10%");
+    edit_entries(&sandbox, |entry| entry["best_ms"] = json!(1e-7));
+    let gated = sandbox.command("db verify yours --device gpu --threshold 10%").output().unwrap();
+    assert!(gated.status.code() == Some(1) && String::from_utf8_lossy(&gated.stdout).contains("SLOWER"));
+    edit_entries(&sandbox, |entry| {
+        for trial in entry["trials"].as_array_mut().unwrap().iter_mut().filter(|trial| !trial["rejected"].is_null()) {
+            (trial["samples"], trial["paces"]) = (json!([1e-8]), json!([1.0]));
+        }
+    });
+    assert_eq!(sandbox.text("db show yours").matches("its lower median").count(), 3);
     edit_entries(&sandbox, |entry| entry["kernel_hashes"]["map"] = json!("0"));
     assert_eq!(status(), "stale");
     assert_eq!(sandbox.json("db list yours stale")["entries"].as_array().unwrap().len(), 1);

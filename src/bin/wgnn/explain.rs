@@ -9,8 +9,7 @@ use wgnn::unstable::{
 use wgnn::{ErrorKind, Result};
 
 use crate::args::{ModelRun, Shared};
-use crate::bench::rates;
-use crate::output::{figure, mebibytes, percent, print, progress};
+use crate::output::{figure, mebibytes, percent, print, progress, rates};
 use crate::strategies;
 use crate::trace::{DEVICE, HOST, document, slice};
 
@@ -70,7 +69,8 @@ fn phase_text(phase: &StreamedPhase) -> String {
 
 fn text(explanation: &Explanation) -> String {
     let Explanation { device, calibration, steps, peak_bytes, .. } = explanation;
-    let mut text = format!("{device}\n{}\n\n", rates(calibration));
+    let legend = "Each step: layer, operation, and rows × columns (for a product, rows × depth × columns).";
+    let mut text = format!("{device}\n{}\n{legend}\n\n", rates(calibration));
     if let phases @ [_, ..] = &explanation.phases[..] {
         text.extend(phases.iter().map(phase_text));
         let measured = figure(phases.iter().map(|phase| phase.measured_ms).sum());
@@ -78,12 +78,15 @@ fn text(explanation: &Explanation) -> String {
     }
     for step in steps {
         text += &format!("{}: {}\n", step.layer, step.workload);
+        if step.sparse_features {
+            text += "  on sparse features: this is their product with the weights, and an edge is a nonzero feature\n";
+        }
         if let Some((choice, origin)) = step.choice.as_ref().zip(step.origin) {
             let doubt = if step.other_driver { ", measured with another driver: less certain" } else { "" };
             text += &format!("  {choice} ({origin}{doubt})\n");
         }
         for (span, workgroups) in step.dispatches.iter().filter_map(|span| Some((span, span.workgroups?))) {
-            text += &format!("  dispatch {} × {workgroups}: {} ms\n", span.name, figure(span.measured_ms));
+            text += &format!("  dispatch {}, {workgroups} workgroups: {} ms\n", span.name, figure(span.measured_ms));
         }
         let prediction = &step.prediction;
         let [measured, predicted, floor] = [step.measured_ms, prediction.ms, step.floor_ms].map(figure);

@@ -4,11 +4,13 @@ mod adapters;
 mod args;
 mod bench;
 mod check;
+mod compare;
 mod convert;
 mod db;
 mod demo;
 mod explain;
 mod flags;
+mod help;
 mod infer;
 mod inspect;
 mod nodes;
@@ -56,14 +58,16 @@ enum Command {
     Explain(explain::Args),
     /// Find and store the fastest configurations for an adapter
     Tune(tune::Args),
-    /// Time kernels; with no workload, the standard suite
+    /// Score a device on the suite, or time your own kernels or model
     Bench(bench::Args),
+    /// Compare two `bench --json` runs, and fail on a slowdown
+    Compare(compare::Args),
     /// Compare every kernel with the reference, or an exported model with PyTorch's answer
     Check(check::Args),
     /// Inspect, combine and verify tuning databases
     #[command(subcommand)]
     Db(db::Command),
-    /// Compare `bench --json` runs on one HTML page
+    /// Put `bench --json` runs side by side on one page
     Report(report::Args),
     /// Write a graph file or a generated graph as .npz
     Convert(convert::Args),
@@ -74,7 +78,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let mut cli = Cli::command();
+    let mut cli = help::without_unused_flags(Cli::command());
     let matches = cli.get_matches_mut();
     let Cli { command, mut shared } = Cli::from_arg_matches(&matches).unwrap_or_else(|cause| cause.exit());
     wgnn::Error::spell_settings_with(flags::spell);
@@ -122,6 +126,7 @@ fn run(command: Command, shared: &args::Shared) -> wgnn::Result<()> {
         Command::Explain(args) => explain::run(shared, &args),
         Command::Tune(args) => tune::run(shared, &args),
         Command::Bench(args) => bench::run(shared, &args),
+        Command::Compare(args) => compare::run(shared, &args),
         Command::Check(args) => check::run(shared, &args),
         Command::Db(command) => db::run(shared, &command),
         Command::Report(args) => report::run(shared, &args),

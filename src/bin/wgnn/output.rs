@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use wgnn::unstable::error;
+use wgnn::unstable::{Calibration, Estimate, error};
 use wgnn::{ErrorKind, Result};
 
 static IS_HUSHED: AtomicBool = AtomicBool::new(false);
@@ -17,7 +17,7 @@ pub fn hush() {
 }
 
 /// Names from files must not steer the terminal.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     text.chars().map(|letter| if letter.is_control() && letter != '\n' { '\u{fffd}' } else { letter }).collect()
 }
 
@@ -77,14 +77,15 @@ pub fn progress(message: &'static str) -> ProgressBar {
     bar
 }
 
-/// Columns whose heading ends in `>` are aligned to the right.
+/// Columns whose heading ends in `>` are aligned to the right. One with nothing in it but `-` is left out.
 pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let names = headings.map(|heading| heading.trim_end_matches('>').to_owned());
     let rows: Vec<_> = std::iter::once(names).chain(rows).collect();
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(200));
+    let is_shown = |&column: &usize| rows.len() == 1 || rows[1..].iter().any(|row| !["", "-"].contains(&&*row[column]));
     let line = |row: &[String; N]| {
-        let cells = (0..N).map(|column| match (&row[column], widths[column]) {
+        let cells = (0..N).filter(is_shown).map(|column| match (&row[column], widths[column]) {
             (cell, width) if headings[column].ends_with('>') => format!("{cell:>width$}"),
             (cell, width) => format!("{cell:width$}"),
         });
@@ -101,6 +102,21 @@ pub fn figure(value: f64) -> String {
 
 pub fn optional(value: Option<f64>) -> String {
     value.map_or_else(|| "-".to_owned(), figure)
+}
+
+pub fn interval(Estimate { low, high, .. }: Estimate) -> String {
+    format!("{} to {}", figure(low), figure(high))
+}
+
+pub fn rates(calibration: &Calibration) -> String {
+    let Calibration { stream_gbs, gflops, dispatch_ms, gather_gbs, cache_bytes, .. } = calibration;
+    let gathers: Vec<_> = gather_gbs.iter().map(|&(_, rate)| figure(rate)).collect();
+    let [copy, gflops, dispatch] = [*stream_gbs, *gflops, 1e3 * dispatch_ms].map(figure);
+    let cache = cache_bytes.map_or_else(String::new, |bytes| format!(", a cache of about {}", mebibytes(bytes)));
+    format!(
+        "copy {copy} GB/s, gathers {} GB/s by growing working set{cache}, {gflops} GFLOP/s, {dispatch} µs a dispatch",
+        gathers.join(" / ")
+    )
 }
 
 pub fn percent(share: f64) -> String {

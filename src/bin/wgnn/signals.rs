@@ -1,8 +1,15 @@
-//! Removes half-written files when a signal ends the command.
+//! Removes half-written files when a signal ends the command, and prints what it had finished.
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 static SIGTERM_MESSAGE: OnceLock<&str> = OnceLock::new();
+
+static UNFINISHED_OUTPUT: Mutex<String> = Mutex::new(String::new());
+
+/// Sets what is written to standard output if a signal ends the command.
+pub fn print_if_ended(text: String) {
+    *UNFINISHED_OUTPUT.lock().unwrap_or_else(PoisonError::into_inner) = text;
+}
 
 /// Sets what is written to standard error if `SIGTERM` ends the command. The first message stays.
 pub fn print_on_sigterm(message: &'static str) {
@@ -12,6 +19,7 @@ pub fn print_on_sigterm(message: &'static str) {
 /// Must be called before any other thread starts, since threads inherit the signals that their parent blocks.
 #[cfg(unix)]
 pub fn clean_up_on_termination() {
+    use std::io::Write;
     use std::mem::zeroed;
     use std::ptr::{null, null_mut};
 
@@ -32,6 +40,11 @@ pub fn clean_up_on_termination() {
             if let (libc::SIGTERM, Some(message)) = (signal, SIGTERM_MESSAGE.get()) {
                 // Another thread may hold the lock of Rust's standard error.
                 libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
+            }
+            // The lock is kept, so the command cannot go on to print its whole output too.
+            let unfinished = UNFINISHED_OUTPUT.lock().unwrap_or_else(PoisonError::into_inner);
+            if !unfinished.is_empty() {
+                let _ = writeln!(std::io::stdout(), "{unfinished}");
             }
             // The signal itself ends the process, so that the shell sees it.
             wgnn::unstable::remove_temporaries_and(|| {

@@ -11,8 +11,7 @@ use wgnn::unstable::{
 use wgnn::{Device, ErrorKind, Result, Session};
 
 use crate::args::{Shared, Workloads, label, load_model};
-use crate::bench::rates;
-use crate::output::{figure, optional, print, progress, table};
+use crate::output::{figure, optional, print, progress, rates, table};
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(60);
 
@@ -60,7 +59,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 impl Args {
     fn jobs(&self, device: &Device) -> Result<Vec<Job>> {
         let Some(model) = &self.model else {
-            return self.recorded.as_deref().map_or_else(|| self.workloads.selection()?.jobs(), recorded_jobs);
+            return self.recorded.as_deref().map_or_else(|| self.workloads.selection()?.jobs_to_tune(), recorded_jobs);
         };
         let session = Session::with_options(
             device,
@@ -102,11 +101,11 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
     };
     bar.finish_and_clear();
 
-    let Tuned { skipped, unfinished, .. } = &tuned;
+    let Tuned { skipped, unfinished, checking_ms, .. } = &tuned;
     let results: Vec<_> = tuned.entries.iter().map(Entry::summary).collect();
     print(
         shared.json,
-        &json!({"device": device.name(), "results": results, "skipped": skipped, "unfinished": unfinished}),
+        &json!({"device": device.name(), "results": results, "skipped": skipped, "unfinished": unfinished, "checking_ms": checking_ms}),
         || {
             let outcome = match (device.is_adapter(), shared.database().0) {
                 (true, Some(folder)) => format!("{}\nStored in {}", entry_table(&tuned.entries), folder.display()),
@@ -126,7 +125,15 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
 fn entry_table(entries: &[Entry]) -> String {
     let rows = entries.iter().map(|entry| {
         let trials = format!("{}/{}", entry.trials.len(), entry.space);
-        [entry.task.to_string(), optional(entry.default_ms), figure(entry.best_ms), trials, entry.winner.to_string()]
+        let search = if entry.is_cut_short() { "cut short" } else { "" }.to_owned();
+        [
+            entry.task.to_string(),
+            optional(entry.default_ms),
+            figure(entry.best_ms),
+            trials,
+            search,
+            entry.winner.to_string(),
+        ]
     });
-    table(["workload", "before ms>", "best ms>", "trials>", "configuration"], rows)
+    table(["workload", "before ms>", "best ms>", "trials>", "search", "configuration"], rows)
 }

@@ -11,9 +11,13 @@ struct SyntheticStopwatch<F> {
 }
 
 impl<F: FnMut(&Choice, usize) -> Result<f64, String>> Stopwatch for SyntheticStopwatch<F> {
-    fn sample(&mut self, choice: &Choice) -> Result<f64, String> {
+    fn sample(&mut self, choice: &Choice, _: bool) -> Result<f64, String> {
         self.asked.push(choice.clone());
         (self.time)(choice, self.asked.len())
+    }
+
+    fn share(&self, cost: f64) -> f64 {
+        if cost.is_finite() { cost / self.budget as f64 } else { 0.0 }
     }
 
     fn spent(&self) -> f64 {
@@ -111,10 +115,48 @@ fn a_finalist_that_fails_late_does_not_win() {
 #[test]
 fn a_search_keeps_to_its_budget_and_resumes_without_repeating_itself() {
     let (partial, asked) = search(40, Vec::new(), |choice, _| Ok(convex_cost(choice)));
-    assert!(partial.len() < 15 && asked.len() <= 46, "{} trials, {} samples", partial.len(), asked.len());
+    assert!(partial.len() < 30 && asked.len() <= 40, "{} trials, {} samples", partial.len(), asked.len());
     let dropped: Vec<_> =
         partial.iter().filter(|trial| trial.rejected.is_some() && trial.choice != default()).cloned().collect();
     let (whole, asked) = search(usize::MAX, partial, |choice, _| Ok(convex_cost(choice)));
     assert_eq!(whole.len(), 30);
     assert!(!dropped.is_empty() && dropped.iter().all(|trial| !asked.contains(&trial.choice)));
+}
+
+/// Samples take their cost out of the budget. Those with `UNROLL=4` are the fastest, and wrong.
+struct Timed {
+    spent: f64,
+    budget: f64,
+    checks: usize,
+}
+
+impl Stopwatch for Timed {
+    fn sample(&mut self, choice: &Choice, check: bool) -> Result<f64, String> {
+        let is_wrong = choice.config.get("UNROLL") == 4;
+        let cost = convex_cost(choice) * if is_wrong { 0.3 } else { 1.0 };
+        (self.spent, self.checks) = (self.spent + cost, self.checks + usize::from(check));
+        if check && is_wrong { Err("wrong result".to_owned()) } else { Ok(cost) }
+    }
+
+    fn share(&self, cost: f64) -> f64 {
+        cost / self.budget
+    }
+
+    fn spent(&self) -> f64 {
+        self.spent / self.budget
+    }
+}
+
+#[test]
+fn only_a_checked_candidate_wins_and_long_samples_keep_the_budget() {
+    let choices = Choice::space(&task("spmm", 64, "rmat:nodes=2048,edges=50000"), &Capabilities::PORTABLE);
+    let space = Vec::from_iter(choices.into_iter().map(|choice| (choice, 1.0)));
+    for budget in [2.0, 5.0, 9.0, 20.0, 50.0, 1e6] {
+        let mut stopwatch = Timed { spent: 0.0, budget, checks: 0 };
+        let trials = Search { space: &space, default: &default(), limit: 30, seed: 1 }.run(&mut stopwatch, Vec::new());
+        let won = trials.iter().find(|trial| trial.choice == *winner(&trials)).unwrap();
+        assert!(!won.unchecked && won.choice.config.get("UNROLL") != 4, "{trials:#?}");
+        assert!(stopwatch.spent <= 1.1 * budget, "{} of {budget}", stopwatch.spent);
+        assert!(budget < 1e6 || stopwatch.checks < trials.len() && convex_cost(&won.choice) <= 1.2, "{trials:#?}");
+    }
 }
