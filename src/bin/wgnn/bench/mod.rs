@@ -30,7 +30,7 @@ pub struct Args {
     /// Run the suite's short form, which takes under a minute on a CPU
     #[arg(long, conflicts_with_all = SELECTING)]
     quick: bool,
-    /// Run the suite's tier of graphs that outgrow any cache; it needs 12 GiB of memory
+    /// Run the suite's tier of graphs that outgrow any cache; it needs 6 GiB of memory on a CPU
     #[arg(long, conflicts_with = "quick", conflicts_with_all = SELECTING)]
     large: bool,
     /// Time this model on the graph, both resident and as a whole call

@@ -49,7 +49,7 @@ fn legend(runs: &[BenchRun]) -> String {
 
 fn section(index: usize, run: &BenchRun) -> Result<String> {
     let key = |(op, colour): (&str, plotters::style::RGBColor)| {
-        format!("<span style=\"color:rgb({},{},{})\">●</span> {op} ", colour.0, colour.1, colour.2)
+        format!("<span style=\"color:rgb({},{},{})\">●</span>&nbsp;{op} ", colour.0, colour.1, colour.2)
     };
     let errors: Vec<_> = run.results.iter().map(|result| (result.predicted_ms / result.tuned_ms - 1.0).abs()).collect();
     let typical_error = if errors.is_empty() { "none".to_owned() } else { percent(median(&errors)) };
