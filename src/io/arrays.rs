@@ -19,7 +19,7 @@ pub fn graph_from_arrays(arrays: Arrays) -> Result<Graph> {
     graph_after(arrays, None)
 }
 
-/// As [`graph_from_arrays`]. The lists of edges that `earlier` has too are shared with it, and not sorted again.
+/// Builds a graph from arrays. The lists of edges that `earlier` has too are shared with it, and not sorted again.
 pub fn graph_after(mut arrays: Arrays, earlier: Option<&Graph>) -> Result<Graph> {
     let mut graph = earlier.into_iter().fold(nodes_and_main_edges(&arrays, earlier)?, Graph::succeeding);
     arrays.retain(|name, _| name != MAIN_EDGES && split_type(name).0 != "num_nodes");

@@ -30,12 +30,13 @@ impl Session {
         })
     }
 
-    /// As [`Self::tune`], on graphs made from the statistics that [`Options::feedback`] has recorded.
+    /// As [`Self::tune`], on graphs made from the statistics that [`Options::feedback`](crate::Options::feedback)
+    /// has recorded.
     pub fn tune_recorded(&mut self, budget: Duration) -> Result<()> {
         self.tune_jobs(&self.feedback.jobs(), budget)
     }
 
-    /// What [`Options::feedback`] has recorded since the session was last tuned.
+    /// What [`Options::feedback`](crate::Options::feedback) has recorded since the session was last tuned.
     pub fn observations(&self) -> Vec<Observation> {
         self.feedback.observations()
     }
@@ -45,7 +46,7 @@ impl Session {
         self.feedback.save(path.as_ref())
     }
 
-    /// The configurations that the session uses for this graph, for [`Options::frozen`].
+    /// The configurations that the session uses for this graph, for [`Options::frozen`](crate::Options::frozen).
     pub fn freeze(&mut self, graph: &Graph) -> Result<FrozenChoices> {
         self.device.adapter("freezing")?;
         // The choices are the adapter's, however small the graph.
