@@ -54,11 +54,9 @@ impl Estimate {
         Self { value: self.value.recip(), low: self.high.recip(), high: self.low.recip() }
     }
 
-    /// Its ratio to an independent estimate. The relative errors add in quadrature.
+    /// Its ratio to another run's estimate. The errors add in full, since a machine drifts between runs too.
     pub fn over(self, other: Self) -> Self {
-        let (value, other) = (self.value / other.value, other.recip());
-        let reach = |end: fn(Self) -> f64| (end(self) / self.value).ln().hypot((end(other) / other.value).ln()).exp();
-        Self { value, low: value / reach(|own| own.low), high: value * reach(|own| own.high) }
+        Self { value: self.value / other.value, low: self.low / other.high, high: self.high / other.low }
     }
 
     /// The parts are taken to err together, as they do when a machine's speed drifts. `None` if there are none.

@@ -16,7 +16,7 @@ use crate::random::Random;
 use crate::timing::{elapsed_ms, median, rounded};
 use crate::workload::{Recipe, Workload, usual_graph};
 
-const TERMS: [&str; 9] = [
+const TERMS: [&str; 10] = [
     "launches",
     "rows",
     "uneven rows",
@@ -24,11 +24,14 @@ const TERMS: [&str; 9] = [
     "gathers",
     "cache misses",
     "streaming",
+    "streaming from the last cache",
     "streaming from memory",
     "arithmetic",
 ];
 const STIFFNESS: f64 = 0.01;
-const SAMPLES: usize = 5;
+const LEAST_RUNS: usize = 6;
+/// Caches and branch predictors take many runs to settle, and a benchmark times the settled state.
+const SAMPLING_MS: f64 = 30.0;
 /// A task with less traffic runs on one thread, in well under a millisecond. It is not worth a fit.
 const LEAST_TRAFFIC: f64 = 8e6;
 /// Larger workloads are left out of a fit, which then takes about a second.
@@ -67,6 +70,8 @@ fn terms(task: &Task, rates: &Calibration) -> [f64; TERMS.len()] {
         rates.miss_ms(gathered, task.working_set(), &task.graph),
         rates.gather_ms(streamed, 0.0),
         rates.miss_ms(streamed, task.least_bytes(), &Stats::default()),
+        // Unlike random reads, a stream keeps its full rate until it all but fills a cache.
+        rates.miss_ms(streamed, task.least_bytes() / 4.0, &Stats::default()),
         rates.arithmetic_ms(task.operations()),
     ]
 }
@@ -115,12 +120,11 @@ impl Calibration {
 
 fn paced_ms(workload: &Workload, drift_probe: &mut DriftProbe) -> Result<f64> {
     let mut executor = Executor::new(workload.bound.clone(), Level::new())?;
-    let mut once = |_| {
+    let (start, mut samples) = (Instant::now(), Vec::new());
+    while samples.len() < LEAST_RUNS || elapsed_ms(start) < SAMPLING_MS {
         let start = Instant::now();
-        interrupt::check().and_then(|()| executor.run()).map(|()| elapsed_ms(start))
-    };
-    // The first run takes the page faults, and the one after the probe fills the caches again.
-    let pace = once(0).and_then(|_| drift_probe.settled_pace())?;
-    let samples = (0..=SAMPLES).map(&mut once).collect::<Result<Vec<_>>>()?;
-    Ok(median(&samples[1..]) / pace)
+        interrupt::check().and_then(|()| executor.run())?;
+        samples.push(elapsed_ms(start));
+    }
+    Ok(median(&samples[samples.len() / 2..]) / drift_probe.settled_pace()?)
 }
