@@ -15,14 +15,14 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-#: No shipped entry and no fit of the CPU is from these.
+#: No shipped entry and no fit of the CPU is from these, and no term of the model was chosen on them.
 UNSEEN = [
-    "uniform:nodes=30000,edges=500000,seed=5",
-    "rmat:nodes=32768,edges=400000,seed=5",
-    "planted:nodes=8000,edges=600000,seed=5",
-    "grid:nodes=90000",
-    "grid:nodes=90000,shuffle=1",
-    "batch:graphs=4000,size=30,seed=5",
+    "uniform:nodes=40000,edges=450000,seed=7",
+    "rmat:nodes=24000,edges=500000,seed=7",
+    "planted:nodes=12000,edges=500000,seed=7",
+    "grid:nodes=78400",
+    "grid:nodes=78400,shuffle=1",
+    "batch:graphs=3500,size=28,seed=7",
 ]
 
 

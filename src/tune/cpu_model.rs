@@ -16,7 +16,7 @@ use crate::random::Random;
 use crate::timing::{elapsed_ms, median, rounded};
 use crate::workload::{Recipe, Workload, usual_graph};
 
-const TERMS: [&str; 10] = [
+const TERMS: [&str; 9] = [
     "launches",
     "rows",
     "uneven rows",
@@ -24,11 +24,10 @@ const TERMS: [&str; 10] = [
     "gathers",
     "cache misses",
     "streaming",
-    "streaming from the last cache",
     "streaming from memory",
     "arithmetic",
 ];
-const STIFFNESS: f64 = 0.01;
+const STIFFNESS: f64 = 0.03;
 const LEAST_RUNS: usize = 6;
 /// Caches and branch predictors take many runs to settle, and a benchmark times the settled state.
 const SAMPLING_MS: f64 = 30.0;
@@ -69,7 +68,6 @@ fn terms(task: &Task, rates: &Calibration) -> [f64; TERMS.len()] {
         rates.gather_ms(gathered, 0.0),
         rates.miss_ms(gathered, task.working_set(), &task.graph),
         rates.gather_ms(streamed, 0.0),
-        rates.miss_ms(streamed, task.least_bytes(), &Stats::default()),
         // Unlike random reads, a stream keeps its full rate until it all but fills a cache.
         rates.miss_ms(streamed, task.least_bytes() / 4.0, &Stats::default()),
         rates.arithmetic_ms(task.operations()),
