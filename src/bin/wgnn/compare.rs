@@ -7,7 +7,7 @@ use wgnn::unstable::{BenchRun, Estimate, error, side_by_side};
 use wgnn::{ErrorKind, Result};
 
 use crate::args::Shared;
-use crate::bench::{Names, cautions, facts, title};
+use crate::bench::{Names, cautions, facts, load_runs, title};
 use crate::output::{figure, print, table};
 
 #[derive(clap::Args)]
@@ -154,7 +154,7 @@ impl Comparison {
 }
 
 pub fn run(shared: &Shared, Args { old, new, threshold }: &Args) -> Result<()> {
-    let (before, after) = (BenchRun::load(old)?, BenchRun::load(new)?);
+    let (before, after) = (load_runs(old)?, load_runs(new)?);
     // Single runs are compared whatever their devices, and several by their devices' names.
     let mut unpaired = Vec::from_iter(&after);
     let paired = before.iter().filter_map(|run| {

@@ -225,7 +225,7 @@ pub struct BenchRuns {
 impl BenchRun {
     /// Reads the runs of a file, which has one unless it is from several devices.
     pub fn load(path: &Path) -> Result<Vec<Self>> {
-        Self::parse(&read(path)?).at("expected what `wgnn bench --json` prints").in_file(path)
+        Self::parse(&read(path)?).at("expected a benchmark run").in_file(path)
     }
 
     fn parse(bytes: &[u8]) -> Result<Vec<Self>> {

@@ -80,6 +80,13 @@ impl Args {
     }
 }
 
+pub fn load_runs(path: &Path) -> Result<Vec<BenchRun>> {
+    BenchRun::load(path).map_err(|cause| match cause.kind() {
+        ErrorKind::Input => error(ErrorKind::Input, format!("{cause} (`wgnn bench --json` prints a run)")),
+        _ => cause,
+    })
+}
+
 /// Keeps what has been finished in the files, and ready for a signal.
 struct Keeper<'a> {
     all: BenchRuns,

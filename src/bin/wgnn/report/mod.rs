@@ -9,10 +9,10 @@ use std::path::PathBuf;
 
 use serde_json::json;
 use wgnn::Result;
-use wgnn::unstable::{BENCH_FORMAT, BenchRun, BenchRuns, write_atomically};
+use wgnn::unstable::{BENCH_FORMAT, BenchRuns, write_atomically};
 
 use crate::args::Shared;
-use crate::bench::Format;
+use crate::bench::{Format, load_runs};
 use crate::output::print;
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub fn run(shared: &Shared, args: &Args) -> Result<()> {
-    let runs = args.runs.iter().map(|path| BenchRun::load(path)).collect::<Result<Vec<_>>>()?.concat();
+    let runs = args.runs.iter().map(|path| load_runs(path)).collect::<Result<Vec<_>>>()?.concat();
     let all = BenchRuns { format: BENCH_FORMAT, runs, failed: Vec::new() };
     let page = Format::of(&args.output).map_or_else(|_| page::page(&all.runs), |format| format.render(&all))?;
     write_atomically(&args.output, |out| out.write_all(page.as_bytes()))?;
