@@ -1,9 +1,29 @@
-//! Lists the files of `tuning-db/`, so that adding an adapter's file is all it takes to ship it.
+//! Lists the files of `tuning-db/`, so that adding an adapter's file is all it takes to ship it, and tells the code what
+//! kind of build it is in.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+fn describe_build() {
+    println!("cargo::rustc-check-cfg=cfg(inference_only, unoptimised)");
+    let has = |feature| env::var_os(format!("CARGO_FEATURE_{feature}")).is_some();
+    if has("INFERENCE_ONLY") && !has("FULL") {
+        println!("cargo::rustc-cfg=inference_only");
+    }
+    // A library cannot choose its own level. The project's tests of the bindings choose 0 knowingly.
+    println!("cargo::rerun-if-env-changed=WGNN_UNOPTIMISED");
+    if env::var("OPT_LEVEL").as_deref() == Ok("0") && env::var_os("WGNN_UNOPTIMISED").is_none() {
+        println!("cargo::rustc-cfg=unoptimised");
+        println!(
+            "cargo::warning=without optimisation, wgnn's CPU kernels are about a hundred times slower. Add to Cargo.toml:"
+        );
+        println!("cargo::warning=[profile.dev.package.wgnn]");
+        println!("cargo::warning=opt-level = 3");
+    }
+}
+
 fn main() -> io::Result<()> {
+    describe_build();
     println!("cargo::rerun-if-changed=tuning-db");
     let mut names = Vec::new();
     for entry in fs::read_dir("tuning-db")? {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::communicator::Peers;
 use crate::dist::{DeviceGroup, World};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure, error, left_out};
 use crate::gpu::{Adapter, Gpu, Switches, off_thread};
 use crate::runtime::{Backend, LocalDevice, TunedGpu};
 use crate::tune::Database;
@@ -43,7 +43,7 @@ impl Device {
         Self::open(Adapter::best()?, Switches::from_environment())
     }
 
-    /// Threads and SIMD, on rayon's current pool.
+    /// Threads and SIMD, on rayon's current pool or on those of [`set_threads`](crate::set_threads).
     pub fn cpu() -> Self {
         Self::one(LocalDevice::new(Backend::Cpu))
     }
@@ -61,6 +61,9 @@ impl Device {
     }
 
     pub(crate) fn group_of(devices: Vec<Self>, world: Option<Arc<World>>) -> Result<Self> {
+        if cfg!(inference_only) {
+            return Err(left_out("groups of devices"));
+        }
         let local = |device: Self| match &device.0 {
             Devices::One(local) if !local.is_reference() => Ok(local.clone()),
             _ => Err(error!(Input, "only adapters and the CPU can share work, and `{}` is neither", device.name())),
@@ -69,7 +72,8 @@ impl Device {
             .map(|group| Self(Devices::Group(group.into())))
     }
 
-    /// `auto`, `gpu`, `cpu`, `reference`, or an adapter's number or part of its name, as `wgnn adapters` lists them.
+    /// `auto`, `gpu`, `cpu`, `reference`, or an adapter's [id](crate::AdapterInfo::id), its number or part of its name.
+    /// If no adapter matches, the error is [`NoAdapter`](crate::ErrorKind::NoAdapter).
     ///
     /// With commas between such names, as in `0,1,cpu`, it is [several](Self::several) devices.
     pub fn named(name: &str) -> Result<Self> {
@@ -90,8 +94,15 @@ impl Device {
     pub async fn named_async(name: &str) -> Result<Self> {
         let name = name.to_lowercase();
         #[cfg(target_family = "wasm")]
-        if name == "auto" || name == "gpu" {
-            return match Adapter::of_browser().await {
+        if name == "auto" || name == "gpu" || name.contains('@') {
+            let all = Adapter::all_of_browser().await;
+            let missing = || error!(NoAdapter, "this browser offers no WebGPU adapter to this page");
+            let found = if name.contains('@') {
+                Adapter::with_id(all, &name)
+            } else {
+                all.into_iter().next().ok_or_else(missing)
+            };
+            return match found {
                 found if name == "auto" && found.as_ref().ok().is_none_or(Adapter::is_software) => Ok(Self::cpu()),
                 found => Gpu::request(found?, Switches::default()).await.map(Self::on),
             };
@@ -182,7 +193,11 @@ impl Device {
     }
 
     pub(crate) fn group(&self) -> Option<&Arc<DeviceGroup>> {
-        if let Devices::Group(group) = &self.0 { Some(group) } else { None }
+        // As a constant, so that the compiler leaves out all that needs a group.
+        match &self.0 {
+            Devices::Group(group) if !cfg!(inference_only) => Some(group),
+            _ => None,
+        }
     }
 
     pub(crate) fn peers(&self) -> Peers<'_> {

@@ -14,7 +14,7 @@ pub enum ErrorKind {
     Input,
     /// A file could not be written.
     Io,
-    /// No adapter matches the request.
+    /// No adapter matches the request, as when one whose [id](crate::AdapterInfo::id) was saved has gone.
     NoAdapter,
     /// The work needs more memory, or a larger buffer, than there is.
     OutOfMemory,
@@ -27,7 +27,7 @@ pub enum ErrorKind {
     Timeout,
     /// A result overflowed its precision, or disagrees with the reference.
     Numeric,
-    /// The caller ended the call early, as Python does on Ctrl-C.
+    /// The caller ended the call early, through a [`Cancellation`](crate::Cancellation) or with Ctrl-C in Python.
     Interrupted,
     /// A fault in wgnn itself.
     Internal,
@@ -45,7 +45,8 @@ pub struct Error {
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+    /// Creates an error, for code around the library that reports its own failures in the same way.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
     }
 
@@ -59,6 +60,14 @@ impl Error {
     #[doc(hidden)]
     pub fn spell_settings_with(spell: fn(&str, Option<&Value>) -> String) {
         SPELLING.get_or_init(|| spell);
+    }
+
+    /// Returns the error with its place, if that is a field's `stored` name, as the user's own `name` for it.
+    pub(crate) fn renamed(self, stored: &str, name: &str) -> Self {
+        match self.message.strip_prefix(stored).filter(|rest| rest.starts_with(':')) {
+            Some(rest) => Self::new(self.kind, format!("{name}{rest}")),
+            None => self,
+        }
     }
 
     /// Whether the same call might succeed on another device.
@@ -120,6 +129,11 @@ impl Display for Setting {
             (None, None) => write!(f, "`{name}`"),
         }
     }
+}
+
+/// `what` is left out of a build with the feature `inference-only`.
+pub(crate) fn left_out(what: &str) -> Error {
+    error!(Input, "this is an inference-only build of wgnn, which has no {what}")
 }
 
 /// No distance to a point that is not finite can be compared, so every back end refuses it.

@@ -13,7 +13,11 @@
 //! [`wgpu31`] runs a model on an application's own device, and [`Device::several`] splits one over devices.
 //! Nothing here prints or exits: warnings go to the `log` crate, and bad input is an [`Error`].
 
+#![cfg_attr(inference_only, allow(dead_code, unused_imports))]
+
+mod adapter;
 mod allocation;
+#[cfg(not(inference_only))]
 mod check;
 mod checksum;
 mod communicator;
@@ -28,6 +32,7 @@ mod ir;
 mod json;
 mod kernels;
 mod matrix;
+#[cfg(not(inference_only))]
 mod measure;
 mod nn;
 mod passes;
@@ -43,8 +48,10 @@ pub mod sparse;
 #[cfg(test)]
 mod testing;
 mod timing;
+#[cfg(not(inference_only))]
 mod train;
 mod tune;
+#[cfg(not(inference_only))]
 #[doc(hidden)]
 pub mod unstable;
 pub mod wgpu31;
@@ -54,16 +61,25 @@ mod workload;
 #[doc = include_str!("../docs/embedding.md")]
 struct EmbeddingManual;
 
+pub use adapter::{AdapterClass, AdapterInfo};
 pub use device::Device;
 pub use dist::{HaloPrecision, HotRows, Sharing, Strategy, Teamwork};
 pub use error::{Error, ErrorKind, Result};
-pub use graph::{Graph, Split};
-pub use io::{Column, Ids, ReadOptions};
+pub use graph::{
+    Graph, Method as PartitionMethod, PartLoad, Partition, PartitionOptions, Quality as PartitionQuality, Split,
+};
+pub use io::{Column, Ids, InputArray, ReadOptions};
 pub use ir::Reduce;
-pub use nn::{Layer, Model, Weights, custom};
+#[cfg(not(inference_only))]
+pub use measure::TunedKernel;
+pub use nn::{DataType, Layer, Model, NodeTypeInfo, Role, RowKind, StoredNames, TensorInfo, Weights, custom};
 pub use passes::Pass;
 pub use plan::Precision;
-pub use session::{Batches, ColdPath, FeatureTraffic, Observation, Options, Ranking, Session};
+pub use process::interrupt::{Cancellation, check as check_interrupt, interruptible};
+pub use process::threads::{count as threads, set_threads};
+pub use session::{Batches, ColdPath, FeatureTraffic, Observation, Options, OutputArrays, Ranking, Session};
+pub use size::Size as ByteSize;
+#[cfg(not(inference_only))]
 pub use train::{Differentiator, Epoch, Gradients, Group, Loss, Optimizer, Report, Scores, Trainer, Training};
 pub use tune::FrozenChoices;
 pub use {ndarray, sprs};

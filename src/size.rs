@@ -7,7 +7,7 @@ use crate::error::{Error, error};
 
 const BINARY: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
 
-/// In bytes.
+/// A number of bytes, which is parsed from text such as `64MiB`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Size(pub u64);
 

@@ -1,22 +1,23 @@
-//! What the `wgnn` command, the bindings and this repository's benchmarks need beyond the public API.
+//! What the `wgnn` command and this repository's tests and benchmarks need beyond the public API.
 //!
 //! It is not part of that API, and changes without notice.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
+pub use crate::adapter::TuningState;
 pub use crate::check::{Depth, Outcome, check, shader_variants};
 pub use crate::cpu::description as cpu_description;
 pub use crate::dist::{Cluster, Forecast, Launch, Load, Packing, World};
-pub use crate::gpu::{Activity, Adapter, Class, Fault, Gpu, Identity, Setup, Switches, Trace};
-pub use crate::graph::split_names::is_read_by_training;
+#[cfg(feature = "fault-injection")]
+pub use crate::gpu::Fault;
+pub use crate::gpu::{Activity, Adapter, Class, Gpu, Identity, Setup, Switches, Trace};
 pub use crate::graph::{MOST_PARTS, Method, Partition, Partitioning, Quality, Slack, is_generator, listed};
 use crate::io::NodeLookup;
 pub use crate::io::as_text as csv_text;
 pub use crate::io::{
-    Array, Found, NamedPath, OutputFormat, check_overwrites, check_writable, graph_after, has_saved_parts,
-    is_description, load_part, load_skeleton, read, read_as_anything, read_owners, remove_temporaries_and, save_parts,
-    with_arrays, write_atomically, write_edge_parts, write_graph, write_owners,
+    Found, NamedPath, OutputFormat, check_overwrites, check_writable, has_saved_parts, holds_model, is_description,
+    load_part, load_skeleton, read, read_as_anything, read_owners, remove_temporaries_and, write_atomically,
+    write_edge_parts, write_owners,
 };
 use crate::ir::Rows;
 pub use crate::json::read_versioned;
@@ -24,8 +25,6 @@ pub use crate::kernels::{Capabilities, Choice, Operation, Reflection, Shader, Si
 pub use crate::measure::*;
 use crate::plan::Layout;
 pub use crate::plan::{Chooser, Origin};
-pub use crate::process::fork::Generation;
-pub use crate::process::interrupt::{check as check_interrupt, interruptible};
 pub use crate::random::Random;
 pub use crate::runtime::TuneSettings;
 use crate::session::NodeOutput;
@@ -34,14 +33,16 @@ pub use crate::size::Size;
 pub use crate::timing::{Estimate, median, quantile, rounded, spread, unix_seconds};
 pub use crate::train::Companions;
 pub use crate::tune::*;
-use crate::{Batches, Device, Error, ErrorKind, Graph, Model, ReadOptions, Result, Session, Sharing, Trainer, Weights};
+use crate::{
+    AdapterInfo, Batches, Device, Error, ErrorKind, Graph, Model, ReadOptions, Result, Session, Sharing, Trainer,
+};
 
 pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
     Error::new(kind, message)
 }
 
 pub fn load_or_generate(source: &Path, options: &ReadOptions) -> Result<(Graph, Found)> {
-    crate::io::load(source, options, true)
+    crate::io::load(source, &options.clone().recipes(true))
 }
 
 /// For timing kernels, which must see a matrix in its own shape.
@@ -70,9 +71,12 @@ pub fn with_labels_of_model(model: &Model, graph: &Graph) -> Result<Graph> {
     model.matched_labels(graph).map(std::borrow::Cow::into_owned)
 }
 
-/// The names that a trained model keeps.
-pub fn names_of(model: &Model) -> serde_json::Value {
-    model.all_names()
+pub fn list_adapters(database: &Database) -> Vec<AdapterInfo> {
+    AdapterInfo::of_each(Adapter::all(), database)
+}
+
+pub fn adapter_details(info: &AdapterInfo) -> (&Adapter, TuningState) {
+    info.details()
 }
 
 /// The nodes that a file lists, or that `source` itself does with commas, among those of the output.
@@ -86,15 +90,6 @@ pub fn feature_bytes(model: &Model, graph: &Graph, batches: &Batches) -> Result<
     let output = NodeOutput::of(model, graph, batches)?;
     let bytes = |(name, width)| Ok(Layout::padded(graph.stored_field(name)?.values.rows(), width).filled_bytes());
     output.features(model, graph).into_iter().map(bytes).sum()
-}
-
-/// The number of nodes that [`Session::run_nodes`] chooses from.
-pub fn output_nodes(session: &Session, graph: &Graph, batches: &Batches) -> Result<usize> {
-    session.output_nodes(graph, batches)
-}
-
-pub fn model_of(session: &Session) -> &Model {
-    session.model()
 }
 
 /// Of the latest step. Only steps after the first call are traced.
@@ -112,10 +107,6 @@ pub fn verify_nodes(
     session.verify_nodes(graph, nodes, batches, output.view())
 }
 
-pub fn node_ids(graph: &Graph, node_type: &str) -> Result<Vec<String>> {
-    Ok((0..graph.node_count(node_type)?).map(|node| graph.typed_node_id(node_type, node)).collect())
-}
-
 pub fn batch_of_nodes(graph: &Graph) -> Result<Vec<u32>> {
     Ok(graph.batch("")?.to_vec())
 }
@@ -126,21 +117,6 @@ pub fn model_jobs(session: &Session, graph: &Graph, label: &str) -> Result<Vec<J
 
 pub fn verify_all(session: &Session, graph: &Graph, outputs: &[(String, ndarray::Array2<f32>)]) -> Result<f64> {
     session.verify_all(graph, outputs)
-}
-
-/// A model from the text of its description, with what its file is to hold beside it.
-pub fn described_model(
-    description: &str,
-    weights: Weights,
-    sample: Option<Vec<u8>>,
-    metadata: BTreeMap<String, String>,
-) -> Result<Model> {
-    Model::described(description, weights, crate::nn::Attachments { sample, metadata })
-}
-
-/// An entry of the metadata in the model's file.
-pub fn metadata<'a>(model: &'a Model, key: &str) -> Option<&'a str> {
-    model.attachments.metadata.get(key).map(String::as_str)
 }
 
 pub fn calibration(device: &Device, afresh: bool) -> Result<Calibration> {

@@ -32,8 +32,9 @@ pub use wgpu;
 
 use crate::error::{Result, ensure, error};
 pub use crate::gpu::Rows;
-use crate::gpu::{Gpu, Tickets, Verdict};
+use crate::gpu::{Gpu, Tickets, Verdict, off_thread};
 use crate::session::PlanCache;
+use crate::sparse::DenseMatrix;
 use crate::{Device, Graph, Model, Options};
 
 /// The optional features that wgnn uses if the device has them. Ask for `adapter.features() & USEFUL_FEATURES`.
@@ -48,12 +49,32 @@ pub fn device(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Device> {
     Gpu::adopt(device, queue).map(Device::on)
 }
 
+/// Where [`Recorder::record`] puts an output. It is made from [`Rows`], or from a pair of the output's name and those.
+#[derive(Clone, Copy, Debug)]
+pub struct Output<'a> {
+    name: Option<&'a str>,
+    rows: Rows<'a>,
+}
+
+impl<'a> From<Rows<'a>> for Output<'a> {
+    fn from(rows: Rows<'a>) -> Self {
+        Self { name: None, rows }
+    }
+}
+
+impl<'a, 'n: 'a, 'r: 'a> From<(&'n str, Rows<'r>)> for Output<'a> {
+    fn from((name, rows): (&'n str, Rows<'r>)) -> Self {
+        Self { name: Some(name), rows }
+    }
+}
+
 /// A model that is recorded into the application's encoders. It reads no result back, and does not wait for its work.
 ///
 /// Like a [`Session`](crate::Session), it keeps its configurations and its memory from graph to graph. A graph
 /// keeps that memory until its work has finished, so each different graph in flight takes a set of its own.
 pub struct Recorder {
     gpu: Arc<Gpu>,
+    model: Model,
     plans: PlanCache,
     tickets: Tickets,
     timeout: Duration,
@@ -75,7 +96,8 @@ impl Recorder {
         ensure!(!options.feedback && !options.falls_back, "a recorder can neither time its kernels nor fall back");
         ensure!(options.runtime.memory_limit.is_none(), "a recorder cannot stream, so it takes no memory limit");
         let timeout = options.runtime.timeout;
-        Ok(Self { gpu, plans: PlanCache::new(device, model, options), tickets: Tickets::default(), timeout })
+        let plans = PlanCache::new(device, model, options);
+        Ok(Self { gpu, model: model.clone(), plans, tickets: Tickets::default(), timeout })
     }
 
     /// Plans afresh for graphs like this one, as [`Session::specialize`](crate::Session::specialize) does.
@@ -84,28 +106,56 @@ impl Recorder {
     /// name, and its rows and columns.
     pub fn specialize(&mut self, graph: &Graph, inputs: &[(&str, usize)]) -> Result<Vec<(String, (usize, usize))>> {
         self.plans.clear();
-        Ok(self.plans.ready_for(&graph.lending(inputs.iter().copied())?)?.shapes())
+        self.output_shapes(graph, inputs)
+    }
+
+    /// Returns what [`Self::specialize`] does, and keeps the plans that it has.
+    pub fn output_shapes(&mut self, graph: &Graph, inputs: &[(&str, usize)]) -> Result<Vec<(String, (usize, usize))>> {
+        let graph = graph.lending(inputs.iter().map(|&(name, width)| (self.model.field_name(name), width)))?;
+        Ok(self.plans.ready_for(&graph, &[])?.shapes())
     }
 
     /// Adds a run of the model to the encoder, which must be of the same device. If it fails, it adds nothing.
     ///
     /// The fields that `inputs` names come from those buffers, and the rest from the graph. Numbers that pick rows,
-    /// such as `edge_type`, must be in the graph, since the host checks them. `outputs` has a place for each of the
-    /// model's outputs, which may be where an input was. Rows are in the order that the graph was given in.
-    pub fn record(
+    /// such as `edge_type`, must be in the graph, since the host checks them. Rows are in the order that the graph was
+    /// given in.
+    ///
+    /// `outputs` is [`Rows`] for each of the model's outputs in turn, or pairs of a name and [`Rows`]. Only the outputs
+    /// that are named are computed. An output may be where an input was.
+    pub fn record<'a>(
         &mut self,
         encoder: &mut wgpu::CommandEncoder,
         graph: &Graph,
         inputs: &[(&str, Rows)],
-        outputs: &[Rows],
+        outputs: &[impl Into<Output<'a>> + Copy],
     ) -> Result<Receipt> {
-        let graph = graph.lending(inputs.iter().map(|(name, rows)| (*name, rows.width)))?;
+        self.record_into(encoder, graph, inputs, &Vec::from_iter(outputs.iter().map(|&output| output.into())))
+    }
+
+    fn record_into(
+        &mut self,
+        encoder: &mut wgpu::CommandEncoder,
+        graph: &Graph,
+        inputs: &[(&str, Rows)],
+        given: &[Output],
+    ) -> Result<Receipt> {
+        let model = &self.model;
+        let graph = graph.lending(inputs.iter().map(|(name, rows)| (model.field_name(name), rows.width)))?;
         let mut inputs = inputs.to_vec();
-        inputs.sort_by_key(|(name, _)| *name);
-        let prepared = self.plans.ready_for(&graph)?;
-        let (names, given) = (&prepared.output_names, outputs.len());
-        ensure!(names.len() == given, "expected a buffer for each output ({}), found {given}", names.join(", "));
-        let outputs: Vec<_> = names.iter().map(String::as_str).zip(outputs.iter().copied()).collect();
+        inputs.sort_by_key(|(name, _)| model.field_name(name));
+        let named = given.iter().map(|own| own.name).collect::<Option<Vec<_>>>().filter(|names| !names.is_empty());
+        let selected = named.map(|names| model.selection(names)).transpose()?;
+        let prepared = self.plans.ready_for(&graph, selected.as_deref().unwrap_or_default())?;
+        let (names, count) = (&prepared.output_names, given.len());
+        ensure!(names.len() == count, "expected a buffer for each output ({}), found {count}", names.join(", "));
+        let buffer_of = |(position, name): (usize, &String)| {
+            let named = given.iter().find(|own| own.name.is_some_and(|own| model.output_name(own) == name));
+            let own = if selected.is_some() { named } else { given.get(position) };
+            own.map(|own| own.rows).ok_or_else(|| error!(Input, "expected a buffer for the output `{name}`"))
+        };
+        let buffers = names.iter().enumerate().map(buffer_of).collect::<Result<Vec<_>>>()?;
+        let outputs = Vec::from_iter(names.iter().map(String::as_str).zip(buffers));
         let verdict = prepared.interpreter().ok_or_else(|| error!(Internal, "a recorder has no plan"))?.record(
             encoder,
             &inputs,
@@ -133,20 +183,30 @@ impl Receipt {
         self.verdict.hear().or_else(|| self.gpu.check(None).err().map(Err))
     }
 
-    /// Waits for the work, which must have been submitted. A browser cannot wait: ask for the outcome in a later frame.
+    /// Waits for the work, which must have been submitted. A browser cannot wait, and has [`Self::wait_async`].
     pub fn wait(self) -> Result<()> {
-        if let Some(outcome) = self.outcome() {
-            return outcome;
+        self.verdict.wait(&self.gpu, self.timeout)
+    }
+
+    /// As [`Self::wait`], without blocking the thread.
+    pub async fn wait_async(self) -> Result<()> {
+        if cfg!(target_family = "wasm") {
+            return std::future::poll_fn(|context| self.verdict.poll(context)).await;
         }
-        self.gpu.drain(self.timeout)?;
-        // Another thread's poll may be the one that is delivering it.
-        for _ in 0..if cfg!(target_family = "wasm") { 0 } else { 1000 } {
-            match self.outcome() {
-                Some(outcome) => return outcome,
-                None => std::thread::sleep(Duration::from_millis(1)),
-            }
-        }
-        Err(error!(Input, "the work has no outcome yet; submit its encoder before waiting for it"))
+        off_thread(async move { self.wait() }).await
+    }
+}
+
+/// Copies between a matrix on an application's device and its own buffers. Both calls submit the copy, and wait for it.
+impl DenseMatrix {
+    /// Takes its values from `rows`, which are on the same device and have its shape. Each must be finite.
+    pub fn copy_from_buffer(&mut self, rows: Rows) -> Result<()> {
+        self.read_rows(rows)
+    }
+
+    /// Writes its values to `rows`, which are on the same device and have its shape.
+    pub fn copy_to_buffer(&self, rows: Rows) -> Result<()> {
+        self.write_rows(rows)
     }
 }
 

@@ -188,6 +188,14 @@ impl Executor {
         self.store.get(self.bound.program.output(position))
     }
 
+    /// Returns the first output, which an operation must have computed, and writes the next run's to `spare`.
+    pub fn replace_output(&mut self, spare: Matrix) -> Result<Matrix> {
+        match self.store.places[self.bound.program.output(0).0] {
+            Place::Buffer(index) => Ok(std::mem::replace(&mut self.store.buffers[index], spare)),
+            Place::Host(_) => Err(error!(Internal, "the output is a leaf")),
+        }
+    }
+
     pub fn into_output(mut self) -> Arc<Matrix> {
         match &self.store.places[self.bound.program.output(0).0] {
             Place::Host(matrix) => matrix.clone(),

@@ -49,3 +49,16 @@ pub fn levels() -> Vec<Level> {
     #[cfg(not(target_arch = "x86_64"))]
     vec![Level::new()]
 }
+
+/// Says, once in a process, that an unoptimised build is why the CPU is slow.
+pub fn warn_if_unoptimised() {
+    static SAID: std::sync::Once = std::sync::Once::new();
+    if cfg!(unoptimised) {
+        SAID.call_once(|| {
+            log::warn!(
+                "wgnn was compiled without optimisation, so the CPU is about a hundred times slower than it can be; \
+                 add `[profile.dev.package.wgnn] opt-level = 3` to your Cargo.toml"
+            );
+        });
+    }
+}

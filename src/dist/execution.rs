@@ -143,8 +143,8 @@ impl Execution {
     /// As [`Executable::run`]. A split program has its own transport, and after an error is of no more use.
     pub async fn run(&mut self, states: &mut States, fetch: bool, transport: Option<&mut dyn Transport>) -> Result<()> {
         match &mut self.shards {
-            Some(shards) => shards.run(&mut self.executables, &mut states.matrices),
-            None => self.executables[0].run(states, fetch, transport).await,
+            Some(shards) if !cfg!(inference_only) => shards.run(&mut self.executables, &mut states.matrices),
+            _ => self.executables[0].run(states, fetch, transport).await,
         }
     }
 

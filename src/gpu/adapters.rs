@@ -17,14 +17,25 @@ pub(super) fn creation_lock() -> MutexGuard<'static, ()> {
     super::locked(&LOCK)
 }
 
+/// What kind of hardware an adapter is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Class {
+    /// A card with memory of its own.
     Discrete,
+    /// A GPU that shares the host's memory.
     Integrated,
     /// Hardware that does not say which, as under OpenGL or in a virtual machine.
     Other,
+    /// A driver that computes on the CPU, more slowly than wgnn's own CPU kernels.
     Software,
+}
+
+impl std::fmt::Display for Class {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(["discrete", "integrated", "other", "software"][*self as usize])
+    }
 }
 
 /// What tuning entries belong to.
@@ -108,19 +119,47 @@ impl Adapter {
         Self::with(device.adapter_info(), &device.limits(), device.features())
     }
 
-    /// A browser offers one adapter at a time.
-    #[cfg(target_family = "wasm")]
-    pub async fn of_browser() -> Result<Self> {
-        let options = wgpu::RequestAdapterOptions {
-            power_preference: wgpu::PowerPreference::HighPerformance,
-            ..Default::default()
+    /// The id of each of `all`: its [key](Identity::key), and after `@` its slot or else its place among those alike.
+    pub fn ids(all: &[Self]) -> Vec<String> {
+        let slot =
+            |own: &Self| own.handle.as_ref().map(|handle| handle.get_info().device_pci_bus_id).unwrap_or_default();
+        let places = Vec::from_iter(all.iter().map(|own| (own.identity.key(), slot(own).to_lowercase())));
+        let id = |(at, place): (usize, &(String, String))| {
+            let (earlier, (key, slot)) = (places[..at].iter().filter(|own| *own == place).count(), place);
+            if slot.is_empty() || earlier > 0 { format!("{key}@{slot}{earlier}") } else { format!("{key}@{slot}") }
         };
-        let missing = || error!(NoAdapter, "this browser offers no WebGPU adapter to this page");
+        places.iter().enumerate().map(id).collect()
+    }
+
+    /// Returns the one of `all` that has this id.
+    pub fn with_id(all: Vec<Self>, id: &str) -> Result<Self> {
+        let ids = Self::ids(&all);
+        let found = ids.iter().zip(all).find(|(own, _)| own.eq_ignore_ascii_case(id)).map(|(_, adapter)| adapter);
+        let known = if ids.is_empty() { "there is none".to_owned() } else { format!("there are {}", ids.join(", ")) };
+        found.ok_or_else(|| error!(NoAdapter, "no adapter has the id `{id}`; {known}"))
+    }
+
+    /// A browser offers one adapter for each preference, and may offer the same one for several.
+    #[cfg(target_family = "wasm")]
+    pub async fn all_of_browser() -> Vec<Self> {
+        use wgpu::PowerPreference::{HighPerformance, LowPower};
+        let mut all: Vec<Self> = Vec::new();
         if !wgpu::util::is_browser_webgpu_supported().await {
-            return Err(missing());
+            return all;
         }
         let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle());
-        instance.request_adapter(&options).await.map(Self::describe).map_err(|_| missing())
+        for (power_preference, force_fallback_adapter) in
+            [(HighPerformance, false), (LowPower, false), (LowPower, true)]
+        {
+            let options =
+                wgpu::RequestAdapterOptions { power_preference, force_fallback_adapter, ..Default::default() };
+            let Ok(handle) = instance.request_adapter(&options).await else { continue };
+            let facts = |own: &wgpu::Adapter| (own.get_info(), own.limits(), own.features());
+            if all.iter().flat_map(|own| &own.handle).all(|own| facts(own) != facts(&handle)) {
+                all.push(Self::describe(handle));
+            }
+        }
+        all
     }
 
     fn with(mut info: wgpu::AdapterInfo, limits: &wgpu::Limits, features: Features) -> Self {
@@ -197,9 +236,12 @@ impl Adapter {
         })
     }
 
-    /// By its number in [`Self::all`], or by part of its name or back end.
+    /// By its id, by its number in [`Self::all`], or by part of its name or back end.
     pub fn find(selector: &str) -> Result<Self> {
         let (all, wanted) = (Self::all(), selector.to_lowercase());
+        if wanted.contains('@') {
+            return Self::with_id(all, selector);
+        }
         let by_number = selector.parse().ok().and_then(|number: usize| all.get(number));
         // A lone digit is a number that is out of range, and not part of a name such as "RTX 3060".
         let by_name =
@@ -209,7 +251,7 @@ impl Adapter {
                 all.iter().enumerate().map(|(number, adapter)| format!("{number} ({adapter})")).collect();
             let adapters =
                 if all.is_empty() { format!("an adapter, but {INSTALL_ADVICE} first") } else { listed.join(", ") };
-            error!(Input, "no device matches `{selector}`; expected auto, gpu, cpu, reference, or {adapters}")
+            error!(NoAdapter, "no device matches `{selector}`; expected auto, gpu, cpu, reference, or {adapters}")
         })
     }
 }
@@ -220,8 +262,24 @@ impl std::fmt::Display for Adapter {
     }
 }
 
+/// The kernels read the built-in `subgroup_id`, which a browser may lack even where it has subgroups.
+fn can_number_subgroups() -> bool {
+    #[cfg(target_family = "wasm")]
+    {
+        use js_sys::wasm_bindgen::{JsCast, JsValue};
+        let get = |object: JsValue, key: &str| js_sys::Reflect::get(&object, &key.into()).ok();
+        let features = ["navigator", "gpu", "wgslLanguageFeatures"].into_iter().try_fold(js_sys::global().into(), get);
+        features
+            .filter(JsValue::is_object)
+            .is_some_and(|own| own.unchecked_into::<js_sys::Set>().has(&"subgroup_id".into()))
+    }
+    #[cfg(not(target_family = "wasm"))]
+    true
+}
+
 pub(super) fn capabilities(info: &wgpu::AdapterInfo, limits: &wgpu::Limits, features: Features) -> Capabilities {
-    let (subgroups, software) = (features.contains(Features::SUBGROUP), info.device_type == DeviceType::Cpu);
+    let (subgroups, software) =
+        (features.contains(Features::SUBGROUP) && can_number_subgroups(), info.device_type == DeviceType::Cpu);
     let wave = if software && !subgroups { 8 } else { 32 };
     Capabilities {
         max_group: limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x),

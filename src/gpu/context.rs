@@ -7,7 +7,6 @@ use wgpu::Features;
 
 use super::adapters::{Adapter, Class, capabilities, creation_lock, matrices};
 use super::disk_cache::DiskCache;
-use super::guard::Injection;
 use super::handle::{Buffer, Handle, skip_driver_exit_in_children};
 use super::waiting::Deferred;
 use super::{buffers, pipelines};
@@ -72,7 +71,8 @@ pub struct Gpu {
     pub(super) flush_stamp: Mutex<Option<Buffer>>,
     /// How often work was found to be dropped. A submission carries everyone's writes, so all may have lost some.
     pub(super) drops: AtomicU32,
-    pub(super) injection: Mutex<Option<Injection>>,
+    #[cfg(feature = "fault-injection")]
+    pub(super) injection: Mutex<Option<super::faults::Injection>>,
     pub(super) deferred: Deferred,
     /// Why the device is of no more use, as its handlers heard. An application's has none of ours.
     pub(super) failure: Arc<OnceLock<String>>,
@@ -175,6 +175,7 @@ impl Gpu {
             unsent_bytes: Mutex::default(),
             flush_stamp: Mutex::default(),
             drops: AtomicU32::default(),
+            #[cfg(feature = "fault-injection")]
             injection: Mutex::default(),
             deferred: Deferred::default(),
             failure: Arc::default(),

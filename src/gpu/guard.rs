@@ -5,23 +5,8 @@ use std::sync::atomic::Ordering;
 
 use wgpu::ErrorFilter;
 
-use super::{Gpu, locked};
+use super::{Fault, Gpu};
 use crate::error::{Error, Result, error};
-
-/// A failure that tests bring about.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fault {
-    OutOfMemory,
-    /// The device is really destroyed.
-    Loss,
-    /// A submission is reported as finished, and none of it has run.
-    DroppedWork,
-}
-
-pub struct Injection {
-    fault: Fault,
-    chances_left: u32,
-}
 
 impl Gpu {
     pub(super) fn guard<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -86,27 +71,5 @@ impl Gpu {
             return true;
         }
         self.failure.get().is_some()
-    }
-
-    /// Lets `chances_left` chances for the fault pass, and then takes the next.
-    pub fn inject(&self, fault: Fault, chances_left: u32) {
-        *locked(&self.injection) = Some(Injection { fault, chances_left });
-    }
-
-    /// Takes an injected fault back, and says whether it had yet to strike.
-    pub fn withdraw(&self) -> bool {
-        locked(&self.injection).take().is_some()
-    }
-
-    pub(super) fn strikes(&self, fault: Fault) -> bool {
-        let mut injection = locked(&self.injection);
-        match injection.as_mut().filter(|injection| injection.fault == fault) {
-            Some(Injection { chances_left: 0, .. }) => injection.take().is_some(),
-            Some(Injection { chances_left, .. }) => {
-                *chances_left -= 1;
-                false
-            }
-            None => false,
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! A plan with its buffers, pipelines and bind groups built.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -290,17 +290,37 @@ impl Interpreter {
         self.plan.output_layout(position).decode(&self.store.read(value, &self.plan.host_values[value])?)
     }
 
-    /// The buffer of an output that is in one part.
-    pub fn output_buffer(&self, position: usize) -> Option<&Arc<DeviceBuffer>> {
-        let [part] = self.plan.outputs[position].parts[..] else { return None };
-        self.buffers.0[part.buffer].as_ref()
-    }
-
-    pub fn tables(&self) -> impl Iterator<Item = &Arc<DeviceBuffer>> {
-        let planned = self.plan.buffers.iter().zip(&self.buffers.0);
-        planned
-            .filter(|(buffer, _)| matches!(buffer.contents, Contents::Table(_)))
-            .filter_map(|(_, held)| held.as_ref())
+    /// As [`Executable::run_on_buffers`](crate::runtime::Executable::run_on_buffers), for a plan that is whole.
+    pub fn run_on_buffers(
+        &mut self,
+        arguments: BTreeMap<usize, Arc<DeviceBuffer>>,
+        output: Option<Option<Arc<DeviceBuffer>>>,
+    ) -> Result<Arc<DeviceBuffer>> {
+        let (plan, gpu, is_kept) = (self.plan.clone(), self.gpu.clone(), output.is_some());
+        let (index, mut lent) = (plan.outputs[0].parts[0].buffer, Vec::new());
+        for (at, buffer) in plan.buffers.iter().enumerate() {
+            if let Contents::Argument(position, _) = buffer.contents {
+                self.buffers.0[at] = arguments.get(&position).filter(|own| own.handle.size() >= buffer.bytes).cloned();
+                lent.push(at);
+            }
+        }
+        if let Some(given) = output {
+            let bytes = plan.buffers[index].bytes;
+            // The first run still has the buffer that was loaded for the output.
+            let own = self.buffers.0[index].take().inspect(|own| self.pool.give_up(own));
+            let room = own.or(given.filter(|given| given.handle.size() >= bytes));
+            self.buffers.0[index] = Some(room.map_or_else(|| gpu.storage(bytes).map(Arc::new), Ok)?);
+            lent.push(index);
+        }
+        self.bound.clear();
+        for (dispatch, params) in plan.dispatches.iter().zip(self.pool.params(&gpu, plan.dispatches.len())?) {
+            self.bound.push(BoundDispatch::with_params(&gpu, &plan, &self.buffers, dispatch, params, None)?);
+        }
+        let outcome = block(self.run(!is_kept, None)).and_then(|()| self.buffers.get(index).cloned());
+        self.bound.clear();
+        self.externals.arguments.clear();
+        lent.into_iter().for_each(|at| self.buffers.0[at] = None);
+        outcome
     }
 
     /// Returns the milliseconds of a resident plan's dispatches, from `repeats` of them in one submission.

@@ -43,8 +43,12 @@ impl Gpu {
         let (label, checked, reflection) = (Some(shader.name), self.switches.checked, shader.reflect()?);
         let checks =
             if checked { wgpu::ShaderRuntimeChecks::checked() } else { wgpu::ShaderRuntimeChecks::unchecked() };
-        let descriptor =
-            wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(shader.text.as_str().into()) };
+        // Browsers require this line, and naga refuses it.
+        let text = match cfg!(target_family = "wasm") && self.capabilities.subgroups {
+            true => format!("enable subgroups;\n{}", shader.text).into(),
+            false => shader.text.as_str().into(),
+        };
+        let descriptor = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(text) };
         // SAFETY: only the planner makes shaders, from this crate's own files and a verified program. Every
         // index comes from a `Csr`, which is validated when it is built and never changes, and the planner
         // sizes each buffer for it. Every loop counts up to such an index or to an override, and every

@@ -53,6 +53,11 @@ impl Pool {
         Ok(chosen.into_iter().flatten().collect())
     }
 
+    /// Lets a buffer that it has given out belong to its holder alone.
+    pub fn give_up(&mut self, buffer: &Arc<DeviceBuffer>) {
+        self.storage.iter_mut().for_each(|held| held.retain(|own| !Arc::ptr_eq(own, buffer)));
+    }
+
     /// Returns another pool with buffers of the same sizes.
     pub fn twin(&self, gpu: &Gpu) -> Result<Self> {
         let mut twin = Self::default();

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use wgpu::BufferUsages;
 
@@ -10,9 +12,9 @@ use super::buffers::take_mapped;
 use super::handle::Buffer;
 use super::header::Header;
 use super::pool::Pool;
-use super::{Fault, Gpu, Interpreter, locked};
+use super::{DeviceBuffer, Fault, Gpu, Interpreter, locked};
 use crate::error::{Place, Result, ensure, error};
-use crate::plan::{IoCopy, Plan};
+use crate::plan::{IoCopy, Layout, Plan};
 
 /// Rows of `f32` in a buffer with the usage `STORAGE`. The graph says how many there are.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +39,10 @@ impl<'a> Rows<'a> {
     /// The bytes from one row's start to the next one's, as in a vertex buffer. What lies between is left alone.
     pub fn stride(self, bytes: u64) -> Self {
         Self { stride: bytes, ..self }
+    }
+
+    pub(crate) fn of(buffer: &'a DeviceBuffer, layout: Layout) -> Self {
+        Self::new(&buffer.handle, layout.width).stride(layout.row_bytes() as u64)
     }
 
     /// The part of the buffer that holds a copy's rows, once it is sure to.
@@ -79,9 +85,40 @@ pub struct Tickets(Arc<Mutex<Vec<Ticket>>>);
 pub struct Verdict {
     outcome: OnceLock<Result<()>>,
     is_heard: AtomicBool,
+    waker: Mutex<Option<Waker>>,
 }
 
 impl Verdict {
+    /// Returns whether this is the first outcome.
+    fn give(&self, outcome: Result<()>) -> bool {
+        let is_first = self.outcome.set(outcome).is_ok();
+        locked(&self.waker).take().into_iter().for_each(Waker::wake);
+        is_first
+    }
+
+    /// For a browser, which delivers the outcome without being polled.
+    pub fn poll(&self, context: &Context) -> Poll<Result<()>> {
+        *locked(&self.waker) = Some(context.waker().clone());
+        self.hear().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Waits for the outcome of work that has been submitted.
+    pub fn wait(&self, gpu: &Gpu, timeout: Duration) -> Result<()> {
+        let outcome = || self.hear().or_else(|| gpu.check(None).err().map(Err));
+        if let Some(outcome) = outcome() {
+            return outcome;
+        }
+        gpu.drain(timeout)?;
+        // Another thread's poll may be the one that is delivering it.
+        for _ in 0..if cfg!(target_family = "wasm") { 0 } else { 1000 } {
+            match outcome() {
+                Some(outcome) => return outcome,
+                None => std::thread::sleep(Duration::from_millis(1)),
+            }
+        }
+        Err(error!(Input, "the work has no outcome yet; submit its encoder before waiting for it"))
+    }
+
     pub fn hear(&self) -> Option<Result<()>> {
         self.outcome.get().inspect(|_| self.is_heard.store(true, Ordering::Relaxed)).cloned()
     }
@@ -122,7 +159,7 @@ impl Flight {
             after.confirm(if is_new { before } else { after }, self.dispatches, &gpu)?;
             gpu.expect_drops(self.known_drops)
         });
-        let _ = self.verdict.outcome.set(outcome);
+        self.verdict.give(outcome);
     }
 }
 
@@ -130,7 +167,7 @@ impl Drop for Flight {
     fn drop(&mut self) {
         locked(&self.tickets.0).extend(self.ticket.take());
         let never_ran = error!(Input, "the encoder was dropped without being submitted");
-        if self.verdict.outcome.set(Err(never_ran)).is_ok() {
+        if self.verdict.give(Err(never_ran)) {
             // The application meant that, so it is nothing to warn of.
             self.verdict.is_heard.store(true, Ordering::Relaxed);
         }
@@ -141,6 +178,13 @@ impl Interpreter {
     /// Whether a recording may still run, so that the buffers must not be given to another plan.
     pub fn is_in_flight(&self) -> bool {
         Arc::strong_count(&self.lease) > 1
+    }
+
+    /// Records the plan into an encoder of its own, submits that, and waits.
+    pub fn run_recorded(&self, inputs: &[(&str, Rows)], outputs: &[(&str, Rows)], tickets: &Tickets) -> Result<()> {
+        let mut verdict = None;
+        self.gpu.send(&[], |encoder| self.record(encoder, inputs, outputs, tickets).map(|own| verdict = Some(own)))?;
+        verdict.map_or(Ok(()), |verdict| verdict.wait(&self.gpu, self.timeout))
     }
 
     /// The inputs are in the order of the arguments, with their names. On an error the encoder is as it was.
@@ -184,7 +228,7 @@ impl Interpreter {
         // A plan with no work has nothing to confirm, and would look like one that was dropped.
         if steps.clone().next().is_none() {
             locked(&tickets.0).push(ticket);
-            let _ = verdict.outcome.set(Ok(()));
+            verdict.give(Ok(()));
             return Ok(verdict);
         }
         let flight = Flight {

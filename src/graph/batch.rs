@@ -21,7 +21,11 @@ impl Graph {
     /// ```
     pub fn batch_of<'a>(graphs: impl IntoIterator<Item = &'a Self>) -> Result<Self> {
         let graphs: Vec<_> = graphs.into_iter().collect();
-        let (graphs, vocabulary) = with_common_names(&graphs)?;
+        // A field that fits both the nodes and the edges of one graph is whatever it is in the others.
+        let model = graphs.iter().max_by_key(|graph| graph.fields().filter(|own| own.0.contains("_values")).count());
+        let alike = graphs.iter().map(|graph| graph.with_readings_of(model.unwrap_or(graph)));
+        let alike = alike.collect::<Result<Vec<_>>>()?;
+        let (graphs, vocabulary) = with_common_names(&Vec::from_iter(alike.iter().map(|graph| &**graph)))?;
         let graphs = Vec::from_iter(graphs.iter().map(|graph| &**graph));
         let first = *graphs.first().ok_or_else(|| error!(Input, "expected at least one graph to batch, found none"))?;
         let mut batches: BTreeMap<&str, Vec<u32>> = first.node_sets().map(|(name, _)| (name, Vec::new())).collect();
@@ -62,9 +66,10 @@ impl Graph {
             let views: Vec<_> = parts.iter().map(|part| part.view()).collect();
             let values =
                 ndarray::concatenate(ndarray::Axis(0), &views).map_err(|cause| error!(Internal, "{cause}")).at(name)?;
-            joined.with_field(name, &values)
+            joined.with_stored_view(name, values.view())
         })?;
-        joined.vocabulary = vocabulary;
+        (joined.vocabulary, joined.aliases) = (vocabulary, first.aliases.clone());
+        joined.older_than_edges = graphs.iter().flat_map(|graph| graph.older_than_edges.iter().cloned()).collect();
         joined.with_labels_of(&graphs)
     }
 }

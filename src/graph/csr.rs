@@ -87,18 +87,7 @@ impl Csr {
     /// Also returns, for each stored edge, its position among the pairs.
     pub fn from_edges(rows: usize, columns: usize, edges: &[(u32, u32)]) -> Result<(Self, Vec<u32>)> {
         check_size(rows.max(columns), edges.len())?;
-        let are_within = all_ranges(edges.len(), 2 * EDGES_PER_TASK, |run| {
-            let largest = edges[run].iter().fold((0, 0), |most, edge| (edge.0.max(most.0), edge.1.max(most.1)));
-            (largest.0 as usize) < columns && (largest.1 as usize) < rows
-        });
-        for (edge, &(source, target)) in edges.iter().enumerate().take_while(|_| !are_within) {
-            for (side, node, count) in [("source", source, columns), ("target", target, rows)] {
-                ensure!(
-                    (node as usize) < count,
-                    "edge {edge}: {side} node {node} is out of range for a graph of {count} nodes"
-                );
-            }
-        }
+        check_ends(columns, rows, edges)?;
         let Sorted { offsets, sources, order } = sort::by_target(rows, edges)?;
         Ok((Self::new(columns, offsets, sources)?, order))
     }
@@ -214,6 +203,23 @@ fn fill_by_row<T: Send>(values: &mut [T], offsets: &[u32], fill: impl Fn(usize, 
             fill(row, values.split_off_mut(..(offsets[row + 1] - offsets[row]) as usize).unwrap_or_default());
         }
     });
+}
+
+/// Fails unless each edge is from one of `sources` nodes to one of `targets`.
+pub fn check_ends(sources: usize, targets: usize, edges: &[(u32, u32)]) -> Result<()> {
+    let are_within = all_ranges(edges.len(), 2 * EDGES_PER_TASK, |run| {
+        let largest = edges[run].iter().fold((0, 0), |most, edge| (edge.0.max(most.0), edge.1.max(most.1)));
+        (largest.0 as usize) < sources && (largest.1 as usize) < targets
+    });
+    for (edge, &(source, target)) in edges.iter().enumerate().take_while(|_| !are_within) {
+        for (side, node, count) in [("source", source, sources), ("target", target, targets)] {
+            ensure!(
+                (node as usize) < count,
+                "edge {edge}: {side} node {node} is out of range for a graph of {count} nodes"
+            );
+        }
+    }
+    Ok(())
 }
 
 pub fn check_size(nodes: usize, edges: usize) -> Result<()> {

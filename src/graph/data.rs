@@ -10,7 +10,8 @@ use super::partition::LocalPartition;
 use super::sample::Origin;
 use super::split_names::{holds_targets, is_read_by_training};
 use super::{
-    Csr, EdgeList, Field, MAIN_EDGES, MAX_COLUMNS, MAX_NODES, NodeIds, Owner, Vocabulary, Words, owner_of, pairs_of,
+    Aliases, Csr, EdgeList, Field, MAIN_EDGES, MAX_COLUMNS, MAX_NODES, NodeIds, Owner, Vocabulary, Words, owner_of,
+    pairs_of,
 };
 use crate::error::{Place, Result, ensure, error};
 use crate::matrix::{Matrix, Spares};
@@ -59,6 +60,10 @@ pub struct Graph {
     pub(super) labels: Labels,
     /// Set if this is one saved part of a graph whose other parts are on other ranks.
     pub(crate) saved_part: Option<Arc<LocalPartition>>,
+    /// Set if a model made the graph, which then takes that model's inputs under their names, and no other fields.
+    pub(crate) aliases: Option<Aliases>,
+    /// The node fields that had as many rows as a list of edges which has since changed. They cannot be its fields.
+    pub(super) older_than_edges: BTreeSet<String>,
     /// The memory of fields that were replaced, for those that replace the present ones.
     spares: Arc<Spares>,
 }
@@ -115,6 +120,8 @@ impl Graph {
             chosen: Words::default(),
             labels: Labels::default(),
             saved_part: None,
+            aliases: None,
+            older_than_edges: BTreeSet::new(),
             spares: Arc::default(),
         }
     }
@@ -132,16 +139,43 @@ impl Graph {
         self.with_matrix("edge_weight", Matrix::column(weights)?)
     }
 
-    /// Sets a field that a layer's `inputs` can name.
+    /// Sets a field: one of a model's [inputs](crate::Model::inputs), or what a layer's `inputs` can name.
     ///
     /// `values` has a row per edge if `name` begins with `edge_`, a row per graph of the batch if `name` begins with
-    /// `graph_`, and otherwise a row per node. In a graph with types, the type follows a dot.
-    pub fn with_field<'a>(mut self, name: &str, values: impl AsArray<'a, f32, Ix2>) -> Result<Self> {
+    /// `graph_`, and a row per node if it is `x` or `pos`. Under any other name it may have any of the three, so set the
+    /// edges and the batch first. In a graph with types, the type follows a dot.
+    pub fn with_field<'a>(self, name: &str, values: impl AsArray<'a, f32, Ix2>) -> Result<Self> {
+        self.with_view(name, values.into())
+    }
+
+    /// It is not generic, so that it is compiled with this crate's optimisation and not with the caller's.
+    fn with_view(self, name: &str, values: ArrayView2<f32>) -> Result<Self> {
+        let stored = &*self.name_for(name, values.nrows())?;
+        ensure!(!super::is_edge_list(stored), "`{name}` is a list of edges, and cannot be set as a field");
+        let graph = self.with_stored_view(stored, values).map_err(|cause| cause.renamed(stored, name))?;
+        Ok(graph.without_other_readings(name, stored))
+    }
+
+    pub(super) fn with_stored_view(mut self, name: &str, values: ArrayView2<f32>) -> Result<Self> {
         self.vocabulary.forget(name);
-        match is_read_by_training(name, true) {
-            true => self.with_named_values(name, Matrix::from_view(values.into())?),
-            false => self.with_finite_values(name, values.into()),
+        match name {
+            _ if super::split_type(name).0 == "batch" => self.with_batch_column(name, &Matrix::from_view(values)?),
+            _ if is_read_by_training(name, true) => self.with_named_values(name, Matrix::from_view(values)?),
+            _ => self.with_finite_values(name, values),
         }
+    }
+
+    /// Sets `batch`, or that of a node type, from a column of whole numbers.
+    pub(super) fn with_batch_column(self, name: &str, values: &Matrix) -> Result<Self> {
+        ensure!(values.width() == 1, "{name}: expected one column, found {}", values.width());
+        let number = |node: usize| {
+            let value = values.row(node)[0];
+            let is_exact = value.fract() == 0.0 && (0.0..=MAX_COLUMNS as f32).contains(&value);
+            ensure!(is_exact, "{name}: node {node}: expected a graph's number, found {value}");
+            Ok(value as u32)
+        };
+        let numbers = (0..values.rows()).map(number).collect::<Result<Vec<_>>>()?;
+        self.with_typed_batch(super::split_type(name).1, &numbers)
     }
 
     /// As [`Self::with_matrix`] in one pass over `values`, for a field that holds no targets.
@@ -177,7 +211,12 @@ impl Graph {
     /// Sets a field whose rows are already in stored order. Binding checks its shape.
     pub(crate) fn set_field(&mut self, name: &str, values: Arc<Matrix>) {
         self.unusable.remove(name);
+        self.older_than_edges.remove(name);
         self.fields.insert(name.to_owned(), Arc::new(Field::new(values)));
+    }
+
+    pub(super) fn has_field(&self, name: &str) -> bool {
+        self.fields.contains_key(name)
     }
 
     pub(super) fn without_fields(mut self, is_dropped: impl Fn(&str) -> bool) -> Self {
@@ -215,6 +254,10 @@ impl Graph {
 
     pub(crate) fn set_unusable(&mut self, name: &str, why: crate::Error) {
         self.unusable.insert(name.to_owned(), why);
+    }
+
+    pub(super) fn set_usable(&mut self, name: &str) {
+        self.unusable.remove(name);
     }
 
     pub(crate) fn unusable_fields(&self) -> impl Iterator<Item = (&str, &crate::Error)> {
@@ -255,6 +298,7 @@ impl Graph {
 
     /// Returns a copy of the field `name`, such as `x`.
     pub fn field(&self, name: &str) -> Option<Array2<f32>> {
+        let name = &self.held_name(name)?;
         let values = &self.fields.get(name)?.values;
         let mut array = values.to_array();
         if let Some(order) = self.edges_of(name).ok().flatten().and_then(|edges| edges.order.as_ref()) {
@@ -263,6 +307,11 @@ impl Graph {
             }
         }
         Some(array)
+    }
+
+    /// Returns the name and the width of each field. A per-edge `w` is listed as files hold it, as `edge_w_values`.
+    pub fn field_widths(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.widths()
     }
 
     pub(crate) fn csr(&self) -> &Arc<Csr> {
@@ -299,7 +348,8 @@ impl Graph {
         &self.batches
     }
 
-    pub(crate) fn num_graphs(&self) -> usize {
+    /// Returns the number of graphs in the batch, which is 1 if the graph is no batch.
+    pub fn num_graphs(&self) -> usize {
         let in_batch = |batch: &Words| batch.iter().max().map_or(0, |&last| last as usize + 1);
         self.batches.values().map(in_batch).max().unwrap_or(1).max(self.min_graphs)
     }

@@ -156,10 +156,22 @@ impl Graph {
             });
         }
         check_targets(&values)?;
+        self.set_usable(name);
         // With as many edges as pairs, a model may also read the values as a field of the edges.
         self = self.clone().with_matrix(name, values.rows_at(0..values.rows())?).unwrap_or(self);
         self.labels.of_pairs.insert(name.to_owned(), values.into());
         Ok(self)
+    }
+
+    /// Refuses from now on the labels and masks of the pairs in `list`, which is about to change.
+    pub(super) fn forget_labels_of_list(&mut self, list: &str) {
+        let pairs_of = |name: &str| LinkName::parse(name).map(|link| link.pairs().stored(split_type(name).1));
+        for name in
+            Vec::from_iter(self.labels.of_pairs.keys().filter(|name| pairs_of(name).as_deref() == Some(list)).cloned())
+        {
+            self.labels.of_pairs.remove(&name);
+            self.set_unusable(&name, error!(Input, "{name}: `{list}` has changed since; set it again"));
+        }
     }
 
     /// Returns what [`Self::with_link_values`] set, in the order of the pairs or edges.

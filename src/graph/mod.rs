@@ -1,10 +1,12 @@
 //! Graphs: compressed rows, statistics, work schedules, generators, reordering, sampling and partitioning.
 
+mod aliases;
 mod batch;
 mod csr;
 mod data;
 mod direction;
 mod edge_list;
+mod edit;
 mod ends;
 mod field;
 mod generate;
@@ -28,6 +30,8 @@ mod subgraph;
 mod typed;
 mod vocabulary;
 
+pub use aliases::{Aliases, stored_input};
+use csr::check_ends;
 pub use csr::{Csr, EDGES_PER_TASK, MAX_COLUMNS, MAX_NODES, Words, check_size};
 pub use data::Graph;
 pub use edge_list::{EdgeList, pairs_of};
@@ -38,12 +42,15 @@ pub use ids::NodeIds;
 pub use labels::Split;
 pub use matching::{RELATIONS, apply, column_sources, listed};
 pub use names::{MAIN_EDGES, Owner, ends_of, is_edge_list, owner_of, split_type, with_type};
-pub use partition::{LocalPartition, MOST_PARTS, Method, Part, Partition, Partitioning, Quality, Slack, WholeGraph};
+pub use partition::{
+    Load as PartLoad, LocalPartition, MOST_PARTS, Method, Part, Partition, PartitionOptions, Partitioning, Quality,
+    Slack, WholeGraph,
+};
 pub use picks::Picks;
 pub use ranking::Scores;
 pub use sample::SampleKey;
 pub use schedule::{Division, Order, Schedule, piece_length};
-pub use sizes::{Condition, SizeExpr};
+pub use sizes::{Condition, Measure, SizeExpr};
 pub use stats::Stats;
 pub use subgraph::Collection;
 pub use vocabulary::{Names, Vocabulary};

@@ -32,16 +32,40 @@ impl Graph {
         Ok(graph)
     }
 
-    /// Adds an edge list called `name`, of `(source, target)` pairs.
+    /// Sets the list of edges `name` to these `(source, target)` pairs.
     ///
-    /// The name is `edge_index.SOURCE.RELATION.TARGET` for an edge type. Other lists, such as the pairs to score
-    /// in link prediction, have names like `edge_label_index`, followed in the same way by their type if any.
-    pub fn with_edges(mut self, name: &str, edges: impl IntoIterator<Item = (u32, u32)>) -> Result<Self> {
-        let [sources, targets] = self.end_counts(name)?;
+    /// The name is `edge_index`, or `edge_index.SOURCE.RELATION.TARGET` for an edge type. Other lists, such as the pairs
+    /// to score in link prediction, have names like `edge_label_index`, followed in the same way by their type if any.
+    ///
+    /// If the graph has that list, it is replaced, and the fields that had a row for each of its edges are dropped. All
+    /// other fields stay.
+    pub fn with_edges(self, name: &str, edges: impl IntoIterator<Item = (u32, u32)>) -> Result<Self> {
+        self.with_pairs(name, &Vec::from_iter(edges))
+    }
+
+    fn with_pairs(self, name: &str, edges: &[(u32, u32)]) -> Result<Self> {
+        let stored = self.list_name(name).into_owned();
+        if let Some(aliases) = self.aliases.as_ref().filter(|_| !super::is_edge_list(&stored)) {
+            super::stored_input(aliases, name)?;
+        }
+        let [sources, targets] = self.end_counts(&stored)?;
+        Ok(self.with_stored_edges(&stored, EdgeList::new(sources, targets, edges).at(name)?))
+    }
+
+    /// As [`Self::with_edges`] for a file's list, which must not take the place of another.
+    pub(crate) fn with_new_edges(self, name: &str, edges: impl IntoIterator<Item = (u32, u32)>) -> Result<Self> {
         ensure!(name != MAIN_EDGES && !self.other_edges.contains_key(name), "the graph already has `{name}`");
-        let edges = EdgeList::new(sources, targets, &edges.into_iter().collect::<Vec<_>>()).at(name)?;
-        self.other_edges.insert(name.to_owned(), edges);
-        Ok(self)
+        self.replacing_edges(name, edges)
+    }
+
+    /// Returns the number of edges in the list `name`, such as `edge_index`.
+    pub fn edge_count(&self, name: &str) -> Result<usize> {
+        self.edge_list(&self.list_name(name)).map(|list| list.csr.edges())
+    }
+
+    /// Returns the `(source, target)` pairs of the list `name`, in the order they were given.
+    pub fn edges_in(&self, name: &str) -> Result<Vec<(u32, u32)>> {
+        self.edge_list(&self.list_name(name)).map(EdgeList::pairs)
     }
 
     /// Like [`Self::with_edges`] for a 2 × E array, in the manner of [`Self::recognizing`].
@@ -53,17 +77,17 @@ impl Graph {
     ) -> Result<Self> {
         let (counts, known) = (self.end_counts(name)?, earlier.and_then(|earlier| earlier.other_edges.get(name)));
         let Some(known) = known.filter(|known| known.is_listed_by(edges, counts)) else {
-            return self.with_edges(name, pairs_of(edges, counts).at(name)?);
+            return self.with_new_edges(name, pairs_of(edges, counts).at(name)?);
         };
         self.other_edges.insert(name.to_owned(), known.clone());
         Ok(self)
     }
 
-    /// Like [`Self::with_edges`], but replaces any list that has the name.
+    /// Like [`Self::with_edges`], but leaves the fields and labels of the list to the caller.
     pub(crate) fn replacing_edges(&self, name: &str, edges: impl IntoIterator<Item = (u32, u32)>) -> Result<Self> {
-        let mut graph = self.clone();
-        graph.other_edges.remove(name);
-        graph.with_edges(name, edges)
+        let ([sources, targets], mut graph) = (self.end_counts(name)?, self.clone());
+        graph.other_edges.insert(name.to_owned(), EdgeList::new(sources, targets, &Vec::from_iter(edges)).at(name)?);
+        Ok(graph)
     }
 
     /// Sets `edge_type`: each edge's relation, in the order the edges were given.
@@ -90,7 +114,7 @@ impl Graph {
     }
 
     /// Returns the number of nodes of `node_type`. Untyped nodes have the empty type.
-    pub(crate) fn node_count(&self, node_type: &str) -> Result<usize> {
+    pub fn node_count(&self, node_type: &str) -> Result<usize> {
         let types = || self.node_types.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
         match (node_type, self.node_types.is_empty()) {
             ("", true) => Ok(self.csr().rows()),

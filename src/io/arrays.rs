@@ -7,8 +7,8 @@ use ndarray::{Array2, CowArray, Ix2};
 use super::npy::Array;
 use super::splits;
 use crate::error::{Place, Result, ensure, error};
-use crate::graph::split_names::holds_targets;
-use crate::graph::{Graph, MAIN_EDGES, Owner, ends_of, is_edge_list, owner_of, split_type, with_type};
+use crate::graph::split_names::{holds_targets, is_read_by_training};
+use crate::graph::{Aliases, Graph, MAIN_EDGES, Owner, ends_of, is_edge_list, owner_of, split_type, with_type};
 
 pub(super) type Arrays<'a> = BTreeMap<String, Result<Array<'a>>>;
 
@@ -19,17 +19,36 @@ pub fn graph_from_arrays(arrays: Arrays) -> Result<Graph> {
     graph_after(arrays, None)
 }
 
+/// Renames the arrays that are a model's inputs. One that training reads too, such as `y`, stays under both names.
+pub fn under_stored_names<'a>(mut arrays: Arrays<'a>, aliases: Option<&Aliases>) -> Arrays<'a> {
+    for (given, stored) in aliases.iter().flat_map(|own| own.iter()) {
+        if let (Some(array), false) = (arrays.get(given).cloned(), arrays.contains_key(stored)) {
+            arrays.retain(|name, _| name != given || is_read_by_training(given, true));
+            arrays.insert(stored.clone(), array);
+        }
+    }
+    arrays
+}
+
 /// Builds a graph from arrays. The lists of edges that `earlier` has too are shared with it, and not sorted again.
 pub fn graph_after(mut arrays: Arrays, earlier: Option<&Graph>) -> Result<Graph> {
     let mut graph = earlier.into_iter().fold(nodes_and_main_edges(&arrays, earlier)?, Graph::succeeding);
     arrays.retain(|name, _| name != MAIN_EDGES && split_type(name).0 != "num_nodes");
     let splits = splits::take_from(&mut arrays);
-    let (edge_lists, fields): (Vec<_>, Vec<_>) = arrays.into_iter().partition(|(name, _)| is_edge_list(name));
-    for (name, array) in edge_lists.into_iter().chain(fields) {
-        match array.at(&name).and_then(|array| with_entry(graph.clone(), &name, &array, earlier)) {
+    // A field's rows are checked against the edges and the batch.
+    let mut ordered = Vec::from_iter(&arrays);
+    ordered.sort_by_key(|(name, _)| (!is_edge_list(name), split_type(name).0 != "batch"));
+    for (name, array) in ordered {
+        let add = |array: Array| {
+            let is_matrix = !is_edge_list(name) && !array.shape.is_empty();
+            let stored = if is_matrix { graph.name_for(name, array.dimensions().0)? } else { name.into() };
+            let stored = if arrays.contains_key(&*stored) { name.into() } else { stored };
+            with_entry(graph.clone(), &stored, &array, earlier).map_err(|cause| cause.renamed(&stored, name))
+        };
+        match array.clone().at(name).and_then(add) {
             Ok(extended) => graph = extended,
-            Err(cause) if ESSENTIAL.contains(&split_type(&name).0) => return Err(cause),
-            Err(cause) => graph.set_unusable(&name, cause),
+            Err(cause) if ESSENTIAL.contains(&split_type(name).0) => return Err(cause),
+            Err(cause) => graph.set_unusable(name, cause),
         }
     }
     Ok(splits::added(graph, &splits))
@@ -38,12 +57,13 @@ pub fn graph_after(mut arrays: Arrays, earlier: Option<&Graph>) -> Result<Graph>
 /// Returns the graph with these fields in place of its own. Its nodes and edges stay.
 pub fn with_arrays(graph: &Graph, arrays: Arrays) -> Result<Graph> {
     arrays.into_iter().try_fold(graph.clone(), |mut graph, (name, array)| {
-        ensure!(
-            !is_edge_list(&name) && split_type(&name).0 != "num_nodes",
-            "{name}: other nodes or edges make a new graph"
-        );
-        graph.vocabulary.forget(&name);
-        with_entry(graph, &name, &array.at(&name)?, None)
+        let (array, is_structure) =
+            (array.at(&name)?, |own: &str| is_edge_list(own) || split_type(own).0 == "num_nodes");
+        let stored = if is_structure(&name) { (&name).into() } else { graph.name_for(&name, array.dimensions().0)? };
+        ensure!(!is_structure(&stored), "{name}: other nodes or edges make a new graph");
+        graph.vocabulary.forget(&stored);
+        let graph = with_entry(graph, &stored, &array, None).map_err(|cause| cause.renamed(&stored, &name))?;
+        Ok(graph.without_other_readings(&name, &stored))
     })
 }
 

@@ -45,7 +45,7 @@ impl Entries {
     fn to_bipartite_graph(&self, row_type: &str, column_type: &str) -> Result<Graph> {
         let edge_type = format!("{row_type}.to.{column_type}");
         Graph::from_node_types([(row_type, self.shape.0), (column_type, self.shape.1)])?
-            .with_edges(&with_type(MAIN_EDGES, &edge_type), self.places.iter().copied())?
+            .with_new_edges(&with_type(MAIN_EDGES, &edge_type), self.places.iter().copied())?
             .with_matrix(&with_type("edge_weight", &edge_type), Matrix::column(&self.values)?)
     }
 

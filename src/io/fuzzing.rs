@@ -5,7 +5,7 @@ use super::text::{Gaps, matrix};
 use super::{Column, Ids, NodeLookup, ReadOptions, Sample, graph, partition};
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::nn::{Attachments, Model, Weights};
+use crate::nn::{Model, Weights};
 
 /// The first two bytes pick the parser and its options. It must return, whatever the rest is.
 pub fn read_as_anything(input: &[u8]) -> Result<()> {
@@ -41,7 +41,7 @@ pub fn read_as_anything(input: &[u8]) -> Result<()> {
         3 if is_set(6) => partition::parse_owners(bytes, &Graph::from_edges(9, [])?).map(drop),
         3 => matrix(bytes, Gaps::Unknown).map(drop),
         4 => Model::from_bytes(bytes).map(drop),
-        5 => Model::described(&text, Weights::new(), Attachments::default()).map(drop),
+        5 => Model::from_description(&text, Weights::new()).map(drop),
         6 => Sample::parse(bytes).map(drop),
         _ => Graph::generate(&text).map(drop),
     }

@@ -13,8 +13,10 @@ use super::text::text_from;
 use super::{
     ReadOptions, dimacs, foreign, has_saved_parts, matrix_market, npz, ogb, parquet, read, safetensors, scipy, tu, xml,
 };
-use crate::error::{Place, Result, ensure, error, setting};
+use crate::error::{Place, Result, ensure, error, left_out, setting};
 use crate::graph::{Graph, is_generator};
+
+const TEXT_READERS: &str = "readers for text or tables; convert the graph to a .npz";
 
 impl Graph {
     /// Reads an edge list in text or Parquet, an adjacency list, GraphML, GEXF, DIMACS, Matrix Market, SciPy's sparse
@@ -32,7 +34,7 @@ impl Graph {
     /// # Ok::<(), wgnn::Error>(())
     /// ```
     pub fn load_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self> {
-        load(path.as_ref(), options, false).map(|(graph, _)| graph)
+        load(path.as_ref(), options).map(|(graph, _)| graph)
     }
 
     /// As [`Self::load`], from the file's bytes.
@@ -58,15 +60,16 @@ enum Parsed {
     Xml(xml::Document),
 }
 
-pub fn load(path: &Path, options: &ReadOptions, may_generate: bool) -> Result<(Graph, Found)> {
+pub fn load(path: &Path, options: &ReadOptions) -> Result<(Graph, Found)> {
     ensure!(options.empty.is_none_or(f32::is_finite), "{}: expected a finite number", setting("empty"));
-    let parsed = match path.to_str().filter(|text| may_generate && is_generator(text) && !path.exists()) {
+    let parsed = match path.to_str().filter(|text| options.takes_recipes && is_generator(text) && !path.exists()) {
         Some(recipe) => Parsed::Graph(Graph::generate(recipe)?, "a generator"),
         None if has_saved_parts(path) => {
             return Err(error!(Input, "these are saved parts, which `infer` and `train` take under MPI")).in_file(path);
         }
-        None if ogb::is_one(path) => Parsed::Graph(ogb::load(path)?, "an OGB dataset"),
-        None if path.is_dir() => Parsed::Graph(tu::load(path, options)?, "a TU dataset"),
+        None if cfg!(inference_only) && path.is_dir() => return Err(left_out(TEXT_READERS)).in_file(path),
+        None if !cfg!(inference_only) && ogb::is_one(path) => Parsed::Graph(ogb::load(path)?, "an OGB dataset"),
+        None if !cfg!(inference_only) && path.is_dir() => Parsed::Graph(tu::load(path, options)?, "a TU dataset"),
         None => parse(read(path)?.into(), Some(path), options).in_file(path)?,
     };
     let (mut graph, found) = complete(parsed, &NodeFiles::of(path, options))?;
@@ -83,6 +86,12 @@ pub fn from_bytes(bytes: &[u8], table: Option<(&[u8], Content)>, options: &ReadO
 
 /// Joins the features and the labels.
 fn complete(parsed: Parsed, files: &NodeFiles) -> Result<(Graph, Found)> {
+    if cfg!(inference_only) {
+        let (Parsed::Graph(graph, form), true) = (parsed, files.options.is_for_arrays()) else {
+            return Err(left_out(TEXT_READERS));
+        };
+        return Ok((graph, Found { form: form.to_owned(), parsed: None }));
+    }
     let (graph, form, has_own_columns) = match parsed {
         Parsed::Listed(mut listed) => {
             let found = Found { form: std::mem::take(&mut listed.form), parsed: Some(Instant::now()) };
@@ -125,10 +134,11 @@ fn parse(bytes: Cow<[u8]>, path: Option<&Path>, options: &ReadOptions) -> Result
                     has_arrays,
                     "this is a zip archive, which is not read; unpack it, and give the file or the folder inside"
                 );
-                Parsed::Graph(npz::graph(arrays)?, "NumPy's arrays")
+                Parsed::Graph(npz::graph(arrays, options.aliases.as_ref())?, "NumPy's arrays")
             }
         },
-        Kind::Safetensors => Parsed::Graph(safetensors::graph(&bytes)?, "safetensors"),
+        Kind::Safetensors => Parsed::Graph(safetensors::graph(&bytes, options.aliases.as_ref())?, "safetensors"),
+        Kind::Parquet | Kind::Text if cfg!(inference_only) => return Err(left_out(TEXT_READERS)),
         Kind::Parquet => {
             let listed = edge_list::of_table(&parquet::table(bytes.into_owned())?, options)?;
             Parsed::Listed(Listed { form: format!("an edge list in Parquet, with {}", listed.form), ..listed })

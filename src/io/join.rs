@@ -154,7 +154,7 @@ pub fn typed_graph_of(
         let edge_type = format!("{}.{relation}.{}", types[0], types[1]);
         let pairs =
             edges.iter().map(|&edge| (sources.position(sides[0].ends[edge]), targets.position(sides[1].ends[edge])));
-        graph = graph.with_edges(&with_type(MAIN_EDGES, &edge_type), pairs)?;
+        graph = graph.with_new_edges(&with_type(MAIN_EDGES, &edge_type), pairs)?;
         graph = with_numbers(graph, &edge_type, values, edges.len(), |own| edges[own])?;
     }
     let graph = graph.with_typed_node_ids(types[0], sources.ids).with_typed_node_ids(types[1], targets.ids);

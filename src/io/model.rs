@@ -1,12 +1,14 @@
 //! `model.json`, and the single file that holds it together with the weights.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
+use std::fs::File;
+use std::io::{Read, Write};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::kind::Kind;
 use super::safetensors::NAMES;
 use super::{read, safetensors, training_record, write_atomically};
 use crate::error::{Place, Result, ensure, error};
@@ -67,9 +69,29 @@ pub fn is_description(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
 }
 
+/// Whether the file is a model and not a graph. Safetensors and JSON can be either.
+pub fn holds_model(path: &Path) -> bool {
+    let header = || {
+        let (mut file, mut length, mut header) =
+            (File::open(path).ok().filter(|_| path.is_file())?, [0; 8], Vec::new());
+        file.read_exact(&mut length).ok()?;
+        let length = Some(u64::from_le_bytes(length)).filter(|&length| length <= u32::MAX.into())?;
+        file.take(length).read_to_end(&mut header).ok().and_then(|_| json_from::<Value>(&header).ok())
+    };
+    match is_description(path) {
+        true => read(path).and_then(|bytes| json_from::<Value>(&bytes)).is_ok_and(|own| own.get("layers").is_some()),
+        false => header().is_some_and(|header| header["__metadata__"].get(DESCRIPTION_KEY).is_some()),
+    }
+}
+
 impl Model {
-    pub(crate) fn described(description: &str, weights: Weights, attachments: Attachments) -> Result<Self> {
+    fn described(description: &str, weights: Weights, attachments: Attachments) -> Result<Self> {
         parse(description.as_bytes()).at(DESCRIPTION_KEY)?.with(weights, attachments)
+    }
+
+    /// Creates a model from the text of a `model.json`, and its weights.
+    pub fn from_description(description: &str, weights: Weights) -> Result<Self> {
+        Self::described(description, weights, Attachments::default())
     }
 
     /// Reads a single-file model: safetensors, with the description under the metadata key `wgnn.model`.
@@ -97,7 +119,13 @@ impl Model {
     /// Reads a `model.json` and its safetensors weights.
     pub fn load_with_weights(description: impl AsRef<Path>, weights: impl AsRef<Path>) -> Result<Self> {
         let (description, weights_path) = (description.as_ref(), weights.as_ref());
-        let parsed = parse(&read(description)?).in_file(description)?;
+        let bytes = read(description)?;
+        if matches!(Kind::of(&bytes), Ok(Kind::Safetensors)) {
+            let advice = "load it alone, and give a session other weights under the names of `state_dict`";
+            return Err(error!(Input, "expected a model.json, found a model that holds its weights; {advice}"))
+                .in_file(description);
+        }
+        let parsed = parse(&bytes).in_file(description)?;
         let (weights, mut attachments) = safetensors::parse(&read(weights_path)?).in_file(weights_path)?;
         let own_description = attachments.metadata.remove(DESCRIPTION_KEY);
         training_record::complete(&mut attachments, own_description.as_deref());
@@ -134,11 +162,23 @@ impl Model {
 
     /// Writes a single-file model.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let bytes = self.to_bytes()?;
+        write_atomically(path.as_ref(), |out| out.write_all(&bytes))
+    }
+
+    /// Returns what [`Self::save`] writes.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let text = self.description()?;
         let metadata = self.attachments.metadata.clone().into_iter().chain([(DESCRIPTION_KEY.to_owned(), text)]);
         let metadata = metadata.chain(self.names.to_json()?.map(|names| (NAMES.to_owned(), names)));
         let metadata = metadata.chain(training_record::missing_entry(&self.attachments));
-        let bytes = safetensors::encode(&self.weights, self.attachments.sample.as_deref(), metadata.collect())?;
-        write_atomically(path.as_ref(), |out| out.write_all(&bytes))
+        safetensors::encode(&self.weights, self.attachments.sample.as_deref(), metadata.collect())
+    }
+}
+
+impl Weights {
+    /// Reads a `state_dict` that was saved as safetensors.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        safetensors::parse(&read(path.as_ref())?).map(|(weights, _)| weights).in_file(path.as_ref())
     }
 }

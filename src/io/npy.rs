@@ -19,6 +19,7 @@ pub const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER: usize = 10_000;
 
 /// An array of at most two dimensions whose bytes are all present.
+#[derive(Clone)]
 pub struct Array<'a> {
     pub shape: Vec<usize>,
     data: &'a [u8],

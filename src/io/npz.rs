@@ -7,12 +7,12 @@ use std::path::Path;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::atomic::Output;
+use super::arrays::under_stored_names;
 use super::kind::MAX_UNPACKED_BYTES;
 use super::npy::{Array, encode, encode_texts, texts};
 use super::{graph_from_arrays, write_atomically};
 use crate::error::{Place, Result, ensure, error};
-use crate::graph::{Graph, MAIN_EDGES, NodeIds, Split, Vocabulary, split_type, with_type};
+use crate::graph::{Aliases, Graph, MAIN_EDGES, NodeIds, Split, Vocabulary, split_type, with_type};
 
 /// The ids that a text file gave the nodes.
 pub const NODE_IDS: &str = "node_ids";
@@ -26,9 +26,10 @@ pub fn is_one(bytes: &[u8]) -> bool {
     matches!(bytes, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..])
 }
 
-pub fn graph(arrays: BTreeMap<String, Vec<u8>>) -> Result<Graph> {
+pub fn graph(arrays: BTreeMap<String, Vec<u8>>, aliases: Option<&Aliases>) -> Result<Graph> {
     let (names, numbers): (Vec<_>, Vec<_>) = arrays.iter().partition(|(name, _)| NAMES.contains(&split_type(name).0));
-    let graph = graph_from_arrays(numbers.iter().map(|&(name, bytes)| (name.clone(), Array::parse(bytes))).collect())?;
+    let numbers = numbers.iter().map(|&(name, bytes)| (name.clone(), Array::parse(bytes))).collect();
+    let graph = graph_from_arrays(under_stored_names(numbers, aliases))?;
     names.into_iter().try_fold(graph, |graph, (key, bytes)| with_names(graph, key, bytes).at(key))
 }
 
@@ -101,17 +102,33 @@ pub fn unpack(bytes: &[u8]) -> Result<BTreeMap<String, Vec<u8>>> {
     Ok(entries)
 }
 
-/// Writes the graph with every field that it holds. Uncompressed, since that loads fastest.
-pub fn write_graph(path: &Path, graph: &Graph) -> Result<()> {
-    write_atomically(path, graph_encoder(path, graph, &[])?)
+impl Graph {
+    /// Writes the graph as a `.npz` with PyG's field names, with every field, label and name that it holds.
+    ///
+    /// The file is not compressed, since that loads fastest.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let encode = graph_encoder(path.as_ref(), self, &[])?;
+        write_atomically(path.as_ref(), |out| encode(out))
+    }
+
+    /// Returns what [`Self::save`] writes, which [`Self::from_bytes`] reads.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = Cursor::new(Vec::new());
+        graph_encoder(Path::new("the bytes"), self, &[])?(&mut bytes).map_err(|cause| error!(Io, "{cause}"))?;
+        Ok(bytes.into_inner())
+    }
 }
+
+pub trait Seekable: io::Write + io::Seek {}
+
+impl<W: io::Write + io::Seek> Seekable for W {}
 
 /// Returns the function that writes the graph with further named lists of `numbers`. `path` is for warnings.
 pub fn graph_encoder<'a>(
     path: &Path,
     graph: &'a Graph,
     numbers: &'a [(String, Vec<u32>)],
-) -> Result<impl FnOnce(&mut Output) -> io::Result<()> + use<'a>> {
+) -> Result<impl FnOnce(&mut dyn Seekable) -> io::Result<()> + use<'a>> {
     for (name, why) in graph.unusable_fields().filter(|(name, _)| *name != MAIN_EDGES) {
         log::warn!("`{name}` is left out of {}: {why}", path.display());
     }
@@ -120,7 +137,7 @@ pub fn graph_encoder<'a>(
         graph.has_missing_labels() && graph.labels().is_some_and(|all| all.iter().all(|y| y.abs() == 1));
     let float_labels =
         if are_like_signs && graph.class_names().is_none() { graph.label_values()? } else { graph.targets().cloned() };
-    Ok(move |out: &mut Output| {
+    Ok(move |out: &mut dyn Seekable| {
         let mut archive = Archive(ZipWriter::new(out));
         for (name, edges) in graph.edge_lists() {
             let edges = edges.pairs();

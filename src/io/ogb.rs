@@ -254,7 +254,7 @@ fn load_typed(raw: &Path) -> Result<Graph> {
         let name = with_type(MAIN_EDGES, &kind);
         let limits = graph.end_counts(&name).in_file(raw)?;
         let ends = Values::required(&folder, "edge")?.whole(2, |_, side| limits[side])?;
-        graph = graph.with_edges(&name, ends.as_chunks().0.iter().map(|&[source, target]| (source, target)))?;
+        graph = graph.with_new_edges(&name, ends.as_chunks().0.iter().map(|&[source, target]| (source, target)))?;
         graph = with_fields(graph, &folder, &kind, 1)?;
     }
     let split = split_folder(raw).in_file(raw)?;

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::nn::Model;
+
 /// What the nodes of an edge list are called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -56,12 +58,34 @@ pub struct ReadOptions {
     pub(crate) maps_features: bool,
     /// Whether a matrix that is not square has a node type for its rows and another for its columns.
     pub(crate) keeps_shape: bool,
+    pub(crate) takes_recipes: bool,
+    pub(crate) aliases: Option<crate::graph::Aliases>,
 }
 
 impl ReadOptions {
     /// Nothing is assumed.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Reads the arrays of a `.npz` or safetensors file under the names of this model's [inputs](Model::inputs).
+    ///
+    /// Without it, the lists of edges and the batch must have PyG's names.
+    pub fn for_model(self, model: &Model) -> Self {
+        Self { aliases: Some(model.aliases().clone()), ..self }
+    }
+
+    /// Whether a path that names no file may be a recipe for [`Graph::generate`](crate::Graph::generate).
+    pub fn recipes(self, takes_recipes: bool) -> Self {
+        Self { takes_recipes, ..self }
+    }
+
+    /// Whether it asks for nothing that needs a reader for text.
+    pub(super) fn is_for_arrays(&self) -> bool {
+        let Self { features, labels, feature_columns, label_column, node_types, columns, relations, .. } = self;
+        [features, labels].iter().all(|path| path.is_none())
+            && [feature_columns, node_types, relations].iter().all(|names| names.is_empty())
+            && (label_column.is_none() && columns.is_empty())
     }
 
     /// Takes `x` from a `.npy`, a table, a Matrix Market file or SciPy's `.npz`. Rows that have ids are joined by them.

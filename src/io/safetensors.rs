@@ -6,9 +6,10 @@ use half::{bf16, f16};
 use npyz::TypeChar;
 use safetensors::tensor::{Dtype, SafeTensorError, SafeTensors, TensorView};
 
+use super::arrays::under_stored_names;
 use super::{Array, graph_from_arrays};
 use crate::error::{Error, Result, ensure, error};
-use crate::graph::Graph;
+use crate::graph::{Aliases, Graph};
 use crate::nn::{Attachments, Tensor, Weights};
 
 /// The tensor of bytes that holds a sample.
@@ -54,7 +55,7 @@ fn damaged(cause: SafeTensorError) -> Error {
 }
 
 /// Tensors under PyG's field names.
-pub fn graph(bytes: &[u8]) -> Result<Graph> {
+pub fn graph(bytes: &[u8], aliases: Option<&Aliases>) -> Result<Graph> {
     let tensors = SafeTensors::deserialize(bytes).map_err(damaged)?.tensors();
     // NumPy, whose types the arrays have, lacks this one.
     let widen = |view: &TensorView| {
@@ -73,7 +74,7 @@ pub fn graph(bytes: &[u8]) -> Result<Graph> {
         };
         (name.clone(), array)
     });
-    graph_from_arrays(arrays.collect())
+    graph_from_arrays(under_stored_names(arrays.collect(), aliases))
 }
 
 fn decode<const SIZE: usize>(data: &[u8], element: impl Fn([u8; SIZE]) -> f32) -> Vec<f32> {

@@ -29,8 +29,16 @@ struct Manifest {
     file_checksums: BTreeMap<String, u32>,
 }
 
-/// The folder must be new or empty. It gets all of its files or none.
-pub fn save_parts(folder: &Path, graph: &Graph, partition: &Partition) -> Result<()> {
+impl Partition {
+    /// Writes a graph file for each part of `graph`, with its halo, for the ranks of an MPI job to load.
+    ///
+    /// The folder must be new or empty. It gets all of its files or none.
+    pub fn save_parts(&self, folder: impl AsRef<Path>, graph: &Graph) -> Result<()> {
+        self.check_graph(graph).and_then(|()| save_parts(folder.as_ref(), graph, self))
+    }
+}
+
+fn save_parts(folder: &Path, graph: &Graph, partition: &Partition) -> Result<()> {
     if folder.read_dir().map_or(folder.exists(), |mut entries| entries.next().is_some()) {
         return Err(error!(Input, "expected a new or empty folder")).in_file(folder);
     }
@@ -39,7 +47,8 @@ pub fn save_parts(folder: &Path, graph: &Graph, partition: &Partition) -> Result
     }
     let (mut pending, mut checksums) = (PendingFolder::new(folder), BTreeMap::new());
     let mut write = |name: &str, graph: &Graph, numbers: &[(String, Vec<u32>)]| {
-        let mut file = pending.write(name, npz::graph_encoder(&folder.join(name), graph, numbers)?)?;
+        let encode = npz::graph_encoder(&folder.join(name), graph, numbers)?;
+        let mut file = pending.write(name, |out| encode(out))?;
         let mut bytes = Vec::new();
         let read_back = file.rewind().and_then(|()| file.read_to_end(&mut bytes));
         read_back.map_err(|cause| error!(Io, "cannot read it back: {cause}")).in_file(&folder.join(name))?;
@@ -135,7 +144,7 @@ impl Manifest {
             numbers.ok_or_else(|| error!(Input, "{name}: expected numbers from 0 to below {}", self.nodes))
         };
         let (numbers, owners) = (list("n_id")?, list("n_part")?);
-        let mut graph = npz::graph(arrays)?;
+        let mut graph = npz::graph(arrays, None)?;
         let nodes = graph.num_nodes();
         ensure!([numbers.len(), owners.len()] == [nodes; 2], "expected `n_id` and `n_part` for {nodes} nodes");
         let is_plain = graph.edge_lists().count() == 1 && graph.batches().is_empty();

@@ -58,7 +58,7 @@ fn with_link_array(graph: Graph, link: LinkName, name: &str, array: &Array) -> R
     match link.content {
         LinkContent::Pairs | LinkContent::Edges => {
             let pairs = pairs_of(node_numbers(array)?.view(), graph.end_counts(&stored)?)?;
-            graph.with_edges(&stored, pairs)
+            graph.with_new_edges(&stored, pairs)
         }
         LinkContent::Labels => graph.with_link_values(&stored, array.to_matrix()?),
         LinkContent::Mask => {

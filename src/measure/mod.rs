@@ -1,7 +1,6 @@
 //! Measurements of kernels and of whole models, as data for the command to print.
 
 mod accuracy;
-mod adapters;
 mod bench;
 mod explain;
 mod inference;
@@ -9,9 +8,9 @@ mod inspect;
 mod selection;
 mod strategies;
 mod streamed;
+mod tuning;
 
 pub use accuracy::{accuracy, accuracy_of_nodes};
-pub use adapters::{Listed, list_adapters};
 pub use bench::*;
 pub use explain::{Explanation, explain};
 pub use inference::{Inference, infer, infer_nodes};
@@ -19,3 +18,4 @@ pub use inspect::{Degrees, Inspection, inspect};
 pub use selection::{Selection, default_shaders};
 pub use strategies::{Strategies, explain_strategies};
 pub use streamed::{StreamedPhase, Traffic};
+pub use tuning::TunedKernel;

@@ -22,6 +22,7 @@ mod graph_conv;
 mod hetero;
 mod hgt;
 mod initial;
+mod interface;
 mod kind;
 mod layer;
 mod learning;
@@ -42,18 +43,21 @@ mod rgcn;
 mod sage;
 mod scope;
 mod sequential;
+mod signature;
 mod size;
 mod tag;
 mod transformer;
 mod weights;
 
+pub use interface::{DataType, NodeTypeInfo, Role, RowKind, TensorInfo};
 #[cfg(test)]
 pub use kind::layer_types;
 use kind::{Build, Kind};
 pub use layer::Layer;
 pub use learning::{Learning, Searches, Stored};
-pub use model::{Attachments, Expects, Model, TRAINING_KEY};
+pub use model::{Attachments, Expects, Model, TRAINING_KEY, unknown_output};
 use names::ModelNames;
+pub use names::StoredNames;
 use scope::{Ends, Named, Scope};
 pub use weights::{Tensor, Weights};
 

@@ -8,11 +8,13 @@ use serde_json::{Map, Value as Json};
 
 use super::args::Args;
 use super::edge_weights::EdgeWeightUse;
+use super::interface::{Draft, Interface};
 use super::scope::Context;
+use super::signature::Signature;
 use super::{Layer, Learning, ModelNames, Named, Scope, Weights, X, hetero, optional_edges};
 use crate::error::{Result, ensure, error};
-use crate::graph::{Condition, Graph, RELATIONS};
-use crate::ir::{Adjacency, Leaf, Op, Program};
+use crate::graph::{Condition, Graph, RELATIONS, listed};
+use crate::ir::{ANY_WIDTH, Adjacency, FieldWidths, GraphReads, Program};
 
 /// A trained network. It never changes, and clones share their data.
 ///
@@ -32,6 +34,10 @@ pub struct Model {
     pub(crate) expects: Arc<Expects>,
     pub(crate) attachments: Arc<Attachments>,
     pub(crate) names: Arc<ModelNames>,
+    signature: Arc<Signature>,
+    pub(super) interface: Arc<Interface>,
+    /// The names of the only outputs that a program is to have. If there are none, it has all.
+    selected: Arc<[String]>,
     /// The weights that a session has replaced. One that is a single number is then kept out of the shaders.
     replaced: Arc<BTreeSet<String>>,
     unused: Arc<[String]>,
@@ -65,16 +71,21 @@ pub struct Expects {
 pub const TRAINING_KEY: &str = "wgnn.training";
 
 /// What a model's file holds beside the model, and saving keeps.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Attachments {
     pub sample: Option<Vec<u8>>,
     pub metadata: BTreeMap<String, String>,
 }
 
+/// Bounds the times that a model's layers are written again to find the widths of its inputs.
+const MOST_WIDTH_ROUNDS: usize = 4;
+
 struct Written {
     program: Program,
     output_names: Vec<String>,
     context: Context,
+    /// What the layers need of the fields whose widths were unknown.
+    widths: FieldWidths,
 }
 
 fn works_in_place(layer: &Map<String, Json>) -> bool {
@@ -82,6 +93,10 @@ fn works_in_place(layer: &Map<String, Json>) -> bool {
         entry.as_object().is_some_and(works_in_place) || entry.as_array().is_some_and(|list| list.iter().any(holds_one))
     }
     layer.get("inplace").is_some_and(|flag| flag == true) || layer.values().any(holds_one)
+}
+
+pub fn unknown_output<'a>(name: &str, known: impl IntoIterator<Item = &'a String>) -> crate::Error {
+    error!(Input, "the model has no output `{name}`; its outputs are {}", listed(known))
 }
 
 impl Model {
@@ -97,21 +112,9 @@ impl Model {
         weights: Weights,
         attachments: Attachments,
     ) -> Result<Self> {
-        let (layers, outputs, weights, attachments) =
-            (layers.into(), outputs.into(), weights.into(), attachments.into());
-        let (names, replaced, unused, edge_weights) = Default::default();
-        let mut model = Self {
-            layers,
-            weights,
-            outputs,
-            expects: expects.into(),
-            attachments,
-            names,
-            replaced,
-            unused,
-            edge_weights,
-        };
-        let Context { used, fields, .. } = model.write(Context::default())?.context;
+        let mut model = Self::unchecked(layers, outputs, expects, weights);
+        (model.signature, model.attachments) = (Signature::of(&attachments)?.into(), attachments.into());
+        let Context { used, fields, .. } = model.describe()?;
         model.edge_weights = EdgeWeightUse::new(fields.into_keys()).into();
         let is_unused = |name: &&String| !used.contains(*name) && !name.ends_with("num_batches_tracked");
         model.unused = model.weights.0.keys().filter(is_unused).cloned().collect();
@@ -124,15 +127,120 @@ impl Model {
         Ok(model)
     }
 
-    /// Returns the model with the named `layers` as its outputs, for [`Session::run_all`](crate::Session::run_all).
-    pub fn with_outputs<'a>(self, layers: impl IntoIterator<Item = &'a str>) -> Result<Self> {
-        // The sample and the signature describe the old outputs, so they are dropped. The training record describes the
-        // weights, and is kept.
-        let record = self.attachments.metadata.iter().filter(|(key, _)| *key == TRAINING_KEY);
-        let metadata = record.map(|(key, text)| (key.clone(), text.clone())).collect();
-        let attachments = Attachments { sample: None, metadata }.into();
-        let model = Self { outputs: layers.into_iter().map(str::to_owned).collect(), attachments, ..self };
-        model.write(Context::default()).map(|_| model)
+    fn unchecked(layers: Vec<Layer>, outputs: Vec<String>, expects: Expects, weights: Weights) -> Self {
+        let (attachments, names, signature, interface, selected, replaced, unused, edge_weights) = Default::default();
+        let (layers, outputs, expects, weights) = (layers.into(), outputs.into(), expects.into(), weights.into());
+        Self {
+            layers,
+            weights,
+            outputs,
+            expects,
+            attachments,
+            names,
+            signature,
+            interface,
+            selected,
+            replaced,
+            unused,
+            edge_weights,
+        }
+    }
+
+    /// Checks the layers by writing them without a graph, and sets the interface from that.
+    fn describe(&mut self) -> Result<Context> {
+        let Written { mut program, output_names, context, mut widths } = self.write(Context::default())?;
+        let mut assumed_widths = BTreeMap::new();
+        widths.exact.extend(self.expects.widths.clone());
+        // One field's width can settle another's, as when both are joined for one weight.
+        for _ in 0..MOST_WIDTH_ROUNDS {
+            let is_unknown = |name: &String| !widths.exact.contains_key(name);
+            let are_outputs_known = program.outputs().iter().all(|&output| program[output].width != ANY_WIDTH);
+            if assumed_widths == widths.exact || are_outputs_known && !context.fields.keys().any(is_unknown) {
+                break;
+            }
+            assumed_widths.clone_from(&widths.exact);
+            // Widths that do not suit the layers are reported when a graph has them.
+            let Ok(again) = self.write(Context { assumed_widths: assumed_widths.clone(), ..Context::default() }) else {
+                break;
+            };
+            widths.exact.extend(again.widths.exact);
+            program = again.program;
+        }
+        let reads = GraphReads::of(&program);
+        let (fields, skippable) = (context.fields.keys().cloned().collect(), &context.assumed_types);
+        let skippable = if self.signature.inputs.is_empty() { skippable } else { &BTreeSet::new() };
+        let draft = Draft { program: &program, reads: &reads, widths, output_names: &output_names, fields, skippable };
+        self.interface = Interface::new(draft, &self.signature, &self.expects).into();
+        Ok(context)
+    }
+
+    /// Returns the model with other outputs, for [`Session::run_all`](crate::Session::run_all). Each of `names` is one
+    /// of its [outputs](Self::outputs), or any of its layers.
+    pub fn with_outputs<'a>(self, names: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+        let layer_of = |name: &'a str| {
+            let returned = self.signature.outputs.iter().find(|own| own.name == name);
+            (name, returned.map_or(name, |own| &own.stored))
+        };
+        let named = Vec::from_iter(names.into_iter().map(layer_of));
+        // The sample describes the old outputs, so it is dropped.
+        let mut metadata = self.attachments.metadata.clone();
+        metadata.extend(Signature::entry_with(&self.attachments, &named));
+        let attachments = Attachments { sample: None, metadata };
+        let (outputs, signature) = (named.iter().map(|own| own.1.to_owned()).collect(), Signature::of(&attachments)?);
+        let mut model = Self { outputs, signature: signature.into(), attachments: attachments.into(), ..self };
+        model.describe().map(|_| model)
+    }
+
+    /// Returns the model that computes only the outputs with these names, or all if there are none.
+    pub(crate) fn selecting(&self, selected: &Arc<[String]>) -> Self {
+        Self { selected: selected.clone(), ..self.clone() }
+    }
+
+    /// Returns what [`Self::selecting`] takes for these outputs, which is the same in whatever order they are named.
+    pub(crate) fn selection<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<Vec<String>> {
+        let mut wanted = BTreeSet::new();
+        for name in names {
+            ensure!(wanted.insert(self.output_name(name).to_owned()), "the output `{name}` is given twice");
+        }
+        ensure!(!wanted.is_empty(), "expected room for an output, found none");
+        let is_all =
+            wanted.len() == self.outputs().len() && self.outputs().iter().all(|own| wanted.contains(&own.name));
+        Ok(if is_all { Vec::new() } else { wanted.into_iter().collect() })
+    }
+
+    /// Keeps one of the outputs that `forward` returned under several names, as the stored sample does.
+    pub(crate) fn distinct_outputs<T>(&self, outputs: Vec<(String, T)>) -> Vec<(String, T)> {
+        let layer = |name: &String| self.outputs().iter().find(|own| own.name == *name).map(|own| &own.stored_name);
+        let mut seen = BTreeSet::new();
+        outputs.into_iter().filter(|(name, _)| layer(name).is_none_or(|layer| seen.insert(layer))).collect()
+    }
+
+    /// Returns an entry of the metadata in the model's file.
+    pub fn metadata(&self, key: &str) -> Option<&str> {
+        self.attachments.metadata.get(key).map(String::as_str)
+    }
+
+    /// Returns the keys of that metadata. Those that begin with `wgnn.` are wgnn's own.
+    pub fn metadata_keys(&self) -> impl Iterator<Item = &str> {
+        self.attachments.metadata.keys().map(String::as_str)
+    }
+
+    /// Returns the model with an entry of metadata, which [`Self::save`] keeps.
+    pub fn with_metadata(self, key: &str, value: &str) -> Result<Self> {
+        ensure!(!["wgnn.model", "wgnn.names"].contains(&key), "the metadata key `{key}` holds the model itself");
+        let Attachments { sample, mut metadata } = (*self.attachments).clone();
+        metadata.insert(key.to_owned(), value.to_owned());
+        let attachments = Attachments { sample, metadata };
+        let mut model =
+            Self { signature: Signature::of(&attachments)?.into(), attachments: attachments.into(), ..self };
+        if key.starts_with("wgnn.") { model.describe().map(|_| model) } else { Ok(model) }
+    }
+
+    /// Returns the model with the sample that [`Session::check_sample`](crate::Session::check_sample) runs: a `.npz` of
+    /// a graph, and for output `i` the numbers of some rows in `wgnn_rows.i` and their values in `wgnn_answer.i`.
+    pub fn with_sample(self, npz: Vec<u8>) -> Self {
+        let attachments = Attachments { sample: Some(npz), metadata: self.attachments.metadata.clone() };
+        Self { attachments: attachments.into(), ..self }
     }
 
     /// Returns the names of the weights that no layer reads.
@@ -152,7 +260,7 @@ impl Model {
             return Err(error!(Input, "this model's weights have no gradients: {why}"));
         }
         learning.fixed.clone_from(&self.expects.fixed);
-        let Written { program, output_names, context } = self.write_for(graph, Some(learning))?;
+        let Written { program, output_names, context, .. } = self.write_for(graph, Some(learning))?;
         Ok((program, output_names, context.learning.unwrap_or_default()))
     }
 
@@ -170,18 +278,7 @@ impl Model {
         graph: &Graph,
         seed: u64,
     ) -> Result<Self> {
-        let (weights, attachments, names, replaced, unused, edge_weights) = Default::default();
-        let blank = Self {
-            layers: layers.into(),
-            weights,
-            outputs: outputs.into(),
-            expects: expects.into(),
-            attachments,
-            names,
-            replaced,
-            unused,
-            edge_weights,
-        };
+        let blank = Self::unchecked(layers, outputs, expects, Weights::new());
         let weights =
             blank.write(Context { graph: Some(graph.clone()), seed: Some(seed), ..Context::default() })?.context.made;
         Self::assemble(
@@ -203,7 +300,9 @@ impl Model {
     }
 
     /// Returns the model with some of its weights replaced by tensors of the same shapes.
-    pub(crate) fn replacing_weights(&self, Weights(new): Weights) -> Result<Self> {
+    ///
+    /// The stored sample is dropped, since its answer is for the old weights.
+    pub fn replacing_weights(&self, Weights(new): Weights) -> Result<Self> {
         let (mut weights, mut replaced) = ((*self.weights).clone(), (*self.replaced).clone());
         for (name, tensor) in new {
             let old = weights.0.get_mut(&name).ok_or_else(|| error!(Input, "the model has no weight `{name}`"))?;
@@ -223,7 +322,7 @@ impl Model {
         Self { names, ..self.clone() }
     }
 
-    pub(super) fn inputs(&self, graph: &Graph) -> Result<Inputs> {
+    pub(super) fn inputs_of(&self, graph: &Graph) -> Result<Inputs> {
         let graph = Some(self.matched(graph)?.into_owned());
         let Context { fields, per_node_types, .. } = self.write(Context { graph, ..Context::default() })?.context;
         Ok(Inputs { fields: fields.into_keys().collect(), per_node_types })
@@ -231,10 +330,7 @@ impl Model {
 
     /// Returns the weights under PyG's names and in its shapes, as `load_state_dict` takes them.
     pub fn state_dict(&self) -> impl Iterator<Item = (&str, ArrayViewD<'_, f32>)> {
-        let tensors = self.weights.0.iter();
-        tensors.filter_map(|(name, tensor)| {
-            Some((name.as_str(), ArrayViewD::from_shape(&tensor.shape[..], &tensor.values).ok()?))
-        })
+        self.weights.iter()
     }
 
     fn write_for(&self, graph: &Graph, learning: Option<Learning>) -> Result<Written> {
@@ -242,16 +338,20 @@ impl Model {
         self.check_graph(graph)?;
         for (name, found) in graph.widths() {
             let width = self.expects.widths.get(name).copied().unwrap_or(found);
+            let name = self.inputs().iter().find(|own| own.stored_name == name).map_or(name, |own| &own.name);
             ensure!(found == width, "{name}: expected {width} columns, found {found}");
         }
-        let written = self.write(Context { graph: Some(graph.clone()), learning, ..Context::default() })?;
+        let written = self.write(Context { graph: Some(graph.clone()), learning, ..Context::default() });
+        let written = written.map_err(|cause| self.missing_inputs(graph, 1).unwrap_or(cause))?;
+        // Only binding looks for the lists of edges, and it names just the first that is missing.
+        self.missing_inputs(graph, 2).filter(|_| self.selected.is_empty()).map_or(Ok(()), Err)?;
         written.program.verify()?;
         if written.context.fields.contains_key(RELATIONS) {
             self.warn_of_unnamed_relations(graph);
         }
-        for (position, (name, _)) in graph.lent_fields().enumerate() {
-            let is_read = written.program.nodes.iter().any(|node| node.op == Op::Leaf(Leaf::Argument(position)));
-            ensure!(is_read, "the model does not read the input `{name}`");
+        if let Some((name, _)) = graph.lent_fields().find(|(name, _)| !written.context.fields.contains_key(*name)) {
+            let known = listed(self.inputs().iter().map(|own| &own.name));
+            return Err(error!(Input, "the model does not read the input `{name}`; its inputs are {known}"));
         }
         Ok(written)
     }
@@ -302,13 +402,19 @@ impl Model {
                     outputs.extend(parts.iter().map(|(kind, &x)| (format!("{name}.{kind}"), x)))
                 }
                 _ => {
+                    let known = self.outputs().iter().map(|own| format!(", or `{}`", own.name)).collect::<String>();
                     return Err(error!(
                         Input,
-                        "`outputs`: expected the name of a layer that gives rows, found `{name}`"
+                        "`outputs`: expected the name of a layer that gives rows{known}, found `{name}`"
                     ));
                 }
             }
         }
+        let mut outputs = self.signature.named(outputs);
+        if let Some(name) = self.selected.iter().find(|name| outputs.iter().all(|own| own.0 != **name)) {
+            return Err(unknown_output(name, outputs.iter().map(|own| &own.0)));
+        }
+        outputs.retain(|(name, _)| self.selected.is_empty() || self.selected.contains(name));
         let (output_names, mut values): (Vec<_>, Vec<_>) = outputs.into_iter().unzip();
         ensure!(!values.is_empty(), "no node type of this graph gets an output");
         ensure!(BTreeSet::from_iter(&output_names).len() == values.len(), "`outputs`: a name is listed twice");
@@ -320,11 +426,15 @@ impl Model {
                 *value = program.map(*value, &[], X);
             }
         }
+        let widths = match context.graph {
+            None => FieldWidths::of(&program, &context.expected_widths.borrow()),
+            Some(_) => FieldWidths::default(),
+        };
         let program = if context.learning.is_some() {
             Program { listed_outputs: values, ..program }
         } else {
             program.keeping(&values)
         };
-        Ok(Written { program, output_names, context })
+        Ok(Written { program, output_names, context, widths })
     }
 }

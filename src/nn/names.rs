@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Model;
 use crate::communicator::Peers;
 use crate::error::{Place, Result, ensure, error};
-use crate::graph::{Graph, IdTable, Names, RELATIONS, apply, column_sources, listed, with_type};
+use crate::graph::{Graph, IdTable, Names, RELATIONS, apply, column_sources, is_edge_list, listed, with_type};
 use crate::ir::Rows;
 use crate::json::read_versioned;
 
@@ -36,6 +36,20 @@ struct Classes {
     /// The width of the output that was trained on these classes. It may have spare columns, or one column for two
     /// classes.
     width: usize,
+}
+
+/// A trained model's names, each list in the model's own order. What its files did not name is absent.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct StoredNames {
+    /// Column names by field, such as `x`.
+    pub columns: BTreeMap<String, Vec<String>>,
+    /// The class of each column of the output, under `y` or `y.TYPE`.
+    pub classes: BTreeMap<String, Vec<String>>,
+    /// Relation names, indexed by the number in `edge_type`.
+    pub relations: Option<Vec<String>>,
+    /// The node of each row of a per-node parameter, by node type.
+    pub node_ids: BTreeMap<String, Vec<String>>,
 }
 
 /// [`ModelNames`] as a model's file holds them.
@@ -104,7 +118,7 @@ impl Model {
     /// A model gets its names from the files that it is trained on. A graph that also has names is matched by name, and
     /// a graph that has none is matched by position.
     pub fn column_names(&self, field: &str) -> Option<&[String]> {
-        self.names.columns.get(field).map(|names| &**names)
+        self.names.columns.get(self.field_name(field)).map(|names| &**names)
     }
 
     /// Returns the class of each column of the output. If one column tells two classes apart, it scores the second.
@@ -139,15 +153,15 @@ impl Model {
         Ok(self.with_names(ModelNames::from_json(text, weights)?.into()))
     }
 
-    /// Every name, with the node ids spelled out, for the bindings.
-    pub(crate) fn all_names(&self) -> serde_json::Value {
+    /// Returns every name that the model keeps of the files that it was trained on.
+    pub fn stored_names(&self) -> StoredNames {
         let ModelNames { columns, classes, relations, node_ids, .. } = &*self.names;
-        serde_json::json!({
-            "columns": BTreeMap::from_iter(columns.iter().map(|(field, names)| (field, &**names))),
-            "classes": BTreeMap::from_iter(classes.iter().map(|(field, classes)| (field, &*classes.names))),
-            "relations": relations.as_deref(),
-            "node_ids": BTreeMap::from_iter(node_ids.keys().map(|kind| (kind, self.typed_node_ids(kind)))),
-        })
+        StoredNames {
+            columns: columns.iter().map(|(field, names)| (field.clone(), names.to_vec())).collect(),
+            classes: classes.iter().map(|(field, classes)| (field.clone(), classes.names.to_vec())).collect(),
+            relations: relations.as_deref().map(<[_]>::to_vec),
+            node_ids: node_ids.iter().map(|(kind, table)| (kind.clone(), table.ids().collect())).collect(),
+        }
     }
 
     pub(crate) fn named_columns(&self) -> &BTreeMap<String, Names> {
@@ -164,10 +178,17 @@ impl Model {
         (classes.width == width).then_some(&*classes.names)
     }
 
-    /// Returns the graph as the layers must read it: with the model's columns, relations and rows of per-node
+    /// Returns the graph as the layers must read it: with the model's fields, columns, relations and rows of per-node
     /// parameters. Whatever binds a program of this model must bind it to this graph. Matching twice changes nothing.
     pub(crate) fn matched<'a>(&self, graph: &'a Graph) -> Result<Cow<'a, Graph>> {
         let mut graph = Cow::Borrowed(graph);
+        // The lists of edges come first, since fields have a row for each of their edges.
+        for is_list in [true, false] {
+            for (given, stored) in self.aliases().iter().filter(|own| own.0 != own.1 && is_edge_list(own.1) == is_list)
+            {
+                apply(&mut graph, |graph| graph.reading_as(given, stored))?;
+            }
+        }
         for (field, names) in &self.names.columns {
             apply(&mut graph, |graph| graph.with_columns_as(field, names))?;
         }
@@ -224,7 +245,7 @@ impl Model {
 
     /// Returns the model with the graph's names for those of its inputs that it had no names for.
     pub(crate) fn with_input_names_of(&self, graph: &Graph, peers: Peers) -> Result<Self> {
-        let (inputs, mut names) = (self.inputs(graph)?, (*self.names).clone());
+        let (inputs, mut names) = (self.inputs_of(graph)?, (*self.names).clone());
         for (field, own) in graph.vocabulary.columns.iter().filter(|(field, _)| inputs.fields.contains(*field)) {
             names.columns.entry(field.clone()).or_insert_with(|| own.clone());
         }

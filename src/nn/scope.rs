@@ -1,5 +1,6 @@
 //! The scope in which a layer writes its operations, and the writing of a list of layers.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value as Json};
@@ -40,6 +41,10 @@ pub struct Context {
     pub graph: Option<Graph>,
     /// The node and edge types that a check without a graph assumes.
     pub assumed_types: BTreeSet<String>,
+    /// The widths of the fields that it assumes. The others are [`ANY_WIDTH`].
+    pub assumed_widths: BTreeMap<String, usize>,
+    /// The widths that layers ask of values that are [`ANY_WIDTH`].
+    pub expected_widths: RefCell<Vec<(Value, usize)>>,
     /// The names of the weights that some layer has read.
     pub used: BTreeSet<String>,
     /// The outputs of the layers before this one in its list.
@@ -166,8 +171,9 @@ impl Scope<'_> {
         let value = match graph.and_then(|graph| graph.lent_fields().enumerate().find(|(_, lent)| lent.0 == name)) {
             Some((position, (_, width))) => self.program.push(Op::Leaf(Leaf::Argument(position)), rows, width),
             None => {
+                let assumed = self.context.assumed_widths.get(name).copied().unwrap_or(ANY_WIDTH);
                 let width = graph.map(|graph| graph.stored_field(name).map(|field| field.values.width()));
-                self.program.input(name, rows, width.unwrap_or(Ok(ANY_WIDTH))?)
+                self.program.input(name, rows, width.unwrap_or(Ok(assumed))?)
             }
         };
         // A copy, so that nothing is precomputed from it ahead of time.
@@ -295,6 +301,9 @@ impl Scope<'_> {
         let found = self.program[x].width;
         let is_unknown = found == ANY_WIDTH || width == ANY_WIDTH;
         ensure!(found == width || is_unknown, "expected an input {width} wide, found one {found} wide");
+        if found == ANY_WIDTH {
+            self.context.expected_widths.borrow_mut().push((x, width));
+        }
         Ok(())
     }
 

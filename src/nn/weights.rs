@@ -21,6 +21,13 @@ impl Weights {
         Self::default()
     }
 
+    /// Returns each tensor with its name.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, ndarray::ArrayViewD<'_, f32>)> {
+        self.0.iter().filter_map(|(name, tensor)| {
+            Some((name.as_str(), ndarray::ArrayViewD::from_shape(&tensor.shape[..], &tensor.values).ok()?))
+        })
+    }
+
     /// Adds or replaces a tensor, such as `conv1.lin.weight`.
     pub fn with<'a, D: Dimension>(mut self, name: &str, tensor: impl AsArray<'a, f32, D>) -> Self {
         let view = tensor.into();

@@ -65,6 +65,40 @@ impl Flag {
     }
 }
 
+/// Ends calls early, from any thread. Clones share it.
+///
+/// A call that is cancelled fails with [`Interrupted`](crate::ErrorKind::Interrupted) at its next step, and its session
+/// or trainer can be used again. Work that an adapter has been given is not taken back.
+///
+/// ```
+/// # use wgnn::{Cancellation, Device, ErrorKind, Graph, Layer, Model, Session, Weights};
+/// # let mut session = Session::new(&Device::cpu(), &Model::new([Layer::new("ReLU")], Weights::new())?)?;
+/// # let graph = Graph::generate("grid:nodes=100,features=4")?;
+/// let cancellation = Cancellation::new();
+/// cancellation.clone().cancel(); // as another thread would
+/// assert_eq!(cancellation.run(|| session.run(&graph)).unwrap_err().kind(), ErrorKind::Interrupted);
+/// # Ok::<(), wgnn::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Cancellation(Arc<AtomicBool>);
+
+impl Cancellation {
+    /// One that has not been cancelled.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Cancels the calls that [`Self::run`] is making, and all that it will make.
+    pub fn cancel(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    /// Runs `work` on this thread. The library's calls within it can be cancelled.
+    pub fn run<T>(&self, work: impl FnOnce() -> T) -> T {
+        Flag(Some(self.0.clone())).enter(work)
+    }
+}
+
 /// Runs `work`, and calls `should_stop` on this thread about every 50 ms. Once that returns true, the library's calls
 /// within `work` fail with [`Interrupted`](crate::ErrorKind::Interrupted).
 pub fn interruptible<T>(should_stop: impl FnMut() -> bool + 'static, work: impl FnOnce() -> T) -> T {
@@ -104,7 +138,7 @@ fn poll() {
     });
 }
 
-/// Fails if the current call has been interrupted.
+/// Fails if the work that this thread is doing within [`interruptible`] or [`Cancellation::run`] is to stop.
 pub fn check() -> Result<()> {
     poll();
     match STATE.with_borrow(|state| state.flag.is_raised()) {

@@ -3,16 +3,16 @@
 
 use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::mpsc::channel;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::fork::{Generation, is_forked};
 use super::interrupt::{self, Flag};
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
 
 /// A pool that starts new threads when it is used in a forked child.
 pub struct Pool {
@@ -79,13 +79,39 @@ impl Drop for Pool {
     }
 }
 
-/// In a forked child, the pool that stands in for the global one, unless this thread is in a pool already.
-fn replacement() -> Option<&'static ThreadPool> {
-    static POOL: Pool = Pool::new(0);
-    if !is_forked() || rayon::current_thread_index().is_some() {
-        return None;
+/// Null, or the pool that [`set_threads`] chose, which is never freed.
+static CHOSEN: AtomicPtr<Pool> = AtomicPtr::new(std::ptr::null_mut());
+const MOST_THREADS: usize = 1024;
+
+/// Gives all of wgnn's later work in this process `count` threads of its own. With 0 it goes back to rayon's global
+/// pool, which has a thread for each core unless `RAYON_NUM_THREADS` says otherwise.
+///
+/// A call that is made from within a rayon pool still uses that pool. The threads of each count that was ever set last
+/// as long as the process, and sleep while they are not used.
+pub fn set_threads(count: usize) -> Result<()> {
+    static STARTED: Mutex<Vec<&'static Pool>> = Mutex::new(Vec::new());
+    ensure!(count <= MOST_THREADS, "expected at most {MOST_THREADS} threads, found {count}");
+    if count == 0 {
+        CHOSEN.store(std::ptr::null_mut(), Ordering::Release);
+        return Ok(());
     }
-    let started = POOL.get().ok();
+    let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
+    let pool = started.iter().copied().find(|pool| pool.threads == count).unwrap_or_else(|| {
+        started.push(Box::leak(Box::new(Pool::new(count))));
+        started[started.len() - 1]
+    });
+    pool.start().map(|()| CHOSEN.store(std::ptr::from_ref(pool).cast_mut(), Ordering::Release))
+}
+
+/// The pool that stands in for the global one, in a forked child or after [`set_threads`], unless this thread is in a
+/// pool already.
+fn replacement() -> Option<&'static ThreadPool> {
+    static IN_CHILD: Pool = Pool::new(0);
+    // SAFETY: it is null, or from a `&'static Pool`.
+    let chosen = unsafe { CHOSEN.load(Ordering::Acquire).as_ref() };
+    let pool =
+        chosen.or_else(|| is_forked().then_some(&IN_CHILD)).filter(|_| rayon::current_thread_index().is_none())?;
+    let started = pool.get().ok();
     if started.is_none() {
         // No thread can be started, so this one becomes a pool of its own.
         std::mem::forget(ThreadPoolBuilder::new().num_threads(1).use_current_thread().build());
@@ -93,7 +119,7 @@ fn replacement() -> Option<&'static ThreadPool> {
     started
 }
 
-/// The threads that parallel work has.
+/// Returns the number of threads that a call from this thread computes with on the CPU.
 pub fn count() -> usize {
     replacement().map_or_else(rayon::current_num_threads, ThreadPool::current_num_threads)
 }

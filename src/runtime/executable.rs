@@ -183,6 +183,24 @@ impl Executable {
         }
     }
 
+    /// Runs once on an adapter with these `arguments`, and holds none of them afterwards.
+    ///
+    /// With `output` it writes its only output there, or to a new buffer if that is `None` or too small, and returns
+    /// that buffer. Without, it fetches the output.
+    pub fn run_on_buffers(
+        &mut self,
+        arguments: BTreeMap<usize, Arc<DeviceBuffer>>,
+        output: Option<Option<Arc<DeviceBuffer>>>,
+    ) -> Result<Arc<DeviceBuffer>> {
+        self.load(&States::default())?;
+        let (Target::Gpu { arguments: first, .. }, Some(interpreter)) = (&mut self.target, &mut self.interpreter)
+        else {
+            return Err(error!(Internal, "only an adapter has buffers"));
+        };
+        first.clear();
+        interpreter.run_on_buffers(arguments, output)
+    }
+
     pub async fn fetch(&mut self) -> Result<()> {
         if let Some(interpreter) = &mut self.interpreter { interpreter.fetch().await } else { Ok(()) }
     }

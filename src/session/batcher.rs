@@ -29,7 +29,7 @@ impl NodeOutput {
     pub fn of(model: &Model, graph: &Graph, batches: &Batches) -> Result<Self> {
         let (program, names) = model.program(graph)?;
         let position = match (&batches.output, &names[..]) {
-            (Some(name), _) => names.iter().position(|own| own == name),
+            (Some(name), _) => names.iter().position(|own| own == model.output_name(name)),
             (None, names) => (names.len() == 1).then_some(0),
         };
         let position = position.ok_or_else(|| {

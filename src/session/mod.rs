@@ -7,6 +7,7 @@ mod feedback;
 mod lower;
 mod nodes;
 mod options;
+mod outputs;
 mod placement;
 mod plan_cache;
 mod prepared;
@@ -21,12 +22,13 @@ pub use feature_cache::FeatureCache;
 use feedback::Feedback;
 pub use feedback::{Observation, recorded_jobs};
 pub use lower::{Lowering, stored};
-use ndarray::{Array2, ArrayViewMut2};
+use ndarray::Array2;
 pub use options::Options;
+pub use outputs::OutputArrays;
+use outputs::{NamedArrays, Outputs, Parked, only_output};
 use placement::Placement;
 pub use plan_cache::PlanCache;
 pub use prepared::Prepared;
-use prepared::{NamedArrays, Outputs, only_output};
 use selection::Selection;
 pub use tier::Reads;
 
@@ -51,6 +53,10 @@ pub struct Session {
     model: Model,
     options: Options,
     prepared: Option<Prepared>,
+    /// The only outputs that it computes, or none if it computes all.
+    selected: std::sync::Arc<[String]>,
+    /// The latest used is first.
+    parked: Vec<Parked>,
     /// Set if `auto` chose an adapter.
     placement: Option<Placement>,
     /// For chosen nodes. Under a memory limit a session has this or the above.
@@ -78,6 +84,9 @@ impl Session {
             log::warn!("half precision is for adapters; `{}` keeps its own precision", device.name());
             options.runtime.precision = Precision::F32;
         }
+        if !device.has_adapter() && !device.is_reference() {
+            crate::cpu::warn_if_unoptimised();
+        }
         let (options, device, model) = (options.without_unused_limit(device), device.clone(), model.clone());
         Ok(Self {
             placement: Placement::new(&device, &options),
@@ -85,6 +94,8 @@ impl Session {
             model,
             options,
             prepared: None,
+            selected: Default::default(),
+            parked: Vec::new(),
             selection: None,
             ran_nodes_last: false,
             has_new_weights: false,
@@ -138,6 +149,7 @@ impl Session {
     /// ```
     pub fn set_weights(&mut self, weights: Weights) -> Result<()> {
         (self.model, self.selection, self.has_new_weights) = (self.model.replacing_weights(weights)?, None, true);
+        self.parked.clear();
         self.placement.iter_mut().for_each(Placement::release);
         Ok(())
     }
@@ -154,7 +166,8 @@ impl Session {
 
     /// As [`Self::run`], without blocking the thread, on any executor.
     ///
-    /// Outside a browser the work is done on a pool of threads. If the future is dropped, the next run plans afresh.
+    /// Outside a browser the work is done on a pool of threads. Dropping the future cancels the run, and the
+    /// next one plans afresh.
     pub async fn run_async(&mut self, graph: &Graph) -> Result<Array2<f32>> {
         self.run_all_async(graph).await.and_then(only_output)
     }
@@ -176,19 +189,12 @@ impl Session {
         outcome
     }
 
-    /// As [`Self::run`], into an array of the output's shape. On the CPU a repeated call allocates nothing.
-    ///
-    /// The run writes straight into `output`, so after an error its values are unspecified.
-    pub fn run_into(&mut self, graph: &Graph, output: ArrayViewMut2<f32>) -> Result<()> {
-        block(self.forward(graph, &mut Outputs::Into(output)))
-    }
-
     /// Plans afresh for graphs like this one, and frees what earlier graphs took. The first run does the same.
     ///
     /// Graphs that follow compile nothing, unless a kernel's configuration cannot run them, and allocate nothing on
     /// the device while they are no larger. So give it a graph as large as those to come.
     pub fn specialize(&mut self, graph: &Graph) -> Result<()> {
-        self.selection = None;
+        (self.selection, self.parked) = (None, Vec::new());
         self.placement.iter_mut().for_each(Placement::release);
         self.outliving_losses(|session| session.plan_afresh(graph)).or_else(|cause| {
             self.recover(cause)?;
@@ -202,11 +208,12 @@ impl Session {
     }
 
     pub(crate) fn release(&mut self) {
-        self.prepared = None;
+        (self.prepared, self.parked) = (None, Vec::new());
         self.placement.iter_mut().for_each(Placement::release);
     }
 
-    pub(crate) fn model(&self) -> &Model {
+    /// The model that it runs, with any weights that [`Self::set_weights`] has replaced.
+    pub fn model(&self) -> &Model {
         &self.model
     }
 
@@ -215,7 +222,7 @@ impl Session {
     }
 
     pub(crate) fn prepare(&mut self, graph: &Graph) -> Result<&mut Prepared> {
-        let (model, options) = (&self.model, &self.options);
+        let (model, options) = (&self.model.selecting(&self.selected), &self.options);
         self.selection.take_if(|_| options.runtime.memory_limit.is_some());
         let reweighted = self.has_new_weights.then_some(model);
         let is_ready = |prepared: &Prepared| reweighted.is_none() && prepared.binding.given.shares_inputs_with(graph);
@@ -249,6 +256,10 @@ impl Session {
     }
 
     async fn forward(&mut self, graph: &Graph, outputs: &mut Outputs<'_>) -> Result<()> {
+        match outputs {
+            Outputs::Named(arrays) => self.select_outputs(&self.model.selection(arrays.iter().map(|own| own.0))?),
+            Outputs::New(_) | Outputs::Only(_) => self.select_outputs(&[]),
+        }
         let mut working = self.device.working();
         // A file that has changed explains whatever else went wrong.
         while let Err(cause) = self.attempt(graph, outputs).await {

@@ -41,8 +41,8 @@ impl Session {
         self.selection.as_ref()?.traffic()
     }
 
-    /// The number of nodes that [`Self::run_nodes`] chooses from.
-    pub(crate) fn output_nodes(&self, graph: &Graph, batches: &Batches) -> Result<usize> {
+    /// Returns the number of nodes that [`Self::run_nodes`] chooses from: those of the output's type.
+    pub fn output_nodes(&self, graph: &Graph, batches: &Batches) -> Result<usize> {
         graph.node_count(&NodeOutput::of(&self.model, graph, batches)?.node_type)
     }
 

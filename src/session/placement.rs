@@ -69,6 +69,11 @@ impl Placement {
         (is_free && !options.feedback).then_some(Self { cpu, rates, estimate, predicted_ms, idle })
     }
 
+    /// Returns one with the same rates, which has placed nothing yet.
+    pub fn blank(&self) -> Self {
+        Self { cpu: self.cpu.clone(), rates: self.rates, estimate: None, predicted_ms: None, idle: None }
+    }
+
     /// Returns whether `graph` is to run on the CPU, and leaves that side's plan, if it has one, in `prepared`. With
     /// `is_outdated`, the plan that was there is not kept for later.
     pub fn place(

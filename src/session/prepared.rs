@@ -7,15 +7,16 @@ use web_time::Instant;
 
 use super::Options;
 use super::lower::{Lowering, stored};
+use super::outputs::{NamedArrays, Outputs, expect_one};
 use crate::allocation::zeroed;
 use crate::device::Device;
 use crate::dist::{DeviceGroup, Execution, Job, Parallelism, Strategy};
-use crate::error::{ErrorKind, Result, ensure, error};
+use crate::error::{ErrorKind, Place, Result, ensure, error};
 use crate::gpu::{Interpreter, Setup, block};
 use crate::graph::Graph;
 use crate::ir::{Leaf, Op, Value};
 use crate::matrix::Destination;
-use crate::nn::Model;
+use crate::nn::{Model, unknown_output};
 use crate::passes::{Bound, Topology, TopologyCache, suits_sparse_features};
 use crate::plan::{Fit, Lowered, RowOrders};
 use crate::runtime::{Code, Executable, LocalDevice, States, Work, compile};
@@ -231,15 +232,23 @@ impl Prepared {
         let order = |position| binding.orders.outputs.get(&position).map(|order| &order[..]);
         let (mut only, mut all);
         let destinations: &mut [Destination] = match outputs {
-            Outputs::Into(array) => {
-                expect_one(output_names)?;
-                let ((rows, width), (room, columns)) = (execution.output_shape(0), array.dim());
-                ensure!(
-                    (rows, width) == (room, columns),
-                    "expected room for {rows} × {width} values, found {room} × {columns}"
-                );
+            Outputs::Only(array) => {
+                expect_one(output_names).and_then(|()| expect_room(execution.output_shape(0), array))?;
                 only = [Destination { array: array.view_mut(), order: order(0) }];
                 &mut only
+            }
+            Outputs::Named(arrays) => {
+                let mut placed = Vec::new();
+                for (name, array) in arrays {
+                    let position = output_names.iter().position(|own| own == binding.model.output_name(name));
+                    let position = position.ok_or_else(|| unknown_output(name, &*output_names))?;
+                    expect_room(execution.output_shape(position), array).at(format_args!("the output `{name}`"))?;
+                    placed.push((position, Destination { array: array.view_mut(), order: order(position) }));
+                }
+                ensure!(placed.len() == output_names.len(), "expected room for each of {}", output_names.join(", "));
+                placed.sort_by_key(|own| own.0);
+                all = Vec::from_iter(placed.into_iter().map(|own| own.1));
+                &mut all
             }
             Outputs::New(arrays) => {
                 let blank =
@@ -266,33 +275,13 @@ impl Prepared {
     }
 }
 
-pub type NamedArrays = Vec<(String, Array2<f32>)>;
-
-/// Where a call's outputs go, with their rows in the caller's order.
-pub enum Outputs<'a> {
-    New(NamedArrays),
-    /// For a model that has one.
-    Into(ArrayViewMut2<'a, f32>),
-}
-
-impl Outputs<'_> {
-    pub fn into_arrays(self) -> NamedArrays {
-        if let Self::New(arrays) = self { arrays } else { Vec::new() }
-    }
-}
-
 fn blank((rows, width): (usize, usize)) -> Result<Array2<f32>> {
     Array2::from_shape_vec((rows, width), zeroed(rows.saturating_mul(width))?)
         .map_err(|cause| error!(Internal, "{cause}"))
 }
 
-pub fn only_output(outputs: NamedArrays) -> Result<Array2<f32>> {
-    let (names, mut arrays): (Vec<_>, Vec<_>) = outputs.into_iter().unzip();
-    expect_one(&names).map(|()| arrays.swap_remove(0))
-}
-
-/// For calls that take or return one matrix.
-pub fn expect_one(output_names: &[String]) -> Result<()> {
-    ensure!(output_names.len() == 1, "the model has several outputs ({}); use `run_all`", output_names.join(", "));
+fn expect_room(shape: (usize, usize), array: &ArrayViewMut2<f32>) -> Result<()> {
+    let ((rows, width), (room, columns)) = (shape, array.dim());
+    ensure!(shape == (room, columns), "expected room for {rows} × {width} values, found {room} × {columns}");
     Ok(())
 }

@@ -23,10 +23,11 @@ impl Session {
             return self.tune_jobs(&self.jobs(graph, "a graph in memory")?, budget);
         };
         let adapters: Vec<_> = group.devices.iter().filter(|device| device.is_adapter()).collect();
-        self.prepared = None;
-        adapters.iter().try_for_each(|&device| {
+        let devices = Vec::from_iter(adapters.into_iter().cloned());
+        self.release();
+        devices.iter().try_for_each(|device| {
             Self::with_options(&Device::one(device.clone()), &self.model, self.options.clone())?
-                .tune(graph, budget / adapters.len() as u32)
+                .tune(graph, budget / devices.len() as u32)
         })
     }
 
@@ -49,6 +50,7 @@ impl Session {
     /// The configurations that the session uses for this graph, for [`Options::frozen`](crate::Options::frozen).
     pub fn freeze(&mut self, graph: &Graph) -> Result<FrozenChoices> {
         self.device.adapter("freezing")?;
+        self.select_outputs(&[]);
         // The choices are the adapter's, however small the graph.
         if self.placement.is_some() {
             return Self { placement: None, ..Self::with_options(&self.device, &self.model, self.options.clone())? }

@@ -3,7 +3,7 @@
 use ndarray::{Array2, ArrayView2};
 
 use super::Session;
-use super::prepared::expect_one;
+use super::outputs::expect_one;
 use crate::dist::HaloPrecision;
 use crate::error::{Place, Result, error};
 use crate::graph::Graph;
@@ -33,7 +33,7 @@ impl Session {
         let sample = sample.at("the sample")?;
         // In a session of its own, so that this one does not specialise on so small a graph.
         let mut own = Self::with_options(&self.device, &self.model, self.options.clone().fall_back_to_cpu(false))?;
-        let pairs = sample.beside(&own.run_all(&sample.graph).at("the sample")?)?;
+        let pairs = sample.beside(&self.model.distinct_outputs(own.run_all(&sample.graph).at("the sample")?))?;
         self.compare(pairs.iter().map(|(actual, expected)| (actual.view(), expected.view())), "PyTorch's")
     }
 

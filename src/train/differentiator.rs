@@ -38,7 +38,10 @@ pub struct Differentiator {
     model: Model,
     options: Options,
     by_weights: bool,
+    /// By their stored names.
     inputs: BTreeSet<String>,
+    /// The name under which each of those was asked for.
+    given_names: BTreeMap<String, String>,
     output: Option<String>,
     compiled: Option<Box<Compiled>>,
 }
@@ -78,6 +81,7 @@ impl Differentiator {
             options: Options::new(),
             by_weights: true,
             inputs: BTreeSet::new(),
+            given_names: BTreeMap::new(),
             output: None,
             compiled: None,
         }
@@ -90,13 +94,15 @@ impl Differentiator {
 
     /// Also by this field of the graph, such as `x`, `pos` or `edge_weight`.
     pub fn by_input(mut self, field: &str) -> Self {
-        self.inputs.insert(field.to_owned());
+        let stored = self.model.field_name(field).to_owned();
+        self.inputs.insert(stored.clone());
+        self.given_names.insert(stored, field.to_owned());
         Self { compiled: None, ..self }
     }
 
     /// For a model with several outputs, the one that is meant.
     pub fn output(self, name: &str) -> Self {
-        Self { output: Some(name.to_owned()), compiled: None, ..self }
+        Self { output: Some(self.model.output_name(name).to_owned()), compiled: None, ..self }
     }
 
     /// As [`Training::options`](crate::Training::options).
@@ -118,8 +124,9 @@ impl Differentiator {
     fn run_on(&mut self, graph: &Graph, upstream: Option<ArrayView2<f32>>) -> Result<Gradients> {
         let mut gradients = self.run_matched(&*self.model.matched(graph)?, upstream)?;
         graph.check_files_unchanged()?;
-        for (field, gradient) in &mut gradients.inputs {
-            *gradient = self.model.in_given_columns(graph, field, std::mem::take(gradient))?;
+        for (field, gradient) in std::mem::take(&mut gradients.inputs) {
+            let gradient = self.model.in_given_columns(graph, &field, gradient)?;
+            gradients.inputs.insert(self.given_names.get(&field).cloned().unwrap_or(field), gradient);
         }
         Ok(gradients)
     }

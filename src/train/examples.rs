@@ -139,7 +139,8 @@ impl Examples {
             .map(|edges| graph.edge_list(edges).and_then(|_| graph.replacing_edges(&scored_list(edges), [])));
         let shown = scoring.transpose()?.unwrap_or_else(|| graph.clone());
         let (mut program, names) = model.program(&shown)?;
-        let readout = Readout::choose(&program, &names, graph, training)?;
+        let named = training.batches.output.as_deref().map(|name| model.output_name(name));
+        let readout = Readout::choose(&program, &names, named, graph, training)?;
         let output = readout.value(&mut program);
         let (rows, width) = (program[output].rows.clone(), program[output].width);
         let (task, targets, division, graph, is_usual) = if let Some(edges) = &training.links {

@@ -29,8 +29,15 @@ pub fn output_named(names: &[String], name: Option<&str>) -> Result<usize> {
 }
 
 impl Readout {
-    pub fn choose(program: &Program, names: &[String], graph: &Graph, training: &Training) -> Result<Self> {
-        let (outputs, named) = (program.outputs(), training.batches.output.as_deref());
+    /// `named` is the output that the user has named, if any.
+    pub fn choose(
+        program: &Program,
+        names: &[String],
+        named: Option<&str>,
+        graph: &Graph,
+        training: &Training,
+    ) -> Result<Self> {
+        let outputs = program.outputs();
         let with_rows =
             |rows: &Rows| Vec::from_iter((0..outputs.len()).filter(|&at| program[outputs[at]].rows == *rows));
         let Some(edges) = &training.links else {

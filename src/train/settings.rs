@@ -105,6 +105,12 @@ impl Default for Training {
 }
 
 impl Training {
+    /// Whether training reads a graph's array of this name, even if the model does not: labels, a split, or with
+    /// `learns_links` labelled pairs of nodes.
+    pub fn reads(name: &str, learns_links: bool) -> bool {
+        crate::graph::split_names::is_read_by_training(name, learns_links)
+    }
+
     /// 200 epochs of Adam on the whole graph, with a learning rate of 0.01 and no weight decay.
     pub fn new() -> Self {
         Self::default()

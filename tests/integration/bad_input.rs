@@ -21,7 +21,7 @@ fn bad_graphs_are_named_and_the_old_output_is_kept() {
         (npz(&[features(f32::NAN), edges(0)]), &["x: row 1, column 1", "NaN"]),
         (npz(&[features(f32::INFINITY), edges(0)]), &["finite"]),
         (npz(&[features(1.0)]), &["`edge_index`"]),
-        (npz(&[edges(0)]), &["no field `x`"]),
+        (npz(&[edges(0)]), &["lacks the input `x`"]),
         (npz(&[("x", npy(&[2, 1], &[1.0f32, 2.0])), edges(0)]), &["layer 0", "6 wide", "1 wide"]),
         (whole[..whole.len() / 2].to_vec(), &["truncated"]),
     ];

@@ -4,12 +4,15 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use wgnn::ndarray::{Array2, array, s};
+use wgnn::sparse::DenseMatrix;
 use wgnn::unstable::{Fault, gpu_of};
 use wgnn::wgpu31::{self, Recorder, Rows, wgpu};
 use wgnn::{Device, ErrorKind, Graph, Layer, Model, Options, Session, Weights};
 use wgpu::util::DeviceExt;
 
-use crate::support::{Sandbox, activity, assert_close, fixture, generated, gpu, graph, model};
+use crate::support::{
+    Sandbox, activity, assert_close, assert_refused, fixture, generated, gpu, graph, model, springs, springs_answer,
+};
 
 /// An application, whose handlers note what they hear.
 struct App {
@@ -149,6 +152,55 @@ fn recorded_models_read_and_write_the_applications_buffers_in_its_order() {
 }
 
 #[test]
+fn a_recorder_takes_forwards_names_and_computes_only_the_outputs_that_have_buffers() {
+    let (app, (model, graph)) = (App::new(), springs());
+    let (device, w) = (app.shared(), app.buffer(&graph.field("w").unwrap()));
+    let (mut recorder, inputs) = (Recorder::new(&device, &model).unwrap(), [("w", Rows::new(&w, 1))]);
+    let shapes = [("energy", 2), ("stress", 1), ("classes", 3)];
+    let buffers = shapes.map(|(name, _)| app.buffer(&Array2::zeros(springs_answer(name).dim())));
+    let outputs = [0, 1, 2].map(|at| (shapes[at].0, Rows::new(&buffers[at], shapes[at].1)));
+    let mut compiled = |outputs: &[(&str, Rows)]| {
+        let work = || {
+            pollster::block_on(
+                app.submit(|encoder| recorder.record(encoder, &graph, &inputs, outputs)).unwrap().wait_async(),
+            )
+            .unwrap()
+        };
+        activity(&device, work).compilations
+    };
+    compiled(&outputs[2..]);
+    assert_close(&app.read(&buffers[2], 3), &springs_answer("classes"), 1e-4, "classes alone");
+    assert!(compiled(&outputs) > 0, "the first recording had the kernels of the other outputs");
+    for ((name, width), buffer) in shapes.iter().zip(&buffers) {
+        assert_close(&app.read(buffer, *width), &springs_answer(name), 1e-4, name);
+    }
+    let mut refused =
+        |inputs: &[_], outputs: &[(&str, Rows)]| app.submit(|own| recorder.record(own, &graph, inputs, outputs));
+    assert_refused(refused(&inputs, &[("class", outputs[2].1)]), &["no output `class`", "`classes`"]);
+    assert_refused(refused(&[("v", inputs[0].1)], &outputs), &["the input `v`", "`w`"]);
+}
+
+#[test]
+fn dense_matrices_are_copied_from_and_to_the_applications_buffers() {
+    let (app, values) = (App::new(), array![[1.0, 2.0, 3.0, 4.0], [5.0, 6.0, 7.0, 8.0]]);
+    let (device, buffer) = (app.shared(), app.buffer(&values));
+    let mut matrix = DenseMatrix::zeros(&device, 2, 3).unwrap();
+    let (clone, rows) = (matrix.clone(), Rows::new(&buffer, 3).offset(4).stride(16));
+    let mut frame = || {
+        matrix.copy_from_buffer(rows).unwrap();
+        matrix.scale(2.0).unwrap();
+        matrix.copy_to_buffer(rows).unwrap();
+    };
+    (0..3).for_each(|_| frame());
+    assert_eq!(activity(&device, frame).allocations, 0);
+    assert_eq!(app.read(&buffer, 4), array![[1.0, 32.0, 48.0, 64.0], [5.0, 96.0, 112.0, 128.0]]);
+    assert_eq!(clone.download().unwrap(), Array2::<f32>::zeros((2, 3)));
+    assert_refused(matrix.copy_to_buffer(Rows::new(&buffer, 4)), &["expected 3 columns"]);
+    assert_refused(DenseMatrix::zeros(&gpu(), 2, 3).unwrap().copy_to_buffer(rows), &["application's own device"]);
+    assert!(matrix.copy_from_buffer(Rows::new(&app.buffer(&(values / 0.0)), 3)).is_err() && app.heard().is_empty());
+}
+
+#[test]
 fn steps_in_one_encoder_overwrite_their_input_and_nothing_between_its_rows() {
     let (app, model) =
         (App::new(), Model::new([Layer::new("LGConv").option("normalize", false)], Weights::new()).unwrap());
@@ -209,7 +261,7 @@ fn a_recording_names_what_is_wrong_with_its_buffers_and_their_values() {
         (&[("x", rows), ("x", rows)], &[rows], "twice"),
         (&[("x", rows), ("pos", rows)], &[rows], "does not read the input `pos`"),
         (&[("x", Rows::new(&foreign, 1))], &[rows], "Device"),
-        (&[], &[rows], "no field `x`"),
+        (&[], &[rows], "lacks the input `x`"),
     ] {
         let error = app.submit(|encoder| recorder.record(encoder, &pair, inputs, outputs)).unwrap_err();
         assert!(error.to_string().contains(part), "{error}");

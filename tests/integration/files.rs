@@ -333,7 +333,7 @@ proptest! {
 
         let options = if is_named { ReadOptions::new() } else { ReadOptions::new().ids(Ids::FromZero) };
         let (graph, sandbox) = (read(&bytes[encoding as usize], None, options).unwrap(), Sandbox::new());
-        wgnn::unstable::write_graph(&sandbox.path("fast.npz"), &graph).unwrap();
+        graph.save(sandbox.path("fast.npz")).unwrap();
         for graph in [graph, Graph::load(sandbox.path("fast.npz")).unwrap()] {
             let found: Vec<_> = graph.edges().iter().map(|edge| [edge.0, edge.1].map(|end| graph.node_id(end as usize))).collect();
             prop_assert_eq!(found, edges.iter().map(|(a, b, _)| [a, b].map(|end| end.get(&names).clone())).collect::<Vec<_>>());

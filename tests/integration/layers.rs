@@ -46,7 +46,7 @@ fn a_typed_graph_built_in_rust_gives_an_output_for_each_type() {
 #[test]
 fn the_command_converts_a_typed_graph_and_writes_every_output() {
     let sandbox = Sandbox::new();
-    wgnn::unstable::write_graph(&sandbox.path("typed.npz"), &unweighted("typed.npz")).unwrap();
+    unweighted("typed.npz").save(sandbox.path("typed.npz")).unwrap();
     model("typed-hgt").with_outputs(["_2"]).unwrap().save(sandbox.path("hgt.safetensors")).unwrap();
     sandbox.text("convert typed.npz again.npz");
     let line =

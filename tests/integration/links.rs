@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use wgnn::ndarray::Array2;
-use wgnn::unstable::{Random, write_graph};
+use wgnn::unstable::Random;
 use wgnn::{Batches, Device, Graph, Layer, Loss, Model, Report, Trainer, Training, Weights};
 
 use crate::support::{Sandbox, npy, npz};
@@ -51,7 +51,7 @@ fn labelled_pairs_are_learned_as_given_and_are_not_split_again() {
         arrays.extend([("num_nodes", npy(&[], &[NODES as i64])), ("edge_index", index(&edges))]);
         // A copy that wgnn writes keeps all of it.
         let (sandbox, graph) = (Sandbox::new(), Graph::from_bytes(&npz(&arrays)).unwrap());
-        write_graph(&sandbox.path("copy.npz"), &graph).unwrap();
+        graph.save(sandbox.path("copy.npz")).unwrap();
         let training = Training::new().links("edge_index").epochs(40).learning_rate(0.1).batches(batches);
         fitted(trainer(&Device::cpu(), [embedding()], &Graph::load(sandbox.path("copy.npz")).unwrap(), training))
     };

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// Each module may use only those before it.
 const ORDER: &str = "error timing size json rounding allocation process matrix random communicator \
                      graph ir nn checksum io passes reference cpu kernels plan gpu workload tune runtime dist device \
-                     session train sparse wgpu31 check measure unstable";
+                     adapter session train sparse wgpu31 check measure unstable";
 
 fn files_under(path: &Path) -> Vec<PathBuf> {
     match path.read_dir() {
@@ -69,4 +69,14 @@ fn the_files_of_the_cpu_back_end_form_no_cycle() {
         left.remove(&free);
     }
     assert!(left.is_empty(), "{:?} use each other", left.keys());
+}
+
+#[test]
+fn the_bindings_use_only_the_public_api() {
+    let bindings = Path::new(env!("CARGO_MANIFEST_DIR")).join("bindings");
+    let files = ["c", "python", "web"].map(|binding| files_under(&bindings.join(binding).join("src"))).concat();
+    assert!(files.iter().any(|file| used_by(file, "wgnn::").contains("Model")));
+    for file in files {
+        assert!(!used_by(&file, "wgnn::").contains("unstable"), "{} uses `unstable`", file.display());
+    }
 }

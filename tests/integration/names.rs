@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 use wgnn::ndarray::{Array2, Axis};
-use wgnn::unstable::write_graph;
 use wgnn::{
     Batches, Device, Differentiator, Graph, Layer, Model, Options, ReadOptions, Session, Strategy, Trainer, Training,
 };
@@ -337,7 +336,7 @@ fn a_checkpoint_resumes_on_columns_in_another_order() {
 #[test]
 fn saved_parts_keep_their_names() {
     let sandbox = Sandbox::new();
-    write_graph(&sandbox.path("whole.npz"), &Files::default().graph()).unwrap();
+    Files::default().graph().save(sandbox.path("whole.npz")).unwrap();
     sandbox.text("partition --graph whole.npz --parts 2 --save parts");
     let part = Graph::load(sandbox.path("parts/part-1.npz")).unwrap();
     assert_eq!(part.column_names("x").unwrap(), ["a", "b", "café"]);

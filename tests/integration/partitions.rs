@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use wgnn::unstable::{Array, Method, Partition, Partitioning, Random, write_graph};
+use wgnn::unstable::{Method, Partition, Partitioning, Random};
 use wgnn::{Graph, Layer, Model};
 
 use crate::support::{Sandbox, assert_close, data, fixture, on_cpu};
@@ -21,7 +21,8 @@ fn split(graph: &Graph, shares: &[f64], method: Method) -> Partition {
 }
 
 fn numbers(sandbox: &Sandbox, name: &str) -> Vec<i64> {
-    Array::parse(&std::fs::read(sandbox.path(name)).unwrap()).unwrap().to_integers().unwrap()
+    let file = npyz::NpyFile::new(std::fs::File::open(sandbox.path(name)).unwrap()).unwrap();
+    file.into_vec().unwrap()
 }
 
 #[test]
@@ -29,8 +30,8 @@ fn each_method_keeps_its_shares_and_reports_what_it_did() {
     let (graph, shares) = (Graph::generate("rmat:nodes=2048,edges=16000").unwrap(), [3.0, 2.0, 2.0, 1.0]);
     for method in methods() {
         let partition = split(&graph, &shares, method);
-        let (quality, owner) = (partition.quality().unwrap(), |node: u32| partition.owners[node as usize]);
-        assert_eq!(partition.owners, split(&graph, &shares, method).owners);
+        let (quality, owner) = (partition.quality().unwrap(), |node: u32| partition.owners()[node as usize]);
+        assert_eq!(partition.owners(), split(&graph, &shares, method).owners());
 
         let edges = graph.edges();
         let touched = edges.iter().zip(partition.edge_parts()).flat_map(|(&(a, b), part)| [(a, part, 0), (b, part, 1)]);
@@ -40,7 +41,7 @@ fn each_method_keeps_its_shares_and_reports_what_it_did() {
         assert_eq!(quality.replication, 1.0 + copies.len() as f64 / 2048.0);
         assert_eq!(quality.cut, edges.iter().filter(|(a, b)| owner(*a) != owner(*b)).count() as f64 / 16000.0);
         for (part, share) in (0..).zip(shares) {
-            let nodes = partition.owners.iter().filter(|&&own| own == part).count() as f64;
+            let nodes = partition.owners().iter().filter(|&&own| own == part).count() as f64;
             let edges = partition.edge_parts().filter(|&own| own == part).count() as f64;
             assert!(nodes <= 1.03 * 256.0 * share, "{method:?}: {nodes} nodes");
             assert!(edges <= 1.1 * 2000.0 * share || method == Method::Hash, "{method:?}: {edges} edges");
@@ -69,12 +70,11 @@ fn each_method_beats_a_hash_on_the_graphs_that_it_is_for() {
 #[test]
 fn awkward_graphs_fill_every_part_and_print_nothing_else() {
     let sandbox = Sandbox::new();
-    write_graph(&sandbox.path("bare.npz"), &Graph::from_edges(600, []).unwrap()).unwrap();
-    write_graph(
-        &sandbox.path("loops.npz"),
-        &Graph::from_edges(600, (0..5000).map(|edge| (edge % 3, edge % 3))).unwrap(),
-    )
-    .unwrap();
+    Graph::from_edges(600, []).unwrap().save(sandbox.path("bare.npz")).unwrap();
+    Graph::from_edges(600, (0..5000).map(|edge| (edge % 3, edge % 3)))
+        .unwrap()
+        .save(sandbox.path("loops.npz"))
+        .unwrap();
     for graph in ["star:nodes=600", "bare.npz", "loops.npz", "batch:graphs=40", "grid:nodes=16"] {
         for (parts, flag) in
             [(1, "--seed 0"), (16, "--seed 0"), (7, "--method stream"), (7, "--method lsh"), (7, "--method vertex-cut")]
@@ -92,25 +92,25 @@ fn awkward_graphs_fill_every_part_and_print_nothing_else() {
 #[test]
 fn rebalancing_moves_few_nodes() {
     let before = Graph::generate("grid:nodes=4096").unwrap();
-    let owners = split(&before, &[1.0; 4], Method::Stream).owners;
+    let owners = split(&before, &[1.0; 4], Method::Stream).owners().to_vec();
     let (crowded, mut random) = (Vec::from_iter((0..4096).filter(|&node| owners[node as usize] == 0)), Random::new(1));
     let mut pick = || crowded[random.below(crowded.len())];
     let added = Vec::from_iter((0..1500).map(|edge| (pick(), if edge < 100 { 4096 + edge } else { pick() })));
     let after = Graph::from_edges(4196, before.edges().into_iter().chain(added)).unwrap();
 
     let mut earlier = Vec::from_iter(owners.iter().copied().map(Some));
-    assert_eq!(settings(&[1.0; 4]).rebalance(&before, &earlier).unwrap().owners, owners);
+    assert_eq!(settings(&[1.0; 4]).rebalance(&before, &earlier).unwrap().owners(), owners);
     earlier.resize(4196, None);
     let partition = settings(&[1.0; 4]).rebalance(&after, &earlier).unwrap();
     let (quality, moved) =
-        (partition.quality().unwrap(), owners.iter().zip(&partition.owners).filter(|(a, b)| a != b).count());
+        (partition.quality().unwrap(), owners.iter().zip(partition.owners()).filter(|(a, b)| a != b).count());
     let figures = [quality.node_balance, quality.edge_balance, quality.cut];
     assert!(figures[0] <= 1.03 && figures[1] <= 1.1 && figures[2] < 0.15, "{figures:?}");
     // Over 100 nodes must leave with the surplus of edges, and the parts that take them must give some back.
     assert!((100..250).contains(&moved), "{moved}");
 
     let fewer = settings(&[1.0; 3]).rebalance(&after, &earlier).unwrap();
-    assert!(fewer.owners.iter().all(|&part| part < 3) && fewer.quality().unwrap().node_balance <= 1.03);
+    assert!(fewer.owners().iter().all(|&part| part < 3) && fewer.quality().unwrap().node_balance <= 1.03);
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use wgnn::unstable::{check_interrupt, interruptible};
 use wgnn::{Batches, Device, ErrorKind, Graph, Layer, Model, Options, Session, Strategy, Trainer, Training};
+use wgnn::{check_interrupt, interruptible};
 
 use crate::support::{assert_close, devices, generated, gpu, model, on_cpu, several, split_by};
 

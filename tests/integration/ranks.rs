@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use wgnn::ndarray::{Array2, Axis};
-use wgnn::unstable::write_graph;
 use wgnn::{Graph, Layer, Model, Split};
 
 use crate::support::{SPLITS, Sandbox, assert_close, data, fixture, fixtures, layer, read_npy, read_tensors};
@@ -75,7 +74,7 @@ fn training_sandbox() -> Sandbox {
     for (split, rest) in [(Split::Train, 0..60), (Split::Validation, 60..300), (Split::Test, 300..600)] {
         graph = graph.with_mask(split, &Vec::from_iter((0..600).map(|node| rest.contains(&node))));
     }
-    write_graph(&sandbox.path("whole.npz"), &graph).unwrap();
+    graph.save(sandbox.path("whole.npz")).unwrap();
     let layers = [Layer::gcn(6, 6), Layer::new("Tanh")].into_iter().chain(layers(3));
     Model::untrained(layers, &graph, 0).unwrap().save(sandbox.path("start.safetensors")).unwrap();
     sandbox
@@ -125,7 +124,7 @@ fn ranks_give_pygs_answers_with_every_strategy() {
 #[ignore = "slow; .ci/run runs it"]
 fn saved_parts_give_the_whole_graphs_answer_or_are_refused() {
     let (sandbox, graph, mut passed) = (Sandbox::new(), plain_graph(), 0);
-    write_graph(&sandbox.path("plain.npz"), &graph).unwrap();
+    graph.save(sandbox.path("plain.npz")).unwrap();
     sandbox.text("partition --graph plain.npz --parts 3 --method hash --save parts");
     for case in fixtures() {
         let Ok(expected) = wgnn::Session::new(&wgnn::Device::cpu(), &case.model).unwrap().run(&graph) else { continue };
@@ -202,7 +201,7 @@ fn saved_parts_of_a_directed_graph_train_as_the_whole_does() {
     // Only one part can tell that these are no classes.
     let y = Array2::from_shape_fn((graph.num_nodes(), 1), |(node, _)| if node == 0 { 0.5 } else { (node % 2) as f32 });
     let graph = graph.clone().with_targets(&y).unwrap().with_mask(Split::Train, &vec![true; graph.num_nodes()]);
-    write_graph(&sandbox.path("whole.npz"), &graph).unwrap();
+    graph.save(sandbox.path("whole.npz")).unwrap();
     sandbox.text("partition --graph whole.npz --parts 4 --method hash --save parts");
     let [edge_width, relations] = [graph.field("edge_attr").unwrap().ncols(), 8];
     let layers = [
@@ -221,7 +220,7 @@ fn saved_parts_of_a_directed_graph_train_as_the_whole_does() {
     assert!(report["loss"] == "mean_squared_error" && alone["loss"] == report["loss"]);
     assert_same_weights(&sandbox, ["shared", "alone"]);
 
-    write_graph(&sandbox.path("named.npz"), &graph.with_field("n_id", &y).unwrap()).unwrap();
+    graph.with_field("n_id", &y).unwrap().save(sandbox.path("named.npz")).unwrap();
     sandbox.fails("partition --graph named.npz --parts 2 --save others", 2, &["`n_id`", "rename"]);
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use wgnn::ndarray::{Array2, Axis};
-use wgnn::unstable::{Random, write_graph};
+use wgnn::unstable::Random;
 use wgnn::{Batches, Device, Graph, Layer, Loss, Model, Report, Split, Strategy, Trainer, Training};
 
 use crate::support::{Sandbox, devices, npy, npz, on_cpu, read_tensors, several, split_by};
@@ -90,7 +90,7 @@ fn labels_that_leave_one_class_or_two_readings_are_refused() {
 
     // A missing label stays distinct from -1 in a file that wgnn writes.
     let (sandbox, gaps) = (Sandbox::new(), ring(vec![("y", cycle(&[f32::NAN, 1.0]))]));
-    write_graph(&sandbox.path("copy.npz"), &gaps).unwrap();
+    gaps.save(sandbox.path("copy.npz")).unwrap();
     assert_refused(attempt(&Graph::load(sandbox.path("copy.npz")).unwrap(), 2, Training::new()), "only one class");
 }
 
@@ -158,7 +158,7 @@ fn a_split_is_found_under_each_usual_name() {
     let sandbox = Sandbox::new();
     for (names, form) in spellings {
         let graph = ring((0..3).map(|part| (names[part], form(part))).chain([two_classes()]).collect());
-        write_graph(&sandbox.path("copy.npz"), &graph).unwrap();
+        graph.save(sandbox.path("copy.npz")).unwrap();
         for graph in [graph, Graph::load(sandbox.path("copy.npz")).unwrap()] {
             assert_eq!(sizes(&attempt(&graph, 2, Training::new()).unwrap()), [50, 30, 120], "{names:?}");
         }
@@ -291,7 +291,7 @@ fn a_shuffled_batch_of_graphs_keeps_its_split() {
 #[test]
 fn the_command_keeps_the_record_and_gives_no_score_without_one() {
     let sandbox = Sandbox::new();
-    write_graph(&sandbox.path("noise.npz"), &noise(&Vec::from_iter(0..NOISY))).unwrap();
+    noise(&Vec::from_iter(0..NOISY)).save(sandbox.path("noise.npz")).unwrap();
     let layer = serde_json::Value::from(Layer::linear(NOISY, 2).named("a"));
     let description = format!(r#"{{"format":1,"layers":[{layer}]}}"#);
     sandbox.write("model.json", &description);

@@ -231,7 +231,7 @@ impl Sandbox {
         for name in ["gcn.safetensors", "gat.safetensors"] {
             std::fs::copy(fixture("models").join(name), sandbox.path(name)).unwrap();
         }
-        wgnn::unstable::write_graph(&sandbox.path("graph.npz"), &unweighted("graph.npz")).unwrap();
+        unweighted("graph.npz").save(sandbox.path("graph.npz")).unwrap();
         sandbox
     }
 
@@ -284,4 +284,31 @@ impl Sandbox {
         assert_eq!(files.len(), 1);
         format!("db/{}", files[0].file_name().unwrap().display())
     }
+}
+
+/// One array of a `.npz`, with a vector as a column.
+pub fn read_npz<T: npyz::Deserialize>(path: &Path, name: &str) -> Array2<T> {
+    let mut archive = zip::ZipArchive::new(std::fs::File::open(path).unwrap()).unwrap();
+    let file = npyz::NpyFile::new(archive.by_name(&format!("{name}.npy")).unwrap()).unwrap();
+    let shape = (file.shape()[0] as usize, file.shape().get(1).map_or(1, |&width| width as usize));
+    Array2::from_shape_vec(shape, file.into_vec().unwrap()).unwrap()
+}
+
+/// The exported fixture, whose `forward` has names of its own, and its graph.
+pub fn springs() -> (Model, Graph) {
+    let model = Model::load(fixture("springs.safetensors")).unwrap();
+    let graph = Graph::load_with(fixture("springs.npz"), &wgnn::ReadOptions::new().for_model(&model)).unwrap();
+    (model, graph)
+}
+
+/// PyTorch's answer for one of its outputs.
+pub fn springs_answer(name: &str) -> Array2<f32> {
+    read_npz(&fixture("springs-answers.npz"), name)
+}
+
+#[track_caller]
+pub fn assert_refused<T>(outcome: wgnn::Result<T>, parts: &[&str]) {
+    let Err(cause) = outcome else { panic!("it was not refused for {parts:?}") };
+    let message = cause.to_string();
+    assert!(cause.kind() == wgnn::ErrorKind::Input && parts.iter().all(|part| message.contains(part)), "{message}");
 }

@@ -3,7 +3,6 @@
 use std::process::Stdio;
 
 use serde_json::json;
-use wgnn::unstable::write_graph;
 use wgnn::{Graph, Layer};
 
 use crate::support::{Sandbox, read_tensors};
@@ -11,7 +10,7 @@ use crate::training_support::{communities, layers};
 
 fn sandbox() -> Sandbox {
     let sandbox = Sandbox::new();
-    write_graph(&sandbox.path("<b>_net.npz"), &communities()).unwrap();
+    communities().save(sandbox.path("<b>_net.npz")).unwrap();
     sandbox.write("model.json", json!({"format": 1, "layers": serde_json::Value::from_iter(layers(3))}).to_string());
     sandbox
 }
@@ -83,7 +82,7 @@ fn a_full_disk_is_an_error_that_leaves_nothing() {
     let graph = Graph::generate("rmat:nodes=4096,edges=30000,features=32")
         .unwrap()
         .with_labels(&Vec::from_iter((0..4096).map(|node| node % 2)));
-    write_graph(&sandbox.path("deep.npz"), &graph).unwrap();
+    graph.save(sandbox.path("deep.npz")).unwrap();
     let deep = (0..6).flat_map(|_| [Layer::sage(32, 32), Layer::new("ReLU")]);
     sandbox.write("deep.json", json!({"format": 1, "layers": serde_json::Value::from_iter(deep)}).to_string());
     std::fs::create_dir(sandbox.path("disk")).unwrap();

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
-use wgnn::ErrorKind;
-use wgnn::unstable::{Generation, check_interrupt, interruptible};
+use wgnn::{ErrorKind, check_interrupt, interruptible};
 
 /// How long a thread sleeps between attempts to lock an object. A thread that blocked could not handle Ctrl-C.
 const LOCK_RETRY: Duration = Duration::from_micros(100);
 
 pyo3::import_exception!(wgnn._errors, Error);
 pyo3::import_exception!(wgnn._errors, InputError);
+pyo3::import_exception!(wgnn._errors, NoAdapterError);
 
 thread_local! {
     /// Warnings to raise once the GIL is held again. The library logs them on the calling thread, without the GIL.
@@ -47,6 +47,7 @@ pub fn collect_warnings() {
 pub fn to_py_error(error: wgnn::Error) -> PyErr {
     match error.kind() {
         ErrorKind::Input => InputError::new_err(error.to_string()),
+        ErrorKind::NoAdapter => NoAdapterError::new_err(error.to_string()),
         _ => Error::new_err(error.to_string()),
     }
 }
@@ -83,7 +84,7 @@ pub struct Shared<S> {
 
 #[derive(Clone, Copy)]
 struct Holder {
-    process: Generation,
+    process: u32,
     thread: ThreadId,
 }
 
@@ -108,7 +109,7 @@ impl<S> Shared<S> {
             }
             let holder = *self.holder();
             let obstacle = match holder {
-                Some(holder) if holder.process.is_inherited() => {
+                Some(holder) if holder.process != std::process::id() => {
                     "another thread was using this object when the process forked; make a new one, or use `spawn`"
                 }
                 Some(holder) if holder.thread == thread::current().id() => {
@@ -120,13 +121,13 @@ impl<S> Shared<S> {
                     continue;
                 }
             };
-            return Err(wgnn::unstable::error(ErrorKind::Input, obstacle));
+            return Err(wgnn::Error::new(ErrorKind::Input, obstacle));
         }
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut S) -> wgnn::Result<T>) -> wgnn::Result<T> {
         let mut state = self.lock()?;
-        *self.holder() = Some(Holder { process: Generation::current(), thread: thread::current().id() });
+        *self.holder() = Some(Holder { process: std::process::id(), thread: thread::current().id() });
         let outcome = work(&mut state);
         *self.holder() = None;
         outcome

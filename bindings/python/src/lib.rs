@@ -12,7 +12,6 @@ use std::time::Duration;
 use calls::detached;
 use model::{Graph, Model, Session};
 use pyo3::prelude::*;
-use wgnn::unstable::{self, Database, Selection, Sizes, TuneSettings};
 
 #[pyclass(frozen)]
 struct Device(wgnn::Device);
@@ -38,18 +37,21 @@ impl Device {
         graph: Option<&Graph>,
         budget: Duration,
     ) -> PyResult<String> {
-        let graphs = graph.map(|graph| ("a graph in memory".to_owned(), graph.0.clone())).into_iter().collect();
-        let selection = Selection { ops, widths, sizes: Sizes::default(), half: false, graphs };
-        let settings = TuneSettings { budget: Some(budget), exhaustive: false, meter: None };
-        let tuned = detached(py, || unstable::tune(&self.0, &selection.jobs()?, &settings, &mut |_| ()))?;
-        Ok(serde_json::Value::from_iter(tuned.entries.iter().map(unstable::Entry::summary)).to_string())
+        let ops = Vec::from_iter(ops.iter().map(String::as_str));
+        detached(py, || self.0.tune(&ops, &widths, graph.map(|graph| &graph.0), budget))
+            .map(|tuned| serde_json::json!(tuned).to_string())
     }
 }
 
 /// Returns the JSON that `wgnn adapters --json` prints.
 #[pyfunction]
 fn adapters(py: Python) -> PyResult<String> {
-    detached(py, || Ok(serde_json::json!(unstable::list_adapters(&Database::from_environment())).to_string()))
+    detached(py, || Ok(serde_json::json!(wgnn::Device::adapters()).to_string()))
+}
+
+#[pyfunction]
+fn set_threads(py: Python, count: usize) -> PyResult<()> {
+    detached(py, || wgnn::set_threads(count))
 }
 
 #[pymodule]
@@ -63,5 +65,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<sparse::Sparse>()?;
     module.add_class::<training::Differentiator>()?;
     module.add_class::<training::Trainer>()?;
+    module.add_function(wrap_pyfunction!(set_threads, module)?)?;
     module.add_function(wrap_pyfunction!(adapters, module)?)
 }

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use numpy::{PyArray2, PyArrayDyn, PyReadonlyArray1, PyReadonlyArrayDyn, PyUntypedArrayMethods};
+use numpy::{
+    PyArray1, PyArray2, PyArrayDyn, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArrayDyn, PyUntypedArrayMethods,
+};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use wgnn::Weights;
 use wgnn::ndarray::ArrayView2;
-use wgnn::unstable::{self, Array};
+use wgnn::{InputArray, PartitionOptions, Weights};
 
 use crate::calls::{Shared, detached, locked, to_py_error};
 use crate::{Device, settings};
@@ -21,16 +22,22 @@ enum Values<'py> {
     Integers(PyReadonlyArrayDyn<'py, i64>),
 }
 
-/// The arrays are row-major.
-fn arrays<'a>(fields: &'a BTreeMap<String, Values>) -> PyResult<BTreeMap<String, wgnn::Result<Array<'a>>>> {
-    let array = |values: &'a Values| {
-        PyResult::Ok(match values {
-            Values::Floats(values) => Array::of_floats(values.shape(), values.as_slice()?),
-            Values::Doubles(values) => Array::of_doubles(values.shape(), values.as_slice()?),
-            Values::Integers(values) => Array::of_integers(values.shape(), values.as_slice()?),
-        })
+fn arrays<'a>(fields: &'a BTreeMap<String, Values>) -> Vec<(&'a str, InputArray<'a>)> {
+    let array = |values: &'a Values| match values {
+        Values::Floats(values) => values.as_array().into(),
+        Values::Doubles(values) => values.as_array().into(),
+        Values::Integers(values) => values.as_array().into(),
     };
-    fields.iter().map(|(name, values)| Ok((name.clone(), array(values)?))).collect()
+    fields.iter().map(|(name, values)| (name.as_str(), array(values))).collect()
+}
+
+fn weights_of(tensors: &BTreeMap<String, PyReadonlyArrayDyn<f32>>) -> Weights {
+    tensors.iter().fold(Weights::new(), |weights, (name, tensor)| weights.with(name, tensor.as_array()))
+}
+
+/// `edges` is E × 2.
+fn pairs(edges: &PyReadonlyArray2<u32>) -> Vec<(u32, u32)> {
+    edges.as_array().rows().into_iter().map(|pair| (pair[0], pair[1])).collect()
 }
 
 #[pyclass(frozen)]
@@ -43,7 +50,11 @@ impl Graph {
     #[new]
     #[pyo3(signature = (fields, earlier=None))]
     fn new(fields: BTreeMap<String, Values>, earlier: Option<&Self>) -> PyResult<Self> {
-        let graph = unstable::graph_after(arrays(&fields)?, earlier.map(|own| &own.0)).map_err(to_py_error)?;
+        let graph = match earlier {
+            Some(earlier) => wgnn::Graph::from_arrays_after(&earlier.0, &arrays(&fields)),
+            None => wgnn::Graph::from_arrays(&arrays(&fields)),
+        };
+        let graph = graph.map_err(to_py_error)?;
         // Floats are targets even if all are whole, since a negative class would mean unknown.
         let Some(Values::Floats(y)) = fields.get("y") else { return Ok(Self(graph)) };
         let rows = y.shape().first().copied().unwrap_or(1);
@@ -52,17 +63,55 @@ impl Graph {
     }
 
     fn with_fields(&self, fields: BTreeMap<String, Values>) -> PyResult<Self> {
-        unstable::with_arrays(&self.0, arrays(&fields)?).map(Self).map_err(to_py_error)
+        self.0.clone().with_arrays(&arrays(&fields)).map(Self).map_err(to_py_error)
+    }
+
+    fn with_added_edges(
+        &self,
+        name: &str,
+        edges: PyReadonlyArray2<u32>,
+        fields: BTreeMap<String, PyReadonlyArray2<f32>>,
+    ) -> PyResult<Self> {
+        let fields = Vec::from_iter(fields.iter().map(|(name, values)| (name.as_str(), values.as_array())));
+        self.0.clone().with_added_edges(name, pairs(&edges), &fields).map(Self).map_err(to_py_error)
+    }
+
+    fn without_edges(&self, name: &str, edges: PyReadonlyArray2<u32>) -> PyResult<Self> {
+        self.0.clone().without_edges(name, pairs(&edges)).map(Self).map_err(to_py_error)
+    }
+
+    /// The nodes, the edges and the graphs.
+    fn sizes(&self) -> (usize, usize, usize) {
+        (self.0.num_nodes(), self.0.num_edges(), self.0.num_graphs())
+    }
+
+    fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {
+        detached(py, || self.0.save(path))
+    }
+
+    fn to_bytes(&self, py: Python) -> PyResult<Vec<u8>> {
+        detached(py, || self.0.to_bytes())
     }
 
     #[staticmethod]
-    fn load(py: Python, source: PathBuf, reading: &Bound<PyDict>) -> PyResult<Self> {
-        let options = settings::reading(reading)?;
-        detached(py, || unstable::load_or_generate(&source, &options)).map(|(graph, _)| Self(graph))
+    fn from_bytes(py: Python, bytes: &[u8]) -> PyResult<Self> {
+        detached(py, || wgnn::Graph::from_bytes(bytes)).map(Self)
+    }
+
+    fn partition<'py>(&self, py: Python<'py>, parts: usize, seed: u64) -> PyResult<Bound<'py, PyArray1<u32>>> {
+        let partition = detached(py, || self.0.partition(&PartitionOptions::new(parts).seed(seed)))?;
+        Ok(PyArray1::from_slice(py, partition.owners()))
+    }
+
+    #[staticmethod]
+    fn load(py: Python, source: PathBuf, reading: &Bound<PyDict>, model: Option<&Model>) -> PyResult<Self> {
+        let options = model.iter().map(|own| &own.0).fold(settings::reading(reading)?, wgnn::ReadOptions::for_model);
+        detached(py, || wgnn::Graph::load_with(source, &options)).map(Self)
     }
 
     fn node_ids(&self, node_type: &str) -> PyResult<Vec<String>> {
-        unstable::node_ids(&self.0, node_type).map_err(to_py_error)
+        let count = self.0.node_count(node_type).map_err(to_py_error)?;
+        Ok((0..count).map(|node| self.0.typed_node_id(node_type, node)).collect())
     }
 }
 
@@ -79,9 +128,13 @@ impl Model {
         sample: Option<Vec<u8>>,
         metadata: BTreeMap<String, String>,
     ) -> PyResult<Self> {
-        let weights =
-            tensors.iter().fold(Weights::new(), |weights, (name, tensor)| weights.with(name, tensor.as_array()));
-        detached(py, || unstable::described_model(description, weights, sample, metadata)).map(Self)
+        let weights = weights_of(&tensors);
+        let build = || {
+            let model =
+                sample.into_iter().fold(wgnn::Model::from_description(description, weights)?, wgnn::Model::with_sample);
+            metadata.iter().try_fold(model, |model, (key, value)| model.with_metadata(key, value))
+        };
+        detached(py, build).map(Self)
     }
 
     #[staticmethod]
@@ -112,11 +165,36 @@ impl Model {
 
     /// Returns the model's names as JSON.
     fn names(&self) -> String {
-        unstable::names_of(&self.0).to_string()
+        serde_json::json!(self.0.stored_names()).to_string()
     }
 
     fn metadata(&self, key: &str) -> Option<&str> {
-        unstable::metadata(&self.0, key)
+        self.0.metadata(key)
+    }
+
+    fn metadata_keys(&self) -> Vec<&str> {
+        self.0.metadata_keys().collect()
+    }
+
+    /// Returns its inputs and its outputs as JSON.
+    fn interface(&self) -> String {
+        serde_json::json!([self.0.inputs(), self.0.outputs()]).to_string()
+    }
+
+    fn to_bytes(&self, py: Python) -> PyResult<Vec<u8>> {
+        detached(py, || self.0.to_bytes())
+    }
+
+    fn replacing_weights(&self, py: Python, tensors: BTreeMap<String, PyReadonlyArrayDyn<f32>>) -> PyResult<Self> {
+        let weights = weights_of(&tensors);
+        detached(py, || self.0.replacing_weights(weights)).map(Self)
+    }
+
+    /// Reads the tensors of a safetensors file.
+    #[staticmethod]
+    fn read_weights(py: Python<'_>, path: PathBuf) -> PyResult<BTreeMap<String, Bound<'_, PyArrayDyn<f32>>>> {
+        let weights = detached(py, || Weights::load(path))?;
+        Ok(weights.iter().map(|(name, tensor)| (name.to_owned(), PyArrayDyn::from_array(py, &tensor))).collect())
     }
 }
 
@@ -131,8 +209,16 @@ impl Session {
         detached(py, || wgnn::Session::with_options(&device.0, &model.0, options)).map(|session| Self(session.into()))
     }
 
+    /// Returns the outputs under the names of their layers, which is how the signature knows them.
     fn run<'py>(&self, py: Python<'py>, graph: &Graph) -> PyResult<Vec<(String, Bound<'py, PyArray2<f32>>)>> {
-        let outputs = locked(py, &self.0, |session| session.run_all(&graph.0))?;
+        let outputs = locked(py, &self.0, |session| {
+            let mut outputs = session.run_all(&graph.0)?;
+            for (name, _) in &mut outputs {
+                let own = session.model().outputs().iter().find(|own| own.name == *name);
+                own.into_iter().for_each(|own| name.clone_from(&own.stored_name));
+            }
+            Ok(outputs)
+        })?;
         Ok(outputs.into_iter().map(|(name, output)| (name, PyArray2::from_owned_array(py, output))).collect())
     }
 
@@ -154,7 +240,7 @@ impl Session {
     /// The number of nodes that `run_nodes` chooses from.
     fn output_nodes(&self, graph: &Graph, batches: &Bound<PyDict>) -> PyResult<usize> {
         let (py, batches) = (batches.py(), settings::batches(batches)?);
-        locked(py, &self.0, |session| unstable::output_nodes(session, &graph.0, &batches))
+        locked(py, &self.0, |session| session.output_nodes(&graph.0, &batches))
     }
 
     /// Returns the feature traffic as JSON.

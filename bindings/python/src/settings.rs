@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use wgnn::unstable::Size;
 use wgnn::{
     Batches, ColdPath, Column, Ids, Loss, Optimizer, Options, Precision, Ranking, ReadOptions, Sharing, Strategy,
     Training,
@@ -34,7 +33,7 @@ fn one_of<T: Copy>(value: &Value, choices: &[(&str, T)]) -> PyResult<T> {
 
 /// Parses a number of bytes, or text such as `64MiB`.
 fn bytes(value: &Value) -> PyResult<u64> {
-    value.to_string().parse().map(|Size(bytes)| bytes).map_err(to_py_error)
+    value.to_string().parse().map(|wgnn::ByteSize(bytes)| bytes).map_err(to_py_error)
 }
 
 /// Parses a list, or comma-separated text as on the command line.
@@ -156,7 +155,7 @@ pub fn reading(keywords: &Bound<PyDict>) -> PyResult<ReadOptions> {
         ("feature", Feature),
         ("skip", Skip),
     ];
-    applied(ReadOptions::new(), keywords, |own, name, value| {
+    applied(ReadOptions::new().recipes(true), keywords, |own, name, value| {
         Ok(match name {
             "features" => own.features(value.extract::<PathBuf>()?),
             "labels" => own.labels(value.extract::<PathBuf>()?),

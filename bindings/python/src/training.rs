@@ -37,7 +37,7 @@ impl Trainer {
     /// Whether training reads a field of this name, whether or not the model does.
     #[staticmethod]
     fn reads(name: &str, learns_links: bool) -> bool {
-        wgnn::unstable::is_read_by_training(name, learns_links)
+        wgnn::Training::reads(name, learns_links)
     }
 
     fn epoch(&self, py: Python) -> PyResult<String> {

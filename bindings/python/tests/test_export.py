@@ -1,3 +1,4 @@
+import collections
 import json
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import wgnn
 from checks import Calls, answer, assert_same, description, trained
 from models import MODELS, OwnGCN, Residual, Tutorial, arguments_for, batch_of, graph, mlp, typed_graph
 from safetensors import safe_open
+from safetensors.torch import save_file
 from torch import nn
 from torch_geometric.data import Data
 
@@ -208,3 +210,33 @@ def test_the_readmes_code_runs(fixtures, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code, scope := {"wgnn": wgnn, "model": model, "x": data.x, "edge_index": data.edge_index})
     assert_same(scope["logits"], answer(model, data.x, data.edge_index))
+
+
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = pyg.GATConv(4, 4), nn.BatchNorm1d(4)
+        self.register_buffer("scale", torch.rand(4))
+
+    def forward(self, x, edge_index):
+        h = self.norm(self.conv(x, edge_index)) * self.scale.exp()
+        return collections.namedtuple("Result", "rows again total")(h, h, (h.sum(1), None))
+
+
+def test_an_exported_file_takes_another_state_dict_or_says_why_not(path, tmp_path):
+    model, arguments = Scaled(), (torch.randn(20, 4), torch.randint(20, (2, 60)))
+    wgnn.export(model, arguments, path)
+    session = wgnn.Session(path, "cpu")
+    assert [own.name for own in session.outputs] == ["rows", "again", "output_2.0"] and session.check() < 1e-4
+    model.train()(*arguments)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += torch.randn_like(parameter)
+    state = model.state_dict()
+    save_file(state, tmp_path / "later.safetensors")
+    for weights in (state, tmp_path / "later.safetensors"):
+        assert_same(wgnn.Session(path, "cpu", weights=weights).run(*arguments), answer(model, *arguments))
+    with pytest.raises(wgnn.InputError, match="`conv.bias` is missing; `other` is unexpected"):
+        wgnn.Session(path, weights={name.replace("conv.bias", "other"): own for name, own in state.items()})
+    with pytest.raises(wgnn.InputError, match="`scale` is a buffer.*export again"):
+        wgnn.Session(path, weights=state | {"scale": torch.ones(4)})

@@ -13,7 +13,7 @@ use crate::sharing::{Splitting, load_graph};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Shared options")]
 pub struct Shared {
-    /// auto, gpu, cpu, reference, or an adapter's number or part of its name
+    /// auto, gpu, cpu, reference, or an adapter's id, its number or part of its name
     #[arg(long, global = true, default_value = "auto")]
     pub device: String,
     /// The folder of your tuning database [default: WGNN_DB, or in your data folder]
@@ -48,7 +48,14 @@ impl Shared {
     }
 
     pub fn open(&self, name: &str) -> Result<Device> {
-        let device = Device::named(name)?;
+        // A name that matches nothing is bad usage, and a machine without any adapter is not.
+        let misnamed = |cause: wgnn::Error| match cause.kind() {
+            ErrorKind::NoAdapter if !name.split(',').all(|own| ["gpu", "cpu"].contains(&own.trim())) => {
+                error(ErrorKind::Input, cause.to_string())
+            }
+            _ => cause,
+        };
+        let device = Device::named(name).map_err(misnamed)?;
         Ok(match &self.db {
             Some(folder) => device.with_database(folder),
             None => device,
@@ -115,7 +122,7 @@ impl ModelRun {
     /// A run that `is_projected` may have settings for devices that are not here.
     pub fn open(&self, shared: &Shared, is_projected: bool) -> Result<(Session, Graph)> {
         let model = load_model(&self.model, self.weights.as_deref())?;
-        let graph = load_graph(shared, &self.reading, &self.graph, shared.memory_limit.is_some())?;
+        let graph = load_graph(shared, &self.reading, Some(&model), &self.graph, shared.memory_limit.is_some())?;
         let device = self.splitting.open(shared)?;
         let sharing = self.splitting.sharing(&graph, Some(&device).filter(|_| !is_projected))?;
         let mut options = shared.limited(self.precision.options().reorder(self.reorder).sharing(sharing));

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use serde_json::json;
 use wgnn::Result;
-use wgnn::unstable::write_graph;
 
 use crate::args::{Shared, expect_extension};
 use crate::output::print;
@@ -23,7 +22,7 @@ pub struct Args {
 pub fn run(shared: &Shared, args: &Args) -> Result<()> {
     expect_extension(&args.output, "npz")?;
     let (graph, _) = args.reading.load(&args.input)?;
-    write_graph(&args.output, &graph)?;
+    graph.save(&args.output)?;
     let (nodes, edges) = (graph.num_nodes(), graph.num_edges());
     print(shared.json, &json!({"nodes": nodes, "edges": edges}), || format!("{nodes} nodes, {edges} edges"))
 }

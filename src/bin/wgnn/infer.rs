@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use wgnn::unstable::{
     Inference, OutputFormat, accuracy, accuracy_of_nodes, assemble_outputs, error, has_saved_parts, infer, infer_nodes,
-    load_skeleton, model_of, verify_all, verify_nodes, with_labels_of_model, write_outputs,
+    load_skeleton, verify_all, verify_nodes, with_labels_of_model, write_outputs,
 };
 use wgnn::{Batches, ErrorKind, Graph, Result, Session};
 
@@ -85,7 +85,7 @@ impl Summary {
             None => verify_all(session, graph, &inference.outputs),
         };
         let difference = verify.then(compare).transpose()?;
-        let graph = &with_labels_of_model(model_of(session), graph)?;
+        let graph = &with_labels_of_model(session.model(), graph)?;
         let accuracy = match chosen {
             Some((nodes, _)) => {
                 accuracy_of_nodes(graph, nodes, output.view()).map(|share| ("chosen", share)).into_iter().collect()

@@ -5,20 +5,27 @@ use std::time::Instant;
 
 use serde::Serialize;
 use wgnn::Result;
-use wgnn::unstable::{Degrees, Inspection, inspect, listed};
+use wgnn::unstable::{Degrees, Inspection, holds_model, inspect, listed};
 
-use crate::args::Shared;
+use crate::args::{Shared, load_model};
+use crate::inspect_model;
 use crate::output::{figure, print};
 use crate::reading::Reading;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A graph file or a generator
-    #[arg(required_unless_present = "graph")]
+    /// A graph file, a generator, or a model
+    #[arg(required_unless_present_any = ["graph", "model"])]
     input: Option<PathBuf>,
-    /// The same, as the other commands take it
+    /// A graph, as the other commands take it
     #[arg(long, conflicts_with = "input")]
     graph: Option<PathBuf>,
+    /// A model, as the other commands take it
+    #[arg(long, conflicts_with_all = ["input", "graph"])]
+    model: Option<PathBuf>,
+    /// The safetensors weights of a model.json
+    #[arg(long, conflicts_with = "graph")]
+    weights: Option<PathBuf>,
     #[command(flatten)]
     reading: Reading,
 }
@@ -34,6 +41,10 @@ struct Summary {
 }
 
 pub fn run(shared: &Shared, args: &Args) -> Result<()> {
+    let is_model = |path: &&PathBuf| args.weights.is_some() || holds_model(path);
+    if let Some(path) = args.model.as_ref().or(args.input.as_ref().filter(is_model)) {
+        return inspect_model::run(shared, &load_model(path, args.weights.as_deref())?);
+    }
     let start = Instant::now();
     let (graph, read) = args.reading.load(&args.input.clone().or(args.graph.clone()).unwrap_or_default())?;
     let ms_until = |end: Instant| (end - start).as_secs_f64() * 1e3;

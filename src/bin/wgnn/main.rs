@@ -13,6 +13,7 @@ mod flags;
 mod help;
 mod infer;
 mod inspect;
+mod inspect_model;
 mod nodes;
 mod output;
 mod partition;
@@ -71,7 +72,7 @@ enum Command {
     Report(report::Args),
     /// Write a graph file or a generated graph as .npz
     Convert(convert::Args),
-    /// Show what was understood of a graph: counts, degrees, repeats, self loops and isolated nodes
+    /// Show what was understood of a graph, or a model's inputs and outputs
     Inspect(inspect::Args),
     /// Share a graph out among parts, and report what that cuts
     Partition(partition::Args),

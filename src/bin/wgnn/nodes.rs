@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::{ArgGroup, ValueEnum};
-use wgnn::unstable::{Size, chosen_nodes, error, feature_bytes, model_of};
+use wgnn::unstable::{Size, chosen_nodes, error, feature_bytes};
 use wgnn::{Batches, ColdPath, ErrorKind, FeatureTraffic, Graph, Model, Ranking, Result, Session};
 
 use crate::output::mebibytes;
@@ -114,7 +114,7 @@ impl Choosing {
     pub fn chosen(&self, session: &Session, graph: &Graph) -> Result<Option<(Vec<u32>, Batches)>> {
         let Some(source) = &self.nodes else { return Ok(None) };
         let batches = batches(self.nodes_of.as_deref(), self.batch_size, &self.fan_out).seed(self.seed.unwrap_or(0));
-        let batches = self.caching.applied(batches, model_of(session), graph)?;
+        let batches = self.caching.applied(batches, session.model(), graph)?;
         Ok(Some((chosen_nodes(source, session, graph, &batches)?, batches)))
     }
 }

@@ -5,11 +5,11 @@ use std::time::Instant;
 
 use clap::ValueEnum;
 use serde::Serialize;
-use wgnn::unstable::{
-    MOST_PARTS, Method, Partitioning, Quality, Slack, error, infer, read_owners, save_parts, write_edge_parts,
-    write_owners,
+use wgnn::unstable::{MOST_PARTS, error, infer, read_owners, write_edge_parts, write_owners};
+use wgnn::{
+    ErrorKind, Graph, Layer, Model, PartitionMethod as Method, PartitionOptions, PartitionQuality as Quality, Result,
+    Session,
 };
-use wgnn::{ErrorKind, Graph, Layer, Model, Result, Session};
 
 use crate::args::{Shared, expect_extension};
 use crate::output::{figure, mebibytes, print, progress, table};
@@ -18,7 +18,6 @@ use crate::reading::Reading;
 /// A device's speed is that of a SAGE layer on this graph.
 const TIMED_GRAPH: &str = "rmat:nodes=16384,edges=200000,features=64";
 const TIMED_RUNS: usize = 7;
-const EDGE_SLACK: f64 = 0.1;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum MethodFlag {
@@ -137,26 +136,22 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
     let bar = progress("partitioning");
     let (graph, _) = args.reading.load(&args.graph)?;
     let earlier = args.from.as_deref().map(|path| read_owners(path, &graph)).transpose()?;
-    let slack = Slack { nodes: args.node_slack, edges: args.edge_slack.unwrap_or(EDGE_SLACK) };
-    let settings = Partitioning { shares: args.shares(shared)?, slack, seed: args.seed };
+    let mut options = PartitionOptions::with_shares(&args.shares(shared)?).node_slack(args.node_slack).seed(args.seed);
     let (methods, start) =
         ([Method::Metis, Method::Stream, Method::VertexCut, Method::Lsh, Method::Hash], Instant::now());
-    let method = args.method.map(|flag| methods[flag as usize]);
-    let partition = match &earlier {
-        Some(earlier) => settings.rebalance(&graph, earlier),
-        None if args.edge_slack.is_none() => settings.split_sparing_cores(&graph, method),
-        None => settings.split(&graph, method),
-    }?;
+    options = args.method.iter().fold(options, |options, &flag| options.method(methods[flag as usize]));
+    options = args.edge_slack.into_iter().fold(options, PartitionOptions::edge_slack);
+    let partition = graph.partition(&earlier.iter().cloned().fold(options, PartitionOptions::rebalancing))?;
     let (ms, quality) = (start.elapsed().as_secs_f64() * 1e3, partition.quality()?);
-    args.save.iter().try_for_each(|folder| save_parts(folder, &graph, &partition))?;
+    args.save.iter().try_for_each(|folder| partition.save_parts(folder, &graph))?;
     args.edge_output.iter().try_for_each(|path| write_edge_parts(path, &partition))?;
     args.output.iter().try_for_each(|path| write_owners(path, &graph, &partition))?;
     bar.finish_and_clear();
     let has_moved = |&(before, &now): &(Option<u32>, &u32)| before.is_some_and(|before| before != now);
     let summary = Summary {
-        method: partition.method,
+        method: partition.method(),
         halo_bytes: args.width.iter().map(|&width| quality.halo_rows.saturating_mul(4 * u64::from(width))).collect(),
-        moved: earlier.map(|earlier| earlier.into_iter().zip(&partition.owners).filter(has_moved).count()),
+        moved: earlier.map(|earlier| earlier.into_iter().zip(partition.owners()).filter(has_moved).count()),
         quality,
         ms,
     };
@@ -165,7 +160,7 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
 
 impl Summary {
     fn text(&self, widths: &[u32]) -> String {
-        let Quality { cut, replication, node_balance, edge_balance, halo_rows, parts } = &self.quality;
+        let Quality { cut, replication, node_balance, edge_balance, halo_rows, parts, .. } = &self.quality;
         let layers =
             self.halo_bytes.iter().zip(widths).map(|(&bytes, width)| format!("{} at width {width}", mebibytes(bytes)));
         let method = serde_json::json!(self.method);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 use clap::builder::BoolishValueParser;
 use wgnn::unstable::{Found, keeping_shape, load_or_generate};
-use wgnn::{Column, Graph, Ids, ReadOptions, Result};
+use wgnn::{Column, Graph, Ids, Model, ReadOptions, Result};
 
 const HEADING: &str = "Reading graphs";
 
@@ -99,12 +99,14 @@ fn set<T>(options: ReadOptions, value: Option<T>, with: fn(ReadOptions, T) -> Re
 
 impl Reading {
     pub fn load(&self, source: &Path) -> Result<(Graph, Found)> {
-        self.load_or_map(source, false)
+        self.load_for(None, source, false)
     }
 
-    pub fn load_or_map(&self, source: &Path, maps_features: bool) -> Result<(Graph, Found)> {
+    /// The graph's arrays may have the names of the inputs of `model`.
+    pub fn load_for(&self, model: Option<&Model>, source: &Path, maps_features: bool) -> Result<(Graph, Found)> {
+        let options = set(self.options(), model, ReadOptions::for_model);
         // SAFETY: the manual says that the file must not change while the command runs.
-        load_or_generate(source, &unsafe { self.options().map_features(maps_features) })
+        load_or_generate(source, &unsafe { options.map_features(maps_features) })
     }
 
     /// A matrix that is not square keeps its shape.

@@ -157,13 +157,19 @@ impl Syncing {
 }
 
 /// The graph, or of saved parts this rank's own.
-pub fn load_graph(shared: &Shared, reading: &Reading, source: &Path, maps_features: bool) -> Result<Graph> {
+pub fn load_graph(
+    shared: &Shared,
+    reading: &Reading,
+    model: Option<&wgnn::Model>,
+    source: &Path,
+    maps_features: bool,
+) -> Result<Graph> {
     match shared.rank.as_ref().filter(|_| has_saved_parts(source)) {
         Some(_) if *reading != Reading::default() => {
             Err(error(ErrorKind::Input, "saved parts are read as they are; give those flags to `wgnn partition`"))
         }
         Some(rank) => load_part(source, &*rank.world),
-        None => reading.load_or_map(source, maps_features).map(|(graph, _)| graph),
+        None => reading.load_for(model, source, maps_features).map(|(graph, _)| graph),
     }
 }
 

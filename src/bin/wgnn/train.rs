@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 use serde_json::json;
 use wgnn::unstable::{Companions, error, is_description, step_trace, write_atomically};
-use wgnn::{Epoch, ErrorKind, Graph, Loss, Model, Optimizer, Options, Report, Result, Scores, Trainer, Training};
+use wgnn::{Epoch, ErrorKind, Loss, Model, Optimizer, Options, Report, Result, Scores, Trainer, Training};
 
 use crate::args::{Shared, blame, expect_extension, label, load_model};
 use crate::nodes::{Caching, batches, describe, edges};
@@ -187,18 +187,15 @@ struct Summary<'a> {
 }
 
 impl Args {
-    fn model(&self, graph: &Graph) -> Result<Model> {
-        match self.weights.is_none() && is_description(&self.model) {
-            true => Model::load_untrained(&self.model, graph, self.recipe.seed),
-            false => load_model(&self.model, self.weights.as_deref()),
-        }
-    }
-
     fn trainer(&self, shared: &Shared) -> Result<Trainer> {
         let mut training = self.recipe.training()?.data_name(&label(&self.graph));
         let maps_features = shared.memory_limit.is_some() && !self.fan_out.is_empty();
-        let graph = load_graph(shared, &self.reading, &self.graph, maps_features)?;
-        let (model, device) = (self.model(&graph)?, self.splitting.open(shared)?);
+        // New weights take their sizes from the graph.
+        let is_new = self.weights.is_none() && is_description(&self.model);
+        let model = (!is_new).then(|| load_model(&self.model, self.weights.as_deref())).transpose()?;
+        let graph = load_graph(shared, &self.reading, model.as_ref(), &self.graph, maps_features)?;
+        let model = model.map_or_else(|| Model::load_untrained(&self.model, &graph, self.recipe.seed), Ok)?;
+        let device = self.splitting.open(shared)?;
         let sharing = self.syncing.applied(self.splitting.sharing(&graph, Some(&device))?, &device)?;
         let options = shared.limited(Options::new().sharing(sharing));
         training = training.options(self.offload_dir.iter().fold(options, Options::offload_dir));

@@ -66,7 +66,13 @@ impl Args {
             &load_model(model, self.weights.as_deref())?,
             self.workloads.precision.options(),
         )?;
-        let of_graph = |source: &PathBuf| model_jobs(&session, &self.workloads.reading.load(source)?.0, &label(source));
+        let of_graph = |source: &PathBuf| {
+            model_jobs(
+                &session,
+                &self.workloads.reading.load_for(Some(session.model()), source, false)?.0,
+                &label(source),
+            )
+        };
         Ok(self.workloads.graph.iter().map(of_graph).collect::<Result<Vec<_>>>()?.concat())
     }
 

@@ -6,18 +6,28 @@ use std::time::Duration;
 use crate::error::{Result, error};
 use crate::gpu::Gpu;
 use crate::process::fork::is_forked;
-use crate::process::interrupt::{self, POLL_INTERVAL};
+use crate::process::interrupt::{self, Cancellation, POLL_INTERVAL};
 
 /// DX12 takes 32 bits of milliseconds, and OpenGL 31 bits of nanoseconds, so a long wait is several polls.
 const LONGEST_POLL: Duration = Duration::from_secs(1);
 
-/// Makes work that blocks into a future that does not.
+struct CancelOnDrop(Cancellation);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}
+
+/// Makes work that blocks into a future that does not. Dropping the future cancels the work.
 pub async fn off_thread<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     // A forked child has none of that pool's threads.
     if is_forked() {
         return work.await;
     }
-    blocking::unblock(|| super::block(work)).await
+    let guard = CancelOnDrop(Cancellation::new());
+    let cancellation = guard.0.clone();
+    blocking::unblock(move || cancellation.run(|| super::block(work))).await
 }
 
 /// Error scopes answer at once, so nothing is left for later.

@@ -6,6 +6,7 @@ mod hashes;
 mod local;
 #[cfg(feature = "metis")]
 mod metis;
+mod options;
 mod parts;
 mod quality;
 mod stream;
@@ -15,8 +16,9 @@ use balance::Loads;
 pub use balance::Slack;
 use flat::FlatGraph;
 pub use local::{LocalPartition, WholeGraph};
+pub use options::PartitionOptions;
 pub use parts::Part;
-pub use quality::Quality;
+pub use quality::{Load, Quality};
 use serde::Serialize;
 
 use super::Graph;
@@ -33,14 +35,22 @@ const WORTH_IMBALANCE: f64 = 0.8;
 /// METIS takes a few seconds for this many edges.
 const MOST_EDGES_IN_A_RUN: usize = 2_000_000;
 
+/// How a graph is partitioned.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Method {
+    /// The fewest cut edges. It needs the feature `metis`.
     Metis,
+    /// Places each node in turn with most of its neighbours.
     Stream,
+    /// Places edges, and copies nodes.
     VertexCut,
+    /// By a hash of each node's neighbourhood.
     Lsh,
+    /// By a hash of each node's number.
     Hash,
+    /// What [`PartitionOptions::rebalancing`] does.
     Rebalance,
 }
 
@@ -52,13 +62,12 @@ pub struct Partitioning {
     pub seed: u64,
 }
 
-/// Nodes are numbered type after type, and edges list after list, both by name.
+/// A part for each node of a graph. Nodes are numbered type after type, and edges list after list, both by name.
 pub struct Partition {
-    pub method: Method,
+    pub(crate) method: Method,
     /// Each part's share of the work. The shares add up to 1.
-    pub shares: Vec<f64>,
-    /// Each node's part.
-    pub owners: Vec<u32>,
+    pub(crate) shares: Vec<f64>,
+    pub(crate) owners: Vec<u32>,
     /// Each edge's part, or `None` if every edge is in its target's part.
     placed: Option<Vec<u32>>,
     flat: FlatGraph,
@@ -147,6 +156,26 @@ impl Partitioning {
 }
 
 impl Partition {
+    /// The method that made it.
+    pub fn method(&self) -> Method {
+        self.method
+    }
+
+    /// Each node's part.
+    pub fn owners(&self) -> &[u32] {
+        &self.owners
+    }
+
+    /// Fails unless it has the nodes and edges of `graph`.
+    pub(crate) fn check_graph(&self, graph: &Graph) -> Result<()> {
+        let flat = FlatGraph::of(graph)?;
+        ensure!(
+            (flat.nodes(), &flat.edges) == (self.flat.nodes(), &self.flat.edges),
+            "the partition is of another graph"
+        );
+        Ok(())
+    }
+
     /// Each edge's part, in the order in which they were given.
     pub fn edge_parts(&self) -> impl Iterator<Item = u32> {
         (0..self.flat.edges.len()).map(|edge| self.part_of_edge(edge))

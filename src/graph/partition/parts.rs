@@ -17,6 +17,7 @@ pub struct Part {
 
 impl Partition {
     /// Extracts `part` from `whole`, the graph that was partitioned.
+    #[doc(hidden)]
     pub fn part(&self, whole: &Graph, part: u32) -> Result<Part> {
         let (flat, owners) = (&self.flat, &self.owners);
         whole.fields().try_for_each(|(name, _)| whole.field_of_checked_size(name).map(drop))?;

@@ -6,7 +6,9 @@ use super::Partition;
 use crate::error::Result;
 use crate::graph::Csr;
 
-#[derive(Serialize)]
+/// What a partition cuts, copies and balances.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
 pub struct Quality {
     /// The share of the edges whose ends have different owners.
     pub cut: f64,
@@ -14,16 +16,23 @@ pub struct Quality {
     pub replication: f64,
     /// The largest ratio of a part's nodes to its share.
     pub node_balance: f64,
+    /// The same for the edges into its nodes.
     pub edge_balance: f64,
     /// The rows that are sent between parts in one aggregation.
     pub halo_rows: u64,
+    /// What each part holds.
     pub parts: Vec<Load>,
 }
 
-#[derive(Serialize)]
+/// What one part holds.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
 pub struct Load {
+    /// Its share of the work, of 1 in all.
     pub share: f64,
+    /// The nodes that it owns.
     pub nodes: u64,
+    /// The edges that it computes.
     pub edges: u64,
     /// The number of other parts' nodes that this part's edges touch.
     pub copies: u64,
@@ -32,6 +41,7 @@ pub struct Load {
 }
 
 impl Partition {
+    /// Counts what it cuts and copies.
     pub fn quality(&self) -> Result<Quality> {
         let (owners, edges) = (&self.owners, &self.flat.edges);
         let by_part = Csr::grouping(self.shares.len(), &Vec::from_iter(self.edge_parts()))?;

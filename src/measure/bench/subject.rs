@@ -8,7 +8,6 @@ use super::run::{LEAST_ROUNDS, Measurement, Mode};
 use crate::cpu::{Executor, Level};
 use crate::error::{Result, ensure};
 use crate::gpu::Setup;
-use crate::io::write_graph;
 use crate::kernels::{Choice, Operation, Task};
 use crate::measure::selection::checksum;
 use crate::plan::{Advice, Chooser};
@@ -86,7 +85,7 @@ impl Subject {
         };
         if let Some((path, output)) = save.zip(output) {
             workload.graph.set_field("out", output.into());
-            write_graph(path, &workload.graph)?;
+            workload.graph.save(path)?;
         }
         let row = Measurement {
             op: task.op.name().to_owned(),

@@ -10,9 +10,10 @@ import os
 from typing import Any
 
 from . import _models, _state, sparse
-from ._devices import adapters, tune
-from ._errors import Error, ExportError, InputError
+from ._devices import adapters, set_threads, tune
+from ._errors import Error, ExportError, InputError, NoAdapterError
 from ._gradients import Differentiator, Gradients
+from ._interface import TensorInfo
 from ._names import Names, names
 from ._native import VERSION as __version__
 from ._session import Graph, Session
@@ -26,12 +27,15 @@ __all__ = [
     "Graph",
     "InputError",
     "Names",
+    "NoAdapterError",
     "Session",
+    "TensorInfo",
     "Trainer",
     "__version__",
     "adapters",
     "export",
     "names",
+    "set_threads",
     "sparse",
     "state_dict",
     "tune",

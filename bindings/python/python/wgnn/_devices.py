@@ -32,9 +32,19 @@ def duration(budget: float) -> timedelta:
 
 
 def adapters() -> list[dict[str, Any]]:
-    """Returns each adapter with its driver, limits and tuning state, as `wgnn adapters --json` lists them."""
+    """Returns each adapter with its `id`, `name`, `backend` and `class`, and all else that `wgnn adapters --json` lists.
+
+    The `id` is a device's name that can be saved. If its adapter has gone, opening it raises `NoAdapterError`.
+    """
     listed: list[dict[str, Any]] = json.loads(_native.adapters())
     return listed
+
+
+def set_threads(count: int) -> None:
+    """Sets the number of threads that wgnn computes with on the CPU. 0 is the default, a thread for each core."""
+    if count < 0:
+        raise InputError(f"count: expected a number of threads, found {count}")
+    _native.set_threads(count)
 
 
 def tune(

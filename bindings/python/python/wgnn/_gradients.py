@@ -9,6 +9,7 @@ import numpy as np
 from . import _models, _native
 from ._devices import Path, open_device
 from ._errors import InputError
+from ._interface import layer_of
 from ._read_only import ReadOnly
 from ._session import graph_for
 from ._signature import shaped
@@ -40,7 +41,7 @@ class Differentiator(ReadOnly):
         model: _models.Source,
         device: str | int = "auto",
         *,
-        weights: Path | None = None,
+        weights: _models.Weights | None = None,
         by_weights: bool = True,
         by_inputs: str | Sequence[str] = (),
         output: Any = None,
@@ -54,7 +55,7 @@ class Differentiator(ReadOnly):
         if self._state and self._state.undifferentiable:
             raise InputError(f"this model has no gradients: {self._state.undifferentiable}")
         if self._signature:
-            read, self._entry = self._signature.fields, self._signature.output(output, "output")
+            read, self._entry = self._signature.fields, self._signature.output(layer_of(loaded, output), "output")
             if unread := self._fields.keys() - read.keys():
                 raise InputError(f"by_inputs: the model reads {', '.join(read)}, and not `{min(unread)}`")
             self._fields, output = {name: read[name] for name in self._fields}, self._entry["output"]

@@ -11,18 +11,30 @@ from . import _native, _signature
 from ._devices import Path
 from ._errors import InputError
 from ._signature import Signature
+from ._state import with_state_dict
 from ._values import Array, as_field, flatten, is_data, is_tensor
 
 Source = Path | bytes | bytearray | memoryview
 
 
-def load(model: Source, weights: Path | None) -> _native.Model:
+#: A safetensors file, or a `state_dict`.
+Weights = Path | Mapping[str, Any]
+
+
+def load(model: Source, weights: Weights | None) -> _native.Model:
     model = bytes(model) if isinstance(model, bytearray | memoryview) else model
     if not isinstance(model, bytes | str | os.PathLike):
         raise InputError(f"model: expected a path or bytes, found {type(model).__name__}")
-    if isinstance(model, bytes) and weights is not None:
-        raise InputError("weights: a model that is given as bytes holds its own")
-    return _native.Model.from_bytes(model) if isinstance(model, bytes) else _native.Model.load(model, weights)
+    if not isinstance(weights, str | os.PathLike | Mapping | None):
+        raise InputError(f"weights: expected a path or a state_dict, found {type(weights).__name__}")
+    if not isinstance(model, bytes) and os.fspath(model).lower().endswith(".json"):
+        if isinstance(weights, Mapping):
+            raise InputError("weights: a model.json takes the path of a safetensors file")
+        return _native.Model.load(model, weights)
+    loaded = _native.Model.from_bytes(model) if isinstance(model, bytes) else _native.Model.load(model, None)
+    if weights is None:
+        return loaded
+    return with_state_dict(loaded, weights if isinstance(weights, Mapping) else _native.Model.read_weights(weights))
 
 
 def signature_of(model: _native.Model) -> Signature | None:

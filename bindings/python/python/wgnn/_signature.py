@@ -41,7 +41,9 @@ def digest(constant: str) -> str:
 
 def shaped(rows: Array, entry: Mapping[str, Any]) -> Array:
     """Returns an output in the shape and type in which `forward` returned it."""
-    array = rows.reshape(len(rows), *entry["shape"]).astype(entry["dtype"], copy=False)
+    array = (rows if entry["shape"] is None else rows.reshape(len(rows), *entry["shape"])).astype(
+        entry["dtype"], copy=False
+    )
     # `squeeze` removes the rows' dimension only where there is one row.
     if len(array) == 1 and (entry["axis"] is None or entry.get("squeezes")):
         return array[0, ...]
@@ -79,6 +81,8 @@ class Signature:
     omitted: list[str] = field(default_factory=list)
     #: The lists of edges that a graph may lack.
     optional_edges: list[str] = field(default_factory=list)
+    #: PyTorch's type for each input.
+    dtypes: dict[str, str] = field(default_factory=dict)
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)})
@@ -230,7 +234,7 @@ class Signature:
         """
         found = dict(arrays_in(self.result))
         for path, entry in found.items():
-            if key in (path, *path[: len(path) == 1]) or (key is None and len(found) == 1):
+            if key in (path, *path[: len(path) == 1], entry["output"]) or (key is None and len(found) == 1):
                 return entry
         keys = " or ".join(repr(path[0] if len(path) == 1 else path or None) for path in found)
         raise InputError(f"{keyword}: expected {keys}, for what `forward` returns, found {key!r}")

@@ -9,6 +9,7 @@ from . import _models, _native
 from ._devices import Path, Strategy, duration, open_device
 from ._errors import InputError
 from ._labels import held_out_pairs, is_training_field, training_fields
+from ._interface import layer_of
 from ._read_only import ReadOnly
 from ._session import Graph
 from ._signature import Signature
@@ -34,7 +35,7 @@ def _labelled(graph: Any, signature: Signature | None, learns_links: bool, held_
 
 
 def _start(
-    model: Any, weights: Path | None, graph: Any, seed: int, learns_links: bool
+    model: Any, weights: _models.Weights | None, graph: Any, seed: int, learns_links: bool
 ) -> tuple[_native.Model, _native.Graph]:
     held_out = {}
     if learns_links and isinstance(graph, tuple | list) and len(graph) == 3 and all(map(is_data, graph)):
@@ -72,7 +73,7 @@ class Trainer(ReadOnly):
         graph: Any,
         device: str | int = "auto",
         *,
-        weights: Path | None = None,
+        weights: _models.Weights | None = None,
         epochs: int = 200,
         lr: float = 0.01,
         weight_decay: float = 0,
@@ -106,7 +107,7 @@ class Trainer(ReadOnly):
             raise InputError("checkpoint_every: it needs a `checkpoint` to write")
         start, labelled = _start(model, weights, graph, seed, bool(links))
         if labels_of is not None and (signature := _models.signature_of(start)):
-            labels_of = signature.output(labels_of, "labels_of")["output"]
+            labels_of = signature.output(layer_of(start, labels_of), "labels_of")["output"]
         if links is True or isinstance(links, tuple):
             links = typed_name("edge_index", None if links is True else links)
         self._native = _native.Trainer(

@@ -64,6 +64,15 @@ def as_rows(value: Any, name: str, count: Callable[[], int]) -> Array:
     return array.astype(np.uint32)
 
 
+def as_pairs(value: Any, name: str) -> NDArray[np.uint32]:
+    """Returns a 2 × E list of edges as E × 2 node numbers."""
+    array = as_array(value, name)
+    is_whole = not array.size or (array.dtype.kind != "f" and array.min() >= 0 and array.max() < 2**32)
+    if array.ndim != 2 or len(array) != 2 or not is_whole:
+        raise InputError(f"{name}: expected node numbers from 0 up in the shape 2 × E, found the shape {array.shape}")
+    return array.T.astype(np.uint32)
+
+
 def typed_name(name: str, kind: Any) -> str:
     """Returns `x.paper` for a node type, and `edge_index.paper.cites.paper` for an edge type."""
     return name if kind is None else ".".join([name, *(kind if isinstance(kind, tuple) else [str(kind)])])

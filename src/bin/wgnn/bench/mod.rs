@@ -60,7 +60,7 @@ impl Args {
         if let Some(path) = &self.model {
             let (model, name) = (load_model(path, self.weights.as_deref())?, label(path));
             let on = |source: &PathBuf| {
-                let graph = self.workloads.reading.load(source)?.0;
+                let graph = self.workloads.reading.load_for(Some(&model), source, false)?.0;
                 Ok(Whole { name: name.clone(), model: model.clone(), graph_name: label(source), graph })
             };
             return self.workloads.graph.iter().map(on).collect::<Result<_>>().map(BenchWork::Models);

@@ -136,7 +136,11 @@ class Traced:
         if part is None:
             return ["none", None]
         if isinstance(part, tuple | list) and part:
-            return ["tuple", [self._describe(inner) for inner in part]]
+            items = [self._describe(inner) for inner in part]
+            for name, (kind, entry) in zip(getattr(part, "_fields", ()), items, strict=False):
+                if kind == "array":
+                    entry["name"] = name
+            return ["tuple", items]
         if isinstance(part, Mapping) and part:
             return ["dict", [[key, self._describe(inner)] for key, inner in part.items()]]
         symbol = self.tracer.symbol(part)
@@ -191,6 +195,7 @@ class Traced:
             result=structure,
             asked=sorted(self.asked),
             graph_counts=sorted({*filter(self._is_seen, example.graph_counts), *self.asked & {"num_graphs"}}),
+            dtypes={name: str(example.tensors[name].dtype).removeprefix("torch.") for name in self.read},
             row_shapes={name: list(example.tensors[name].shape[1:]) for name, own in self.read.items() if own.rows},
         )
 
