@@ -5,6 +5,7 @@ fn main() {
         Ok("macos") => println!("cargo::rustc-cdylib-link-arg=-Wl,-install_name,@rpath/libwgnn.0.dylib"),
         // The CPU's threads last as long as the process, so `dlclose` must leave their code in place.
         Ok("linux") => println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libwgnn.so.0,-z,nodelete"),
+        Ok("android") => println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libwgnn.so,-z,nodelete"),
         _ => {}
     }
 }

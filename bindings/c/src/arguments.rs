@@ -3,14 +3,14 @@
 //! A reference that may be null is an `Option`, which has a pointer's layout. The `unsafe` functions here trust that a
 //! pointer which is not null points to as many live elements as the caller says.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, CString, c_char};
 
 use wgnn::{Error, ErrorKind, Result};
 
-use crate::status::{Status, call};
+use crate::status::{Status, c_string, call};
 
 pub fn bad_input(message: String) -> Error {
-    wgnn::unstable::error(ErrorKind::Input, message)
+    Error::new(ErrorKind::Input, message)
 }
 
 pub fn non_null<T>(pointer: Option<T>, name: &str) -> Result<T> {
@@ -26,7 +26,7 @@ pub unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<&'a str> {
     non_null(unsafe { optional_text(pointer, name) }?, name)
 }
 
-fn check_array<T>(pointer: *const T, count: usize, name: &str) -> Result<()> {
+pub fn check_array<T>(pointer: *const T, count: usize, name: &str) -> Result<()> {
     match count {
         _ if pointer.is_null() => Err(bad_input(format!("{name}: expected {count} elements, found NULL"))),
         _ if !pointer.is_aligned() => Err(bad_input(format!("{name}: the pointer is not aligned"))),
@@ -75,5 +75,27 @@ pub unsafe fn free<T>(handle: *mut T) {
             drop(unsafe { Box::from_raw(handle) });
             Ok(())
         });
+    }
+}
+
+/// Returns entry `index` of a list that a handle holds.
+pub fn entry<T>(list: &[T], index: usize) -> Result<&T> {
+    list.get(index).ok_or_else(|| bad_input(format!("index: expected a number below {}, found {index}", list.len())))
+}
+
+/// Runs `work`, and stores what it returns in `out`, which is the argument `name`.
+pub unsafe fn give<T: Copy>(out: *mut T, name: &str, work: impl FnOnce() -> Result<T>) -> Status {
+    call(|| unsafe { fill(out, &[work()?], name) })
+}
+
+/// The strings that a handle has given pointers to.
+#[derive(Default)]
+pub struct Strings(Vec<CString>);
+
+impl Strings {
+    /// The pointer is valid as long as `self` is, wherever that moves.
+    pub fn keep(&mut self, text: &str) -> *const c_char {
+        self.0.push(c_string(text));
+        self.0[self.0.len() - 1].as_ptr()
     }
 }

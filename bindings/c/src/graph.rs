@@ -1,11 +1,11 @@
 //! Graphs.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 
-use wgnn::Result;
-use wgnn::ndarray::ArrayView2;
+use wgnn::{PartitionOptions, Result};
 
-use crate::arguments::{array, bad_input, create_handle, free, non_null, optional_text, text};
+use crate::arguments::{array, bad_input, create_handle, fill, free, give, non_null, optional_text, text};
+use crate::arrays::{Input, inputs, matrix};
 use crate::status::{Status, call};
 
 /// A directed graph with its fields. Messages flow from source to target.
@@ -70,8 +70,8 @@ pub unsafe extern "C" fn wgnn_graph_batch(graphs: *const *const Graph, count: us
     }
 }
 
-/// Sets a field such as "x", "edge_attr", "edge_type" or "x.author". `values` has a row for each node; or for each edge
-/// if `name` begins with "edge_"; or for each graph of the batch if `name` begins with "graph_".
+/// Sets a field: one of a model's inputs, such as "x", "edge_attr" or "x.author". `values` has a row for each node, each
+/// edge or each graph of the batch, so set the edges and the batch first.
 ///
 /// Setting a field again is the call for new features: the next run keeps all that it derived from the edges.
 #[unsafe(no_mangle)]
@@ -82,15 +82,29 @@ pub unsafe extern "C" fn wgnn_graph_set_field(
     rows: usize,
     columns: usize,
 ) -> Status {
-    change(graph, |graph| {
-        let too_many = || bad_input(format!("values: {rows} × {columns} elements are too many"));
-        let values = unsafe { array(values, rows.checked_mul(columns).ok_or_else(too_many)?, "values") }?;
-        let values = ArrayView2::from_shape((rows, columns), values).map_err(|_| too_many())?;
-        graph.with_field(unsafe { text(name, "name") }?, values)
+    change(graph, |graph| unsafe {
+        graph.with_field(text(name, "name")?, matrix(values, (rows, columns), 0, "values")?)
     })
 }
 
-/// Adds an edge list called `name`, such as "edge_index.author.writes.paper" or "edge_label_index".
+/// Sets several fields, whose rows may have a stride.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_graph_set_fields(
+    graph: Option<&mut Graph>,
+    fields: *const Input,
+    count: usize,
+) -> Status {
+    change(graph, |graph| unsafe { with_inputs(graph, fields, count) })
+}
+
+pub unsafe fn with_inputs(graph: wgnn::Graph, fields: *const Input, count: usize) -> Result<wgnn::Graph> {
+    unsafe { inputs(fields, count) }?
+        .into_iter()
+        .try_fold(graph, |graph, (name, values)| graph.with_field(name, values))
+}
+
+/// Adds a list of edges that the graph does not have yet, such as "edge_index.author.writes.paper" or
+/// "edge_label_index".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_graph_add_edges(
     graph: Option<&mut Graph>,
@@ -99,7 +113,67 @@ pub unsafe extern "C" fn wgnn_graph_add_edges(
     targets: *const u32,
     num_edges: usize,
 ) -> Status {
+    change(graph, |graph| match unsafe { text(name, "name") }? {
+        name if graph.edge_count(name).is_ok() => {
+            Err(bad_input(format!("the graph already has `{name}`; use wgnn_graph_append_edges, or _set_edges")))
+        }
+        name => graph.with_edges(name, unsafe { pairs(sources, targets, num_edges) }?),
+    })
+}
+
+/// Sets the list of edges `name`, such as "edge_index". If the graph has that list, it is replaced, and the fields that
+/// had a row for each of its edges are dropped. All other fields stay.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_graph_set_edges(
+    graph: Option<&mut Graph>,
+    name: *const c_char,
+    sources: *const u32,
+    targets: *const u32,
+    num_edges: usize,
+) -> Status {
     change(graph, |graph| unsafe { graph.with_edges(text(name, "name")?, pairs(sources, targets, num_edges)?) })
+}
+
+/// Puts edges after those of the list `name`. `fields` has their rows of each field of that list. All other values stay.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_graph_append_edges(
+    graph: Option<&mut Graph>,
+    name: *const c_char,
+    sources: *const u32,
+    targets: *const u32,
+    num_edges: usize,
+    fields: *const Input,
+    num_fields: usize,
+) -> Status {
+    change(graph, |graph| unsafe {
+        graph.with_added_edges(text(name, "name")?, pairs(sources, targets, num_edges)?, &inputs(fields, num_fields)?)
+    })
+}
+
+/// Removes each edge of the list `name` that goes from some `sources[i]` to `targets[i]`, repeated ones included. The
+/// other edges keep their order and their values.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_graph_remove_edges(
+    graph: Option<&mut Graph>,
+    name: *const c_char,
+    sources: *const u32,
+    targets: *const u32,
+    count: usize,
+) -> Status {
+    change(graph, |graph| unsafe { graph.without_edges(text(name, "name")?, pairs(sources, targets, count)?) })
+}
+
+/// As `wgnn_graph_remove_edges`, for the edges at these positions of the list.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_graph_remove_edges_at(
+    graph: Option<&mut Graph>,
+    name: *const c_char,
+    positions: *const usize,
+    count: usize,
+) -> Status {
+    change(graph, |graph| unsafe {
+        graph.without_edges_at(text(name, "name")?, array(positions, count, "positions")?.iter().copied())
+    })
 }
 
 /// Marks `graph` as a batch, in which node `i` belongs to graph `batch[i]`. Pass NULL for `node_type` if the graph has
@@ -113,6 +187,95 @@ pub unsafe extern "C" fn wgnn_graph_set_batch(
 ) -> Status {
     change(graph, |graph| unsafe {
         graph.with_typed_batch(optional_text(node_type, "node_type")?.unwrap_or(""), array(batch, num_nodes, "batch")?)
+    })
+}
+
+/// Sets `*count` to the number of nodes of `node_type`, or of all types if that is NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_graph_node_count(
+    graph: Option<&Graph>,
+    node_type: *const c_char,
+    count: *mut usize,
+) -> Status {
+    unsafe {
+        give(count, "count", || {
+            let graph = &non_null(graph, "graph")?.0;
+            optional_text(node_type, "node_type")?.map_or(Ok(graph.num_nodes()), |own| graph.node_count(own))
+        })
+    }
+}
+
+/// Sets `*count` to the number of edges in the list `name`, or in "edge_index" of all types if that is NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_graph_edge_count(
+    graph: Option<&Graph>,
+    name: *const c_char,
+    count: *mut usize,
+) -> Status {
+    unsafe {
+        give(count, "count", || {
+            let graph = &non_null(graph, "graph")?.0;
+            optional_text(name, "name")?.map_or(Ok(graph.num_edges()), |own| graph.edge_count(own))
+        })
+    }
+}
+
+/// Sets `*count` to the number of graphs in the batch, which is 1 if the graph is no batch.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_graph_graph_count(graph: Option<&Graph>, count: *mut usize) -> Status {
+    unsafe { give(count, "count", || Ok(non_null(graph, "graph")?.0.num_graphs())) }
+}
+
+/// Copies the ends of the list `name`, which must have `count` edges, in their order.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_graph_read_edges(
+    graph: Option<&Graph>,
+    name: *const c_char,
+    sources: *mut u32,
+    targets: *mut u32,
+    count: usize,
+) -> Status {
+    call(|| unsafe {
+        let ends: (Vec<_>, Vec<_>) = non_null(graph, "graph")?.0.edges_in(text(name, "name")?)?.into_iter().unzip();
+        if ends.0.len() != count {
+            return Err(bad_input(format!("count: expected {}, the edges of the list, found {count}", ends.0.len())));
+        }
+        fill(sources, &ends.0, "sources").and_then(|()| fill(targets, &ends.1, "targets"))
+    })
+}
+
+/// Creates a graph that shares the data of `graph`. A change to either leaves the other as it is.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_graph_clone(graph: Option<&Graph>, out: *mut *mut Graph) -> Status {
+    unsafe { create_handle(out, || Ok(Graph(non_null(graph, "graph")?.0.clone()))) }
+}
+
+/// As `wgnn_graph_load`, from the `size` bytes at `bytes`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_graph_from_memory(bytes: *const c_void, size: usize, out: *mut *mut Graph) -> Status {
+    unsafe { create_handle(out, || wgnn::Graph::from_bytes(array(bytes.cast(), size, "bytes")?).map(Graph)) }
+}
+
+/// Writes the graph as a .npz with PyG's field names.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_graph_save(graph: Option<&Graph>, path: *const c_char) -> Status {
+    call(|| non_null(graph, "graph")?.0.save(unsafe { text(path, "path") }?))
+}
+
+/// Splits the nodes into `parts` with few edges between them, and sets `owners[i]` to the part of node `i`. `count` is
+/// the number of nodes. Those of several types follow each other in the order of the types' names.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_graph_partition(
+    graph: Option<&Graph>,
+    parts: usize,
+    owners: *mut u32,
+    count: usize,
+) -> Status {
+    call(|| match &non_null(graph, "graph")?.0 {
+        graph if graph.num_nodes() != count => {
+            Err(bad_input(format!("count: expected {}, the graph's nodes, found {count}", graph.num_nodes())))
+        }
+        graph => unsafe { fill(owners, graph.partition(&PartitionOptions::new(parts))?.owners(), "owners") },
     })
 }
 

@@ -4,13 +4,30 @@
 #![allow(clippy::missing_safety_doc)]
 
 mod arguments;
+mod arrays;
+mod device;
 mod graph;
 mod model;
+mod options;
+mod runs;
 mod session;
+mod sparse;
 mod status;
 mod warnings;
 
 use std::ffi::c_char;
+
+/// The version that this header is of. `wgnn_version` returns that of the library.
+pub const WGNN_VERSION_MAJOR: u32 = 0;
+pub const WGNN_VERSION_MINOR: u32 = 1;
+pub const WGNN_VERSION_PATCH: u32 = 0;
+
+/// cbindgen reads only literals, so the compiler checks those.
+const _: () = assert!(
+    matches!(u32::from_str_radix(env!("CARGO_PKG_VERSION_MAJOR"), 10), Ok(WGNN_VERSION_MAJOR))
+        && matches!(u32::from_str_radix(env!("CARGO_PKG_VERSION_MINOR"), 10), Ok(WGNN_VERSION_MINOR))
+        && matches!(u32::from_str_radix(env!("CARGO_PKG_VERSION_PATCH"), 10), Ok(WGNN_VERSION_PATCH))
+);
 
 /// Returns the library's version, such as "0.1.0".
 #[unsafe(no_mangle)]

@@ -1,79 +1,60 @@
-//! Sessions, their options and their outputs.
+//! Sessions, and the outputs that they keep.
 
 use std::ffi::{CString, c_char};
 use std::time::Duration;
 
-use wgnn::ndarray::{Array2, ArrayViewMut2};
-use wgnn::{Precision, Result};
+use wgnn::ndarray::{Array2, ArrayViewD};
+use wgnn::{Error, Result, Weights};
 
-use crate::arguments::{array_mut, bad_input, create_handle, fill, free, non_null};
+use crate::arguments::{array, bad_input, create_handle, fill, free, non_null, text};
+use crate::device::Device;
 use crate::graph::Graph;
-use crate::model::{Device, Model};
+use crate::model::Model;
+use crate::options::Options;
+use crate::runs::Running;
 use crate::status::{Status, c_string, call};
-
-/// Settings for new sessions.
-pub struct Options(wgnn::Options);
-
-fn set(options: Option<&mut Options>, change: impl FnOnce(wgnn::Options) -> wgnn::Options) -> Status {
-    call(|| non_null(options, "options").map(|options| options.0 = change(options.0.clone())))
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn wgnn_options_new(out: *mut *mut Options) -> Status {
-    unsafe { create_handle(out, || Ok(Options(wgnn::Options::new()))) }
-}
-
-/// Sets whether a GPU stores node features in half precision.
-#[unsafe(no_mangle)]
-pub extern "C" fn wgnn_options_set_half_precision(options: Option<&mut Options>, is_on: bool) -> Status {
-    set(options, |options| options.precision(if is_on { Precision::F16 } else { Precision::F32 }))
-}
-
-/// Sets how long a run waits for the GPU. The default is ten minutes.
-#[unsafe(no_mangle)]
-pub extern "C" fn wgnn_options_set_timeout(options: Option<&mut Options>, milliseconds: u64) -> Status {
-    set(options, |options| options.timeout(Duration::from_millis(milliseconds)))
-}
-
-/// Limits the GPU memory that a session holds to `bytes`. A model that needs more is streamed from the host.
-#[unsafe(no_mangle)]
-pub extern "C" fn wgnn_options_set_memory_limit(options: Option<&mut Options>, bytes: u64) -> Status {
-    set(options, |options| options.memory_limit(bytes))
-}
-
-/// Sets whether a session moves to the CPU, permanently, if its GPU fails, is lost, runs out of memory or times out.
-#[unsafe(no_mangle)]
-pub extern "C" fn wgnn_options_set_fall_back_to_cpu(options: Option<&mut Options>, is_on: bool) -> Status {
-    set(options, |options| options.fall_back_to_cpu(is_on))
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn wgnn_options_free(options: *mut Options) {
-    unsafe { free(options) }
-}
 
 /// A model on a device, with the outputs of its latest run. A session reuses its plan and memory from graph to graph.
 ///
 /// A string that a session returns is valid until the next call that takes the session as a non-const pointer.
 pub struct Session {
-    inner: wgnn::Session,
+    /// A run that was started has it, until it is waited for.
+    pub(crate) inner: Option<wgnn::Session>,
+    pub(crate) running: Option<Running>,
     outputs: Vec<(CString, Array2<f32>)>,
     device_name: CString,
     fallback: Option<CString>,
 }
 
+pub fn busy() -> Error {
+    bad_input("the session has a run that was started; call wgnn_session_wait first".to_owned())
+}
+
 impl Session {
-    fn with<T>(&mut self, work: impl FnOnce(&mut wgnn::Session) -> Result<T>) -> Result<T> {
-        let outcome = work(&mut self.inner);
-        if let (None, Some(cause)) = (&self.fallback, self.inner.fallback()) {
+    pub(crate) fn with<T>(&mut self, work: impl FnOnce(&mut wgnn::Session) -> Result<T>) -> Result<T> {
+        let inner = self.inner.as_mut().ok_or_else(busy)?;
+        let outcome = work(inner);
+        if let (None, Some(cause)) = (&self.fallback, inner.fallback()) {
             self.fallback = Some(c_string(&cause.to_string()));
         }
-        self.device_name = c_string(&self.inner.device().name());
+        self.device_name = c_string(&inner.device().name());
         outcome
+    }
+
+    /// Replaces the outputs by those that `work` returns, or by none if it fails.
+    pub(crate) fn run(
+        &mut self,
+        work: impl FnOnce(&mut wgnn::Session) -> Result<Vec<(String, Array2<f32>)>>,
+    ) -> Result<()> {
+        self.outputs.clear();
+        let outputs = self.with(work)?;
+        self.outputs.extend(outputs.into_iter().map(|(name, values)| (c_string(&name), values)));
+        Ok(())
     }
 
     fn output(&self, index: usize) -> Result<&(CString, Array2<f32>)> {
         self.outputs.get(index).ok_or_else(|| match self.outputs.len() {
+            0 if self.running.is_some() => busy(),
             0 => bad_input("the session has no outputs: it has not run, or its latest run failed".to_owned()),
             count => bad_input(format!("index: expected a number below {count}, found {index}")),
         })
@@ -90,8 +71,14 @@ pub unsafe extern "C" fn wgnn_session_new(
 ) -> Status {
     let work = || {
         let (device, options) = (&non_null(device, "device")?.0, options.map(|options| options.0.clone()));
-        let inner = wgnn::Session::with_options(device, &non_null(model, "model")?.0, options.unwrap_or_default())?;
-        Ok(Session { inner, outputs: Vec::new(), device_name: c_string(&device.name()), fallback: None })
+        let inner = wgnn::Session::with_options(device, &non_null(model, "model")?.inner, options.unwrap_or_default())?;
+        Ok(Session {
+            inner: Some(inner),
+            running: None,
+            outputs: Vec::new(),
+            device_name: c_string(&device.name()),
+            fallback: None,
+        })
     };
     unsafe { create_handle(out, work) }
 }
@@ -103,36 +90,50 @@ pub extern "C" fn wgnn_session_specialize(session: Option<&mut Session>, graph: 
     call(|| non_null(session, "session")?.with(|session| session.specialize(&non_null(graph, "graph")?.0)))
 }
 
-/// Runs the model on `graph`, and waits for it to finish. The previous run's outputs are discarded, even if this run
-/// fails.
+/// Sets `*rows` and `*columns` to the shape that the output `name` has on `graph`. It plans as a run would.
 #[unsafe(no_mangle)]
-pub extern "C" fn wgnn_session_run(session: Option<&mut Session>, graph: Option<&Graph>) -> Status {
-    call(|| {
-        let session = non_null(session, "session")?;
-        session.outputs.clear();
-        let outputs = session.with(|session| session.run_all(&non_null(graph, "graph")?.0))?;
-        session.outputs.extend(outputs.into_iter().map(|(name, values)| (c_string(&name), values)));
-        Ok(())
+pub unsafe extern "C" fn wgnn_session_shape_on(
+    session: Option<&mut Session>,
+    graph: Option<&Graph>,
+    name: *const c_char,
+    rows: *mut usize,
+    columns: *mut usize,
+) -> Status {
+    call(|| unsafe {
+        let name = text(name, "name")?;
+        let shapes = non_null(session, "session")?.with(|own| own.output_shapes(&non_null(graph, "graph")?.0))?;
+        let (_, shape) = shapes.iter().find(|own| own.0 == name).ok_or_else(|| {
+            let known = Vec::from_iter(shapes.iter().map(|own| format!("`{}`", own.0))).join(", ");
+            bad_input(format!("the model has no output `{name}`; its outputs are {known}"))
+        })?;
+        fill(rows, &[shape.0], "rows").and_then(|()| fill(columns, &[shape.1], "columns"))
     })
 }
 
-/// Like `wgnn_session_run` for a model with one output, which it writes straight to `values` in row-major order. `rows`
-/// and `columns` must be the output's. `values` must be initialised, and is unspecified after a failure.
+/// Measures configurations of the model's kernels on `graph` for about `milliseconds`, stores the fastest in the
+/// device's tuning folder, and uses them from then on. On the CPU it does nothing.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn wgnn_session_run_into(
+pub extern "C" fn wgnn_session_tune(session: Option<&mut Session>, graph: Option<&Graph>, milliseconds: u64) -> Status {
+    let budget = Duration::from_millis(milliseconds);
+    call(|| non_null(session, "session")?.with(|session| session.tune(&non_null(graph, "graph")?.0, budget)))
+}
+
+/// Replaces the weight `name` by `count` values, which must be as many as it has. The session keeps its plan.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgnn_session_set_weight(
     session: Option<&mut Session>,
-    graph: Option<&Graph>,
-    values: *mut f32,
-    rows: usize,
-    columns: usize,
+    name: *const c_char,
+    values: *const f32,
+    count: usize,
 ) -> Status {
     call(|| {
-        let (session, too_many) =
-            (non_null(session, "session")?, || bad_input(format!("values: {rows} × {columns} elements are too many")));
-        let values = unsafe { array_mut(values, rows.checked_mul(columns).ok_or_else(too_many)?, "values") }?;
-        let values = ArrayViewMut2::from_shape((rows, columns), values).map_err(|_| too_many())?;
-        session.outputs.clear();
-        session.with(|session| session.run_into(&non_null(graph, "graph")?.0, values))
+        let (name, values) = unsafe { (text(name, "name")?, array(values, count, "values")?) };
+        non_null(session, "session")?.with(|session| {
+            let shape = session.model().state_dict().find(|own| own.0 == name).map(|own| own.1.shape().to_vec());
+            let shape = shape.filter(|shape| shape.iter().product::<usize>() == count).unwrap_or_else(|| vec![count]);
+            let tensor = ArrayViewD::from_shape(shape, values).map_err(|cause| bad_input(cause.to_string()))?;
+            session.set_weights(Weights::new().with(name, tensor))
+        })
     })
 }
 
@@ -142,7 +143,7 @@ pub unsafe extern "C" fn wgnn_session_output_count(session: Option<&Session>, co
     call(|| unsafe { fill(count, &[non_null(session, "session")?.outputs.len()], "count") })
 }
 
-/// Sets `*name` to the name of output `index`, which is the name of its layer or of its node type.
+/// Sets `*name` to the name of output `index`, as `wgnn_model_output` has it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_session_output_name(
     session: Option<&Session>,
@@ -203,9 +204,10 @@ pub unsafe extern "C" fn wgnn_session_fallback(session: Option<&Session>, cause:
 /// Runs the sample input that is stored in an exported model, and fails unless the result matches PyTorch's.
 #[unsafe(no_mangle)]
 pub extern "C" fn wgnn_session_check_sample(session: Option<&Session>) -> Status {
-    call(|| non_null(session, "session")?.inner.check_sample().map(drop))
+    call(|| non_null(session, "session")?.inner.as_ref().ok_or_else(busy)?.check_sample().map(drop))
 }
 
+/// Frees a session. If it has a run that was started, that is cancelled and waited for.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wgnn_session_free(session: *mut Session) {
     unsafe { free(session) }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use wgnn::{ErrorKind, Result};
+use wgnn::{Error, ErrorKind, Result};
 
 /// The result of a call. Later releases may add error codes.
 #[repr(C)]
@@ -15,6 +15,7 @@ pub enum Status {
     WgnnErrorInput = 1,
     /// A file could not be written.
     WgnnErrorIo = 2,
+    /// No adapter matches the name, as when one whose id was saved has gone.
     WgnnErrorNoAdapter = 3,
     /// The work needs more memory, or a larger buffer, than is available.
     WgnnErrorOutOfMemory = 4,
@@ -27,6 +28,8 @@ pub enum Status {
     WgnnErrorNumeric = 8,
     /// A bug in wgnn itself. Free the handles that the call could have modified.
     WgnnErrorInternal = 9,
+    /// `wgnn_session_cancel` ended the run.
+    WgnnErrorCancelled = 10,
 }
 
 thread_local! {
@@ -37,15 +40,17 @@ pub fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\\0")).unwrap_or_default()
 }
 
+/// Returns a panic as an error.
+pub fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(Error::new(ErrorKind::Internal, format!("wgnn failed inside: {}", text.unwrap_or("no reason was given"))))
+    })
+}
+
 pub fn call(work: impl FnOnce() -> Result<()>) -> Status {
-    let (kind, message) = match catch_unwind(AssertUnwindSafe(work)) {
-        Ok(Ok(())) => return Status::WgnnOk,
-        Ok(Err(error)) => (error.kind(), error.to_string()),
-        Err(panic) => {
-            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            (ErrorKind::Internal, format!("wgnn failed inside: {}", text.unwrap_or("no reason was given")))
-        }
-    };
+    let Err(error) = contained(work) else { return Status::WgnnOk };
+    let (kind, message) = (error.kind(), error.to_string());
     // A thread that is exiting has no thread-local storage for the message.
     let _ = LAST_ERROR.try_with(|last| last.replace(c_string(&message)));
     match kind {
@@ -57,6 +62,7 @@ pub fn call(work: impl FnOnce() -> Result<()>) -> Status {
         ErrorKind::DeviceLost => Status::WgnnErrorDeviceLost,
         ErrorKind::Timeout => Status::WgnnErrorTimeout,
         ErrorKind::Numeric => Status::WgnnErrorNumeric,
+        ErrorKind::Interrupted => Status::WgnnErrorCancelled,
         _ => Status::WgnnErrorInternal,
     }
 }

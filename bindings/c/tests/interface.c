@@ -1,4 +1,4 @@
-/* Every call, used rightly and wrongly. usage: interface FIXTURES DEVICE */
+/* The first calls of a C program, used rightly and wrongly. wrapper.cpp has the others. usage: interface FIXTURES DEVICE */
 
 #include <math.h>
 #include <stdio.h>
@@ -83,7 +83,7 @@ static void graphs_in_memory(const wgnn_device *device) {
     REFUSED(wgnn_graph_new(SIZE_MAX, NULL, NULL, 0, &graph), "nodes");
     REFUSED(wgnn_graph_new(3, sources, targets, 3, NULL), "out");
     OK(wgnn_graph_new(3, sources, targets, 3, &graph));
-    REFUSED(wgnn_session_run(session, graph), "no field `x`");
+    REFUSED(wgnn_session_run(session, graph), "lacks the input `x`");
     OK(wgnn_graph_set_field(graph, "x", x, 3, 1));
     REFUSED(wgnn_graph_set_field(graph, "x", x, 1, 3), "expected 3 rows");
     REFUSED(wgnn_graph_set_field(graph, "x", x, SIZE_MAX, 2), "too many");
@@ -124,6 +124,9 @@ static void typed_graphs(const wgnn_device *device) {
     OK(wgnn_graph_new_typed((const char *[]){"a", "b"}, (const size_t[]){1, 2}, 2, &graph));
     OK(wgnn_graph_add_edges(graph, "edge_index.a.to.b", (const uint32_t[]){0}, (const uint32_t[]){1}, 1));
     REFUSED(wgnn_graph_add_edges(graph, "edge_index.b.to.a", (const uint32_t[]){0}, (const uint32_t[]){1}, 1), "node 1");
+    REFUSED(wgnn_graph_add_edges(graph, "edge_index.a.to.b", NULL, NULL, 0), "already has");
+    REFUSED(wgnn_graph_set_fields(graph, &(wgnn_input){"x.a", NULL, 1, 2, 1}, 1), "stride of 2");
+    REFUSED(wgnn_graph_set_fields(graph, &(wgnn_input){NULL, NULL, 1, 2, 0}, 1), "name");
     OK(wgnn_graph_set_field(graph, "x.a", (const float[]){-1, 5}, 1, 2));
     OK(wgnn_graph_set_field(graph, "x.b", (const float[]){1, 2}, 2, 1));
     OK(wgnn_session_new(device, model, NULL, &session));
@@ -185,6 +188,9 @@ int main(int argc, char **argv) {
     wgnn_device *device;
     EXPECT(argc == 3 && strcmp(wgnn_last_error(), "") == 0 && strchr(wgnn_version(), '.'));
     fixtures = argv[1];
+    char version[32];
+    snprintf(version, sizeof version, "%d.%d.%d", WGNN_VERSION_MAJOR, WGNN_VERSION_MINOR, WGNN_VERSION_PATCH);
+    EXPECT(strcmp(version, wgnn_version()) == 0 && WGNN_VERSION >= WGNN_VERSION_NUMBER(0, 1, 0));
     EXPECT(wgnn_test_panic() == WGNN_ERROR_INTERNAL && strstr(wgnn_last_error(), "on purpose"));
     REFUSED(wgnn_device_open(NULL, &device), "name");
     OK(wgnn_device_open(argv[2], &device));
