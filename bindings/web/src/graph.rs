@@ -2,11 +2,11 @@
 
 use js_sys::{Array, Object};
 use wasm_bindgen::prelude::*;
-use wgnn::ndarray::ArrayView2;
+use wgnn::ndarray::Array2;
 
-use crate::{bad_input, bytes, to_js_error};
+use crate::{bad_input, bytes, entries, to_js_error};
 
-fn whole(number: f64, name: &str) -> Result<u32, JsValue> {
+pub fn whole(number: f64, name: &str) -> Result<u32, JsValue> {
     let is_whole = f64::from(number as u32) == number;
     is_whole
         .then_some(number as u32)
@@ -36,6 +36,21 @@ fn pairs(sources: &JsValue, targets: &JsValue) -> Result<Vec<(u32, u32)>, JsValu
         )));
     }
     Ok(sources.into_iter().zip(targets).collect())
+}
+
+/// `columns` is given the number of values.
+fn matrix(
+    values: &JsValue,
+    name: &str,
+    columns: impl Fn(usize) -> Result<usize, JsValue>,
+) -> Result<Array2<f32>, JsValue> {
+    let values = match values.dyn_ref::<js_sys::Float32Array>() {
+        Some(values) => values.to_vec(),
+        None => floats(values, name)?.to_vec().into_iter().map(|value| value as f32).collect(),
+    };
+    let (count, columns) = (values.len(), columns(values.len())?);
+    let values = count.checked_div(columns).and_then(|rows| Array2::from_shape_vec((rows, columns), values).ok());
+    values.ok_or_else(|| bad_input(format!("{name}: {count} values do not make rows of {columns}")))
 }
 
 /// A directed graph with its fields. Messages flow from source to target.
@@ -98,19 +113,11 @@ impl Graph {
         #[wasm_bindgen(unchecked_param_type = "ArrayLike<number>")] values: &JsValue,
         columns: f64,
     ) -> Result<(), JsValue> {
-        let values = match values.dyn_ref::<js_sys::Float32Array>() {
-            Some(values) => values.to_vec(),
-            None => floats(values, name)?.to_vec().into_iter().map(|value| value as f32).collect(),
-        };
-        let (count, columns) = (values.len(), whole(columns, "columns")? as usize);
-        let rows = count.checked_div(columns).filter(|rows| rows * columns == count);
-        let values = rows.and_then(|rows| ArrayView2::from_shape((rows, columns), &values).ok());
-        let values =
-            values.ok_or_else(|| bad_input(format!("{name}: {count} values do not make rows of {columns}")))?;
-        self.change(|graph| graph.with_field(name, values))
+        let values = matrix(values, name, |_| whole(columns, "columns").map(|columns| columns as usize))?;
+        self.change(|graph| graph.with_field(name, &values))
     }
 
-    /// Adds a list of edges, such as `edge_index.author.writes.paper` or `edge_label_index`.
+    /// Adds a list of edges that the graph does not have yet, such as `edge_index.author.writes.paper` or `edge_label_index`.
     #[wasm_bindgen(js_name = addEdges)]
     pub fn add_edges(
         &mut self,
@@ -118,8 +125,52 @@ impl Graph {
         #[wasm_bindgen(unchecked_param_type = "ArrayLike<number>")] sources: &JsValue,
         #[wasm_bindgen(unchecked_param_type = "ArrayLike<number>")] targets: &JsValue,
     ) -> Result<(), JsValue> {
+        if self.0.edge_count(name).is_ok() {
+            return Err(bad_input(format!("the graph already has `{name}`; use `appendEdges` or `setEdges`")));
+        }
+        self.set_edges(name, sources, targets)
+    }
+
+    /// Sets a list of edges, such as `edge_index`. If the graph has it, it is replaced, and its fields are dropped.
+    #[wasm_bindgen(js_name = setEdges)]
+    pub fn set_edges(
+        &mut self,
+        name: &str,
+        #[wasm_bindgen(unchecked_param_type = "ArrayLike<number>")] sources: &JsValue,
+        #[wasm_bindgen(unchecked_param_type = "ArrayLike<number>")] targets: &JsValue,
+    ) -> Result<(), JsValue> {
         let pairs = pairs(sources, targets)?;
         self.change(|graph| graph.with_edges(name, pairs))
+    }
+
+    /// Puts edges after those of a list. `fields` has their rows of each field of that list. All other values stay.
+    #[wasm_bindgen(js_name = appendEdges)]
+    pub fn append_edges(
+        &mut self,
+        name: &str,
+        #[wasm_bindgen(unchecked_param_type = "ArrayLike<number>")] sources: &JsValue,
+        #[wasm_bindgen(unchecked_param_type = "ArrayLike<number>")] targets: &JsValue,
+        #[wasm_bindgen(unchecked_optional_param_type = "Record<string, ArrayLike<number>>")] fields: JsValue,
+    ) -> Result<(), JsValue> {
+        let pairs = pairs(sources, targets)?;
+        let rows =
+            |(name, values): (String, JsValue)| Ok((matrix(&values, &name, |count| Ok(count / pairs.len()))?, name));
+        let given = entries(&fields, "fields")?.into_iter().filter(|_| !pairs.is_empty());
+        let fields = given.map(rows).collect::<Result<Vec<_>, JsValue>>()?;
+        let fields = Vec::from_iter(fields.iter().map(|(values, name)| (name.as_str(), values.view())));
+        self.change(|graph| graph.with_added_edges(name, pairs, &fields))
+    }
+
+    /// Removes each edge of a list that is among these pairs. The others keep their order and their values.
+    #[wasm_bindgen(js_name = removeEdges)]
+    pub fn remove_edges(
+        &mut self,
+        name: &str,
+        #[wasm_bindgen(unchecked_param_type = "ArrayLike<number>")] sources: &JsValue,
+        #[wasm_bindgen(unchecked_param_type = "ArrayLike<number>")] targets: &JsValue,
+    ) -> Result<(), JsValue> {
+        let pairs = pairs(sources, targets)?;
+        self.change(|graph| graph.without_edges(name, pairs))
     }
 
     /// Marks the graph as a batch, in which node `i` belongs to graph `batch[i]`.
@@ -136,6 +187,22 @@ impl Graph {
     #[wasm_bindgen(getter, js_name = numNodes)]
     pub fn num_nodes(&self) -> usize {
         self.0.num_nodes()
+    }
+
+    #[wasm_bindgen(getter, js_name = numEdges)]
+    pub fn num_edges(&self) -> usize {
+        self.0.num_edges()
+    }
+
+    #[wasm_bindgen(getter, js_name = numGraphs)]
+    pub fn num_graphs(&self) -> usize {
+        self.0.num_graphs()
+    }
+
+    /// Returns the graph as a .npz, which `fromBytes` reads.
+    #[wasm_bindgen(js_name = toBytes)]
+    pub fn to_bytes(&self) -> Result<Vec<u8>, JsValue> {
+        self.0.to_bytes().map_err(to_js_error)
     }
 
     /// Returns the untyped edges in the order given, as `[source0, target0, source1, target1, ...]`.

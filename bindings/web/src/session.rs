@@ -4,14 +4,18 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use async_lock::Mutex;
-use js_sys::{Array, Float32Array, Object, Promise, Reflect};
+use js_sys::{Array, Float32Array, Promise};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::future_to_promise;
 use wgnn::ndarray::Array2;
-use wgnn::{Device, Model, Options, Precision};
+use wgnn::wgpu31::Recorder;
+use wgnn::{Device, Options, Precision};
 
+use crate::buffers::OnPage;
 use crate::graph::Graph;
-use crate::{bad_input, bytes, to_js_error};
+use crate::model::Model;
+use crate::page_device::PageDevice;
+use crate::{bad_input, entries, object, to_js_error};
 
 /// A model on a device. A session reuses its plan and memory from graph to graph. Overlapping calls run one at a time.
 #[wasm_bindgen]
@@ -21,6 +25,9 @@ struct Shared {
     session: Mutex<wgnn::Session>,
     /// Kept outside the session's lock, so that it can be read during a run.
     status: RefCell<DeviceStatus>,
+    model: wgnn::Model,
+    /// Set if the device is the page's own.
+    on_page: Option<RefCell<OnPage>>,
 }
 
 struct DeviceStatus {
@@ -29,16 +36,13 @@ struct DeviceStatus {
     fallback: Option<String>,
 }
 
-fn settings(given: &JsValue) -> Result<(String, Options), JsValue> {
-    let (mut device, mut options) = ("auto".to_owned(), Options::new());
-    if !given.is_undefined() && !given.is_object() {
-        return Err(bad_input("options: expected an object, as in { device: \"gpu\" }".to_owned()));
-    }
-    for key in given.dyn_ref::<Object>().map(Object::keys).unwrap_or_default() {
-        let (value, key) = (Reflect::get(given, &key)?, key.as_string().unwrap_or_default());
+/// Returns the device's name or the page's device, and the other options.
+fn settings(given: &JsValue) -> Result<(JsValue, Options), JsValue> {
+    let (mut device, mut options) = ("auto".into(), Options::new());
+    for (key, value) in entries(given, "options")? {
         match (key.as_str(), value.as_string().as_deref(), value.as_bool()) {
             _ if value.is_undefined() => {}
-            ("device", Some(name), _) => name.clone_into(&mut device),
+            ("device", name, _) if name.is_some() || PageDevice::is_one(&value) => device = value,
             ("precision", Some("f32"), _) => {}
             ("precision", Some("f16"), _) => options = options.precision(Precision::F16),
             ("fallBackToCpu", _, Some(is_on)) => options = options.fall_back_to_cpu(is_on),
@@ -49,12 +53,9 @@ fn settings(given: &JsValue) -> Result<(String, Options), JsValue> {
 }
 
 fn output(name: String, values: Array2<f32>) -> Result<JsValue, JsValue> {
-    let (output, (rows, columns)) = (Object::new(), values.dim());
+    let (rows, columns) = values.dim();
     let values = Float32Array::from(&Vec::from_iter(values)[..]);
-    let entries: [(_, JsValue); 4] =
-        [("name", name.into()), ("rows", rows.into()), ("columns", columns.into()), ("values", values.into())];
-    entries.iter().try_for_each(|(key, value)| Reflect::set(&output, &(*key).into(), value).map(drop))?;
-    Ok(output.into())
+    object(&[("name", name.into()), ("rows", rows.into()), ("columns", columns.into()), ("values", values.into())])
 }
 
 impl Session {
@@ -77,14 +78,56 @@ impl Session {
         #[wasm_bindgen(unchecked_param_type = "Uint8Array | ArrayBuffer")] model: JsValue,
         #[wasm_bindgen(unchecked_optional_param_type = "Options")] options: JsValue,
     ) -> Result<Session, JsValue> {
-        let ((device, options), model) =
-            (settings(&options)?, Model::from_bytes(&bytes(&model, "model")?).map_err(to_js_error)?);
-        let device = Device::named_async(&device).await.map_err(to_js_error)?;
+        let ((device, options), model) = (settings(&options)?, Model::new(&model)?.0);
+        let (on_page, device) = match device.as_string() {
+            Some(name) => (None, Device::named_async(&name).await.map_err(to_js_error)?),
+            None => {
+                let (page, device) = PageDevice::wrap(device).await?;
+                let recorder = Recorder::with_options(&device, &model, options.clone().fall_back_to_cpu(false));
+                (Some(OnPage { page, recorder: recorder.map_err(to_js_error)? }.into()), device)
+            }
+        };
         let session = Mutex::new(wgnn::Session::with_options(&device, &model, options).map_err(to_js_error)?);
-        Ok(Self(Rc::new(Shared {
-            session,
-            status: RefCell::new(DeviceStatus { name: device.name(), fallback: None }),
-        })))
+        let status = RefCell::new(DeviceStatus { name: device.name(), fallback: None });
+        Ok(Self(Rc::new(Shared { session, status, model, on_page })))
+    }
+
+    /// The model that the session runs. Each read makes a handle, which `free` releases.
+    #[wasm_bindgen(getter)]
+    pub fn model(&self) -> Model {
+        Model(self.0.model.clone())
+    }
+
+    /// As `model.inputs`.
+    #[wasm_bindgen(getter, unchecked_return_type = "TensorInfo[]")]
+    pub fn inputs(&self) -> Result<JsValue, JsValue> {
+        self.model().inputs()
+    }
+
+    /// As `model.outputs`.
+    #[wasm_bindgen(getter, unchecked_return_type = "TensorInfo[]")]
+    pub fn outputs(&self) -> Result<JsValue, JsValue> {
+        self.model().outputs()
+    }
+
+    /// Runs on the page's own device, with the fields that `inputs` names taken from buffers. Only the `outputs` that
+    /// are named are computed. If none is, all are, into new buffers that the page must destroy.
+    ///
+    /// The work is submitted before the call returns, so the page's later submissions see the outputs. `done` is the
+    /// only proof that it ran, and is rejected if it failed.
+    #[wasm_bindgen(js_name = runOnBuffers, unchecked_return_type = "{ outputs: BufferOutput[], done: Promise<void> }")]
+    pub fn run_on_buffers(
+        &self,
+        graph: &Graph,
+        #[wasm_bindgen(unchecked_optional_param_type = "Record<string, BufferRows>")] inputs: JsValue,
+        #[wasm_bindgen(unchecked_optional_param_type = "Record<string, BufferRows>")] outputs: JsValue,
+    ) -> Result<JsValue, JsValue> {
+        let needs_device = || bad_input("buffers need a session that was opened with the page's GPUDevice".to_owned());
+        let on_page = self.0.on_page.as_ref().and_then(|own| own.try_borrow_mut().ok());
+        let (receipt, outputs) =
+            on_page.ok_or_else(needs_device)?.submit(&self.0.model, &graph.0, &inputs, &outputs)?;
+        let done = async move { receipt.wait_async().await.map(|()| JsValue::UNDEFINED).map_err(to_js_error) };
+        object(&[("outputs", outputs), ("done", future_to_promise(done).into())])
     }
 
     /// Runs a model that has one output. Resolves to that output, which has a row for each node, edge or graph.

@@ -1,6 +1,6 @@
 // The package and its page, in a real browser. Each outcome is posted to the server that `browser.py` runs.
 
-import init, { Graph, Session } from "../package/wgnn.js";
+import init, { adapters, Graph, Model, Session } from "../package/wgnn.js";
 
 const report = (outcome) => fetch("/report", { method: "POST", body: JSON.stringify(outcome) });
 const file = async (path) => (await fetch(`/fixtures/${path}`)).arrayBuffer();
@@ -33,6 +33,22 @@ GPUAdapter.prototype.requestDevice = async function (descriptor) {
   devices.push(await requestDevice.call(this, descriptor));
   return devices.at(-1);
 };
+
+// The sources of the shaders that are compiled.
+const compiled = [];
+const createShaderModule = GPUDevice.prototype.createShaderModule;
+GPUDevice.prototype.createShaderModule = function (descriptor) {
+  compiled.push(descriptor.code);
+  return createShaderModule.call(this, descriptor);
+};
+
+function springsGraph(model) {
+  const graph = model.newGraph(3);
+  graph.setEdges("links", [0, 1], [1, 2]);
+  Object.entries({ x: Array.from({ length: 12 }, (_, at) => Math.sin(at)), w: [0.5, 2], kind: [0, 4, 2], u: [1, 2] })
+    .forEach(([name, values]) => graph.setField(name, values, model.inputs.find((input) => input.name === name).width));
+  return graph;
+}
 
 const TESTS = {
   async "every fixture gives PyG's answer and the reference's"() {
@@ -68,7 +84,7 @@ const TESTS = {
   async "graphs are built from arrays, and mistakes are named"() {
     const graph = new Graph(3, [0, 1], new Uint32Array([1, 2]));
     const session = await open("mean-pool", { device: "gpu" });
-    await expectFailure(() => session.run(graph), "Input", "no field `x`");
+    await expectFailure(() => session.run(graph), "Input", "lacks the input `x`");
     graph.setField("x", Array(18).fill(0.5), 6);
     graph.setBatch([0, 1, 1]);
     await session.specialize(graph);
@@ -90,6 +106,66 @@ const TESTS = {
     ]) {
       await expectFailure(call, "Input", part);
     }
+  },
+
+  async "a model describes itself, and its graph's edges change"() {
+    const bytes = await file("springs.safetensors");
+    const [model, [adapter]] = [new Model(bytes), await adapters()];
+    expect(model.inputs.map((input) => input.name).join() === "x,links,w,kind,batch,u", JSON.stringify(model.inputs));
+    const [session, graph] = [await Session.open(bytes, { device: adapter.id }), springsGraph(model)];
+    expect(session.outputs.map((own) => `${own.name} ${own.rows}`).join() === "classes nodes,stress edges,energy graphs", "outputs");
+    const before = await session.runAll(graph);
+    graph.appendEdges("links", [2], [0], { w: [3] });
+    expect((await session.runAll(graph))[1].rows === 3 && graph.numEdges === 3, "an edge was added");
+    graph.removeEdges("links", [2], [0]);
+    expectClose((await session.runAll(Graph.fromBytes(graph.toBytes())))[1], before[1].values, 0, "after removing it");
+    await expectFailure(() => session.runAll(model.newGraph(3)), "Input", "`x` (a row per node, 4 wide), `links`");
+    await expectFailure(() => graph.setField("weights", [1, 2], 1), "Input", "its inputs are");
+    await expectFailure(() => Session.open(bytes, { device: "webgpu-old-card@0" }), "NoAdapter", adapter.id);
+  },
+
+  async "kernels use subgroups where the adapter has them"() {
+    const [offered, [adapter]] = [await navigator.gpu.requestAdapter(), await adapters()];
+    const has = offered.features.has("subgroups") && navigator.gpu.wgslLanguageFeatures.has("subgroup_id");
+    const used = compiled.filter((code) => code.includes("subgroupShuffle")).length;
+    expect(adapter.subgroups === has && used > 0 === has, `${used} of the shaders so far have subgroup operations`);
+    return `${used} of ${compiled.length} shaders`;
+  },
+
+  async "buffers of the page's own device go in and come out"() {
+    const [bytes, device] = [await file("springs.safetensors"), await (await navigator.gpu.requestAdapter()).requestDevice()];
+    const [session, cpu] = [await Session.open(bytes, { device }), await Session.open(bytes, { device: "cpu" })];
+    const usage = GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_DST | GPUBufferUsage.COPY_SRC;
+    const [graph, vertices] = [springsGraph(session.model), device.createBuffer({ size: 3 * 32, usage })];
+    const read = async (buffer) => {
+      const copy = device.createBuffer({ size: buffer.size, usage: GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST });
+      const encoder = device.createCommandEncoder();
+      encoder.copyBufferToBuffer(buffer, 0, copy, 0, buffer.size);
+      device.queue.submit([encoder.finish()]);
+      await copy.mapAsync(GPUMapMode.READ);
+      return new Float32Array(copy.getMappedRange());
+    };
+    device.pushErrorScope("validation");
+    device.queue.writeBuffer(vertices, 0, new Float32Array(24).fill(0.25));
+    const inputs = { x: { buffer: vertices, stride: 32 } };
+    const all = session.runOnBuffers(graph, inputs);
+    const one = session.runOnBuffers(graph, inputs, { classes: { buffer: vertices, offset: 16, stride: 32 } });
+    // These are submitted before either run has reported.
+    const [stress, written] = await Promise.all([read(all.outputs[1].buffer), read(vertices), all.done, one.done]);
+    graph.setField("x", Array(12).fill(0.25), 4);
+    const expected = await cpu.runAll(graph);
+    expectClose({ ...all.outputs[1], values: stress }, expected[1].values, 1e-4, "a new buffer");
+    expectClose({ columns: 3, values: written.filter((_, at) => at % 8 >= 4 && at % 8 < 7) }, expected[0].values, 1e-4, "in place");
+    expectClose((await session.runAll(graph))[2], expected[2].values, 1e-4, "to the host");
+    expect(written[7] === 0.25 && (await device.popErrorScope()) === null, "the page's own values, or its error scope");
+
+    device.queue.writeBuffer(vertices, 0, new Float32Array([NaN]));
+    await expectFailure(() => session.runOnBuffers(graph, inputs).done, "Numeric", "");
+    await expectFailure(() => session.runOnBuffers(graph, { x: {} }), "Input", "expected a GPUBuffer");
+    await expectFailure(() => session.runOnBuffers(graph, { x: all.outputs[1].buffer }), "Input", "expected a buffer of 48 bytes");
+    await expectFailure(() => cpu.runOnBuffers(graph), "Input", "page's GPUDevice");
+    session.free();
+    expect((await read(vertices))[7] === 0.25 && !Object.hasOwn(device, "createBuffer"), "the device is still the page's");
   },
 
   async "a lost device is an error, or a fallback that is reported"() {
