@@ -4,6 +4,8 @@ target=${CARGO_TARGET_DIR:-target}
 [[ $target = /* || $target = ?:* ]] || target=$PWD/$target
 # Cargo's flags for a build of wgnn that runs little. Its dependencies stay those that the tests have built.
 unoptimised=(--config profile.dev.package.wgnn.opt-level=0)
+# The scripts choose that knowingly, so the library is not to warn of it.
+export WGNN_UNOPTIMISED=1
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
@@ -55,8 +57,7 @@ install_wheel() {
     torch=$target/python/torch
     conda_environment "$torch" python=3.12 pytorch-cpu scipy pip
     rm -rf "$target/python/wheel"
-    MATURIN_PEP517_ARGS="--locked --profile dev ${unoptimised[*]}" "$torch/bin/python" -m pip wheel --quiet \
-        --disable-pip-version-check --no-deps --wheel-dir "$target/python/wheel" ./bindings/python
+    PYTHON=$torch/bin/python scripts/package wheel "$target/python/wheel" dev "${unoptimised[@]}"
     wheel=$(echo "$target"/python/wheel/wgnn-*-abi3-*.whl)
     pip_install "$torch" torch-geometric safetensors pytest
     pip_install "$torch" --force-reinstall --no-deps "$wheel"
