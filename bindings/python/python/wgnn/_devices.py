@@ -32,7 +32,7 @@ def duration(budget: float) -> timedelta:
 
 
 def adapters() -> list[dict[str, Any]]:
-    """Returns each adapter with its `id`, `name`, `backend` and `class`, and all else that `wgnn adapters --json` lists.
+    """Returns each adapter with its `id`, `name`, `backend` and `class`, as `wgnn adapters --json` lists it.
 
     The `id` is a device's name that can be saved. If its adapter has gone, opening it raises `NoAdapterError`.
     """

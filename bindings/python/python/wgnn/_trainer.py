@@ -8,8 +8,8 @@ from typing import Any, Literal
 from . import _models, _native
 from ._devices import Path, Strategy, duration, open_device
 from ._errors import InputError
-from ._labels import held_out_pairs, is_training_field, training_fields
 from ._interface import layer_of
+from ._labels import held_out_pairs, is_training_field, training_fields
 from ._read_only import ReadOnly
 from ._session import Graph
 from ._signature import Signature
