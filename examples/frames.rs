@@ -106,7 +106,8 @@ fn describe(heading: &str, tensor: &TensorInfo) {
 }
 
 fn row_count(graph: &Graph, input: &TensorInfo) -> Result<usize> {
-    Ok(input.row_count(graph).ok_or_else(|| format!("cannot count the rows of {}", input.name))?)
+    let any = (input.rows == RowKind::Any).then_some(NODES);
+    Ok(any.or(input.row_count(graph)).ok_or_else(|| format!("cannot count the rows of {}", input.name))?)
 }
 
 /// Returns the name of the list, if `field` has a row for each of its edges.

@@ -56,6 +56,16 @@ fn normal_tail(x: vec4<f32>) -> vec4<f32> {
     return 0.5 * series * decay(-z * z);
 }
 
+// WGSL lets the built-in be off by 4,096 units. This is Abramowitz and Stegun's 4.4.49, as on the CPU.
+fn arctangent(x: vec4<f32>) -> vec4<f32> {
+    let is_large = abs(x) > vec4(1.0);
+    let small = select(abs(x), 1.0 / max(abs(x), vec4(1.0)), is_large);
+    let s = small * small;
+    let high = (((0.0028662257 * s - 0.016165737) * s + 0.042909615) * s - 0.07528964) * s + 0.10656264;
+    let angle = small * ((((high * s - 0.142089) * s + 0.19993551) * s - 0.33333145) * s + 1.0);
+    return keeping_nan(x, sign(x) * select(angle, 1.5707964 - angle, is_large));
+}
+
 fn erf(x: vec4<f32>) -> vec4<f32> {
     return keeping_nan(x, sign(x) * (1.0 - 2.0 * normal_tail(x)));
 }

@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 CHECKOUT = Path(__file__).resolve().parents[1]
+PROFILES = re.compile(r"^\[profile\.dev\b.*?(?=^\[|\Z)", re.M | re.S)
 CRATE_PLACEHOLDER = "/path/to/wgnn"
 RUST_HEADING = "## 5. Run it from Rust"
 
@@ -55,8 +56,10 @@ def save_manifest(path: Path, manifest: str, crate: Path) -> None:
     wgnn itself is not optimised, since it runs for a moment.
     """
     assert CRATE_PLACEHOLDER in manifest, f"expected a dependency on {CRATE_PLACEHOLDER}"
-    profiles = re.findall(r"^\[profile\.dev\b.*?(?=^\[|\Z)", (CHECKOUT / "Cargo.toml").read_text(), re.M | re.S)
+    profiles = re.findall(PROFILES, (CHECKOUT / "Cargo.toml").read_text())
     profiles.append("[profile.dev.package.wgnn]\nopt-level = 0\n")
+    assert "[profile.dev.package.wgnn]" in manifest, "expected the tutorial to optimise wgnn in debug builds"
+    manifest = re.sub(PROFILES, "", manifest)
     path.write_text("\n".join([manifest.replace(CRATE_PLACEHOLDER, crate.as_posix()), *profiles]))
     shutil.copy(CHECKOUT / "Cargo.lock", path.parent)
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::graph::{Csr, Graph};
-use crate::ir::{Binary, Expr, Reduce, RowNorm, Unary};
+use crate::ir::{Binary, Expr, PairForm, Reduce, RowNorm, Unary};
 use crate::kernels::{Choice, Kernel, Operation};
 use crate::random::Random;
 use crate::reference::TOLERANCE;
@@ -137,8 +137,34 @@ fn with_residual() -> Expr {
 }
 
 pub fn cases() -> Vec<Case> {
-    [spmm(), attention(), per_edge(), gemm(), by_row(), pointwise(), formulas(), relational(), max_k(), searches()]
-        .concat()
+    [
+        spmm(),
+        attention(),
+        per_edge(),
+        gemm(),
+        by_row(),
+        pointwise(),
+        formulas(),
+        relational(),
+        max_k(),
+        searches(),
+        all_pairs(),
+    ]
+    .concat()
+}
+
+fn all_pairs() -> Vec<Case> {
+    let case = |form, heads, k, width, shape| Case::new(Operation::AllPairs { form, heads, k }, width, shape);
+    vec![
+        case(PairForm::Weighted, 2, 0, 8, Shape::NoNodes),
+        case(PairForm::LogSum, 3, 0, 12, Shape::Rows(40)).awkward(),
+        case(PairForm::Weighted, 2, 0, 40, Shape::Rows(20)).awkward(),
+        case(PairForm::WeightedByFar, 1, 0, 44, Shape::Awkward),
+        case(PairForm::Slope, 3, 0, 24, Shape::Awkward).swept(),
+        case(PairForm::SlopeByFar, 2, 0, 8, Shape::Awkward),
+        case(PairForm::Best, 1, 5, 12, Shape::Rows(40)).awkward(),
+        case(PairForm::Best, 1, 40, 4, Shape::Awkward),
+    ]
 }
 
 fn spmm() -> Vec<Case> {
@@ -270,7 +296,9 @@ fn pointwise() -> Vec<Case> {
         // At width 1 each value is its own row, and so is held to its own size.
         cases.extend([6.0, 200.0].map(|size| case(2000, 1).between(-size, size).then(X.apply(function))));
     }
-    for function in [Unary::Square, Unary::Abs, Unary::Floor, Unary::Sin, Unary::Cos, Unary::Erf, Unary::Exp] {
+    for function in
+        [Unary::Square, Unary::Abs, Unary::Floor, Unary::Sin, Unary::Cos, Unary::Atan, Unary::Erf, Unary::Exp]
+    {
         cases.extend([3.0, 80.0].map(|size| case(2000, 1).between(-size, size).then(X.apply(function))));
     }
     cases

@@ -223,6 +223,7 @@ fn unary(function: Unary, chunk: &mut [f32]) {
         Unary::Log => each!(x => x.ln()),
         Unary::Sin => each!(x => math::shifted_sine(x, 0.0)),
         Unary::Cos => each!(x => math::shifted_sine(x, 0.5)),
+        Unary::Atan => each!(x => math::atan(x)),
         Unary::Erf => each!(x => math::erf(x)),
         Unary::IsInfinite => each!(x => x.is_infinite().into()),
         Unary::IsNan => each!(x => x.is_nan().into()),

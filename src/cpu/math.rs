@@ -1,6 +1,6 @@
 //! Functions without branches or library calls, so that loops over them vectorise. They propagate NaN.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_PI_2, LOG2_E};
 
 #[inline(always)]
 fn polynomial<const N: usize>(x: f32, highest_first: [f32; N]) -> f32 {
@@ -47,6 +47,26 @@ pub fn sigmoid(x: f32) -> f32 {
 pub fn tanh(x: f32) -> f32 {
     let below = exp_m1(-2.0 * x.abs());
     (below / (below + 2.0)).copysign(x)
+}
+
+/// After Abramowitz and Stegun, 4.4.49, which holds up to 1. Past that it is taken of the reciprocal.
+#[inline(always)]
+pub fn atan(x: f32) -> f32 {
+    const SERIES: [f32; 9] = [
+        0.002_866_225_7,
+        -0.016_165_737,
+        0.042_909_615,
+        -0.075_289_64,
+        0.106_562_64,
+        -0.142_089,
+        0.199_935_51,
+        -0.333_331_45,
+        1.0,
+    ];
+    let is_large = x.abs() > 1.0;
+    let small = if is_large { x.abs().recip() } else { x.abs() };
+    let angle = small * polynomial(small * small, SERIES);
+    (if is_large { FRAC_PI_2 - angle } else { angle }).copysign(x)
 }
 
 /// Half of `1 - erf(|x|)`, after Abramowitz and Stegun, 7.1.26.

@@ -1,5 +1,6 @@
 //! The threaded back end. Instructions are chosen at run time, and results do not depend on the thread count.
 
+mod all_pairs;
 mod arrange;
 mod attention;
 mod attention_sums;

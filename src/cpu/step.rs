@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use fearless_simd::Level;
 
+use super::all_pairs::AllPairs;
 use super::arrange::Moves;
 use super::attention::{self, Attention};
 use super::attention_sums::{Scratch, Sums};
@@ -22,6 +23,9 @@ use crate::error::{Result, error};
 use crate::ir::{Adjacency, Formula, Op, Reduce, Sink, SparseTopK, Value};
 use crate::matrix::{LINE, Matrix, RowsMut};
 use crate::passes::{Bound, Move};
+
+/// The pairs that a row is taken to have, in sharing the work. Its span is known only when it runs.
+const SOME_PAIRS: usize = 64;
 
 enum WorkSplit {
     Rows(Parts),
@@ -87,6 +91,7 @@ fn share(bound: &Bound, value: Value) -> Result<WorkSplit> {
             let csr = bound.csr(value)?;
             Ok(WorkSplit::Rows(Parts::new(csr.rows(), |row| (csr.span(row).len() + 2) * 8 * width)))
         }
+        Op::AllPairs { shape, far, .. } => evenly(bound.rows(*far).min(SOME_PAIRS) * shape.width.div_ceil(8)),
         Op::Normalize(_, x) | Op::TopK(_, x) => evenly(8 * program[*x].width),
         Op::Map(..) | Op::Take(_) | Op::Stack(_) | Op::Search(..) | Op::Transfer(_) => evenly(4 * vectors),
         // The host supplies leaves, and passes have replaced the rest by formulas and by MaxK's kernels.
@@ -262,6 +267,11 @@ impl Step {
                 copy(x, rows.start, out);
                 row_norm::normalize(level, kind, out, width, stride);
             }),
+            (&Op::AllPairs { shape, own, far, spans, .. }, WorkSplit::Rows(parts)) => {
+                let [own, far, spans] = [own, far, spans].map(|value| store.get(value));
+                let pairs = AllPairs { shape, own, far, spans };
+                parts.run(out.values, &|row| row * stride, &|rows, out| pairs.block(level, rows, out, stride));
+            }
             (&Op::TopK(k, x), WorkSplit::Rows(parts)) => {
                 let kept = SparseTopK { k, width: store.get(x).width() };
                 by_blocks(parts, &|rows, out| max_k::top_k(level, kept, store.get(x), rows, out));

@@ -53,7 +53,7 @@ pub fn stored_input<'a>(aliases: &'a Aliases, name: &'a str) -> Result<&'a str> 
         None if aliases.values().any(|stored| stored == name || split_type(stored).0 == name) => Ok(name),
         // A model that names no types takes those of its graph.
         None if aliases.contains_key(split_type(name).0) => Ok(name),
-        None if ["num_nodes", "batch", MAIN_EDGES].contains(&split_type(name).0) => Ok(name),
+        None if ["num_nodes", "num_graphs", "batch", MAIN_EDGES].contains(&split_type(name).0) => Ok(name),
         None if is_read_by_training(name, true) => Ok(name),
         None => Err(error!(Input, "the model has no input `{name}`; its inputs are {}", listed(aliases.keys()))),
     }
@@ -158,6 +158,7 @@ impl Graph {
             Owner::Nodes(kind) => self.node_count(kind).ok(),
             Owner::Edges(list) => self.edge_count(&list).ok().filter(|_| !self.older_than_edges.contains(given)),
             Owner::Graphs => Some(self.num_graphs()),
+            Owner::Itself => Some(values.rows()),
         };
         if rows != Some(values.rows()) {
             return Ok(Cow::Borrowed(self));
@@ -199,6 +200,7 @@ impl Graph {
             Owner::Nodes(_) => "with a row per node",
             Owner::Edges(_) => "with a row per edge",
             Owner::Graphs => "with a row per graph",
+            Owner::Itself => "as a list",
         })
     }
 

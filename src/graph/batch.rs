@@ -54,7 +54,7 @@ impl Graph {
         joined = edges.into_iter().try_fold(joined, |joined, (name, pairs)| joined.with_edges(name, pairs))?;
         joined = batches.iter().try_fold(joined, |joined, (name, batch)| joined.with_typed_batch(name, batch))?;
         // A graph without nodes still has its row in a pooled output.
-        joined.min_graphs = earlier_graphs;
+        (joined.min_graphs, joined.is_regrouped) = (earlier_graphs, graphs.len() > 1);
         for &node_type in batches.keys().filter(|kind| graphs.iter().all(|graph| graph.states_ids(kind))) {
             joined = with_distinct_ids(joined, &graphs, node_type)?;
         }

@@ -53,6 +53,8 @@ pub struct Graph {
     lent: BTreeMap<String, usize>,
     /// For each type of node, the graph that each belongs to.
     batches: BTreeMap<String, Words>,
+    /// Whether it was joined from several graphs, or taken from a batch, so that its nodes have new numbers.
+    pub(super) is_regrouped: bool,
     /// A lower bound on the number of graphs in the batch, since the last graphs may have no nodes.
     pub(super) min_graphs: usize,
     /// The rows of an output, in the user's order, that a training step uses.
@@ -116,6 +118,7 @@ impl Graph {
             unusable: BTreeMap::new(),
             lent: BTreeMap::new(),
             batches: BTreeMap::new(),
+            is_regrouped: false,
             min_graphs: 0,
             chosen: Words::default(),
             labels: Labels::default(),
@@ -278,6 +281,19 @@ impl Graph {
         self.batches.insert(node_type.to_owned(), Arc::new(batch.to_vec()));
         self.min_graphs = 0;
         Ok(self)
+    }
+
+    /// States that the batch has `count` graphs. It is needed only if the last ones have no nodes.
+    pub fn with_num_graphs(mut self, count: usize) -> Result<Self> {
+        self.min_graphs = 0;
+        let reached = self.num_graphs();
+        ensure!((reached..MAX_NODES).contains(&count), "num_graphs: expected {reached} or more, found {count}");
+        Ok(Self { min_graphs: count, ..self })
+    }
+
+    /// Whether its nodes have other numbers than in the graph whose fields it has.
+    pub(crate) fn is_renumbered(&self) -> bool {
+        self.is_regrouped || !self.origins.is_empty()
     }
 
     /// Returns the number of nodes, of all types.

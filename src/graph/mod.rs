@@ -15,6 +15,7 @@ mod ids;
 mod labels;
 mod matching;
 mod names;
+mod numbers;
 mod partition;
 mod picks;
 mod ranking;

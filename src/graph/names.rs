@@ -11,6 +11,8 @@ pub enum Owner<'a> {
     /// The edges of the list with this name.
     Edges(String),
     Graphs,
+    /// It has as many rows as it likes.
+    Itself,
 }
 
 /// The field's own name, and the node or edge type that follows it.
@@ -26,6 +28,7 @@ pub fn owner_of(name: &str) -> Owner<'_> {
     match split_type(name) {
         (field, kind) if field.starts_with("edge_") => Owner::Edges(with_type(MAIN_EDGES, kind)),
         (field, _) if field.starts_with("graph_") => Owner::Graphs,
+        (field, _) if field.starts_with("list_") && field.ends_with("_values") => Owner::Itself,
         (_, kind) => Owner::Nodes(kind),
     }
 }

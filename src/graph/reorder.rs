@@ -52,7 +52,7 @@ impl Graph {
             let values = match owner_of(name) {
                 Owner::Nodes(_) => Arc::new(field.values.gather(old_of)?),
                 Owner::Edges(_) => Arc::new(field.values.gather(old_edges)?),
-                Owner::Graphs => field.values.clone(),
+                Owner::Graphs | Owner::Itself => field.values.clone(),
             };
             graph.set_field(name, values);
         }

@@ -145,7 +145,7 @@ impl Graph {
             let rows = match owner_of(name) {
                 Owner::Nodes(node_type) => nodes.get(node_type).map(|nodes| &**nodes),
                 Owner::Edges(list) => stored_edges.get(list.as_str()),
-                Owner::Graphs => None,
+                Owner::Graphs | Owner::Itself => None,
             };
             let gathered = rows.map(|rows| field.values.gather(rows).map(Arc::new)).transpose()?;
             part.set_field(name, gathered.unwrap_or_else(|| field.values.clone()));

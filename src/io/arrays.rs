@@ -15,6 +15,8 @@ pub(super) type Arrays<'a> = BTreeMap<String, Result<Array<'a>>>;
 /// Files carry all sorts of things. Unless it is one of these, a bad array matters only to a model that reads it.
 const ESSENTIAL: [&str; 3] = ["x", "batch", MAIN_EDGES];
 
+const NUM_GRAPHS: &str = "num_graphs";
+
 pub fn graph_from_arrays(arrays: Arrays) -> Result<Graph> {
     graph_after(arrays, None)
 }
@@ -34,6 +36,8 @@ pub fn under_stored_names<'a>(mut arrays: Arrays<'a>, aliases: Option<&Aliases>)
 pub fn graph_after(mut arrays: Arrays, earlier: Option<&Graph>) -> Result<Graph> {
     let mut graph = earlier.into_iter().fold(nodes_and_main_edges(&arrays, earlier)?, Graph::succeeding);
     arrays.retain(|name, _| name != MAIN_EDGES && split_type(name).0 != "num_nodes");
+    let is_stated = arrays.get(NUM_GRAPHS).is_some_and(|own| own.as_ref().is_ok_and(|own| own.shape.is_empty()));
+    let num_graphs = is_stated.then(|| arrays.remove(NUM_GRAPHS)).flatten().transpose()?;
     let splits = splits::take_from(&mut arrays);
     // A field's rows are checked against the edges and the batch.
     let mut ordered = Vec::from_iter(&arrays);
@@ -48,10 +52,20 @@ pub fn graph_after(mut arrays: Arrays, earlier: Option<&Graph>) -> Result<Graph>
         match array.clone().at(name).and_then(add) {
             Ok(extended) => graph = extended,
             Err(cause) if ESSENTIAL.contains(&split_type(name).0) => return Err(cause),
-            Err(cause) => graph.set_unusable(name, cause),
+            Err(cause) => {
+                let large = array.as_ref().ok().and_then(|own| Some((own.to_integers().ok()?, own.dimensions().1)));
+                let kept = large.map(|(numbers, width)| graph.clone().with_large_numbers(name, &numbers, width));
+                graph = kept.and_then(Result::ok).unwrap_or(graph);
+                graph.set_unusable(name, cause);
+            }
         }
     }
-    Ok(splits::added(graph, &splits))
+    Ok(splits::added(with_num_graphs(graph, num_graphs.as_ref())?, &splits))
+}
+
+fn with_num_graphs(graph: Graph, stated: Option<&Array>) -> Result<Graph> {
+    let Some(stated) = stated.filter(|_| !graph.batches().is_empty()) else { return Ok(graph) };
+    graph.with_num_graphs(stated.to_integers().at(NUM_GRAPHS)?.first().map_or(0, |&count| count.max(0) as usize))
 }
 
 /// Returns the graph with these fields in place of its own. Its nodes and edges stay.
@@ -91,7 +105,10 @@ fn nodes_and_main_edges(arrays: &Arrays, earlier: Option<&Graph>) -> Result<Grap
         return Graph::from_node_types(types.into_iter().map(count).collect::<Result<Vec<_>>>()?);
     }
     let names = arrays.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
-    let nodes = node_count(arrays, "")?.ok_or_else(|| error!(Input, "expected `edge_index` or `x`, found {names}"))?;
+    let only_lists = !arrays.is_empty() && arrays.keys().all(|name| owner_of(name) == Owner::Itself);
+    let nodes = node_count(arrays, "")?
+        .or(only_lists.then_some(0))
+        .ok_or_else(|| error!(Input, "expected `edge_index` or `x`, found {names}"))?;
     match get(arrays, MAIN_EDGES)? {
         Some(edges) => Graph::recognizing(nodes, node_numbers(edges).at(MAIN_EDGES)?.view(), earlier),
         None => Ok(Graph::from_edges(nodes, [])?.without_main_edges(&names)),

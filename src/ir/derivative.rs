@@ -82,6 +82,7 @@ impl Unary {
             Self::Log => Expr::from(1.0) / x(),
             Self::Sin => x().apply(Self::Cos),
             Self::Cos => x().apply(Self::Sin) * -1.0,
+            Self::Atan => Expr::from(1.0) / (x().apply(Self::Square) + 1.0),
             Self::Erf => bell(x(), 1.0) * FRAC_2_SQRT_PI,
             Self::Floor | Self::IsInfinite | Self::IsNan | Self::Detach => return None,
         })

@@ -152,6 +152,9 @@ impl Op {
             Self::AttentionSums { graph, x, far, own, .. } => {
                 of("attention_sums", Targets).on(graph).reads([x, far], Sources).reads([own], Own).reducing(Reduce::Sum)
             }
+            Self::AllPairs { own, far, spans, .. } => {
+                of("all_pairs", Rows).reads([own, spans], Own).reads([far], Access::Whole)
+            }
             Self::Search(graph, points) => of("search", Clouds).on(graph).reads([points], Own),
             Self::Formula(formula) => {
                 let read = |(position, term): (usize, &Term)| (term.value, access_of_term(formula, position));
@@ -193,6 +196,7 @@ impl Leaf {
         match self {
             Self::Input(_) => "input",
             Self::Argument(_) => "argument",
+            Self::Found(..) => "found",
             Self::Constant(_) => "constant",
             Self::GcnWeights { .. } => "gcn_weights",
             Self::NonzeroValues(_) => "nonzero_values",
@@ -207,6 +211,7 @@ impl Leaf {
         match self {
             Self::GcnWeights { graph, .. } | Self::Count(Count::Degree(graph) | Count::Place(graph)) => Some(graph),
             Self::Count(Count::Share(_) | Count::Position(_) | Count::Key(_) | Count::Size(_)) => None,
+            Self::Count(Count::Column(_)) | Self::Found(..) => None,
             Self::Input(_) | Self::Argument(_) | Self::Constant(_) | Self::NonzeroValues(_) => None,
             Self::Picked(..) | Self::State(_) | Self::Supplied(_) => None,
         }
@@ -221,6 +226,7 @@ impl Leaf {
                 _ => Lifetime::Call,
             },
             Self::Input(_) | Self::Argument(_) | Self::NonzeroValues(_) | Self::Supplied(_) => Lifetime::Call,
+            Self::Found(..) => Lifetime::Call,
         }
     }
 }

@@ -24,6 +24,7 @@ pub enum Unary {
     Log,
     Sin,
     Cos,
+    Atan,
     Erf,
     /// Tests give 1 or 0.
     IsInfinite,
@@ -181,7 +182,7 @@ impl Expr {
 }
 
 impl Unary {
-    fn evaluate(self, x: f64) -> f64 {
+    pub(super) fn evaluate(self, x: f64) -> f64 {
         let below_zero = |value: f64| if x < 0.0 { value } else { x };
         match self {
             Self::Relu => below_zero(0.0),
@@ -205,6 +206,7 @@ impl Unary {
             Self::Log => x.ln(),
             Self::Sin => x.sin(),
             Self::Cos => x.cos(),
+            Self::Atan => x.atan(),
             Self::Erf => libm::erf(x),
             Self::IsInfinite => x.is_infinite().into(),
             Self::IsNan => x.is_nan().into(),
@@ -232,6 +234,7 @@ impl Unary {
             Self::Log => ("logarithm", None),
             Self::Sin => ("sine", None),
             Self::Cos => ("cosine", None),
+            Self::Atan => ("arctangent", None),
             Self::Erf => ("erf", None),
             Self::IsInfinite => ("is_infinite", None),
             Self::IsNan => ("is_nan", None),
@@ -241,7 +244,7 @@ impl Unary {
 }
 
 impl Binary {
-    fn evaluate(self, a: f64, b: f64) -> f64 {
+    pub(super) fn evaluate(self, a: f64, b: f64) -> f64 {
         match self {
             Self::Add => a + b,
             Self::Sub => a - b,

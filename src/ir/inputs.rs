@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Adjacency, Count, Index, Leaf, Node, Op, Program, Rows};
+use super::{Adjacency, Column, Count, Index, Leaf, Node, Op, Program, Rows, Rule};
 use crate::graph::{Measure, SizeExpr};
 
 #[derive(Default)]
@@ -14,12 +14,23 @@ pub struct GraphReads {
     pub batches: BTreeSet<String>,
     /// The fields whose values pick rows, each with the number that all its values must be below.
     pub limits: BTreeMap<String, usize>,
+    /// The fields whose values are numbers of other rows.
+    pub numbered: BTreeMap<String, Rows>,
+    columns: BTreeSet<Column>,
 }
 
 impl GraphReads {
     pub fn of(program: &Program) -> Self {
         let mut reads = Self::default();
         program.nodes.iter().for_each(|node| reads.node(node));
+        program.requirements.iter().for_each(|own| reads.column(&own.test));
+        reads
+    }
+
+    /// `deciding` is what the program's host steps read back, which its outputs need not depend on otherwise.
+    pub fn of_stages(program: &Program, deciding: &Option<Program>) -> Self {
+        let mut reads = Self::of(program);
+        deciding.iter().flat_map(|own| &own.nodes).for_each(|node| reads.node(node));
         reads
     }
 
@@ -33,7 +44,24 @@ impl GraphReads {
                 self.node(picked);
             }
             Op::Leaf(Leaf::Count(Count::Size(size))) => self.size(size),
+            Op::Leaf(Leaf::Count(Count::Column(column))) => self.column(column),
             _ => {}
+        }
+    }
+
+    /// Whether the host computes any column for the program.
+    pub fn has_columns(&self) -> bool {
+        !self.columns.is_empty()
+    }
+
+    fn column(&mut self, column: &Column) {
+        if self.columns.insert(column.clone()) {
+            self.rows(column.rows());
+            column.rule().index().into_iter().for_each(|index| self.index(index));
+            column.rule().operands().into_iter().for_each(|own| self.column(own));
+            if let Rule::Size(size) = column.rule() {
+                self.size(size);
+            }
         }
     }
 
@@ -52,7 +80,8 @@ impl GraphReads {
             }
             Rows::Stacked(sets) => sets.iter().for_each(|rows| self.rows(rows)),
             Rows::Edges(graph) => self.graph(graph),
-            Rows::Graphs | Rows::Chosen | Rows::Fixed(_) => {}
+            Rows::Repeated(counts) => self.column(counts),
+            Rows::Graphs | Rows::Chosen | Rows::Fixed(_) | Rows::Listed(_) => {}
         }
     }
 
@@ -74,6 +103,8 @@ impl GraphReads {
             Adjacency::Merged(graphs) => graphs.iter().for_each(|graph| self.graph(graph)),
             Adjacency::Pairs(pairs) => [&pairs.nodes, &pairs.relations].into_iter().for_each(|own| self.index(own)),
             Adjacency::Found(search) => self.index(&Index::Batch(search.points.clone())),
+            Adjacency::Listed(ends) => ends.iter().for_each(|own| self.index(own)),
+            Adjacency::Complete(sets) => sets.iter().for_each(|own| self.rows(own)),
             Adjacency::Nonzeros { .. } | Adjacency::Matrix { .. } | Adjacency::Segments { .. } => {}
         }
     }
@@ -90,6 +121,17 @@ impl GraphReads {
                 self.limits.entry(name.to_string()).and_modify(|own| *own = *count.min(own)).or_insert(*count);
                 self.rows(rows);
             }
+            Index::Column(column, range) => {
+                match (column.rule(), range) {
+                    (Rule::Field(name, _), &Rows::Fixed(count)) => drop(self.limits.insert(name.to_string(), count)),
+                    (Rule::Field(name, _), _) => drop(self.numbered.insert(name.to_string(), range.clone())),
+                    _ => {}
+                }
+                self.column(column);
+                self.rows(range);
+            }
+            Index::Origin(counts) => self.column(counts),
+            Index::Aligned(domain, range) => [domain, range].into_iter().for_each(|rows| self.rows(rows)),
             Index::Part(graphs) => graphs.iter().for_each(|graph| self.graph(graph)),
             Index::Cell(first, second) | Index::Then(first, second) => {
                 self.index(first);

@@ -17,6 +17,10 @@
 //! one set of rows to another. Pooling, relations, self loops and sparse features are further adjacencies, and need no
 //! operations of their own.
 //!
+//! A [`Column`] holds exact numbers that the host computes while it binds a program. A column of counts gives a new set of
+//! rows, one of row numbers gives an index, and two indexes give a graph. So masks, sorts and joins need no operations
+//! either. If a column depends on what the model computes, a *host step* reads that value back ([`Program::stage`]).
+//!
 //! An *epilogue* is a pointwise expression that was fused into a computation, and is applied before its result is stored.
 //!
 //! # Invariants
@@ -28,29 +32,38 @@
 //!   from it. It has no wildcard, so a new operation does not compile until it is described.
 //! - Layers write the plain computations. Fused ones, `Take`, `Offload` and `Reload` are made only by passes.
 
+mod all_pairs;
 mod attention_sums;
+mod column;
 mod derivative;
 mod describe;
 mod expr;
 mod formula;
+mod host;
 mod inputs;
 mod op;
+mod points;
 mod print;
 mod program;
 mod sparse_top_k;
+mod stages;
 mod structure;
 mod verify;
 mod weights;
 mod widths;
 
+pub use all_pairs::{PairForm, PairShape, Spans};
 pub use attention_sums::AttentionSums;
+pub use column::{Clouds, Column, DEEPEST_COLUMN, Farthest, Neighbours, Requirement, Rule};
 pub use describe::{Access, Description, IterationDomain, Lifetime};
 pub use expr::{Binary, Expr, Unary, key_of, noise};
 pub use formula::{Formula, Sink, Term, Window};
+pub use host::{Host, Numbers};
 pub use inputs::GraphReads;
 pub use op::{Count, EdgeFunction, Leaf, Op, Pointwise, Reduce, Residence, RowNorm, Slot, Transfer, Value};
 pub use program::{ANY_WIDTH, Node, Program};
 pub use sparse_top_k::SparseTopK;
+pub use stages::Readback;
 pub use structure::{Adjacency, Edit, Fill, Index, Pairs, Rows, Search, Side};
 pub use weights::Arrangement;
 pub use widths::FieldWidths;

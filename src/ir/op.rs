@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Adjacency, Arrangement, AttentionSums, Expr, Formula, Index, Node, Rows};
+use super::{Adjacency, Arrangement, AttentionSums, Column, Expr, Formula, Index, Node, PairShape, Rows, Spans};
 use crate::graph::SizeExpr;
 use crate::matrix::Matrix;
 
@@ -77,6 +77,7 @@ pub enum Count {
     Key(Rows),
     /// One number that follows from the graph's sizes.
     Size(Arc<SizeExpr>),
+    Column(Column),
 }
 
 /// Names a state: a matrix that stays on a device from run to run, and that a run may replace.
@@ -111,6 +112,8 @@ pub enum Leaf {
     Input(String),
     /// A matrix that the caller already has on the device.
     Argument(usize),
+    /// A value that an earlier stage computed. The graph holds it under this name, with these rows in the user's order.
+    Found(Arc<str>, Rows),
     Constant(Arc<Matrix>),
     /// GCN's `D^-1/2 A D^-1/2` on the edges of `graph`. It depends on the graph alone, so the host
     /// computes it once. A loop that an edit adds weighs `loop_weight`.
@@ -217,6 +220,15 @@ pub enum Op {
         scores: Value,
     },
     Normalize(RowNorm, Value),
+    /// Each row of `own` with a span of the rows of `far`. A row of `spans` has the first of those and their number.
+    AllPairs {
+        shape: PairShape,
+        own: Value,
+        far: Value,
+        spans: Value,
+        /// For the gradient, each far row's span of own rows.
+        reverse: Option<Spans>,
+    },
     /// Fused: `Spmm(Sum, x, EdgeSoftmax(LeakyRelu(Sddmm(Add, source, target))))`.
     Attention {
         graph: Adjacency,
@@ -280,6 +292,7 @@ impl Op {
             Self::Fold(_, x) | Self::MaxK(_, x) | Self::TopK(_, x) | Self::Search(_, x) => vec![x],
             Self::Concat(parts) | Self::Stack(parts) | Self::Take(parts) => parts.iter_mut().collect(),
             Self::Attention { x, source, target, .. } => vec![x, source, target],
+            Self::AllPairs { own, far, spans, .. } => vec![own, spans, far],
             Self::AttentionSums { x, far, own, .. } => vec![x, far, own],
             Self::Formula(formula) => formula.terms.iter_mut().map(|term| &mut term.value).collect(),
         }

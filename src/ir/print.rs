@@ -17,7 +17,10 @@ impl fmt::Display for Rows {
             Self::Graphs => write!(f, "graphs"),
             Self::Chosen => write!(f, "examples"),
             Self::Typed(name) => write!(f, "`{name}` nodes"),
-            Self::Stacked(sets) => write!(f, "nodes of {} types", sets.len()),
+            Self::Stacked(sets) => write!(f, "{} sets of rows", sets.len()),
+            Self::Listed(name) => write!(f, "rows of `{name}`"),
+            Self::Repeated(counts) if *counts.rows() == Self::Fixed(1) => write!(f, "a range"),
+            Self::Repeated(_) => write!(f, "chosen rows"),
             Self::Edges(graph) => write!(f, "edges of {graph}"),
             Self::Fixed(count) => write!(f, "{count}"),
         }
@@ -28,7 +31,9 @@ impl Rows {
     /// What there is a row for, as in "a row per node".
     pub fn each(&self) -> String {
         match self {
-            Self::Nodes | Self::Stacked(_) => "a row per node".to_owned(),
+            Self::Nodes => "a row per node".to_owned(),
+            Self::Listed(name) => format!("a row for each of `{name}`"),
+            Self::Stacked(_) | Self::Repeated(_) => "rows that the model derives".to_owned(),
             Self::Typed(name) => format!("a row per `{name}` node"),
             Self::Graphs => "a row per graph".to_owned(),
             Self::Chosen => "a row per example".to_owned(),
@@ -51,6 +56,8 @@ impl fmt::Display for Adjacency {
             Self::Pairs(pairs) => write!(f, "{}Pairs", if pairs.compact { "Compact" } else { "" }),
             Self::Cut(graph, longest) => write!(f, "Cut({graph}, {longest})"),
             Self::Joined(graph, longest) => write!(f, "Joined({graph}, {longest})"),
+            Self::Listed(_) => write!(f, "Listed"),
+            Self::Complete(_) => write!(f, "Complete"),
             Self::Found(search) => write!(f, "Nearest({})", search.most),
             Self::Nonzeros { field, .. } => write!(f, "Nonzeros(`{field}`)"),
             Self::Matrix { .. } | Self::Segments { .. } => write!(f, "Matrix"),
@@ -79,6 +86,7 @@ impl fmt::Display for Program {
                 Op::Formula(Formula { expr, sink: Sink::Fold(reduce), .. }) => write!(f, " {reduce:?} {expr}"),
                 Op::Formula(Formula { expr, .. }) => write!(f, " {expr}"),
                 Op::Sddmm { function, .. } => write!(f, " {function:?}"),
+                Op::AllPairs { shape, .. } => write!(f, " {:?}", shape.form),
                 Op::Normalize(kind, _) => write!(f, " {kind:?}"),
                 _ => Ok(()),
             }?;

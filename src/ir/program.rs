@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Adjacency, Binary, Count, EdgeFunction, Expr, Index, Leaf, Op, Pointwise, Reduce, RowNorm, Rows, Side, Value,
+    Adjacency, Binary, Column, Count, EdgeFunction, Expr, Index, Leaf, Op, Pointwise, Reduce, Requirement, RowNorm,
+    Rows, Side, Value,
 };
 use crate::matrix::Matrix;
 
@@ -49,6 +50,8 @@ pub struct Program {
     pub listed_outputs: Vec<Value>,
     /// The label of the operations that are pushed next.
     pub layer: Arc<str>,
+    /// Binding checks these.
+    pub requirements: Vec<Requirement>,
 }
 
 impl std::ops::Index<Value> for Program {
@@ -222,8 +225,15 @@ impl Program {
             Count::Share(index) => index.domain(),
             Count::Position(rows) | Count::Key(rows) => rows.clone(),
             Count::Size(_) => Rows::Fixed(1),
+            Count::Column(column) => column.rows().clone(),
         };
         self.push(Op::Leaf(Leaf::Count(count)), rows, 1)
+    }
+
+    /// The columns side by side. There must be one.
+    pub fn columns(&mut self, columns: impl IntoIterator<Item = Column>) -> Value {
+        let parts = Vec::from_iter(columns.into_iter().map(|column| self.count(Count::Column(column))));
+        self.concat(&parts)
     }
 
     pub fn degree(&mut self, graph: &Adjacency) -> Value {
@@ -237,6 +247,12 @@ impl Program {
 
     pub fn searches(&self) -> bool {
         self.nodes.iter().any(|node| matches!(node.op, Op::Search(..)))
+    }
+
+    /// Whether the host computes columns for it, or an earlier stage supplies values.
+    pub fn numbers_rows(&self) -> bool {
+        let is_found = |node: &Node| matches!(node.op, Op::Leaf(Leaf::Found(..)));
+        super::GraphReads::of(self).has_columns() || self.nodes.iter().any(is_found)
     }
 
     /// The operation that finds a graph's edges, if one does.
@@ -266,18 +282,23 @@ impl Program {
         counts
     }
 
+    /// Its operands, and the searches whose edges it has or walks.
+    pub(super) fn dependencies(&self, node: &Node) -> Vec<Value> {
+        let own_edges = if let Rows::Edges(graph) = &node.rows { Some(graph) } else { None };
+        let searches = node.op.graph().into_iter().chain(own_edges).filter_map(|graph| self.search_of(graph));
+        node.operands().into_iter().chain(searches).collect()
+    }
+
     /// Only what these outputs depend on.
     pub fn keeping(self, outputs: &[Value]) -> Self {
         let mut live = vec![false; self.nodes.len()];
         outputs.iter().for_each(|output| live[output.0] = true);
         for (index, node) in self.nodes.iter().enumerate().rev() {
             if live[index] {
-                let own_edges = if let Rows::Edges(graph) = &node.rows { Some(graph) } else { None };
-                let searches = node.op.graph().into_iter().chain(own_edges).filter_map(|graph| self.search_of(graph));
-                node.operands().into_iter().chain(searches).for_each(|value| live[value.0] = true);
+                self.dependencies(node).into_iter().for_each(|value| live[value.0] = true);
             }
         }
-        let (mut kept, mut renamed) = (Self::default(), Vec::new());
+        let (mut kept, mut renamed) = (Self { requirements: self.requirements, ..Self::default() }, Vec::new());
         for (mut node, live) in self.nodes.into_iter().zip(live) {
             renamed.push(Value(kept.nodes.len()));
             if live {

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::Column;
 use crate::graph::spatial::Query;
 use crate::graph::{MAIN_EDGES, ends_of};
 
@@ -20,6 +21,10 @@ pub enum Rows {
     /// Those of an output that a step of training looks at.
     Chosen,
     Fixed(usize),
+    /// Those of a field that has as many as it likes, such as a list of node numbers.
+    Listed(Arc<str>),
+    /// Each row of the column, as often as it says. A mask is such a column.
+    Repeated(Column),
 }
 
 impl Rows {
@@ -33,6 +38,16 @@ impl Rows {
             Self::Nodes => Some(""),
             Self::Typed(name) => Some(name),
             _ => None,
+        }
+    }
+
+    /// The depth of the deepest column that they are made from.
+    pub fn depth(&self) -> usize {
+        match self {
+            Self::Repeated(counts) => counts.depth(),
+            Self::Stacked(sets) => 1 + sets.iter().map(Self::depth).max().unwrap_or(0),
+            Self::Edges(graph) => graph.depth(),
+            _ => 0,
         }
     }
 
@@ -95,6 +110,10 @@ pub enum Adjacency {
     /// From nodes to relations. The edges are what a product by relation has a row for.
     Pairs(Arc<Pairs>),
     Found(Arc<Search>),
+    /// An edge for each row of two indexes, from the row that the first gives to the row that the second does.
+    Listed(Arc<[Index; 2]>),
+    /// From each row of the first set to each row of the second.
+    Complete(Arc<[Rows; 2]>),
     /// A graph's own edges, into pieces of its rows of at most this length. Only `shrink` makes it.
     Cut(Arc<Adjacency>, usize),
     /// From those pieces, which are its edges, to their rows.
@@ -187,6 +206,8 @@ impl Adjacency {
             }
             Self::Pairs(pairs) => pairs.nodes.range(),
             Self::Found(search) => search.points.clone(),
+            Self::Listed(ends) => ends[0].range(),
+            Self::Complete(sets) => sets[0].clone(),
             Self::Nonzeros { columns, .. } | Self::Matrix { columns } | Self::Segments { columns, .. } => {
                 Rows::Fixed(*columns)
             }
@@ -204,6 +225,8 @@ impl Adjacency {
             Self::Merged(graphs) => graphs.first().map_or(Rows::Fixed(0), Self::targets),
             Self::Pairs(pairs) => pairs.relations.range(),
             Self::Found(search) => search.points.clone(),
+            Self::Listed(ends) => ends[1].range(),
+            Self::Complete(sets) => sets[1].clone(),
             Self::Nonzeros { .. } | Self::Matrix { .. } => Rows::Nodes,
             Self::Segments { relations, .. } => Rows::Fixed(*relations),
         }
@@ -230,6 +253,16 @@ impl Adjacency {
         let by_source = Self::members(self.end(Side::Source));
         let origins = by_source.end(Side::Source);
         (by_source.through(origins.then(&self.end(Side::Target))), origins)
+    }
+
+    fn depth(&self) -> usize {
+        match self {
+            Self::Listed(ends) => 1 + ends[0].depth().max(ends[1].depth()),
+            Self::Complete(sets) => 1 + sets[0].depth().max(sets[1].depth()),
+            Self::Edited(graph, _) | Self::Carried(graph, ..) => graph.depth(),
+            Self::Members(index) => index.depth(),
+            _ => 0,
+        }
     }
 
     /// Whether messages go against the user's edges.
@@ -279,6 +312,12 @@ pub enum Index {
     /// From [`Rows::Chosen`] to these.
     Chosen(Rows),
     Then(Arc<Index>, Arc<Index>),
+    /// To the rows whose numbers the column holds.
+    Column(Column, Rows),
+    /// From [`Rows::Repeated`] to the rows that are repeated.
+    Origin(Column),
+    /// From the first set to the rows with the same numbers in the second, which must have as many.
+    Aligned(Rows, Rows),
 }
 
 impl Index {
@@ -299,6 +338,9 @@ impl Index {
             Self::Pair(pairs) => pairs.nodes.domain(),
             Self::Stacked(sets, part) => sets[*part].clone(),
             Self::Chosen(_) => Rows::Chosen,
+            Self::Column(column, _) => column.rows().clone(),
+            Self::Origin(counts) => Rows::Repeated(counts.clone()),
+            Self::Aligned(rows, _) => rows.clone(),
         }
     }
 
@@ -318,6 +360,17 @@ impl Index {
             },
             Self::Pair(pairs) => Rows::Edges(Adjacency::Pairs(pairs.clone())),
             Self::Then(_, next) => next.range(),
+            Self::Column(_, rows) | Self::Aligned(_, rows) => rows.clone(),
+            Self::Origin(counts) => counts.rows().clone(),
+        }
+    }
+
+    /// As [`Rows::depth`].
+    pub fn depth(&self) -> usize {
+        match self {
+            Self::Column(column, rows) => column.depth().max(rows.depth()),
+            Self::Then(first, next) => 1 + first.depth().max(next.depth()),
+            _ => self.domain().depth().max(self.range().depth()),
         }
     }
 

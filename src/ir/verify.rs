@@ -29,6 +29,7 @@ impl Program {
         let edges = node.op.graph().map_or(Rows::Nodes, Adjacency::edges);
         let op_fits = match &node.op {
             Op::Leaf(Leaf::Input(_)) | Op::Leaf(Leaf::Argument(_)) => true,
+            Op::Leaf(Leaf::Found(_, rows)) => node.rows == *rows,
             // These have no meaning without the rows that a pass attaches to a bound program.
             Op::Leaf(Leaf::Supplied(_)) | Op::Take(_) | Op::Transfer(Transfer::Offload(_) | Transfer::Reload(_)) => {
                 false
@@ -79,6 +80,12 @@ impl Program {
             Op::Stack(parts) => {
                 node.rows == Rows::Stacked(parts.iter().map(|&part| self[part].rows.clone()).collect())
                     && parts.iter().all(|&part| self[part].width == node.width)
+            }
+            Op::AllPairs { shape, own, far, spans, .. } => {
+                shape.is_valid()
+                    && [self[*own].width, self[*far].width, node.width] == shape.widths()
+                    && self[*own].rows == node.rows
+                    && is(*spans, &node.rows, 2)
             }
             Op::MaxK(k, x) => like_result(*x) && (1..=node.width).contains(k),
             Op::TopK(k, x) => {

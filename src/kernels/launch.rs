@@ -18,7 +18,7 @@ pub struct Operands<'a> {
     pub sums: Option<AttentionSums>,
     /// A search, and the graph whose indices it writes.
     pub search: Option<(&'a Search, &'a Csr)>,
-    /// The rows of each value that is stacked.
+    /// The rows of each value that is stacked, or of the far side of all pairs.
     pub parts: &'a [usize],
 }
 

@@ -1,6 +1,7 @@
 //! Kernels as data. Each lists its legal configurations for a task, estimates their work, and records
 //! dispatches. None sees a device.
 
+mod all_pairs;
 mod arrange;
 mod attention;
 mod attention_sums;
@@ -81,6 +82,7 @@ pub static KERNELS: &[&Kernel] = &[
     &outer::TILED,
     &knn::KERNEL,
     &stack::KERNEL,
+    &all_pairs::KERNEL,
 ];
 
 /// What suits a hardware GPU when nothing has been measured.
@@ -100,6 +102,7 @@ pub fn built_in_choice(task: &Task, device: &Capabilities) -> Result<Choice> {
         Operation::MaxkGather { .. } => max_k::preferred_gather(task),
         Operation::Outer { .. } => outer::preferred(task, device),
         Operation::Knn { .. } => knn::preferred(),
+        Operation::AllPairs { .. } => all_pairs::preferred(),
         Operation::Stack => stack::preferred(),
     };
     if preferred.is_legal(task, device) {

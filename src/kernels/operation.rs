@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, ensure, error};
-use crate::ir::{Reduce, RowNorm};
+use crate::ir::{PairForm, PairShape, Reduce, RowNorm};
 
 const LARGEST_SIZE: u32 = 1 << 24;
 
@@ -70,6 +70,12 @@ pub enum Operation {
         k: u32,
     },
     Stack,
+    /// All pairs within spans. Only the form that ranks has a `k`.
+    AllPairs {
+        form: PairForm,
+        heads: u32,
+        k: u32,
+    },
 }
 
 /// The sizes that a user may give beside an operation's name.
@@ -102,13 +108,14 @@ impl Operation {
             Self::Outer { .. } => "outer",
             Self::Knn { .. } => "knn",
             Self::Stack => "stack",
+            Self::AllPairs { .. } => "all_pairs",
         }
     }
 
     pub fn heads(self) -> u32 {
         match self {
             Self::Spmm { heads, .. } | Self::Attention { heads } | Self::Sddmm { heads } => heads,
-            Self::AttentionSums { heads } => heads,
+            Self::AttentionSums { heads } | Self::AllPairs { heads, .. } => heads,
             Self::Fold { heads, .. } | Self::MaxkSpmm { heads, .. } | Self::MaxkGather { heads, .. } => heads,
             _ => 0,
         }
@@ -123,10 +130,10 @@ impl Operation {
     }
 
     pub fn k(self) -> u32 {
-        if let Self::TopK { k } | Self::MaxkSpmm { k, .. } | Self::MaxkGather { k, .. } | Self::Knn { k } = self {
-            k
-        } else {
-            0
+        match self {
+            Self::TopK { k } | Self::MaxkSpmm { k, .. } | Self::MaxkGather { k, .. } => k,
+            Self::Knn { k } | Self::AllPairs { k, .. } => k,
+            _ => 0,
         }
     }
 
@@ -162,6 +169,11 @@ impl Operation {
             Self::Outer { depth: depth.unwrap_or(width), blocks: 1 },
             Self::Knn { k: k.unwrap_or(16) },
             Self::Stack,
+            Self::AllPairs {
+                form: if k.is_some() { PairForm::Best } else { PairForm::Weighted },
+                heads: heads.unwrap_or(if k.is_some() { 1 } else { attending }),
+                k: k.unwrap_or(0),
+            },
         ];
         let op = all.into_iter().find(|op| op.name() == name);
         let op = op.ok_or_else(|| {
@@ -200,6 +212,13 @@ impl Operation {
             Self::MaxkSpmm { reduce, heads, .. } => {
                 ensure!(reduce.is_linear() && heads <= 1, "maxk_spmm is a sum or a mean, with one head at most");
             }
+            Self::AllPairs { form, heads, k } => {
+                let shape = PairShape { form, heads: heads as usize, width: width as usize, k: k as usize };
+                ensure!(
+                    shape.is_valid() && k <= LARGEST_SIZE,
+                    "all_pairs takes whole vectors for each head, and ranks with one"
+                );
+            }
             Self::MaxkGather { heads, .. } => {
                 ensure!(heads <= 1, "maxk_gather has one head at most");
             }
@@ -214,13 +233,14 @@ impl Operation {
 
     pub fn walks_a_graph(self) -> bool {
         !matches!(self, Self::Gemm { .. } | Self::RowNorm { .. } | Self::Map | Self::Stack)
-            && !matches!(self, Self::Formula | Self::Fold { .. } | Self::TopK { .. })
+            && !matches!(self, Self::Formula | Self::Fold { .. } | Self::TopK { .. } | Self::AllPairs { .. })
     }
 
     /// Whether the rows that the operation reads may be stored in half precision. Rows that are read by element, or
     /// ranked, never are.
     pub fn reads_halves(self) -> bool {
         !matches!(self, Self::Softmax | Self::EdgeAdd | Self::Stack | Self::MaxkGather { .. } | Self::Outer { .. })
+            && !matches!(self, Self::AllPairs { .. })
             && !matches!(
                 self,
                 Self::TopK { .. } | Self::MaxkSpmm { .. } | Self::Knn { .. } | Self::AttentionSums { .. }

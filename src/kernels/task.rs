@@ -9,6 +9,9 @@ use crate::error::{Result, ensure};
 use crate::graph::Stats;
 use crate::ir::SparseTopK;
 
+/// The far rows that estimates take each row of all pairs to meet. A task does not know its spans.
+const USUAL_SPAN: f64 = 64.0;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {
     pub op: Operation,
@@ -90,6 +93,7 @@ impl Task {
             Operation::RowNorm { .. } | Operation::Map | Operation::Formula | Operation::Stack => {
                 rows * (read + written)
             }
+            Operation::AllPairs { .. } => rows * (3.0 * read + written),
             Operation::Fold { .. } => rows * (read + 4.0 * heads),
             Operation::SegmentGemm { depth, blocks } => {
                 structure + sources * read + (rows.min(edges) * f64::from(depth / blocks) + edges) * written
@@ -148,6 +152,7 @@ impl Task {
             Operation::Spmm { .. } | Operation::Sddmm { .. } => 2.0 * edges * width,
             Operation::Attention { heads } => edges * (2.0 * width + 6.0 * f64::from(heads)),
             Operation::AttentionSums { heads } => edges * (4.0 * width + 8.0 * f64::from(heads)),
+            Operation::AllPairs { .. } => 4.0 * rows * width * USUAL_SPAN,
             Operation::Softmax => 5.0 * edges * width,
             Operation::Gemm { depth } => 2.0 * rows * width * f64::from(depth),
             Operation::RowNorm { .. } => 5.0 * rows * width,

@@ -64,6 +64,8 @@ pub fn infer(session: &mut Session, graph: &Graph, repeats: usize) -> Result<Inf
 
 fn infer_once(session: &mut Session, graph: &Graph, repeats: usize) -> Result<Inference> {
     let device = session.device().clone();
+    let has_steps = session.repeat_steps(graph)?;
+    let steps_ms = if has_steps { timed(repeats, || session.repeat_steps(graph).map(drop))?.0 } else { 0.0 };
     let prepared = session.prepare(graph)?;
     prepared.settle()?;
     // A run of several ranks starts when the last has ended the one before, and lasts until all have ended it.
@@ -79,7 +81,7 @@ fn infer_once(session: &mut Session, graph: &Graph, repeats: usize) -> Result<In
         placement: None,
         team: None,
         outputs,
-        median_ms,
+        median_ms: steps_ms + median_ms,
         spread,
         dispatches: prepared.execution.dispatches(),
         peak_bytes: prepared.execution.peak_bytes(),

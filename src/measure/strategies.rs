@@ -32,6 +32,7 @@ pub fn explain_strategies(session: &mut Session, graph: &Graph, cluster: Option<
     let (device, options) = (session.device().clone(), &session.options().clone());
     device.group().map_or(Ok(()), |group| group.agree_on(session.model(), graph, &options.summary()))?;
     let graph = &*session.model().matched(graph)?;
+    let graph = &session.with_read_backs(graph)?;
     let program = session.model().program(graph)?.0;
     let stored = stored(graph, &program, options)?;
     let (topology, is_for_adapter) =

@@ -1,5 +1,5 @@
-//! Rows that are parameters. `Embedding` returns row `i` for node `i`, `Lookup` returns the rows whose numbers are in a
-//! field, and `Parameter` is one row that is broadcast to all rows.
+//! Rows that are parameters. `Embedding` returns row `i` for node `i`, `Lookup` returns the rows whose numbers are its
+//! input, and `Parameter` is one row that is broadcast to all rows.
 
 use super::{Build, Kind, Named, Scope, X, Y};
 use crate::error::{Result, ensure, error};
@@ -20,7 +20,12 @@ pub const KINDS: &[Kind] = &[
         name: "Lookup",
         inputs: &["numbers"],
         arguments: &["num_embeddings", "embedding_dim", "padding_idx"],
-        build: Build::Rows(|scope, numbers| look_up(scope, |scope, count| index_of(scope, numbers, count))),
+        build: Build::Rows(|scope, numbers| {
+            look_up(scope, |scope, count| {
+                let computed = |scope: &mut Scope| Ok(scope.host_column(numbers)?.as_index(&Rows::Fixed(count)));
+                index_of(scope, numbers, count).or_else(|_| computed(scope))
+            })
+        }),
     },
     Kind {
         name: "Parameter",
@@ -50,7 +55,7 @@ impl Scope<'_> {
     }
 }
 
-fn look_up(scope: &mut Scope, index: impl FnOnce(&Scope, usize) -> Result<Index>) -> Result<Value> {
+fn look_up(scope: &mut Scope, index: impl FnOnce(&mut Scope, usize) -> Result<Index>) -> Result<Value> {
     let (count, width) = (scope.args.count("num_embeddings", None)?, scope.args.count("embedding_dim", None)?);
     let (index, mut table) = (index(scope, count)?, scope.matrix("weight", count, width)?);
     if let Some(padding) = scope.padding_row(count)?.filter(|_| scope.learns("weight")) {

@@ -1,7 +1,9 @@
 //! Pointwise layers: `Add`, `Mul`, and `Expression`, which is a tree such as `["mul", ["sigmoid", "$0"], "$1"]`.
 //!
 //! An input with a single row is broadcast to every row. An input whose width divides the others' repeats each column,
-//! so a number for each head scales that head.
+//! so a number for each head scales that head. With `exact`, the host computes the expression in whole numbers.
+
+use std::f64::consts::PI;
 
 use serde_json::Value as Json;
 
@@ -15,10 +17,18 @@ pub const KINDS: &[Kind] = &[
     Kind {
         name: "Expression",
         inputs: &["x", "…"],
-        arguments: &["expression"],
+        arguments: &["expression", "exact"],
         build: Build::Any(|scope| {
             let tree = scope.args.0.get("expression").ok_or_else(|| error!(Input, "`expression` is missing"))?;
-            match write(scope, &scope.all_inputs()?, tree).at("`expression`")? {
+            let (inputs, is_exact) = (scope.all_inputs()?, scope.args.flag("exact", false)?);
+            inputs.iter().filter(|_| is_exact).try_for_each(|&input| scope.host_columns(input).map(drop))?;
+            let first = scope.program.nodes.len();
+            match write(scope, &inputs, tree).at("`expression`")? {
+                Part::Value(value) if is_exact && scope.program[value].width != ANY_WIDTH => {
+                    scope.context.host.exact.extend((first..scope.program.nodes.len()).map(Value));
+                    let columns = scope.host_columns(value)?;
+                    Ok(Named::Rows(scope.program.columns(columns)))
+                }
                 Part::Value(value) => Ok(Named::Rows(value)),
                 Part::Number(_) => Err(error!(Input, "`expression`: it reads no input")),
             }
@@ -26,7 +36,7 @@ pub const KINDS: &[Kind] = &[
     },
 ];
 
-const UNARY: [(&str, Unary); 14] = [
+const UNARY: [(&str, Unary); 15] = [
     ("abs", Unary::Abs),
     ("sqrt", Unary::Sqrt),
     ("square", Unary::Square),
@@ -35,6 +45,7 @@ const UNARY: [(&str, Unary); 14] = [
     ("log", Unary::Log),
     ("sin", Unary::Sin),
     ("cos", Unary::Cos),
+    ("atan", Unary::Atan),
     ("erf", Unary::Erf),
     ("tanh", Unary::Tanh),
     ("sigmoid", Unary::Sigmoid),
@@ -54,7 +65,7 @@ const BINARY: [(&str, Binary); 8] = [
 ];
 
 pub fn function_names() -> impl Iterator<Item = &'static str> {
-    BINARY.map(|(name, _)| name).into_iter().chain(["pow", "where"]).chain(UNARY.map(|(name, _)| name))
+    BINARY.map(|(name, _)| name).into_iter().chain(["pow", "atan2", "where"]).chain(UNARY.map(|(name, _)| name))
 }
 
 #[derive(Clone, Copy)]
@@ -107,6 +118,7 @@ fn call(name: &str, operands: Vec<Expr>) -> Result<Expr> {
         (_, Some(&(_, function)), _, [x]) => x.clone().apply(function),
         (_, _, Some(&(_, operator)), [a, b]) => a.clone().join(operator, b.clone()),
         ("pow", _, _, [base, exponent]) => power(base.clone(), exponent.clone())?,
+        ("atan2", _, _, [y, x]) => angle(y.clone(), x.clone()),
         ("where", _, _, [condition, then, otherwise]) => condition.clone().choose(then.clone(), otherwise.clone()),
         _ if function_names().any(|known| known == name) => {
             return Err(error!(Input, "`{name}` cannot take {} arguments", operands.len()));
@@ -116,6 +128,15 @@ fn call(name: &str, operands: Vec<Expr>) -> Result<Expr> {
             return Err(error!(Input, "unknown function `{name}`; expected one of {}", known.join(", ")));
         }
     })
+}
+
+/// It divides by the larger of the two, so that the angle and its gradient are finite on both axes.
+fn angle(y: Expr, x: Expr) -> Expr {
+    let is_steep = || x.clone().apply(Unary::Abs).join(Binary::Less, y.clone().apply(Unary::Abs));
+    let larger = is_steep().choose(y.clone(), x.clone() + x.clone().join(Binary::Equal, 0.0));
+    let within = (is_steep().choose(x.clone() * -1.0, y.clone()) / larger).apply(Unary::Atan);
+    let half_turns = is_steep().choose(0.5, x.clone().join(Binary::Less, 0.0));
+    within + half_turns * (y.join(Binary::Less, 0.0) * (-2.0 * PI) + PI)
 }
 
 fn power(base: Expr, exponent: Expr) -> Result<Expr> {

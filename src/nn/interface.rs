@@ -23,7 +23,7 @@ pub struct TensorInfo {
     /// What it has a row for.
     pub rows: RowKind,
     /// The number of values in a row. An edge list has 2. In a model that was not exported, it is the least that will do
-    /// if the layers only pick columns, and `None` if they take any.
+    /// if the layers only pick columns, and `None` if no weight fixes it.
     pub width: Option<usize>,
     /// What its values are.
     pub data_type: DataType,
@@ -42,7 +42,7 @@ pub enum Role {
     Values,
     /// A list of `(source, target)` pairs, for [`Graph::with_edges`].
     Edges,
-    /// The number of each node's graph, for [`Graph::with_batch`]. Without it, the nodes are one graph.
+    /// The number of each node's graph, for [`Graph::with_typed_batch`]. Without it, the nodes are one graph.
     Batch,
 }
 
@@ -68,6 +68,8 @@ pub enum RowKind {
     Graphs,
     /// This many rows, on any graph.
     Fixed(usize),
+    /// As many rows as the caller likes, as a list of node numbers has.
+    Any,
     /// Rows that the model derives, such as edges with self loops. [`Session::output_shapes`](crate::Session::output_shapes)
     /// counts them.
     Computed,
@@ -107,7 +109,7 @@ impl fmt::Display for DataType {
     }
 }
 
-/// One word: `nodes`, `edges`, `graphs`, `fixed` or `computed`.
+/// One word: `nodes`, `edges`, `graphs`, `fixed`, `any` or `computed`.
 impl fmt::Display for RowKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
@@ -115,6 +117,7 @@ impl fmt::Display for RowKind {
             Self::Edges { .. } => "edges",
             Self::Graphs => "graphs",
             Self::Fixed(_) => "fixed",
+            Self::Any => "any",
             Self::Computed => "computed",
         })
     }
@@ -137,20 +140,22 @@ impl serde::Serialize for TensorInfo {
                 }
             }
             RowKind::Fixed(count) => entry["row_count"] = (*count).into(),
-            RowKind::Graphs | RowKind::Computed => {}
+            RowKind::Graphs | RowKind::Any | RowKind::Computed => {}
         }
         entry.serialize(serializer)
     }
 }
 
 impl TensorInfo {
-    /// Returns the number of its rows on `graph`, unless the graph lacks them or the model computes them.
+    /// Returns the number of its rows on `graph`. It is `None` if the model computes them, and until the graph has the
+    /// list of edges, or the input itself, that they depend on.
     pub fn row_count(&self, graph: &Graph) -> Option<usize> {
         match &self.rows {
             RowKind::Nodes { node_type } => graph.node_count(node_type).ok(),
             RowKind::Edges { list, .. } => graph.edge_count(list).ok(),
             RowKind::Graphs => Some(graph.num_graphs()),
             RowKind::Fixed(count) => Some(*count),
+            RowKind::Any => graph.source_field(&self.stored_name).ok().map(|field| field.values.rows()),
             RowKind::Computed => None,
         }
     }
@@ -160,6 +165,7 @@ impl TensorInfo {
         match self.role {
             Role::Edges => graph.edge_list(stored).is_ok(),
             // A layer that names no type reads the field of each.
+            _ if graph.source_width(stored).is_ok() => true,
             _ => graph.widths().any(|(name, _)| name == stored || split_type(name).0 == stored),
         }
     }
@@ -170,6 +176,7 @@ impl TensorInfo {
             _ if self.role == Role::Edges => "a list of edges".to_owned(),
             RowKind::Nodes { node_type } => Rows::nodes(node_type).each(),
             RowKind::Edges { .. } => "a row per edge".to_owned(),
+            RowKind::Any => "any number of rows".to_owned(),
             _ => Rows::Graphs.each(),
         };
         let width = self.width.filter(|_| self.role == Role::Values).map(|width| format!(", {width} wide"));
@@ -186,6 +193,8 @@ pub struct Interface {
     outputs: Vec<TensorInfo>,
     node_types: Vec<NodeTypeInfo>,
     aliases: Aliases,
+    /// Whether the host computes columns for it, and so whether it may have host steps.
+    pub has_columns: bool,
 }
 
 /// Orders fields as PyG's layers take them: `x`, other values of the nodes, edges, their values, and the batch.
@@ -198,6 +207,7 @@ pub fn usual_place(stored: &str) -> usize {
         _ if is_edge_list(stored) => 4,
         (_, Owner::Edges(_)) => 3,
         (_, Owner::Graphs) => 6,
+        (_, Owner::Itself) => 7,
     }
 }
 
@@ -219,11 +229,12 @@ pub struct Draft<'a> {
     pub fields: BTreeSet<String>,
     /// The edge types that layers pass over if a graph lacks them.
     pub skippable: &'a BTreeSet<String>,
+    pub has_columns: bool,
 }
 
 impl Interface {
     pub fn new(draft: Draft, signature: &Signature, expects: &Expects) -> Self {
-        let Draft { program, reads, widths, output_names, fields, skippable } = draft;
+        let Draft { program, reads, widths, output_names, fields, skippable, has_columns } = draft;
         let batches = reads.batches.iter().filter(|_| !expects.one_graph).map(|kind| with_type("batch", kind));
         let list_of = |field: &String| if let Owner::Edges(list) = owner_of(field) { Some(list) } else { None };
         let lists = BTreeSet::from_iter(fields.iter().filter_map(list_of).chain(reads.edge_lists.iter().cloned()));
@@ -250,8 +261,9 @@ impl Interface {
                 }
                 Owner::Edges(list) => (Role::Values, edges(&list), is_skippable(&list)),
                 Owner::Graphs => (Role::Values, RowKind::Graphs, false),
+                Owner::Itself => (Role::Values, RowKind::Any, false),
             };
-            let is_whole = role != Role::Values || limit.is_some();
+            let is_whole = role != Role::Values || limit.is_some() || reads.numbered.contains_key(stored);
             TensorInfo {
                 name: name.clone(),
                 stored_name: stored.clone(),
@@ -307,6 +319,7 @@ impl Interface {
             outputs: output_names.iter().enumerate().map(output).collect(),
             node_types: node_types.into_iter().map(|(name, count)| NodeTypeInfo { name, count }).collect(),
             inputs,
+            has_columns,
         }
     }
 }

@@ -49,6 +49,7 @@ const GROUPS: &[(&str, &[&[Kind]])] = &[
         "Building blocks",
         &[sequential::KINDS, expression::KINDS, columns::KINDS, messages::KINDS, edge_lists::KINDS, &[size::KIND]],
     ),
+    ("Row numbers", &[indexing::KINDS, all_pairs::KINDS]),
 ];
 
 impl Kind {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Scope, Tensor};
 use crate::error::Result;
-use crate::ir::{Leaf, Op, Rows, Slot, Value};
+use crate::ir::{Leaf, Op, Readback, Rows, Slot, Value};
 use crate::matrix::Matrix;
 
 /// How a tensor is laid out in its state. The layout is the one that its first reader wants, if that one is simple.
@@ -66,6 +66,8 @@ pub struct Learning {
     pub updates: BTreeMap<Slot, Value>,
     /// For each search, the name of its list, the two ends of each edge, and the number into each point.
     pub found: Vec<(String, [Value; 2])>,
+    /// The host steps, which must have run before a program that uses them is bound.
+    pub steps: Vec<Readback>,
     /// Names that PyG stores a second copy under, with the name of the first.
     pub aliases: BTreeMap<String, String>,
     /// Older names, of tensors that are learned under today's.

@@ -1,6 +1,7 @@
 //! Layers. Each writes its operations into a program, and knows nothing of devices.
 
 mod activation;
+mod all_pairs;
 mod args;
 mod attention;
 mod batch_norm;
@@ -21,6 +22,8 @@ mod gin;
 mod graph_conv;
 mod hetero;
 mod hgt;
+mod host_columns;
+mod indexing;
 mod initial;
 mod interface;
 mod kind;

@@ -42,6 +42,8 @@ pub struct Model {
     replaced: Arc<BTreeSet<String>>,
     unused: Arc<[String]>,
     edge_weights: Arc<EdgeWeightUse>,
+    /// The only stage that it computes. Without one its program is whole, and needs only the host steps' values.
+    stage: Option<usize>,
 }
 
 /// What the layers read of a graph.
@@ -86,6 +88,8 @@ struct Written {
     context: Context,
     /// What the layers need of the fields whose widths were unknown.
     widths: FieldWidths,
+    /// Without a graph, the part of the program that its host steps read back.
+    deciding: Option<Program>,
 }
 
 fn works_in_place(layer: &Map<String, Json>) -> bool {
@@ -143,12 +147,13 @@ impl Model {
             replaced,
             unused,
             edge_weights,
+            stage: None,
         }
     }
 
     /// Checks the layers by writing them without a graph, and sets the interface from that.
     fn describe(&mut self) -> Result<Context> {
-        let Written { mut program, output_names, context, mut widths } = self.write(Context::default())?;
+        let Written { mut program, output_names, context, mut widths, deciding } = self.write(Context::default())?;
         let mut assumed_widths = BTreeMap::new();
         widths.exact.extend(self.expects.widths.clone());
         // One field's width can settle another's, as when both are joined for one weight.
@@ -166,10 +171,18 @@ impl Model {
             widths.exact.extend(again.widths.exact);
             program = again.program;
         }
-        let reads = GraphReads::of(&program);
+        let reads = GraphReads::of_stages(&program, &deciding);
         let (fields, skippable) = (context.fields.keys().cloned().collect(), &context.assumed_types);
         let skippable = if self.signature.inputs.is_empty() { skippable } else { &BTreeSet::new() };
-        let draft = Draft { program: &program, reads: &reads, widths, output_names: &output_names, fields, skippable };
+        let draft = Draft {
+            program: &program,
+            reads: &reads,
+            widths,
+            output_names: &output_names,
+            fields,
+            skippable,
+            has_columns: context.host.is_used,
+        };
         self.interface = Interface::new(draft, &self.signature, &self.expects).into();
         Ok(context)
     }
@@ -194,6 +207,21 @@ impl Model {
     /// Returns the model that computes only the outputs with these names, or all if there are none.
     pub(crate) fn selecting(&self, selected: &Arc<[String]>) -> Self {
         Self { selected: selected.clone(), ..self.clone() }
+    }
+
+    /// Returns the model that computes one [stage](Program::stage). Any number past the host steps is the last stage.
+    pub(crate) fn at_stage(&self, stage: usize) -> Self {
+        Self { stage: self.stage.or(Some(stage)), ..self.clone() }
+    }
+
+    /// Whether its outputs may depend on host steps that have yet to run.
+    pub(crate) fn may_have_steps(&self) -> bool {
+        self.interface.has_columns && self.stage.is_none()
+    }
+
+    /// Returns the number of its host steps for graphs with the fields of `graph`.
+    pub(crate) fn count_steps(&self, graph: &Graph) -> Result<usize> {
+        Ok(self.write_for(graph, None)?.context.host.steps.len())
     }
 
     /// Returns what [`Self::selecting`] takes for these outputs, which is the same in whatever order they are named.
@@ -381,6 +409,7 @@ impl Model {
         let assumed_types = hetero::types_named_in(&layers);
         let overwrites = layers.iter().any(|layer| works_in_place(layer));
         let mut context = Context { assumed_types, overwrites, replaced: self.replaced.clone(), ..context };
+        context.assumed_widths.extend(self.expects.widths.clone());
         let (mut program, no_arguments) = (Program::default(), Map::new());
         let (last, named) = Scope {
             program: &mut program,
@@ -415,7 +444,7 @@ impl Model {
             return Err(unknown_output(name, outputs.iter().map(|own| &own.0)));
         }
         outputs.retain(|(name, _)| self.selected.is_empty() || self.selected.contains(name));
-        let (output_names, mut values): (Vec<_>, Vec<_>) = outputs.into_iter().unzip();
+        let (mut output_names, mut values): (Vec<_>, Vec<_>) = outputs.into_iter().unzip();
         ensure!(!values.is_empty(), "no node type of this graph gets an output");
         ensure!(BTreeSet::from_iter(&output_names).len() == values.len(), "`outputs`: a name is listed twice");
         for value in &mut values {
@@ -430,11 +459,23 @@ impl Model {
             None => FieldWidths::of(&program, &context.expected_widths.borrow()),
             Some(_) => FieldWidths::default(),
         };
-        let program = if context.learning.is_some() {
-            Program { listed_outputs: values, ..program }
-        } else {
-            program.keeping(&values)
+        let steps = &context.host.steps;
+        let read_back = Vec::from_iter(steps.iter().map(|own| own.1));
+        let deciding = (context.graph.is_none() && !steps.is_empty()).then(|| program.clone().keeping(&read_back));
+        let program = match (&mut context.learning, self.stage) {
+            (Some(learning), _) => {
+                learning.steps.clone_from(steps);
+                Program { listed_outputs: values, ..program }
+            }
+            (None, Some(stage)) if !steps.is_empty() => {
+                let (program, names) = program.stage(steps, &values, stage.min(steps.len()));
+                if !names.is_empty() {
+                    output_names = names.iter().map(|name| name.to_string()).collect();
+                }
+                program
+            }
+            (None, _) => program.keeping(&values),
         };
-        Ok(Written { program, output_names, context, widths })
+        Ok(Written { program, output_names, context, widths, deciding })
     }
 }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value as Json};
 
 use super::args::Args;
+use super::host_columns::HostColumns;
 use super::{Build, Kind, Learning, Weights, X};
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::{Graph, MAX_COLUMNS, Owner, ends_of, is_edge_list, owner_of, split_type, with_type};
@@ -58,6 +59,7 @@ pub struct Context {
     pub overwrites: bool,
     /// The weights that a session has replaced.
     pub replaced: std::sync::Arc<BTreeSet<String>>,
+    pub host: HostColumns,
     pub learning: Option<Learning>,
     /// Set if the model is new, in which case missing weights are created from this seed.
     pub seed: Option<u64>,
@@ -145,7 +147,7 @@ impl Scope<'_> {
         }
         let is_for_edges = matches!(owner_of(name), Owner::Edges(_));
         let types: Vec<String> = match &self.context.graph {
-            _ if name.contains('.') || owner_of(name) == Owner::Graphs => Vec::new(),
+            _ if name.contains('.') || matches!(owner_of(name), Owner::Graphs | Owner::Itself) => Vec::new(),
             Some(graph) => graph.types_with(name).map(str::to_owned).collect(),
             None => {
                 self.context.assumed_types.iter().filter(|kind| kind.contains('.') == is_for_edges).cloned().collect()
@@ -166,13 +168,14 @@ impl Scope<'_> {
             Owner::Nodes(_) => Rows::nodes(split_type(name).1),
             Owner::Edges(list) => Adjacency::Given(list.into()).edges(),
             Owner::Graphs => Rows::Graphs,
+            Owner::Itself => Rows::Listed(name.into()),
         };
         let graph = self.context.graph.as_ref();
         let value = match graph.and_then(|graph| graph.lent_fields().enumerate().find(|(_, lent)| lent.0 == name)) {
             Some((position, (_, width))) => self.program.push(Op::Leaf(Leaf::Argument(position)), rows, width),
             None => {
                 let assumed = self.context.assumed_widths.get(name).copied().unwrap_or(ANY_WIDTH);
-                let width = graph.map(|graph| graph.stored_field(name).map(|field| field.values.width()));
+                let width = graph.map(|graph| graph.source_width(name));
                 self.program.input(name, rows, width.unwrap_or(Ok(assumed))?)
             }
         };

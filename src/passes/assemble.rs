@@ -113,6 +113,8 @@ fn stays_in_range(bound: &Bound, value: Value) -> bool {
                 (Access::Whole, Op::Arrange(Arrangement(order), _)) => {
                     (order.rows(), order.columns()) == (elements(value), elements(operand))
                 }
+                // Its kernels cut each span to the rows that there are.
+                (Access::Whole, Op::AllPairs { .. }) => true,
                 (Access::Whole, _) => rows == 1,
                 (Access::Table(term), _) => bound
                     .table(value, term)

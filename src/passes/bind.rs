@@ -7,7 +7,7 @@ use super::leaves::matrix_of;
 use super::topology::Topology;
 use crate::error::{Place, Result, error};
 use crate::graph::{Csr, EDGES_PER_TASK, Graph, Picks, Words};
-use crate::ir::{Adjacency, Index, Node, Op, Program, Value};
+use crate::ir::{Adjacency, Host, Index, Node, Op, Program, Value};
 use crate::matrix::Matrix;
 use crate::process::threads::all_ranges;
 
@@ -71,6 +71,7 @@ impl Bound {
     }
 
     fn attaching(program: Arc<Program>, topology: &Topology, earlier: &[Attached]) -> Result<Self> {
+        topology.require(&program.requirements)?;
         let attached = |(value, node): (Value, &Node)| {
             attach(node, topology, earlier.get(value.0)).at(format_args!("layer `{}`", node.layer))
         };

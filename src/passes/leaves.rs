@@ -6,7 +6,7 @@ use super::topology::{Topology, last_loop};
 use crate::allocation::zeroed;
 use crate::error::{Result, ensure, error};
 use crate::graph::EDGES_PER_TASK;
-use crate::ir::{Adjacency, Count, Edit, Index, Leaf, Lifetime, Op, Rows, Side, key_of};
+use crate::ir::{Adjacency, Count, Edit, Host, Index, Leaf, Lifetime, Op, Rows, Side, key_of};
 use crate::matrix::Matrix;
 use crate::process::threads::map_ranges;
 
@@ -15,6 +15,10 @@ pub fn matrix_of(leaf: &Leaf, topology: &Topology) -> Result<Option<Arc<Matrix>>
     Ok(Some(match leaf {
         Leaf::Argument(_) | Leaf::State(_) | Leaf::Supplied(_) => return Ok(None),
         Leaf::Input(name) => topology.graph.field_of_checked_size(name)?.values.clone(),
+        Leaf::Found(name, rows) => {
+            let values = topology.found(name, topology.rows(rows)?)?;
+            topology.given_order(rows)?.map_or(Ok(values.clone()), |order| values.gather(&order).map(Arc::new))?
+        }
         Leaf::Constant(matrix) => matrix.clone(),
         Leaf::NonzeroValues(name) => topology.graph.stored_field(name)?.compressed()?.1,
         Leaf::GcnWeights { graph, field, loop_weight } => {
@@ -82,6 +86,12 @@ fn counted_here(topology: &Topology, count: &Count) -> Result<Matrix> {
             Matrix::from_fn(table.len(), 1, |row, _| (sizes[table[row] as usize] as f32).recip())
         }
         Count::Position(rows) => Matrix::from_fn(topology.rows(rows)?, 1, |row, _| row as f32),
+        Count::Column(column) => {
+            let (numbers, order) = (topology.numbers(column)?, topology.given_order(column.rows())?);
+            column.check_single_precision(&numbers)?;
+            let given = |row: usize| order.as_ref().map_or(row, |order| order[row] as usize);
+            Matrix::from_fn(numbers.len(), 1, |row, _| numbers[given(row)] as f32)
+        }
         Count::Size(expr) => Matrix::column(&[expr.evaluate(topology.graph)? as f32]),
         Count::Key(rows) => Matrix::from_fn(topology.rows(rows)?, 1, |row, _| {
             key_of(rows.node_type().map_or(row, |node_type| topology.graph.whole_node(node_type, row)))

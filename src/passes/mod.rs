@@ -36,7 +36,7 @@ pub use tile::{Block, Phase, TileBudget, flatten, tile};
 pub use topology::{Topology, TopologyCache};
 
 use crate::error::Result;
-use crate::ir::{Adjacency, Node, Op, Program, Rows};
+use crate::ir::{Adjacency, Host, Node, Op, Program, Rows};
 
 /// Each round can open the way for another: a split product's parts move ahead of their gathers, and so on.
 const MOST_ROUNDS: usize = 8;
@@ -99,7 +99,9 @@ impl Planning<'_> {
     /// Ranks with saved parts must make the same choices, so they plan for the whole graph, whose size all know.
     fn rows(&self, rows: &Rows) -> Result<usize> {
         match (&self.topology.graph.saved_part, rows) {
-            (None, _) | (_, Rows::Fixed(_) | Rows::Graphs) => self.topology.rows(rows),
+            (None, _) | (_, Rows::Fixed(_) | Rows::Graphs | Rows::Listed(_) | Rows::Repeated(_)) => {
+                self.topology.rows(rows)
+            }
             (Some(part), Rows::Edges(_)) => Ok(part.whole.edges),
             (Some(part), Rows::Nodes | Rows::Typed(_) | Rows::Stacked(_) | Rows::Chosen) => Ok(part.whole.nodes),
         }
@@ -130,6 +132,8 @@ pub fn optimize(
     planning: &Planning,
     extend: impl FnOnce(Program) -> Result<Program>,
 ) -> Result<Bound> {
+    // What a requirement rules out would fail later, with a message that does not name the cause.
+    planning.topology.require(&program.requirements)?;
     let mut program = simplify::share(program)?;
     if planning.runs(Pass::Compaction) {
         program = relations::compact(&program)?;

@@ -19,7 +19,8 @@ pub fn recognize(program: &Program) -> Result<Program> {
                 Some(program.scatter(graph, reduce, messages))
             }
             Op::Spmm { graph, reduce, x, weights } => through(&rewriter.program, graph, *x)
-                .map(|(graph, x)| rewriter.program.spmm(&graph, *reduce, x, *weights)),
+                .map(|(graph, x)| rewriter.program.spmm(&graph, *reduce, x, *weights))
+                .or_else(|| weights.is_none().then(|| weighted_members(rewriter, graph, *reduce, *x)).flatten()),
             Op::Fold(Reduce::Sum, products) => {
                 sddmm(rewriter, *products, X * Y, EdgeFunction::Dot { heads: node.width })
             }
@@ -38,6 +39,20 @@ fn suits_spmm(rewriter: &Rewriter, reduce: Reduce, weights: Value) -> bool {
 fn through(program: &Program, graph: &Adjacency, x: Value) -> Option<(Adjacency, Value)> {
     let (index, x) = gathered(program, x).filter(|(index, _)| index.is_known() && graph.search().is_none())?;
     Some((graph.through(graph.end(Side::Source).then(index)), x))
+}
+
+/// A sum by any index of gathered rows times their weights, as a product with a sparse matrix is written.
+fn weighted_members(rewriter: &mut Rewriter, graph: &Adjacency, reduce: Reduce, messages: Value) -> Option<Value> {
+    let program = &rewriter.program;
+    let parts = |(rows, weights): (Value, Value)| match (graph, &program[weights].op) {
+        (Adjacency::Members(_), &Op::Spread(weights)) if reduce.is_linear() => {
+            Some((through(program, graph, rows)?, weights))
+        }
+        _ => None,
+    };
+    let ((walked, x), weights) = both_orders(rewriter, messages, X * Y)?.into_iter().find_map(parts)?;
+    let weights = rewriter.program.at_end(graph, Side::Source, weights);
+    Some(rewriter.program.spmm(&walked, reduce, x, Some(weights)))
 }
 
 /// The graph whose sources are the rows that this value gathers.

@@ -32,7 +32,8 @@ pub fn rewrite(
     program: &Program,
     mut rule: impl FnMut(&mut Rewriter, &Node) -> Result<Option<Value>>,
 ) -> Result<Program> {
-    let mut rewriter = Rewriter { program: Program::default(), uses: Vec::new() };
+    let blank = Program { requirements: program.requirements.clone(), ..Program::default() };
+    let mut rewriter = Rewriter { program: blank, uses: Vec::new() };
     let mut renamed: Vec<Value> = Vec::new();
     for (node, uses) in program.nodes.iter().zip(program.use_counts()) {
         let mut node = node.clone();

@@ -11,7 +11,7 @@ use crate::communicator::Peers;
 use crate::error::{Result, ensure, error};
 use crate::graph::spatial::{self, Query, TREE_DIMENSIONS};
 use crate::graph::{Csr, EDGES_PER_TASK, Graph, Words, check_size};
-use crate::ir::{Adjacency, Edit, Fill, Index, Leaf, Pairs, Rows, Search, Side};
+use crate::ir::{Adjacency, Column, Edit, Fill, Host, Index, Leaf, Numbers, Pairs, Rows, Search, Side};
 use crate::matrix::Matrix;
 
 /// The origin of a loop that an edit added.
@@ -26,6 +26,10 @@ pub struct Topology<'a> {
     csrs: RefCell<BTreeMap<Adjacency, Cached<Arc<Csr>>>>,
     tables: RefCell<BTreeMap<Index, Cached<Words>>>,
     leaves: RefCell<Vec<(Leaf, Cached<Arc<Matrix>>)>>,
+    columns: RefCell<BTreeMap<Column, Cached<Numbers>>>,
+    /// Of the rows that columns make.
+    counts: RefCell<BTreeMap<Column, Cached<usize>>>,
+    orders: RefCell<BTreeMap<Rows, Cached<Option<Words>>>>,
     /// The fields that have gone into the entry that is being computed.
     fields_read: RefCell<BTreeSet<String>>,
 }
@@ -44,6 +48,8 @@ pub struct TopologyCache {
     csrs: BTreeMap<Adjacency, Cached<Arc<Csr>>>,
     tables: BTreeMap<Index, Cached<Words>>,
     leaves: Vec<(Leaf, Cached<Arc<Matrix>>)>,
+    counts: BTreeMap<Column, Cached<usize>>,
+    orders: BTreeMap<Rows, Cached<Option<Words>>>,
 }
 
 fn stored_pairs(csr: &Csr) -> impl Iterator<Item = (u32, u32)> + '_ {
@@ -89,8 +95,8 @@ fn carried(before: &Csr, edit: Edit, fill: Fill) -> Result<Csr> {
 
 impl<'a> Topology<'a> {
     pub fn new(graph: &'a Graph) -> Self {
-        let (csrs, tables, leaves, fields_read) = Default::default();
-        Self { graph, peers: None, is_reused: false, csrs, tables, leaves, fields_read }
+        let (csrs, tables, leaves, columns, counts, orders, fields_read) = Default::default();
+        Self { graph, peers: None, is_reused: false, csrs, tables, leaves, columns, counts, orders, fields_read }
     }
 
     pub fn among(self, peers: Peers<'a>) -> Self {
@@ -102,7 +108,7 @@ impl<'a> Topology<'a> {
         let Some(earlier) = earlier.filter(|earlier| earlier.graph.shares_structure_with(self.graph)) else {
             return self;
         };
-        let is_unchanged = |name: &String| match (earlier.graph.stored_field(name), self.graph.stored_field(name)) {
+        let is_unchanged = |name: &String| match (earlier.graph.source_field(name), self.graph.source_field(name)) {
             (Ok(before), Ok(now)) => before.values.has_values_of(&now.values),
             _ => false,
         };
@@ -110,16 +116,20 @@ impl<'a> Topology<'a> {
             let known = RefCell::new(BTreeMap::new());
             move |name: &String| *known.borrow_mut().entry(name.clone()).or_insert_with(|| is_unchanged(name))
         };
-        let TopologyCache { mut csrs, mut tables, mut leaves, .. } = earlier.clone();
+        let TopologyCache { mut csrs, mut tables, mut leaves, mut counts, mut orders, .. } = earlier.clone();
         csrs.retain(|_, entry| entry.fields.iter().all(&is_unchanged));
         tables.retain(|_, entry| entry.fields.iter().all(&is_unchanged));
         leaves.retain(|(_, entry)| entry.fields.iter().all(&is_unchanged));
-        Self { csrs: csrs.into(), tables: tables.into(), leaves: leaves.into(), is_reused: true, ..self }
+        counts.retain(|_, entry| entry.fields.iter().all(&is_unchanged));
+        orders.retain(|_, entry| entry.fields.iter().all(&is_unchanged));
+        let (csrs, tables, leaves) = (csrs.into(), tables.into(), leaves.into());
+        Self { csrs, tables, leaves, counts: counts.into(), orders: orders.into(), is_reused: true, ..self }
     }
 
     pub fn into_cache(self) -> TopologyCache {
         let (csrs, tables, leaves) = (self.csrs.take(), self.tables.take(), self.leaves.take());
-        TopologyCache { graph: self.graph.clone(), csrs, tables, leaves }
+        let (counts, orders) = (self.counts.take(), self.orders.take());
+        TopologyCache { graph: self.graph.clone(), csrs, tables, leaves, counts, orders }
     }
 
     /// Notes that the entry which is being computed depends on this field, and returns the graph to read it from.
@@ -174,9 +184,18 @@ impl<'a> Topology<'a> {
             Rows::Typed(name) => self.graph.node_count(name),
             Rows::Stacked(sets) => sets.iter().map(|set| self.rows(set)).sum(),
             Rows::Graphs => Ok(self.graph.num_graphs()),
+            Rows::Edges(Adjacency::Listed(ends)) => self.rows(&ends[0].domain()),
+            Rows::Edges(Adjacency::Complete(sets)) => {
+                let pairs = self.rows(&sets[0])?.saturating_mul(self.rows(&sets[1])?);
+                check_size(0, pairs).map(|()| pairs)
+            }
             Rows::Edges(graph) => Ok(self.csr(graph)?.edges()),
             Rows::Chosen => Ok(self.graph.chosen.len()),
             Rows::Fixed(count) => Ok(*count),
+            Rows::Listed(name) => Ok(self.reading(name).source_field(name)?.values.rows()),
+            Rows::Repeated(counts) => {
+                self.cached(&self.counts, counts, || Ok(self.repeats(counts)?.iter().map(|&own| own as usize).sum()))
+            }
         }
     }
 
@@ -200,6 +219,13 @@ impl<'a> Topology<'a> {
                 Adjacency::Merged(graphs) => self.merged(graphs)?,
                 Adjacency::Pairs(pairs) => self.paired(pairs)?,
                 Adjacency::Found(search) => self.room_for(search)?,
+                Adjacency::Listed(ends) => self.listed(ends)?,
+                Adjacency::Complete(sets) => {
+                    let (sources, targets) = (self.rows(&sets[0])?, self.rows(&sets[1])?);
+                    check_size(0, sources.saturating_mul(targets))?;
+                    let number = |_, row: &mut [u32]| row.iter_mut().zip(0..).for_each(|(own, source)| *own = source);
+                    Csr::from_degrees(targets, sources, |_| sources, number)?
+                }
                 Adjacency::Cut(..) | Adjacency::Joined(..) => {
                     return Err(error!(Internal, "{adjacency} is made from a program that is bound already"));
                 }
@@ -233,10 +259,18 @@ impl<'a> Topology<'a> {
                     (self.rows(&Rows::Stacked(sets[..*part].into()))? as u32..).take(count()?).collect()
                 }
                 Index::Chosen(rows) => {
-                    let Some(order) = self.given_order(rows)? else { return Ok(self.graph.chosen.clone()) };
-                    let mut stored = zeroed(order.len())?;
-                    order.into_iter().zip(0..).for_each(|(given, row)| stored[given as usize] = row);
+                    let Some(stored) = self.stored_order(rows)? else { return Ok(self.graph.chosen.clone()) };
                     self.graph.chosen.iter().map(|&given| stored[given as usize]).collect()
+                }
+                Index::Column(..) | Index::Origin(_) | Index::Aligned(..) => {
+                    let mut table = self.made_table(index)?.unwrap_or_default();
+                    if let Some(order) = self.given_order(&index.domain())? {
+                        table = order.iter().map(|&given| table[given as usize]).collect();
+                    }
+                    if let Some(stored) = self.stored_order(&index.range())? {
+                        table.iter_mut().for_each(|row| *row = stored[*row as usize]);
+                    }
+                    table
                 }
                 Index::Part(graphs) => return self.made_with(&Adjacency::Merged(graphs.clone()), index),
                 Index::Pair(pairs) => return self.made_with(&Adjacency::Pairs(pairs.clone()), index),
@@ -278,6 +312,19 @@ impl<'a> Topology<'a> {
         let (csr, order) = Csr::from_edges(self.rows(&merged.targets())?, self.rows(&sources)?, &edges)?;
         let parts = order.iter().map(|&edge| parts[edge as usize]).collect();
         self.keep_table(Index::Part(graphs.clone()), parts);
+        Ok(csr)
+    }
+
+    /// Also keeps the order in which it stores the edges.
+    fn listed(&self, ends: &Arc<[Index; 2]>) -> Result<Csr> {
+        let (sources, targets) = (self.known_table(&ends[0])?, self.known_table(&ends[1])?);
+        let edges = Vec::from_iter(sources.iter().copied().zip(targets.iter().copied()));
+        let (csr, mut order) = Csr::from_edges(self.rows(&ends[1].range())?, self.rows(&ends[0].range())?, &edges)?;
+        if let Some(given) = self.given_order(&ends[0].domain())? {
+            order.iter_mut().for_each(|edge| *edge = given[*edge as usize]);
+        }
+        let entry = Cached { value: Some(Arc::new(order)), fields: self.fields_read.borrow().clone() };
+        self.orders.borrow_mut().insert(Adjacency::Listed(ends.clone()).edges(), entry);
         Ok(csr)
     }
 
@@ -334,23 +381,107 @@ impl<'a> Topology<'a> {
     }
 
     /// Each stored row's place in the user's order, unless they are the same.
-    pub fn given_order(&self, rows: &Rows) -> Result<Option<Vec<u32>>> {
-        match rows {
-            Rows::Nodes => Ok(self.graph.node_order().map(|order| order.to_vec())),
-            Rows::Edges(Adjacency::Given(name)) => Ok(self.graph.edge_list(name)?.order.clone()),
-            Rows::Edges(Adjacency::Edited(graph, edit)) => {
-                let ((after, origins), before) =
-                    (edited(&*self.csr(graph)?, *edit)?, self.given_order(&graph.edges())?);
-                let mut ranking: Vec<usize> = (0..origins.len()).collect();
-                ranking.sort_by_key(|&edge| match origins[edge] {
-                    NEW_LOOP => (true, self.graph.given_node(after.targets()[edge] as usize) as u32),
-                    origin => (false, before.as_ref().map_or(origin, |order| order[origin as usize])),
-                });
-                let mut order = zeroed(ranking.len())?;
-                ranking.into_iter().zip(0..).for_each(|(edge, place)| order[edge] = place);
-                Ok(Some(order))
-            }
-            _ => Ok(None),
+    pub fn given_order(&self, rows: &Rows) -> Result<Option<Words>> {
+        if let Rows::Edges(graph @ Adjacency::Listed(_)) = rows {
+            self.csr(graph)?;
         }
+        let or_same = |rows: &Rows, order: Option<Words>| match order {
+            Some(order) => Ok(order),
+            None => self.table(&Index::Same(rows.clone())),
+        };
+        self.cached(&self.orders, rows, || {
+            let order = match rows {
+                Rows::Nodes => return Ok(self.graph.node_order().cloned()),
+                Rows::Edges(Adjacency::Given(name)) => {
+                    return Ok(self.graph.edge_list(name)?.order.clone().map(Arc::new));
+                }
+                Rows::Edges(Adjacency::Edited(graph, edit)) => self.edited_order(graph, *edit)?,
+                Rows::Edges(Adjacency::Complete(sets)) => {
+                    let (sources, targets) = (self.given_order(&sets[0])?, self.given_order(&sets[1])?);
+                    if sources.is_none() && targets.is_none() {
+                        return Ok(None);
+                    }
+                    let (sources, targets) = (or_same(&sets[0], sources)?, or_same(&sets[1], targets)?);
+                    let (mut order, count) = (zeroed(self.rows(rows)?)?, sources.len() as u32);
+                    let pairs = targets.iter().flat_map(|target| sources.iter().map(move |own| target * count + own));
+                    order.iter_mut().zip(pairs).for_each(|(place, given)| *place = given);
+                    order
+                }
+                Rows::Stacked(sets) => {
+                    let orders = sets.iter().map(|set| self.given_order(set)).collect::<Result<Vec<_>>>()?;
+                    if orders.iter().all(Option::is_none) {
+                        return Ok(None);
+                    }
+                    let mut order = Vec::new();
+                    for (set, own) in sets.iter().zip(orders) {
+                        let above = order.len() as u32;
+                        order.extend(or_same(set, own)?.iter().map(|row| above + row));
+                    }
+                    order
+                }
+                _ => return Ok(None),
+            };
+            Ok(Some(Arc::new(order)))
+        })
+    }
+
+    fn edited_order(&self, graph: &Adjacency, edit: Edit) -> Result<Vec<u32>> {
+        let ((after, origins), before) = (edited(&*self.csr(graph)?, edit)?, self.given_order(&graph.edges())?);
+        let (nodes, mut ranking) = (self.given_order(&graph.targets())?, Vec::from_iter(0..origins.len()));
+        let given = |order: &Option<Words>, row: u32| order.as_ref().map_or(row, |order| order[row as usize]);
+        ranking.sort_by_key(|&edge| match origins[edge] {
+            NEW_LOOP => (true, given(&nodes, after.targets()[edge])),
+            origin => (false, given(&before, origin)),
+        });
+        let mut order = zeroed(ranking.len())?;
+        ranking.into_iter().zip(0..).for_each(|(edge, place)| order[edge] = place);
+        Ok(order)
+    }
+
+    /// The inverse of [`Self::given_order`].
+    fn stored_order(&self, rows: &Rows) -> Result<Option<Vec<u32>>> {
+        let Some(order) = self.given_order(rows)? else { return Ok(None) };
+        let mut stored = zeroed(order.len())?;
+        order.iter().zip(0..).for_each(|(&given, row)| stored[given as usize] = row);
+        Ok(Some(stored))
+    }
+
+    /// Returns a value's rows, which are as kernels store them, in the user's order.
+    pub fn in_given_order(&self, rows: &Rows, values: &Matrix) -> Result<Matrix> {
+        self.stored_order(rows)?.map_or_else(|| values.rows_at(0..values.rows()), |stored| values.gather(&stored))
+    }
+}
+
+impl Host for Topology<'_> {
+    fn graph(&self) -> &Graph {
+        self.graph
+    }
+
+    fn note_field(&self, name: &str) {
+        self.reading(name);
+    }
+
+    fn count(&self, rows: &Rows) -> Result<usize> {
+        self.rows(rows)
+    }
+
+    fn given_table(&self, index: &Index) -> Result<Words> {
+        let (domain, range) = (self.given_order(&index.domain())?, self.given_order(&index.range())?);
+        if matches!(index, Index::Same(_)) || domain.is_none() && range.is_none() {
+            return self.known_table(index);
+        }
+        if let Some(table) = self.made_table(index)? {
+            return Ok(Arc::new(table));
+        }
+        let stored = self.known_table(index)?;
+        let (mut table, given) = (zeroed(stored.len())?, |order: &Option<Words>, row: u32| {
+            order.as_ref().map_or(row, |order| order[row as usize])
+        });
+        stored.iter().zip(0..).for_each(|(&to, from)| table[given(&domain, from) as usize] = given(&range, to));
+        Ok(Arc::new(table))
+    }
+
+    fn numbers(&self, column: &Column) -> Result<Numbers> {
+        self.cached(&self.columns, column, || self.evaluate(column).map(Arc::new))
     }
 }

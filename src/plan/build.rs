@@ -234,7 +234,11 @@ impl<'a> Builder<'a> {
         let advice = chooser.choose(&node.layer, &task)?;
         let kernel = advice.choice.definition().filter(|_| advice.choice.can_run(&task, self.device));
         let kernel = kernel.ok_or_else(|| error!(Input, "`{}` cannot run {task} on this device", advice.choice))?;
-        let parts = if let Op::Stack(parts) = &node.op { &parts[..] } else { &[] };
+        let parts = match &node.op {
+            Op::Stack(parts) => &parts[..],
+            Op::AllPairs { far, .. } => std::slice::from_ref(far),
+            _ => &[],
+        };
         let operands = Operands {
             csr: bound.workload(value).map_or(&no_graph, |csr| csr),
             search: node.op.graph().and_then(|graph| Some((graph.search()?, &**bound.csr(value).ok()?))),

@@ -92,6 +92,10 @@ pub fn kernel_call(program: &Program, value: Value) -> Option<KernelCall> {
         Op::SegmentOuter { x, edges, blocks, .. } => {
             of(Operation::Outer { depth: width_of(x), blocks: blocks as u32 }, x).binding("y", edges).wide(width)
         }
+        Op::AllPairs { shape, own, far, spans, .. } => {
+            let op = Operation::AllPairs { form: shape.form, heads: shape.heads as u32, k: shape.k as u32 };
+            of(op, own).binding("far", far).binding("spans", spans).in_f32([own, far, spans, value]).wide(shape.width)
+        }
         Op::Normalize(kind, x) => of(Operation::RowNorm { kind }, x),
         Op::Map(x, _) => of(Operation::Map, x),
         Op::Formula(ref formula) => {

@@ -2,6 +2,7 @@
 //!
 //! It runs programs as the layers wrote them, and shares no arithmetic with the other back ends.
 
+mod all_pairs;
 mod operations;
 mod structure;
 
@@ -11,7 +12,7 @@ use ndarray::{Array2, ArrayView2};
 
 use crate::error::{Place, Result, error};
 use crate::graph::Graph;
-use crate::ir::{Leaf, Op, Program, Slot};
+use crate::ir::{Host, Leaf, Op, Program, Slot};
 use crate::process::interrupt;
 
 /// The most by which a result may differ from the reference, as [`difference`] measures it.
@@ -53,6 +54,7 @@ pub fn run(program: &Program, graph: &Graph) -> Result<Vec<Values>> {
 
 pub fn run_with(program: &Program, graph: &Graph, states: &BTreeMap<Slot, Values>) -> Result<Vec<Values>> {
     let (mut values, mut uses, mut structure) = (Vec::new(), program.use_counts(), structure::Structure::new(graph));
+    structure.require(&program.requirements)?;
     for node in &program.nodes {
         interrupt::check()?;
         values.push(match &node.op {

@@ -3,11 +3,12 @@
 use ndarray::{ArrayView2, Axis, s};
 
 use super::Values;
+use super::all_pairs::all_pairs;
 use super::structure::{Edge, Structure};
 use crate::allocation::zeroed;
 use crate::error::{Result, ensure, error};
 use crate::ir::{
-    Adjacency, AttentionSums, Count, EdgeFunction, Edit, Expr, Leaf, Node, Op, Reduce, RowNorm, Value, key_of,
+    Adjacency, AttentionSums, Count, EdgeFunction, Edit, Expr, Host, Leaf, Node, Op, Reduce, RowNorm, Value, key_of,
 };
 
 fn zeros(rows: usize, width: usize) -> Result<Values> {
@@ -47,6 +48,12 @@ pub fn evaluate(node: &Node, values: &[Values], structure: &mut Structure) -> Re
             evaluate(leaf, values, structure)?.select(Axis(0), &structure.table(index)?)
         }
         Op::Leaf(Leaf::Count(Count::Position(_))) => Values::from_shape_fn(shape, |(row, _)| row as f64),
+        Op::Leaf(Leaf::Count(Count::Column(column))) => {
+            let numbers = structure.numbers(column)?;
+            column.check_single_precision(&numbers)?;
+            Values::from_shape_fn(shape, |(row, _)| numbers[row])
+        }
+        Op::Leaf(Leaf::Found(name, _)) => structure.found(name, shape.0)?.to_array().mapv(f64::from),
         Op::Leaf(Leaf::Count(Count::Size(expr))) => Values::from_elem(shape, expr.evaluate(structure.graph)?),
         Op::Leaf(Leaf::Count(Count::Key(rows))) => Values::from_shape_fn(shape, |(row, _)| {
             key_of(rows.node_type().map_or(row, |node_type| structure.graph.whole_node(node_type, row))).into()
@@ -89,6 +96,7 @@ pub fn evaluate(node: &Node, values: &[Values], structure: &mut Structure) -> Re
         Op::Sddmm { function, source, target, .. } => sddmm(&edges, *function, of(source), of(target), node.width)?,
         Op::EdgeSoftmax { graph, scores } => edge_softmax(&edges, structure.rows(&graph.targets())?, of(scores)),
         Op::AttentionSums { x, far, own, form, .. } => attention_sums(&edges, *form, of(x), of(far), of(own))?,
+        Op::AllPairs { shape, own, far, spans, .. } => all_pairs(*shape, of(own), of(far), of(spans))?,
         Op::Normalize(kind, x) => normalize(*kind, of(x).clone()),
         Op::Gather(index, x) => {
             let table = structure.table(index)?;

@@ -1,11 +1,13 @@
 //! Graphs and indexes as plain lists, with edges in the order that PyG would hold them.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::Values;
 use crate::error::{Result, error, point_not_finite};
-use crate::graph::Graph;
-use crate::ir::{Adjacency, Edit, Fill, Index, Pairs, Rows, Search, Side};
+use crate::graph::{Graph, Words, check_size};
+use crate::ir::{Adjacency, Column, Edit, Fill, Host, Index, Numbers, Pairs, Rows, Search, Side};
 use crate::process::interrupt;
 
 /// `(source, target)`.
@@ -13,7 +15,8 @@ pub type Edge = (usize, usize);
 
 pub struct Structure<'a> {
     pub graph: &'a Graph,
-    found: BTreeMap<Search, Vec<Edge>>,
+    searched: BTreeMap<Search, Vec<Edge>>,
+    columns: RefCell<BTreeMap<Column, Numbers>>,
 }
 
 /// Each edge after the edit, with the number that it had before unless it is a new loop.
@@ -26,7 +29,7 @@ fn edited(edges: &[Edge], edit: Edit, nodes: usize) -> Vec<(Edge, Option<usize>)
 
 impl<'a> Structure<'a> {
     pub fn new(graph: &'a Graph) -> Self {
-        Self { graph, found: BTreeMap::new() }
+        Self { graph, searched: BTreeMap::new(), columns: RefCell::default() }
     }
 
     pub fn rows(&self, rows: &Rows) -> Result<usize> {
@@ -38,6 +41,8 @@ impl<'a> Structure<'a> {
             Rows::Edges(graph) => Ok(self.edges(graph)?.len()),
             Rows::Chosen => Ok(self.graph.chosen.len()),
             Rows::Fixed(count) => Ok(*count),
+            Rows::Listed(name) => Ok(self.graph.source_field(name)?.values.rows()),
+            Rows::Repeated(counts) => Ok(self.repeats(counts)?.iter().map(|&own| own as usize).sum()),
         }
     }
 
@@ -67,8 +72,16 @@ impl<'a> Structure<'a> {
             }
             Adjacency::Pairs(pairs) if pairs.compact => BTreeSet::from_iter(self.pairs(pairs)?).into_iter().collect(),
             Adjacency::Pairs(pairs) => self.pairs(pairs)?,
-            Adjacency::Found(search) => {
-                self.found.get(search).cloned().ok_or_else(|| error!(Internal, "edges are used before their search"))?
+            Adjacency::Found(search) => self
+                .searched
+                .get(search)
+                .cloned()
+                .ok_or_else(|| error!(Internal, "edges are used before their search"))?,
+            Adjacency::Listed(ends) => self.table(&ends[0])?.into_iter().zip(self.table(&ends[1])?).collect(),
+            Adjacency::Complete(sets) => {
+                let (sources, targets) = (self.rows(&sets[0])?, self.rows(&sets[1])?);
+                check_size(0, sources.saturating_mul(targets))?;
+                (0..targets).flat_map(|target| (0..sources).map(move |source| (source, target))).collect()
             }
             Adjacency::Nonzeros { .. } | Adjacency::Cut(..) | Adjacency::Joined(..) => {
                 return Err(error!(Internal, "only a pass makes the graph {adjacency}"));
@@ -133,6 +146,9 @@ impl<'a> Structure<'a> {
                 (self.rows(&Rows::Stacked(sets[..*part].into()))?..).take(self.rows(&sets[*part])?).collect()
             }
             Index::Chosen(_) => self.graph.chosen.iter().map(|&row| row as usize).collect(),
+            Index::Column(..) | Index::Origin(_) | Index::Aligned(..) => {
+                self.made_table(index)?.into_iter().flatten().map(|row| row as usize).collect()
+            }
             Index::Then(first, next) => {
                 let next = self.table(next)?;
                 self.table(first)?.into_iter().map(|row| next[row]).collect()
@@ -159,7 +175,28 @@ impl<'a> Structure<'a> {
         if let Some(edit) = search.edit {
             edges = edited(&edges, edit, batch.len()).into_iter().map(|(edge, _)| edge).collect();
         }
-        self.found.insert(search.clone(), edges);
+        self.searched.insert(search.clone(), edges);
         Ok(())
+    }
+}
+
+impl Host for Structure<'_> {
+    fn graph(&self) -> &Graph {
+        self.graph
+    }
+
+    fn count(&self, rows: &Rows) -> Result<usize> {
+        self.rows(rows)
+    }
+
+    fn given_table(&self, index: &Index) -> Result<Words> {
+        Ok(Arc::new(self.table(index)?.into_iter().map(|row| row as u32).collect()))
+    }
+
+    fn numbers(&self, column: &Column) -> Result<Numbers> {
+        let known = self.columns.borrow().get(column).cloned();
+        let numbers = known.map_or_else(|| self.evaluate(column).map(Arc::new), Ok)?;
+        self.columns.borrow_mut().insert(column.clone(), numbers.clone());
+        Ok(numbers)
     }
 }

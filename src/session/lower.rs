@@ -70,6 +70,9 @@ pub fn stored(graph: &Graph, program: &Program, options: &Options) -> Result<Gra
     match options.reorder {
         true if graph.saved_part.is_some() => log::warn!("saved parts are not reordered"),
         true if program.searches() => log::warn!("the graph of a model that searches for neighbours is not reordered"),
+        true if program.numbers_rows() => {
+            log::warn!("the graph of a model that computes with row numbers is not reordered")
+        }
         true => return graph.reordered(),
         false => {}
     }

@@ -12,6 +12,7 @@ mod placement;
 mod plan_cache;
 mod prepared;
 mod selection;
+mod steps;
 mod tier;
 mod tuning;
 mod verify;
@@ -30,6 +31,7 @@ use placement::Placement;
 pub use plan_cache::PlanCache;
 pub use prepared::Prepared;
 use selection::Selection;
+use steps::Steps;
 pub use tier::Reads;
 
 use crate::device::Device;
@@ -53,6 +55,7 @@ pub struct Session {
     model: Model,
     options: Options,
     prepared: Option<Prepared>,
+    steps: Steps,
     /// The only outputs that it computes, or none if it computes all.
     selected: std::sync::Arc<[String]>,
     /// The latest used is first.
@@ -94,6 +97,7 @@ impl Session {
             model,
             options,
             prepared: None,
+            steps: Steps::default(),
             selected: Default::default(),
             parked: Vec::new(),
             selection: None,
@@ -149,7 +153,7 @@ impl Session {
     /// ```
     pub fn set_weights(&mut self, weights: Weights) -> Result<()> {
         (self.model, self.selection, self.has_new_weights) = (self.model.replacing_weights(weights)?, None, true);
-        self.parked.clear();
+        (self.parked, self.steps) = Default::default();
         self.placement.iter_mut().for_each(Placement::release);
         Ok(())
     }
@@ -194,7 +198,7 @@ impl Session {
     /// Graphs that follow compile nothing, unless a kernel's configuration cannot run them, and allocate nothing on
     /// the device while they are no larger. So give it a graph as large as those to come.
     pub fn specialize(&mut self, graph: &Graph) -> Result<()> {
-        (self.selection, self.parked) = (None, Vec::new());
+        (self.selection, self.parked, self.steps) = Default::default();
         self.placement.iter_mut().for_each(Placement::release);
         self.outliving_losses(|session| session.plan_afresh(graph)).or_else(|cause| {
             self.recover(cause)?;
@@ -208,7 +212,7 @@ impl Session {
     }
 
     pub(crate) fn release(&mut self) {
-        (self.prepared, self.parked) = (None, Vec::new());
+        (self.prepared, self.parked, self.steps) = Default::default();
         self.placement.iter_mut().for_each(Placement::release);
     }
 
@@ -222,7 +226,13 @@ impl Session {
     }
 
     pub(crate) fn prepare(&mut self, graph: &Graph) -> Result<&mut Prepared> {
-        let (model, options) = (&self.model.selecting(&self.selected), &self.options);
+        let staged = if self.model.may_have_steps() { block(self.run_steps(graph))? } else { None };
+        self.prepare_stage(staged.as_ref().unwrap_or(graph))
+    }
+
+    /// As [`Self::prepare`], for a graph whose host steps have run.
+    fn prepare_stage(&mut self, graph: &Graph) -> Result<&mut Prepared> {
+        let (model, options) = (&self.model.selecting(&self.selected).at_stage(usize::MAX), &self.options);
         self.selection.take_if(|_| options.runtime.memory_limit.is_some());
         let reweighted = self.has_new_weights.then_some(model);
         let is_ready = |prepared: &Prepared| reweighted.is_none() && prepared.binding.given.shares_inputs_with(graph);
@@ -262,10 +272,10 @@ impl Session {
         }
         let mut working = self.device.working();
         // A file that has changed explains whatever else went wrong.
-        while let Err(cause) = self.attempt(graph, outputs).await {
+        while let Err(cause) = self.attempt_stages(graph, outputs).await {
             graph.check_files_unchanged()?;
             match self.device.outlives(&cause, working) {
-                true => (self.prepared, working) = (None, self.device.working()),
+                true => (self.prepared, self.steps, working) = (None, Steps::default(), self.device.working()),
                 false => self.recover(cause)?,
             }
         }
@@ -283,13 +293,19 @@ impl Session {
         }
     }
 
+    async fn attempt_stages(&mut self, graph: &Graph, outputs: &mut Outputs<'_>) -> Result<()> {
+        let staged = self.run_steps(graph).await?;
+        self.attempt(staged.as_ref().unwrap_or(graph), outputs).await
+    }
+
     async fn attempt(&mut self, graph: &Graph, outputs: &mut Outputs<'_>) -> Result<()> {
         self.device.check_process().and_then(|()| graph.check_files_unchanged())?;
         if !self.prepared.as_ref().is_some_and(|prepared| prepared.execution.is_sound()) {
-            self.plan_afresh(graph)?;
+            (self.prepared, self.device) = (None, self.device.revived()?);
+            self.prepare_stage(graph)?.interpreter().map_or(Ok(()), Interpreter::compile_idle)?;
         }
         let has_feedback = self.options.feedback;
-        let prepared = self.prepare(graph)?;
+        let prepared = self.prepare_stage(graph)?;
         if !has_feedback || prepared.interpreter().is_none_or(|interpreter| interpreter.plan.is_streamed()) {
             return prepared.call(outputs, false).await;
         }

@@ -54,6 +54,8 @@ impl Session {
         self.ran_nodes_last = true;
         self.prepared.take_if(|_| self.options.runtime.memory_limit.is_some());
         self.device = self.device.revived()?;
+        // A sample has rows of its own, so binding refuses it.
+        let graph = &if batches.fan_out.is_none() { self.with_read_backs(graph)? } else { graph.clone() };
         let kept = self.selection.take().filter(|selection| selection.serves(graph, batches));
         let new = || Selection::new(&self.device, &self.model, graph, nodes, &self.options, batches);
         Ok(self.selection.insert(kept.map_or_else(new, Ok)?))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ndarray::{Array2, ArrayViewMut2};
 
-use super::{Placement, Prepared, Session};
+use super::{Placement, Prepared, Session, Steps};
 use crate::error::{Result, ensure};
 use crate::gpu::block;
 use crate::graph::Graph;
@@ -66,6 +66,7 @@ pub fn expect_one(output_names: &[String]) -> Result<()> {
 pub struct Parked {
     selected: Arc<[String]>,
     prepared: Option<Prepared>,
+    steps: Steps,
     placement: Option<Placement>,
 }
 
@@ -91,7 +92,8 @@ impl Session {
         block(self.forward(graph, &mut outputs))
     }
 
-    /// Returns each output's name, and its rows and columns on `graph`. It plans as a run would, and computes nothing.
+    /// Returns each output's name, and its rows and columns on `graph`. It plans as a run would, and the next run keeps
+    /// that plan. It computes nothing, unless the model chooses rows by computed values.
     pub fn output_shapes(&mut self, graph: &Graph) -> Result<Vec<(String, (usize, usize))>> {
         // The reference has no plan.
         if self.device.is_reference() {
@@ -109,14 +111,16 @@ impl Session {
             return;
         }
         let known = self.parked.iter().position(|own| *own.selected == *names).map(|at| self.parked.remove(at));
-        let Parked { selected, prepared, placement } = known.unwrap_or_else(|| Parked {
+        let Parked { selected, prepared, steps, placement } = known.unwrap_or_else(|| Parked {
             selected: names.into(),
             prepared: None,
+            steps: Steps::default(),
             placement: self.placement.as_ref().map(Placement::blank),
         });
         let parked = Parked {
             selected: std::mem::replace(&mut self.selected, selected),
             prepared: std::mem::replace(&mut self.prepared, prepared),
+            steps: std::mem::replace(&mut self.steps, steps),
             placement: std::mem::replace(&mut self.placement, placement),
         };
         if self.options.runtime.memory_limit.is_none() && !self.has_new_weights {

@@ -47,6 +47,9 @@ impl Estimate {
                 Rows::Nodes | Rows::Typed(_) | Rows::Stacked(_) | Rows::Graphs | Rows::Chosen => {
                     estimate.per_node += row_ms
                 }
+                Rows::Listed(_) | Rows::Repeated(_) => {
+                    (estimate.per_edge, estimate.per_node) = (estimate.per_edge + row_ms, estimate.per_node + row_ms)
+                }
             }
         }
         Ok(estimate)

@@ -53,9 +53,7 @@ struct Whole {
 
 fn row_orders(bound: &Bound, topology: &Topology) -> Result<RowOrders> {
     let (program, mut orders) = (&bound.program, RowOrders::default());
-    let order = |position, value: Value| {
-        Ok(topology.given_order(&program[value].rows)?.map(|order| (position, Arc::new(order))))
-    };
+    let order = |position, value: Value| Ok(topology.given_order(&program[value].rows)?.map(|order| (position, order)));
     for (value, node) in program.values() {
         if let Op::Leaf(Leaf::Argument(position)) = node.op {
             orders.arguments.extend(order(position, value)?);
@@ -78,10 +76,8 @@ impl Binding {
         }
     }
 
-    /// `known` are the orders of the same program on the graph that `topology` started from.
-    fn with(self, bound: Bound, topology: Topology, known: Option<&RowOrders>, options: &Options) -> Result<Self> {
-        let known = known.filter(|_| topology.is_reused).cloned();
-        let orders = known.map_or_else(|| row_orders(&bound, &topology), Ok)?;
+    fn with(self, bound: Bound, topology: Topology, options: &Options) -> Result<Self> {
+        let orders = row_orders(&bound, &topology)?;
         let lowered = Lowered::new(bound, options.runtime.precision);
         Ok(Self { orders, whole: Some(Whole { lowered, topology: topology.into_cache() }), ..self })
     }
@@ -135,7 +131,7 @@ impl Prepared {
             let bound = lowering.lower(&program, &topology)?;
             let split =
                 device.group().map(|group| lowering.with_job(&program, &bound, &topology, |job| split(group, job)));
-            binding = binding.with(bound, topology, None, options)?;
+            binding = binding.with(bound, topology, options)?;
             match split.transpose()? {
                 None => {
                     loaded(compile(binding.work(fit, is_recorded)?, &device.locals()[0], &options.runtime)?.into())?
@@ -175,7 +171,7 @@ impl Prepared {
             Some(model) => Lowering::new(&self.device, options).lower(&model.program(graph)?.0, &topology),
             None => earlier.bound.on(&topology),
         };
-        Binding::new(model, given, graph).with(bound?, topology, Some(&self.binding.orders), options)
+        Binding::new(model, given, graph).with(bound?, topology, options)
     }
 
     /// Moves to what [`Self::rebind`] returned, with the configurations and the memory that it has.

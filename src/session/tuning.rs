@@ -61,6 +61,7 @@ impl Session {
 
     pub(crate) fn jobs(&self, graph: &Graph, label: &str) -> Result<Vec<Job>> {
         let (device, options, graph) = (self.device.local("tuning")?, &self.options, &*self.model.matched(graph)?);
+        let graph = &self.with_read_backs(graph)?;
         let program = self.model.program(graph)?.0;
         let bound =
             Lowering::new(&self.device, options).lower(&program, &Topology::new(&stored(graph, &program, options)?))?;

@@ -17,6 +17,7 @@ impl Session {
     /// Returns the largest difference, each row being scaled by its largest expected magnitude, or by 1 if that
     /// is less. The allowance is 1e-4, or 1e-2 in half precision, or 1e-1 with 8-bit halos.
     pub fn verify(&self, graph: &Graph, output: ArrayView2<f32>) -> Result<f64> {
+        let graph = &self.with_read_backs(graph)?;
         let graph = &*self.model.matched(graph)?;
         let (program, names) = self.model.program(graph)?;
         expect_one(&names)?;
@@ -38,6 +39,7 @@ impl Session {
     }
 
     pub(crate) fn verify_all(&self, graph: &Graph, outputs: &[(String, Array2<f32>)]) -> Result<f64> {
+        let graph = &self.with_read_backs(graph)?;
         let graph = &*self.model.matched(graph)?;
         let expected = reference::run(&self.model.program(graph)?.0, graph)?;
         self.compare(

@@ -19,7 +19,7 @@ use crate::ir::{Expr, Leaf, Op, Program, Rows, Slot};
 use crate::matrix::Matrix;
 use crate::nn::{Learning, Model};
 use crate::passes::{Topology, differentiate};
-use crate::session::Options;
+use crate::session::{Options, Session};
 
 /// Takes gradients of a model as a [`Session`](crate::Session) runs it: with no dropout, and with running statistics.
 ///
@@ -136,7 +136,7 @@ impl Differentiator {
         self.model.check_graph(graph)?;
         let (mut compiled, batch) = match self.compiled.take().filter(|compiled| compiled.graph.has_parts_of(graph)) {
             Some(compiled) => {
-                let batch = compiled.step.first_program().bind(posed(graph, &compiled.shape, upstream)?, None)?;
+                let batch = compiled.step.first_program().bind(self.posed(graph, &compiled.shape, upstream)?, None)?;
                 (compiled, batch.into())
             }
             None => self.compile(graph, upstream)?,
@@ -147,6 +147,15 @@ impl Differentiator {
         gradients
     }
 
+    fn posed(&self, graph: &Graph, (rows, width): &(Rows, usize), upstream: Option<ArrayView2<f32>>) -> Result<Graph> {
+        // How many rows a selection has shows only once the model has run up to it.
+        let count = Topology::new(graph).rows(rows).or_else(|cause| match self.model.may_have_steps() {
+            true => Topology::new(&Session::new(&self.device, &self.model)?.with_read_backs(graph)?).rows(rows),
+            false => Err(cause),
+        });
+        posed(graph, (count?, *width), upstream)
+    }
+
     fn compile(&self, graph: &Graph, upstream: Option<ArrayView2<f32>>) -> Result<(Box<Compiled>, Arc<BoundBatch>)> {
         self.inputs.iter().try_for_each(|name| graph.stored_field(name).map(drop))?;
         let (program, names) = self.model.program(graph)?;
@@ -155,7 +164,7 @@ impl Differentiator {
         let blueprint = Blueprint {
             model: &self.model,
             learning: Learning { is_frozen: !self.by_weights, inputs: self.inputs.clone(), ..Learning::default() },
-            graph: &posed(graph, &shape, upstream)?,
+            graph: &self.posed(graph, &shape, upstream)?,
             features: None,
             choices: &Choices::default(),
             tuning: None,
@@ -198,9 +207,8 @@ impl Objective for Differentiate {
     }
 }
 
-fn posed(graph: &Graph, (rows, width): &(Rows, usize), upstream: Option<ArrayView2<f32>>) -> Result<Graph> {
-    let shape = (Topology::new(graph).rows(rows)?, *width);
-    let found = upstream.map_or(shape, |upstream| upstream.dim());
+fn posed(graph: &Graph, shape: (usize, usize), upstream: Option<ArrayView2<f32>>) -> Result<Graph> {
+    let (found, width) = (upstream.map_or(shape, |upstream| upstream.dim()), shape.1);
     ensure!(found == shape, "upstream: expected the output's {} × {width}, found {} × {}", shape.0, found.0, found.1);
     let truth = upstream.map_or_else(|| Matrix::from_fn(shape.0, shape.1, |_, _| 1.0), Matrix::from_view)?;
     truth.check_finite().at("upstream")?;

@@ -114,6 +114,20 @@ impl Objective for FindEdges {
     }
 }
 
+/// Its output is the value that one host step reads back.
+pub struct ReadBack(pub Value);
+
+impl Objective for ReadBack {
+    const HAS_GRADIENTS: bool = false;
+
+    fn outputs(&self, mut program: Program, _: &Learning) -> Program {
+        let copy = program.map(self.0, &[], Expr::Operand(0));
+        // They may depend on later steps.
+        program.requirements.clear();
+        program.keeping(&[copy])
+    }
+}
+
 /// It is the host's part of a step, so the next batch can be bound to it while this one runs.
 pub struct StepProgram {
     device: Device,
@@ -159,6 +173,10 @@ impl StepProgram {
             Ok(extended.program)
         })?;
         Ok(Self { device, program: first.program.clone(), carried, first: Some(first), chosen, has_gradients })
+    }
+
+    pub fn is_reference(&self) -> bool {
+        self.device.is_reference()
     }
 
     /// Binds the graph that it was made for.

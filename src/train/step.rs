@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::loader::Features;
-use super::program::{BoundBatch, FindEdges, Objective, StepProgram};
+use super::program::{BoundBatch, FindEdges, Objective, ReadBack, StepProgram};
 use super::state::TrainState;
 use crate::dist::{Execution, Job, Parallelism, SentBytes};
 use crate::error::{Result, error};
 use crate::gpu::{RunQueue, block};
 use crate::graph::Graph;
+use crate::ir::Rows;
 use crate::matrix::Matrix;
 use crate::nn::{Learning, Model, Searches};
 use crate::passes::Topology;
@@ -37,11 +38,18 @@ pub struct Blueprint<'a> {
 
 pub struct Step {
     main: Compiled,
-    /// With the names of the edge lists that it finds. The backward pass needs edges that the host has sorted.
-    search: Option<(Compiled, Vec<String>)>,
-    /// The most that both have held at once, beside the states and a feature cache.
+    /// The programs that run before it, in order. Each gives the graph something that the next is bound with.
+    earlier: Vec<(Compiled, Finds)>,
+    /// The most that they have held at once, beside the states and a feature cache.
     pub peak_bytes: u64,
     pub reads: Reads,
+}
+
+enum Finds {
+    /// The value of the host step with this name.
+    Value(Arc<str>),
+    /// These lists of edges, by searching. The backward pass needs edges that the host has sorted.
+    Edges(Vec<String>),
 }
 
 struct Compiled {
@@ -62,15 +70,25 @@ impl Step {
     ) -> Result<(Self, Learning, Arc<BoundBatch>)> {
         let Blueprint { model, graph, features, choices, .. } = blueprint;
         let (mut program, _, mut learning) = model.learned(graph, state.informed(&blueprint.learning))?;
-        let (mut search, mut first, mut listed) = (None, None, graph.clone());
-        if O::HAS_GRADIENTS && !learning.found.is_empty() {
-            let own = StepProgram::new(&FindEdges, program, &learning, graph, state)?;
+        let (mut earlier, mut first, mut listed) = (Vec::new(), None, graph.clone());
+        let steps = learning.steps.iter().map(|(name, value)| (Finds::Value(name.clone()), Some(*value)));
+        let lists = Vec::from_iter(learning.found.iter().map(|(name, _)| name.clone()));
+        let searches = O::HAS_GRADIENTS && !lists.is_empty();
+        for (finds, value) in steps.chain(searches.then_some((Finds::Edges(lists), None))) {
+            let own = match value {
+                Some(value) => StepProgram::new(&ReadBack(value), program.clone(), &learning, &listed, state)?,
+                None => StepProgram::new(&FindEdges, program.clone(), &learning, &listed, state)?,
+            };
             state.provide(&learning, &own.program)?;
-            let batch = first.insert(Arc::new(own.bind_first(graph, features)?));
-            let mut compiled = Compiled::new(own, batch, state, features, choices[1].as_ref())?;
-            let lists = Vec::from_iter(learning.found.iter().map(|(name, _)| name.clone()));
-            listed = compiled.run(batch, state, features, None).and_then(|_| compiled.found_edges(graph, &lists))?;
-            search = Some((compiled, lists));
+            let batch = Arc::new(own.bind_first(&listed, features)?);
+            let frozen = choices[1].as_ref().filter(|_| value.is_none());
+            let mut compiled = Compiled::new(own, &batch, state, features, frozen)?;
+            compiled.run(&batch, state, features, None)?;
+            listed = compiled.found(&listed, &finds)?;
+            first.get_or_insert(batch);
+            earlier.push((compiled, finds));
+        }
+        if searches {
             let asked = Learning { searches: Searches::Listed, ..state.informed(&blueprint.learning) };
             (program, _, learning) = model.learned(&listed, asked)?;
         }
@@ -86,7 +104,7 @@ impl Step {
         }
         let mut step = Self {
             main: Compiled::new(own, &batch, state, features, choices[0].as_ref())?,
-            search,
+            earlier,
             peak_bytes: 0,
             reads: Reads::default(),
         };
@@ -97,7 +115,7 @@ impl Step {
 
     /// The program that batches are bound to.
     pub fn first_program(&self) -> Arc<StepProgram> {
-        self.search.as_ref().map_or(&self.main, |(search, _)| search).program.clone()
+        self.earlier.first().map_or(&self.main, |(first, _)| first).program.clone()
     }
 
     /// `transport` is for a program that all-reduces its gradients.
@@ -109,17 +127,19 @@ impl Step {
         transport: Option<&mut dyn Transport>,
     ) -> Result<()> {
         let (is_limited, mut batch, mut beside) = (state.options.runtime.memory_limit.is_some(), batch.clone(), 0);
-        if let Some((search, lists)) = &mut self.search {
+        for position in 0..self.earlier.len() {
             if is_limited {
                 self.main.release();
             }
-            self.reads += search.run(&batch, state, features, None)?;
-            batch = self.main.program.bind(search.found_edges(&batch.graph, lists)?, features)?.into();
-            self.peak_bytes = self.peak_bytes.max(search.peak_bytes());
+            let next = self.earlier.get(position + 1).map_or(&self.main, |(next, _)| next).program.clone();
+            let (own, finds) = &mut self.earlier[position];
+            self.reads += own.run(&batch, state, features, None)?;
+            batch = next.bind(own.found(&batch.graph, finds)?, features)?.into();
+            self.peak_bytes = self.peak_bytes.max(own.peak_bytes() + beside);
             if is_limited {
-                search.release();
+                own.release();
             }
-            beside = search.peak_bytes();
+            beside += own.peak_bytes();
         }
         self.reads += self.main.run(&batch, state, features, transport)?;
         self.peak_bytes = self.peak_bytes.max(self.main.peak_bytes() + beside);
@@ -135,7 +155,7 @@ impl Step {
         queue: &mut RunQueue,
     ) -> Result<bool> {
         // Under a memory limit, the uploads of several steps must not wait together.
-        if self.search.is_some() || state.device.group().is_some() || state.options.runtime.memory_limit.is_some() {
+        if !self.earlier.is_empty() || state.device.group().is_some() || state.options.runtime.memory_limit.is_some() {
             return Ok(false);
         }
         let execution = self.main.compile_for(batch, state, reserved_bytes(state, features))?;
@@ -156,7 +176,7 @@ impl Step {
     /// Frees the device's memory, until the next run.
     pub fn release(&mut self) {
         self.main.release();
-        self.search.iter_mut().for_each(|(search, _)| search.release());
+        self.earlier.iter_mut().for_each(|(own, _)| own.release());
     }
 
     pub fn choices(&self) -> Choices {
@@ -164,7 +184,8 @@ impl Step {
             let executable = compiled.execution.as_ref()?.0.single().filter(|own| own.device().is_adapter())?;
             Some(FrozenChoices::of(executable.configs()))
         };
-        [frozen(&self.main), self.search.as_ref().and_then(|(search, _)| frozen(search))]
+        let search = self.earlier.iter().find(|(_, finds)| matches!(finds, Finds::Edges(_)));
+        [frozen(&self.main), search.and_then(|(search, _)| frozen(search))]
     }
 
     /// The main program's, unless it is split.
@@ -302,6 +323,20 @@ impl Compiled {
 
     fn with_output<T>(&self, position: usize, take: impl FnOnce(&Matrix) -> Result<T>) -> Result<T> {
         self.execution.as_ref().ok_or_else(|| error!(Internal, "a step left no output"))?.0.with_output(position, take)
+    }
+
+    /// Returns the graph with what the latest run found.
+    fn found(&self, graph: &Graph, finds: &Finds) -> Result<Graph> {
+        let name = match finds {
+            Finds::Edges(lists) => return self.found_edges(graph, lists),
+            Finds::Value(name) => name,
+        };
+        let (program, mut graph) = (&self.program.program, graph.clone());
+        // The reference keeps its rows in the user's order.
+        let rows = if self.program.is_reference() { &Rows::Fixed(0) } else { &program[program.output(0)].rows };
+        let values = self.with_output(0, |values| Topology::new(&graph).in_given_order(rows, values))?;
+        graph.set_field(name, values.into());
+        Ok(graph)
     }
 
     /// Returns the graph with the edges that the latest run of [`FindEdges`] found, as these lists.

@@ -6,7 +6,8 @@ use super::Recipe;
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::ir::{
-    Adjacency, AttentionSums, EdgeFunction, Edit, Expr, Index, Op, Program, Reduce, Rows, Search, Side, Unary, Value,
+    Adjacency, AttentionSums, EdgeFunction, Edit, Expr, Index, Op, PairShape, Program, Reduce, Rows, Search, Side,
+    Unary, Value,
 };
 use crate::kernels::Operation;
 use crate::matrix::Matrix;
@@ -63,7 +64,9 @@ impl Writer<'_> {
     fn input(&mut self, name: &str, rows: Rows, width: u32, (low, high): (f32, f32)) -> Result<Value> {
         // Half precision holds sixteenths exactly, so the usual tolerance applies to it too. They also tie often,
         // and their distances are exact, so that both sides rank them alike.
-        let is_coarse = self.recipe.half || self.recipe.is_awkward || matches!(self.recipe.op, Operation::Knn { .. });
+        let is_coarse = self.recipe.half
+            || self.recipe.is_awkward
+            || matches!(self.recipe.op, Operation::Knn { .. } | Operation::AllPairs { .. });
         let exact = |value: f32| if is_coarse { (value * 16.0).round() / 16.0 } else { value };
         self.draw(name, &rows, width as usize, |random| exact(random.between(low, high)))?;
         Ok(self.program.input(name, rows, width as usize))
@@ -75,6 +78,9 @@ impl Writer<'_> {
         let edges = Rows::Edges(graph.clone());
         let x = match op {
             Operation::Knn { k } => return self.search(k as usize),
+            Operation::AllPairs { form, heads, k } => {
+                return self.all_pairs(PairShape { form, heads: heads as usize, width: width as usize, k: k as usize });
+            }
             Operation::SegmentGemm { depth, .. } | Operation::Outer { depth, .. } => {
                 self.input("x", graph.sources(), depth, range)
             }
@@ -125,7 +131,7 @@ impl Writer<'_> {
                 self.program.matmul(x, weights)
             }
             Operation::RowNorm { kind } => self.program.normalize(kind, x),
-            Operation::Map | Operation::Knn { .. } => self.program.map(x, &[], X),
+            Operation::Map | Operation::Knn { .. } | Operation::AllPairs { .. } => self.program.map(x, &[], X),
             Operation::Formula => self.formula(x)?,
             Operation::Fold { reduce, heads } => {
                 let values = self.formula(x)?;
@@ -198,6 +204,17 @@ impl Writer<'_> {
             x = self.program.concat(&parts);
         }
         Ok(self.program.map(x, &[scales, rows], X * Y + Z))
+    }
+
+    /// Spans of 64 rows on average, or in an awkward case some that take several dispatches. Some end past the last row.
+    fn all_pairs(&mut self, shape: PairShape) -> Result<Value> {
+        let (longest, [own, far, _]) = (if self.recipe.is_awkward { 4096 } else { 128 }, shape.widths());
+        // Any numbers will do for the logarithms, as long as no power overflows.
+        let own = self.input("x", Rows::Nodes, own as u32, (-0.25, 0.25))?;
+        let far = self.input("far", Rows::Fixed(3 * longest / 2), far as u32, (-0.25, 0.25))?;
+        self.draw("spans", &Rows::Nodes, 2, |random| random.below(longest) as f32)?;
+        let spans = self.program.input("spans", Rows::Nodes, 2);
+        Ok(self.program.all_pairs(shape, [&[own], &[far]], spans, None))
     }
 
     /// A cloud for each of the graph's rows, with a point for each of its edges. A sum shows which edges were found.

@@ -56,6 +56,7 @@ static size_t row_count(const wgnn::Graph &graph, const wgnn_tensor_info &input)
     case WGNN_ROWS_EDGES: return graph.edge_count(input.edge_list);
     case WGNN_ROWS_GRAPHS: return graph.graph_count();
     case WGNN_ROWS_FIXED: return input.row_count;
+    case WGNN_ROWS_ANY: return NODES;
     default: throw std::runtime_error(std::string("cannot count the rows of ") + input.name);
     }
 }

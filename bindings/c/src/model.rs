@@ -32,6 +32,8 @@ pub enum Rows {
     WgnnRowsFixed = 3,
     /// Rows that the model derives. `wgnn_session_shape_on` counts them.
     WgnnRowsComputed = 4,
+    /// As many as the caller likes, as a list of node numbers has.
+    WgnnRowsAny = 5,
 }
 
 /// PyTorch's type for a tensor's values. Fields and outputs are passed as floats, whichever it is.
@@ -51,7 +53,7 @@ pub struct TensorInfo {
     pub name: *const c_char,
     pub role: Role,
     pub rows: Rows,
-    /// The number of values in a row, or 0 if the model takes any. A list of edges has 2.
+    /// The number of values in a row, or 0 if no weight of a hand-written model fixes it. A list of edges has 2.
     pub width: usize,
     pub data_type: DataType,
     /// Unless it is 0, the values pick rows of a table, and any whole number from 0 that is below it is valid.
@@ -94,6 +96,7 @@ fn described(own: &wgnn::TensorInfo, strings: &mut Strings) -> TensorInfo {
         }
         RowKind::Graphs => (Rows::WgnnRowsGraphs, [""; 4], 0),
         RowKind::Fixed(count) => (Rows::WgnnRowsFixed, [""; 4], *count),
+        RowKind::Any => (Rows::WgnnRowsAny, [""; 4], 0),
         _ => (Rows::WgnnRowsComputed, [""; 4], 0),
     };
     TensorInfo {

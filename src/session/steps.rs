@@ -1,0 +1,69 @@
+//! Runs the stages of a model that come before its host steps, each in a session of its own.
+
+use std::sync::Arc;
+
+use super::{Options, Outputs, Session};
+use crate::device::Device;
+use crate::error::Result;
+use crate::gpu::block;
+use crate::graph::Graph;
+use crate::matrix::Matrix;
+use crate::nn::Model;
+
+#[derive(Default)]
+pub struct Steps {
+    /// A graph with the fields that the sessions were counted for.
+    suited: Option<Graph>,
+    sessions: Vec<Session>,
+}
+
+impl Steps {
+    /// Returns `graph` with all that the stages read back, which the last stage needs.
+    pub async fn run(&mut self, device: &Device, model: &Model, options: &Options, graph: &Graph) -> Result<Graph> {
+        if !self.suited.as_ref().is_some_and(|own| own.has_parts_of(graph)) {
+            let mut options = options.clone().fall_back_to_cpu(false);
+            // Frozen choices are the last stage's, and rows that were read back are in the user's order.
+            (options.runtime.frozen, options.reorder, options.tells_every_rank) = (None, false, true);
+            let session = |stage| Session::with_options(device, &model.at_stage(stage), options.clone());
+            self.sessions = (0..model.count_steps(graph)?).map(session).collect::<Result<_>>()?;
+        }
+        self.suited = Some(graph.clone());
+        let mut graph = graph.clone();
+        for session in &mut self.sessions {
+            let mut outputs = Outputs::New(Vec::new());
+            session.attempt(&graph, &mut outputs).await?;
+            for (name, values) in outputs.into_arrays() {
+                graph.set_field(&name, Arc::new(Matrix::from_view(values.view())?));
+            }
+            if options.runtime.memory_limit.is_some() {
+                session.release();
+            }
+        }
+        Ok(graph)
+    }
+}
+
+impl Session {
+    /// Returns `None` if the model has no host steps, or if they have run for this graph.
+    pub(super) async fn run_steps(&mut self, graph: &Graph) -> Result<Option<Graph>> {
+        if !self.model.may_have_steps() || graph.has_read_backs() {
+            return Ok(None);
+        }
+        let model = self.model.selecting(&self.selected);
+        model.check_graph(graph)?;
+        self.steps.run(&self.device, &model, &self.options, graph).await.map(Some)
+    }
+
+    /// Runs the stages before the last, for a caller that times them.
+    pub(crate) fn repeat_steps(&mut self, graph: &Graph) -> Result<bool> {
+        Ok(block(self.run_steps(graph))?.is_some_and(|own| own.has_read_backs()))
+    }
+
+    /// Returns the graph as the model's whole program needs it, with the rows that this device chooses.
+    pub(crate) fn with_read_backs(&self, graph: &Graph) -> Result<Graph> {
+        if !self.model.may_have_steps() {
+            return Ok(graph.clone());
+        }
+        block(Steps::default().run(&self.device, &self.model, &self.options, graph))
+    }
+}
