@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,3 +27,17 @@ def fixtures():
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model.safetensors"
+
+
+@pytest.fixture(scope="session")
+def point_searches():
+    import torch
+    import torch_geometric.typing
+    from searches import OPERATIONS
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not getattr(torch_geometric.typing, "WITH_KNN", "torch_cluster" in sys.modules):
+            patch.setattr(torch.ops, "pyg", OPERATIONS, raising=False)
+            for flag in ("WITH_KNN", "WITH_RADIUS", "WITH_FPS"):
+                patch.setattr(torch_geometric.typing, flag, True)
+        yield

@@ -91,38 +91,7 @@ def test_a_model_with_a_table_of_nodes_takes_other_edges(path):
     assert session.check() <= 1e-4
 
 
-@pytest.fixture
-def searches(monkeypatch):
-    """Brute force in place of the compiled searches, where PyG has none installed."""
-    if getattr(torch_geometric.typing, "WITH_KNN", "torch_cluster" in sys.modules):
-        return
-
-    def nearest(x, ptr, most, radius=float("inf"), skips_itself=False):
-        pairs = []
-        for first, end in zip(*((ptr[:-1], ptr[1:]) if ptr is not None else ([0], [len(x)])), strict=True):
-            for centre in range(first, end):
-                distances = (x[first:end] - x[centre]).norm(dim=1)
-                near = [first + at for at in distances.argsort(stable=True) if distances[at] < radius]
-                pairs += [(centre, other) for other in near if not (skips_itself and other == centre)][:most]
-        return torch.tensor(pairs).T
-
-    def outside_torch(search):
-        def call(*arguments):
-            with torch._C.DisableTorchFunction():
-                return search(*arguments)
-
-        return call
-
-    operations = types.SimpleNamespace(
-        knn=outside_torch(lambda x, _, ptr, __, k, *___: nearest(x, ptr, k)),
-        radius=outside_torch(lambda x, _, ptr, __, r, most, ___, skips_itself: nearest(x, ptr, most, r, skips_itself)),
-    )
-    monkeypatch.setattr(torch.ops, "pyg", operations, raising=False)
-    monkeypatch.setattr(torch_geometric.typing, "WITH_KNN", True)
-    monkeypatch.setattr(torch_geometric.typing, "WITH_RADIUS", True)
-
-
-def test_point_clouds(searches, path):
+def test_point_clouds(point_searches, path):
     class Clouds(nn.Module):
         def __init__(self):
             super().__init__()

@@ -190,7 +190,7 @@ def test_no_attribute_is_accepted_and_ignored(fixtures, sage):
     model, graph = fixtures / "models" / "gcn.safetensors", wgnn.Graph.load(GRAPH)
     differentiator = wgnn.Differentiator(model, "cpu")
     objects = graph, wgnn.Session(model, "cpu"), wgnn.Trainer(sage, graph, "cpu"), differentiator
-    objects = (*objects, differentiator.run(graph), wgnn.names(model))
+    objects = (*objects, differentiator.run(graph), wgnn.names(model), objects[1].inputs[0])
     classes = {own for name in wgnn.__all__ if isinstance(own := getattr(wgnn, name), type)}
     assert {type(own) for own in objects} == {own for own in classes if not issubclass(own, Exception)}
     for own in objects:

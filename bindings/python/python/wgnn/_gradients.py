@@ -12,7 +12,7 @@ from ._errors import InputError
 from ._interface import layer_of
 from ._read_only import ReadOnly
 from ._session import graph_for
-from ._signature import shaped
+from ._signature import as_rows, shaped
 from ._state import State
 from ._values import Array, as_array, as_field
 
@@ -75,17 +75,23 @@ class Differentiator(ReadOnly):
         if signature is None:
             return Gradients(output, weights, inputs)
         return Gradients(
-            shaped(output, self._entry),
+            shaped(output, self._entry, {}) if "axes" not in self._entry else output,
             self._state.gradients(weights) if self._state and self._by_weights else weights,
             {
-                name: inputs[field].reshape(len(inputs[field]), *signature.row_shapes[name])
+                name: np.moveaxis(
+                    inputs[field].reshape(len(inputs[field]), *signature.row_shapes[name]),
+                    0,
+                    signature.row_axes.get(name) or 0,
+                )
                 for name, field in self._fields.items()
             },
         )
 
     def _rows(self, upstream: Any) -> Array:
         array = as_array(upstream, "upstream")
-        if self._signature:
+        if self._signature and "axes" in self._entry:
+            array = as_rows(array, self._entry)
+        elif self._signature:
             row, axis = self._entry["shape"], self._entry["axis"] or 0
             if list(array.shape) == row:
                 array = array[None]

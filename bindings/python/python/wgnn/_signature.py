@@ -5,6 +5,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from enum import Enum
@@ -14,7 +15,20 @@ import numpy as np
 
 from ._doubles import refuse_lost_differences
 from ._errors import InputError
-from ._values import Array, as_field, flatten, is_data, item_name, root_of, typed_name, whole_of
+from ._values import (
+    Array,
+    SparseParts,
+    as_array,
+    as_field,
+    flatten,
+    has_attributes,
+    is_data,
+    is_sparse,
+    item_name,
+    root_of,
+    typed_name,
+    whole_of,
+)
 
 KEY = "wgnn.python"
 FORMAT = 1
@@ -39,8 +53,15 @@ def digest(constant: str) -> str:
     return DIGEST + hashlib.sha256(constant.encode()).hexdigest()
 
 
-def shaped(rows: Array, entry: Mapping[str, Any]) -> Array:
-    """Returns an output in the shape and type in which `forward` returned it."""
+def shaped(rows: Array, entry: Mapping[str, Any], outputs: Mapping[str, Array]) -> Array:
+    """Returns an output in the shape and type in which `forward` returned it.
+
+    If several of its dimensions depend on the graph, the entry has their `axes`, and the `outputs` that are their
+    `lengths`.
+    """
+    if axes := entry.get("axes"):
+        lengths = [int(outputs[name].item()) for name in entry["lengths"]]
+        return np.moveaxis(rows.reshape(*lengths, *entry["shape"]), range(len(axes)), axes).astype(entry["dtype"])
     array = (rows if entry["shape"] is None else rows.reshape(len(rows), *entry["shape"])).astype(
         entry["dtype"], copy=False
     )
@@ -48,6 +69,12 @@ def shaped(rows: Array, entry: Mapping[str, Any]) -> Array:
     if len(array) == 1 and (entry["axis"] is None or entry.get("squeezes")):
         return array[0, ...]
     return np.moveaxis(array, 0, entry["axis"] or 0)
+
+
+def as_rows(array: Array, entry: Mapping[str, Any]) -> Array:
+    """The inverse of `shaped`."""
+    axes = entry.get("axes") or ([entry["axis"]] if entry["axis"] and array.ndim > len(entry["shape"]) else [])
+    return np.moveaxis(array, axes, range(len(axes))).reshape(-1, math.prod(entry["shape"]))
 
 
 def arrays_in(part: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], dict[str, Any]]]:
@@ -83,6 +110,12 @@ class Signature:
     optional_edges: list[str] = field(default_factory=list)
     #: PyTorch's type for each input.
     dtypes: dict[str, str] = field(default_factory=dict)
+    #: The dimension that counts an input's rows, if it is not the first. With `None`, the whole input is one row.
+    row_axes: dict[str, int | None] = field(default_factory=dict)
+    #: For each sparse matrix, its layout, and whether its size is the number of nodes.
+    sparse: dict[str, tuple[str, bool]] = field(default_factory=dict)
+    #: Whether the last graphs of a batch may have no nodes.
+    takes_empty_graphs: bool = False
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)})
@@ -107,8 +140,9 @@ class Signature:
         return {**dict(zip(self.arguments, positional, strict=False)), **named}
 
     def graph_fields(self, arguments: Mapping[str, Any]) -> dict[str, Array]:
-        given = flatten(arguments, self._has_items)
-        passed = flatten({name: value for name, value in arguments.items() if not is_data(value)}, self._has_items)
+        given = flatten(arguments, self._has_items, self._opened)
+        loose = {name: value for name, value in arguments.items() if not has_attributes(value)}
+        passed = {name for name, value in loose.items() for name in flatten({name: value}, self._has_items)}
         data = next(filter(is_data, arguments.values()), None)
         self._refuse_what_would_be_ignored(given, passed)
         self._refuse_other_settings({**arguments, **given}, data)
@@ -124,9 +158,9 @@ class Signature:
             array = self._field(name, given[name])
             if fields.setdefault(own, array) is not array and not np.array_equal(fields[own], array):
                 raise InputError(f"{name}: expected the same as the other `{own}`, as it was in the example")
-        self._refuse_empty_last_graphs(given, data, fields)
+        num_graphs = self._graph_count(given, data, fields)
         refuse_lost_differences({name: fields[own] for name, own in self.fields.items() if own in fields})
-        return fields | self._node_counts(given, absent)
+        return fields | self._node_counts(given, absent) | num_graphs
 
     def replaced_fields(self, arguments: Mapping[str, Any]) -> dict[str, Array]:
         """Returns the fields for some inputs. The nodes, the edges and the batch cannot be among them."""
@@ -155,7 +189,27 @@ class Signature:
         first = item_name(name, 0).partition(".")[0].removesuffix("0]")
         return isinstance(value, list | tuple) and any(own.startswith(first) for own in (*self.fields, *self.others))
 
+    def _opened(self, name: str, value: Any) -> Any:
+        if name not in self.sparse or isinstance(value, SparseParts) or value is None:
+            return value
+        if not is_sparse(value):
+            raise InputError(f"{name}: expected a sparse matrix, as in the example, found {type(value).__name__}")
+        layout, is_square = self.sparse[name]
+        parts = SparseParts.of(value, is_square)
+        if is_square and parts.size[0] != parts.size[1]:
+            raise InputError(f"{name}: expected a square matrix, as in the example, found the shape {parts.size}")
+        # PyG pairs such values with the entries in the order that the layout stores them.
+        others = [own for own, at in self.fields.items() if at.startswith("edge_") and own not in parts.named(name)]
+        if others and parts.layout != layout:
+            raise InputError(f"{name}: expected the example's layout, {layout}, since `{others[0]}` follows its order")
+        return parts
+
     def _field(self, name: str, value: Any) -> Array:
+        if name in self.row_axes:
+            axis, value = self.row_axes[name], as_array(value, name, keeps_doubles=True)
+            if axis is not None and value.ndim <= axis:
+                raise InputError(f"{name}: expected {len(self.row_shapes[name]) + 1} dimensions, found {value.ndim}")
+            value = value.reshape(1, -1) if axis is None else np.moveaxis(value, axis, 0)
         array, expected = as_field(value, self.fields[name]), self.row_shapes.get(name)
         if array.ndim == 0:
             raise InputError(f"{name}: expected an array, found the number {value}")
@@ -171,7 +225,7 @@ class Signature:
             if isinstance(source, int):
                 counts[name] = np.array(source, dtype=np.int64)
                 continue
-            rows = np.shape(given[source])[:1] if source in given else ()
+            rows = np.shape(given[source])[self.row_axes.get(source) or 0 :][:1] if source in given else ()
             is_needed = not self.asked or self._was_asked(source)
             if name in given:
                 counts[name] = as_field(given[name], name)
@@ -186,7 +240,7 @@ class Signature:
     def _was_asked(self, name: str) -> bool:
         return not {whole_of(name), f"{root_of(name)}.*", "*"}.isdisjoint(self.asked)
 
-    def _refuse_what_would_be_ignored(self, given: Mapping[str, Any], passed: Mapping[str, Any]) -> None:
+    def _refuse_what_would_be_ignored(self, given: Mapping[str, Any], passed: set[str]) -> None:
         """Refuses inputs that the model would ignore. `passed` omits those in a `Data`, which may hold more than is
         needed.
         """
@@ -219,14 +273,17 @@ class Signature:
                 elif as_constant(value) != constant:
                     raise InputError(f"the model was exported for {name}={constant}, found {value!r}")
 
-    def _refuse_empty_last_graphs(self, given: Mapping[str, Any], data: Any, fields: Mapping[str, Array]) -> None:
-        """Refuses a batch whose last graphs have no nodes, since wgnn counts the graphs by `batch`."""
+    def _graph_count(self, given: Mapping[str, Any], data: Any, fields: Mapping[str, Array]) -> dict[str, Array]:
+        """Returns the field `num_graphs`, if the last graphs of the batch have no nodes."""
         batches = [array for name, array in fields.items() if root_of(name) == "batch"]
         for name in self.graph_counts if batches else []:
             stated = given.get(name, getattr(data, name, None))
             count = max(int(batch.max(initial=-1)) + 1 for batch in batches)
             if stated is not None and not np.array_equal(stated, count):
+                if self.takes_empty_graphs and stated > count:
+                    return {"num_graphs": np.array(stated, dtype=np.int64)}
                 raise InputError(f"{name}: expected {count}, the graphs that `batch` reaches, found {stated}")
+        return {}
 
     def output(self, key: Any, keyword: str) -> dict[str, Any]:
         """Returns the entry of the result's tensor at `key`, or of its only tensor. A nested tensor's `key` is
@@ -252,7 +309,7 @@ class Signature:
                 if inner[0] != "array" or inner[1]["output"] in outputs or inner[1].get("absent") != "omitted"
             }
         if kind == "array" and content["output"] in outputs:
-            return convert(shaped(outputs[content["output"]], content))
+            return convert(shaped(outputs[content["output"]], content, outputs))
         # Export has seen whether PyG omits such an output or returns `None`, unless PyG fails there.
         if kind == "array" and "absent" not in content:
             raise InputError("the graph lacks edge types that one of the model's outputs needs")

@@ -3,6 +3,9 @@
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from types import MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -24,6 +27,64 @@ def is_data(value: Any) -> bool:
 
 def is_sparse(value: Any) -> bool:
     return hasattr(value, "tocsr") or (is_tensor(value) and "sparse" in str(value.layout))
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """Returns the attributes of a dataclass or another plain object that holds arrays, and none of any other value."""
+    if is_tensor(value) or is_sparse(value) or is_data(value) or callable(value) or isinstance(value, SparseParts):
+        return {}
+    if isinstance(value, Mapping | list | tuple | np.ndarray):
+        return {}
+    slots = [
+        name
+        for kind in type(value).__mro__
+        for name, own in vars(kind).items()
+        if isinstance(own, MemberDescriptorType)
+    ]
+    found = {name: getattr(value, name) for name in (*slots, *getattr(value, "__dict__", ())) if hasattr(value, name)}
+    has_arrays = any(
+        is_tensor(own) or isinstance(own, np.ndarray | SparseParts) or holds_tensors("", own) for own in found.values()
+    )
+    return found if has_arrays else {}
+
+
+def has_attributes(value: Any) -> bool:
+    """Whether `value` may hold more than a model reads."""
+    return is_data(value) or bool(attributes_of(value))
+
+
+@dataclass
+class SparseParts:
+    """A sparse `adj_t` as inputs: its edges, their values, and its size."""
+
+    #: The entries' columns above their rows, which are the sources and the targets of the edges.
+    edges: Any
+    values: Any
+    size: Any
+    #: `sparse_coo`, `sparse_csr` or `sparse_csc`, or `coalesced`.
+    layout: str
+    #: Whether its size is the graph's number of nodes.
+    is_square: bool
+
+    @staticmethod
+    def of(matrix: Any, is_square: bool) -> "SparseParts":
+        """Takes a torch tensor or a SciPy matrix, and keeps the order of its entries."""
+        if is_tensor(matrix):
+            layout, entries = str(matrix.layout).removeprefix("torch."), matrix.detach().to_sparse_coo()
+            edges, values = entries._indices().flip(0), entries._values()
+            if layout == "sparse_csc":
+                order = (edges[0] * matrix.size(0) + edges[1]).argsort()
+                edges, values = edges[:, order], values[order]
+            layout = "coalesced" if layout == "sparse_coo" and matrix.is_coalesced() else layout
+        else:
+            layout, entries = f"sparse_{matrix.format}", matrix.tocoo()
+            edges, values = np.stack([entries.col, entries.row]), entries.data
+        return SparseParts(edges, values, tuple(matrix.shape[:2]), layout, is_square)
+
+    def named(self, name: str) -> dict[str, Any]:
+        root, dot, kind = name.partition(".")
+        size = {"num_nodes": self.size[0]} if self.is_square else {f"{root}_size{dot}{kind}": self.size}
+        return {name: self.edges, f"{root}_values{dot}{kind}": self.values, **size}
 
 
 def as_array(value: Any, name: str, keeps_doubles: bool = False) -> Array:
@@ -95,7 +156,14 @@ def root_of(name: str) -> str:
 
 
 def holds_tensors(_: str, value: Any) -> bool:
-    return isinstance(value, list | tuple) and any(is_tensor(item) or holds_tensors(_, item) for item in value)
+    return isinstance(value, list | tuple) and any(
+        is_tensor(item) or isinstance(item, SparseParts) or holds_tensors(_, item) for item in value
+    )
+
+
+def _set_attribute(name: str, owner: Any, new: Any) -> None:
+    # A dataclass may be frozen.
+    object.__setattr__(owner, name, new)
 
 
 def parts_of(name: str, value: Any) -> list[tuple[str, Any, Callable[[Any, Any], None] | None]]:
@@ -114,16 +182,26 @@ def parts_of(name: str, value: Any) -> list[tuple[str, Any, Callable[[Any, Any],
         ]
     if isinstance(value, Mapping):
         return [(typed_name(name.removesuffix("_dict"), kind), part, under(kind)) for kind, part in value.items()]
+    if attributes := attributes_of(value):
+        return [(key, part, partial(_set_attribute, key)) for key, part in attributes.items()]
     return [(name, value, None)]
 
 
-def flatten(arguments: Mapping[str, Any], has_items: Callable[[str, Any], bool] = holds_tensors) -> dict[str, Any]:
-    """Returns every input by name. `has_items` tells a list of inputs from one that is an array."""
+def flatten(
+    arguments: Mapping[str, Any],
+    has_items: Callable[[str, Any], bool] = holds_tensors,
+    opened: Callable[[str, Any], Any] = lambda _, value: value,
+) -> dict[str, Any]:
+    """Returns every input by name. `has_items` tells a list of inputs from one that is an array, and `opened` turns a
+    sparse matrix into its parts.
+    """
 
     def items(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         if has_items(name, value):
             for position, item in enumerate(value):
                 yield from items(item_name(name, position), item)
+        elif isinstance(value := opened(name, value), SparseParts):
+            yield from value.named(name).items()
         elif value is not None:
             yield name, value
 
@@ -131,6 +209,6 @@ def flatten(arguments: Mapping[str, Any], has_items: Callable[[str, Any], bool] 
     for argument, value in arguments.items():
         for whole, part, _ in parts_of(argument, value):
             for name, item in items(whole, part):
-                if flat.setdefault(name, item) is not item:
+                if flat.setdefault(name, item) is not item and not (name == "num_nodes" and flat[name] == item):
                     raise InputError(f"two inputs are named `{name}`; a model takes one graph")
     return flat

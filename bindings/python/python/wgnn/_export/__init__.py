@@ -32,7 +32,8 @@ signature
 Steps
 -----
 1. Copy the model, and drop what it has cached from earlier runs (`original`, `caches`).
-2. Trace it in evaluation mode (`traced`).
+2. Trace it in evaluation mode (`traced`). If that or the comparison fails, start again with the general trace
+   (`general`), in which row numbers are values.
 3. Trace it in training mode (`training`). If that fails, the model is exported for inference only, with the reason.
 4. Compare wgnn's outputs with PyTorch's on the example and on graphs derived from it (`comparison`, `variants`), and
    compare the gradients of a trainable model.
@@ -53,15 +54,18 @@ Invariants
 
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
+from torch_geometric.nn.models import TGNMemory
 
 from .. import _native
 from .._errors import ExportError
 from . import absent, caches, original, sample, stock, training, variants
-from .arguments import bind
-from .comparison import Comparison, is_finite
+from .arguments import bind, sparse_inputs
+from .comparison import Comparison, Unsuitable, is_finite
+from .hooks import sampling_from_the_first_point
 from .inputs import Example, interpretations
 from .places import located_message
 from .size_tracer import SizeHandling
@@ -97,31 +101,33 @@ def _trace_once(model: torch.nn.Module, example: Example, asked: set[str], sizes
 
 
 def _trace_with(model: torch.nn.Module, example: Example, asked: set[str], sizes: SizeHandling) -> Traced:
-    """Traces repeatedly, until a trace finds no further uses of `len`, `int` and the like on sizes."""
+    """Traces repeatedly, until a trace finds nothing more to do otherwise, such as a use of `len` or `int` on a size."""
     while True:
-        before = len(sizes.stand_ins)
+        before = sizes.progress()
         try:
             traced = _trace_once(model, example, asked, sizes)
         except ExportError:
-            if len(sizes.stand_ins) == before:
+            if sizes.progress() == before:
                 raise
         else:
-            if len(sizes.stand_ins) == before:
+            if sizes.progress() == before:
                 sizes.stand_ins.settle()
                 return traced
 
 
-def _trace(model: torch.nn.Module, arguments: Mapping[str, Any], asked: set[str]) -> Traced:
+def _trace(model: torch.nn.Module, arguments: Mapping[str, Any], asked: set[str], is_general: bool) -> Traced:
     """Traces the model for inference. If computing with sizes fails, traces again with conditions on those sizes."""
     failures = []
-    for example in interpretations(arguments):
+    for example in interpretations(arguments, is_general):
         sizes: SizeHandling | None = SizeHandling()
         while sizes is not None:
             try:
                 return _trace_with(model, example, asked, sizes)
             except ExportError as cause:
                 failures.append(cause)
-                if cause.__cause__ is not None and len(sizes.stand_ins):
+                if is_general:
+                    sizes = None
+                elif cause.__cause__ is not None and len(sizes.stand_ins):
                     sizes = SizeHandling(StandIns(is_enabled=False), sizes.computes)
                 else:
                     sizes = SizeHandling(sizes.stand_ins, computes=False) if sizes.has_computed else None
@@ -141,11 +147,13 @@ def _compare_on_a_part(comparison: Comparison) -> dict[str, Any] | None:
         try:
             result, failure = original.required_output(comparison.model, small, "a smaller graph"), None
         except ExportError as cause:
-            failure = cause
+            # An input may hold the numbers of rows that the subgraph lacks.
+            failure = None if traced.example.is_general else cause
             continue
         if is_finite(result):
-            comparison.require_same(small, result, "a smaller graph", ON_ANOTHER_GRAPH)
-            return small
+            with suppress(Unsuitable):
+                comparison.require_same(small, result, "a smaller graph", ON_ANOTHER_GRAPH)
+                return small
     if failure:
         raise failure
     return None
@@ -153,7 +161,9 @@ def _compare_on_a_part(comparison: Comparison) -> dict[str, Any] | None:
 
 def _compare_on_extremes(comparison: Comparison) -> None:
     traced = comparison.traced
-    for place, arguments in variants.extremes(traced.example, traced.recorder.fixed_nodes, traced.finds_edges):
+    for place, arguments in variants.extremes(
+        traced.example, traced.recorder.fixed_nodes, traced.finds_edges or traced.ranks
+    ):
         if not traced.accepts(arguments):
             continue
         try:
@@ -161,7 +171,8 @@ def _compare_on_extremes(comparison: Comparison) -> None:
         except ExportError:
             continue
         if is_finite(result):
-            comparison.require_same(arguments, result, place, ON_ANOTHER_GRAPH)
+            with suppress(Unsuitable):
+                comparison.require_same(arguments, result, place, ON_ANOTHER_GRAPH)
 
 
 def _compare(traced: Traced, model: torch.nn.Module, given: Mapping[str, Any], result: Any) -> Mapping[str, Any]:
@@ -177,13 +188,39 @@ def _compare(traced: Traced, model: torch.nn.Module, given: Mapping[str, Any], r
     caches.refuse_state(model, small)
     _compare_on_extremes(comparison)
     absent.allow_absent_edge_types(comparison, small)
+    absent.allow_empty_last_graphs(comparison, small)
     return small
+
+
+def _checked_trace(
+    model: torch.nn.Module, cleared: torch.nn.Module, given: Mapping[str, Any], inference: Traced
+) -> tuple[Traced, Mapping[str, Any], str | None]:
+    """Returns the trace for training if it agrees with PyTorch, and otherwise `inference` with the reason. Between them
+    is the smallest graph compared on. `cleared` is `model` without its caches.
+    """
+    caches.refuse_captured_inputs(inference)
+    exact = original.copy_for_evaluation(cleared, keeps_doubles=True)
+    given = original.converted(given, None)
+    result = original.required_output(exact, given, "the example")
+    try:
+        training.refuse_what_copies_lose(model)
+        traced = training.trace_for_training(inference, cleared)
+        small = _compare(traced, exact, given, result)
+        training.require_same_gradients(traced, cleared, small)
+        return traced, small, None
+    except ExportError as cause:
+        return inference, _compare(inference, exact, given, result), str(cause)
 
 
 def exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
     # The caller may be in inference mode, which would hide what depends on a parameter.
-    with torch.inference_mode(False):
-        return _exported(model, example, stores_sample)
+    with torch.inference_mode(False), sampling_from_the_first_point() as random_starts:
+        result = _exported(model, example, stores_sample)
+    if any(random_starts):
+        warnings.warn(
+            "`fps` starts from each cloud's first point in the exported model, and not at random", stacklevel=3
+        )
+    return result
 
 
 def _exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
@@ -196,22 +233,16 @@ def _exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
     _refuse_lazy_parameters(copied, arguments)
     if (cleared := caches.without_caches(model, arguments)) is not model:
         copied = original.copy_for_evaluation(cleared)
-    inference = _trace(copied, arguments, asked)
-    caches.refuse_captured_inputs(inference)
-
-    has_doubles = original.has_doubles(cleared, {})
-    exact = original.copy_for_evaluation(cleared, keeps_doubles=True) if has_doubles else copied
-    given = original.converted(given, None)
-    result = original.required_output(exact, given, "the example")
-    untrainable = None
-    try:
-        training.refuse_what_copies_lose(model)
-        traced = training.trace_for_training(inference, cleared)
-        small = _compare(traced, exact, given, result)
-        training.require_same_gradients(traced, cleared, small)
-    except ExportError as cause:
-        traced, untrainable = inference, str(cause)
-        small = _compare(traced, exact, given, result)
+    if memory := next((own for own in copied.modules() if isinstance(own, TGNMemory)), None):
+        raise ExportError(
+            f"`{type(memory).__name__}` keeps a state that `update_state` changes between calls, and a file would not "
+            "follow it; pass the memory's rows to the rest of the model as an input"
+        )
+    plain = None
+    with suppress(ExportError):
+        if not sparse_inputs(arguments):
+            plain = _checked_trace(model, cleared, given, _trace(copied, arguments, asked, is_general=False))
+    traced, small, untrainable = plain or _checked_trace(model, cleared, given, _trace(copied, arguments, asked, True))
     traced.signature.omitted = absent.unexported_arguments(copied, small)
 
     stored = None

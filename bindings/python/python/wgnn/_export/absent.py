@@ -9,12 +9,13 @@ import torch
 
 from .._errors import ExportError
 from .._signature import arrays_in
-from .._values import is_data, typed_name
+from .._values import is_data, root_of, typed_name
 from . import original
 from .arguments import left_out
 from .comparison import Comparison
 from .symbols import Edges
 from .tracer import tensors_in
+from .variants import with_an_empty_graph
 
 
 class _FailsWhenUsed(torch.Tensor):
@@ -103,3 +104,15 @@ def allow_absent_edge_types(comparison: Comparison, arguments: Mapping[str, Any]
         if len(incoming := [edges.name for edges in optional if edges.targets == nodes]) > 1:
             _runs_without(comparison, arguments, incoming)
     traced.allow_absent([edges.name for edges in optional])
+
+
+def allow_empty_last_graphs(comparison: Comparison, arguments: Mapping[str, Any]) -> None:
+    """Lets the last graphs of a batch lack nodes, if the model is told their number and then matches PyTorch."""
+    traced, place = comparison.traced, "a batch whose last graph is empty"
+    if traced.signature.graph_counts and "batch" in map(root_of, traced.signature.fields.values()):
+        traced.signature.takes_empty_graphs = True
+        try:
+            longer = with_an_empty_graph(traced.example, arguments)
+            comparison.require_same(longer, original.required_output(comparison.model, longer, place), place, "")
+        except ExportError:
+            traced.signature.takes_empty_graphs = False

@@ -2,14 +2,25 @@
 
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 import torch_geometric.nn as pyg
 
 from .._errors import ExportError, InputError
-from .._values import flatten, holds_tensors, is_data, item_name, parts_of
+from .._values import (
+    SparseParts,
+    flatten,
+    has_attributes,
+    holds_tensors,
+    is_data,
+    is_sparse,
+    item_name,
+    parts_of,
+    root_of,
+)
 
 #: The first two arguments of `HeteroConv`, whose `forward` has no names for them.
 BY_TYPE = ("x_dict", "edge_index_dict")
@@ -36,7 +47,7 @@ def bind(model: torch.nn.Module, example: Any) -> tuple[dict[str, Any], set[str]
         takes_any = inspect.Parameter.VAR_KEYWORD in rest and all(name in example for name in required)
         if all(name in names or (takes_any and isinstance(name, str)) for name in example):
             return _checked({name: example[name] for name in names if name in example} | dict(example)), set()
-    if is_data(example) and len(names) > 1 and names[1] in required:
+    if is_data(example) and names and (names[1:2] and names[1] in required or names[0] in example.keys()):
         # As in model(data.x, data.edge_index), where to_hetero's model takes a dictionary for each.
         if hasattr(type(example), "node_types"):
             held = {name: example.collect(name.removesuffix("_dict"), allow_empty=True) or None for name in names}
@@ -76,15 +87,46 @@ def left_out(model: torch.nn.Module, arguments: Mapping[str, Any]) -> list[str]:
 def _checked(arguments: dict[str, Any]) -> dict[str, Any]:
     if len(graphs := [name for name, value in arguments.items() if is_data(value)]) > 1:
         raise ExportError(f"`{graphs[0]}` and `{graphs[1]}` are each a Data; a model takes one graph")
+    arguments = _mapped(arguments, _opened)
     try:
         values = flatten(arguments)
     except InputError as cause:
         raise ExportError(str(cause)) from None
     for name, value in values.items():
-        is_sparse = isinstance(value, torch.Tensor) and value.layout != torch.strided
-        if is_sparse or type(value).__name__ == "SparseTensor":
-            raise ExportError(f"`{name}` is sparse; export with dense features and an `edge_index`")
+        if type(value).__name__ == "SparseTensor":
+            raise ExportError(f"`{name}` is torch_sparse's; pass `{name}.to_torch_sparse_csr_tensor()`")
     return arguments
+
+
+def _opened(name: str, value: Any) -> Any:
+    if not isinstance(value, torch.Tensor) or not is_sparse(value):
+        return value
+    if root_of(name) == "x":
+        return value.to_dense()
+    if value.sparse_dim() != 2 or value.layout not in (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc):
+        raise ExportError(f"`{name}`: expected a sparse matrix in the COO, CSR or CSC layout")
+    return SparseParts.of(value.cpu(), value.size(0) == value.size(1) and "." not in name)
+
+
+def _assembled(_: str, parts: Any) -> Any:
+    if not isinstance(parts, SparseParts):
+        return parts
+    ends, size = torch.stack([parts.edges[1], parts.edges[0]]), (*parts.size, *parts.values.shape[1:])
+    matrix = torch.sparse_coo_tensor(ends, parts.values, size, check_invariants=True)
+    if parts.layout in ("sparse_csr", "sparse_csc"):
+        return getattr(matrix.coalesce(), f"to_{parts.layout}")()
+    return matrix.coalesce() if parts.layout == "coalesced" else matrix
+
+
+def sparse_inputs(arguments: Mapping[str, Any]) -> dict[str, SparseParts]:
+    found: dict[str, SparseParts] = {}
+    _mapped(arguments, lambda name, own: found.setdefault(name, own) if isinstance(own, SparseParts) else own)
+    return found
+
+
+def assembled(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Returns the arguments with their sparse matrices as torch's tensors again."""
+    return _mapped(arguments, _assembled) if sparse_inputs(arguments) else arguments
 
 
 def invoke(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
@@ -93,23 +135,38 @@ def invoke(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
     return model(*arguments.values()) if is_variadic else model(**arguments)
 
 
-def _replaced(name: str, value: Any, values: Mapping[str, Any]) -> Any:
-    if not holds_tensors(name, value):
-        return values.get(name, value)
-    items = [_replaced(item_name(name, at), item, values) for at, item in enumerate(value)]
-    return getattr(value, "_make", type(value))(items)
+def _mapped(arguments: Mapping[str, Any], change: Callable[[str, Any], Any]) -> dict[str, Any]:
+    """Returns a copy of `arguments` with `change` applied to each part, which it is given with its name."""
+
+    def changed(name: str, value: Any) -> Any:
+        if not holds_tensors(name, value):
+            return change(name, value)
+        items = [changed(item_name(name, at), item) for at, item in enumerate(value)]
+        return getattr(value, "_make", type(value))(items)
+
+    copies: dict[str, Any] = {}
+    for argument, value in arguments.items():
+        own = copy.copy(value) if has_attributes(value) else dict(value) if isinstance(value, Mapping) else value
+        for name, part, put in parts_of(argument, value):
+            if put is None:
+                own = changed(name, part)
+            else:
+                put(own, changed(name, part))
+        copies[argument] = own
+    return copies
 
 
 def with_values(arguments: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a copy of `arguments`, with `values` in place of the parts of the same names."""
-    changed: dict[str, Any] = {}
-    for argument, value in arguments.items():
-        changed[argument] = copy.copy(value) if is_data(value) else dict(value) if isinstance(value, Mapping) else value
-        for name, part, put in parts_of(argument, value):
-            if put is None:
-                changed[argument] = _replaced(name, part, values)
-            else:
-                put(changed[argument], _replaced(name, part, values))
+
+    def replaced(name: str, value: Any) -> Any:
+        if not isinstance(value, SparseParts):
+            return values.get(name, value)
+        edges, entries, size = (values.get(*own) for own in value.named(name).items())
+        return replace(value, edges=edges, values=entries, size=(size, size) if value.is_square else size)
+
+    changed = _mapped(arguments, replaced)
+    for value in changed.values():
         if is_data(value) and "_num_graphs" in values and hasattr(value, "_num_graphs"):
-            changed[argument]._num_graphs = values["_num_graphs"]
+            value._num_graphs = values["_num_graphs"]
     return changed

@@ -12,7 +12,7 @@ import torch
 
 from .._errors import ExportError
 from . import original
-from .arguments import invoke
+from .arguments import assembled, invoke
 from .traced import Traced
 from .tracer import tensors_in
 
@@ -36,7 +36,9 @@ def _clear(model: torch.nn.Module, path: str, name: str) -> None:
 def _run(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
     """Runs the model, keeping whatever the run caches in it. Returns copies of the result's tensors."""
     with torch.no_grad():
-        return [own.clone() for own in tensors_in(invoke(model, original.converted(arguments, torch.float32)))]
+        return [
+            own.clone() for own in tensors_in(invoke(model, assembled(original.converted(arguments, torch.float32))))
+        ]
 
 
 def without_caches(model: torch.nn.Module, arguments: Mapping[str, Any]) -> torch.nn.Module:

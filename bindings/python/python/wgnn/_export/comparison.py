@@ -11,14 +11,19 @@ import torch
 from .. import _native
 from .._devices import open_device
 from .._errors import Error, ExportError
-from .._signature import arrays_in, shaped
+from .._signature import arrays_in, as_rows, shaped
 from .._values import Array
 from . import original
+from .places import REQUIRED
 from .traced import Traced
 from .tracer import tensors_in
 
 #: As in `wgnn infer --verify`, this is relative to each row's largest magnitude, or to a floor if that is larger.
 TOLERANCE = 1e-4
+
+
+class Unsuitable(ExportError):
+    """The inputs do not meet a requirement that the exported model checks."""
 
 
 def is_finite(result: Any) -> bool:
@@ -27,7 +32,7 @@ def is_finite(result: Any) -> bool:
 
 def _floor(tensor: torch.Tensor) -> float:
     """Returns 1, or less if the example's whole output is smaller than 1, since any output would then pass."""
-    return min(1.0, float(np.abs(tensor.double().numpy()).max(initial=0.0))) or 1.0
+    return min(1.0, float(np.abs(tensor.detach().double().numpy()).max(initial=0.0))) or 1.0
 
 
 def _difference(actual: Array, expected: Array, floor: float) -> float:
@@ -35,18 +40,16 @@ def _difference(actual: Array, expected: Array, floor: float) -> float:
     return float(np.nan_to_num(np.abs(actual - expected) / scale, nan=np.inf, posinf=np.inf).max(initial=0.0))
 
 
-def _as_matrix(tensor: torch.Tensor, entry: dict[str, Any], like: Array) -> Array | None:
+def _as_matrix(tensor: torch.Tensor, entry: dict[str, Any], outputs: Mapping[str, Array]) -> Array | None:
     """Returns PyTorch's tensor laid out as a wgnn output, or `None` if the user would get that output in
     another shape.
     """
-    expected: Array = tensor.double().numpy()
+    expected, like = tensor.detach().double().numpy(), outputs[entry["output"]]
     # `squeeze` drops the rows' dimension where there is one row, which only such a graph can show.
     if len(like) == 1 and list(expected.shape) == entry["shape"]:
         entry["squeezes"] = True
-        return expected.reshape(like.shape)
-    if shaped(like, entry).shape != expected.shape:
-        return None
-    return (np.moveaxis(expected, entry["axis"], 0) if entry["axis"] else expected).reshape(like.shape)
+        return np.reshape(expected, like.shape)
+    return as_rows(expected, entry) if shaped(like, entry, outputs).shape == expected.shape else None
 
 
 class Comparison:
@@ -60,7 +63,8 @@ class Comparison:
             session = _native.Session(open_device("cpu"), self.traced.model(), {})
             return dict(session.run(_native.Graph(self.traced.signature.graph_fields(arguments))))
         except Error as cause:
-            raise ExportError(f"the exported model fails on {place}: {cause}") from cause
+            kind = Unsuitable if REQUIRED in str(cause) else ExportError
+            raise kind(f"the exported model fails on {place}: {cause}") from cause
 
     def agrees_by_key(self, actual: Mapping[str, Array], result: Any) -> bool:
         """Whether wgnn's outputs `actual` match all of PyTorch's `result`, whose dictionaries may have another
@@ -70,7 +74,7 @@ class Comparison:
         for (path, entry), floor in zip(arrays_in(self.traced.signature.result), self.floors, strict=True):
             if (own := actual.get(entry["output"])) is not None:
                 try:
-                    expected = _as_matrix(reduce(getitem, path, result), entry, own)
+                    expected = _as_matrix(reduce(getitem, path, result), entry, actual)
                 except (LookupError, TypeError, AttributeError):
                     return False
                 if expected is None or _difference(own, expected, floor) > TOLERANCE:
@@ -94,11 +98,11 @@ class Comparison:
         tensors, results = tensors_in(result), self.traced.results
         if not len(tensors) == len(results) == len(self.floors):
             return f"has {len(results)} tensors, and PyTorch's has {len(tensors)}"
-        outputs = {}
+        outputs = dict(actual)
         for (entry, _), tensor, floor in zip(results, tensors, self.floors, strict=True):
             own = actual[entry["output"]]
-            if (expected := _as_matrix(tensor, entry, own)) is None:
-                return f"is {shaped(own, entry).shape}, and PyTorch's is {tuple(tensor.shape)}"
+            if (expected := _as_matrix(tensor, entry, actual)) is None:
+                return f"is {shaped(own, entry, actual).shape}, and PyTorch's is {tuple(tensor.shape)}"
             if (difference := _difference(own, expected, floor)) > TOLERANCE:
                 return f"differs from PyTorch's by {difference:.1e}, and {TOLERANCE:.0e} is allowed"
             outputs[entry["output"]] = expected

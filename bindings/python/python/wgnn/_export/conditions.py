@@ -46,6 +46,12 @@ class Conditions:
         self.stand_ins = stand_ins
         #: Each test, and its source.
         self.sources: dict[Tree, str] = {}
+        #: The tests that fix a computed number to the example's, and are meant to.
+        self.allowed: set[Tree] = set()
+
+    def source(self) -> str:
+        """Describes the line that is running."""
+        return _source(frames) if (frames := _model_frames()) else "the model's arguments"
 
     def require(self, test: Tree) -> None:
         is_trivial = test[0] in ("equal", "less_equal") and test[1] == test[2]

@@ -36,6 +36,7 @@ ESCAPES = {
     "equal",
     "allclose",
     "contains",
+    "_nnz",
 }
 
 #: Calls that take sizes, which may be tensors: from their first argument on, or from their second.

@@ -233,8 +233,11 @@ def _softmax(
     return call.recorder.expression(["div", "$0", "$1"], powers, for_each_row(powers, "sum"))
 
 
-def edges_of(call: Call, edge_index: Any) -> Edges:
+def edges_of(call: Call, edge_index: Any, ends: tuple[Rows, Rows] | None = None) -> Edges:
+    """`ends` are the rows that the edges must come from and go to."""
     edges = call.symbol(edge_index)
+    if ends and call.tracer.is_general and not (isinstance(edges, Edges) and (edges.sources, edges.targets) == ends):
+        return call.tracer.listed_edges(edge_index, *ends)
     if not isinstance(edges, Edges):
         raise Unsupported("its edges are not an `edge_index` among the model's inputs")
     return edges
@@ -265,13 +268,17 @@ def _edit(
     ]
 
 
+def _is_batch_of(call: Call, batch: torch.Tensor, nodes: Rows) -> bool:
+    if isinstance(symbol := call.symbol(batch), Matrix) and call.tracer.is_general:
+        layer = call.recorder.layers.get(call.recorder.name_of(symbol), {})
+        return layer.get("side") == "graph" and symbol.rows == nodes
+    return index_of(call, batch).steps == (Step("graph", nodes, GRAPHS),)
+
+
 def found_edges(call: Call, kind: str, x: torch.Tensor, batch: torch.Tensor | None, **options: Any) -> Edges:
     points = call.matrix(x)
     require(points.rows.kind == "nodes" and points.axis == 0, "its points are not nodes")
-    require(
-        batch is None or index_of(call, batch).steps == (Step("graph", points.rows, GRAPHS),),
-        "it needs the graph's own `batch`",
-    )
+    require(batch is None or _is_batch_of(call, batch, points.rows), "it needs the graph's own `batch`")
     name = call.recorder.add(kind, [call.recorder.name_of(points)], **options)
     call.recorder.implied[name] += [] if batch is None else [batch_of(points.rows)]
     return Edges(name, points.rows, points.rows)
@@ -307,14 +314,13 @@ def _radius(
     return replace(edges, is_flipped=flow != "source_to_target")
 
 
-#: Python functions that are exported whole, by their module and name.
-WHOLE_FUNCTIONS: dict[tuple[str, str], Callable[..., Any]] = {
-    ("torch_geometric.utils", "scatter"): _scatter,
-    ("torch_geometric.utils", "softmax"): _softmax,
-    **{
-        ("torch_geometric.utils", name): _edit
-        for name in ("add_self_loops", "add_remaining_self_loops", "remove_self_loops")
-    },
-    **{(module, "knn_graph"): _knn for module in ("torch_geometric.nn", "torch_cluster")},
-    **{(module, "radius_graph"): _radius for module in ("torch_geometric.nn", "torch_cluster")},
+#: Python functions that are exported whole, by their name.
+WHOLE_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{"scatter": _scatter, "softmax": _softmax, "knn_graph": _knn, "radius_graph": _radius},
+    **dict.fromkeys(("add_self_loops", "add_remaining_self_loops", "remove_self_loops"), _edit),
 }
+
+
+def modules_of(name: str) -> tuple[str, ...]:
+    """Returns the modules that have one of `WHOLE_FUNCTIONS`."""
+    return ("torch_geometric.nn", "torch_cluster") if name.endswith("_graph") else ("torch_geometric.utils",)

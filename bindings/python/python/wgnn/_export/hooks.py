@@ -1,5 +1,6 @@
 """Lets the tracer see what is not a torch call: PyG's modules, and some of its functions."""
 
+import inspect
 import sys
 import threading
 import types
@@ -13,12 +14,15 @@ import torch_geometric.nn as pyg
 
 from . import stock
 from .edge_types import GROUPS
-from .graph import WHOLE_FUNCTIONS, found_edges
+from .general import REWRITES
+from .graph import WHOLE_FUNCTIONS, found_edges, modules_of
+from .original import modules_in
 from .size_tracer import SizeTracer
+from .sizes import plain, sizes_in
 from .symbols import Unexportable, Unsupported
 from .tracer import Call, Tracer, tensors_in
 
-_patching = threading.Lock()
+_patching = threading.RLock()
 
 
 def _redirected(*args: Any, wgnn_target: Any = None, **kwargs: Any) -> Any:
@@ -34,25 +38,46 @@ def _as_one_call(
         return tracer.whole_function(original, handler, args, kwargs)
 
 
+def _rewritten(
+    rewrite: Callable[..., Any], tracer: SizeTracer, original: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    is_traced = tracer.symbols_in([args, kwargs]) or sizes_in([args, kwargs])
+    return rewrite(tracer, original, *args, **kwargs) if is_traced else original(*args, **kwargs)
+
+
 @contextmanager
-def _intercepted(function: Any, tracer: SizeTracer, replacement: Callable[..., Any]) -> Iterator[None]:
+def _unscripted() -> Iterator[None]:
+    """TorchScript's calls pass no Python, so the functions that they were compiled from run in their place."""
+    call, thread = torch.jit.ScriptFunction.__call__, threading.get_ident()
+
+    def from_source(function: Any, *args: Any, **kwargs: Any) -> Any:
+        source = getattr(function, "_torchdynamo_inline", None) if threading.get_ident() == thread else None
+        return source(*args, **kwargs) if source else call(function, *args, **kwargs)
+
+    torch.jit.ScriptFunction.__call__ = from_source
+    try:
+        yield
+    finally:
+        torch.jit.ScriptFunction.__call__ = call
+
+
+@contextmanager
+def _replaced(function: Any, replacement: Callable[..., Any]) -> Iterator[None]:
     """The function's code is swapped, since every module that imported it holds the function itself.
 
-    `replacement` takes the tracer, the original function and its arguments.
+    In this thread `replacement` is called in its place, with the original function and its arguments.
     """
     saved, thread = (function.__code__, function.__defaults__, function.__kwdefaults__), threading.get_ident()
     original = types.FunctionType(saved[0], function.__globals__, function.__name__, saved[1])
     original.__kwdefaults__ = saved[2]
 
-    def traced(*args: Any, **kwargs: Any) -> Any:
-        if threading.get_ident() != thread or tracer.is_paused:
-            return original(*args, **kwargs)
-        return replacement(tracer, original, *args, **kwargs)
+    def target(*args: Any, **kwargs: Any) -> Any:
+        return replacement(original, *args, **kwargs) if threading.get_ident() == thread else original(*args, **kwargs)
 
     function.__code__, function.__defaults__, function.__kwdefaults__ = (
         _redirected.__code__,
         None,
-        {"wgnn_target": traced},
+        {"wgnn_target": target},
     )
     try:
         yield
@@ -60,12 +85,35 @@ def _intercepted(function: Any, tracer: SizeTracer, replacement: Callable[..., A
         function.__code__, function.__defaults__, function.__kwdefaults__ = saved
 
 
+def _unless_paused(
+    replacement: Any, tracer: SizeTracer, original: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    return original(*args, **kwargs) if tracer.is_paused else replacement(tracer, original, *args, **kwargs)
+
+
+@contextmanager
+def sampling_from_the_first_point() -> Iterator[list[bool]]:
+    """Makes `fps` start where the exported model does, so that the two can be compared. Yields a list that says for
+    each call whether it would have started at random.
+    """
+    calls: list[bool] = []
+
+    def sample(
+        original: Any, x: Any, batch: Any = None, ratio: Any = 0.5, random_start: bool = True, *rest: Any, **named: Any
+    ) -> Any:
+        calls.append(random_start)
+        return original(x, batch, ratio, False, *rest, **named)
+
+    with _patching, _replaced(pyg.fps, sample):
+        yield calls
+
+
 def _follow(module: torch.nn.Module, path: str, tracer: SizeTracer, is_stock: bool) -> None:
     forward = module.forward
 
     def whole(*args: Any, **kwargs: Any) -> Any:
         with tracer.paused():
-            call = Call(tracer, type(module).__name__, forward, args, kwargs, forward(*args, **kwargs))
+            call = Call(tracer, type(module).__name__, forward, args, kwargs, forward(*plain(args), **plain(kwargs)))
             tracer.record(call, lambda *_, **__: stock.describe(call, module, forward, path))
             is_described = not any(isinstance(symbol, Unexportable) for symbol in tracer.symbols_in(call.result))
             if is_described:
@@ -106,14 +154,23 @@ def _follow_search(module: Any, tracer: Tracer) -> None:
 
 @contextmanager
 def following(model: torch.nn.Module, tracer: SizeTracer) -> Iterator[None]:
-    replacements = {place: partial(_as_one_call, handler) for place, handler in WHOLE_FUNCTIONS.items()}
-    stock_layers = set(filter(stock.is_stock, model.modules()))
-    with _patching, tracer.conditions.stand_ins.installed(), ExitStack() as undo:
-        for (module_name, name), replacement in (replacements | GROUPS).items():
-            function = getattr(sys.modules.get(module_name), name, None)
-            if isinstance(function, types.FunctionType):
-                undo.enter_context(_intercepted(function, tracer, replacement))
-        for path, module in model.named_modules():
+    replacements: dict[tuple[Any, str], Callable[..., Any]] = {
+        (module, name): partial(_as_one_call, own)
+        for name, own in WHOLE_FUNCTIONS.items()
+        for module in modules_of(name)
+    }
+    if tracer.is_general:
+        replacements = {place: partial(_rewritten, own) for place, own in REWRITES.items()}
+    stock_layers = {module for _, module in modules_in(model) if stock.is_stock(module)}
+    with _patching, tracer.conditions.stand_ins.installed(), _unscripted(), ExitStack() as undo:
+        done = set()
+        for (owner, name), replacement in (replacements | GROUPS).items():
+            function = getattr(sys.modules.get(owner) if isinstance(owner, str) else owner, name, None)
+            function = inspect.unwrap(function) if function else None
+            if isinstance(function, types.FunctionType) and function not in done:
+                done.add(function)
+                undo.enter_context(_replaced(function, partial(_unless_paused, replacement, tracer)))
+        for path, module in modules_in(model):
             own = vars(module).get("forward")
             if isinstance(module, pyg.DynamicEdgeConv):
                 _follow_search(module, tracer)

@@ -9,7 +9,7 @@ import torch_geometric.nn as pyg
 
 from .._errors import ExportError
 from .._values import flatten
-from .arguments import invoke, with_values
+from .arguments import assembled, invoke, with_values
 from .places import located_message
 from .tracer import tensors_in
 
@@ -17,6 +17,24 @@ from .tracer import tensors_in
 def _call_quietly(module: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Calls a `torch.fx.GraphModule`, such as `to_hetero` returns, without the wrapper that prints its errors."""
     return super(type(module), module).__call__(*args, **kwargs)
+
+
+def modules_in(model: torch.nn.Module, prefix: str = "") -> list[tuple[str, torch.nn.Module]]:
+    """As `named_modules`, with those that are kept in a Python list, tuple or dictionary, which torch does not know."""
+    found = dict((module, path) for path, module in model.named_modules(prefix=prefix))
+    for module, path in list(found.items()):
+        for name, value in vars(module).items():
+            if name != "_modules" and type(value) in (list, tuple, dict):
+                for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                    if isinstance(item, torch.nn.Module) and item not in found:
+                        inner = modules_in(item, f"{path}.{name}.{key}".lstrip("."))
+                        found |= {own: at for at, own in inner if own not in found}
+    return [(path, module) for module, path in found.items()]
+
+
+def _unregistered(model: torch.nn.Module) -> list[torch.nn.Module]:
+    registered = set(model.modules())
+    return [module for _, module in modules_in(model) if module not in registered]
 
 
 def plain_copy(model: torch.nn.Module, keeps_doubles: bool = False) -> torch.nn.Module:
@@ -33,7 +51,10 @@ def plain_copy(model: torch.nn.Module, keeps_doubles: bool = False) -> torch.nn.
         copied = copy.deepcopy(model, kept).cpu()
     except Exception as cause:
         raise ExportError(f"the model must be copied to be traced, and `copy.deepcopy` failed: {cause}") from cause
-    for module in copied.modules():
+    # No optimiser finds their parameters, so they are constants.
+    for module in _unregistered(copied):
+        _frozen(module.cpu().float()).eval()
+    for _, module in modules_in(copied):
         if isinstance(module, torch.fx.GraphModule):
             vars(module)["_wrapped_call"] = _call_quietly
         if getattr(module, "cached", None) is True:
@@ -107,7 +128,7 @@ def model_output(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
     before = [dict(scope) for scope in scopes]
     try:
         with torch.no_grad():
-            return invoke(model, arguments)
+            return invoke(model, assembled(arguments))
     finally:
         for scope, items in zip(scopes, before, strict=True):
             scope.clear()

@@ -2,9 +2,11 @@
 
 import ast
 import inspect
+import linecache
 import re
 import traceback
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -18,6 +20,8 @@ TORCH, PYG, WGNN = (
 GENERATED = ("_propagate", "_edge_updater", "sequential_", "<eval_with_key>")
 #: `HypergraphConv` counts hyperedges by the largest index, and no further one would reach a node.
 COUNTS_HYPEREDGES = (inspect.getfile(HypergraphConv), "forward")
+#: How the message of a `Require` layer begins.
+REQUIRED = "the model was exported for"
 
 
 def users_frame(frames: Iterable[traceback.FrameSummary]) -> traceback.FrameSummary | None:
@@ -55,6 +59,23 @@ def cannot_change_the_result() -> bool:
     return (frames[-1].filename, frames[-1].name) == COUNTS_HYPEREDGES or any(
         frame and _only_asserts_or_prints(frame.line or "") for frame in (frames[-1], users_frame(frames))
     )
+
+
+@cache
+def _guards_in(file: str) -> list[range]:
+    """Returns the lines of each test of an `if` that only raises."""
+    try:
+        nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
+    except SyntaxError:
+        return []
+    guards = [node for node in nodes if isinstance(node, ast.If) and isinstance(node.body[0], ast.Raise)]
+    return [range(node.test.lineno, (node.test.end_lineno or 0) + 1) for node in guards]
+
+
+def guards_a_raise() -> bool:
+    """Whether the running line, the user's or PyG's, is the test of an `if` that only raises."""
+    frame = next(own for own in reversed(traceback.extract_stack()) if not own.filename.startswith((TORCH, WGNN)))
+    return any(frame.lineno in lines for lines in _guards_in(frame.filename))
 
 
 def custom_gradient() -> str | None:

@@ -85,12 +85,32 @@ def is_true(x: Tree) -> Tree:
     return _not(_not(x))
 
 
+def rounded(x: Tree) -> Tree:
+    """Halves go to the even neighbour, as in Python and torch."""
+    down = ["floor", x]
+    rest, is_odd = ["sub", x, down], ["sub", down, ["mul", ["floor", ["div", down, 2]], 2]]
+    return ["add", down, ["add", ["less", 0.5, rest], ["mul", ["equal", rest, 0.5], is_odd]]]
+
+
+def _other_side(x: Tree) -> Tree:
+    return ["sqrt", ["mul", ["sub", 1, x], ["add", 1, x]]]
+
+
 RULES: dict[str, Callable[..., Tree]] = {
     **{
         name: lambda x, name=name: [name, x]
         for name in ("abs", "sqrt", "square", "floor", "exp", "log", "sin", "cos", "erf")
     },
     "tanh": lambda x: ["tanh", x],
+    "tan": lambda x: ["div", ["sin", x], ["cos", x]],
+    "cosh": lambda x: ["div", ["add", ["exp", x], ["exp", ["mul", x, -1]]], 2],
+    "sinh": lambda x: ["mul", ["tanh", x], RULES["cosh"](x)],
+    "round": rounded,
+    "frac": lambda x: ["sub", x, ["mul", ["sub", ["less", 0, x], ["less", x, 0]], ["floor", ["abs", x]]]],
+    "atan arctan": lambda x: ["atan", x],
+    "atan2 arctan2": lambda y, x: ["atan2", y, x],
+    "acos arccos": lambda x: ["atan2", _other_side(x), x],
+    "asin arcsin": lambda x: ["atan2", x, _other_side(x)],
     "sigmoid expit": lambda x: ["sigmoid", x],
     "neg negative": lambda x: ["mul", x, -1],
     "reciprocal": lambda x: ["div", 1, x],

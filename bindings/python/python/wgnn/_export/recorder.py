@@ -1,6 +1,7 @@
 """Collects the layers of the exported model's description, and their weights."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -16,6 +17,11 @@ Layer = dict[str, Any]
 
 #: With more runs of columns than this, it is shorter to join their layers whole and then select columns.
 MOST_RUNS = 16
+#: Layers whose values are row numbers or counts.
+NUMBERING = {"Position", "RowNumber", "Repeat", "Argsort", "CumulativeSum", "Neighbours", "FarthestPoints"}
+#: Layers that pass such values on from their first input, and those that do so from any.
+MOVING = {"Take", "Align", "Broadcast", "Gather", "Scatter", "ScatterInto", "Columns", "ReduceColumns", "Detach"}
+JOINING = {"Concat", "Stack"}
 
 
 def names_in(entry: Any) -> list[str]:
@@ -43,6 +49,14 @@ class Recorder:
         self.retrace: Callable[[torch.Tensor], Matrix]
         #: The model's batch norms, by the `id` of their running mean.
         self.norms = {id(own.running_mean): own for own in model.modules() if hasattr(own, "running_mean")}
+        #: Whether a table may be indexed by computed numbers.
+        self.is_general = False
+        #: The fields and layers whose values follow from row numbers and counts, which can be too large for `f32`.
+        self.numbers: set[str] = set()
+        #: The layers that hold one of the graph's sizes, with its tree.
+        self.sizes: dict[str, Any] = {}
+        #: Whether the host computes the expressions that are added, in whole numbers.
+        self.is_exact = False
         #: The input of each `Detach` layer.
         self._detached: dict[str, str] = {}
         self._written: dict[Any, str] = {}
@@ -62,7 +76,28 @@ class Recorder:
             name = self._written[key] = f"{self.module}:{kind}{len(self.layers)}"
             self.layers[name] = {"name": name, **layer}
             self.implied[name] = names_in(options.get("edges"))
+            if self._gives_numbers(layer):
+                self.numbers.add(name)
         return self._written[key]
+
+    def _gives_numbers(self, layer: Layer) -> bool:
+        kind, inputs = layer["type"], names_in(layer["inputs"])
+        if kind == "Expression" and not layer.get("exact"):
+            inputs = [name for name in inputs if self.layers.get(name, {}).get("type") != "Parameter"]
+            return bool(inputs) and self.numbers.issuperset(inputs)
+        passed = inputs[:1] if kind in MOVING else inputs if kind in JOINING else []
+        return kind in NUMBERING or kind == "Expression" or not self.numbers.isdisjoint(passed)
+
+    def holds_numbers(self, matrix: Matrix) -> bool:
+        return any(name in self.numbers for name, _ in matrix.sources)
+
+    @contextmanager
+    def exactly(self, is_exact: bool = True) -> Iterator[None]:
+        before, self.is_exact = self.is_exact, is_exact
+        try:
+            yield
+        finally:
+            self.is_exact = before
 
     def store(self, tensors: Mapping[str, torch.Tensor | None], prefix: str | None = None) -> Prefix:
         """Stores a layer's weights, under their names in the model if they have any, and returns their prefix."""
@@ -89,7 +124,8 @@ class Recorder:
         return Matrix.of(self.add(kind, [self.name_of(x)], **options), rows or x.rows, x.axis, width or x.width)
 
     def expression(self, tree: Any, *inputs: Matrix) -> Matrix:
-        name = self.add("Expression", map(self.name_of, inputs), expression=tree)
+        exact = {"exact": True} if self.is_exact else {}
+        name = self.add("Expression", map(self.name_of, inputs), expression=tree, **exact)
         leader = next((x for x in inputs if x.rows != ALL), inputs[0])
         return Matrix.of(name, leader.rows, leader.axis, max(x.width for x in inputs))
 
@@ -137,12 +173,12 @@ class Recorder:
 
     def numbers_in(self, column: Matrix) -> str:
         """Returns the name of a layer that holds one column of whole numbers, which wgnn checks before it runs."""
-        name = self.name_of(self.before_truncation(column) or column)
+        name = self.name_of(column if self.is_general else self.before_truncation(column) or column)
         layer = self.layers.get(name)
         while layer and layer["type"] == "Gather":
             layer = self.layers.get(layer["inputs"][0])
         is_field = not layer or (layer["type"] == "Columns" and layer["inputs"][0] not in self.layers)
-        require(is_field, "it looks up numbers that were computed, and not a column of an input")
+        require(is_field or self.is_general, "it looks up numbers that were computed, and not a column of an input")
         return name
 
     def parameter(self, values: torch.Tensor) -> Matrix:
@@ -177,7 +213,7 @@ class Recorder:
 
     def needed_by(self, outputs: Iterable[str]) -> tuple[list[Layer], set[str]]:
         """Returns the layers and the graph's fields that `outputs` depend on."""
-        needed = set(outputs)
+        needed = {*outputs, *(name for name, layer in self.layers.items() if layer["type"] == "Require")}
         for name in reversed(self.layers):
             if name in needed:
                 needed.update(names_in(self.layers[name]["inputs"]), self.implied[name])

@@ -34,7 +34,7 @@ def _as_state(given: Any) -> State:
 
 @handles("gru_cell", "lstm_cell")
 def _cell(call: Call, x: torch.Tensor, state: Any, *weights: Any) -> list[Symbol | None]:
-    with call.tracer:
+    with call.tracer.tracing():
         results = _step(x, _as_state(state), *weights)
     return [call.symbol(result) for result in results]
 
@@ -51,7 +51,7 @@ def _sequence(call: Call, x: torch.Tensor, first: Any, weights: Any, *options: A
     )
     require(call.symbol(x) is None or call.matrix(x).axis != time, "it steps along rows, which must be its batch")
 
-    with call.tracer:
+    with call.tracer.tracing():
         steps, last_states = list(x.unbind(time)), []
         for layer in range(layers):
             outputs = []

@@ -6,6 +6,7 @@ no values, edges or statistics. Its sizes are the example's only where the model
 
 import io
 from collections.abc import Iterator, Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,9 @@ from .traced import Traced
 from .variants import Variant
 
 USUAL_SIZES = {"nodes": 36, "edges": 120, "self_loops": 2, "graphs": 3, "has_edges": 0}
+USUAL_LIST = 12
+#: Whole numbers are below this, unless they index a table.
+USUAL_NUMBERS = 4
 #: Further rows repeat, so that they take no room once they are compressed, and their outputs are not stored.
 MOST_RANDOM_ROWS = 128
 #: A wider row is mostly zeros, for the same reason.
@@ -64,21 +68,35 @@ def _index_limits(traced: Traced) -> dict[tuple[str, int], int]:
     for layer in traced.layers:
         if layer["type"] == "Lookup" or "num_relations" in layer:
             name, column = layer["inputs"][int(layer["type"] != "Lookup")], 0
-            while (source := traced.recorder.layers.get(name)) and source["inputs"]:
+            while (source := traced.recorder.layers.get(name)) and source["inputs"] and source["type"] != "Repeat":
                 name, column = source["inputs"][0], source.get("columns", [column])[0]
             limit: int = layer["num_embeddings" if layer["type"] == "Lookup" else "num_relations"]
             limits[name, column] = min(limit, limits.get((name, column), limit))
     return limits
 
 
+def _sorted_as(like: torch.Tensor, edges: Array) -> Array:
+    """A layer may need its edges sorted by one end, as the example's are."""
+    row = next((row for row in (1, 0) if bool((like[row].diff() >= 0).all())), None)
+    return edges if row is None else edges[:, np.argsort(edges[row], kind="stable")]
+
+
 class RandomGraph(Variant):
     def __init__(self, traced: Traced) -> None:
         super().__init__(traced.example, {})
         self.sizes, self.limits = _sizes(traced), _index_limits(traced)
+        self.constants = traced.sizes.constants
         self.random = np.random.default_rng(0)
 
     def _count(self, rows: Rows) -> int:
-        return self.sizes[rows.kind, rows.name]
+        if rows.kind != "list":
+            return self.sizes[rows.kind, rows.name]
+        # A list that is as long as the graph's rows in the example, or has one more, may have to be.
+        counts = self.example.counts
+        for other, more in product((own for own in counts if own.kind != "list"), (0, 1)):
+            if counts[other] + more == counts[rows]:
+                return self._count(other) + more
+        return 1 if counts[rows] == 1 else USUAL_LIST
 
     def _batch(self, nodes: Rows) -> Array:
         return np.arange(self._count(nodes)) * self._count(GRAPHS) // max(1, self._count(nodes))
@@ -101,7 +119,9 @@ class RandomGraph(Variant):
         if kind == "flags" or like.dtype == torch.bool:
             values = self.random.integers(2, size=shape).astype(float)
         elif not like.is_floating_point():
-            values = self.random.integers(int(kind == "positive"), 4, size=shape).astype(float)
+            values = self.random.integers(int(kind == "positive"), USUAL_NUMBERS, size=shape).astype(float)
+            if self.example.is_general and like.ndim == 1 and bool((like.diff() >= 0).all()):
+                values.sort(axis=0)
         elif kind == "positive" or root_of(field) == "edge_weight":
             values = self.random.uniform(0.1, 1, shape)
         else:
@@ -113,20 +133,33 @@ class RandomGraph(Variant):
         rest = np.repeat(values[-1:], count - len(values), axis=0)
         return np.concatenate([values, rest]).reshape(count, *like.shape[1:])
 
+    def _number(self, value: Any) -> Any:
+        """Returns a count that stands to the random graph as `value` does to the example."""
+        if isinstance(value, tuple | list):
+            return type(value)(map(self._number, value))
+        return next((self._count(rows) for rows, count in self.example.counts.items() if count == value), USUAL_NUMBERS)
+
     def arguments(self, kind: str) -> dict[str, Any]:
         values: dict[str, Any] = {}
         by_field: dict[str, Array] = {}
         for name, own in self.example.inputs.items():
             like = self.example.tensors[name]
             if isinstance(own.symbol, Edges):
-                by_field[own.field] = self._edges(own.symbol)
+                by_field[own.field] = _sorted_as(like, self._edges(own.symbol))
             elif own.rows is None:
                 continue
             elif isinstance(own.symbol, Index):
                 by_field[own.field] = self._batch(own.rows)
+            elif own.rows.kind == "list" and "ptr" in name:
+                by_field[own.field] = np.linspace(0, self._number(int(like[-1])), self._count(own.rows)).round()
+            elif own.is_one_row:
+                by_field[own.field] = self._values(own.field, like[None], 1, "positive")[0]
             else:
-                by_field[own.field] = self._values(own.field, like, self._count(own.rows), kind)
+                rows = self._values(own.field, like.movedim(own.axis, 0), self._count(own.rows), kind)
+                by_field[own.field] = np.moveaxis(rows, 0, own.axis)
             values[name] = torch.tensor(by_field[own.field]).to(like.dtype).contiguous()
+        for name in self.example.numbers.keys() - self.constants:
+            values[name] = self._number(self.example.values[name])
         return self._arguments(values, {rows: self._count(rows) for rows in (*self.example.node_sets, GRAPHS)})
 
 

@@ -21,7 +21,20 @@ from .recorder import Recorder, batch_of
 from .sized_constants import Lengths, Probe, first_row, has_equal_rows
 from .sizes import Shape, Size, Tree, computed, measures_in, plain, size_of, sizes_in, tree_of_call
 from .stand_ins import StandIns
-from .symbols import ALL, GRAPHS, Edges, Index, Largest, Matrix, Rows, Symbol, Unexportable, Unsupported
+from .symbols import (
+    ALL,
+    GRAPHS,
+    Composite,
+    Edges,
+    Index,
+    Largest,
+    Matrix,
+    Rows,
+    Symbol,
+    Unexportable,
+    Unsupported,
+    report,
+)
 from .tracer import RANDOM, Call, Mode, Tracer, name_of, normalize_arguments, tensors_in
 
 #: Calls that accept a tensor in place of each number.
@@ -51,6 +64,15 @@ class SizeHandling:
     computes: bool = True
     #: Whether a trace has made a size, or a constant of that length, a value of the exported model.
     has_computed: bool = False
+    #: Whether a general trace has computed with the edges of a search, which the host must then list.
+    lists_neighbours: bool = False
+    #: The inputs that are whole numbers, by the layer that holds each, and those that a trace has needed as constants.
+    stated: dict[str, str] = field(default_factory=dict)
+    constants: set[str] = field(default_factory=set)
+
+    def progress(self) -> tuple[int, bool, int]:
+        """Changes when a trace has learned what the next one does otherwise."""
+        return len(self.stand_ins), self.lists_neighbours, len(self.constants)
 
 
 @dataclass
@@ -113,13 +135,15 @@ class SizeTracer(Tracer):
         if symbol is None:
             return self._lengths.get(id(tensor), (None, {}))[1]
         if isinstance(symbol, Unexportable):
-            return {at: symbol.length or ("unknown", symbol.message, id(tensor), at) for at in range(tensor.ndim)}
+            return {at: symbol.length or ("unknown", report([symbol]), id(tensor), at) for at in range(tensor.ndim)}
         if isinstance(symbol, Edges):
             return {1: self.count_of(symbol.rows)}
         if isinstance(symbol, Index):
             # The tensor may have been expanded over columns.
             varying = (at for at in range(tensor.ndim) if tensor.stride(at) and tensor.size(at) != 1)
             return {next(varying, 0): self.count_of(symbol.steps[0].domain)} if tensor.ndim else {}
+        if isinstance(symbol, Composite):
+            return symbol.lengths()
         matrix = symbol.of if isinstance(symbol, Largest) else symbol
         return {} if matrix.axis is None or matrix.rows == ALL else {matrix.axis: self.count_of(matrix.rows)}
 

@@ -117,7 +117,14 @@ def describe(call: Call, module: Any, forward: Callable[..., Any], path: str) ->
         return _transformer_by_type(call, module, given, weights)
 
     require(set(given) <= {"x", "edge_index", *EDGE_INPUTS}, "its further arguments")
-    edges = edges_of(call, given["edge_index"])
+    pair = given["x"] if isinstance(given.get("x"), tuple | list) else [given.get("x")] * 2
+    rows = [symbol.rows for part in pair if isinstance(symbol := call.symbol(part), Matrix) and symbol.axis == 0]
+    edges = edges_of(call, given["edge_index"], (rows[0], rows[1]) if len(rows) == 2 else None)
+    if call.tracer.is_general and "edge_type" in given:
+        require(
+            call.recorder.name_of(call.with_rows(given["edge_type"], edges.rows)) not in call.recorder.layers,
+            "its relations",
+        )
     walked, carry = _as_walked(call, edges)
     inputs = [
         _features(call, module, given.get("x"), walked),

@@ -1,5 +1,6 @@
 """What the tracer knows about a tensor that depends on the model's inputs. Any other tensor is a constant."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -18,12 +19,19 @@ def require(condition: Any, why: str) -> None:
 
 @dataclass(frozen=True)
 class Rows:
-    """What a matrix has a row for. `name` is a node type, or a list of edges."""
+    """What a matrix has a row for. `name` is a node type, or a list of edges.
 
-    kind: Literal["nodes", "edges", "graphs", "all"]
+    The general trace also has the rows of an input that is a `list`, those that a layer has `made`, and a `fixed` number.
+    """
+
+    kind: Literal["nodes", "edges", "graphs", "all", "list", "made", "fixed"]
     name: str = ""
 
     def __str__(self) -> str:
+        if self.kind in ("list", "made", "fixed"):
+            return {"list": f"the rows of `{self.name}`", "made": "chosen rows", "fixed": f"{self.name} rows"}[
+                self.kind
+            ]
         return f"{self.kind} of `{self.name}`" if self.name else self.kind
 
 
@@ -107,6 +115,14 @@ class Largest:
     k: int
 
 
+class Composite:
+    """A symbol of the general trace that has several dimensions of rows."""
+
+    def lengths(self) -> Mapping[int, Any]:
+        """Returns the tree that computes the length of each."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class Unexportable:
     """The result of a call that cannot be exported. It is an error only if the output depends on it."""
@@ -120,6 +136,13 @@ class Unexportable:
     number: Any = None
     #: If the tensor is a vector whose length follows from the graph's sizes, the tree that computes that length.
     length: Any = None
+    #: The messages of further calls that it depends on, and that cannot be exported either.
+    others: tuple[str, ...] = ()
 
 
-Symbol = Matrix | Edges | Index | Largest | Unexportable
+def report(symbols: list[Unexportable]) -> str:
+    """Returns one message for all the calls that `symbols` depend on."""
+    return "\n".join(dict.fromkeys(message for own in symbols for message in (own.message, *own.others)))
+
+
+Symbol = Matrix | Edges | Index | Largest | Composite | Unexportable

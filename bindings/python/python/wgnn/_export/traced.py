@@ -12,18 +12,19 @@ from .. import _native, _signature, _state
 from .._errors import ExportError
 from .._signature import Signature, as_constant, digest
 from .._state import State
-from .._values import Array, flatten, is_data, root_of, whole_of
+from .._values import Array, flatten, has_attributes, root_of, whole_of
 from . import edge_types, original, recurrent, rounding  # noqa: F401 (the last two register their handlers)
-from .arguments import invoke, with_values
+from .arguments import assembled, invoke, sparse_inputs, with_values
 from .attribute_reads import watch
 from .conditions import hold, undecided
+from .general import GeneralTracer
 from .hooks import following
 from .inputs import Example
 from .recorder import Recorder
 from .size_tracer import SizeHandling, SizeTracer
-from .sizes import Size, Tree, measures_in
-from .symbols import GRAPHS, Edges, Index, Matrix, Unexportable, Unsupported
-from .tracer import Mode
+from .sizes import Tree, measures_in
+from .symbols import GRAPHS, Edges, Index, Matrix, Unexportable, Unsupported, report
+from .tracer import Mode, tensors_in
 
 
 class Traced:
@@ -41,28 +42,45 @@ class Traced:
         mode: Mode = Mode.INFERENCE,
     ) -> None:
         self.example, self.asked, self.sizes, self.recorder = example, set(asked), sizes, Recorder(model)
-        self.tracer = SizeTracer(self.recorder, example.counts, mode, sizes)
+        self.tracer = (GeneralTracer if example.is_general else SizeTracer)(self.recorder, example.counts, mode, sizes)
         tensors = original.copies(example.tensors, torch.float32)
         for name, own in example.inputs.items():
             self.tracer.bind(tensors[name], own.symbol)
-        arguments = with_values(example.arguments, tensors | self._stated_sizes())
-        for data in filter(is_data, arguments.values()):
-            watch(data, self.asked)
+        #: The inputs that are whole numbers, as fields.
+        self.numbers = {name: field for name, field in example.numbers.items() if name not in sizes.constants}
+        arguments: Mapping[str, Any] = with_values(example.arguments, tensors | self._stated_sizes())
+        if isinstance(self.tracer, GeneralTracer):
+            self.tracer.note_inputs({own.field: tensors[name] for name, own in example.inputs.items()})
         # Gradients are on, so that the tracer sees where the model turns them off.
         with torch.enable_grad(), following(model, self.tracer):
+            arguments = assembled(arguments)
+            with self.tracer.paused():
+                for data in filter(has_attributes, arguments.values()):
+                    watch(data, self.asked)
             result = invoke(model, arguments)
+        if causes := [own for own in self.tracer.symbols_in(result) if isinstance(own, Unexportable)]:
+            raise ExportError(report(causes))
+        if not example.is_general and not all(map(self.tracer.symbol, tensors_in(result))):
+            raise ExportError("`forward` returns a constant")
         self.unread = [name for name, weight in model.named_parameters() if id(weight) not in self.tracer.read]
         #: Each of the result's tensors, in order: its entry in the signature, and its symbol.
         self.results: list[tuple[dict[str, Any], Matrix]] = []
         structure = self._describe(result)
         if not self.results:
             raise ExportError("expected `forward` to return a tensor, found only None")
-        self.outputs = list(dict.fromkeys(entry["output"] for entry, _ in self.results))
-        self.layers, fields = self.recorder.needed_by(self.outputs)
+        names = (name for entry, _ in self.results for name in (entry["output"], *entry.get("lengths", ())))
+        self.outputs = list(dict.fromkeys(names))
         #: The sizes of the types of node that the model has a table for.
         self.fixed_sizes = {("nodes", kind): count for kind, count in self.recorder.fixed_nodes.items()}
         #: What must be true of a graph's sizes, and where each test comes from.
         self.conditions = undecided(self.tracer.known_conditions(), self.fixed_sizes)
+        self.layers, fields = self.recorder.needed_by(self.outputs)
+        if not fields and not self.recorder.fixed_nodes and not self.conditions and example.is_general:
+            if not any(layer["type"] in ("Position", "Size") and layer.get("rows") != "fixed" for layer in self.layers):
+                raise ExportError(
+                    "what `forward` returns does not depend on its inputs, as far as torch's calls show; it may be "
+                    "computed outside torch"
+                )
         fields |= {field for test in self.conditions for field in self.tracer.fields_for(test)}
         known = edge_types.known_to(model)
         if any(name.startswith("edge_index.") for name in fields):
@@ -77,7 +95,12 @@ class Traced:
             if own.field in fields and own.rows and own.rows.kind == "edges"
         }
         self.read = {name: own for name, own in example.inputs.items() if own.field in fields}
+        self.numbers = {name: field for name, field in self.numbers.items() if field in fields}
         self.finds_edges = any(layer["type"] in ("knn_graph", "radius_graph") for layer in self.layers)
+        #: Whether rows with equal values may come in another order than PyTorch's.
+        self.ranks = any(
+            layer["type"] in ("Argsort", "BestScores", "Neighbours", "FarthestPoints") for layer in self.layers
+        )
         self.signature = self._sign(structure)
         weights = self.recorder.weights
         names = dict.fromkeys(name for layer in self.layers if "weights" in layer for name in layer["weights"].names)
@@ -93,9 +116,12 @@ class Traced:
             except Unsupported as why:
                 raise ExportError(str(why)) from None
 
-    def _stated_sizes(self) -> dict[str, Size]:
-        """Returns a `Size` for each input that states the number of nodes or graphs."""
-        example, stated = self.example, {}
+    def _stated_sizes(self) -> dict[str, Any]:
+        """Returns a `Size` for each input that states a number of rows."""
+        example, stated = self.example, dict[str, Any]()
+        for name, field in self.numbers.items():
+            assert isinstance(self.tracer, GeneralTracer)
+            stated[name] = self.tracer.stated_sizes(name, field, example.values[name])
         for name, value in example.values.items():
             if root_of(name) == "num_nodes" and isinstance(value, Integral):
                 stated[name] = self.tracer.size(("nodes", name.partition(".")[2]), int(value))
@@ -113,7 +139,7 @@ class Traced:
                 found["edges", own.field] = values[name].size(1)
                 found["self_loops", own.field] = int((values[name][0] == values[name][1]).sum())
             elif own.rows and own.rows.kind == "nodes":
-                found["nodes", own.rows.name] = len(values[name])
+                found["nodes", own.rows.name] = values[name].size(own.axis)
             if isinstance(own.symbol, Index) and len(values[name]):
                 found["graphs", ""] = max(found["graphs", ""], int(values[name].max()) + 1)
         found |= {
@@ -143,18 +169,23 @@ class Traced:
             return ["tuple", items]
         if isinstance(part, Mapping) and part:
             return ["dict", [[key, self._describe(inner)] for key, inner in part.items()]]
-        symbol = self.tracer.symbol(part)
-        if isinstance(symbol, Unexportable):
-            raise ExportError(symbol.message)
+        symbol, layout = self.tracer.symbol(part), dict[str, Any]()
+        if isinstance(self.tracer, GeneralTracer) and isinstance(part, torch.Tensor):
+            try:
+                symbol, layout = self.tracer.as_output(part)
+            except Unsupported as why:
+                raise ExportError(f"cannot export what `forward` returns: {why}") from None
         if not isinstance(symbol, Matrix):
-            found = "node numbers or a constant" if isinstance(part, torch.Tensor) else type(part).__name__
-            raise ExportError(
-                f"expected `forward` to return computed tensors, or tuples or dictionaries of them, found {found}"
-            )
+            found = "node numbers" if isinstance(part, torch.Tensor) else type(part).__name__
+            found = f"an empty {found}" if isinstance(part, Mapping | tuple | list) else found
+            raise ExportError(f"expected `forward` to return tensors, or tuples or dictionaries of them, found {found}")
         name = self.recorder.name_of(symbol)
         name = name if name in self.recorder.layers else self.recorder.add("Identity", [name])
-        shape = [size for dimension, size in enumerate(part.shape) if dimension != symbol.axis]
+        shape = [
+            size for dimension, size in enumerate(part.shape) if dimension not in layout.get("axes", [symbol.axis])
+        ]
         entry = {"output": name, "shape": shape, "axis": symbol.axis, "dtype": part.detach().numpy().dtype.name}
+        entry |= layout
         self.results.append((entry, symbol))
         return ["array", entry]
 
@@ -186,17 +217,31 @@ class Traced:
         counts: dict[str, str | int] = dict(preferred_last)
         has_batch = any(root_of(own.field) == "batch" for own in example.inputs.values())
         pools = any(layer["type"] in ("Scatter", "Degree") and layer["side"] == "all" for layer in self.layers)
+        # Without `batch`, a model that numbers rows takes all of them for one graph.
+        pools |= example.is_general and any(
+            layer["type"] in ("Argsort", "Attention", "all_pairs") for layer in self.layers
+        )
+        fields = {name: own.field for name, own in self.read.items()} | self.numbers
+        shapes = {name: example.tensors[name].shape for name, own in self.read.items() if own.rows}
         return Signature(
             arguments=list(example.arguments),
-            fields={name: own.field for name, own in self.read.items()},
-            others={name: self._other(name, value) for name, value in example.values.items() if name not in self.read},
+            fields=fields,
+            others={name: self._other(name, value) for name, value in example.values.items() if name not in fields},
             node_counts=counts | self.recorder.fixed_nodes,
             takes_one_graph=(pools or self.finds_edges) and not has_batch,
             result=structure,
             asked=sorted(self.asked),
             graph_counts=sorted({*filter(self._is_seen, example.graph_counts), *self.asked & {"num_graphs"}}),
-            dtypes={name: str(example.tensors[name].dtype).removeprefix("torch.") for name in self.read},
-            row_shapes={name: list(example.tensors[name].shape[1:]) for name, own in self.read.items() if own.rows},
+            dtypes={name: str(example.tensors[name].dtype).removeprefix("torch.") for name in self.read}
+            | dict.fromkeys(self.numbers, "int64"),
+            row_shapes={name: [*own[: (at := self.read[name].axis)], *own[at + 1 :]] for name, own in shapes.items()},
+            row_axes={
+                name: None if own.is_one_row else own.axis
+                for name, own in example.inputs.items()
+                if own.axis or own.is_one_row
+            }
+            | dict.fromkeys(self.numbers),
+            sparse={name: (own.layout, own.is_square) for name, own in sparse_inputs(example.arguments).items()},
         )
 
     def model(self, stored_sample: bytes | None = None, untrainable: str | None = None) -> _native.Model:
@@ -211,7 +256,8 @@ class Traced:
             "format": 1,
             "layers": holders + self.layers,
             "outputs": self.outputs,
-            "fields": {own.field: own.symbol.width for own in self.read.values() if isinstance(own.symbol, Matrix)},
+            "fields": {own.field: own.symbol.width for own in self.read.values() if isinstance(own.symbol, Matrix)}
+            | {field: int(np.size(self.example.values[name])) for name, field in self.numbers.items()},
             "one_graph": self.signature.takes_one_graph or searches_across,
             "conditions": [{"test": test, "source": source} for test, source in self.conditions.items()],
             "optional_edges": self.signature.optional_edges,

@@ -4,7 +4,7 @@ The package's docstring, in `__init__.py`, defines the terms and states the inva
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ from .._errors import ExportError
 from . import escapes, places
 from .origins import Producer
 from .recorder import Recorder
-from .symbols import ALL, Edges, Index, Matrix, Rows, Step, Symbol, Unexportable, Unsupported, require
+from .symbols import ALL, Edges, Index, Matrix, Rows, Step, Symbol, Unexportable, Unsupported, report, require
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -105,7 +105,7 @@ class Call:
         return self.tracer.symbol(value)
 
     def matrix(self, value: Any) -> Matrix:
-        symbol = self.symbol(value)
+        symbol = self.tracer.as_matrix(self.symbol(value))
         if not isinstance(symbol, Matrix):
             raise Unsupported(
                 "it computes with node numbers, or takes a constant where the graph's values are expected"
@@ -117,6 +117,7 @@ class Call:
         matrix = self.recorder.constant(value, rows, axis) if self.symbol(value) is None else self.matrix(value)
         if matrix.rows == ALL and rows != ALL and self.symbol(value) is None:
             return self.tracer.repeated(matrix, rows, axis)
+        matrix = self.tracer.aligned(matrix, rows)
         require(
             (matrix.rows, matrix.axis) == (rows, axis), f"expected {rows} along dimension {axis}, found {matrix.rows}"
         )
@@ -134,12 +135,39 @@ class Call:
 
     def composed(self, steps: Callable[[], torch.Tensor]) -> Symbol | None:
         """Traces `steps`, which computes the same result from calls that have handlers, and returns its symbol."""
-        with self.tracer:
+        with self.tracer.tracing():
             result = steps()
         return self.symbol(result)
 
 
 class Tracer(TorchFunctionMode):
+    #: Whether it is the tracer of `general`, which overrides the next methods.
+    is_general = False
+
+    def handler_for(self, name: str) -> Callable[..., Any] | None:
+        return HANDLERS.get(name)
+
+    def can_export(self, call: Call) -> bool:
+        """Whether some form of the call can be exported."""
+        return call.name in HANDLERS
+
+    def as_matrix(self, symbol: Symbol | None) -> Symbol | None:
+        return symbol
+
+    def aligned(self, matrix: Matrix, rows: Rows) -> Matrix:
+        """Returns `matrix` with `rows` in place of others that are as many, if the model can check that."""
+        return matrix
+
+    def listed_edges(self, edge_index: torch.Tensor, sources: Rows, targets: Rows) -> Edges:
+        raise Unsupported("its edges are not an `edge_index` among the model's inputs")
+
+    def detached(self, symbol: Symbol | None) -> Symbol | None:
+        return self.recorder.detached(symbol) if isinstance(symbol, Matrix) else symbol
+
+    def tracing(self) -> AbstractContextManager[Any]:
+        """Follows the torch calls of a handler."""
+        return self
+
     def __init__(self, recorder: Recorder, counts: dict[Rows, int], mode: Mode) -> None:
         super().__init__()
         self.recorder, self.counts, self.mode = recorder, counts, mode
@@ -232,7 +260,7 @@ class Tracer(TorchFunctionMode):
             self._bind_all(result, self.unexportable(f"`{name}`", "it writes to `out`"))
         else:
             result = function(*args, **kwargs)
-            self.record(Call(self, name, function, args, kwargs, result), HANDLERS.get(name))
+            self.record(Call(self, name, function, args, kwargs, result), self.handler_for(name))
         if name == "getitem" and result._base is not None and not tensors_in(args[1]):
             self._slices[id(result)] = (result, *args)
         return result
@@ -290,8 +318,8 @@ class Tracer(TorchFunctionMode):
         """Detaches the call's results, except an argument that it returns unchanged, as `contiguous` may."""
         for tensor in tensors_in(call.result):
             is_new = all(tensor is not given for given in tensors_in(call.args))
-            if is_new and tensor.is_floating_point() and isinstance(symbol := self.symbol(tensor), Matrix):
-                self.bind(tensor, self.recorder.detached(symbol))
+            if is_new and tensor.is_floating_point() and (symbol := self.detached(self.symbol(tensor))):
+                self.bind(tensor, symbol)
 
     def _overwrite(self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Traces an in-place call. Handlers need the first argument as it was, so the call is first made on a copy."""
@@ -301,7 +329,7 @@ class Tracer(TorchFunctionMode):
             return copy
 
         call = Call(self, name, on_copy, args, kwargs, on_copy(*args, **kwargs))
-        self._bind_all(call.result, self._symbols_for(call, HANDLERS.get(name)))
+        self._bind_all(call.result, self._symbols_for(call, self.handler_for(name)))
         if not torch.is_grad_enabled() and args[0].is_floating_point():
             why = "it changes a value in place, unseen by autograd"
             self.undifferentiable = self.undifferentiable or self._placed(name, why)
@@ -320,13 +348,16 @@ class Tracer(TorchFunctionMode):
         """Yields each tensor that `view` is a slice of, with a copy of that tensor that has the view's `new` values."""
         while id(view) in self._slices:
             _, view, key = self._slices[id(view)]
-            with self:
+            with self.tracing():
                 (whole := view.clone())[key] = new
             yield view, (new := whole)
 
     def _symbols_for(self, call: Call, handler: Callable[..., Any] | None) -> Any:
         given = self.symbols_in([call.args, call.kwargs])
-        if not (unexportable := [symbol for symbol in given if isinstance(symbol, Unexportable)]):
+        unexportable = [symbol for symbol in given if isinstance(symbol, Unexportable)]
+        if unexportable and not self.can_export(call):
+            unexportable.append(self.unexportable(f"`{call.name}`", "wgnn has no such operation"))
+        elif not unexportable:
             try:
                 if handler is None:
                     raise Unsupported("wgnn has no such operation")
@@ -336,10 +367,12 @@ class Tracer(TorchFunctionMode):
             except Unsupported as why:
                 unexportable = [self.unexportable(f"`{call.name}`", str(why))]
             except Exception as cause:
+                __import__("os").environ.get("DBG") and __import__("traceback").print_exc(-4)
                 unexportable = [self.unexportable(f"`{call.name}`", f"this form of it is not supported ({cause})")]
         keys = [tensor for tensor in tensors_in(call.args[1:]) if self.symbol(tensor) is not None]
         return Unexportable(
             unexportable[0].message,
+            others=tuple(dict.fromkeys(text for own in unexportable for text in (own.message, *own.others)))[1:],
             is_size=escapes.counts_graphs(call.name, given),
             is_selection=escapes.selects(call.name, call.args, keys) or any(own.is_selection for own in unexportable),
         )
@@ -358,9 +391,11 @@ class Tracer(TorchFunctionMode):
         if places.cannot_change_the_result():
             return
         if call.name in escapes.MEASURES and isinstance(given[0], Unexportable):
-            raise ExportError(given[0].message)
+            raise ExportError(report([given[0]]))
+        if self.is_general and (causes := [own for own in given if isinstance(own, Unexportable)]):
+            raise ExportError(report(causes))
         is_count = call.name in escapes.AS_INTEGER and isinstance(call.result, int)
-        advice = f". If it counts nodes by their edges, {escapes.ADVICE}" if is_count else ""
+        advice = f". If it counts nodes by their edges, {escapes.ADVICE}" if is_count and not self.is_general else ""
         raise ExportError(
             self.unexportable(f"`{call.name}`", f"Python would then depend on the example's values{advice}").message
         )

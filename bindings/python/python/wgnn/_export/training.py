@@ -10,8 +10,9 @@ import torch
 from .. import _native
 from .._devices import open_device
 from .._errors import Error, ExportError
+from .._signature import as_rows
 from . import original
-from .arguments import invoke
+from .arguments import assembled, invoke
 from .traced import Traced
 from .tracer import Mode, tensors_in
 
@@ -79,12 +80,12 @@ def require_same_gradients(traced: Traced, model: torch.nn.Module, arguments: Ma
     """Compares wgnn's gradients with torch's, which shows what tracing cannot: a hook, or a parameter that happens to
     be 0.
     """
-    copied = original.copy_for_training(model, learns=True).eval()
+    (copied := original.copy_for_training(model, learns=True)).eval()
     learned = {name: entry for name, entry in traced.state.entries.items() if entry.is_learned}
     parameters = copied.state_dict(keep_vars=True)
     exported, graph = traced.model(), _native.Graph(traced.signature.graph_fields(arguments))
     with torch.enable_grad():
-        results = tensors_in(invoke(copied, original.converted(arguments, torch.float32)))
+        results = tensors_in(invoke(copied, assembled(original.converted(arguments, torch.float32))))
     for (entry, _), result in zip(traced.results, results, strict=True):
         if not result.requires_grad or not result.numel() or not learned:
             continue
@@ -99,11 +100,10 @@ def require_same_gradients(traced: Traced, model: torch.nn.Module, arguments: Ma
         sizes = {name: float(np.abs(own).max(initial=0)) for name, own in expected.items()}
         if not np.isfinite(sum(sizes.values())):
             continue
-        rows = upstream.movedim(entry["axis"], 0) if entry["axis"] and result.ndim > len(entry["shape"]) else upstream
-        rows = rows.float().reshape(-1, int(np.prod(entry["shape"])))
+        rows = as_rows(upstream.float().numpy(), entry)
         try:
             differentiator = _native.Differentiator(open_device("cpu"), exported, True, [], entry["output"], {})
-            actual = traced.state.gradients(differentiator.run(graph, rows.numpy())[1])
+            actual = traced.state.gradients(differentiator.run(graph, rows)[1])
         except Error as cause:
             raise ExportError(f"taking them fails on a part of the example: {cause}") from cause
         for name, own in expected.items():

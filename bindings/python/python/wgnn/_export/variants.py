@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .._values import typed_name
+from .._values import flatten, typed_name
 from .arguments import with_values
 from .inputs import Example
 from .symbols import GRAPHS, Edges, Index, Rows
@@ -29,6 +29,7 @@ class Variant:
             for name, own in example.inputs.items()
             if isinstance(own.symbol, Index)
         }
+        self.fixed |= {own.rows for own in example.inputs.values() if own.rows and own.is_one_row}
         if not self.batches or not self.fixed.isdisjoint(self.batches):
             self.fixed.add(GRAPHS)
 
@@ -96,14 +97,14 @@ class Part(Variant):
             if isinstance(edges := own.symbol, Edges):
                 ends = zip(tensor[:, self.kept[edges.rows]], (edges.sources, edges.targets), strict=True)
                 values[name] = torch.stack([self._renumbered(*end) for end in ends])
-            elif rows is None:
+            elif rows is None or rows.kind == "list":
                 continue
             elif isinstance(own.symbol, Index):
                 values[name] = tensor if rows in self.fixed else self._renumbered(tensor[self.kept[rows]], GRAPHS)
             elif rows in self.fixed:
                 values[name] = tensor
             else:
-                values[name] = tensor[self.kept[rows]]
+                values[name] = tensor.index_select(own.axis, self.kept[rows])
         return self._arguments(values, {rows: len(kept) for rows, kept in self.kept.items()})
 
 
@@ -119,25 +120,50 @@ class Doubled(Variant):
             if isinstance(edges := own.symbol, Edges):
                 shift = tensor.new_tensor([[shifts[edges.sources]], [shifts[edges.targets]]])
                 values[name] = torch.cat([tensor, tensor + shift], dim=1)
+            elif own.rows and own.rows.kind == "list" and "ptr" in name:
+                values[name] = torch.cat([tensor, tensor[1:] + tensor[-1]])
             elif own.rows is not None and own.rows not in self.fixed:
-                values[name] = torch.cat([tensor, tensor + shifts[GRAPHS] if isinstance(own.symbol, Index) else tensor])
+                second = tensor + shifts[GRAPHS] if isinstance(own.symbol, Index) else tensor
+                values[name] = torch.cat([tensor, second], own.axis)
         return self._arguments(values, {rows: 2 * count for rows, count in counts.items()})
+
+
+def _has_parts(example: Example) -> bool:
+    """A list may hold the numbers of any rows, so no row can be left out. The `ptr` of a batch is made anew."""
+    lists = [
+        name for name, own in example.inputs.items() if own.rows and own.rows.kind == "list" and not own.is_one_row
+    ]
+    return not example.numbers and all(name == "ptr" and GRAPHS in example.counts for name in lists)
 
 
 def small_parts(example: Example, fixed_nodes: Mapping[str, int]) -> Iterator[Part]:
     """Yields a subgraph that drops a graph of the batch, and then one that need not, for a model that needs several."""
     graphs = example.count_of(GRAPHS)
-    for kept in dict.fromkeys(max(1, min(MOST_GRAPHS, most)) for most in (graphs - 1, graphs)):
+    for kept in (
+        dict.fromkeys(max(1, min(MOST_GRAPHS, most)) for most in (graphs - 1, graphs)) if _has_parts(example) else ()
+    ):
         yield Part(example, fixed_nodes, kept)
+
+
+def with_an_empty_graph(example: Example, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns `arguments`, which are the example or a part of it, with one more graph that has no nodes."""
+    given, values = flatten(arguments), dict[str, Any]()
+    for name, own in example.inputs.items():
+        if isinstance(own.symbol, Index):
+            count = max(values.get("_num_graphs", 0), int(given[name].max()) + 2)
+            values |= dict.fromkeys(["_num_graphs", *example.graph_counts], count)
+        elif own.rows == GRAPHS or name == "ptr":
+            values[name] = torch.cat([given[name], given[name][-1:]])
+    return with_values(arguments, values)
 
 
 def extremes(
     example: Example, fixed_nodes: Mapping[str, int], finds_edges: bool
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yields edge cases derived from the example, each as a description and arguments."""
-    if example.count_of(GRAPHS) > 2:
+    if example.count_of(GRAPHS) > 2 and _has_parts(example):
         yield "one graph of the batch", Part(example, fixed_nodes, 1).arguments()
-    if any(rows.kind == "edges" for rows in example.counts):
+    if any(rows.kind == "edges" for rows in example.counts) and _has_parts(example):
         yield "a graph without edges", Part(example, fixed_nodes, MOST_GRAPHS, most_edges=0).arguments()
     # Two copies in one graph would tie for every neighbour.
     if GRAPHS in example.counts or not finds_edges:
