@@ -148,9 +148,21 @@ pub fn cases() -> Vec<Case> {
         relational(),
         max_k(),
         searches(),
+        contractions(),
         all_pairs(),
     ]
     .concat()
+}
+
+fn contractions() -> Vec<Case> {
+    let case = |depth, width, shape| Case::new(Operation::Contract { depth }, width, shape);
+    vec![
+        case(4, 8, Shape::NoEdges),
+        case(1, 30, Shape::Awkward).swept(),
+        case(18, 7, Shape::Awkward).awkward(),
+        case(3, 27, Shape::Awkward).awkward(),
+        case(8, 80, Shape::Awkward),
+    ]
 }
 
 fn all_pairs() -> Vec<Case> {

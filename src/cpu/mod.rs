@@ -4,6 +4,7 @@ mod all_pairs;
 mod arrange;
 mod attention;
 mod attention_sums;
+mod contract;
 mod edges;
 mod epilogue;
 mod executor;

@@ -8,10 +8,11 @@ use super::all_pairs::AllPairs;
 use super::arrange::Moves;
 use super::attention::{self, Attention};
 use super::attention_sums::{Scratch, Sums};
+use super::contract::Contract;
 use super::edges::{self, Sddmm};
 use super::epilogue::Epilogue;
 use super::formula::{Evaluator, Tile, Weighted};
-use super::gather::{Reduction, Traversal};
+use super::gather::{Reduction, Spans, Traversal};
 use super::gemm::{self, Gemm};
 use super::max_k::{self, MaxkGather, MaxkSpmm};
 use super::outer::{Outer, Pieces};
@@ -64,6 +65,7 @@ fn share(bound: &Bound, value: Value) -> Result<WorkSplit> {
         Op::Attention { source, .. } => {
             traversal(10 + 2 * vectors, attention::partial_width(width, program[*source].width))
         }
+        Op::Contract { shape, .. } => traversal(8 + 2 * shape.depth * vectors, width),
         Op::AttentionSums { .. } => traversal(10 + 2 * vectors, width),
         Op::Formula(formula) => {
             let work = 8 + 2 * formula.expr.count(&|_| true) * formula.width.div_ceil(LINE);
@@ -210,6 +212,12 @@ impl Step {
                 let [x, source, target] = [x, source, target].map(|value| store.get(value));
                 let attention = Attention { csr: bound.csr(value)?, x, source, target, slope: slope as f32 };
                 attention.run(level, traversal, partials, out, &finish);
+            }
+            (&Op::Contract { shape, near, far, .. }, WorkSplit::Edges(traversal, partials)) => {
+                let (csr, reduce) = (&**bound.csr(value)?, Reduce::Sum);
+                let products = Contract { csr, shape, near: store.get(near), far: store.get(far) };
+                let block = |spans: Spans, rows, out: &mut [f32], (): &mut ()| products.block(level, spans, rows, out);
+                traversal.reduce(Reduction { csr, reduce, partials }, out, &finish, || (), block);
             }
             (&Op::AttentionSums { x, far, own, form, .. }, WorkSplit::Edges(traversal, partials)) => {
                 let (csr, [x, far, own]) = (&**bound.csr(value)?, [x, far, own].map(|value| store.get(value)));

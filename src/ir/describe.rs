@@ -128,6 +128,11 @@ impl Op {
             Self::SegmentOuter { graph, x, edges, .. } => {
                 of("outer", Matrices).on(graph).reads([x], Sources).reads([edges], Access::Edges).reducing(Reduce::Sum)
             }
+            Self::Contract { graph, near, far, .. } => of("contract", Targets)
+                .on(graph)
+                .reads([far], Sources)
+                .reads([near], Access::Edges)
+                .reducing(Reduce::Sum),
             Self::Scatter { graph, reduce, messages } => {
                 of("scatter", Targets).on(graph).reads([messages], Access::Edges).reducing(*reduce)
             }

@@ -35,6 +35,7 @@
 mod all_pairs;
 mod attention_sums;
 mod column;
+mod contraction;
 mod derivative;
 mod describe;
 mod expr;
@@ -55,6 +56,7 @@ mod widths;
 pub use all_pairs::{PairForm, PairShape, Spans};
 pub use attention_sums::AttentionSums;
 pub use column::{Clouds, Column, DEEPEST_COLUMN, Farthest, Neighbours, Requirement, Rule};
+pub use contraction::{Contraction, Factor};
 pub use describe::{Access, Description, IterationDomain, Lifetime};
 pub use expr::{Binary, Expr, Unary, key_of, noise};
 pub use formula::{Formula, Sink, Term, Window};

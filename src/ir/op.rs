@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Adjacency, Arrangement, AttentionSums, Column, Expr, Formula, Index, Node, PairShape, Rows, Spans};
+use super::{
+    Adjacency, Arrangement, AttentionSums, Column, Contraction, Expr, Formula, Index, Node, PairShape, Rows, Spans,
+};
 use crate::graph::SizeExpr;
 use crate::matrix::Matrix;
 
@@ -173,6 +175,13 @@ pub enum Op {
         edges: Value,
         blocks: usize,
     },
+    /// For each target, the sum over its edges of a product of matrices: one that the edge holds, and one of its source.
+    Contract {
+        graph: Adjacency,
+        shape: Contraction,
+        near: Value,
+        far: Value,
+    },
     Gather(Index, Value),
     /// Edge rows to their targets.
     Scatter {
@@ -292,6 +301,7 @@ impl Op {
             Self::Fold(_, x) | Self::MaxK(_, x) | Self::TopK(_, x) | Self::Search(_, x) => vec![x],
             Self::Concat(parts) | Self::Stack(parts) | Self::Take(parts) => parts.iter_mut().collect(),
             Self::Attention { x, source, target, .. } => vec![x, source, target],
+            Self::Contract { near, far, .. } => vec![far, near],
             Self::AllPairs { own, far, spans, .. } => vec![own, spans, far],
             Self::AttentionSums { x, far, own, .. } => vec![x, far, own],
             Self::Formula(formula) => formula.terms.iter_mut().map(|term| &mut term.value).collect(),

@@ -87,6 +87,11 @@ impl Program {
                     && self[*own].rows == node.rows
                     && is(*spans, &node.rows, 2)
             }
+            Op::Contract { graph, shape, near, far } => {
+                let [left, right] = shape.in_order(*near, *far).map(|factor| self[factor].width);
+                [left, right, node.width] == shape.widths()
+                    && [&node.rows, &self[*near].rows, &self[*far].rows] == [&graph.targets(), &edges, &graph.sources()]
+            }
             Op::MaxK(k, x) => like_result(*x) && (1..=node.width).contains(k),
             Op::TopK(k, x) => {
                 let kept = SparseTopK { k: *k, width: self[*x].width };

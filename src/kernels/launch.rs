@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Config, Source, Task};
 use crate::graph::{Csr, Words};
-use crate::ir::{AttentionSums, Search};
+use crate::ir::{AttentionSums, Contraction, Search};
 
 /// What recording needs to know beyond the task.
 pub struct Operands<'a> {
@@ -16,6 +16,7 @@ pub struct Operands<'a> {
     pub out_stride: u32,
     pub slope: f32,
     pub sums: Option<AttentionSums>,
+    pub contraction: Option<Contraction>,
     /// A search, and the graph whose indices it writes.
     pub search: Option<(&'a Search, &'a Csr)>,
     /// The rows of each value that is stacked, or of the far side of all pairs.

@@ -6,6 +6,7 @@ mod arrange;
 mod attention;
 mod attention_sums;
 mod calibrate;
+mod contract;
 mod edge_softmax;
 mod formula;
 mod gemm;
@@ -83,6 +84,7 @@ pub static KERNELS: &[&Kernel] = &[
     &knn::KERNEL,
     &stack::KERNEL,
     &all_pairs::KERNEL,
+    &contract::KERNEL,
 ];
 
 /// What suits a hardware GPU when nothing has been measured.
@@ -103,6 +105,7 @@ pub fn built_in_choice(task: &Task, device: &Capabilities) -> Result<Choice> {
         Operation::Outer { .. } => outer::preferred(task, device),
         Operation::Knn { .. } => knn::preferred(),
         Operation::AllPairs { .. } => all_pairs::preferred(),
+        Operation::Contract { .. } => contract::preferred(task),
         Operation::Stack => stack::preferred(),
     };
     if preferred.is_legal(task, device) {

@@ -70,6 +70,10 @@ pub enum Operation {
         k: u32,
     },
     Stack,
+    /// Sums of products of small matrices.
+    Contract {
+        depth: u32,
+    },
     /// All pairs within spans. Only the form that ranks has a `k`.
     AllPairs {
         form: PairForm,
@@ -108,6 +112,7 @@ impl Operation {
             Self::Outer { .. } => "outer",
             Self::Knn { .. } => "knn",
             Self::Stack => "stack",
+            Self::Contract { .. } => "contract",
             Self::AllPairs { .. } => "all_pairs",
         }
     }
@@ -122,10 +127,14 @@ impl Operation {
     }
 
     pub fn depth(self) -> u32 {
-        if let Self::Gemm { depth } | Self::SegmentGemm { depth, .. } | Self::Outer { depth, .. } = self {
-            depth
-        } else {
-            0
+        self.stated_depth().unwrap_or(0)
+    }
+
+    fn stated_depth(self) -> Option<u32> {
+        match self {
+            Self::Gemm { depth } | Self::Contract { depth } => Some(depth),
+            Self::SegmentGemm { depth, .. } | Self::Outer { depth, .. } => Some(depth),
+            _ => None,
         }
     }
 
@@ -169,6 +178,7 @@ impl Operation {
             Self::Outer { depth: depth.unwrap_or(width), blocks: 1 },
             Self::Knn { k: k.unwrap_or(16) },
             Self::Stack,
+            Self::Contract { depth: depth.unwrap_or(8) },
             Self::AllPairs {
                 form: if k.is_some() { PairForm::Best } else { PairForm::Weighted },
                 heads: heads.unwrap_or(if k.is_some() { 1 } else { attending }),
@@ -187,11 +197,7 @@ impl Operation {
 
     /// Validates sizes that come from a command line or a file.
     pub fn check(self, width: u32) -> Result<()> {
-        let depth = if let Self::Gemm { depth } | Self::SegmentGemm { depth, .. } | Self::Outer { depth, .. } = self {
-            depth
-        } else {
-            1
-        };
+        let depth = self.stated_depth().unwrap_or(1);
         for size in [width, depth] {
             ensure!(
                 (1..=LARGEST_SIZE).contains(&size),
@@ -240,7 +246,7 @@ impl Operation {
     /// ranked, never are.
     pub fn reads_halves(self) -> bool {
         !matches!(self, Self::Softmax | Self::EdgeAdd | Self::Stack | Self::MaxkGather { .. } | Self::Outer { .. })
-            && !matches!(self, Self::AllPairs { .. })
+            && !matches!(self, Self::AllPairs { .. } | Self::Contract { .. })
             && !matches!(
                 self,
                 Self::TopK { .. } | Self::MaxkSpmm { .. } | Self::Knn { .. } | Self::AttentionSums { .. }

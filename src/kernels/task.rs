@@ -93,6 +93,8 @@ impl Task {
             Operation::RowNorm { .. } | Operation::Map | Operation::Formula | Operation::Stack => {
                 rows * (read + written)
             }
+            // Its factors are at least as wide as they are deep.
+            Operation::Contract { depth } => structure + (sources + edges) * 4.0 * f64::from(depth) + rows * written,
             Operation::AllPairs { .. } => rows * (3.0 * read + written),
             Operation::Fold { .. } => rows * (read + 4.0 * heads),
             Operation::SegmentGemm { depth, blocks } => {
@@ -152,6 +154,7 @@ impl Task {
             Operation::Spmm { .. } | Operation::Sddmm { .. } => 2.0 * edges * width,
             Operation::Attention { heads } => edges * (2.0 * width + 6.0 * f64::from(heads)),
             Operation::AttentionSums { heads } => edges * (4.0 * width + 8.0 * f64::from(heads)),
+            Operation::Contract { depth } => 2.0 * edges * width * f64::from(depth),
             Operation::AllPairs { .. } => 4.0 * rows * width * USUAL_SPAN,
             Operation::Softmax => 5.0 * edges * width,
             Operation::Gemm { depth } => 2.0 * rows * width * f64::from(depth),

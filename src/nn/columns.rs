@@ -7,6 +7,8 @@ use crate::ir::{ANY_WIDTH, Op, Value};
 
 /// A selection of columns in more runs than this is cheaper as a product with a matrix of ones and zeros.
 const MOST_RUNS: usize = 16;
+/// The largest such matrix.
+const MOST_ONES: usize = 1 << 22;
 
 pub const KINDS: &[Kind] = &[
     Kind {
@@ -53,7 +55,7 @@ pub fn choose(scope: &mut Scope, x: Value, columns: &[usize]) -> Result<Value> {
     // Runs of neighbouring columns that are each repeated equally often.
     let repeats: Vec<_> = columns.chunk_by(|a, b| a == b).map(|same| (same[0], same.len())).collect();
     let runs: Vec<_> = repeats.chunk_by(|a, b| (a.0 + 1, a.1) == *b).collect();
-    if runs.len() > MOST_RUNS {
+    if runs.len() > MOST_RUNS && width.saturating_mul(columns.len()) <= MOST_ONES {
         let ones = scope.constant(width, columns.len(), |row, column| (columns[column] == row).into())?;
         return Ok(scope.program.matmul(x, ones));
     }

@@ -2,7 +2,9 @@
 
 use super::{Build, Kind, Named, Scope};
 use crate::error::{Result, ensure, error};
-use crate::ir::{ANY_WIDTH, Adjacency, Clouds, Column, Farthest, Index, Neighbours, Op, Requirement, Rows, Rule, Value};
+use crate::ir::{
+    ANY_WIDTH, Adjacency, Clouds, Column, Farthest, Index, Neighbours, Op, Requirement, Rows, Rule, Value,
+};
 
 const fn layer(
     name: &'static str,

@@ -47,7 +47,14 @@ const GROUPS: &[(&str, &[&[Kind]])] = &[
     ("Activations", &[activation::KINDS]),
     (
         "Building blocks",
-        &[sequential::KINDS, expression::KINDS, columns::KINDS, messages::KINDS, edge_lists::KINDS, &[size::KIND]],
+        &[
+            sequential::KINDS,
+            expression::KINDS,
+            columns::KINDS,
+            messages::KINDS,
+            edge_lists::KINDS,
+            &[contract::KIND, size::KIND],
+        ],
     ),
     ("Row numbers", &[indexing::KINDS, all_pairs::KINDS]),
 ];

@@ -7,6 +7,7 @@ mod attention;
 mod batch_norm;
 mod cheb;
 mod columns;
+mod contract;
 pub mod custom;
 mod edge_conv;
 mod edge_lists;

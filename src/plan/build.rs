@@ -246,6 +246,7 @@ impl<'a> Builder<'a> {
             scalar_stride: call.bindings.last().map_or(0, |(_, last)| layouts[last.0].stride as u32),
             out_stride: layouts[value.0].stride as u32,
             slope: if let Op::Attention { slope, .. } = node.op { slope as f32 } else { 0.0 },
+            contraction: if let Op::Contract { shape, .. } = node.op { Some(shape) } else { None },
             sums: if let Op::AttentionSums { form, .. } = node.op { Some(form) } else { None },
         };
         let prelude = prelude(lowered, value, call, !task.op.reduce().is_linear());

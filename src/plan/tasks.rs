@@ -96,6 +96,11 @@ pub fn kernel_call(program: &Program, value: Value) -> Option<KernelCall> {
             let op = Operation::AllPairs { form: shape.form, heads: shape.heads as u32, k: shape.k as u32 };
             of(op, own).binding("far", far).binding("spans", spans).in_f32([own, far, spans, value]).wide(shape.width)
         }
+        Op::Contract { shape, near, far, .. } => {
+            let [left, right] = shape.in_order(near, far);
+            let call = of(Operation::Contract { depth: shape.depth as u32 }, left).binding("y", right);
+            call.in_f32([left, right, value]).wide(width)
+        }
         Op::Normalize(kind, x) => of(Operation::RowNorm { kind }, x),
         Op::Map(x, _) => of(Operation::Map, x),
         Op::Formula(ref formula) => {

@@ -96,6 +96,24 @@ pub fn evaluate(node: &Node, values: &[Values], structure: &mut Structure) -> Re
         Op::Sddmm { function, source, target, .. } => sddmm(&edges, *function, of(source), of(target), node.width)?,
         Op::EdgeSoftmax { graph, scores } => edge_softmax(&edges, structure.rows(&graph.targets())?, of(scores)),
         Op::AttentionSums { x, far, own, form, .. } => attention_sums(&edges, *form, of(x), of(far), of(own))?,
+        Op::Contract { shape: own, near, far, .. } => {
+            let (mut sums, [left_steps, right_steps]) = (zeros(shape.0, shape.1)?, own.steps());
+            for (edge, &(source, target)) in edges.iter().enumerate() {
+                let [left, right] = own.in_order(of(near).row(edge), of(far).row(source));
+                for (cell, sum) in sums.row_mut(target).iter_mut().enumerate() {
+                    let (head, row, column) =
+                        (cell / own.columns / own.rows, cell / own.columns % own.rows, cell % own.columns);
+                    let (a, b) = (
+                        head * own.rows * own.depth + row * left_steps[0],
+                        head * own.depth * own.columns + column * right_steps[0],
+                    );
+                    *sum += (0..own.depth)
+                        .map(|at| left[a + at * left_steps[1]] * right[b + at * right_steps[1]])
+                        .sum::<f64>();
+                }
+            }
+            sums
+        }
         Op::AllPairs { shape, own, far, spans, .. } => all_pairs(*shape, of(own), of(far), of(spans))?,
         Op::Normalize(kind, x) => normalize(*kind, of(x).clone()),
         Op::Gather(index, x) => {

@@ -25,7 +25,7 @@ fn power_above(base: f64, value: f64) -> u64 {
 
 fn inner(task: &Task) -> u32 {
     match task.op {
-        Operation::Gemm { depth } => depth,
+        Operation::Gemm { depth } | Operation::Contract { depth } => depth,
         Operation::SegmentGemm { depth, blocks } | Operation::Outer { depth, blocks } => depth / blocks,
         Operation::Attention { heads }
         | Operation::AttentionSums { heads }

@@ -6,8 +6,8 @@ use super::Recipe;
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::ir::{
-    Adjacency, AttentionSums, EdgeFunction, Edit, Expr, Index, Op, PairShape, Program, Reduce, Rows, Search, Side,
-    Unary, Value,
+    Adjacency, AttentionSums, Contraction, EdgeFunction, Edit, Expr, Index, Op, PairShape, Program, Reduce, Rows,
+    Search, Side, Unary, Value,
 };
 use crate::kernels::Operation;
 use crate::matrix::Matrix;
@@ -78,6 +78,7 @@ impl Writer<'_> {
         let edges = Rows::Edges(graph.clone());
         let x = match op {
             Operation::Knn { k } => return self.search(k as usize),
+            Operation::Contract { depth } => return self.contraction(graph, depth as usize),
             Operation::AllPairs { form, heads, k } => {
                 return self.all_pairs(PairShape { form, heads: heads as usize, width: width as usize, k: k as usize });
             }
@@ -131,7 +132,9 @@ impl Writer<'_> {
                 self.program.matmul(x, weights)
             }
             Operation::RowNorm { kind } => self.program.normalize(kind, x),
-            Operation::Map | Operation::Knn { .. } | Operation::AllPairs { .. } => self.program.map(x, &[], X),
+            Operation::Map | Operation::Knn { .. } | Operation::AllPairs { .. } | Operation::Contract { .. } => {
+                self.program.map(x, &[], X)
+            }
             Operation::Formula => self.formula(x)?,
             Operation::Fold { reduce, heads } => {
                 let values = self.formula(x)?;
@@ -204,6 +207,19 @@ impl Writer<'_> {
             x = self.program.concat(&parts);
         }
         Ok(self.program.map(x, &[scales, rows], X * Y + Z))
+    }
+
+    /// The width's least factors are the heads and the rows. The depth's lowest bits say which factors are transposed.
+    fn contraction(&mut self, graph: Adjacency, depth: usize) -> Result<Value> {
+        let (width, least) = (self.recipe.width as usize, |of: usize| (2..of).find(|own| of.is_multiple_of(*own)));
+        let heads = least(width).unwrap_or(1);
+        let (rows, is_transposed) = (least(width / heads).unwrap_or(1), [depth & 1 == 1, depth & 2 == 2]);
+        let (columns, is_left_far) = (width / heads / rows, self.recipe.is_awkward);
+        let shape = Contraction { heads, rows, depth, columns, is_transposed, is_left_far };
+        let [near, far] = shape.in_order(shape.widths()[0] as u32, shape.widths()[1] as u32);
+        let far = self.input("x", graph.sources(), far, self.recipe.range)?;
+        let near = self.input("edge_y", graph.edges(), near, self.recipe.range)?;
+        Ok(self.program.push(Op::Contract { graph, shape, near, far }, Rows::Nodes, width))
     }
 
     /// Spans of 64 rows on average, or in an awkward case some that take several dispatches. Some end past the last row.

@@ -160,7 +160,7 @@ const TESTS = {
     expect(written[7] === 0.25 && (await device.popErrorScope()) === null, "the page's own values, or its error scope");
 
     device.queue.writeBuffer(vertices, 0, new Float32Array([NaN]));
-    await expectFailure(() => session.runOnBuffers(graph, inputs).done, "Numeric", "");
+    await expectFailure(() => session.runOnBuffers(graph, inputs).done, "Input", "found NaN or infinity");
     await expectFailure(() => session.runOnBuffers(graph, { x: {} }), "Input", "expected a GPUBuffer");
     await expectFailure(() => session.runOnBuffers(graph, { x: all.outputs[1].buffer }), "Input", "expected a buffer of 48 bytes");
     await expectFailure(() => cpu.runOnBuffers(graph), "Input", "page's GPUDevice");

@@ -2,7 +2,7 @@
 
 use super::{Tape, X, Y, Z};
 use crate::error::Result;
-use crate::ir::{Adjacency, Binary, Expr, Index, Op, Program, Reduce, RowNorm, Rows, Side, Unary, Value};
+use crate::ir::{Adjacency, Binary, Contraction, Expr, Index, Op, Program, Reduce, RowNorm, Rows, Side, Unary, Value};
 use crate::matrix::Matrix;
 
 /// Each row's sum of `expr`, in every column.
@@ -67,6 +67,32 @@ impl Tape<'_> {
                 })?;
             let per_edge = program.segment_matmul(&graph.through(Index::Same(graph.edges())), g, transposed, blocks);
             Ok(program.group(graph.end(Side::Source), Reduce::Sum, per_edge))
+        })
+    }
+
+    /// Each factor's gradient is a product of the other with `g`, transposed if the factor is stored so.
+    pub(super) fn contract(
+        &mut self,
+        graph: &Adjacency,
+        shape: Contraction,
+        near: Value,
+        far: Value,
+        g: Value,
+    ) -> Result<()> {
+        let [left, right] = shape.in_order((Index::Same(graph.edges()), near), (graph.end(Side::Source), far));
+        let (g, Contraction { rows, depth, columns, is_transposed: [a, b], .. }) =
+            ((graph.end(Side::Target), g), shape);
+        let with = |rows, depth, columns, is_transposed| Contraction { rows, depth, columns, is_transposed, ..shape };
+        let by_left = match a {
+            false => (with(rows, columns, depth, [false, !b]), [g.clone(), right.clone()]),
+            true => (with(depth, columns, rows, [b, true]), [right.clone(), g.clone()]),
+        };
+        let by_right = match b {
+            false => (with(depth, rows, columns, [!a, false]), [left.clone(), g]),
+            true => (with(columns, rows, depth, [true, a]), [g, left.clone()]),
+        };
+        [(left, by_left), (right, by_right)].into_iter().try_for_each(|((into, factor), (shape, factors))| {
+            self.accumulate(factor, |program| Ok(program.contract(shape, into, factors)))
         })
     }
 

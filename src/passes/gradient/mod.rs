@@ -90,6 +90,7 @@ impl Tape<'_> {
             Op::Spmm { ref graph, x, weights, .. } => self.extreme_spmm(graph, x, weights, y, g),
             Op::Sddmm { ref graph, function, source, target } => self.sddmm(graph, function, source, target, g),
             Op::EdgeSoftmax { ref graph, scores } => self.edge_softmax(graph, scores, y, g),
+            Op::Contract { ref graph, shape, near, far } => self.contract(graph, shape, near, far, g),
             Op::AllPairs { .. } => self.all_pairs(node, y, g),
             // Which points are neighbours does not change with a small move.
             Op::Search(..) => Ok(()),

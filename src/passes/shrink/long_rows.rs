@@ -77,7 +77,7 @@ impl Shrinker<'_> {
             Op::Spmm { graph, reduce, .. } | Op::MaxkSpmm { graph, reduce, .. } => {
                 (*graph, *reduce) = (cut, inner_reduce)
             }
-            Op::SegmentOuter { graph, .. } => *graph = cut,
+            Op::SegmentOuter { graph, .. } | Op::Contract { graph, .. } => *graph = cut,
             Op::AttentionSums { graph, own, .. } => {
                 (*graph, *own) = (cut, self.take(*own, Picks::List(row_of_piece.clone()), joined.edges()))
             }

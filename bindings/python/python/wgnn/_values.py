@@ -17,7 +17,7 @@ Array = NDArray[Any]
 
 
 def is_tensor(value: Any) -> bool:
-    return hasattr(value, "requires_grad") and hasattr(value, "layout")
+    return hasattr(type(value), "requires_grad") and hasattr(type(value), "layout")
 
 
 def is_data(value: Any) -> bool:

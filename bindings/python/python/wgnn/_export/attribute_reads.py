@@ -4,7 +4,7 @@ from collections.abc import Callable
 from types import new_class
 from typing import Any
 
-from .._values import flatten, is_data, typed_name
+from .._values import attributes_of, flatten, is_data, typed_name
 
 
 def _override(value: Any, methods: dict[str, Any]) -> None:
@@ -28,7 +28,11 @@ def watch(data: Any, asked: set[str]) -> None:
     own, made = type(data), set()
     if not is_data(data):
         noted = _noting(own.__getattribute__, lambda _, name: None if name.startswith("__") else asked.add(name))
-        return _override(data, {"__getattribute__": noted, "__slots__": ()})
+        try:
+            return _override(data, {"__getattribute__": noted, "__slots__": ()})
+        except (AttributeError, TypeError):
+            # An object of a built-in class cannot be watched.
+            return asked.update(attributes_of(data))
 
     def read(store: Any, key: Any, *_: Any, **__: Any) -> None:
         if not str(key).startswith("_") and (name := typed_name(str(key), store._key)) not in made:

@@ -16,6 +16,9 @@ from .arguments import assembled, invoke
 from .traced import Traced
 from .tracer import tensors_in
 
+#: A shorter constant may equal an input by chance.
+SHORTEST_COPY = 8
+
 
 def _kept_values(model: torch.nn.Module) -> list[tuple[str, str]]:
     """Returns the module and the name of each attribute that holds tensors and is not in the `state_dict`."""
@@ -70,10 +73,16 @@ def refuse_state(model: torch.nn.Module, arguments: Mapping[str, Any]) -> None:
         raise ExportError("`forward` gives another answer when it runs a second time; it must not keep a state")
 
 
+def _is_table(traced: Traced, layer: Mapping[str, Any]) -> bool:
+    """The general trace may store any constant that has rows, in a row of its own too."""
+    is_wide = layer["type"] == "Parameter" and layer["width"] > SHORTEST_COPY
+    return layer["type"] == "Embedding" or (traced.example.is_general and (layer["type"] == "Lookup" or is_wide))
+
+
 def refuse_captured_inputs(traced: Traced) -> None:
     """Refuses a `forward` that reads the example from a global or an attribute, and not from its arguments."""
     for layer in traced.layers:
-        weight = traced.recorder.weights.stored[layer["weights"].names[0]] if layer["type"] == "Embedding" else None
+        weight = traced.recorder.weights.stored[layer["weights"].names[0]] if _is_table(traced, layer) else None
         for name, tensor in traced.example.tensors.items() if weight and weight.source is None else ():
             if weight and np.array_equal(weight.values.flatten(), tensor.float().flatten().numpy()):
                 raise ExportError(

@@ -9,13 +9,14 @@ from types import FrameType
 from torch_geometric.nn import BatchNorm
 
 from .arguments import invoke
-from .places import COUNTS_HYPEREDGES, GENERATED, PYG, TORCH, WGNN, cannot_change_the_result
+from .places import COUNTS_HYPEREDGES, GENERATED, PYG, TORCH, WGNN, cannot_change_the_result, located_message
 from .reporting import only_reports
 from .sizes import Size, Tree, evaluate, measures_in
 from .stand_ins import StandIns
 
 #: With one row PyG's `BatchNorm` uses the running statistics, as it does anyway in evaluation mode.
 SINGLE_ROW_CHECK = inspect.getfile(BatchNorm)
+BY_VALUES = "Python would then depend on the example's values; keep the number in a tensor, or pass it only to torch"
 
 
 def _model_frames() -> list[FrameType]:
@@ -48,6 +49,8 @@ class Conditions:
         self.sources: dict[Tree, str] = {}
         #: The tests that fix a computed number to the example's, and are meant to.
         self.allowed: set[Tree] = set()
+        #: For each test, a refusal that names the user's line by its full path. It is never stored.
+        self.refusals: dict[Tree, str] = {}
 
     def source(self) -> str:
         """Describes the line that is running."""
@@ -63,6 +66,7 @@ class Conditions:
             codes = [(frame.f_code.co_filename, frame.f_code.co_name) for frame in frames]
             if COUNTS_HYPEREDGES not in codes and not only_reports(users):
                 self.sources[test] = _source(frames)
+                self.refusals[test] = located_message("cannot export a size", BY_VALUES)
 
     def note_comparison(self, test: Tree) -> None:
         if not (frames := _model_frames()):

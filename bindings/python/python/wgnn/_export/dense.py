@@ -16,6 +16,8 @@ from .tracer import Call, Mode, handles
 LONGEST_CHAIN = 16
 #: The most slices of a row for which a learned linear map is written as a layer for each slice.
 MOST_SLICES = 64
+#: The most products in a row that are written out and then summed. The general trace contracts more without them.
+MOST_PRODUCTS = 256
 
 
 def linear_layer(call: Call, x: Matrix, weight: torch.Tensor, bias: torch.Tensor | None) -> Matrix:
@@ -80,6 +82,12 @@ def _matmul(call: Call, a: torch.Tensor, *second: torch.Tensor, **named: torch.T
         return call.composed(lambda: torch.matmul(b, a))
     if call.symbol(a) is not None and call.symbol(b) is not None:
         require(min(a.ndim, b.ndim) > 2, "it multiplies rows with other rows")
+        left, right = call.matrix(a), call.matrix(b)
+        if (left.rows, left.axis, a.shape[:-2]) == (right.rows, 0, b.shape[:-2]) and right.axis == 0:
+            sizes = {"heads": math.prod(a.shape[1:-2]), "rows": a.size(-2), "depth": a.size(-1), "columns": b.size(-1)}
+            name = call.recorder.add("Contract", map(call.recorder.name_of, (left, right)), **sizes)
+            return Matrix.of(name, left.rows, 0, width_of(call.result, 0))
+        require(width_of(call.result, left.axis) * a.size(-1) <= MOST_PRODUCTS, "it broadcasts large matrices")
         return call.composed(lambda: (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(dim=-2))
     if a.ndim == b.ndim == 2 and call.symbol(b) is None and call.matrix(a).axis == 0:
         return linear_layer(call, call.matrix(a), b.T, None)
@@ -107,6 +115,12 @@ def _einsum(call: Call, equation: str, *operands: Any) -> Symbol | None:
         return by_basis(call, traced[0])
     given, kept = equation.replace(" ", "").split("->")
     letters = kept + "".join(sorted(set(given) - set(kept) - {","}))
+
+    sizes = {a: size for x, own in zip(factors, given.split(","), strict=True) for a, size in zip(own, x.shape, strict=True)}
+    rows = {own[call.matrix(x).axis or 0] for x, own in zip(factors, given.split(","), strict=True) if call.symbol(x)}
+    products = math.prod(size for letter, size in sizes.items() if letter not in rows)
+    widest = max(call.matrix(x).width for x in traced)
+    require(products <= max(MOST_PRODUCTS, widest), "it contracts large tensors")
 
     def aligned(factor: torch.Tensor, own: str) -> torch.Tensor:
         ordered = factor.permute(sorted(range(len(own)), key=lambda at: letters.index(own[at])))

@@ -114,8 +114,12 @@ def _follow(module: torch.nn.Module, path: str, tracer: SizeTracer, is_stock: bo
     def whole(*args: Any, **kwargs: Any) -> Any:
         with tracer.paused():
             call = Call(tracer, type(module).__name__, forward, args, kwargs, forward(*plain(args), **plain(kwargs)))
+            inputs = [(own, symbol) for own in tensors_in([args, kwargs]) if (symbol := tracer.symbol(own))]
             tracer.record(call, lambda *_, **__: stock.describe(call, module, forward, path))
             is_described = not any(isinstance(symbol, Unexportable) for symbol in tracer.symbols_in(call.result))
+            # A layer may return its edges, which stay what they were even if it must be traced.
+            for own, symbol in inputs:
+                tracer.bind(own, symbol)
             if is_described:
                 given = tracer.symbols_in([args, kwargs, call.result])
                 tracer.match_constants(tracer.constant_shapes([args, kwargs]), given)

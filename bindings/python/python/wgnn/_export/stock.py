@@ -131,6 +131,7 @@ def describe(call: Call, module: Any, forward: Callable[..., Any], path: str) ->
         *(carry(_edge_values(call, name, given[name], edges)) for name in EDGE_INPUTS if name in given),
     ]
     options = _options(module)
+    require(walked.sources == walked.targets or not options.get("add_self_loops"), "its loops between two sets")
     if call.tracer.mode is Mode.LEARNING and module.training and getattr(module, "dropout", 0):
         options["dropout"] = module.dropout
     name = call.recorder.add(type(module).__name__, inputs, edges=walked.name, weights=weights, **options)

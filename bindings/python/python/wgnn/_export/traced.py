@@ -75,12 +75,8 @@ class Traced:
         #: What must be true of a graph's sizes, and where each test comes from.
         self.conditions = undecided(self.tracer.known_conditions(), self.fixed_sizes)
         self.layers, fields = self.recorder.needed_by(self.outputs)
-        if not fields and not self.recorder.fixed_nodes and not self.conditions and example.is_general:
-            if not any(layer["type"] in ("Position", "Size") and layer.get("rows") != "fixed" for layer in self.layers):
-                raise ExportError(
-                    "what `forward` returns does not depend on its inputs, as far as torch's calls show; it may be "
-                    "computed outside torch"
-                )
+        if isinstance(self.tracer, GeneralTracer) and all(self.tracer.is_constant(own) for _, own in self.results):
+            raise ExportError("`forward` returns only constants, as far as torch's calls show")
         fields |= {field for test in self.conditions for field in self.tracer.fields_for(test)}
         known = edge_types.known_to(model)
         if any(name.startswith("edge_index.") for name in fields):

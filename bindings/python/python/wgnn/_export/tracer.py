@@ -34,6 +34,7 @@ RANDOM = {
     *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like", "bernoulli", "multinomial"),
     *("normal", "uniform", "random", "poisson", "exponential", "gumbel_softmax"),
 }
+BY_AUTOGRAD = "a model's file holds no backward pass; return the energy, and take forces with `wgnn.Differentiator`"
 
 
 class Mode(Enum):
@@ -241,6 +242,9 @@ class Tracer(TorchFunctionMode):
                 self.read.update(map(id, tensors_in([args, kwargs])))
             return function(*args, **(kwargs or {}))
         args, kwargs = normalize_arguments(name, args, kwargs or {})
+        if function is torch.autograd.grad and self.symbols_in([args, kwargs]):
+            self._bind_all(result := function(*args, **kwargs), self.unexportable("`torch.autograd.grad`", BY_AUTOGRAD))
+            return result
         if name == "register_hook":
             self.undifferentiable = self.undifferentiable or self._placed(name, "a hook may change gradients")
         if escapes.ignores_values(name) and not self._sees_values(name, args, kwargs):
@@ -367,7 +371,6 @@ class Tracer(TorchFunctionMode):
             except Unsupported as why:
                 unexportable = [self.unexportable(f"`{call.name}`", str(why))]
             except Exception as cause:
-                __import__("os").environ.get("DBG") and __import__("traceback").print_exc(-4)
                 unexportable = [self.unexportable(f"`{call.name}`", f"this form of it is not supported ({cause})")]
         keys = [tensor for tensor in tensors_in(call.args[1:]) if self.symbol(tensor) is not None]
         return Unexportable(

@@ -1,9 +1,11 @@
 """Products of tensors whose summed or paired dimensions depend on the graph."""
 
-from functools import reduce
+import math
+from itertools import product
 from string import ascii_letters
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..symbols import Matrix, require
@@ -12,26 +14,89 @@ from .reductions import reduced
 from .tracer import GeneralTracer, rule
 
 
+#: A factor, with a letter for each of its dimensions.
+Term = tuple[Grid, str]
+
+
+def _summed(tracer: GeneralTracer, term: Term, kept: str) -> Term:
+    grid, letters = term
+    dims = [dim for dim, letter in enumerate(letters) if letter not in kept]
+    return reduced(tracer, grid, dims, "sum").without(dims), "".join(letter for letter in letters if letter in kept)
+
+
+def _laid_out(tracer: GeneralTracer, term: Term, heads: str, outer: str, inner: str) -> tuple[Grid, bool]:
+    """Returns a factor of `Contract` as a layer of its own, and whether it has `inner` before `outer`. Of the two
+    orders, it takes the one that its columns are in already.
+    """
+    grid, letters = term
+    rows = "".join(letters[dim] for dim in grid.order)
+    orders = [grid.cells.transpose([letters.index(a) for a in rows + heads + own]) for own in (outer + inner, inner + outer)]
+    is_transposed = not (np.diff(grid.matrix.columns[orders[0].flatten()]) == 1).all()
+    is_transposed &= bool((np.diff(grid.matrix.columns[orders[1].flatten()]) == 1).all())
+    matrix = grid.matrix.choose(orders[is_transposed])
+    whole = Matrix.of(tracer.recorder.name_of(matrix), matrix.rows, 0, matrix.width)
+    return Grid(grid.sets, whole, (*grid.row_sets, matrix.width), tuple(range(len(rows)))), bool(is_transposed)
+
+
+def _product(tracer: GeneralTracer, a: Term, b: Term, kept: str) -> Term:
+    """Multiplies two factors, and sums over the letters that are not `kept`."""
+    terms, sets = [_summed(tracer, a, kept + b[1]), _summed(tracer, b, kept + a[1])], tracer.sets
+    letters = "".join(dict.fromkeys([letter for letter in kept if letter in a[1] + b[1]] + [*terms[0][1], *terms[1][1]]))
+    has_rows = {own[dim] for grid, own in terms for dim in grid.order}
+    grids = [grid.placed([letters.index(letter) for letter in own], len(letters)) for grid, own in terms]
+    for at, dim in product(range(2), (dim for dim, letter in enumerate(letters) if letter in has_rows)):
+        grids[at] = grids[at] if grids[at].shape[dim] == 1 else grids[at].lifted(dim)
+    sizes = {letter: [grid.length(dim) for grid in grids] for dim, letter in enumerate(letters) if letter not in has_rows}
+
+    def those(test: Any) -> str:
+        return "".join(letter for letter, (left, right) in sizes.items() if test(left > 1, right > 1, letter in kept))
+
+    heads, depth = those(lambda a, b, is_kept: a and b and is_kept), those(lambda a, b, is_kept: a and b and not is_kept)
+    own, other = those(lambda a, b, _: a and not b), those(lambda a, b, _: b and not a)
+    if not (own and other) and not (depth and (own or other)) or not set(own + other) <= set(kept):
+        pair = common(grids, keeps_single=True)
+        shape, leader = shape_of(pair), max(pair, key=lambda grid: len(grid.order))
+        matrix = tracer.recorder.expression(["mul", "$0", "$1"], *(grid.spread(shape).matrix for grid in pair))
+        return _summed(tracer, (Grid(sets, matrix, shape, leader.order), letters), kept)
+
+    factors, flags = [], []
+    for grid, sides in zip(grids, ((own, depth), (depth, other)), strict=True):
+        dims = [dim for dim in range(len(letters)) if dim not in grid.order and grid.shape[dim] == 1]
+        left = "".join(letter for dim, letter in enumerate(letters) if dim not in dims)
+        flat, is_transposed = _laid_out(tracer, (grid.without(dims), left), heads, *sides)
+        factors.append(flat.placed([*grid.order, len(letters)], len(letters) + 1))
+        flags.append(is_transposed)
+    factors = common(factors, apart=len(letters))
+    counts = {
+        name: math.prod(max(sizes[letter]) for letter in group)
+        for name, group in {"heads": heads, "rows": own, "depth": depth, "columns": other}.items()
+    }
+    order = [dim for dim in factors[0].order if letters[dim] in kept]
+    row_sets = [factors[0].rows_at(dim) for dim in order]
+    inputs, rows = [factor.matrix for factor in factors], sets.product(row_sets)
+    if rows != inputs[0].rows:
+        slots = [factors[0].order.index(dim) for dim in order]
+        inputs += [sets.projection(factors[0].row_sets, slots), sets.position(rows)]
+    columns = [max(sizes[letter]) for letter in heads + own + other]
+    matrix = sets.layer("Contract", inputs, rows, math.prod(columns), **counts, transpose_left=flags[0], transpose_right=flags[1])
+    found = "".join(letters[dim] for dim in order) + heads + own + other
+    single = "".join(letter for letter in letters if letter in kept and letter not in found)
+    return Grid(sets, matrix, (*row_sets, *columns, *[1] * len(single)), tuple(range(len(order)))), found + single
+
+
 def _contracted(tracer: GeneralTracer, factors: list[torch.Tensor], inputs: list[str], kept: str) -> Grid:
     """As `einsum`. Nothing is computed on the example, where the products would take far more room than their sums."""
-    letters = kept + "".join(dict.fromkeys(letter for own in inputs for letter in own if letter not in kept))
     traced = [(tracer.grid(x), own) for x, own in zip(factors, inputs, strict=True) if tracer.symbol(x) is not None]
     has_rows = {own[dim] for grid, own in traced for dim in grid.order}
-    grids = [
-        tracer.grid(x, [dim for dim, letter in enumerate(own) if letter in has_rows]).placed(
-            [letters.index(letter) for letter in own], len(letters)
-        )
+    terms = [
+        (tracer.grid(x, [dim for dim, letter in enumerate(own) if letter in has_rows]), own)
         for x, own in zip(factors, inputs, strict=True)
     ]
-
-    def product(a: Grid, b: Grid) -> Grid:
-        pair = common([a, b], keeps_single=True)
-        shape, leader = shape_of(pair), max(pair, key=lambda own: len(own.order))
-        matrix = tracer.recorder.expression(["mul", "$0", "$1"], *(own.spread(shape).matrix for own in pair))
-        return Grid(tracer.sets, matrix, shape, leader.order)
-
-    summed = list(range(len(kept), len(letters)))
-    return reduced(tracer, reduce(product, grids), summed, "sum").without(summed)
+    total = terms[0]
+    for at, term in enumerate(terms[1:], 2):
+        total = _product(tracer, total, term, "".join(dict.fromkeys(kept + "".join(inputs[at:]))))
+    grid, letters = _summed(tracer, total, kept)
+    return grid.placed([kept.index(letter) for letter in letters], len(kept))
 
 
 @rule("einsum")

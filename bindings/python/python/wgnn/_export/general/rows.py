@@ -127,7 +127,7 @@ class RowSets:
     def atoms(self, rows: Rows) -> list[Rows]:
         return [own for factor in self.factors[rows] for own in self.atoms(factor)] if rows in self.factors else [rows]
 
-    def layer(self, kind: str, inputs: Sequence[Matrix], rows: Rows, width: int = 1, **options: Any) -> Matrix:
+    def layer(self, kind: str, inputs: Sequence[Matrix], rows: Rows, width: int = 1, /, **options: Any) -> Matrix:
         return Matrix.of(self.recorder.add(kind, map(self.recorder.name_of, inputs), **options), rows, 0, width)
 
     def position(self, rows: Rows) -> Matrix:

@@ -191,6 +191,11 @@ class GeneralTracer(SizeTracer):
         ]
         return replace(matrix, axis=0), {"axes": list(grid.order), "lengths": lengths}
 
+    def is_constant(self, matrix: Matrix) -> bool:
+        layers, fields = self.recorder.needed_by(name for name, _ in matrix.sources)
+        is_sized = any(layer["type"] in ("Size", "Embedding") or layer.get("rows") not in (None, "fixed") for layer in layers)
+        return self.sets.value_of(matrix) is not None or not (fields or is_sized)
+
     def detached(self, symbol: Symbol | None) -> Symbol | None:
         if isinstance(symbol, Grid):
             return replace(symbol, matrix=self.recorder.detached(symbol.matrix))
@@ -302,10 +307,7 @@ class GeneralTracer(SizeTracer):
             ):
                 stated = {self.handling.stated.get(own[1]) for own in computed}
                 self.handling.constants |= {own for own in stated if own}
-                raise ExportError(
-                    f"cannot export {source}: Python takes a number that depends on the inputs' values, and would "
-                    f"keep the example's {test[2]}; let it stay a tensor, or a size that only torch reads"
-                )
+                raise ExportError(self.conditions.refusals[test])
             self.sets.require(self.sets.number(test), f"{places.REQUIRED} other sizes, for {source}")
         return {test: source for test, source in conditions.items() if not is_run_time(test)}
 
