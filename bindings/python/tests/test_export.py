@@ -2,12 +2,10 @@ import collections
 import json
 import subprocess
 import sys
-import types
 
 import numpy as np
 import pytest
 import torch
-import torch_geometric
 import torch_geometric.nn as pyg
 import wgnn
 from checks import Calls, answer, assert_same, description, trained

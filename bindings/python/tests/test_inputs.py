@@ -64,7 +64,7 @@ def test_a_type_that_the_example_lacked_is_refused(path):
             wgnn.Session(path, "cpu").run(other)
 
 
-def test_a_typed_batch_may_be_counted_unless_its_last_graph_is_empty(path):
+def test_a_typed_batch_may_be_counted_even_if_its_last_graph_is_empty(path):
     def pooled(data):
         return pyg.global_add_pool(data["venue"].x, data["venue"].batch, data.num_graphs)
 
@@ -72,8 +72,7 @@ def test_a_typed_batch_may_be_counted_unless_its_last_graph_is_empty(path):
     session, graphs = wgnn.Session(path, "cpu"), [typed_graph(7, 5), typed_graph(8, 6)]
     assert_same(session.run(other := Batch.from_data_list(graphs)), pooled(other))
     graphs[1]["venue"].x = torch.ones(0, 4)
-    with pytest.raises(wgnn.InputError, match="num_graphs: expected 1"):
-        session.run(Batch.from_data_list(graphs))
+    assert_same(session.run(other := Batch.from_data_list(graphs)), pooled(other))
 
 
 @pytest.mark.parametrize(

@@ -216,9 +216,12 @@ def test_the_sizes_of_a_typed_graph(path):
     assert_same(wgnn.Session(path, "cpu").run(other := typed_graph(33, 2)), scaled(other))
 
 
-def test_a_size_that_no_graph_can_be_asked_for_is_refused(path):
-    with pytest.raises(wgnn.ExportError, match="(?s)selects, moves or mixes nodes.*size is used at test_sizes.py"):
-        wgnn.export(Calls(lambda x: x if len(x[::2]) < 500 else -x), (graph(20, 1).x,), path)
+def test_a_condition_on_a_computed_size_is_checked_as_the_model_runs(path):
+    wgnn.export(Calls(lambda x: x if len(x[::2]) < 500 else -x), (graph(20, 1).x,), path)
+    session, x = wgnn.Session(path, "cpu"), torch.randn(1000, 8)
+    assert_same(session.run(x[:998]), x[:998])
+    with pytest.raises(wgnn.InputError, match="test_sizes.py"):
+        session.run(x)
 
 
 def test_a_value_is_refused_beside_a_report(path):

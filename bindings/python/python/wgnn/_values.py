@@ -39,7 +39,7 @@ def attributes_of(value: Any) -> dict[str, Any]:
         name
         for kind in type(value).__mro__
         for name, own in vars(kind).items()
-        if isinstance(own, MemberDescriptorType)
+        if isinstance(own, MemberDescriptorType) and not name.startswith("__")
     ]
     found = {name: getattr(value, name) for name in (*slots, *getattr(value, "__dict__", ())) if hasattr(value, name)}
     has_arrays = any(

@@ -101,7 +101,7 @@ def _trace_once(model: torch.nn.Module, example: Example, asked: set[str], sizes
 
 
 def _trace_with(model: torch.nn.Module, example: Example, asked: set[str], sizes: SizeHandling) -> Traced:
-    """Traces repeatedly, until a trace finds nothing more to do otherwise, such as a use of `len` or `int` on a size."""
+    """Traces repeatedly, until a trace finds nothing new, such as a use of `len` or `int` on a size."""
     while True:
         before = sizes.progress()
         try:

@@ -116,7 +116,9 @@ def _einsum(call: Call, equation: str, *operands: Any) -> Symbol | None:
     given, kept = equation.replace(" ", "").split("->")
     letters = kept + "".join(sorted(set(given) - set(kept) - {","}))
 
-    sizes = {a: size for x, own in zip(factors, given.split(","), strict=True) for a, size in zip(own, x.shape, strict=True)}
+    sizes = {
+        a: size for x, own in zip(factors, given.split(","), strict=True) for a, size in zip(own, x.shape, strict=True)
+    }
     rows = {own[call.matrix(x).axis or 0] for x, own in zip(factors, given.split(","), strict=True) if call.symbol(x)}
     products = math.prod(size for letter, size in sizes.items() if letter not in rows)
     widest = max(call.matrix(x).width for x in traced)

@@ -21,7 +21,7 @@ def require(condition: Any, why: str) -> None:
 class Rows:
     """What a matrix has a row for. `name` is a node type, or a list of edges.
 
-    The general trace also has the rows of an input that is a `list`, those that a layer has `made`, and a `fixed` number.
+    The general trace also has the rows of an input that is a `list`, those that a layer `made`, and a `fixed` number.
     """
 
     kind: Literal["nodes", "edges", "graphs", "all", "list", "made", "fixed"]

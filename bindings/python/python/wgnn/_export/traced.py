@@ -99,8 +99,8 @@ class Traced:
         )
         self.signature = self._sign(structure)
         weights = self.recorder.weights
-        names = dict.fromkeys(name for layer in self.layers if "weights" in layer for name in layer["weights"].names)
-        self.tensors = {name: weights.stored[name].values for name in names}
+        stored = dict.fromkeys(name for layer in self.layers if "weights" in layer for name in layer["weights"].names)
+        self.tensors = {name: weights.stored[name].values for name in stored}
         self.state = State({}, self.tracer.undifferentiable)
         #: The entries of the model's `state_dict` that no layer reads.
         self.unread_weights: dict[str, Array] = {}
@@ -108,7 +108,7 @@ class Traced:
             raise ExportError(why)
         if mode is Mode.LEARNING:
             try:
-                self.state.entries, self.unread_weights = weights.entries(names)
+                self.state.entries, self.unread_weights = weights.entries(stored)
             except Unsupported as why:
                 raise ExportError(str(why)) from None
 

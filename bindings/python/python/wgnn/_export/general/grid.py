@@ -71,7 +71,7 @@ class Grid(Composite):
 
     def placed(self, places: Sequence[int], ndim: int) -> "Grid":
         """Moves each dimension to its place among `ndim`. The others get length 1."""
-        cells = self.cells.transpose(np.argsort(places))
+        cells = self.cells.transpose(np.argsort(places).tolist())
         cells = np.expand_dims(cells, tuple(dim for dim in range(ndim) if dim not in places))
         return self.with_cells(cells, dict(enumerate(places)))
 
@@ -156,7 +156,7 @@ class Grid(Composite):
         for dim in range(self.ndim):
             x = x.lifted(dim) if dim in picks or passes[dim] in like.order else x
         sizes, static = like.cells.shape, [dim for dim in range(x.ndim) if dim not in x.order]
-        cells = x.cells.squeeze(x.order).transpose(np.argsort([passes[dim] for dim in static]))
+        cells = x.cells.squeeze(x.order).transpose(np.argsort([passes[dim] for dim in static]).tolist())
         cells = np.expand_dims(cells, tuple(set(range(like.ndim)) - {passes[dim] for dim in static}))
         cells = np.broadcast_to(cells, sizes).flatten()
         numbers: dict[int, Matrix] = {}
@@ -179,7 +179,7 @@ class Grid(Composite):
         keys = np.stack([own.columns for own in numbers.values()], axis=1)
         groups = np.unique(keys, axis=0, return_inverse=True)[1].flatten()
         members = [np.flatnonzero(groups == group) for group in range(groups.max() + 1)]
-        parts = [sets.take(x.matrix.choose(cells[own]), row_of(own[0])) for own in members]
+        parts = [sets.take(x.matrix.choose(cells[own]), row_of(int(own[0]))) for own in members]
         return replace(like, matrix=joined(parts).choose(np.argsort(np.concatenate(members))))
 
     def indexed(self, picks: Mapping[int, "Grid"], place: int) -> "Grid":

@@ -13,7 +13,6 @@ from .grid import Grid, common, shape_of
 from .reductions import reduced
 from .tracer import GeneralTracer, rule
 
-
 #: A factor, with a letter for each of its dimensions.
 Term = tuple[Grid, str]
 
@@ -30,7 +29,9 @@ def _laid_out(tracer: GeneralTracer, term: Term, heads: str, outer: str, inner: 
     """
     grid, letters = term
     rows = "".join(letters[dim] for dim in grid.order)
-    orders = [grid.cells.transpose([letters.index(a) for a in rows + heads + own]) for own in (outer + inner, inner + outer)]
+    orders = [
+        grid.cells.transpose([letters.index(a) for a in rows + heads + own]) for own in (outer + inner, inner + outer)
+    ]
     is_transposed = not (np.diff(grid.matrix.columns[orders[0].flatten()]) == 1).all()
     is_transposed &= bool((np.diff(grid.matrix.columns[orders[1].flatten()]) == 1).all())
     matrix = grid.matrix.choose(orders[is_transposed])
@@ -41,17 +42,24 @@ def _laid_out(tracer: GeneralTracer, term: Term, heads: str, outer: str, inner: 
 def _product(tracer: GeneralTracer, a: Term, b: Term, kept: str) -> Term:
     """Multiplies two factors, and sums over the letters that are not `kept`."""
     terms, sets = [_summed(tracer, a, kept + b[1]), _summed(tracer, b, kept + a[1])], tracer.sets
-    letters = "".join(dict.fromkeys([letter for letter in kept if letter in a[1] + b[1]] + [*terms[0][1], *terms[1][1]]))
+    letters = "".join(
+        dict.fromkeys([letter for letter in kept if letter in a[1] + b[1]] + [*terms[0][1], *terms[1][1]])
+    )
     has_rows = {own[dim] for grid, own in terms for dim in grid.order}
     grids = [grid.placed([letters.index(letter) for letter in own], len(letters)) for grid, own in terms]
     for at, dim in product(range(2), (dim for dim, letter in enumerate(letters) if letter in has_rows)):
         grids[at] = grids[at] if grids[at].shape[dim] == 1 else grids[at].lifted(dim)
-    sizes = {letter: [grid.length(dim) for grid in grids] for dim, letter in enumerate(letters) if letter not in has_rows}
+    sizes = {
+        letter: [grid.length(dim) for grid in grids] for dim, letter in enumerate(letters) if letter not in has_rows
+    }
 
     def those(test: Any) -> str:
         return "".join(letter for letter, (left, right) in sizes.items() if test(left > 1, right > 1, letter in kept))
 
-    heads, depth = those(lambda a, b, is_kept: a and b and is_kept), those(lambda a, b, is_kept: a and b and not is_kept)
+    heads, depth = (
+        those(lambda a, b, is_kept: a and b and is_kept),
+        those(lambda a, b, is_kept: a and b and not is_kept),
+    )
     own, other = those(lambda a, b, _: a and not b), those(lambda a, b, _: b and not a)
     if not (own and other) and not (depth and (own or other)) or not set(own + other) <= set(kept):
         pair = common(grids, keeps_single=True)
@@ -78,7 +86,9 @@ def _product(tracer: GeneralTracer, a: Term, b: Term, kept: str) -> Term:
         slots = [factors[0].order.index(dim) for dim in order]
         inputs += [sets.projection(factors[0].row_sets, slots), sets.position(rows)]
     columns = [max(sizes[letter]) for letter in heads + own + other]
-    matrix = sets.layer("Contract", inputs, rows, math.prod(columns), **counts, transpose_left=flags[0], transpose_right=flags[1])
+    matrix = sets.layer(
+        "Contract", inputs, rows, math.prod(columns), **counts, transpose_left=flags[0], transpose_right=flags[1]
+    )
     found = "".join(letters[dim] for dim in order) + heads + own + other
     single = "".join(letter for letter in letters if letter in kept and letter not in found)
     return Grid(sets, matrix, (*row_sets, *columns, *[1] * len(single)), tuple(range(len(order)))), found + single

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -52,8 +53,12 @@ def _reduce(
     grid = reduced(tracer, tracer.grid(x), dims, name.removeprefix("a"))
     if name == "sum" and x.dtype == torch.bool:
         tracer.recorder.numbers.update(name for name, _ in grid.matrix.sources)
-    if name == "amax" and is_whole(x) and x.ndim == 1 and result.numel() == 1:
-        tracer.note_largest(x, grid, int(result))
+    if name == "amax" and is_whole(x) and result.numel() == 1 and not grid.order:
+        # torch has no largest of no numbers. PyG counts no rows then, as `index.max() + 1` does with this value.
+        count = tracer.sets.number(tracer.sets.tree(tracer.grid(x).matrix.rows))
+        grid = replace(grid, matrix=tracer.sets.exact(["where", "$1", "$0", -1], grid.matrix, count))
+        if x.ndim == 1:
+            tracer.note_largest(x, grid, int(result))
     return grid if keepdim else grid.without(dims)
 
 
@@ -87,8 +92,8 @@ def _product(tracer: GeneralTracer, x: torch.Tensor, dim: Any = None, keepdim: b
     with tracer.tracing():
         x, dim = (x.reshape(-1), 0) if dim is None else (x, dim % x.ndim)
         if dim not in tracer.grid(x).order and x.size(dim) <= LONGEST_PRODUCT:
-            result = math.prod(x.unbind(dim))
-            return result.unsqueeze(dim) if keepdim else result  # type: ignore[attr-defined, return-value]
+            result = reduce(torch.mul, x.unbind(dim))
+            return result.unsqueeze(dim) if keepdim else result
         require(x.is_floating_point(), "it multiplies many whole numbers")
         is_zero = (x == 0).float()
         size, zeros = (x.abs() + is_zero).log().sum(dim, keepdim).exp(), is_zero.sum(dim, keepdim)
@@ -100,9 +105,9 @@ def _product(tracer: GeneralTracer, x: torch.Tensor, dim: Any = None, keepdim: b
 def _running_sum(tracer: GeneralTracer, x: torch.Tensor, dim: int, **_: Any) -> Any:
     grid, dim, sets = tracer.grid(x), dim % x.ndim, tracer.sets
     if dim not in grid.order:
-        count = x.size(dim)
+        count, dtype = x.size(dim), tracer.call.result.dtype
         with tracer.tracing():
-            return (x.movedim(dim, -1).float() @ torch.ones(count, count).triu()).movedim(-1, dim).to(tracer_dtype(x))
+            return (x.movedim(dim, -1).float() @ torch.ones(count, count).triu()).movedim(-1, dim).to(dtype)
     require(not x.is_floating_point(), f"it sums fractions along {grid.rows_at(dim)}")
     grid = grid.on_rows(grid.shape, (*(own for own in grid.order if own != dim), dim))
     sums = sets.layer("CumulativeSum", [grid.matrix], grid.matrix.rows, grid.matrix.width)
@@ -113,10 +118,6 @@ def _running_sum(tracer: GeneralTracer, x: torch.Tensor, dim: int, **_: Any) -> 
             ["sub", "$0", "$1"], sums, sets.take(sets.exact(["sub", "$0", "$1"], sums, grid.matrix), first)
         )
     return replace(grid, matrix=sums)
-
-
-def tracer_dtype(x: torch.Tensor) -> torch.dtype:
-    return x.dtype if x.is_floating_point() else torch.long
 
 
 @rule("diff")
@@ -212,7 +213,8 @@ def _on_columns(tracer: GeneralTracer, x: torch.Tensor, *given: Any, **named: An
     """Their last dimension must be one of columns."""
     grid = tracer.grid(x)
     if tracer.call.name == "linear" and tracer.symbols_in([given, named]):
-        weight, bias = [*given, named.get("weight"), named.get("bias")][0], named.get("bias", (*given, None, None)[1])
+        named |= dict(zip(("weight", "bias"), given, strict=False))
+        weight, bias = named["weight"], named.get("bias")
         with tracer.tracing():
             return x @ weight.T if bias is None else x @ weight.T + bias
     if x.ndim - 1 not in grid.order or np.prod(x.shape[-1:]) == 0:

@@ -16,7 +16,6 @@ from ..graph import WHOLE_FUNCTIONS
 from ..places import REQUIRED
 from ..sizes import Size, plain
 from ..symbols import ALL, Edges, Matrix, Rows, Unexportable, Unsupported
-from .grid import Grid
 from .sparse import coalescing, offsets_of
 from .tracer import GeneralTracer
 
@@ -217,7 +216,7 @@ def _neighbours(tracer: GeneralTracer, original: Original, *args: Any, **kwargs:
         return result
     points = _clouds(tracer, given["x"], given["batch" if is_graph else "batch_x"])
     centres = points if is_graph else _clouds(tracer, given["y"], given["batch_y"])
-    most, skips_itself = given.get("k", given.get("max_num_neighbors")), is_graph and not given["loop"]
+    most, skips_itself = given["k" if "k" in given else "max_num_neighbors"], is_graph and not given["loop"]
 
     def symbol() -> Matrix:
         if given.get("cosine"):
@@ -273,7 +272,7 @@ _SEARCHES = {**dict.fromkeys(("knn", "radius", "knn_graph", "radius_graph"), _ne
 #: By the module or the class that has the function, and its name.
 REWRITES: dict[tuple[Any, str], Callable[..., Any]] = {
     **{("torch_geometric.utils", name): own for name, own in _IN_UTILS.items()},  # type: ignore[misc]
-    **{(module, name): own for module in ("torch_geometric.nn", "torch_cluster") for name, own in _SEARCHES.items()},  # type: ignore[misc]
+    **{(module, name): own for module in ("torch_geometric.nn", "torch_cluster") for name, own in _SEARCHES.items()},
     ("torch_geometric.index", "index2ptr"): _index2ptr,
     (pyg.HeteroLinear, "forward"): _by_type,
     (pyg.SortAggregation, "forward"): _sort_aggregation,

@@ -197,8 +197,8 @@ class RowSets:
         distinct = Matrix(x.rows, 0, x.sources, columns)
         result = self.layer(kind, [distinct, *others], rows, len(columns), **options)
         before, after = self.recorder.name_of(distinct), result.sources[0][0]
-        for facts in (self.numbered, self.filled):
-            facts.update({after: facts[before]} if before in facts else {})  # type: ignore[arg-type]
+        self.numbered |= {after: self.numbered[before]} if before in self.numbered else {}
+        self.filled |= {after: self.filled[before]} if before in self.filled else {}
         return result.choose(places)
 
     def take(self, x: Matrix, numbers: Matrix) -> Matrix:

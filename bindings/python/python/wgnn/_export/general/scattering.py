@@ -84,7 +84,10 @@ def _as_before(result: Grid, before: Grid) -> Grid:
 def _reduction(tracer: GeneralTracer, name: str) -> str:
     how, dtype = NAMES.get(name, name), tracer.call.result.dtype
     require(how not in ("sum", "mean") or dtype not in NARROW_INTEGERS, f"a sum of {dtype} wraps around")
-    require(how not in ("mean", "prod") or dtype.is_floating_point, f"it {'averages' if how == 'mean' else 'multiplies'} {dtype}")
+    require(
+        how not in ("mean", "prod") or dtype.is_floating_point,
+        f"it {'averages' if how == 'mean' else 'multiplies'} {dtype}",
+    )
     # torch adds truth values by `or`.
     return "max" if how == "sum" and dtype == torch.bool else how
 

@@ -94,7 +94,7 @@ def reshaped(grid: Grid, shape: list[Dimension]) -> Grid:
         grid = grid.lifted(dim)
     order = [dim for dim, own in enumerate(target[:-1]) if own != 1]
     lifted = [fixed(own) if dim in order and isinstance(own, int) else own for dim, own in enumerate(target)]
-    rows, matrix = sets.product([lifted[dim] for dim in order]), grid.in_order().matrix
+    rows, matrix = sets.product([own for own in lifted if isinstance(own, Rows)]), grid.in_order().matrix
     result = Grid(sets, sets.aligned(matrix, rows), tuple(lifted), tuple(order))
     for dim in (dim for dim in reversed(order) if isinstance(target[dim], int)):
         result = result.lowered(dim)

@@ -1,5 +1,6 @@
 """Sparse matrices, as their lists of entries."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ from ..sized_constants import Lengths
 from ..sizes import Size
 from ..symbols import Composite, require
 from .sorting import starts_of_runs
-from .tracer import COPIES, RULES, GeneralTracer
+from .tracer import COPIES, RULES, GeneralTracer, Rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,12 +65,12 @@ def members_of(numbers: torch.Tensor, offsets: torch.Tensor) -> tuple[torch.Tens
     return owners, torch.arange(owners.size(0)) + (starts + counts - counts.cumsum(0))[owners]
 
 
-def sparse_rule(*names: str) -> Any:
+def sparse_rule(*names: str) -> Callable[[Rule], Rule]:
     """Registers a function of sparse symbols, ahead of the rules for dense tensors. It runs under the tracer."""
 
-    def register(function: Any) -> Any:
+    def register(function: Rule) -> Rule:
         def applied(tracer: GeneralTracer, *given: Any, **named: Any) -> Any:
-            parts = [own if isinstance(own := tracer.symbol(part), Sparse) else part for part in given]
+            parts = [tracer.symbol(part) if isinstance(tracer.symbol(part), Sparse) else part for part in given]
             is_made = any(own.layout != torch.strided for own in [tracer.call.result] if isinstance(own, torch.Tensor))
             if not is_made and not any(isinstance(part, Sparse) for part in parts):
                 return NotImplemented
@@ -99,7 +100,7 @@ def _of_runs(name: str, *given: Any, **named: Any) -> Sparse:
     named |= dict(zip((*names, "values", "size"), given, strict=False))
     require("size" in named, "it needs its `size`")
     offsets, size = named[names[0]], tuple(named["size"][:2])[:: 1 if "csr" in name else -1]
-    own = Sparse(torch.repeat_interleave(offsets.diff()), named[names[1]], named["values"], size, "rows")  # type: ignore[arg-type]
+    own = Sparse(torch.repeat_interleave(offsets.diff()), named[names[1]], named["values"], size, "rows")
     return own if "csr" in name else own.transposed()
 
 

@@ -193,7 +193,9 @@ class GeneralTracer(SizeTracer):
 
     def is_constant(self, matrix: Matrix) -> bool:
         layers, fields = self.recorder.needed_by(name for name, _ in matrix.sources)
-        is_sized = any(layer["type"] in ("Size", "Embedding") or layer.get("rows") not in (None, "fixed") for layer in layers)
+        is_sized = any(
+            layer["type"] in ("Size", "Embedding") or layer.get("rows") not in (None, "fixed") for layer in layers
+        )
         return self.sets.value_of(matrix) is not None or not (fields or is_sized)
 
     def detached(self, symbol: Symbol | None) -> Symbol | None:
