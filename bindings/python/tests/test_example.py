@@ -349,3 +349,28 @@ def test_an_edge_type_that_the_example_lacked_is_refused_in_any_graph(path):
     wgnn.export(trained(lambda: by_type("sum"), (data.x_dict, data.edge_index_dict)), without(data, 0), path)
     with pytest.raises(wgnn.InputError, match=r"has_edges\(edge_index.author.writes.paper\) == 0"):
         wgnn.Session(path, "cpu").run(wgnn.Graph(typed_graph(9, 2)))
+
+
+@pytest.mark.parametrize("has_table", [False, True])
+def test_a_large_example_is_traced_on_a_part(has_table, path):
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.conv = torch.nn.Parameter(torch.randn(9000, 8)), pyg.SAGEConv(8, 2)
+
+        def forward(self, x, edge_index):
+            seen.append(edge_index.numpy().size // 2 if not torch._C._is_torch_function_mode_enabled() else 0)
+            return self.conv(x + self.table if has_table else x, edge_index)
+
+    seen, model, arguments = [], Net(), (torch.randn(9000, 8), torch.randint(9000, (2, 140_000)))
+    wgnn.export(model, arguments, path)
+    assert 0 < max(seen) < 40_000
+    assert_same(wgnn.Session(path, "cpu").run(*arguments), answer(model, *arguments))
+
+
+def test_a_large_example_keeps_its_own_branch(path):
+    def scaled(x):
+        return x * 2 if len(x) > 100_000 else x
+
+    wgnn.export(Calls(scaled), (x := torch.randn(140_000, 1),), path)
+    assert_same(wgnn.Session(path, "cpu").run(x), x * 2)

@@ -4,6 +4,7 @@ import logging
 import math
 import re
 import warnings
+from contextlib import suppress
 from math import sqrt
 
 import numpy as np
@@ -123,43 +124,41 @@ def summed(x, edge_index, count):
     return scatter(x[edge_index[0]], edge_index[1], dim_size=count)
 
 
-@pytest.mark.parametrize(
-    ("function", "alike", "unlike", "condition"),
-    [
-        (lambda x: x if x.size(0) > 2 else -x, [900], [2], "nodes > 2"),
-        (lambda x: x if len(x) < 1000 else -x, [999], [1000], "nodes < 1000"),
-        (lambda x: x if len(x) == 20 else -x, [20], [21], "nodes == 20"),
-        (lambda x: x if len(x) % 2 else -x, [100], [101], "(nodes % 2) == 0"),
-        (
-            lambda x, edge_index: x if edge_index.shape[1] <= 5 * len(x) - 9 else -x,
-            [90],
-            [5],
-            "edges <= ((nodes * 5) - 9)",
-        ),
-        (lambda x, batch: x if int(batch.max()) else -x, [9, 9, 9], [20], "(graphs - 1) != 0"),
-        (lambda data: data.x if data.num_nodes < 500 else -data.x, [499], [500], "nodes < 500"),
-        (repeats, [999], [1000], "((nodes // 1000) + 1) == 1"),
-        (reports_and_negates, [999], [1000], "nodes < 1000"),
-        (reports_and_keeps, [999], [1000], "nodes < 1000"),
-        (chooses_in_a_report, [999], [1000], "nodes < 1000"),
-        (calls_no_logger, [999], [1000], "nodes < 1000"),
-        (lambda x: x * (1 + x.t().contiguous().stride(0) // 1000), [20], [1000], "nodes == 20"),
-        (lambda x: x * len(repr(x.size(0))), [20], [100], "nodes == 20"),
-        (halves, [33], [34], "(nodes // 2) <= 16"),
-        (lambda x: x * [1, 2, 3][len(x) // 100], [99], [100], "(nodes // 100) == 0"),
-        (lambda x: x * {"20": 2}.get(str(len(x)), 1), [20], [30], "nodes == 20"),
-        (lambda x: x[:, : 1 + len(x) // 1000], [999], [1000], "((nodes // 1000) + 1) == 1"),
-        (lambda x: x @ (WEIGHT * (1 + len(x) // 1000)), [999], [1000], "((nodes // 1000) + 1) == 1"),
-        (lambda x: x[: min(len(x), 1000)], [1000], [1001], "nodes <= min(nodes, 1000)"),
-        (lambda x: x * len(x.split(1000)), [20], [21], "nodes == 20"),
-        (lambda x: x[:20], [19], [21], "nodes <= 20"),
-        (lambda x: x * torch.arange(len(x)).max(), [20], [21], "nodes == 20"),
-        (lambda x: x * torch.ones(len(x))[:1000].sum(), [20], [1001], "nodes == 20"),
-        (lambda x, edge_index: summed(x, edge_index, max(len(x), 10)), [10], [9], "max(nodes, 10) == nodes"),
-        (lambda x, edge_index: summed(x, edge_index, 20), [20], [9], "nodes == 20"),
-        (lambda x, batch: x.new_zeros(2, 8).index_add(0, batch, x), [5, 6], [11], "graphs == 2"),
-    ],
-)
+CONDITIONS = [
+    (lambda x: x if x.size(0) > 2 else -x, [900], [2], "nodes > 2"),
+    (lambda x: x if len(x) < 1000 else -x, [999], [1000], "nodes < 1000"),
+    (lambda x: x if len(x) == 20 else -x, [20], [21], "nodes == 20"),
+    (lambda x: x if len(x) % 2 else -x, [100], [101], "(nodes % 2) == 0"),
+    (
+        lambda x, edge_index: x if edge_index.shape[1] <= 5 * len(x) - 9 else -x,
+        [90],
+        [5],
+        "edges <= ((nodes * 5) - 9)",
+    ),
+    (lambda x, batch: x if int(batch.max()) else -x, [9, 9, 9], [20], "(graphs - 1) != 0"),
+    (lambda data: data.x if data.num_nodes < 500 else -data.x, [499], [500], "nodes < 500"),
+    (repeats, [999], [1000], "((nodes // 1000) + 1) == 1"),
+    (reports_and_negates, [999], [1000], "nodes < 1000"),
+    (reports_and_keeps, [999], [1000], "nodes < 1000"),
+    (chooses_in_a_report, [999], [1000], "nodes < 1000"),
+    (calls_no_logger, [999], [1000], "nodes < 1000"),
+    (lambda x: x * (1 + x.t().contiguous().stride(0) // 1000), [20], [1000], "nodes == 20"),
+    (lambda x: x * len(repr(x.size(0))), [20], [100], "nodes == 20"),
+    (halves, [33], [34], "(nodes // 2) <= 16"),
+    (lambda x: x * [1, 2, 3][len(x) // 100], [99], [100], "(nodes // 100) == 0"),
+    (lambda x: x * {"20": 2}.get(str(len(x)), 1), [20], [30], "nodes == 20"),
+    (lambda x: x[:, : 1 + len(x) // 1000], [999], [1000], "((nodes // 1000) + 1) == 1"),
+    (lambda x: x @ (WEIGHT * (1 + len(x) // 1000)), [999], [1000], "((nodes // 1000) + 1) == 1"),
+    (lambda x: x[: min(len(x), 1000)], [1000], [1001], "nodes <= min(nodes, 1000)"),
+    (lambda x: x * len(x.split(1000)), [20], [21], "nodes == 20"),
+    (lambda x: x[:20], [19], [21], "nodes <= 20"),
+    (lambda x, edge_index: summed(x, edge_index, max(len(x), 10)), [10], [9], "max(nodes, 10) == nodes"),
+    (lambda x, edge_index: summed(x, edge_index, 20), [20], [9], "nodes == 20"),
+    (lambda x, batch: x.new_zeros(2, 8).index_add(0, batch, x), [5, 6], [11], "graphs == 2"),
+]
+
+
+@pytest.mark.parametrize(("function", "alike", "unlike", "condition"), CONDITIONS)
 def test_a_graph_that_breaks_a_condition_is_refused(function, alike, unlike, condition, path):
     wgnn.export(Calls(function), taken_by(function, batch_of(EXAMPLE, 1)), path)
     session, arguments = wgnn.Session(path, "cpu"), taken_by(function, batch_of(alike, 2))
@@ -170,6 +169,25 @@ def test_a_graph_that_breaks_a_condition_is_refused(function, alike, unlike, con
         session.run(*taken_by(function, batch_of(unlike, 2)))
     assert session.check() <= 1e-4
     assert not {"len", "int", "max", "min"} & globals().keys()
+
+
+@pytest.mark.filterwarnings("ignore:the file has no sample")
+@pytest.mark.parametrize(("function", "unlike"), [(own[0], own[2]) for own in CONDITIONS])
+def test_a_model_with_row_numbers_is_right_or_refuses_such_a_graph(function, unlike, path):
+    def with_row_numbers(data):
+        return function(*taken_by(function, data)), data.x.flip(0)
+
+    with suppress(wgnn.ExportError, wgnn.InputError):
+        wgnn.export(Calls(with_row_numbers), batch_of(EXAMPLE, 1), path, sample=False)
+        assert_same(wgnn.Session(path, "cpu").run(other := batch_of(unlike, 2)), with_row_numbers(other))
+
+
+def test_a_range_as_long_as_the_nodes_is_made_for_each_graph(path):
+    def ranged(x):
+        return x * torch.arange(len(x)).max() + torch.ones(len(x))[:30].sum()
+
+    wgnn.export(Calls(ranged), (torch.randn(20, 2),), path)
+    assert_same(wgnn.Session(path, "cpu").run(x := torch.randn(41, 2)), ranged(x))
 
 
 class Scaled(nn.Module):

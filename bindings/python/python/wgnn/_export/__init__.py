@@ -31,7 +31,7 @@ signature
 
 Steps
 -----
-1. Copy the model, and drop what it has cached from earlier runs (`original`, `caches`).
+1. Copy the model, and drop what it has cached from earlier runs (`original`, `caches`). Take a part of a large example.
 2. Trace it in evaluation mode (`traced`). If that or the comparison fails, start again with the general trace
    (`general`), in which row numbers are values.
 3. Trace it in training mode (`training`). If that fails, the model is exported for inference only, with the reason.
@@ -53,7 +53,7 @@ Invariants
 """
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -61,7 +61,9 @@ import torch
 from torch_geometric.nn.models import TGNMemory
 
 from .. import _native
-from .._errors import ExportError
+from .._devices import open_device
+from .._errors import Error, ExportError
+from .._models import fields_for, signature_of
 from . import absent, caches, original, sample, stock, training, variants
 from .arguments import bind, sparse_inputs
 from .comparison import Comparison, Unsuitable, is_finite
@@ -229,6 +231,26 @@ def _exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
     model = getattr(model, "_orig_mod", model)
     copied = original.copy_for_evaluation(model)
     given, asked = bind(copied, example)
+    for part in _large_parts(given):
+        with suppress(Error):
+            result = _exported_on(model, copied, part, asked, stores_sample)
+            # The whole example may take a branch that the part did not.
+            fields = fields_for(signature_of(result), (), given)
+            _native.Session(open_device("cpu"), result, {}).run(_native.Graph(fields))
+            return result
+    return _exported_on(model, copied, given, asked, stores_sample)
+
+
+def _large_parts(given: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    with suppress(ExportError):
+        if not sparse_inputs(given):
+            yield from variants.large_parts(next(iter(interpretations(given, is_general=False))))
+
+
+def _exported_on(
+    model: torch.nn.Module, copied: torch.nn.Module, given: Mapping[str, Any], asked: set[str], stores_sample: bool
+) -> _native.Model:
+    """`copied` is `model` for evaluation."""
     arguments = original.converted(given, torch.float32)
     _refuse_lazy_parameters(copied, arguments)
     if (cleared := caches.without_caches(model, arguments)) is not model:
@@ -242,6 +264,12 @@ def _exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
     with suppress(ExportError):
         if not sparse_inputs(arguments):
             plain = _checked_trace(model, cleared, given, _trace(copied, arguments, asked, is_general=False))
+    if plain and (pinned := plain[0].pinned_sizes()):
+        with suppress(ExportError):
+            if (general := _trace(copied, arguments, asked, is_general=True)).pinned_sizes() < pinned:
+                # It fails if the model's own code needs those sizes.
+                sample.build(general, copied)
+                plain = _checked_trace(model, cleared, given, general)
     traced, small, untrainable = plain or _checked_trace(model, cleared, given, _trace(copied, arguments, asked, True))
     traced.signature.omitted = absent.unexported_arguments(copied, small)
 
@@ -249,7 +277,7 @@ def _exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
     try:
         stored = sample.build(traced, copied) if stores_sample else None
     except ExportError as cause:
-        warnings.warn(f"the file has no sample: {cause}", stacklevel=4)
+        warnings.warn(f"the file has no sample: {cause}", stacklevel=5)
     if traced.unread:
-        warnings.warn(f"`forward` never reads these weights: {', '.join(traced.unread)}", stacklevel=4)
+        warnings.warn(f"`forward` never reads these weights: {', '.join(traced.unread)}", stacklevel=5)
     return traced.model(stored, untrainable)

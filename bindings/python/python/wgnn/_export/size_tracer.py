@@ -166,6 +166,11 @@ class SizeTracer(Tracer):
         for size in sizes_in([value, self.constant_shapes(value)]):
             self.conditions.pin(size)
 
+    def _pin_strides(self, tensor: torch.Tensor) -> None:
+        """A stride is the product of the lengths that lie inside it."""
+        shape, strides = self._shape_of(tensor), tensor.stride()
+        self._pin([size for size, stride in zip(shape, strides, strict=True) if 0 < stride < max(strides)])
+
     def _require_count(self, stated: Any, rows: Rows) -> None:
         """Requires `stated`, a size or a plain number, to equal the number of `rows`."""
         if isinstance(stated, Size):
@@ -216,9 +221,7 @@ class SizeTracer(Tracer):
         if name in escapes.FACTORIES | escapes.NEW | escapes.LIKE or (name in ("tensor", "as_tensor")):
             return self._make(request)
         if name == "stride" and isinstance(first, torch.Tensor):
-            # A stride is the product of the lengths that lie inside it.
-            shape, strides = self._shape_of(first), first.stride()
-            self._pin([size for size, stride in zip(shape, strides, strict=True) if 0 < stride < max(strides)])
+            self._pin_strides(first)
         if escapes.ignores_values(name):
             return self._run(request)
         if name in ARITHMETIC:

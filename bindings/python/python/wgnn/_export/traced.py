@@ -147,6 +147,11 @@ class Traced:
     def accepts(self, arguments: Mapping[str, Any]) -> bool:
         return not self.conditions or hold(self.conditions, self.measures(arguments) | self.fixed_sizes)
 
+    def pinned_sizes(self) -> int:
+        """Returns how many of the conditions hold a number of nodes, edges or graphs at the example's."""
+        pinned = [test[1] for test in self.conditions if test[0] == "equal" and isinstance(test[2], int)]
+        return sum(own[0] in ("nodes", "edges", "graphs") for own in pinned)
+
     def allow_absent(self, lists: Collection[str]) -> None:
         """Sets the lists of edges that a graph may lack."""
         self.signature.optional_edges = sorted(lists)

@@ -90,9 +90,12 @@ def require_same_gradients(traced: Traced, model: torch.nn.Module, arguments: Ma
         if not result.requires_grad or not result.numel() or not learned:
             continue
         upstream = torch.randn(result.shape, generator=torch.Generator().manual_seed(0), dtype=result.dtype)
-        found = torch.autograd.grad(
-            result, [parameters[name] for name in learned], upstream, retain_graph=True, allow_unused=True
-        )
+        try:
+            found = torch.autograd.grad(
+                result, [parameters[name] for name in learned], upstream, retain_graph=True, allow_unused=True
+            )
+        except RuntimeError as cause:
+            raise ExportError(f"PyTorch cannot take them: {original.described(cause).splitlines()[0]}") from cause
         expected = {
             name: np.float32(0) if own is None else own.to_dense().numpy()
             for name, own in zip(learned, found, strict=True)

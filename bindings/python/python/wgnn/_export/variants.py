@@ -15,6 +15,8 @@ from .symbols import GRAPHS, Edges, Index, Rows
 MOST_NODES = 48
 MOST_EDGES = 256
 MOST_GRAPHS = 3
+#: An example with more nodes or edges of one kind is traced on a part, since a trace keeps every value that it sees.
+LARGE = 2**17
 
 
 class Variant:
@@ -108,6 +110,20 @@ class Part(Variant):
         return self._arguments(values, {rows: len(kept) for rows, kept in self.kept.items()})
 
 
+class LargePart(Part):
+    """As `Part`, with thousands of nodes."""
+
+    def _choose(self, nodes: Rows, graphs: int) -> torch.Tensor:
+        count, most = self.example.count_of(nodes), LARGE // 32
+        if nodes in self.fixed or count <= most:
+            return torch.arange(count)
+        if nodes not in self.batches:
+            return torch.cat([torch.arange(most), *(end[:most].long() for end in self.example.ends_at(nodes))]).unique()
+        batch = self.batches[nodes]
+        chosen = torch.cat(list(self.batches.values())).unique()[:graphs]
+        return torch.cat([(batch == graph).nonzero().flatten()[: most // 16] for graph in chosen]).unique()
+
+
 class Doubled(Variant):
     """The disjoint union of the example and a copy of it."""
 
@@ -143,6 +159,13 @@ def small_parts(example: Example, fixed_nodes: Mapping[str, int]) -> Iterator[Pa
         dict.fromkeys(max(1, min(MOST_GRAPHS, most)) for most in (graphs - 1, graphs)) if _has_parts(example) else ()
     ):
         yield Part(example, fixed_nodes, kept)
+
+
+def large_parts(example: Example) -> Iterator[dict[str, Any]]:
+    """Yields arguments to trace in place of a large example. The second keeps all nodes, for a model with a table."""
+    if max(example.counts.values(), default=0) > LARGE and _has_parts(example):
+        for fixed in ({}, {nodes.name: example.count_of(nodes) for nodes in example.node_sets}):
+            yield LargePart(example, fixed, 64, LARGE // 8).arguments()
 
 
 def with_an_empty_graph(example: Example, arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -201,7 +201,16 @@ class RowSets:
         self.filled |= {after: self.filled[before]} if before in self.filled else {}
         return result.choose(places)
 
+    def is_position(self, x: Matrix, rows: Rows) -> bool:
+        """Whether `x` is known to hold 0, 1, 2 and so on, for each of `rows`."""
+        layers = [self.recorder.layers.get(name, {}) for name, _ in x.sources]
+        return (x.rows, x.width) == (rows, 1) and all(own.get("type") in ("Position", "RowNumber") for own in layers)
+
     def take(self, x: Matrix, numbers: Matrix) -> Matrix:
+        if self.is_position(numbers, x.rows):
+            return x
+        if self.is_position(x, x.rows) and self.numbered.get(self.recorder.name_of(numbers)) == x.rows:
+            return numbers
         return self._moved("Take", x, [numbers], numbers.rows)
 
     def broadcast(self, row: Matrix, rows: Rows) -> Matrix:

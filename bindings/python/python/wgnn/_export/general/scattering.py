@@ -39,6 +39,8 @@ def _written(sets: RowSets, x: Matrix, numbers: Matrix, values: Matrix, how: str
     def counts() -> Matrix:
         return sets.scatter(sets.exact(["less", -1, "$0"], sets.position(numbers.rows)), numbers, x.rows, "sum")
 
+    if how == "last" and sets.is_position(numbers, x.rows):
+        return values
     if how == "last" and (value := sets.value_of(values)) is not None:
         return expression(["where", "$0", value, "$1"], counts(), x)
     if how == "last":

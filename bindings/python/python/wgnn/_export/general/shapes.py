@@ -234,6 +234,11 @@ def _split(tracer: GeneralTracer, x: torch.Tensor, *given: Any, dim: int = 0, **
         if not is_listed:
             step = (tracer.sets.size(grid.rows_at(dim)) + pieces - 1) // pieces
             lengths = [step] * len(lengths)
+            # torch returns fewer pieces where the last would be empty.
+            require(
+                len(lengths) == pieces and step * (pieces - 1) < tracer.sets.size(grid.rows_at(dim)),
+                "the example is too short to fill its pieces",
+            )
     starts: list[Any] = [0]
     for length in pieces if is_listed else lengths:
         starts.append(starts[-1] + length)

@@ -35,6 +35,8 @@ MAKERS = {*escapes.FACTORIES, *escapes.NEW, *escapes.LIKE, "arange", "eye", "ten
 COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne", "less", "less_equal", "greater", "greater_equal", "not_equal"}
 #: Calls that return the tensor's values as they are.
 COPIES = {"clone", "contiguous", "cpu", "requires_grad", "deepcopy", "detach", "data"}
+#: Calls that return a number of tensors which may depend on a size.
+PIECES = {"split", "chunk", "tensor_split", "vsplit", "hsplit", "unbind", "unsafe_split", "unsafe_chunk"}
 #: Weights are `f32`, which holds whole numbers up to this.
 EXACT = 2**24
 #: A constant with more rows than this is stored as a table, and not as columns.
@@ -335,6 +337,8 @@ class GeneralTracer(SizeTracer):
                 return size if name == "item" else size.taken()
         if request.function in (torch.Tensor.__bool__, torch.is_nonzero) and symbol and places.guards_a_raise():
             return self._guard(first)
+        if name == "stride" and is_tensor:
+            self._pin_strides(first)
         if escapes.ignores_values(name) and name not in MAKERS:
             return self._run(request)
         if name in ARITHMETIC:
@@ -364,6 +368,9 @@ class GeneralTracer(SizeTracer):
         if sizes and not symbols and isinstance(request.args[0], torch.Tensor):
             self.bind(request.args[0], self.grid(request.args[0]).symbol())
         result = self._run(request)
+        if request.name in PIECES and any(isinstance(own, Unexportable) for own in self.symbols_in(result)):
+            # Python can count the pieces without reading any.
+            self._pin(list(self._shape_of(request.args[0])))
         if request.name == "getitem" and id(result) in self._slices:
             self._slices[id(result)] = (result, *request.args)
         return result
