@@ -4,7 +4,6 @@ Each call gets another batch of generated molecules. It needs the wgnn package, 
 """
 
 import argparse
-import resource
 import statistics
 import tempfile
 from collections.abc import Callable
@@ -125,8 +124,11 @@ class Recommender(nn.Module):
         return (users @ items.T).topk(20).indices
 
 
-def peak_mib() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+def peak_mib(is_reset: bool = False) -> float:
+    """The process's peak of resident memory. A reset lowers it to the current amount."""
+    if is_reset:
+        Path("/proc/self/clear_refs").write_text("5")
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def added_mib(what: str, path: Path) -> float:
@@ -134,11 +136,11 @@ def added_mib(what: str, path: Path) -> float:
     wgnn.export(Recommender(), (torch.randn(7, 64), torch.randn(30, 64)), path)
     if what == "top 20":
         session, arguments = wgnn.Session(path, "cpu"), (torch.randn(10_000, 64), torch.randn(50_000, 64))
-        before = peak_mib()
+        before = peak_mib(is_reset=True)
         session.run(*arguments)
         return peak_mib() - before
     model = pyg.GAT(64, 64, 2, heads=4).eval()
-    example, before = (torch.randn(100_000, 64), torch.randint(100_000, (2, 2_000_000))), peak_mib()
+    example, before = (torch.randn(100_000, 64), torch.randint(100_000, (2, 2_000_000))), peak_mib(is_reset=True)
     with torch.no_grad():
         wgnn.export(model, example, path) if what == "export" else model(*example)
     return peak_mib() - before

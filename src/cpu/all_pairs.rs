@@ -29,6 +29,17 @@ fn span_of(spans: &Matrix, row: usize, far_rows: usize) -> Range<usize> {
     first.min(far_rows)..first.saturating_add(count).min(far_rows)
 }
 
+/// As `std::array::from_fn`, which may not be inlined, and would then lack the chosen instruction set.
+#[inline(always)]
+#[expect(clippy::needless_range_loop)]
+fn lanes(value: impl Fn(usize) -> f32) -> Lanes {
+    let mut all = [0.0; TILE];
+    for lane in 0..TILE {
+        all[lane] = value(lane);
+    }
+    all
+}
+
 #[inline(always)]
 fn dots(a: &[f32], tile: &[Lanes]) -> Lanes {
     // Two sums, so that an addition need not wait for the one before.
@@ -39,16 +50,25 @@ fn dots(a: &[f32], tile: &[Lanes]) -> Lanes {
             odd[lane] += a[1] * tile[1][lane];
         }
     }
-    std::array::from_fn(|lane| even[lane] + odd[lane])
+    lanes(
+        #[inline(always)]
+        |lane| even[lane] + odd[lane],
+    )
 }
 
 /// Combines the lanes in halves, which vectorises.
 #[inline(always)]
-fn across(mut lanes: Lanes, join: impl Fn(f32, f32) -> f32) -> f32 {
-    for half in [16, 8, 4, 2, 1] {
-        (0..half).for_each(|lane| lanes[lane] = join(lanes[lane], lanes[lane + half]));
+fn across(mut all: Lanes, join: impl Fn(f32, f32) -> f32) -> f32 {
+    #[inline(always)]
+    fn halve<const HALF: usize>(all: &mut Lanes, join: &impl Fn(f32, f32) -> f32) {
+        for lane in 0..HALF {
+            all[lane] = join(all[lane], all[lane + HALF]);
+        }
     }
-    lanes[0]
+    halve::<16>(&mut all, &join);
+    halve::<8>(&mut all, &join);
+    halve::<4>(&mut all, &join);
+    join(join(all[0], all[2]), join(all[1], all[3]))
 }
 
 /// A NaN ranks above every number.
@@ -74,7 +94,9 @@ impl AllPairs<'_> {
                 for start in span.clone().step_by(TILE) {
                     let others = start..span.end.min(start + TILE);
                     for (lane, other) in others.clone().enumerate() {
-                        tile.iter_mut().zip(self.far.row(other)).for_each(|(lanes, &value)| lanes[lane] = value);
+                        for (lanes, &value) in tile.iter_mut().zip(self.far.row(other)) {
+                            lanes[lane % TILE] = value;
+                        }
                     }
                     for row in first..end {
                         let out = &mut out[(row - rows.start) * stride..][..stride];
@@ -100,11 +122,20 @@ impl AllPairs<'_> {
             };
             match form {
                 PairForm::LogSum => {
-                    scores = std::array::from_fn(|lane| if lane < count { scores[lane] } else { f32::MIN });
+                    scores = lanes(
+                        #[inline(always)]
+                        |lane| if lane < count { scores[lane] } else { f32::MIN },
+                    );
                     let earlier = if before > 0 { out[head] } else { f32::MIN };
                     let peak = across(scores, |a, b| if a > b { a } else { b }).max(earlier);
-                    let sum = across(scores.map(|score| math::exp(score - peak)), |a, b| a + b);
-                    out[head] = peak + (sum + math::exp(earlier - peak)).ln();
+                    let sum = across(
+                        lanes(
+                            #[inline(always)]
+                            |lane| math::exp(scores[lane] - peak),
+                        ),
+                        |a, b| a + b,
+                    );
+                    out[head] = peak + if before > 0 { sum + math::exp(earlier - peak) } else { sum }.ln();
                 }
                 PairForm::Best => {
                     let (numbers, best) = out[..2 * k].split_at_mut(k);
@@ -124,11 +155,17 @@ impl AllPairs<'_> {
                 }
                 _ => {
                     let log_sums = statistic(head);
-                    let mut weights: Lanes = std::array::from_fn(|lane| math::exp(scores[lane] - log_sums[lane]));
+                    let mut weights: Lanes = lanes(
+                        #[inline(always)]
+                        |lane| math::exp(scores[lane] - log_sums[lane]),
+                    );
                     if shape.has_slope() {
                         let (products, means) =
                             (dots(&own[second.clone()], &tile[second.clone()]), statistic(heads + head));
-                        weights = std::array::from_fn(|lane| weights[lane] * (products[lane] - means[lane]));
+                        weights = lanes(
+                            #[inline(always)]
+                            |lane| weights[lane] * (products[lane] - means[lane]),
+                        );
                     }
                     let summed = if shape.has_slope() { first.start } else { second.start };
                     let (wide, narrow) = out[first].split_at_mut(each / CHUNK * CHUNK);
@@ -142,13 +179,18 @@ impl AllPairs<'_> {
     /// Adds the weighted columns of the rows `others`, from `column` on.
     #[inline(always)]
     fn add<const N: usize>(&self, out: &mut [f32], column: usize, weights: &Lanes, others: Range<usize>) {
+        let stride = self.far.stride();
+        let rows = &self.far.padded()[others.start * stride..others.end * stride];
         for (out, column) in out.chunks_exact_mut(N).zip((column..).step_by(N)) {
             let mut sums = [0.0; N];
-            for (other, weight) in others.clone().zip(weights) {
-                let values = &self.far.row(other)[column..][..N];
-                (0..N).for_each(|at| sums[at] += weight * values[at]);
+            for (row, weight) in rows.chunks_exact(stride).zip(weights) {
+                for (sum, value) in sums.iter_mut().zip(&row[column..][..N]) {
+                    *sum += weight * value;
+                }
             }
-            (0..N).for_each(|at| out[at] += sums[at]);
+            for (out, sum) in out.iter_mut().zip(sums) {
+                *out += sum;
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Plans a bound program once, and then runs it without allocating.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use fearless_simd::Level;
@@ -12,7 +13,7 @@ use crate::error::{Result, error};
 use crate::ir::{Leaf, Op, Slot, Transfer, Value};
 use crate::matrix::{Destination, Matrix};
 use crate::passes::Bound;
-use crate::passes::split::Transport;
+use crate::passes::split::{Half, Transport};
 use crate::process::{interrupt, threads};
 
 pub struct Executor {
@@ -108,12 +109,33 @@ impl Executor {
         carried: &[Slot],
         transport: Option<&mut dyn Transport>,
     ) -> Result<()> {
+        self.step_through(0..self.steps.len(), states, carried, transport)
+    }
+
+    /// Runs the operations on one side of the first one that receives.
+    pub fn run_half(
+        &mut self,
+        half: Half,
+        states: &mut BTreeMap<Slot, Matrix>,
+        transport: &mut dyn Transport,
+    ) -> Result<()> {
+        let receives = |step: &Step| matches!(self.bound.program[step.value].op, Op::Transfer(Transfer::Receive(_)));
+        self.step_through(half.of(&self.steps, receives), states, &[], Some(transport))
+    }
+
+    fn step_through(
+        &mut self,
+        steps: Range<usize>,
+        states: &mut BTreeMap<Slot, Matrix>,
+        carried: &[Slot],
+        transport: Option<&mut dyn Transport>,
+    ) -> Result<()> {
         let mut swap = |store: &mut Store, slot: &Slot, buffer: usize| {
             let state = states.get_mut(slot).ok_or_else(|| error!(Internal, "{slot:?} has no value"));
             state.map(|state| std::mem::swap(state, &mut store.buffers[buffer]))
         };
         self.states.iter().try_for_each(|(slot, buffer)| swap(&mut self.store, slot, *buffer))?;
-        let outcome = self.run_in_pool(transport, &mut [], &mut || ());
+        let outcome = self.run_in_pool(steps, transport, &mut [], &mut || ());
         self.states.iter().try_for_each(|(slot, buffer)| swap(&mut self.store, slot, *buffer))?;
         outcome?;
         for (slot, output) in carried.iter().rev().zip(self.bound.program.listed_outputs.iter().rev()) {
@@ -126,33 +148,35 @@ impl Executor {
 
     /// Runs, and leaves each output in its destination. [`Self::output`] is then of no use.
     pub fn run_into(&mut self, outputs: &mut [Destination]) -> Result<()> {
-        self.run_in_pool(None, outputs, &mut || ())
+        self.run_in_pool(0..self.steps.len(), None, outputs, &mut || ())
     }
 
     /// Calls `after_step` as each operation ends.
     pub fn run_observed(&mut self, after_step: &mut (dyn FnMut() + Send)) -> Result<()> {
-        self.run_in_pool(None, &mut [], after_step)
+        self.run_in_pool(0..self.steps.len(), None, &mut [], after_step)
     }
 
     fn run_in_pool(
         &mut self,
+        steps: Range<usize>,
         transport: Option<&mut dyn Transport>,
         outputs: &mut [Destination],
         after_step: &mut (dyn FnMut() + Send),
     ) -> Result<()> {
-        let is_parallel = self.steps.iter().any(Step::is_parallel);
-        let run = || self.run_steps(transport, outputs, after_step).and_then(|()| self.deliver(outputs));
+        let is_parallel = self.steps[steps.clone()].iter().any(Step::is_parallel);
+        let run = || self.run_steps(steps, transport, outputs, after_step).and_then(|()| self.deliver(outputs));
         // Entering the pool once keeps its threads awake from step to step.
         if is_parallel { threads::join(run, || ()).0 } else { run() }
     }
 
     fn run_steps(
         &mut self,
+        steps: Range<usize>,
         mut transport: Option<&mut dyn Transport>,
         outputs: &mut [Destination],
         after_step: &mut dyn FnMut(),
     ) -> Result<()> {
-        for step in &mut self.steps {
+        for step in &mut self.steps[steps] {
             std::mem::swap(&mut self.placeholder, &mut self.store.buffers[step.buffer]);
             let first = self.store.nests[step.value.0].first;
             let callers = step.output.and_then(|position| outputs.get_mut(position)?.rows_mut());

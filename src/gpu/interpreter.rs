@@ -17,8 +17,8 @@ use super::stopwatch::{Spans, Stopwatch};
 use super::{DeviceBuffer, Gpu, TIMEOUT, block};
 use crate::error::Result;
 use crate::matrix::{Destination, Matrix};
-use crate::passes::split::Transport;
-use crate::plan::{Contents, Plan};
+use crate::passes::split::{Half, Transport};
+use crate::plan::{Contents, Plan, Step};
 use crate::timing::elapsed_ms;
 
 /// The bytes in a millisecond that are assumed until a run has been timed: 1 GB/s, and 10 GB/s for a slow GPU.
@@ -206,6 +206,19 @@ impl Interpreter {
         let end = if fetch { self.plan.steps.len() } else { self.plan.readback };
         self.is_fetched = false;
         self.run_steps(0..end, transport, &mut []).await.map(|()| self.is_fetched = end == self.plan.steps.len())
+    }
+
+    /// Runs the steps on one side of the first one that receives. The second half also fetches the outputs.
+    pub async fn run_half(&mut self, half: Half, transport: &mut dyn Transport) -> Result<()> {
+        let steps = half.of(&self.plan.steps, |step| matches!(step, Step::Receive { .. }));
+        if half == Half::First && self.plan.is_streamed() {
+            // The run before may have ended at its pause, with a phase's buffers.
+            (0..self.plan.phases.len()).for_each(|phase| self.free(phase));
+        }
+        self.is_fetched = false;
+        self.run_steps(steps.clone(), Some(transport), &mut []).await?;
+        self.is_fetched = steps.end == self.plan.steps.len();
+        Ok(())
     }
 
     /// Brings the latest run's outputs to the host, unless they are there.

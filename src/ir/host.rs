@@ -67,12 +67,7 @@ pub trait Host {
                 };
                 self.numbers(x)?.iter().scan(0.0, add).collect()
             }
-            Rule::Order(x) => {
-                // Adding zero makes -0 equal to 0.
-                let mut ranked = Vec::from_iter(self.numbers(x)?.iter().map(|key| key + 0.0).zip(0u32..));
-                ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-                ranked.into_iter().map(|(_, row)| row.into()).collect()
-            }
+            Rule::Order(x) => order_of(&self.numbers(x)?),
             Rule::Neighbours(own) => {
                 points::neighbours(&self.points(&own.points)?, &self.points(&own.centres)?, own.most, own.radius)?
             }
@@ -97,7 +92,7 @@ pub trait Host {
     /// Returns how often each row is repeated in [`Rows::Repeated`].
     fn repeats(&self, counts: &Column) -> Result<Vec<u32>> {
         let counts = self.numbers(counts)?;
-        if let Some((row, count)) = counts.iter().enumerate().find(|(_, own)| !(**own >= 0.0 && own.fract() == 0.0)) {
+        if let Some((row, count)) = counts.iter().enumerate().find(|(_, own)| !(**own >= 0.0 && is_whole(**own))) {
             return Err(error!(Input, "row {row}: expected a count from 0 up, found {count}"));
         }
         check_size(counts.iter().sum::<f64>() as usize, 0)?;
@@ -131,7 +126,7 @@ pub trait Host {
                 // As in torch, a negative number counts from the end.
                 let row_of = |(row, &number): (usize, &f64)| {
                     ensure!(
-                        number.fract() == 0.0 && (-count..count).contains(&number),
+                        is_whole(number) && (-count..count).contains(&number),
                         "{place}row {row}: expected the number of one of {count} rows, found {number}"
                     );
                     Ok(if number < 0.0 { number + count } else { number } as u32)
@@ -148,6 +143,24 @@ pub trait Host {
             Ok(())
         })
     }
+}
+
+/// It avoids `fract`, which is a library call on x86's baseline.
+fn is_whole(number: f64) -> bool {
+    number as i64 as f64 == number
+}
+
+/// Returns the rows in the stable order of their keys.
+fn order_of(keys: &[f64]) -> Vec<f64> {
+    // Adding zero makes -0 equal to 0. The bits then rank as `total_cmp` does.
+    let rank = |key: &f64| {
+        let bits = (key + 0.0).to_bits();
+        if bits >> 63 == 0 { bits | 1 << 63 } else { !bits }
+    };
+    let mut ranked =
+        Vec::from_iter(keys.iter().map(rank).zip(0u32..).map(|(key, row)| u128::from(key) << 32 | u128::from(row)));
+    ranked.sort_unstable();
+    ranked.into_iter().map(|own| (own as u32).into()).collect()
 }
 
 fn grouped(rows: usize, table: &[u32], reduce: Reduce, x: &[f64]) -> Result<Vec<f64>> {
@@ -191,14 +204,15 @@ impl Block<'_> {
                 }
             }
             Expr::Binary(operator, a, b) => {
-                let mut second = vec![0.0; out.len()];
+                let second = &mut [0.0; BLOCK][..out.len()];
                 self.fill(a, out);
-                self.fill(b, &mut second);
-                let pairs = out.iter_mut().zip(second);
+                self.fill(b, second);
+                let pairs = out.iter_mut().zip(second.iter().copied());
                 match operator {
                     Binary::Add => pairs.for_each(|(a, b)| *a += b),
                     Binary::Sub => pairs.for_each(|(a, b)| *a -= b),
                     Binary::Mul => pairs.for_each(|(a, b)| *a *= b),
+                    Binary::Less => pairs.for_each(|(a, b)| *a = f64::from(u8::from(*a < b))),
                     _ => pairs.for_each(|(a, b)| *a = operator.evaluate(*a, b)),
                 }
             }

@@ -37,7 +37,7 @@ impl Program {
             Op::Transfer(Transfer::Send(_, parts)) => {
                 node.rows == Rows::Fixed(0) && matches!(parts[..], [x] if self[x].width == node.width)
             }
-            Op::Transfer(Transfer::Receive(_)) => matches!(node.rows, Rows::Fixed(_)),
+            Op::Transfer(Transfer::Receive(_)) => true,
             Op::Leaf(Leaf::Constant(matrix)) => node.rows == Rows::Fixed(matrix.rows()) && node.width == matrix.width(),
             Op::Leaf(Leaf::GcnWeights { .. }) => node.rows == edges && node.width == 1,
             Op::Leaf(Leaf::NonzeroValues(_)) | Op::Leaf(Leaf::Count(_)) => node.width == 1,

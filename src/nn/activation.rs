@@ -37,7 +37,7 @@ pub const KINDS: &[Kind] = &[
     kind(
         "Detach",
         &[],
-        |scope, x| if scope.context.learning.is_some() { map(scope, x, X.apply(Unary::Detach)) } else { Ok(x) },
+        |scope, x| if scope.context.has_gradients { map(scope, x, X.apply(Unary::Detach)) } else { Ok(x) },
     ),
     kind("Identity", &[], |_, x| Ok(x)),
 ];

@@ -53,7 +53,7 @@ const GROUPS: &[(&str, &[&[Kind]])] = &[
             columns::KINDS,
             messages::KINDS,
             edge_lists::KINDS,
-            &[contract::KIND, size::KIND],
+            &[contract::KIND, size::KIND, gradient::KIND],
         ],
     ),
     ("Row numbers", &[indexing::KINDS, all_pairs::KINDS]),

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ndarray::{ArrayView2, ShapeBuilder};
+
 use super::{Scope, Tensor};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::ir::{Leaf, Op, Readback, Rows, Slot, Value};
 use crate::matrix::Matrix;
 
@@ -23,17 +25,21 @@ impl Stored {
     }
 
     pub fn matrix(&self, values: &[f32]) -> Result<Matrix> {
-        let element =
-            |row, column| if self.is_transposed { column * self.rows + row } else { row * self.width + column };
-        Matrix::from_fn(self.rows, self.width, |row, column| values[element(row, column)])
+        let view = ArrayView2::from_shape((self.rows, self.width).set_f(self.is_transposed), values);
+        Matrix::from_view(view.map_err(|_| error!(Internal, "a state has {} values", values.len()))?)
     }
 
     pub fn tensor(&self, matrix: &Matrix) -> Tensor {
-        let places = (0..self.rows * self.width).map(|element| self.place(element));
-        Tensor {
-            shape: self.shape.clone(),
-            values: places.map(|at| matrix.row(at / self.width)[at % self.width]).collect(),
+        let mut values = vec![0.0; self.rows * self.width];
+        for row in 0..self.rows {
+            match self.is_transposed {
+                true => {
+                    values[row..].iter_mut().step_by(self.rows).zip(matrix.row(row)).for_each(|(to, own)| *to = *own)
+                }
+                false => values[row * self.width..][..self.width].copy_from_slice(matrix.row(row)),
+            }
         }
+        Tensor { shape: self.shape.clone(), values }
     }
 }
 

@@ -20,6 +20,7 @@ mod gatv2;
 mod gcn;
 mod gcn2;
 mod gin;
+mod gradient;
 mod graph_conv;
 mod hetero;
 mod hgt;

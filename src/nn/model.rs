@@ -92,11 +92,13 @@ struct Written {
     deciding: Option<Program>,
 }
 
-fn works_in_place(layer: &Map<String, Json>) -> bool {
-    fn holds_one(entry: &Json) -> bool {
-        entry.as_object().is_some_and(works_in_place) || entry.as_array().is_some_and(|list| list.iter().any(holds_one))
+/// Whether the layer, or one inside it, has this value for this key.
+fn has_entry(layer: &Map<String, Json>, key: &str, value: &Json) -> bool {
+    fn holds(entry: &Json, key: &str, value: &Json) -> bool {
+        entry.as_object().is_some_and(|layer| has_entry(layer, key, value))
+            || entry.as_array().is_some_and(|list| list.iter().any(|own| holds(own, key, value)))
     }
-    layer.get("inplace").is_some_and(|flag| flag == true) || layer.values().any(holds_one)
+    layer.get(key) == Some(value) || layer.values().any(|own| holds(own, key, value))
 }
 
 pub fn unknown_output<'a>(name: &str, known: impl IntoIterator<Item = &'a String>) -> crate::Error {
@@ -212,6 +214,10 @@ impl Model {
     /// Returns the model that computes one [stage](Program::stage). Any number past the host steps is the last stage.
     pub(crate) fn at_stage(&self, stage: usize) -> Self {
         Self { stage: self.stage.or(Some(stage)), ..self.clone() }
+    }
+
+    pub(crate) fn is_early_stage(&self) -> bool {
+        self.stage.is_some_and(|stage| stage < usize::MAX)
     }
 
     /// Whether its outputs may depend on host steps that have yet to run.
@@ -346,6 +352,13 @@ impl Model {
         model.write(Context::default()).map(|_| model)
     }
 
+    /// As [`Self::replacing_weights`], for tensors that have been checked.
+    pub(crate) fn with_values_of(&self, tensors: &BTreeMap<String, super::Tensor>) -> Self {
+        let mut weights = self.weights.clone();
+        tensors.iter().for_each(|(name, own)| _ = Arc::make_mut(&mut weights).0.insert(name.clone(), own.clone()));
+        Self { weights, ..self.clone() }
+    }
+
     pub(super) fn with_names(&self, names: Arc<ModelNames>) -> Self {
         Self { names, ..self.clone() }
     }
@@ -407,8 +420,11 @@ impl Model {
         };
         let layers: Vec<_> = layers.iter().map(|layer| &layer.0).collect();
         let assumed_types = hetero::types_named_in(&layers);
-        let overwrites = layers.iter().any(|layer| works_in_place(layer));
-        let mut context = Context { assumed_types, overwrites, replaced: self.replaced.clone(), ..context };
+        let any_has = |key, value: Json| layers.iter().any(|layer| has_entry(layer, key, &value));
+        let overwrites = any_has("inplace", true.into());
+        let has_gradients = context.learning.is_some() || any_has("type", "Gradient".into());
+        let mut context =
+            Context { assumed_types, overwrites, has_gradients, replaced: self.replaced.clone(), ..context };
         context.assumed_widths.extend(self.expects.widths.clone());
         let (mut program, no_arguments) = (Program::default(), Map::new());
         let (last, named) = Scope {

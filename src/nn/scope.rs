@@ -57,6 +57,8 @@ pub struct Context {
     pub per_node_types: BTreeSet<String>,
     /// Whether any layer works in place, so that it matters which values are copies.
     pub overwrites: bool,
+    /// Whether gradients are taken, in training or by a layer.
+    pub has_gradients: bool,
     /// The weights that a session has replaced.
     pub replaced: std::sync::Arc<BTreeSet<String>>,
     pub host: HostColumns,

@@ -2,13 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use ndarray::{AsArray, Dimension};
+use ndarray::{ArrayD, AsArray, Dimension};
+
+use crate::error::{Result, error};
 
 /// Row-major values and their shape.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
     pub shape: Vec<usize>,
     pub values: Vec<f32>,
+}
+
+impl Tensor {
+    pub fn into_array(self) -> Result<ArrayD<f32>> {
+        ArrayD::from_shape_vec(self.shape, self.values).map_err(|_| error!(Internal, "a tensor has the wrong length"))
+    }
 }
 
 /// Named tensors, as in a PyTorch `state_dict`.

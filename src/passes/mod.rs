@@ -27,7 +27,7 @@ pub use bind::{Bound, Move};
 pub use formulas::MAX_TERMS;
 pub use fuse::fuse;
 pub use gaps::mask_gaps;
-pub use gradient::differentiate;
+pub use gradient::{differentiate, pull_back};
 pub use offload::{Action, Eviction, Policy, Scheduled, reschedule, schedule};
 pub use place::suits_sparse_features;
 pub use prune::{Pruning, Source, with_arguments};

@@ -174,11 +174,12 @@ fn max_k_is_aggregated_in_its_compact_form_where_that_is_cheaper() {
 
 #[test]
 fn the_fixtures_cover_every_type_of_layer() {
-    let mut descriptions = String::new();
+    let described = |model: Model| Vec::from_iter(model.layers.iter().cloned().map(serde_json::Value::from));
+    let exported = Model::load(format!("{FIXTURES}/row-numbers.safetensors")).unwrap();
+    let mut descriptions = serde_json::Value::from(described(exported)).to_string();
     for file in std::fs::read_dir(format!("{FIXTURES}/models")).unwrap() {
         if let Some(name) = file.unwrap().file_name().to_str().unwrap().strip_suffix(".safetensors") {
-            descriptions
-                .extend(fixture(name).layers.iter().map(|layer| serde_json::Value::from(layer.clone()).to_string()));
+            descriptions += &serde_json::Value::from(described(fixture(name))).to_string();
         }
     }
     for name in layer_types() {

@@ -31,14 +31,14 @@ pub struct Topology<'a> {
     counts: RefCell<BTreeMap<Column, Cached<usize>>>,
     orders: RefCell<BTreeMap<Rows, Cached<Option<Words>>>>,
     /// The fields that have gone into the entry that is being computed.
-    fields_read: RefCell<BTreeSet<String>>,
+    fields_read: RefCell<BTreeSet<Arc<str>>>,
 }
 
 #[derive(Clone)]
 struct Cached<T> {
     value: T,
     /// The fields that it depends on, beside the edges.
-    fields: BTreeSet<String>,
+    fields: Arc<BTreeSet<Arc<str>>>,
 }
 
 /// What a [`Topology`] has computed, kept for later graphs with the same edges.
@@ -48,6 +48,8 @@ pub struct TopologyCache {
     csrs: BTreeMap<Adjacency, Cached<Arc<Csr>>>,
     tables: BTreeMap<Index, Cached<Words>>,
     leaves: Vec<(Leaf, Cached<Arc<Matrix>>)>,
+    /// They are kept only for a later stage of the same run.
+    columns: BTreeMap<Column, Cached<Numbers>>,
     counts: BTreeMap<Column, Cached<usize>>,
     orders: BTreeMap<Rows, Cached<Option<Words>>>,
 }
@@ -108,13 +110,13 @@ impl<'a> Topology<'a> {
         let Some(earlier) = earlier.filter(|earlier| earlier.graph.shares_structure_with(self.graph)) else {
             return self;
         };
-        let is_unchanged = |name: &String| match (earlier.graph.source_field(name), self.graph.source_field(name)) {
+        let is_unchanged = |name: &str| match (earlier.graph.source_field(name), self.graph.source_field(name)) {
             (Ok(before), Ok(now)) => before.values.has_values_of(&now.values),
             _ => false,
         };
         let is_unchanged = {
             let known = RefCell::new(BTreeMap::new());
-            move |name: &String| *known.borrow_mut().entry(name.clone()).or_insert_with(|| is_unchanged(name))
+            move |name: &Arc<str>| *known.borrow_mut().entry(name.clone()).or_insert_with(|| is_unchanged(name))
         };
         let TopologyCache { mut csrs, mut tables, mut leaves, mut counts, mut orders, .. } = earlier.clone();
         csrs.retain(|_, entry| entry.fields.iter().all(&is_unchanged));
@@ -129,12 +131,31 @@ impl<'a> Topology<'a> {
     pub fn into_cache(self) -> TopologyCache {
         let (csrs, tables, leaves) = (self.csrs.take(), self.tables.take(), self.leaves.take());
         let (counts, orders) = (self.counts.take(), self.orders.take());
-        TopologyCache { graph: self.graph.clone(), csrs, tables, leaves, counts, orders }
+        TopologyCache { graph: self.graph.clone(), csrs, tables, leaves, columns: BTreeMap::new(), counts, orders }
+    }
+
+    /// As [`Self::into_cache`], with the columns too, for [`Self::continuing`].
+    pub fn into_stage_cache(self) -> TopologyCache {
+        TopologyCache { columns: self.columns.take(), ..self.into_cache() }
+    }
+
+    /// Adds what an earlier stage computed on this graph, before the graph had that stage's results.
+    pub fn continuing(mut self, earlier: Option<TopologyCache>) -> Self {
+        if let Some(TopologyCache { mut csrs, mut tables, mut columns, mut counts, mut orders, .. }) = earlier {
+            csrs.append(self.csrs.get_mut());
+            tables.append(self.tables.get_mut());
+            columns.append(self.columns.get_mut());
+            counts.append(self.counts.get_mut());
+            orders.append(self.orders.get_mut());
+            (self.csrs, self.tables, self.columns) = (csrs.into(), tables.into(), columns.into());
+            (self.counts, self.orders) = (counts.into(), orders.into());
+        }
+        self
     }
 
     /// Notes that the entry which is being computed depends on this field, and returns the graph to read it from.
     pub(super) fn reading(&self, field: &str) -> &'a Graph {
-        self.fields_read.borrow_mut().insert(field.to_owned());
+        self.fields_read.borrow_mut().insert(field.into());
         self.graph
     }
 
@@ -147,12 +168,12 @@ impl<'a> Topology<'a> {
     ) -> Result<T> {
         let made = || {
             let (outer, value) = (self.fields_read.take(), make()?);
-            let entry = Cached { value, fields: self.fields_read.replace(outer) };
+            let entry = Cached { value, fields: self.fields_read.replace(outer).into() };
             keep(entry.clone());
             Ok(entry)
         };
         let Cached { value, fields } = held.map_or_else(made, Result::Ok)?;
-        self.fields_read.borrow_mut().extend(fields);
+        self.fields_read.borrow_mut().extend(fields.iter().cloned());
         Ok(value)
     }
 
@@ -174,7 +195,7 @@ impl<'a> Topology<'a> {
 
     /// Keeps a table that building a graph yields along the way.
     fn keep_table(&self, index: Index, table: Vec<u32>) {
-        let entry = Cached { value: Arc::new(table), fields: self.fields_read.borrow().clone() };
+        let entry = Cached { value: Arc::new(table), fields: self.fields_read.borrow().clone().into() };
         self.tables.borrow_mut().insert(index, entry);
     }
 
@@ -323,7 +344,7 @@ impl<'a> Topology<'a> {
         if let Some(given) = self.given_order(&ends[0].domain())? {
             order.iter_mut().for_each(|edge| *edge = given[*edge as usize]);
         }
-        let entry = Cached { value: Some(Arc::new(order)), fields: self.fields_read.borrow().clone() };
+        let entry = Cached { value: Some(Arc::new(order)), fields: self.fields_read.borrow().clone().into() };
         self.orders.borrow_mut().insert(Adjacency::Listed(ends.clone()).edges(), entry);
         Ok(csr)
     }

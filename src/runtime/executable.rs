@@ -15,7 +15,7 @@ use crate::ir::{Program, Slot};
 use crate::kernels::Task;
 use crate::matrix::{Destination, Matrix};
 use crate::passes::Bound;
-use crate::passes::split::Transport;
+use crate::passes::split::{Half, Transport};
 use crate::plan::{Advice, Lowered, Plan, Precision, Stage};
 use crate::reference;
 
@@ -161,6 +161,16 @@ impl Executable {
                 Ok(())
             }
             _ => Err(error!(Internal, "a program ran before it was loaded")),
+        }
+    }
+
+    /// As [`Self::run`] for half of the work, which replaces no states. Its values stay between the halves.
+    pub async fn run_half(&mut self, half: Half, states: &mut States, transport: &mut dyn Transport) -> Result<()> {
+        self.load(states)?;
+        match (&mut self.interpreter, &mut self.executor) {
+            (Some(interpreter), _) => interpreter.run_half(half, transport).await.and_then(|()| states.expect_sound()),
+            (_, Some(executor)) => executor.run_half(half, &mut states.matrices, transport),
+            _ => Err(error!(Internal, "the reference cannot pause")),
         }
     }
 

@@ -233,6 +233,7 @@ impl Session {
     /// As [`Self::prepare`], for a graph whose host steps have run.
     fn prepare_stage(&mut self, graph: &Graph) -> Result<&mut Prepared> {
         let (model, options) = (&self.model.selecting(&self.selected).at_stage(usize::MAX), &self.options);
+        let before = self.steps.handed_on.take().filter(|(own, _)| own.shares_inputs_with(graph)).map(|own| own.1);
         self.selection.take_if(|_| options.runtime.memory_limit.is_some());
         let reweighted = self.has_new_weights.then_some(model);
         let is_ready = |prepared: &Prepared| reweighted.is_none() && prepared.binding.given.shares_inputs_with(graph);
@@ -245,7 +246,7 @@ impl Session {
             device = &placement.cpu;
         }
         let earlier = self.prepared.as_ref().filter(|prepared| !is_ready(prepared) && prepared.can_follow(graph));
-        let binding = earlier.map(|earlier| earlier.rebind(graph, reweighted, options)).transpose()?;
+        let binding = earlier.map(|earlier| earlier.rebind(graph, reweighted, before, options)).transpose()?;
         let kept = match (binding, self.prepared.take()) {
             (Some(binding), Some(earlier)) => match earlier.follow(binding) {
                 // What suited the first graph may store more per edge than this one has room for.

@@ -54,7 +54,7 @@ fn prepare(
     let is_busy = |prepared: &Prepared| prepared.interpreter().is_some_and(Interpreter::is_in_flight);
     let alike = plans.iter().enumerate().filter(|(_, prepared)| prepared.can_follow(graph));
     if let Some((position, earlier)) = alike.min_by_key(|(_, prepared)| is_busy(prepared)) {
-        let binding = earlier.rebind(graph, None, options)?;
+        let binding = earlier.rebind(graph, None, None, options)?;
         let followed = match is_busy(earlier) {
             true => earlier.beside(binding),
             false => plans.remove(position).follow(binding),

@@ -79,7 +79,8 @@ impl Binding {
     fn with(self, bound: Bound, topology: Topology, options: &Options) -> Result<Self> {
         let orders = row_orders(&bound, &topology)?;
         let lowered = Lowered::new(bound, options.runtime.precision);
-        Ok(Self { orders, whole: Some(Whole { lowered, topology: topology.into_cache() }), ..self })
+        let topology = if self.model.is_early_stage() { topology.into_stage_cache() } else { topology.into_cache() };
+        Ok(Self { orders, whole: Some(Whole { lowered, topology }), ..self })
     }
 
     fn whole(&self) -> Result<&Whole> {
@@ -161,17 +162,29 @@ impl Prepared {
     }
 
     /// Returns its program on a graph that it can follow. With `reweighted`, the program is that model's instead.
-    pub fn rebind(&self, given: &Graph, reweighted: Option<&Model>, options: &Options) -> Result<Binding> {
+    /// `before` is from the stage before it.
+    pub fn rebind(
+        &self,
+        given: &Graph,
+        reweighted: Option<&Model>,
+        before: Option<TopologyCache>,
+        options: &Options,
+    ) -> Result<Binding> {
         let Whole { lowered: earlier, topology: cache } = self.binding.whole()?;
         let model = reweighted.unwrap_or(&self.binding.model);
         let graph = &*model.matched(given)?;
         let stored = stored(graph, &earlier.bound.program, options)?;
-        let topology = Topology::new(&stored).reusing(Some(cache));
+        let topology = Topology::new(&stored).reusing(Some(cache)).continuing(before);
         let bound = match reweighted {
             Some(model) => Lowering::new(&self.device, options).lower(&model.program(graph)?.0, &topology),
             None => earlier.bound.on(&topology),
         };
         Binding::new(model, given, graph).with(bound?, topology, options)
+    }
+
+    /// What binding computed on the latest graph.
+    pub fn topology(&self) -> Option<TopologyCache> {
+        self.binding.whole.as_ref().map(|whole| whole.topology.clone())
     }
 
     /// Moves to what [`Self::rebind`] returned, with the configurations and the memory that it has.

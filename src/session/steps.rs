@@ -9,12 +9,15 @@ use crate::gpu::block;
 use crate::graph::Graph;
 use crate::matrix::Matrix;
 use crate::nn::Model;
+use crate::passes::TopologyCache;
 
 #[derive(Default)]
 pub struct Steps {
     /// A graph with the fields that the sessions were counted for.
     suited: Option<Graph>,
     sessions: Vec<Session>,
+    /// The graph that its own session is about to run, with what the stage before computed on it.
+    pub handed_on: Option<(Graph, TopologyCache)>,
 }
 
 impl Steps {
@@ -28,17 +31,20 @@ impl Steps {
             self.sessions = (0..model.count_steps(graph)?).map(session).collect::<Result<_>>()?;
         }
         self.suited = Some(graph.clone());
-        let mut graph = graph.clone();
+        let (mut graph, mut handed_on) = (graph.clone(), None);
         for session in &mut self.sessions {
+            session.steps.handed_on = handed_on;
             let mut outputs = Outputs::New(Vec::new());
             session.attempt(&graph, &mut outputs).await?;
             for (name, values) in outputs.into_arrays() {
                 graph.set_field(&name, Arc::new(Matrix::from_view(values.view())?));
             }
+            handed_on = session.prepared.as_ref().and_then(|own| Some((graph.clone(), own.topology()?)));
             if options.runtime.memory_limit.is_some() {
                 session.release();
             }
         }
+        self.handed_on = handed_on;
         Ok(graph)
     }
 }

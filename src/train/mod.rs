@@ -5,6 +5,7 @@
 //! On several devices either the steps are split, as any program can be, or each device has a replica of its own and
 //! the training step all-reduces its gradients.
 
+mod autograd;
 mod card;
 mod checkpoint;
 #[cfg(feature = "plots")]
@@ -34,6 +35,7 @@ mod trainer;
 mod update;
 mod workers;
 
+pub use autograd::{Autograd, Forward, Tape, Variable};
 pub use differentiator::{Differentiator, Gradients};
 pub use report::{Epoch, Group, Report};
 pub use scoring::Scores;

@@ -13,7 +13,7 @@ use crate::error::{Result, ensure};
 use crate::graph::Graph;
 use crate::ir::{Expr, Leaf, Op, Program, Rows, Slot, Transfer, Value};
 use crate::nn::Learning;
-use crate::passes::{Bound, Shared, Topology, differentiate};
+use crate::passes::{Bound, Shared, Topology, TopologyCache, differentiate};
 use crate::plan::{Lowered, Precision};
 use crate::runtime::Code;
 use crate::session::{Lowering, Reads};
@@ -187,6 +187,16 @@ impl StepProgram {
     pub fn bind(&self, graph: Graph, features: Option<&Features>) -> Result<BoundBatch> {
         let bound = self.first.as_ref().map(|first| first.on(&Topology::new(&graph).among(self.device.peers())));
         self.supplied(bound.transpose()?, graph, features)
+    }
+
+    /// As [`Self::bind`], with what still holds of the `latest` batch's tables, which it then replaces.
+    pub fn bind_after(&self, graph: Graph, latest: &mut Option<(Bound, TopologyCache)>) -> Result<BoundBatch> {
+        let (earlier, cache) = latest.take().unzip();
+        let Some(earlier) = earlier.as_ref().or(self.first.as_ref()) else { return self.bind(graph, None) };
+        let topology = Topology::new(&graph).reusing(cache.as_ref());
+        let bound = earlier.on(&topology)?;
+        *latest = Some((bound.clone(), topology.into_cache()));
+        self.supplied(Some(bound), graph, None)
     }
 
     fn supplied(&self, bound: Option<Bound>, graph: Graph, features: Option<&Features>) -> Result<BoundBatch> {

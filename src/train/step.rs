@@ -14,7 +14,7 @@ use crate::ir::Rows;
 use crate::matrix::Matrix;
 use crate::nn::{Learning, Model, Searches};
 use crate::passes::Topology;
-use crate::passes::split::Transport;
+use crate::passes::split::{Half, Transport};
 use crate::plan::Savings;
 use crate::runtime::{Code, Executable, Settings, TuneSettings, Work, compile, workloads};
 use crate::session::{Options, Reads};
@@ -126,6 +126,44 @@ impl Step {
         features: Option<&Features>,
         transport: Option<&mut dyn Transport>,
     ) -> Result<()> {
+        let (batch, beside) = self.run_earlier(batch, state, features)?;
+        self.reads += self.main.run(&batch, state, features, transport)?;
+        self.peak_bytes = self.peak_bytes.max(self.main.peak_bytes() + beside);
+        Ok(())
+    }
+
+    /// On one device, runs all that comes before the main program first receives. Returns the graph as that program
+    /// has it, with what the earlier ones found.
+    pub fn begin(
+        &mut self,
+        batch: &Arc<BoundBatch>,
+        state: &mut TrainState,
+        transport: &mut dyn Transport,
+    ) -> Result<Graph> {
+        let (batch, beside) = self.run_earlier(batch, state, None)?;
+        self.main.compile_for(&batch, state, reserved_bytes(state, None))?;
+        self.run_half(Half::First, state, transport)?;
+        self.peak_bytes = self.peak_bytes.max(self.main.peak_bytes() + beside);
+        Ok(batch.graph.clone())
+    }
+
+    /// Runs the rest, after [`Self::begin`].
+    pub fn finish(&mut self, state: &mut TrainState, transport: &mut dyn Transport) -> Result<()> {
+        self.run_half(Half::Second, state, transport)
+    }
+
+    fn run_half(&mut self, half: Half, state: &mut TrainState, transport: &mut dyn Transport) -> Result<()> {
+        let executable = self.executable().ok_or_else(|| error!(Internal, "a split step cannot pause"))?;
+        block(executable.run_half(half, &mut state.states, transport))
+    }
+
+    /// Returns the batch for the main program, and the bytes that the earlier programs hold beside it.
+    fn run_earlier(
+        &mut self,
+        batch: &Arc<BoundBatch>,
+        state: &mut TrainState,
+        features: Option<&Features>,
+    ) -> Result<(Arc<BoundBatch>, u64)> {
         let (is_limited, mut batch, mut beside) = (state.options.runtime.memory_limit.is_some(), batch.clone(), 0);
         for position in 0..self.earlier.len() {
             if is_limited {
@@ -141,9 +179,7 @@ impl Step {
             }
             beside += own.peak_bytes();
         }
-        self.reads += self.main.run(&batch, state, features, transport)?;
-        self.peak_bytes = self.peak_bytes.max(self.main.peak_bytes() + beside);
-        Ok(())
+        Ok((batch, beside))
     }
 
     /// As [`Self::run`] without a wait, for a step that returns one number. Returns false if it must be run.

@@ -30,6 +30,15 @@ fn every_layer_gives_pygs_answer_on_an_adapter() {
 }
 
 #[test]
+fn row_numbers_pairs_and_a_gradient_give_pytorchs_answer() {
+    let model = Model::load(fixture("row-numbers.safetensors")).unwrap();
+    for device in devices() {
+        let difference = Session::new(&device, &model).unwrap().check_sample().unwrap();
+        assert!(difference <= 1e-4, "{difference} on {}", device.name());
+    }
+}
+
+#[test]
 fn reordering_is_invisible() {
     hosts().iter().for_each(|device| assert_fixtures_match(device, &Options::new().reorder(true), 1e-4));
 }

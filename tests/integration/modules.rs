@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// Each module may use only those before it.
 const ORDER: &str = "error timing size json rounding allocation process matrix random communicator \
-                     graph ir nn checksum io passes reference cpu kernels plan gpu workload tune runtime dist device \
+                     graph ir passes nn checksum io reference cpu kernels plan gpu workload tune runtime dist device \
                      adapter session train sparse wgpu31 check measure unstable";
 
 fn files_under(path: &Path) -> Vec<PathBuf> {

@@ -1,5 +1,6 @@
 //! `wgnn._native`: a thin shell over the library, for the Python package's own use.
 
+mod autograd;
 mod calls;
 mod model;
 mod settings;
@@ -63,6 +64,8 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Model>()?;
     module.add_class::<Session>()?;
     module.add_class::<sparse::Sparse>()?;
+    module.add_class::<autograd::Autograd>()?;
+    module.add_class::<autograd::Tape>()?;
     module.add_class::<training::Differentiator>()?;
     module.add_class::<training::Trainer>()?;
     module.add_function(wrap_pyfunction!(set_threads, module)?)?;

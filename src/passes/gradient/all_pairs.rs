@@ -10,7 +10,7 @@ impl Tape<'_> {
             Op::AllPairs { shape, own, far, spans, reverse: Some(ref reverse) } => (shape, own, far, spans, reverse),
             // The rule below includes what passes through the sum of the weights, and a rank has no gradient.
             Op::AllPairs { shape: PairShape { form: PairForm::LogSum | PairForm::Best, .. }, .. } => return Ok(()),
-            _ => return Err(error!(Internal, "{y} is a gradient itself")),
+            _ => return Err(error!(Input, "layer `{}`: attention over all pairs has no second gradient", node.layer)),
         };
         let (PairShape { heads, width, .. }, program) = (shape, &mut *self.program);
         let (queries, log_sums) = (program.slice(own, 0, width), program.slice(own, width, heads));

@@ -12,6 +12,31 @@ fn row_sums(program: &mut Program, operands: &[Value], expr: Expr) -> Value {
     program.spread(sums, program[terms].width)
 }
 
+fn times_transposed(program: &mut Program, g: Value, weights: Value) -> Result<Value> {
+    let transposed = program.transpose(weights)?;
+    program.as_factor(transposed).map(|transposed| program.matmul(g, transposed))
+}
+
+/// The gradient of a product by segment with respect to `x`: each edge's row of `g` times its transposed matrix.
+fn by_segment_sources(
+    program: &mut Program,
+    graph: &Adjacency,
+    x: Value,
+    weights: Value,
+    blocks: usize,
+    g: Value,
+) -> Result<Value> {
+    let (from, to) = (program[x].width, program[g].width);
+    let [height, turned] = [from, to].map(|size| (size / blocks).next_multiple_of(4));
+    let transposed = program.arrange(weights, [program.height(weights) / height * turned, from], |row, column| {
+        let (matrix, block, inner) = (row / turned, column / (from / blocks), row % turned);
+        let (own_row, own_column) = (matrix * height + column % (from / blocks), block * (to / blocks) + inner);
+        (inner < to / blocks).then_some(own_row * to + own_column)
+    })?;
+    let per_edge = program.segment_matmul(&graph.through(Index::Same(graph.edges())), g, transposed, blocks);
+    Ok(program.group(graph.end(Side::Source), Reduce::Sum, per_edge))
+}
+
 impl Tape<'_> {
     pub(super) fn map(&mut self, operands: &[Value], expr: &Expr, y: Value, g: Value) -> Result<()> {
         let (all, count) = ([operands, &[y, g]].concat(), operands.len());
@@ -39,10 +64,7 @@ impl Tape<'_> {
             let padded = program.push(outer, Rows::Fixed(depth.next_multiple_of(4)), width);
             program.arrange(padded, [depth, width], |row, column| [row * width + column])
         })?;
-        self.accumulate(x, |program| {
-            let transposed = program.transpose(weights)?;
-            program.as_factor(transposed).map(|transposed| program.matmul(g, transposed))
-        })
+        self.accumulate(x, |program| times_transposed(program, g, weights))
     }
 
     pub(super) fn segment_matmul(
@@ -55,19 +77,26 @@ impl Tape<'_> {
     ) -> Result<()> {
         let outer = Op::SegmentOuter { graph: graph.clone(), x, edges: g, blocks };
         self.accumulate(weights, |program| Ok(program.push_like(weights, outer)))?;
-        self.accumulate(x, |program| {
-            let (from, to) = (program[x].width, program[g].width);
-            let [height, turned] = [from, to].map(|size| (size / blocks).next_multiple_of(4));
-            let transposed =
-                program.arrange(weights, [program.height(weights) / height * turned, from], |row, column| {
-                    let (matrix, block, inner) = (row / turned, column / (from / blocks), row % turned);
-                    let (own_row, own_column) =
-                        (matrix * height + column % (from / blocks), block * (to / blocks) + inner);
-                    (inner < to / blocks).then_some(own_row * to + own_column)
-                })?;
-            let per_edge = program.segment_matmul(&graph.through(Index::Same(graph.edges())), g, transposed, blocks);
-            Ok(program.group(graph.end(Side::Source), Reduce::Sum, per_edge))
-        })
+        self.accumulate(x, |program| by_segment_sources(program, graph, x, weights, blocks, g))
+    }
+
+    /// The outer products are linear in both factors, with `g` as the weights between them.
+    pub(super) fn segment_outer(
+        &mut self,
+        graph: &Adjacency,
+        x: Value,
+        edges: Value,
+        blocks: usize,
+        g: Value,
+    ) -> Result<()> {
+        if self.program[edges].rows != graph.edges() {
+            let (depth, width) = (self.program[x].width, self.program[edges].width);
+            let weights = self.program.arrange(g, [depth, width], |row, column| [row * width + column])?;
+            self.accumulate(edges, |program| program.as_factor(weights).map(|own| program.matmul(x, own)))?;
+            return self.accumulate(x, |program| times_transposed(program, edges, weights));
+        }
+        self.accumulate(edges, |program| Ok(program.segment_matmul(graph, x, g, blocks)))?;
+        self.accumulate(x, |program| by_segment_sources(program, graph, x, g, blocks, edges))
     }
 
     /// Each factor's gradient is a product of the other with `g`, transposed if the factor is stored so.

@@ -36,22 +36,37 @@ pub fn differentiate(
     is_wanted: impl Fn(&Op) -> bool,
     is_plain: bool,
 ) -> Result<Vec<(Value, Value)>> {
+    let one = program.constant(Matrix::column(&[1.0])?);
+    pull_back(program, &[(objective, one)], |_, op| is_wanted(op), is_plain)
+}
+
+/// As [`differentiate`], for any values that are wanted, from `seeds`: values, each with its own gradient.
+///
+/// What the plain rules append has gradients itself, except for attention over all pairs.
+pub fn pull_back(
+    program: &mut Program,
+    seeds: &[(Value, Value)],
+    is_wanted: impl Fn(Value, &Op) -> bool,
+    is_plain: bool,
+) -> Result<Vec<(Value, Value)>> {
     let (mut is_live, uses) = (Vec::new(), program.use_counts());
-    for node in &program.nodes {
-        is_live.push(is_wanted(&node.op) || node.operands().iter().any(|operand| is_live[operand.0]));
+    for (value, node) in program.values() {
+        is_live.push(is_wanted(value, &node.op) || node.operands().iter().any(|operand| is_live[operand.0]));
     }
-    let (mut tape, mut leaves) = (Tape { gradients: vec![None; is_live.len()], is_live, program }, Vec::new());
-    tape.accumulate(objective, |program| Ok(program.constant(Matrix::column(&[1.0])?)))?;
-    for value in (0..=objective.0).rev().map(Value) {
-        let (Some(gradient), node) = (tape.gradients[value.0], tape.program[value].clone()) else { continue };
+    let (mut tape, mut found) = (Tape { gradients: vec![None; is_live.len()], is_live, program }, Vec::new());
+    seeds.iter().try_for_each(|&(value, seed)| tape.accumulate(value, |_| Ok(seed)))?;
+    for value in (0..tape.gradients.len()).rev().map(Value) {
+        let Some(gradient) = tape.gradients[value.0] else { continue };
+        let node = tape.program[value].clone();
         tape.program.layer = node.layer.clone();
+        found.extend(is_wanted(value, &node.op).then_some((value, gradient)));
         match AttentionScores::of(tape.program, &node, |inner| uses[inner.0] == 1).filter(|_| !is_plain) {
-            _ if node.op.is_leaf() => leaves.push((value, gradient)),
+            _ if !node.operands().iter().any(|operand| tape.is_live[operand.0]) => {}
             Some(attended) => tape.attention(&attended, value, gradient)?,
             None => tape.backward(&node, value, gradient, is_plain)?,
         }
     }
-    Ok(leaves)
+    Ok(found)
 }
 
 impl Tape<'_> {
@@ -78,8 +93,9 @@ impl Tape<'_> {
             Op::Fold(reduce, x) => self.fold(reduce, x, y, g),
             Op::Concat(ref parts) => self.concat(parts, g),
             Op::Normalize(kind, x) => self.normalize(kind, x, y, g),
-            Op::MaxK(k, ranked) => {
-                self.accumulate(ranked, |program| Ok(program.push_like(g, Op::Masked { k, ranked, x: g })))
+            Op::SegmentOuter { ref graph, x, edges, blocks } => self.segment_outer(graph, x, edges, blocks, g),
+            Op::MaxK(k, ranked @ x) | Op::Masked { k, ranked, x } => {
+                self.accumulate(x, |program| Ok(program.push_like(g, Op::Masked { k, ranked, x: g })))
             }
             Op::Stack(ref parts) => self.stack(parts, g),
             Op::Gather(ref index, x) => self.accumulate(x, |program| Ok(program.group(index.clone(), Reduce::Sum, g))),
@@ -102,11 +118,7 @@ impl Tape<'_> {
             | Op::AttentionSums { .. }
             | Op::TopK(..)
             | Op::MaxkSpmm { .. }
-            | Op::MaxkGather { .. }
-            | Op::Masked { .. }
-            | Op::SegmentOuter { .. } => {
-                Err(error!(Internal, "{y} is made by this pass or a later one, and has no gradient"))
-            }
+            | Op::MaxkGather { .. } => Err(error!(Internal, "{y} is made by a later pass, and has no gradient")),
         }
     }
 }

@@ -60,6 +60,21 @@ impl MessageKind {
     }
 }
 
+/// A part of a run that pauses before it first receives, as a forward pass does until its outputs' gradients are known.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Half {
+    First,
+    Second,
+}
+
+impl Half {
+    /// Returns its share of `steps`.
+    pub fn of<S>(self, steps: &[S], receives: impl Fn(&S) -> bool) -> std::ops::Range<usize> {
+        let pause = steps.iter().position(receives).unwrap_or(steps.len());
+        if self == Self::First { 0..pause } else { pause..steps.len() }
+    }
+}
+
 /// Carries out a program's exchanges, by their numbers, for the back end that runs it.
 pub trait Transport: Send {
     /// Returns without waiting for the receiver.

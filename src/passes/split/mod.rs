@@ -34,7 +34,7 @@ use std::rc::Rc;
 pub use columns::{Seed, by_columns};
 pub use distribution::Grouping;
 use distribution::{Distribution, Distributions};
-pub use exchange::{Exchange, Label, Message, MessageKind, MessageSet, Transport};
+pub use exchange::{Exchange, Half, Label, Message, MessageKind, MessageSet, Transport};
 pub use programs::Share;
 use programs::{Local, RankPrograms};
 pub use stages::stages;

@@ -3,7 +3,7 @@
     wgnn.export(model, (x, edge_index), "model.safetensors")
     out = wgnn.Session("model.safetensors").run(x=x, edge_index=edge_index)
 
-Only `export` and `state_dict` need PyTorch, and only `sparse` needs SciPy.
+Only `compile`, `export` and `state_dict` need PyTorch, and only `sparse` needs SciPy.
 """
 
 import os
@@ -33,6 +33,7 @@ __all__ = [
     "Trainer",
     "__version__",
     "adapters",
+    "compile",
     "export",
     "names",
     "set_threads",
@@ -40,6 +41,25 @@ __all__ = [
     "state_dict",
     "tune",
 ]
+
+
+def compile(
+    model: Any,
+    device: str | int = "auto",
+    *,
+    database: str | os.PathLike[str] | None = None,
+    memory_limit: int | str | None = None,
+    offload_dir: str | os.PathLike[str] | None = None,
+) -> Any:
+    """Returns a `torch.nn.Module` that shares the model's parameters and buffers, and runs its forward and backward
+    passes on `device`.
+
+    The first call in each mode traces the model and checks it against PyTorch, as `export` does, and raises
+    `ExportError` if it cannot. The keywords are those of `Session`.
+    """
+    from ._compile import Compiled
+
+    return Compiled(model, device, database, {"memory_limit": memory_limit, "offload_dir": offload_dir})
 
 
 def export(model: Any, example: Any, path: str | os.PathLike[str], *, sample: bool = True) -> None:

@@ -9,6 +9,8 @@ _Path = str | os.PathLike[str]
 _Floats = NDArray[np.float32]
 
 __all__ = [
+    "Autograd",
+    "Tape",
     "VERSION",
     "Device",
     "Differentiator",
@@ -128,3 +130,16 @@ class Sparse:
     def spmm(self, x: _Floats, reduce: str) -> _Floats: ...
     def sddmm(self, left: _Floats, right: _Floats) -> _Floats: ...
     def edge_softmax(self) -> _Floats: ...
+
+@final
+class Tape: ...
+
+@final
+class Autograd:
+    def __new__(
+        cls, device: Device, model: Model, weights: list[str], inputs: list[str], options: dict[str, Any]
+    ) -> Autograd: ...
+    def forward(
+        self, graph: Graph, weights: list[NDArray[Any]], seed: int | None, wanted: list[int]
+    ) -> tuple[list[tuple[str, NDArray[Any]]], list[tuple[str, NDArray[Any]]], Tape]: ...
+    def backward(self, tape: Tape, given: dict[int, NDArray[Any]], outputs: int) -> list[NDArray[Any] | None]: ...

@@ -296,20 +296,22 @@ class Signature:
         keys = " or ".join(repr(path[0] if len(path) == 1 else path or None) for path in found)
         raise InputError(f"{keyword}: expected {keys}, for what `forward` returns, found {key!r}")
 
-    def rebuild(
-        self, outputs: Mapping[str, Array], convert: Callable[[Array], Any] = np.asarray, part: Any = None
-    ) -> Any:
+    def rebuild(self, outputs: Mapping[str, Array], convert: Callable[[Array], Any] = np.asarray) -> Any:
+        return self.rebuilt(outputs, lambda *given: convert(shaped(*given)))
+
+    def rebuilt(self, outputs: Mapping[str, Any], shape: Callable[..., Any], part: Any = None) -> Any:
+        """Returns what `forward` would. `shape` makes one of its tensors, as `shaped` does."""
         kind, content = part or self.result
         if kind == "tuple":
-            return tuple(self.rebuild(outputs, convert, inner) for inner in content)
+            return tuple(self.rebuilt(outputs, shape, inner) for inner in content)
         if kind == "dict":
             return {
-                tuple(key) if isinstance(key, list) else key: self.rebuild(outputs, convert, inner)
+                tuple(key) if isinstance(key, list) else key: self.rebuilt(outputs, shape, inner)
                 for key, inner in content
                 if inner[0] != "array" or inner[1]["output"] in outputs or inner[1].get("absent") != "omitted"
             }
         if kind == "array" and content["output"] in outputs:
-            return convert(shaped(outputs[content["output"]], content, outputs))
+            return shape(outputs[content["output"]], content, outputs)
         # Export has seen whether PyG omits such an output or returns `None`, unless PyG fails there.
         if kind == "array" and "absent" not in content:
             raise InputError("the graph lacks edge types that one of the model's outputs needs")

@@ -41,6 +41,15 @@ class Entry:
                 whole[positions(*view).flatten() if view else ...] = weights[name].flatten()
         return whole.reshape(self.shape)
 
+    def gradient(self, by_weight: Mapping[str, Array]) -> Array:
+        whole = np.zeros(math.prod(self.shape), np.float32)
+        for name, view in self.parts:
+            if name in by_weight and view:
+                np.add.at(whole, positions(*view).flatten(), by_weight[name].flatten())
+            elif name in by_weight:
+                whole += by_weight[name].flatten()
+        return whole.reshape(self.shape)
+
     def split(self, whole: Array, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:
         """Returns the weights that hold this tensor, in their `shapes`."""
         flat = whole.reshape(-1)
@@ -68,7 +77,7 @@ class State:
             raise InputError(f"{KEY}: the model's metadata is damaged: {cause}") from None
 
     def gradients(self, by_weight: Mapping[str, Array]) -> dict[str, Array]:
-        return {name: entry.assembled(by_weight) for name, entry in self.entries.items() if entry.is_learned}
+        return {name: entry.gradient(by_weight) for name, entry in self.entries.items() if entry.is_learned}
 
 
 def state_dict_of(model: _native.Model) -> dict[str, Any]:

@@ -29,8 +29,14 @@ def is_sparse(value: Any) -> bool:
     return hasattr(value, "tocsr") or (is_tensor(value) and "sparse" in str(value.layout))
 
 
+def unlisted(value: Any) -> Any:
+    """Returns the object in a list of one, which is how some packages take a graph, or else `value`."""
+    return value[0] if type(value) in (list, tuple) and len(value) == 1 and attributes_of(value[0]) else value
+
+
 def attributes_of(value: Any) -> dict[str, Any]:
     """Returns the attributes of a dataclass or another plain object that holds arrays, and none of any other value."""
+    value = unlisted(value)
     if is_tensor(value) or is_sparse(value) or is_data(value) or callable(value) or isinstance(value, SparseParts):
         return {}
     if isinstance(value, Mapping | list | tuple | np.ndarray):
@@ -163,7 +169,7 @@ def holds_tensors(_: str, value: Any) -> bool:
 
 def _set_attribute(name: str, owner: Any, new: Any) -> None:
     # A dataclass may be frozen.
-    object.__setattr__(owner, name, new)
+    object.__setattr__(unlisted(owner), name, new)
 
 
 def parts_of(name: str, value: Any) -> list[tuple[str, Any, Callable[[Any, Any], None] | None]]:

@@ -32,10 +32,10 @@ signature
 Steps
 -----
 1. Copy the model, and drop what it has cached from earlier runs (`original`, `caches`). Take a part of a large example.
-2. Trace it in evaluation mode (`traced`). If that or the comparison fails, start again with the general trace
-   (`general`), in which row numbers are values.
+2. Trace it in evaluation mode (`attempts`, `traced`). If that or the comparison fails, start again with the general
+   trace (`general`), in which row numbers are values.
 3. Trace it in training mode (`training`). If that fails, the model is exported for inference only, with the reason.
-4. Compare wgnn's outputs with PyTorch's on the example and on graphs derived from it (`comparison`, `variants`), and
+4. Compare wgnn's outputs with PyTorch's on the example and on graphs derived from it (`checks`, `variants`), and
    compare the gradients of a trainable model.
 5. Store a small random graph with PyTorch's output, for later checks (`sample`).
 
@@ -53,7 +53,7 @@ Invariants
 """
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -64,21 +64,12 @@ from .. import _native
 from .._devices import open_device
 from .._errors import Error, ExportError
 from .._models import fields_for, signature_of
-from . import absent, caches, original, sample, stock, training, variants
+from . import absent, caches, original, sample, training
 from .arguments import bind, sparse_inputs
-from .comparison import Comparison, Unsuitable, is_finite
+from .attempts import large_parts, trace
+from .checks import compare
 from .hooks import sampling_from_the_first_point
-from .inputs import Example, interpretations
-from .places import located_message
-from .size_tracer import SizeHandling
-from .stand_ins import StandIns
 from .traced import Traced
-
-ON_THE_EXAMPLE = "Randomness, code outside torch, or ties among neighbours or largest values can cause that."
-IN_DOUBLES = "The model or the example has float64 values, and wgnn rounds them to float32; try subtracting an offset."
-ON_ANOTHER_GRAPH = (
-    "The model may depend on the example through code outside torch, or through a size written as a number."
-)
 
 
 def _refuse_lazy_parameters(model: torch.nn.Module, arguments: Mapping[str, Any]) -> None:
@@ -89,109 +80,6 @@ def _refuse_lazy_parameters(model: torch.nn.Module, arguments: Mapping[str, Any]
             raise ExportError(
                 "the model has lazy parameters, which get their values when it first runs; run it before exporting"
             )
-
-
-def _trace_once(model: torch.nn.Module, example: Example, asked: set[str], sizes: SizeHandling) -> Traced:
-    """Traces a fresh copy of the model, since values that one run leaves in a model would be constants to the next."""
-    try:
-        return Traced(original.copy_for_evaluation(model), example, asked, sizes)
-    except ExportError:
-        raise
-    except Exception as cause:
-        original.required_output(model, example.arguments, "the example")
-        raise ExportError(located_message("tracing fails", original.described(cause), cause=cause)) from cause
-
-
-def _trace_with(model: torch.nn.Module, example: Example, asked: set[str], sizes: SizeHandling) -> Traced:
-    """Traces repeatedly, until a trace finds nothing new, such as a use of `len` or `int` on a size."""
-    while True:
-        before = sizes.progress()
-        try:
-            traced = _trace_once(model, example, asked, sizes)
-        except ExportError:
-            if sizes.progress() == before:
-                raise
-        else:
-            if sizes.progress() == before:
-                sizes.stand_ins.settle()
-                return traced
-
-
-def _trace(model: torch.nn.Module, arguments: Mapping[str, Any], asked: set[str], is_general: bool) -> Traced:
-    """Traces the model for inference. If computing with sizes fails, traces again with conditions on those sizes."""
-    failures = []
-    for example in interpretations(arguments, is_general):
-        sizes: SizeHandling | None = SizeHandling()
-        while sizes is not None:
-            try:
-                return _trace_with(model, example, asked, sizes)
-            except ExportError as cause:
-                failures.append(cause)
-                if is_general:
-                    sizes = None
-                elif cause.__cause__ is not None and len(sizes.stand_ins):
-                    sizes = SizeHandling(StandIns(is_enabled=False), sizes.computes)
-                else:
-                    sizes = SizeHandling(sizes.stand_ins, computes=False) if sizes.has_computed else None
-    if changed := next(filter(stock.is_changed, model.modules()), None):
-        note = f"A {type(changed).__name__} of the model has a hook or a replaced part, so PyG's own code was traced."
-        raise ExportError(f"{failures[0]}\n{note}") from failures[0]
-    raise failures[0]
-
-
-def _compare_on_a_part(comparison: Comparison) -> dict[str, Any] | None:
-    """Compares on a small subgraph, and returns its arguments. Returns `None` if no subgraph meets the model's
-    conditions and has a finite output.
-    """
-    traced, failure = comparison.traced, None
-    parts = (part.arguments() for part in variants.small_parts(traced.example, traced.recorder.fixed_nodes))
-    for small in filter(traced.accepts, parts):
-        try:
-            result, failure = original.required_output(comparison.model, small, "a smaller graph"), None
-        except ExportError as cause:
-            # An input may hold the numbers of rows that the subgraph lacks.
-            failure = None if traced.example.is_general else cause
-            continue
-        if is_finite(result):
-            with suppress(Unsuitable):
-                comparison.require_same(small, result, "a smaller graph", ON_ANOTHER_GRAPH)
-                return small
-    if failure:
-        raise failure
-    return None
-
-
-def _compare_on_extremes(comparison: Comparison) -> None:
-    traced = comparison.traced
-    for place, arguments in variants.extremes(
-        traced.example, traced.recorder.fixed_nodes, traced.finds_edges or traced.ranks
-    ):
-        if not traced.accepts(arguments):
-            continue
-        try:
-            result = original.required_output(comparison.model, arguments, place)
-        except ExportError:
-            continue
-        if is_finite(result):
-            with suppress(Unsuitable):
-                comparison.require_same(arguments, result, place, ON_ANOTHER_GRAPH)
-
-
-def _compare(traced: Traced, model: torch.nn.Module, given: Mapping[str, Any], result: Any) -> Mapping[str, Any]:
-    """Compares the exported model with PyTorch's, and returns the arguments of the smallest graph compared on.
-
-    `model` and `given` keep their float64 values, and `result` is PyTorch's output for them.
-    """
-    has_doubles = original.has_doubles(model, given)
-    causes = f"{IN_DOUBLES} {ON_THE_EXAMPLE}" if has_doubles else ON_THE_EXAMPLE
-    Comparison(traced, model, result).require_same(given, result, "the example", causes)
-    comparison = Comparison(traced, original.copy_for_evaluation(model) if has_doubles else model, result)
-    small = _compare_on_a_part(comparison) or traced.example.arguments
-    caches.refuse_state(model, small)
-    _compare_on_extremes(comparison)
-    absent.allow_absent_edge_types(comparison, small)
-    absent.allow_empty_last_graphs(comparison, small)
-    return small
 
 
 def _checked_trace(
@@ -207,17 +95,18 @@ def _checked_trace(
     try:
         training.refuse_what_copies_lose(model)
         traced = training.trace_for_training(inference, cleared)
-        small = _compare(traced, exact, given, result)
+        small = compare(traced, exact, given, result)
         training.require_same_gradients(traced, cleared, small)
         return traced, small, None
     except ExportError as cause:
-        return inference, _compare(inference, exact, given, result), str(cause)
+        return inference, compare(inference, exact, given, result), str(cause)
 
 
 def exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
+    model = original.unwrapped(model)
     # The caller may be in inference mode, which would hide what depends on a parameter.
     with torch.inference_mode(False), sampling_from_the_first_point() as random_starts:
-        result = _exported(model, example, stores_sample)
+        result = original.with_autograd_if_needed(model, example, lambda own: _exported(own, example, stores_sample))
     if any(random_starts):
         warnings.warn(
             "`fps` starts from each cloud's first point in the exported model, and not at random", stacklevel=3
@@ -226,12 +115,9 @@ def exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
 
 
 def _exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
-    if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
-        raise ExportError(f"expected a torch.nn.Module that is not scripted, found {type(model).__name__}")
-    model = getattr(model, "_orig_mod", model)
     copied = original.copy_for_evaluation(model)
     given, asked = bind(copied, example)
-    for part in _large_parts(given):
+    for part in large_parts(given):
         with suppress(Error):
             result = _exported_on(model, copied, part, asked, stores_sample)
             # The whole example may take a branch that the part did not.
@@ -239,12 +125,6 @@ def _exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
             _native.Session(open_device("cpu"), result, {}).run(_native.Graph(fields))
             return result
     return _exported_on(model, copied, given, asked, stores_sample)
-
-
-def _large_parts(given: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    with suppress(ExportError):
-        if not sparse_inputs(given):
-            yield from variants.large_parts(next(iter(interpretations(given, is_general=False))))
 
 
 def _exported_on(
@@ -263,21 +143,26 @@ def _exported_on(
     plain = None
     with suppress(ExportError):
         if not sparse_inputs(arguments):
-            plain = _checked_trace(model, cleared, given, _trace(copied, arguments, asked, is_general=False))
+            plain = _checked_trace(model, cleared, given, trace(copied, arguments, asked, is_general=False))
     if plain and (pinned := plain[0].pinned_sizes()):
         with suppress(ExportError):
-            if (general := _trace(copied, arguments, asked, is_general=True)).pinned_sizes() < pinned:
+            if (general := trace(copied, arguments, asked, is_general=True)).pinned_sizes() < pinned:
                 # It fails if the model's own code needs those sizes.
                 sample.build(general, copied)
                 plain = _checked_trace(model, cleared, given, general)
-    traced, small, untrainable = plain or _checked_trace(model, cleared, given, _trace(copied, arguments, asked, True))
+    if plain and plain[2]:
+        # The general trace has gradients for more, such as products with weights that are computed.
+        with suppress(ExportError):
+            checked = _checked_trace(model, cleared, given, trace(copied, arguments, asked, is_general=True))
+            plain = plain if checked[2] else checked
+    traced, small, untrainable = plain or _checked_trace(model, cleared, given, trace(copied, arguments, asked, True))
     traced.signature.omitted = absent.unexported_arguments(copied, small)
 
     stored = None
     try:
         stored = sample.build(traced, copied) if stores_sample else None
     except ExportError as cause:
-        warnings.warn(f"the file has no sample: {cause}", stacklevel=5)
+        warnings.warn(f"the file has no sample: {cause}", stacklevel=7)
     if traced.unread:
-        warnings.warn(f"`forward` never reads these weights: {', '.join(traced.unread)}", stacklevel=5)
+        warnings.warn(f"`forward` never reads these weights: {', '.join(traced.unread)}", stacklevel=7)
     return traced.model(stored, untrainable)

@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -20,16 +21,19 @@ from .._values import (
     item_name,
     parts_of,
     root_of,
+    unlisted,
 )
 
 #: The first two arguments of `HeteroConv`, whose `forward` has no names for them.
 BY_TYPE = ("x_dict", "edge_index_dict")
+#: An attribute of the copy of a model that calls autograd itself. It names the inputs that require gradients.
+DIFFERENTIATED = "_wgnn_differentiated"
 
 
-def _parameters(model: torch.nn.Module) -> Mapping[str, inspect.Parameter]:
+def parameters_of(model: torch.nn.Module) -> Mapping[str, inspect.Parameter]:
     # An autoencoder hands its arguments on to the encoder, which has names for them.
     if type(model).forward is pyg.GAE.forward:
-        return _parameters(model.encoder)
+        return parameters_of(model.encoder)
     return inspect.signature(model.forward).parameters
 
 
@@ -37,7 +41,7 @@ def bind(model: torch.nn.Module, example: Any) -> tuple[dict[str, Any], set[str]
     """Returns the example's arguments by name, in the order of `forward`, and the names that were looked for in a
     `Data`.
     """
-    parameters = _parameters(model)
+    parameters = parameters_of(model)
     if type(model) is pyg.HeteroConv and (is_data(example) or isinstance(example, tuple | list) and len(example) == 2):
         parameters = {name: inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in BY_TYPE}
     names = [name for name, own in parameters.items() if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)]
@@ -74,11 +78,11 @@ def left_out(model: torch.nn.Module, arguments: Mapping[str, Any]) -> list[str]:
 
     `*args` and `**kwargs` stand for the optional arguments of the model's convolutions, to which they may be passed.
     """
-    parameters = list(_parameters(model).values())
+    parameters = list(parameters_of(model).values())
     optional = [own.name for own in parameters if own.default is not own.empty or own.name in arguments]
     if any(own.kind in (own.VAR_POSITIONAL, own.VAR_KEYWORD) for own in parameters):
         layers = [module for module in model.modules() if isinstance(module, pyg.MessagePassing)]
-        names = [name for layer in layers for name, own in _parameters(layer).items() if own.default is None]
+        names = [name for layer in layers for name, own in parameters_of(layer).items() if own.default is None]
         suffix = "_dict" if any(name.endswith("_dict") for name in arguments) else ""
         optional += [name + suffix for name in names]
     return [name for name in dict.fromkeys(optional) if arguments.get(name) is None]
@@ -132,7 +136,13 @@ def assembled(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
 def invoke(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
     is_variadic = any(name.endswith("]") for name in arguments)
     is_variadic |= type(model) is pyg.HeteroConv and tuple(arguments) == BY_TYPE
-    return model(*arguments.values()) if is_variadic else model(**arguments)
+    with ExitStack() as stack:
+        if (names := vars(model).get(DIFFERENTIATED)) is not None:
+            stack.enter_context(torch.enable_grad())
+            for name, value in flatten(arguments).items():
+                if name in names:
+                    value.requires_grad_()
+        return model(*arguments.values()) if is_variadic else model(**arguments)
 
 
 def _mapped(arguments: Mapping[str, Any], change: Callable[[str, Any], Any]) -> dict[str, Any]:
@@ -147,6 +157,7 @@ def _mapped(arguments: Mapping[str, Any], change: Callable[[str, Any], Any]) -> 
     copies: dict[str, Any] = {}
     for argument, value in arguments.items():
         own = copy.copy(value) if has_attributes(value) else dict(value) if isinstance(value, Mapping) else value
+        own = own if unlisted(value) is value else type(value)(map(copy.copy, value))
         for name, part, put in parts_of(argument, value):
             if put is None:
                 own = changed(name, part)

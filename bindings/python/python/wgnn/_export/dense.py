@@ -341,10 +341,13 @@ def _batch_norm(
 ) -> Symbol | None:
     matrix = call.matrix(x)
     require(x.ndim == 2 and matrix.axis == 0, "only a matrix with a column for each feature can be normalised")
-    is_inference = call.tracer.mode is Mode.INFERENCE
-    if training and (is_inference or running_mean is None):
+    mode, is_evaluating = call.tracer.mode, call.recorder.is_evaluating
+    if training and (mode is Mode.INFERENCE or running_mean is None):
         return call.composed(lambda: _affine(_standardized(x, [0], eps), weight, bias))
-    require(training or is_inference, "it stays in evaluation mode, where wgnn's would take the batch's statistics")
+    require(not training or not is_evaluating, "it updates its statistics in evaluation mode")
+    if not training and mode is Mode.LEARNING and not is_evaluating:
+        # In training the layer would take the batch's statistics.
+        return call.composed(lambda: _affine((x - running_mean) / (running_var + eps).sqrt(), weight, bias))
     module = call.recorder.norms.get(id(running_mean))
     statistics = {"running_mean": running_mean, "running_var": running_var}
     if (counter := getattr(module, "num_batches_tracked", None)) is not None:

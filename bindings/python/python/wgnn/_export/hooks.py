@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import torch_geometric.nn as pyg
 
+from .._errors import ExportError
 from . import stock
 from .edge_types import GROUPS
 from .general import REWRITES
@@ -106,6 +107,15 @@ def sampling_from_the_first_point() -> Iterator[list[bool]]:
 
     with _patching, _replaced(pyg.fps, sample):
         yield calls
+
+
+@contextmanager
+def refusing_random_starts() -> Iterator[None]:
+    """In training, starting `fps` at random is a part of the recipe."""
+    with sampling_from_the_first_point() as calls:
+        yield
+    if any(calls):
+        raise ExportError("wgnn's `fps` starts from each cloud's first point; pass random_start=False")
 
 
 def _follow(module: torch.nn.Module, path: str, tracer: SizeTracer, is_stock: bool) -> None:

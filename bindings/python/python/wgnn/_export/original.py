@@ -1,17 +1,22 @@
 """The original PyTorch model: copies of it that are safe to run, and their outputs."""
 
 import copy
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import torch
 import torch_geometric.nn as pyg
 
 from .._errors import ExportError
 from .._values import flatten
-from .arguments import assembled, invoke, with_values
+from .arguments import DIFFERENTIATED, assembled, bind, invoke, with_values
 from .places import located_message
 from .tracer import tensors_in
+
+Result = TypeVar("Result")
+
+#: An attribute of the copy that `wgnn.compile` traces. Its parts stay in the modes that they are in.
+KEEPS_MODES = "_wgnn_keeps_modes"
 
 
 def _call_quietly(module: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -65,6 +70,25 @@ def plain_copy(model: torch.nn.Module, keeps_doubles: bool = False) -> torch.nn.
     return copied if keeps_doubles and has_doubles(copied, {}) else copied.float()
 
 
+def unwrapped(model: Any) -> torch.nn.Module:
+    """Returns the user's own module, which `torch.compile` or `wgnn.compile` may have wrapped."""
+    if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        raise ExportError(f"expected a torch.nn.Module that is not scripted, found {type(model).__name__}")
+    return getattr(model, "_orig_mod", model)
+
+
+def with_autograd_if_needed(model: torch.nn.Module, example: Any, work: Callable[[torch.nn.Module], Result]) -> Result:
+    """Copies run without gradients. If `forward` calls autograd itself, `work` is repeated on one that has them."""
+    try:
+        return work(model)
+    except ExportError as cause:
+        if "not require grad" not in str(cause):
+            raise
+    values, copied = flatten(bind(model, example)[0]), plain_copy(model, keeps_doubles=True)
+    vars(copied)[DIFFERENTIATED] = {name for name, own in values.items() if getattr(own, "requires_grad", False)}
+    return work(copied)
+
+
 def has_doubles(model: torch.nn.Module, arguments: Mapping[str, Any]) -> bool:
     tensors = tensors_in([*model.parameters(), *model.buffers(), flatten(arguments)])
     return any(tensor.dtype == torch.float64 for tensor in tensors)
@@ -76,14 +100,23 @@ def _frozen(model: torch.nn.Module) -> torch.nn.Module:
     return model
 
 
+def keeps_modes(model: torch.nn.Module) -> bool:
+    return KEEPS_MODES in vars(model)
+
+
+def evaluating(model: torch.nn.Module) -> torch.nn.Module:
+    if not keeps_modes(model):
+        model.eval()
+    return model
+
+
 def copy_for_evaluation(model: torch.nn.Module, keeps_doubles: bool = False) -> torch.nn.Module:
-    (copied := plain_copy(model, keeps_doubles)).eval()
-    return _frozen(copied)
+    return _frozen(evaluating(plain_copy(model, keeps_doubles)))
 
 
 def copy_for_training(model: torch.nn.Module, learns: bool) -> torch.nn.Module:
     """Returns a copy in training mode. If the model is already being trained, its parts in evaluation mode stay so."""
-    if not (copied := plain_copy(model)).training:
+    if not (copied := plain_copy(model)).training and not keeps_modes(copied):
         copied.train()
     return copied if learns else _frozen(copied)
 

@@ -285,7 +285,8 @@ def _dropout(
 ) -> Symbol | None:
     if not training or p == 0 or call.tracer.mode is Mode.TRAINING_CHECK:
         return call.symbol(x)
-    require(call.tracer.mode is Mode.LEARNING, "it drops values even in evaluation mode; pass training=self.training")
+    is_learning = call.tracer.mode is Mode.LEARNING and not call.recorder.is_evaluating
+    require(is_learning, "it drops values even in evaluation mode; pass training=self.training")
     require(call.name == "dropout", "wgnn has only plain dropout")
     return call.recorder.apply("Dropout", call.matrix(x), p=p)
 

@@ -49,6 +49,8 @@ class Recorder:
         self.retrace: Callable[[torch.Tensor], Matrix]
         #: The model's batch norms, by the `id` of their running mean.
         self.norms = {id(own.running_mean): own for own in model.modules() if hasattr(own, "running_mean")}
+        #: Whether every part of the model is in evaluation mode.
+        self.is_evaluating = not any(own.training for own in model.modules())
         #: Whether a table may be indexed by computed numbers.
         self.is_general = False
         #: The fields and layers whose values follow from row numbers and counts, which can be too large for `f32`.
@@ -146,6 +148,9 @@ class Recorder:
     def attached(self, x: Matrix) -> Matrix:
         """Returns `x` without its `Detach` layers, for a use that has no gradient anyway."""
         return replace(x, sources=tuple((self._detached.get(name, name), width) for name, width in x.sources))
+
+    def is_detached(self, x: Matrix) -> bool:
+        return all(name in self._detached for name, _ in x.sources)
 
     def are_equal(self, a: Matrix, b: Matrix) -> bool:
         same_sources = self.attached(a).sources == self.attached(b).sources

@@ -222,7 +222,7 @@ class SizeTracer(Tracer):
             return self._make(request)
         if name == "stride" and isinstance(first, torch.Tensor):
             self._pin_strides(first)
-        if escapes.ignores_values(name):
+        if escapes.ignores_values(name) or request.function is torch.autograd.grad:
             return self._run(request)
         if name in ARITHMETIC:
             request = self._with_operands(request)

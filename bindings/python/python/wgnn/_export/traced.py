@@ -12,8 +12,8 @@ from .. import _native, _signature, _state
 from .._errors import ExportError
 from .._signature import Signature, as_constant, digest
 from .._state import State
-from .._values import Array, flatten, has_attributes, root_of, whole_of
-from . import edge_types, original, recurrent, rounding  # noqa: F401 (the last two register their handlers)
+from .._values import Array, flatten, has_attributes, root_of, unlisted, whole_of
+from . import autograd, edge_types, original, recurrent, rounding  # noqa: F401 (some only register their handlers)
 from .arguments import assembled, invoke, sparse_inputs, with_values
 from .attribute_reads import watch
 from .conditions import hold, undecided
@@ -56,7 +56,7 @@ class Traced:
             arguments = assembled(arguments)
             with self.tracer.paused():
                 for data in filter(has_attributes, arguments.values()):
-                    watch(data, self.asked)
+                    watch(unlisted(data), self.asked)
             result = invoke(model, arguments)
         if causes := [own for own in self.tracer.symbols_in(result) if isinstance(own, Unexportable)]:
             raise ExportError(report(causes))
@@ -66,6 +66,8 @@ class Traced:
         #: Each of the result's tensors, in order: its entry in the signature, and its symbol.
         self.results: list[tuple[dict[str, Any], Matrix]] = []
         structure = self._describe(result)
+        #: The outputs that `forward` has detached.
+        self.detached = {entry["output"] for entry, own in self.results if self.recorder.is_detached(own)}
         if not self.results:
             raise ExportError("expected `forward` to return a tensor, found only None")
         names = (name for entry, _ in self.results for name in (entry["output"], *entry.get("lengths", ())))
@@ -108,7 +110,7 @@ class Traced:
             raise ExportError(why)
         if mode is Mode.LEARNING:
             try:
-                self.state.entries, self.unread_weights = weights.entries(stored)
+                self.state.entries, self.unread_weights = weights.entries(stored, original.keeps_modes(model))
             except Unsupported as why:
                 raise ExportError(str(why)) from None
 

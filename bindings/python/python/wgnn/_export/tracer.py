@@ -34,7 +34,6 @@ RANDOM = {
     *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like", "bernoulli", "multinomial"),
     *("normal", "uniform", "random", "poisson", "exponential", "gumbel_softmax"),
 }
-BY_AUTOGRAD = "a model's file holds no backward pass; return the energy, and take forces with `wgnn.Differentiator`"
 
 
 class Mode(Enum):
@@ -165,6 +164,9 @@ class Tracer(TorchFunctionMode):
     def detached(self, symbol: Symbol | None) -> Symbol | None:
         return self.recorder.detached(symbol) if isinstance(symbol, Matrix) else symbol
 
+    def list_neighbours(self) -> None:
+        """Asks the next trace to let the host list the edges of searches."""
+
     def tracing(self) -> AbstractContextManager[Any]:
         """Follows the torch calls of a handler."""
         return self
@@ -243,8 +245,9 @@ class Tracer(TorchFunctionMode):
             return function(*args, **(kwargs or {}))
         args, kwargs = normalize_arguments(name, args, kwargs or {})
         if function is torch.autograd.grad and self.symbols_in([args, kwargs]):
-            self._bind_all(result := function(*args, **kwargs), self.unexportable("`torch.autograd.grad`", BY_AUTOGRAD))
-            return result
+            call = Call(self, "autograd.grad", function, args, kwargs, function(*args, **kwargs))
+            self._bind_all(call.result, self._symbols_for(call, HANDLERS[call.name]))
+            return call.result
         if name == "register_hook":
             self.undifferentiable = self.undifferentiable or self._placed(name, "a hook may change gradients")
         if escapes.ignores_values(name) and not self._sees_values(name, args, kwargs):

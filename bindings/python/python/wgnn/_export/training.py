@@ -13,6 +13,8 @@ from .._errors import Error, ExportError
 from .._signature import as_rows
 from . import original
 from .arguments import assembled, invoke
+from .inputs import Example
+from .size_tracer import SizeHandling
 from .traced import Traced
 from .tracer import Mode, tensors_in
 
@@ -22,7 +24,7 @@ TOLERANCE = 1e-3
 FLOOR = 1e-2
 
 
-def _trace(inference: Traced, model: torch.nn.Module, mode: Mode) -> Traced:
+def in_mode(model: torch.nn.Module, example: Example, asked: set[str], sizes: SizeHandling, mode: Mode) -> Traced:
     """Traces the model in training mode. The random generators are left as they were, since the user may have seeded
     them.
     """
@@ -32,17 +34,22 @@ def _trace(inference: Traced, model: torch.nn.Module, mode: Mode) -> Traced:
             copied = original.copy_for_training(model, learns=mode is Mode.LEARNING)
             # A copy of PyG's `Sequential` draws a name for itself.
             before = repr((random.getstate(), np.random.get_state()))
-            traced = Traced(copied, inference.example, inference.asked, inference.sizes, mode)
+            traced = Traced(copied, example, asked, sizes, mode)
         if before != repr((random.getstate(), np.random.get_state())):
             raise ExportError("in training mode `forward` draws random numbers outside torch")
         return traced
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
+def _trace(inference: Traced, model: torch.nn.Module, mode: Mode) -> Traced:
+    try:
+        return in_mode(model, inference.example, inference.asked, inference.sizes, mode)
     except ExportError:
         raise
     except Exception as cause:
         raise ExportError(f"in training mode `forward` fails on the example: {original.described(cause)}") from cause
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
 
 
 def refuse_what_copies_lose(model: torch.nn.Module) -> None:
@@ -80,7 +87,7 @@ def require_same_gradients(traced: Traced, model: torch.nn.Module, arguments: Ma
     """Compares wgnn's gradients with torch's, which shows what tracing cannot: a hook, or a parameter that happens to
     be 0.
     """
-    (copied := original.copy_for_training(model, learns=True)).eval()
+    copied = original.evaluating(original.copy_for_training(model, learns=True))
     learned = {name: entry for name, entry in traced.state.entries.items() if entry.is_learned}
     parameters = copied.state_dict(keep_vars=True)
     exported, graph = traced.model(), _native.Graph(traced.signature.graph_fields(arguments))

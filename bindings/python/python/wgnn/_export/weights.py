@@ -115,9 +115,9 @@ class Weights:
         source = self.state.get(self.stored[name].source or "")
         return source is None or not (source.requires_grad or id(source) in self.statistics)
 
-    def entries(self, names: Iterable[str]) -> tuple[dict[str, Entry], dict[str, Array]]:
+    def entries(self, names: Iterable[str], may_overlap: bool) -> tuple[dict[str, Entry], dict[str, Array]]:
         """Returns the `state_dict` in terms of the weights `names`, and the further weights that are needed to complete
-        it.
+        it. Two weights `may_overlap` in one tensor if torch keeps that tensor.
         """
         parts: dict[str | None, list[tuple[str, Any]]] = {}
         for name in names:
@@ -129,7 +129,7 @@ class Weights:
             own, uses = parts.setdefault(first, []), np.zeros(tensor.numel(), np.int32)
             for _, view in own if name == first else []:
                 np.add.at(uses, positions(*view).flatten(), 1) if view else np.add(uses, 1, out=uses)
-            if name == first and (uses > 1).any() and not self.is_fixed(own[0][0]):
+            if name == first and (uses > 1).any() and not may_overlap and not self.is_fixed(own[0][0]):
                 require(False, f"`{name}` is used in two forms, which would be learned apart")
             if name == first and not uses.all():
                 # Nothing reads these values, and a model's file holds only finite ones.

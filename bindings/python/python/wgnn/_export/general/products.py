@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..pointwise import is_learned
 from ..symbols import Matrix, require
 from .grid import Grid, common, shape_of
 from .reductions import reduced
@@ -145,6 +146,20 @@ def _einsum(tracer: GeneralTracer, equation: str, *operands: Any) -> Any:
     return _contracted(tracer, factors, inputs, kept)
 
 
+def _is_stored(tracer: GeneralTracer, weights: torch.Tensor) -> bool:
+    """Whether a constant factor can be the weight of a linear layer."""
+    is_one_matrix = weights.shape[:-2].numel() == 1
+    return not is_learned(weights) or (is_one_matrix and tracer.recorder.weights.origins.elements(weights) is not None)
+
+
+@rule("linear")
+def _linear(tracer: GeneralTracer, x: torch.Tensor, weight: torch.Tensor, bias: Any = None) -> Any:
+    if not tracer.symbols_in([weight, bias]) and _is_stored(tracer, weight):
+        return NotImplemented
+    with tracer.tracing():
+        return x @ weight.T if bias is None else x @ weight.T + bias
+
+
 @rule("matmul", "mm", "bmm", "mv", "dot", "rmatmul")
 def _matmul(tracer: GeneralTracer, a: torch.Tensor, *second: Any, **named: Any) -> Any:
     (b,), call = (*second, *named.values()), tracer.call
@@ -153,6 +168,7 @@ def _matmul(tracer: GeneralTracer, a: torch.Tensor, *second: Any, **named: Any) 
     if (
         left
         and not right
+        and _is_stored(tracer, b)
         and a.ndim - 1 not in left.order
         and all(dim - a.ndim < -b.ndim or dim == a.ndim - 2 or b.size(dim - a.ndim) == 1 for dim in left.order)
     ):

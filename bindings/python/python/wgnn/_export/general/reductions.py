@@ -213,10 +213,7 @@ def _on_columns(tracer: GeneralTracer, x: torch.Tensor, *given: Any, **named: An
     """Their last dimension must be one of columns."""
     grid = tracer.grid(x)
     if tracer.call.name == "linear" and tracer.symbols_in([given, named]):
-        named |= dict(zip(("weight", "bias"), given, strict=False))
-        weight, bias = named["weight"], named.get("bias")
-        with tracer.tracing():
-            return x @ weight.T if bias is None else x @ weight.T + bias
+        return NotImplemented
     if x.ndim - 1 not in grid.order or np.prod(x.shape[-1:]) == 0:
         return NotImplemented
     return tracer.by_rows(tracer.call, [(x, grid.lowered(x.ndim - 1))])

@@ -16,6 +16,7 @@ from ..graph import WHOLE_FUNCTIONS
 from ..places import REQUIRED
 from ..sizes import Size, plain
 from ..symbols import ALL, Edges, Matrix, Rows, Unexportable, Unsupported
+from ..tracer import Mode
 from .sparse import coalescing, offsets_of
 from .tracer import GeneralTracer
 
@@ -263,7 +264,25 @@ def _farthest(
         return _as_found(tracer, "fps", result, symbol)
 
 
+def _dropout_edge(
+    tracer: GeneralTracer,
+    original: Original,
+    edge_index: torch.Tensor,
+    p: float = 0.5,
+    force_undirected: bool = False,
+    training: bool = True,
+) -> Any:
+    if not training or p == 0 or tracer.mode is Mode.TRAINING_CHECK:
+        return original(edge_index, p, force_undirected, False)
+    kept = torch.nn.functional.dropout(torch.ones(edge_index.size(1)), p) > 0
+    if not force_undirected:
+        return edge_index[:, kept], kept
+    kept &= edge_index[0] <= edge_index[1]
+    return torch.cat([edge_index[:, kept], edge_index[:, kept].flip(0)], 1), kept.nonzero().flatten().repeat(2)
+
+
 _IN_UTILS = {
+    "dropout_edge": _dropout_edge,
     **{"scatter": _scatter, "softmax": _softmax, "cumsum": _cumsum, "coalesce": _coalesce, "one_hot": _one_hot},
     **{"to_dense_batch": _to_dense_batch, "to_dense_adj": _to_dense_adj},
     **dict.fromkeys(("add_self_loops", "add_remaining_self_loops", "remove_self_loops"), _edit),

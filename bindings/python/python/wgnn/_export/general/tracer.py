@@ -11,7 +11,7 @@ import torch
 from ..._errors import ExportError
 from .. import escapes, places
 from ..dense import looked_up
-from ..origins import with_tensors
+from ..origins import as_part, with_tensors
 from ..pointwise import LARGEST, is_learned
 from ..recorder import Recorder
 from ..size_tracer import ARITHMETIC, Request, SizeHandling, SizeTracer
@@ -91,7 +91,7 @@ class GeneralTracer(SizeTracer):
 
     def numbers_of(self, edges: Edges) -> Matrix:
         if self._is_searched(edges.name):
-            self.handling.lists_neighbours = True
+            self.list_neighbours()
             raise Unsupported("it computes with the edges that a search finds")
         ends = []
         for step in (edges.end(row).steps[0] for row in (0, 1)):
@@ -100,6 +100,9 @@ class GeneralTracer(SizeTracer):
             self.targets |= {name: edges} if step.side == "target" else {}
             ends.append((name, 1))
         return Matrix(edges.rows, 1, tuple(ends), np.arange(2))
+
+    def list_neighbours(self) -> None:
+        self.handling.lists_neighbours = True
 
     def _is_searched(self, name: str) -> bool:
         layer = self.recorder.layers.get(name)
@@ -140,6 +143,8 @@ class GeneralTracer(SizeTracer):
                 return Grid(self.sets, row, tuple(tensor.shape), ())
         if not tables:
             return Grid(self.sets, self.recorder.parameter(tensor), tuple(tensor.shape), ())
+        if is_learned(tensor) and self.recorder.weights.origins.elements(tensor) is None:
+            return self._computed(tensor, tables)
         shape = tuple(fixed(size) if dim in tables else size for dim, size in enumerate(tensor.shape))
         rows = self.sets.product([fixed(tensor.size(dim)) for dim in tables])
         table = tensor if (tables, tensor.ndim) == ([0], 2) else tensor.movedim(tables, list(range(len(tables))))
@@ -150,6 +155,32 @@ class GeneralTracer(SizeTracer):
         if is_whole(tensor):
             self.recorder.numbers.add(matrix.sources[0][0])
         return Grid(self.sets, matrix, shape, tuple(tables))
+
+    def _retrace(self, tensor: torch.Tensor) -> Matrix:
+        grid = self._computed(tensor, ())
+        for dim in grid.order:
+            grid = grid.lowered(dim)
+        return replace(grid.matrix, axis=None)
+
+    def _computed(self, tensor: torch.Tensor, tables: Sequence[int]) -> Grid:
+        """Traces the call that computed a constant from parameters. Its operands have rows where the result has."""
+        producer, lengths = self.recorder.weights.origins.producer(tensor), {dim - tensor.ndim for dim in tables}
+        if part := as_part(tensor) if producer is None else None:
+            return Grid(self.sets, self.recorder.parameter(part[0]).choose(part[1]), tuple(tensor.shape), ())
+        require(producer, "it takes a value that is computed from parameters in a way that has no layer")
+        assert producer is not None
+
+        def as_symbol(operand: torch.Tensor) -> torch.Tensor:
+            dims = [dim for dim in sorted(lengths) if -dim <= operand.ndim and operand.size(dim) == tensor.size(dim)]
+            return self.tensor_for(self._constant(operand, dims), operand)
+
+        args, kwargs = producer.arguments(as_symbol)
+        with self.tracing():
+            result = producer.function(*args, **kwargs)
+        grid = self.grid(result)
+        for dim in tables:
+            grid = grid.lifted(dim)
+        return grid
 
     def index_grid(self, value: Any) -> Grid:
         """As `grid`, for numbers that pick rows."""
@@ -335,6 +366,8 @@ class GeneralTracer(SizeTracer):
         if name in escapes.AS_INTEGER and request.function is not torch.Tensor.int and symbol:
             if isinstance(size := self._counted(first), Size):
                 return size if name == "item" else size.taken()
+        if request.function is torch.autograd.grad:
+            return self._run(request)
         if request.function in (torch.Tensor.__bool__, torch.is_nonzero) and symbol and places.guards_a_raise():
             return self._guard(first)
         if name == "stride" and is_tensor:
@@ -459,6 +492,8 @@ class GeneralTracer(SizeTracer):
         has_rows = [own for own in operands if any(-dim <= own.ndim and own.size(dim) != 1 for dim in dims)]
         layouts = {(grid.matrix.rows, grid.order[0] - grid.ndim) for grid in map(self.grid, traced) if grid.order}
         is_plain = all(isinstance(self.symbol(own), Matrix) for own in traced) and len(layouts) <= 1
+        origins = self.recorder.weights.origins
+        is_plain &= not any(is_learned(own) and not self.symbol(own) and not origins.elements(own) for own in has_rows)
         for rows, dim in layouts:
             is_plain &= self.sets.count(rows) == call.result.size(dim) and all(
                 self.grid(own).order if self.symbol(own) else rows.kind == "nodes" for own in has_rows
