@@ -9,10 +9,10 @@ use super::nesting::{is_share, nests};
 use super::step::Step;
 use super::values::{Place, Store};
 use crate::error::{Result, error};
-use crate::ir::{Leaf, Op, Slot, Transfer, Value};
+use crate::ir::{Leaf, Op, Slot, Transfer};
 use crate::matrix::{Destination, Matrix};
-use crate::passes::Bound;
 use crate::passes::split::Transport;
+use crate::passes::{Bound, BufferPool};
 use crate::process::{interrupt, threads};
 
 pub struct Executor {
@@ -33,45 +33,44 @@ impl Executor {
             last_uses[nest.root.0] = last_uses[nest.root.0].max(last_uses[index]);
         }
         let (mut store, mut steps) = (Store { places: Vec::new(), buffers: Vec::new(), nests }, Vec::new());
-        let (mut homes, uses, outputs) =
-            (vec![None; last_uses.len()], bound.program.use_counts(), bound.program.outputs());
-        // For each buffer, a value that it holds and the last operation that reads it.
-        let (mut tenants, mut states): (Vec<(Value, usize)>, Vec<_>) = Default::default();
+        let (mut homes, uses) = (vec![None; last_uses.len()], bound.program.use_counts());
+        let outputs = BTreeMap::from_iter(bound.program.outputs().into_iter().zip(0..));
+        let (mut pools, mut states) = (BTreeMap::<_, BufferPool>::new(), Vec::new());
         for (value, node) in bound.program.values() {
             if let Some(matrix) = bound.leaf(value) {
                 store.places.push(Place::Host(matrix.for_kernels()?));
                 continue;
             }
             if let Op::Leaf(Leaf::State(slot)) = &node.op {
-                states.push((slot.clone(), tenants.len()));
-                store.places.push(Place::Buffer(tenants.len()));
+                states.push((slot.clone(), store.buffers.len()));
+                store.places.push(Place::Buffer(store.buffers.len()));
                 store.buffers.push(Matrix::zeros(0, 1)?);
-                tenants.push((value, usize::MAX));
                 continue;
             }
-            // By the kind of rows as well as their number, so that the sharing holds on any graph.
-            let kind = |value: Value| (bound.program[value].width, &bound.program[value].rows);
-            let (root, rows) = (store.nests[value.0].root, bound.rows(store.nests[value.0].root));
-            // In a share, halos make values of one kind differ in length. A buffer then grows to its longest.
-            let held_rows = |buffer: &usize| store.buffers[*buffer].rows();
-            let fits = |buffer: &usize| held_rows(buffer) == rows || is_share && held_rows(buffer) < 4 * rows;
-            let is_free = |buffer: &usize| tenants[*buffer].1 < value.0 && kind(tenants[*buffer].0) == kind(root);
-            let free = (0..tenants.len()).filter(is_free).filter(fits);
-            let nearest = || free.min_by_key(|buffer| held_rows(buffer).abs_diff(rows)).unwrap_or(tenants.len());
-            let buffer = *homes[root.0].get_or_insert_with(nearest);
-            if buffer == tenants.len() {
-                store.buffers.push(Matrix::zeros(rows, node.width)?);
-                tenants.push((root, 0));
-            }
-            if store.buffers[buffer].rows() < rows {
-                store.buffers[buffer] = Matrix::zeros(rows, node.width)?;
-            }
-            tenants[buffer].1 = last_uses[root.0];
+            let root = store.nests[value.0].root;
+            let buffer = match homes[root.0] {
+                Some(buffer) => buffer,
+                None => {
+                    // By the kind of rows as well as their number, so that the sharing holds on any graph.
+                    let pool = pools.entry((bound.program[root].width, &bound.program[root].rows)).or_default();
+                    let rows = bound.rows(root);
+                    // In a share, halos make values of one kind differ in length. A buffer then grows to its longest.
+                    let fits = |held: u64| held == rows as u64 || is_share && held < 4 * rows as u64;
+                    let buffer = pool.take(value.0, rows as u64, fits).unwrap_or(store.buffers.len());
+                    match store.buffers.get_mut(buffer) {
+                        Some(held) if held.rows() >= rows => {}
+                        Some(held) => *held = Matrix::zeros(rows, node.width)?,
+                        None => store.buffers.push(Matrix::zeros(rows, node.width)?),
+                    }
+                    pool.put(buffer, store.buffers[buffer].rows() as u64, last_uses[root.0]);
+                    *homes[root.0].insert(buffer)
+                }
+            };
             store.places.push(Place::Buffer(buffer));
             interrupt::check()?;
             let mut step = Step::new(&bound, value, buffer)?;
             let is_only_output = uses[value.0] == 1 && !node.op.is_transfer();
-            step.output = outputs.iter().position(|&output| output == value).filter(|_| is_only_output);
+            step.output = outputs.get(&value).copied().filter(|_| is_only_output);
             steps.push(step);
         }
         Ok(Self { bound, level, steps, store, states, placeholder: Matrix::zeros(0, 1)? })

@@ -114,7 +114,10 @@ impl Gpu {
         let buffer = Arc::new(DeviceBuffer { _host: Some(host.clone()), handle: self.create(bytes, usage)? });
         fill(&buffer.handle)?;
         let mut cache = cache();
-        cache.retain(|_, held| held.strong_count() > 0);
+        // A sweep for each upload would take time by the square of a model's weights.
+        if cache.len().is_power_of_two() {
+            cache.retain(|_, held| held.strong_count() > 0);
+        }
         cache.insert(key, Arc::downgrade(&buffer));
         Ok(buffer)
     }

@@ -83,7 +83,7 @@ pub enum Count {
 }
 
 /// Names a state: a matrix that stays on a device from run to run, and that a run may replace.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Slot {
     Parameter(Arc<str>),
     /// A weight that gets no gradient, such as a running mean.

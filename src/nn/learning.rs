@@ -119,8 +119,8 @@ impl Scope<'_> {
         });
         // A layer that runs twice reads the statistics that its first run updated.
         let (op, updated) = (Op::Leaf(Leaf::State(slot.clone())), learning.updates.get(&slot).copied());
-        let known = updated.or_else(|| self.program.nodes.iter().position(|node| node.op == op).map(Value));
-        let state = known.unwrap_or_else(|| self.program.push(op, Rows::Fixed(stored.rows), stored.width));
+        let leaf = || self.program.push(op, Rows::Fixed(stored.rows), stored.width);
+        let state = updated.unwrap_or(*self.context.states.entry(slot).or_insert_with(leaf));
         self.program.arrange(state, [rows, width], |row, column| pick(row, column).map(|element| stored.place(element)))
     }
 

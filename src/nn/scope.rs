@@ -10,7 +10,7 @@ use super::host_columns::HostColumns;
 use super::{Build, Kind, Learning, Weights, X};
 use crate::error::{Place, Result, ensure, error};
 use crate::graph::{Graph, MAX_COLUMNS, Owner, ends_of, is_edge_list, owner_of, split_type, with_type};
-use crate::ir::{ANY_WIDTH, Adjacency, Leaf, Op, Program, Rows, Value};
+use crate::ir::{ANY_WIDTH, Adjacency, Leaf, Op, Program, Rows, Slot, Value};
 
 /// Keys that every layer may have.
 const STRUCTURAL: [&str; 4] = ["type", "name", "inputs", "weights"];
@@ -53,6 +53,8 @@ pub struct Context {
     /// The outputs of the layers in the enclosing lists.
     pub outer_names: Vec<BTreeMap<String, Named>>,
     pub fields: BTreeMap<String, Value>,
+    /// The leaf of each state that some layer has read.
+    pub states: BTreeMap<Slot, Value>,
     /// The node types for which some layer has a row of weights per node.
     pub per_node_types: BTreeSet<String>,
     /// Whether any layer works in place, so that it matters which values are copies.

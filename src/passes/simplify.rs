@@ -1,19 +1,53 @@
 //! Eliminates common subexpressions, and folds per-column scales such as BatchNorm's into weights.
 
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use super::rewrite::{Rewriter, rewrite};
 use crate::error::Result;
-use crate::ir::{Binary, Expr, Node, Op, Pointwise, Program, Value};
+use crate::ir::{Binary, Expr, Leaf, Node, Op, Pointwise, Program, Transfer, Value};
 use crate::matrix::Matrix;
 
 /// Cancelling a shift of this size in `f32` costs about 4e-6.
 const LARGEST_SHIFT: f64 = 32.0;
 
+/// The most elements of a constant that its hash reads. Weights of different layers differ in nearly all.
+const HASHED_ELEMENTS: usize = 16;
+
 pub fn share(program: &Program) -> Result<Program> {
+    let mut by_hash = BTreeMap::<u64, Vec<Value>>::new();
     rewrite(program, |rewriter, node| {
-        let is_same =
-            |earlier: &Node| (earlier.width, &earlier.op, &earlier.rows) == (node.width, &node.op, &node.rows);
-        Ok(rewriter.program.nodes.iter().position(is_same).map(Value))
+        let is_same = |&earlier: &Value| {
+            let earlier = &rewriter.program[earlier];
+            (earlier.width, &earlier.op, &earlier.rows) == (node.width, &node.op, &node.rows)
+        };
+        let alike = by_hash.entry(hash_of(node)).or_default();
+        let same = alike.iter().copied().find(is_same);
+        Ok(Some(same.unwrap_or_else(|| {
+            let value = rewriter.push(node.clone());
+            alike.push(value);
+            value
+        })))
     })
+}
+
+/// Returns a hash that equal operations share, from the parts in which a deep model's operations differ.
+fn hash_of(node: &Node) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (std::mem::discriminant(&node.op), node.width, node.operands()).hash(&mut hasher);
+    match &node.op {
+        Op::Leaf(Leaf::State(slot)) => slot.hash(&mut hasher),
+        Op::Leaf(Leaf::Constant(matrix)) => {
+            let (elements, width) = (matrix.rows() * matrix.width(), matrix.width());
+            for at in (0..elements).step_by(elements / HASHED_ELEMENTS + 1) {
+                // Adding zero makes the two zeros, which are equal, the same bits.
+                (matrix.row(at / width)[at % width] + 0.0).to_bits().hash(&mut hasher);
+            }
+        }
+        Op::Transfer(Transfer::Receive(exchange)) => exchange.hash(&mut hasher),
+        _ => {}
+    }
+    hasher.finish()
 }
 
 pub fn fold_scales(program: &Program) -> Result<Program> {

@@ -341,8 +341,8 @@ impl<'a> Builder<'a> {
         let mut plan = Plan { buffers: self.memory.buffers, commit: self.plan.steps.len(), ..self.plan };
         let replacing = interface.carried.iter().zip(outputs.split_off(outputs.len() - interface.carried.len()));
         let (in_place, copied): (Vec<_>, Vec<_>) = replacing.partition(|(_, parts)| parts[0].buffer == Plan::SCRATCH);
-        in_place.iter().for_each(|(slot, parts)| _ = plan.state_buffer(slot, stacked(parts)));
-        let (first, states) = (plan.dispatches.len(), plan.state_buffers());
+        let (first, mut states) = (plan.dispatches.len(), plan.state_buffers());
+        in_place.iter().for_each(|(slot, parts)| _ = plan.state_buffer(&mut states, slot, stacked(parts)));
         plan.dispatches.extend(self.updates.dispatches.into_iter().map(|update| {
             update.dispatch(|operand| match operand {
                 updates::Operand::State(slot) => states[slot],
@@ -352,7 +352,7 @@ impl<'a> Builder<'a> {
         plan.steps.extend((first < plan.dispatches.len()).then_some(Step::Dispatch(first..plan.dispatches.len())));
         plan.stages.last_mut().into_iter().for_each(|stage| stage.dispatches.end = plan.dispatches.len());
         for (slot, parts) in copied {
-            let buffer = plan.state_buffer(slot, stacked(&parts));
+            let buffer = plan.state_buffer(&mut states, slot, stacked(&parts));
             parts.iter().map(Part::region).fold(0, |offset, from| {
                 plan.steps.push(Step::Copy { from, to: Region { buffer, offset, ..from } });
                 offset + from.bytes

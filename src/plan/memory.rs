@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use super::{Buffer, Contents, Plan};
 use crate::graph::Words;
+use crate::passes::BufferPool;
 
 pub struct Memory {
     pub buffers: Vec<Buffer>,
-    /// The last operation that reads each buffer.
-    busy_until: Vec<usize>,
-    working: Vec<usize>,
+    working: BufferPool,
     /// By the address of their words.
     tables: BTreeMap<usize, usize>,
     /// Whether small values stay out of large buffers. In training they wait long, and would keep those from use.
@@ -19,8 +18,7 @@ pub struct Memory {
 
 impl Memory {
     pub fn new(is_snug: bool) -> Self {
-        let mut memory =
-            Self { buffers: Vec::new(), busy_until: Vec::new(), working: Vec::new(), tables: BTreeMap::new(), is_snug };
+        let mut memory = Self { buffers: Vec::new(), working: BufferPool::default(), tables: BTreeMap::new(), is_snug };
         memory.add(Contents::Scratch, 0);
         memory.reserve_partials(1);
         memory
@@ -28,7 +26,6 @@ impl Memory {
 
     pub fn add(&mut self, contents: Contents, bytes: u64) -> usize {
         self.buffers.push(Buffer { contents, bytes });
-        self.busy_until.push(usize::MAX);
         self.buffers.len() - 1
     }
 
@@ -40,15 +37,10 @@ impl Memory {
 
     /// The free buffer that is nearest in size, grown if need be, for operations `from` to `until`.
     pub fn working(&mut self, bytes: u64, from: usize, until: usize) -> usize {
-        let is_near = |index: usize| {
-            !self.is_snug || self.buffers[index].bytes / 4 < bytes && bytes / 4 < self.buffers[index].bytes
-        };
-        let free = self.working.iter().copied().filter(|&index| self.busy_until[index] < from && is_near(index));
-        let nearest = free.min_by_key(|&index| self.buffers[index].bytes.abs_diff(bytes));
-        let index = nearest.unwrap_or_else(|| self.add(Contents::Working, bytes));
-        self.working.extend(nearest.is_none().then_some(index));
+        let is_near = |held: u64| !self.is_snug || held / 4 < bytes && bytes / 4 < held;
+        let index = self.working.take(from, bytes, is_near).unwrap_or_else(|| self.add(Contents::Working, bytes));
         self.buffers[index].bytes = self.buffers[index].bytes.max(bytes);
-        self.busy_until[index] = until;
+        self.working.put(index, self.buffers[index].bytes, until);
         index
     }
 

@@ -309,13 +309,9 @@ impl Plan {
         self.buffers.len() - 1
     }
 
-    /// Returns the buffer of a state, which is added unless the plan has it.
-    fn state_buffer(&mut self, slot: &Slot, layout: Layout) -> usize {
-        let is_it = |buffer: &Buffer| matches!(&buffer.contents, Contents::State(own) if own == slot);
-        self.buffers
-            .iter()
-            .position(is_it)
-            .unwrap_or_else(|| self.add_buffer(Contents::State(slot.clone()), layout.bytes()))
+    /// Returns the buffer of a state, which is added unless `known`, the plan's buffers of states, has it.
+    fn state_buffer(&mut self, known: &mut BTreeMap<Slot, usize>, slot: &Slot, layout: Layout) -> usize {
+        *known.entry(slot.clone()).or_insert_with(|| self.add_buffer(Contents::State(slot.clone()), layout.bytes()))
     }
 
     fn state_buffers(&self) -> BTreeMap<Slot, usize> {

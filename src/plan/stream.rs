@@ -54,8 +54,9 @@ impl Streaming<'_> {
         };
         builder.plan.host_values = bound.program.values().map(on_host).collect();
         builder.plan.add_buffer(Contents::Scratch, Plan::SCRATCH_HEADER);
-        let state = |plan: &mut Plan, slot, value: Value| Part {
-            buffer: plan.state_buffer(slot, layouts[value.0]),
+        let mut states = BTreeMap::new();
+        let mut state = |plan: &mut Plan, slot, value: Value| Part {
+            buffer: plan.state_buffer(&mut states, slot, layouts[value.0]),
             layout: layouts[value.0],
         };
 
