@@ -80,6 +80,8 @@ pub use process::threads::{count as threads, set_threads};
 pub use session::{Batches, ColdPath, FeatureTraffic, Observation, Options, OutputArrays, Ranking, Session};
 pub use size::Size as ByteSize;
 #[cfg(not(inference_only))]
-pub use train::{Differentiator, Epoch, Gradients, Group, Loss, Optimizer, Report, Scores, Trainer, Training};
+pub use train::{
+    Differentiator, Epoch, Gradients, Group, Loss, Optimizer, Report, Schedule, Score, Scores, Trainer, Training,
+};
 pub use tune::FrozenChoices;
 pub use {ndarray, sprs};

@@ -27,6 +27,7 @@ pub fn with_type(field: &str, kind: &str) -> String {
 pub fn owner_of(name: &str) -> Owner<'_> {
     match split_type(name) {
         (field, kind) if field.starts_with("edge_") => Owner::Edges(with_type(MAIN_EDGES, kind)),
+        ("y", edge_type) if edge_type.contains('.') => Owner::Edges(with_type(MAIN_EDGES, edge_type)),
         (field, _) if field.starts_with("graph_") => Owner::Graphs,
         (field, _) if field.starts_with("list_") && field.ends_with("_values") => Owner::Itself,
         (_, kind) => Owner::Nodes(kind),

@@ -112,6 +112,7 @@ impl GraphReads {
     fn index(&mut self, index: &Index) {
         match index {
             Index::Same(rows) | Index::All(rows) | Index::Chosen(rows) => self.rows(rows),
+            Index::Opposite => {}
             Index::End(graph, _) => self.graph(graph),
             Index::Batch(rows) => self.batches.extend(rows.node_type().map(str::to_owned)),
             Index::Number(rows, count) => {

@@ -311,6 +311,8 @@ pub enum Index {
     Stacked(Arc<[Rows]>, usize),
     /// From [`Rows::Chosen`] to these.
     Chosen(Rows),
+    /// From each of [`Rows::Chosen`] to the one at the same place in their other half.
+    Opposite,
     Then(Arc<Index>, Arc<Index>),
     /// To the rows whose numbers the column holds.
     Column(Column, Rows),
@@ -337,7 +339,7 @@ impl Index {
             Self::Cell(first, _) | Self::Then(first, _) => first.domain(),
             Self::Pair(pairs) => pairs.nodes.domain(),
             Self::Stacked(sets, part) => sets[*part].clone(),
-            Self::Chosen(_) => Rows::Chosen,
+            Self::Chosen(_) | Self::Opposite => Rows::Chosen,
             Self::Column(column, _) => column.rows().clone(),
             Self::Origin(counts) => Rows::Repeated(counts.clone()),
             Self::Aligned(rows, _) => rows.clone(),
@@ -347,6 +349,7 @@ impl Index {
     pub fn range(&self) -> Rows {
         match self {
             Self::Same(rows) | Self::Chosen(rows) => rows.clone(),
+            Self::Opposite => Rows::Chosen,
             Self::Stacked(sets, _) => Rows::Stacked(sets.clone()),
             Self::All(_) => Rows::Fixed(1),
             Self::End(graph, Side::Source) => graph.sources(),

@@ -26,8 +26,11 @@ use std::sync::Arc;
 
 use serde_json::{Value as Json, json};
 
-use super::Layer;
-use crate::ir::Reduce;
+use super::args::Args;
+use super::scope::Context;
+use super::{Layer, Named, Scope, Weights};
+use crate::error::Result;
+use crate::ir::{self, Adjacency, Program, Reduce};
 
 /// A matrix inside a custom layer, with a row for each node, edge or graph. Clones refer to the same matrix.
 ///
@@ -136,6 +139,22 @@ impl Layer {
         let mut layers = Vec::new();
         output.apply(Self::new("Identity")).write(&mut layers, &mut BTreeMap::new());
         Self::new("Block").option("layers", layers)
+    }
+
+    /// Appends the layer's operations on `inputs` to `program`, outside any model. Returns its output.
+    pub(crate) fn write_without_weights(&self, program: &mut Program, inputs: &[ir::Value]) -> Result<ir::Value> {
+        let (context, weights, args) = (&mut Context::default(), &Weights::new(), Args(&self.0));
+        let mut scope = Scope {
+            program,
+            args,
+            inputs: Vec::new(),
+            graph: Adjacency::main(),
+            context,
+            weights,
+            prefix: String::new(),
+        };
+        let inputs = inputs.iter().map(|&input| Some(Named::Rows(input))).collect();
+        scope.nested("loss", &self.0, inputs, Adjacency::main())?.rows()
     }
 }
 

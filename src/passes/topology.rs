@@ -262,6 +262,10 @@ impl<'a> Topology<'a> {
                     let Some(stored) = self.stored_order(rows)? else { return Ok(self.graph.chosen.clone()) };
                     self.graph.chosen.iter().map(|&given| stored[given as usize]).collect()
                 }
+                Index::Opposite => {
+                    let rows = count()? as u32;
+                    (rows / 2..rows).chain(0..rows / 2).collect()
+                }
                 Index::Column(..) | Index::Origin(_) | Index::Aligned(..) => {
                     let mut table = self.made_table(index)?.unwrap_or_default();
                     if let Some(order) = self.given_order(&index.domain())? {

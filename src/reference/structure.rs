@@ -146,6 +146,10 @@ impl<'a> Structure<'a> {
                 (self.rows(&Rows::Stacked(sets[..*part].into()))?..).take(self.rows(&sets[*part])?).collect()
             }
             Index::Chosen(_) => self.graph.chosen.iter().map(|&row| row as usize).collect(),
+            Index::Opposite => {
+                let rows = self.graph.chosen.len();
+                (0..rows).map(|row| (row + rows / 2) % rows).collect()
+            }
             Index::Column(..) | Index::Origin(_) | Index::Aligned(..) => {
                 self.made_table(index)?.into_iter().flatten().map(|row| row as usize).collect()
             }

@@ -29,12 +29,15 @@ type Cell = fn(&Scores) -> Option<String>;
 
 fn table<'a>(title: &str, first: &str, rows: impl IntoIterator<Item = (&'a str, &'a Scores)>) -> String {
     let rows: Vec<_> = rows.into_iter().collect();
-    let measures: [(&str, Cell); 5] = [
+    let measures: [(&str, Cell); 8] = [
         ("Examples", |scores| Some(scores.examples.to_string())),
         ("Loss", |scores| Some(rounded(scores.loss).to_string())),
         ("Accuracy", |scores| scores.accuracy.map(|share| format!("{:.1}%", 100.0 * share))),
         ("ROC AUC", |scores| scores.roc_auc.map(|area| format!("{area:.3}"))),
         ("RMSE", |scores| scores.rmse.map(|root| rounded(root).to_string())),
+        ("MAE", |scores| scores.mae.map(|error| rounded(error).to_string())),
+        ("Hits@k", |scores| scores.hits.map(|share| format!("{:.1}%", 100.0 * share))),
+        ("MRR", |scores| scores.mrr.map(|mean| format!("{mean:.3}"))),
     ];
     let shown: Vec<_> = measures.iter().filter(|(_, cell)| rows.iter().any(|row| cell(row.1).is_some())).collect();
     if shown.is_empty() {
@@ -95,8 +98,20 @@ fn names(model: &Model, examples: &Examples) -> Vec<(&'static str, String)> {
     columns.chain(classes).chain(model.relation_names().map(|names| ("Relations", shown(names)))).collect()
 }
 
+/// Returns `first`, followed by each of `others` that there is.
+fn with_details<const N: usize>(first: &str, others: [Option<String>; N]) -> String {
+    others.into_iter().flatten().fold(first.to_owned(), |text, detail| format!("{text}, {detail}"))
+}
+
 fn settings(training: &Training, loss: Loss) -> Vec<(&'static str, String)> {
-    let loss = ["cross entropy", "binary cross entropy", "mean squared error"][loss as usize];
+    let loss = with_details(
+        loss.name(),
+        [
+            training.huber_delta.map(|delta| format!("delta {delta}")),
+            training.class_weights.as_ref().map(|weights| plain(&format!("class weights {weights:?}"))),
+            training.positive_weights.as_ref().map(|weights| plain(&format!("positive weights {weights:?}"))),
+        ],
+    );
     let optimizer = match training.optimizer.0 {
         Rule::Sgd { momentum, dampening, nesterov } => {
             format!("SGD{}, momentum {momentum}, dampening {dampening}", if nesterov { " after Nesterov" } else { "" })
@@ -113,9 +128,18 @@ fn settings(training: &Training, loss: Loss) -> Vec<(&'static str, String)> {
         .as_ref()
         .map(|hops| format!("with a fan-out of {}", Vec::from_iter(hops.iter().map(hop)).join(", ")));
     let batches = Vec::from_iter(size.into_iter().chain(sampled)).join(", ");
+    let optimizer = with_details(
+        &format!("{optimizer}, learning rate {learning_rate}, weight decay {weight_decay}"),
+        [training.clip_norm.map(|norm| format!("gradients clipped to a norm of {norm}"))],
+    );
+    let schedule = with_details(
+        &training.schedule.description().unwrap_or_else(|| "a constant rate".to_owned()),
+        [(training.warmup > 0).then(|| format!("after {} epochs of warm-up", training.warmup))],
+    );
     vec![
-        ("Loss", loss.to_owned()),
-        ("Optimiser", format!("{optimizer}, learning rate {learning_rate}, weight decay {weight_decay}")),
+        ("Loss", loss),
+        ("Optimiser", optimizer),
+        ("Schedule", schedule),
         ("Batches", if batches.is_empty() { "the whole graph".to_owned() } else { batches }),
         ("Seed", seed.to_string()),
     ]
@@ -149,9 +173,14 @@ pub fn write(
         data(training, examples).into_iter().chain(names(model, examples)).chain(settings(training, report.loss)),
     );
     facts.extend(report.team.as_ref().map(|team| ("Strategy", sharing(team, &training.options.sharing))));
-    let patience = training
-        .patience
-        .map(|most| format!(", with a patience of {most}; the weights are from epoch {}", report.kept_epoch));
+    facts.extend(report.hits_at.map(|k| ("Hits@k", format!("k is {k}"))));
+    let monitored = Vec::from_iter(training.monitored.iter().map(|score| plain(score.name()))).join(" and ");
+    let patience = training.patience.map(|most| {
+        format!(
+            ", with a patience of {most} on the validation's {monitored}; the weights are from epoch {}",
+            report.kept_epoch
+        )
+    });
     let seconds = history.iter().fold(0.0, |sum, epoch| sum + epoch.ms) / 1e3;
     facts.extend([
         ("Epochs", format!("{}{}", report.epochs, patience.unwrap_or_default())),

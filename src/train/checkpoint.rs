@@ -77,8 +77,8 @@ pub struct Checkpoint {
 impl Identity {
     /// The examples follow from the graph and the recipe, so it is the same however the graph is shared out.
     pub fn of(model: &Model, graph: &Graph, examples: &Examples, training: &Training) -> Result<Self> {
-        let recipe =
-            serde_json::from_value(training.recipe(examples.loss)).map_err(|cause| error!(Internal, "{cause}"))?;
+        let recipe = serde_json::from_value(training.recipe(examples.criterion.loss))
+            .map_err(|cause| error!(Internal, "{cause}"))?;
         let split = SplitIdentity {
             counts: examples.counts,
             random: examples.source.random(),

@@ -95,6 +95,7 @@ impl Worker {
         let chunk = |number: usize| Chunk {
             number,
             examples: if own[number].is_empty() { batches[number][..1].to_vec() } else { own[number].clone() },
+            shared_batch: (sharing.local_steps == 1).then(|| batches[number].clone()),
         };
         let weight = dealer.shares[*rank] / dealer.shares.iter().sum::<f64>();
         replica.for_each(
@@ -252,7 +253,7 @@ impl DataParallel {
     /// The ranks take the batches in turn. Returns the predictions of this process.
     pub fn validate(&mut self, training: &Training) -> Result<Predictions> {
         self.outliving_losses(training, |Self { workers, dealer, .. }| {
-            let mut predictions = Predictions::new(dealer.examples.loss);
+            let mut predictions = Predictions::new(&dealer.examples.criterion);
             let each = dealer.each(workers, |worker| worker.replica.validate(worker.rank, dealer.shares.len()))?;
             each.into_iter().for_each(|own| predictions.append(own));
             Ok(predictions)

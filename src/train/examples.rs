@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::Loss;
+use super::criterion::Criterion;
+use super::edge_labels::{EdgePlaces, EdgeRows};
 use super::keys::Keys;
 use super::links::{LinkTask, Links, scored_list};
 use super::masks::Mask;
@@ -31,7 +32,7 @@ pub struct Batch {
     pub chosen: Vec<u32>,
     /// NaN where it is unknown.
     pub truth: Arc<Matrix>,
-    /// [`Examples::weight_of_known`].
+    /// What each known entry of `truth` weighs in the loss, if not 1.
     pub weight_of_known: Option<f32>,
 }
 
@@ -64,8 +65,30 @@ pub enum Task {
 enum Scope {
     Whole,
     Sampled(Vec<usize>),
-    /// With the graph that each row of the output belongs to.
-    Graphs(Box<Collection>, Vec<u32>),
+    Graphs(Box<Dataset>),
+}
+
+/// Small graphs, of which each step takes some.
+struct Dataset {
+    collection: Collection,
+    /// The graph that each row of the output belongs to.
+    owners: Vec<u32>,
+    /// Set if those rows are edges.
+    edges: Option<EdgePlaces>,
+}
+
+impl Scope {
+    /// For a dataset of graphs, whose examples are the output's `rows`.
+    fn of_graphs(graph: &Graph, rows: &Rows) -> Result<Self> {
+        let edges = EdgeRows::of(rows).map(|edges| edges.places(graph)).transpose()?;
+        let owners = match (rows.node_type(), &edges) {
+            (Some(node_type), _) => graph.batch(node_type)?.to_vec(),
+            (_, Some(edges)) => edges.owners(graph)?,
+            _ if *rows == Rows::Graphs => (0..graph.num_graphs() as u32).collect(),
+            _ => return Ok(Self::Whole),
+        };
+        Ok(Self::Graphs(Dataset { collection: Collection::new(graph)?, owners, edges }.into()))
+    }
 }
 
 pub struct Examples {
@@ -73,7 +96,7 @@ pub struct Examples {
     pub graph: Graph,
     pub readout: Readout,
     pub rows: Rows,
-    pub loss: Loss,
+    pub criterion: Arc<Criterion>,
     pub head: Head,
     pub task: Task,
     pub parts: Parts,
@@ -87,7 +110,9 @@ pub struct Examples {
     /// Whether a checkpoint that describes no split, as the first ones did not, has been trained on these examples.
     pub suits_undescribed_split: bool,
     /// If some entries of the training examples are unknown, what each known one weighs in the loss.
-    pub weight_of_known: Option<f32>,
+    weight_of_known: Option<f32>,
+    /// On saved parts, the training examples of each class on all ranks, if the loss needs them.
+    class_counts: Option<Vec<usize>>,
     targets: Targets,
     scope: Scope,
     size: usize,
@@ -103,8 +128,14 @@ fn labelled_rows(
     splitter: Splitter,
 ) -> Result<(Targets, Division, bool)> {
     let (training, count) = (splitter.training, Topology::new(graph).rows(rows)?);
-    let targets = Targets::new(shared, Labels::of(graph, rows, count)?, width, training.loss)?;
-    let masks = graph.masks(rows.node_type().unwrap_or_default(), training.split_column)?;
+    let edges = EdgeRows::of(rows);
+    let labels = edges.map(|edges| edges.labels(graph, count)).transpose()?.flatten();
+    let labels = labels.map_or_else(|| Labels::of(graph, rows, count), Ok)?;
+    let masks = match edges {
+        Some(edges) => edges.masks(graph, &labels, training.split_column),
+        None => graph.masks(rows.node_type().unwrap_or_default(), training.split_column),
+    };
+    let (targets, masks) = (Targets::new(shared, labels, width, training.loss)?, masks?);
     for Mask { name, flags } in masks.iter().flatten() {
         let found = flags.len();
         ensure!(found == count, "{name}: the output has {}, so expected {count} entries, found {found}", rows.each());
@@ -151,7 +182,7 @@ impl Examples {
             let (targets, division, is_usual) = labelled_rows(SharedGraph { graph, peers }, &rows, width, splitter)?;
             (Task::Rows, targets, division, graph.clone(), is_usual)
         };
-        let (Division { parts, source, withheld, record }, loss) = (division, targets.loss);
+        let Division { parts, source, withheld, record } = division;
         ensure!(
             source == Source::Given || training.split_column.is_none(),
             "a split column chooses among the columns of masks, and the graph has no masks"
@@ -167,6 +198,9 @@ impl Examples {
             targets.check_variety(shared)?;
         }
         let weight_of_known = targets.weight_of_known(shared, &parts[0])?;
+        let criterion = Criterion::new(training, &targets, Head::of(&program, output, targets.loss).0)?;
+        let class_counts = (criterion.divides_by_weights && graph.saved_part.is_some())
+            .then(|| targets.class_counts(&parts[0]).into_iter().map(|count| shared.total(count)).collect());
         let batches = &training.batches;
         let scope = match (&batches.fan_out, rows.node_type()) {
             (Some(fan_out), kind) => {
@@ -175,20 +209,16 @@ impl Examples {
                 Scope::Sampled(fan_out.clone())
             }
             _ if batches.size.is_none() || graph.num_graphs() == 1 => Scope::Whole,
-            (None, Some(kind)) => Scope::Graphs(Collection::new(&graph)?.into(), graph.batch(kind)?.to_vec()),
-            _ if rows == Rows::Graphs => {
-                Scope::Graphs(Collection::new(&graph)?.into(), (0..graph.num_graphs() as u32).collect())
-            }
-            _ => Scope::Whole,
+            _ => Scope::of_graphs(&graph, &rows)?,
         };
         ensure!(batches.cache.is_none() || batches.fan_out.is_some(), "a cache is for sampled batches; give a fan-out");
         let size = batches.size.unwrap_or(if batches.fan_out.is_some() { SAMPLED_BATCH } else { usize::MAX });
-        let head = Head::of(&program, output, loss).0;
+        let head = Head::of(&program, output, criterion.reported_loss()).0;
         Ok(Self {
             graph,
             readout,
             rows,
-            loss,
+            criterion: criterion.into(),
             head,
             task,
             parts,
@@ -198,6 +228,7 @@ impl Examples {
             record,
             suits_undescribed_split: is_usual && !targets.were_signs,
             weight_of_known,
+            class_counts: Option::transpose(class_counts)?,
             targets,
             scope,
             size,
@@ -209,6 +240,26 @@ impl Examples {
     /// Of the output that is learned.
     pub fn width(&self) -> usize {
         self.targets.width()
+    }
+
+    /// Whether the loss weighs each entry by [`Self::entry_weight`].
+    pub fn weighs_entries(&self) -> bool {
+        self.weight_of_known.is_some() || self.criterion.divides_by_weights
+    }
+
+    /// Returns what makes the mean over all entries of a step on `examples` the mean that the loss asks for: that over
+    /// the known entries, or that which is weighted by class.
+    pub fn entry_weight(&self, examples: &[u32]) -> Option<f32> {
+        if !self.criterion.divides_by_weights {
+            return self.weight_of_known;
+        }
+        let mut counts = self.class_counts.clone().unwrap_or_else(|| self.targets.class_counts(examples));
+        if let Task::Links(links) = &self.task {
+            counts[0] += links.opposed(examples).count();
+        }
+        let weighted = |(class, &count): (usize, &usize)| self.criterion.weight(class) * count as f64;
+        let weights: f64 = counts.iter().enumerate().map(weighted).sum();
+        Some(if weights > 0.0 { (counts.iter().sum::<usize>() as f64 / weights) as f32 } else { 0.0 })
     }
 
     pub fn is_sampled(&self) -> bool {
@@ -240,12 +291,13 @@ impl Examples {
         if self.graph.saved_part.is_some() {
             return vec![examples];
         }
-        let Scope::Graphs(_, owners) = &self.scope else {
+        let Scope::Graphs(dataset) = &self.scope else {
             if split == Split::Train && examples.len() > self.size {
                 random.shuffle(&mut examples);
             }
             return examples.chunks(self.size).map(<[_]>::to_vec).collect();
         };
+        let owners = &dataset.owners;
         examples.sort_by_key(|&row| owners[row as usize]);
         let mut graphs: Vec<_> = examples.chunk_by(|&a, &b| owners[a as usize] == owners[b as usize]).collect();
         if split == Split::Train && graphs.len() > self.size {
@@ -300,15 +352,20 @@ impl Examples {
             (Scope::Sampled(fan_out), _) => {
                 (graph.sample(&[(kind, examples)], fan_out, key)?, (0..examples.len() as u32).collect())
             }
-            (Scope::Graphs(collection, _), _) if self.rows == Rows::Graphs => {
-                (collection.batch(examples)?, (0..examples.len() as u32).collect())
+            (Scope::Graphs(dataset), _) if self.rows == Rows::Graphs => {
+                (dataset.collection.batch(examples)?, (0..examples.len() as u32).collect())
             }
-            (Scope::Graphs(collection, owners), _) => {
+            (Scope::Graphs(dataset), _) => {
+                let Dataset { collection, owners, edges } = &**dataset;
                 let mut graphs: Vec<_> = examples.iter().map(|&row| owners[row as usize]).collect();
                 graphs.dedup();
                 let part = collection.batch(&graphs)?;
-                let places = places(&part, kind);
-                (part, examples.iter().map(|row| places[row]).collect())
+                let places = places(&part, edges.as_ref().map_or(kind, |edges| &edges.target_type));
+                let chosen = match edges {
+                    Some(edges) => edges.in_batch(&part, examples, |node| places[&node])?,
+                    None => examples.iter().map(|row| places[row]).collect(),
+                };
+                (part, chosen)
             }
         };
         Ok(Batch { chosen, ..self.in_whole(&part, examples, epoch)? })

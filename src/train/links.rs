@@ -51,6 +51,8 @@ struct Negatives {
     batch: Option<[Members; 2]>,
     is_square: bool,
     is_undirected: bool,
+    /// Whether a negative has the source of its positive, as BPR needs.
+    keeps_source: bool,
     seed: u64,
 }
 
@@ -104,6 +106,15 @@ impl LinkTask {
             targets.expect_two_classes(whole, &division.parts[0])?;
         }
 
+        if targets.loss == Loss::Bpr {
+            ensure!(is_binary && width == 1, "the loss `bpr` needs one score for each link, and labels of 0 and 1");
+            ensure!(
+                division.parts[0].iter().all(|&example| needs_negative[example as usize]),
+                "the loss `bpr` draws a negative for each link, and the training pairs have negatives of their own; \
+                 leave those out, or choose the loss `bce`"
+            );
+        }
+
         positives
             .extend(keys.rows.iter().filter(|&&example| !is_negative(example)).map(|&example| pairs[example as usize]));
         let rest = without(graph, edges, &positives, &held_out)?;
@@ -119,6 +130,7 @@ impl LinkTask {
             batch: batch.transpose()?,
             is_square,
             is_undirected,
+            keeps_source: targets.loss == Loss::Bpr,
             seed: training.seed,
         };
         let digest = || {
@@ -182,18 +194,27 @@ impl Negatives {
             }
             _ => Some(self.counts.map(|count| random.below(count) as u32).into()),
         };
-        (0..MOST_TRIES).filter_map(&mut candidate).find(is_free).ok_or_else(|| {
+        // An undirected link is listed from its lesser node, so the ends take turns as the source. If nearly every target
+        // is taken, any pair will do.
+        let is_turned = self.is_undirected && epoch.is_some_and(|epoch| epoch % 2 == 1);
+        let source = self.keeps_source.then_some(if is_turned { positive.1 } else { positive.0 });
+        let pair = |tries| candidate(tries).map(|(a, b)| (source.filter(|_| tries < MOST_TRIES / 10).unwrap_or(a), b));
+        (0..MOST_TRIES).filter_map(pair).find(is_free).ok_or_else(|| {
             error!(Input, "nearly every pair of nodes is an edge, so there is nothing to tell them from")
         })
     }
 }
 
 impl Links {
+    /// Those of `examples` for which a negative is drawn.
+    pub fn opposed(&self, examples: &[u32]) -> impl Iterator<Item = u32> {
+        examples.iter().copied().filter(|&example| self.needs_negative[example as usize])
+    }
+
     /// The pairs of these examples, followed by the negatives that are drawn for them.
     pub fn with_negatives(&self, examples: &[u32], epoch: Option<usize>) -> Result<Vec<Pair>> {
         let pair = |example: u32| self.pairs[example as usize];
-        let opposed = examples.iter().filter(|&&example| self.needs_negative[example as usize]);
-        let negatives = opposed.map(|&example| self.negatives.draw(example, pair(example), epoch));
+        let negatives = self.opposed(examples).map(|example| self.negatives.draw(example, pair(example), epoch));
         examples.iter().map(|&example| Ok(pair(example))).chain(negatives).collect()
     }
 

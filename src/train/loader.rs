@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::examples::{Examples, Task};
+use super::examples::{Batch, Examples, Task};
 use super::program::{BoundBatch, StepProgram};
 use super::readout::Readout;
 use super::state::TrainState;
@@ -29,6 +29,8 @@ pub struct Loader {
 pub struct Chunk {
     pub number: usize,
     pub examples: Vec<u32>,
+    /// If ranks sum their gradients, the examples of all of them, of which these are a share.
+    pub shared_batch: Option<Vec<u32>>,
 }
 
 pub struct Loaded {
@@ -43,11 +45,14 @@ impl Loader {
         let graph = self.features.as_ref().map_or(&self.examples.graph, |features| &features.lent);
         let batch =
             self.examples.batch(graph, &chunk.examples, (split == Split::Train).then_some(epoch), chunk.number)?;
+        let weight_of_known = self.examples.entry_weight(chunk.shared_batch.as_ref().unwrap_or(&chunk.examples));
+        let batch = Batch { weight_of_known, ..batch };
         Ok((batch.posed()?, batch.truth))
     }
 
     pub fn chunks(&self, split: Split, epoch: usize) -> impl Iterator<Item = Chunk> + use<> {
-        self.examples.chunks(split, epoch).into_iter().enumerate().map(|(number, examples)| Chunk { number, examples })
+        let chunk = |(number, examples)| Chunk { number, examples, shared_batch: None };
+        self.examples.chunks(split, epoch).into_iter().enumerate().map(chunk)
     }
 
     /// Calls `step` with each of the batches that `chunks` returns, bound to `program`.

@@ -7,10 +7,14 @@
 
 mod card;
 mod checkpoint;
+mod clipping;
+mod criterion;
 #[cfg(feature = "plots")]
 mod curves;
+mod custom_loss;
 mod data_parallel;
 mod differentiator;
+mod edge_labels;
 mod examples;
 mod keys;
 mod links;
@@ -18,16 +22,19 @@ mod loader;
 mod masks;
 mod objective;
 mod program;
+mod ranking;
 mod readout;
 mod record;
 mod replica;
 mod report;
 mod saving;
+mod schedule;
 mod scoring;
 mod settings;
 mod split;
 mod state;
 mod step;
+mod stopping;
 mod supervision;
 mod targets;
 mod trainer;
@@ -36,7 +43,9 @@ mod workers;
 
 pub use differentiator::{Differentiator, Gradients};
 pub use report::{Epoch, Group, Report};
+pub use schedule::Schedule;
 pub use scoring::Scores;
 pub use settings::{Loss, Optimizer, Training};
+pub use stopping::Score;
 pub(crate) use targets::classes_for;
 pub use trainer::{Companions, Trainer};

@@ -1,7 +1,8 @@
 //! Losses, as operations of the program.
 
 use super::Loss;
-use crate::ir::{Expr, Index, Op, Program, Reduce, RowNorm, Rows, Unary, Value};
+use super::criterion::{Criterion, Term};
+use crate::ir::{Binary, Expr, Index, Leaf, Op, Program, Reduce, RowNorm, Rows, Unary, Value};
 
 /// The field that has a row of targets for each chosen row. No layer can name it.
 pub const TRUTH: &str = " truth";
@@ -10,6 +11,7 @@ pub const TRUTH_WEIGHTS: &str = " truth weights";
 
 const X: Expr = Expr::Operand(0);
 const Y: Expr = Expr::Operand(1);
+const Z: Expr = Expr::Operand(2);
 
 /// What a model does to its scores at the very end. A loss that does the same takes them from before that.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,21 +52,52 @@ fn truth(program: &mut Program, scores: Value) -> Value {
     program.input(TRUTH, Rows::Chosen, program[scores].width)
 }
 
-/// The mean loss of chosen rows. If it `is_weighted`, each term is multiplied by its entry of [`TRUTH_WEIGHTS`].
-pub fn mean_loss(program: &mut Program, scores: Value, loss: Loss, is_weighted: bool) -> Value {
-    let truth = truth(program, scores);
-    let (x, term, over_columns) = match loss {
-        Loss::CrossEntropy => {
-            (program.normalize(RowNorm::LogSoftmax, scores), X * Y * Expr::Constant(-1.0), Reduce::Sum)
+fn softplus(x: Expr) -> Expr {
+    x.apply(Unary::Softplus(20.0))
+}
+
+/// Returns the terms of the loss: one for each element of `scores`, or for a custom loss maybe one for each row.
+fn terms(program: &mut Program, scores: Value, truth: Value, criterion: &Criterion) -> Value {
+    let (mut operands, has_weights) = (vec![truth], criterion.weights.is_some());
+    if let Some(weights) = &criterion.weights {
+        operands.push(program.push(Op::Leaf(Leaf::Constant(weights.clone())), Rows::Fixed(1), weights.width()));
+    }
+    let error = (X - Y).apply(Unary::Abs);
+    let (x, term) = match criterion.term {
+        Term::CrossEntropy => {
+            let product = if has_weights { X * Y * Z } else { X * Y };
+            (program.normalize(RowNorm::LogSoftmax, scores), product * -1.0)
         }
-        Loss::BinaryCrossEntropy => (scores, X.apply(Unary::Softplus(20.0)) - X * Y, Reduce::Mean),
-        Loss::MeanSquaredError => (scores, (X - Y).apply(Unary::Square), Reduce::Mean),
+        Term::BinaryCrossEntropy if has_weights => {
+            (scores, softplus(X) * (Expr::from(1.0) - Y) + softplus(X * -1.0) * Y * Z)
+        }
+        Term::BinaryCrossEntropy => (scores, softplus(X) - X * Y),
+        Term::SquaredError => (scores, (X - Y).apply(Unary::Square)),
+        Term::AbsoluteError => (scores, error),
+        Term::Huber { delta } => {
+            let errors = program.map(scores, &[truth], error);
+            let capped = || X.join(Binary::Min, delta);
+            return program.map(errors, &[], capped() * (X - capped() * 0.5));
+        }
+        // A link's row and its negative's have the same term, so the mean over rows is the mean over links.
+        Term::Bpr => {
+            operands.push(program.gather(Index::Opposite, scores));
+            (scores, softplus((Z - X) * (Y * 2.0 - 1.0)))
+        }
+        Term::Custom(ref custom) => return custom.write(program, scores, truth),
     };
-    let mut terms = program.map(x, &[truth], term);
+    program.map(x, &operands, term)
+}
+
+/// The mean loss of chosen rows. If it `is_weighted`, each term is multiplied by its entry of [`TRUTH_WEIGHTS`].
+pub fn mean_loss(program: &mut Program, scores: Value, criterion: &Criterion, is_weighted: bool) -> Value {
+    let truth = truth(program, scores);
+    let mut terms = terms(program, scores, truth, criterion);
     if is_weighted {
         let weights = program.input(TRUTH_WEIGHTS, Rows::Chosen, program[scores].width);
         terms = program.map(terms, &[weights], X * Y);
     }
+    let over_columns = if matches!(criterion.term, Term::CrossEntropy) { Reduce::Sum } else { Reduce::Mean };
     let by_row = program.fold(over_columns, terms, 1);
     program.total(Reduce::Mean, by_row)
 }

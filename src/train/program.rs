@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Training;
+use super::clipping::clip;
 use super::examples::Examples;
 use super::loader::Features;
 use super::objective::{Head, chosen_rows, mean_loss};
@@ -41,7 +42,7 @@ pub struct Extended {
 /// Returns the scores of a batch's examples, before the activation that the loss would undo.
 fn scores(program: &mut Program, examples: &Examples) -> Value {
     let output = examples.readout.value(program);
-    let (_, scores) = Head::of(program, output, examples.loss);
+    let (_, scores) = Head::of(program, output, examples.criterion.reported_loss());
     program.layer = "loss".into();
     chosen_rows(program, scores)
 }
@@ -59,7 +60,7 @@ impl Objective for Train<'_> {
 
     fn outputs(&self, mut program: Program, learning: &Learning) -> Program {
         let scores = scores(&mut program, self.examples);
-        let loss = mean_loss(&mut program, scores, self.examples.loss, self.examples.weight_of_known.is_some());
+        let loss = mean_loss(&mut program, scores, &self.examples.criterion, self.examples.weighs_entries());
         program.keeping(&Vec::from_iter([loss].into_iter().chain(learning.updates.values().copied())))
     }
 
@@ -78,6 +79,9 @@ impl Objective for Train<'_> {
             for (exchange, (_, gradient)) in gradients.iter_mut().enumerate() {
                 *gradient = program.push_like(*gradient, Op::Transfer(Transfer::Receive(exchange)));
             }
+        }
+        if let Some(max_norm) = self.training.clip_norm {
+            clip(&mut program, &mut Vec::from_iter(gradients.iter_mut().map(|(_, gradient)| gradient)), max_norm);
         }
         for (weights, gradient) in gradients {
             let Op::Leaf(Leaf::State(Slot::Parameter(name))) = program[weights].op.clone() else { continue };

@@ -3,6 +3,7 @@
 use ndarray::Array2;
 
 use super::Training;
+use super::edge_labels::EdgeRows;
 use super::examples::Batch;
 use super::links::scored_list;
 use crate::error::{Result, ensure, error, setting};
@@ -42,8 +43,9 @@ impl Readout {
             |rows: &Rows| Vec::from_iter((0..outputs.len()).filter(|&at| program[outputs[at]].rows == *rows));
         let Some(edges) = &training.links else {
             let has_labels = |&at: &usize| {
-                let kind = program[outputs[at]].rows.node_type();
-                kind.is_some_and(|kind| graph.stored_field(&with_type("y", kind)).is_ok())
+                let rows = &program[outputs[at]].rows;
+                rows.node_type().is_some_and(|kind| graph.stored_field(&with_type("y", kind)).is_ok())
+                    || EdgeRows::of(rows).is_some_and(|edges| edges.label_field(graph).is_some())
             };
             return match (named, &Vec::from_iter((0..outputs.len()).filter(has_labels))[..]) {
                 (None, &[only]) => Ok(Self::Output(only)),

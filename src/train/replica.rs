@@ -54,6 +54,8 @@ pub struct Footprint {
 pub struct Turn<'a> {
     pub state: &'a mut TrainState,
     pub loaded: &'a Loaded,
+    /// The epochs before this batch's.
+    epochs_done: usize,
     step: &'a mut Step,
     features: Option<&'a Features>,
 }
@@ -61,13 +63,13 @@ pub struct Turn<'a> {
 impl Turn<'_> {
     /// Takes the run's step with this number, the first being 1. Returns the loss.
     pub fn step(&mut self, training: &Training, number: u64, transport: Option<&mut dyn Transport>) -> Result<f64> {
-        self.state.begin_step(training.seed, number, rates(training, number))?;
+        self.state.begin_step(training.seed, number, rates(training, self.epochs_done, number))?;
         self.finish_step(transport)
     }
 
     /// As [`Self::step`]. Returns `None` if the step was only submitted, and `queue` will give its loss.
     fn step_or_enqueue(&mut self, training: &Training, number: u64, queue: &mut RunQueue) -> Result<Option<f64>> {
-        self.state.begin_step(training.seed, number, rates(training, number))?;
+        self.state.begin_step(training.seed, number, rates(training, self.epochs_done, number))?;
         match self.step.enqueue(&self.loaded.batch, self.state, self.features, queue)? {
             true => Ok(None),
             false => self.finish_step(None).map(Some),
@@ -175,7 +177,7 @@ impl Replica {
             epoch,
             &step.first_program(),
             || chunks(loader),
-            |loaded| each(Turn { state, loaded, step, features }),
+            |loaded| each(Turn { state, loaded, epochs_done: epoch, step, features }),
         )
     }
 
@@ -212,7 +214,7 @@ impl Replica {
     pub fn validate(&mut self, first: usize, stride: usize) -> Result<Predictions> {
         let Self { loader, train, eval, state, .. } = self;
         let (mut predictions, is_limited) =
-            (Predictions::new(loader.examples.loss), state.options.runtime.memory_limit.is_some());
+            (Predictions::new(&loader.examples.criterion), state.options.runtime.memory_limit.is_some());
         let has_none = first > 0 && loader.examples.is_constant(Split::Validation);
         let Some(eval) = eval.as_mut().filter(|_| !has_none) else { return Ok(predictions) };
         if is_limited {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::examples::{Batch, Examples};
-use super::scoring::Predictions;
+use super::scoring::{Predictions, Scorer};
 use super::{Loss, Scores};
 use crate::dist::Teamwork;
 use crate::error::Result;
@@ -21,6 +21,9 @@ pub struct Epoch {
     pub number: usize,
     /// The mean over its examples, as each step saw it: with dropout, and before the update.
     pub loss: f64,
+    /// The one that its steps had. It follows from the schedule, and so is never read from a checkpoint.
+    #[serde(skip_deserializing)]
+    pub learning_rate: f64,
     /// After its last step, if there are such examples.
     pub validation: Option<Scores>,
     /// The time of its steps, without validation and checkpoints.
@@ -48,6 +51,8 @@ pub struct Report {
     pub device: String,
     /// The one that was given, or that suited the labels.
     pub loss: Loss,
+    /// The k of [`Scores::hits`], if the examples are links.
+    pub hits_at: Option<usize>,
     /// Those done, counting a checkpoint's.
     pub epochs: usize,
     /// The one whose weights the model has: the last, or with [patience](crate::Training::patience) the best.
@@ -96,55 +101,50 @@ pub fn assess(session: &mut Session, examples: &Examples) -> Result<Assessment> 
         let kept = earlier.take().filter(|(graph, _)| graph.shares_inputs_with(&batch.graph));
         let (_, outputs) = earlier
             .insert(kept.map_or_else(|| session.run_all(&batch.graph).map(|all| (batch.graph.clone(), all)), Ok)?);
-        let mut predictions = Predictions::new(examples.loss);
+        let mut predictions = Predictions::new(&examples.criterion);
         predictions
             .extend(&examples.readout.of_outputs(outputs, &batch)?, &batch.truth, |output| examples.head.score(output));
         let mut degrees = degrees(&examples.rows, &batch)?;
         if let Some(peers) = session.device().peers().filter(|_| examples.graph.saved_part.is_some()) {
             (predictions, degrees) = (predictions.gathered(peers)?, peers.gather(&degrees)?.concat());
         }
-        assessment.scores[split as usize] = predictions.overall();
-        assessment.by_class =
-            by_class(&predictions, examples.loss, session.model().output_classes(&examples.rows, predictions.width));
-        assessment.by_degree = by_degree(&predictions, &degrees);
+        let (scorer, names) = (predictions.scorer()?, session.model().output_classes(&examples.rows, examples.width()));
+        assessment.scores[split as usize] = scorer.overall();
+        assessment.by_class = by_class(&scorer, examples.criterion.loss, names);
+        assessment.by_degree = by_degree(&scorer, &degrees);
     }
     Ok(assessment)
 }
 
-fn grouped(
-    predictions: &Predictions,
-    key: impl Fn(usize) -> Option<usize>,
-    name: impl Fn(usize) -> String,
-) -> Vec<Group> {
+fn grouped(scorer: &Scorer, key: impl Fn(usize) -> Option<usize>, name: impl Fn(usize) -> String) -> Vec<Group> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    (0..predictions.rows())
+    (0..scorer.predictions.rows())
         .filter_map(|row| Some((key(row)?, row)))
         .for_each(|(key, row)| groups.entry(key).or_default().push(row));
     groups
         .into_iter()
-        .filter_map(|(key, rows)| Some(Group { name: name(key), scores: predictions.of(&rows, 0..predictions.width)? }))
+        .filter_map(|(key, rows)| {
+            Some(Group { name: name(key), scores: scorer.of(&rows, 0..scorer.predictions.width())? })
+        })
         .collect()
 }
 
-fn by_class(predictions: &Predictions, loss: Loss, names: Option<&[String]>) -> Vec<Group> {
-    if loss == Loss::CrossEntropy || predictions.width == 1 {
+fn by_class(scorer: &Scorer, loss: Loss, names: Option<&[String]>) -> Vec<Group> {
+    let predictions = scorer.predictions;
+    if loss == Loss::CrossEntropy || predictions.width() == 1 {
         let name =
             |class: usize| names.and_then(|names| names.get(class).cloned()).unwrap_or_else(|| class.to_string());
-        return grouped(predictions, |row| predictions.class(row), name);
+        return grouped(scorer, |row| predictions.class(row), name);
     }
     let rows = Vec::from_iter(0..predictions.rows());
-    (0..predictions.width)
-        .filter_map(|at| Some(Group { name: format!("column {at}"), scores: predictions.of(&rows, at..at + 1)? }))
+    (0..predictions.width())
+        .filter_map(|at| Some(Group { name: format!("column {at}"), scores: scorer.of(&rows, at..at + 1)? }))
         .collect()
 }
 
-fn by_degree(predictions: &Predictions, degrees: &[usize]) -> Vec<Group> {
+fn by_degree(scorer: &Scorer, degrees: &[usize]) -> Vec<Group> {
     let least = |row| degrees.get(row).map(|degree: &usize| degree.checked_ilog2().map_or(0, |power| 1 << power));
-    grouped(
-        predictions,
-        least,
-        |least| if least < 2 { least.to_string() } else { format!("{least}-{}", 2 * least - 1) },
-    )
+    grouped(scorer, least, |least| if least < 2 { least.to_string() } else { format!("{least}-{}", 2 * least - 1) })
 }
 
 /// For each chosen row, if such rows have one.

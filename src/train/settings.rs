@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::error::{Result, ensure};
+use super::{Schedule, Score};
+use crate::error::{Result, ensure, setting};
+use crate::nn::{Layer, custom};
 use crate::session::{Batches, Options};
 
 /// What training makes small: a mean over the examples of a batch.
@@ -19,6 +21,34 @@ pub enum Loss {
     BinaryCrossEntropy,
     /// PyTorch's `mse_loss`.
     MeanSquaredError,
+    /// PyTorch's `l1_loss`.
+    MeanAbsoluteError,
+    /// PyTorch's `huber_loss`, with the [delta](Training::huber_delta).
+    Huber,
+    /// Bayesian personalised ranking, for [links](Training::links): `-logsigmoid(s - n)`, where `s` is a link's score and
+    /// `n` that of a pair from the same source to a random target.
+    Bpr,
+    /// What a [`Report`](crate::Report) says of a [custom loss](Training::custom_loss).
+    Custom,
+}
+
+impl Loss {
+    /// Whether it reads labels as numbers to predict.
+    pub(super) fn is_regression(self) -> bool {
+        matches!(self, Self::MeanSquaredError | Self::MeanAbsoluteError | Self::Huber)
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::CrossEntropy => "cross entropy",
+            Self::BinaryCrossEntropy => "binary cross entropy",
+            Self::MeanSquaredError => "mean squared error",
+            Self::MeanAbsoluteError => "mean absolute error",
+            Self::Huber => "Huber",
+            Self::Bpr => "BPR",
+            Self::Custom => "custom",
+        }
+    }
 }
 
 /// How gradients change the weights. Each is as PyTorch defines it.
@@ -68,6 +98,15 @@ pub struct Training {
     pub(super) weight_decay: f64,
     pub(super) optimizer: Optimizer,
     pub(super) loss: Option<Loss>,
+    pub(super) custom_loss: Option<Layer>,
+    pub(super) huber_delta: Option<f64>,
+    pub(super) class_weights: Option<Vec<f64>>,
+    pub(super) positive_weights: Option<Vec<f64>>,
+    pub(super) schedule: Schedule,
+    pub(super) warmup: usize,
+    pub(super) clip_norm: Option<f64>,
+    pub(super) monitored: Vec<Score>,
+    pub(super) hits_at: Option<usize>,
     pub(super) seed: u64,
     pub(super) split_seed: Option<u64>,
     pub(super) split_column: Option<usize>,
@@ -89,6 +128,15 @@ impl Default for Training {
             weight_decay: 0.0,
             optimizer: Optimizer::default(),
             loss: None,
+            custom_loss: None,
+            huber_delta: None,
+            class_weights: None,
+            positive_weights: None,
+            schedule: Schedule::constant(),
+            warmup: 0,
+            clip_norm: None,
+            monitored: vec![Score::Loss],
+            hits_at: None,
             seed: 0,
             split_seed: None,
             split_column: None,
@@ -141,6 +189,71 @@ impl Training {
         Self { loss: Some(loss), ..self }
     }
 
+    /// Makes small the mean of `terms`, which is written as a [custom layer](crate::custom) is, and has no weights.
+    ///
+    /// Input 0 is the model's output for each example, and input 1 is its targets, with classes as rows of 0 and 1. `terms`
+    /// has a row for each example, of one column or as many as the output. A [`loss`](Self::loss) that is given too says
+    /// only how the labels are read.
+    ///
+    /// ```
+    /// use wgnn::{Layer, Reduce, Training, custom::Value};
+    ///
+    /// // The focal loss: -(1 - p)² log p, where p is the chance of the right class.
+    /// let (log_chances, classes) = (Value::input(0).apply(Layer::new("LogSoftmax")), Value::input(1));
+    /// let log_p = (log_chances * classes).reduce_columns(Reduce::Sum, 1);
+    /// let training = Training::new().custom_loss(&((1.0 - log_p.call("exp")).call("square") * (0.0 - &log_p)));
+    /// ```
+    pub fn custom_loss(self, terms: &custom::Value) -> Self {
+        Self { custom_loss: Some(Layer::custom(terms)), ..self }
+    }
+
+    /// The error at which [`Loss::Huber`] turns from a parabola into a line. The default is 1.
+    pub fn huber_delta(self, delta: f64) -> Self {
+        Self { huber_delta: Some(delta), ..self }
+    }
+
+    /// The `weight` of PyTorch's `cross_entropy`: one for each class. A batch's loss is then its weighted mean.
+    pub fn class_weights(self, weights: impl IntoIterator<Item = f64>) -> Self {
+        Self { class_weights: Some(weights.into_iter().collect()), ..self }
+    }
+
+    /// The `pos_weight` of PyTorch's `binary_cross_entropy_with_logits`: one for each column, or one for all.
+    pub fn positive_weights(self, weights: impl IntoIterator<Item = f64>) -> Self {
+        Self { positive_weights: Some(weights.into_iter().collect()), ..self }
+    }
+
+    /// How the learning rate falls after the warm-up. By default it does not.
+    pub fn schedule(self, schedule: Schedule) -> Self {
+        Self { schedule, ..self }
+    }
+
+    /// Raises the learning rate in equal steps over the first `epochs`: epoch `n` has `n / (epochs + 1)` of it.
+    pub fn warmup(self, epochs: usize) -> Self {
+        Self { warmup: epochs, ..self }
+    }
+
+    /// Scales a step's gradients down until their norm, taken over all parameters, is at most `max_norm`. This is
+    /// PyTorch's `clip_grad_norm_`.
+    pub fn clip_norm(self, max_norm: f64) -> Self {
+        Self { clip_norm: Some(max_norm), ..self }
+    }
+
+    /// The validation scores that the [patience](Self::patience) waits on. The default is the loss.
+    ///
+    /// With several, an epoch that improves any of them renews the patience. Its weights are kept if no earlier epoch was
+    /// better in any of them.
+    pub fn monitor(self, scores: impl IntoIterator<Item = Score>) -> Self {
+        let mut monitored = Vec::from_iter(scores);
+        monitored.sort_by_key(|&score| score as usize);
+        monitored.dedup();
+        Self { monitored, ..self }
+    }
+
+    /// The k of [`Scores::hits`](crate::Scores::hits). The default is 50.
+    pub fn hits_at(self, k: usize) -> Self {
+        Self { hits_at: Some(k), ..self }
+    }
+
     /// Of dropout, of the order and sampling of batches, and of the negatives of links. It does not change the split.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
@@ -158,7 +271,7 @@ impl Training {
         Self { split_column: Some(column), ..self }
     }
 
-    /// Stops after this many epochs without a lower validation loss, and keeps the weights that had the lowest.
+    /// Stops after this many epochs without a better validation [score](Self::monitor), and keeps the best weights.
     pub fn patience(self, epochs: usize) -> Self {
         Self { patience: Some(epochs), ..self }
     }
@@ -232,7 +345,31 @@ impl Training {
                 );
             }
         }
+        self.schedule.check(self.learning_rate)?;
+        for (key, weights) in [("class_weights", &self.class_weights), ("positive_weights", &self.positive_weights)] {
+            weights.iter().flatten().try_for_each(|&weight| amount(&setting(key).to_string(), weight))?;
+        }
+        for (key, value) in [("huber_delta", self.huber_delta), ("clip_norm", self.clip_norm)] {
+            if let Some(value) = value {
+                let is_valid = (value as f32).is_normal() && value > 0.0;
+                ensure!(is_valid, "{}: expected a finite number above 0, found {value}", setting(key));
+            }
+        }
+        ensure!(self.loss != Some(Loss::Custom), "a custom loss is given by its terms, with `custom_loss`");
+        ensure!(
+            self.loss != Some(Loss::Bpr) || self.links.is_some(),
+            "the loss `bpr` ranks links against other pairs, so it needs {}",
+            setting("links")
+        );
+        let monitor = setting("monitor");
+        ensure!(!self.monitored.is_empty(), "{monitor}: expected a score, found none");
+        ensure!(
+            self.patience.is_some() || self.monitored == [Score::Loss],
+            "{monitor} chooses the scores that stop a run early, so it needs {}",
+            setting("patience")
+        );
         let counts = [
+            ("k for hits@k", self.hits_at),
             ("patience", self.patience),
             ("batch size", self.batches.size),
             ("checkpoint interval", self.checkpoint_every),
@@ -271,6 +408,15 @@ impl Training {
             "sampling_seed": fan_out.as_ref().map(|_| seed),
             "output": output,
             "links": self.links,
+            "custom_loss": self.custom_loss.as_ref().map(|layer| &layer.0),
+            "huber_delta": self.huber_delta,
+            "class_weights": self.class_weights,
+            "positive_weights": self.positive_weights,
+            "schedule": self.schedule,
+            "warmup": (self.warmup > 0).then_some(self.warmup),
+            "clip_norm": self.clip_norm,
+            "monitor": (self.monitored != [Score::Loss]).then_some(&self.monitored),
+            "hits_at": self.hits_at,
         })
     }
 }

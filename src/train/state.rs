@@ -94,7 +94,7 @@ impl TrainState {
     }
 
     /// Dropout depends on the seed and the step alone, so a resumed run has no generator to restore.
-    pub fn begin_step(&mut self, seed: u64, step: u64, rates: [f32; 2]) -> Result<()> {
+    pub fn begin_step(&mut self, seed: u64, step: u64, rates: [f32; 3]) -> Result<()> {
         for (slot, &width) in &self.written {
             let row = match *slot {
                 Slot::Noise(site) => {

@@ -72,7 +72,10 @@ impl Labels {
             (None, Some(values)) => Self { name: "y".to_owned(), values, are_classes: graph.labels().is_some() },
             (None, None) => {
                 let absent = || {
-                    let advice = format!("give {}, or learn its edges with {}", setting("labels"), setting("links"));
+                    let advice = match rows {
+                        Rows::Edges(_) => "give `edge_label`, with a row for each edge".to_owned(),
+                        _ => format!("give {}, or learn its edges with {}", setting("labels"), setting("links")),
+                    };
                     error!(Input, "the graph has no `{typed_name}` to learn; {advice}")
                 };
                 return Err(graph.why_unusable("y").unwrap_or_else(absent));
@@ -159,7 +162,7 @@ impl Labels {
             }
             None => Loss::BinaryCrossEntropy,
         };
-        if loss == Loss::MeanSquaredError {
+        if loss.is_regression() {
             return Ok((self.values.clone(), loss));
         }
         if let Some(row) = self.first_row_with(|y| !(0.0..=1.0).contains(&y) && !UNKNOWN_MARKS.contains(&y)) {
@@ -199,7 +202,7 @@ impl Targets {
     /// Interprets labels for an output that is `width` wide, with the loss that suits them unless one is given.
     pub fn new(graph: SharedGraph, mut labels: Labels, width: usize, loss: Option<Loss>) -> Result<Self> {
         let is_column = labels.values.width() == 1;
-        let are_numbers = loss == Some(Loss::MeanSquaredError) && labels.values.width() == width;
+        let are_numbers = loss.is_some_and(Loss::is_regression) && labels.values.width() == width;
         let were_signs = !are_numbers && labels.are_exactly(graph, &[-1.0, 1.0])?;
         if were_signs {
             labels.values = labels.mapped(|y| if y == -1.0 { 0.0 } else { y })?;
@@ -254,6 +257,23 @@ impl Targets {
         }
     }
 
+    /// Whether the labels are one column of classes.
+    pub fn are_classes(&self) -> bool {
+        matches!(self.form, Form::Classes(_))
+    }
+
+    /// Returns how many of these rows have each class.
+    pub fn class_counts(&self, rows: &[u32]) -> Vec<usize> {
+        let mut counts = vec![0; self.width.max(2)];
+        rows.iter().filter_map(|&row| self.class(row)).for_each(|class| counts[class] += 1);
+        counts
+    }
+
+    /// Whether any row has both known and unknown entries.
+    pub fn has_partly_known_rows(&self) -> bool {
+        self.known_rows().into_iter().any(|row| (0..self.width).any(|column| self.value(row, column).is_nan()))
+    }
+
     /// Whether every known row says just yes or no, in the output's last column.
     pub fn is_binary(&self) -> bool {
         match &self.form {
@@ -292,7 +312,7 @@ impl Targets {
 
     /// Refuses rows that are all of one class: a model would learn to ignore its input, and score 100%.
     pub fn expect_two_classes(&self, graph: SharedGraph, rows: &[u32]) -> Result<()> {
-        if self.loss == Loss::MeanSquaredError && matches!(self.form, Form::Values(_)) {
+        if self.loss.is_regression() && matches!(self.form, Form::Values(_)) {
             return Ok(());
         }
         let known = |column| rows.iter().map(move |&row| self.value(row, column)).filter(|y| !y.is_nan());

@@ -14,6 +14,7 @@ use super::replica::{EpochProgress, Footprint, finite};
 use super::report::{Assessment, assess};
 use super::saving::{RecoverySnapshot, Saving};
 use super::split::Splitter;
+use super::stopping::Stopping;
 use super::supervision::edges_to_learn;
 use super::workers::Workers;
 use super::{Epoch, Report, Scores, Training, card};
@@ -121,10 +122,15 @@ impl Trainer {
         if let Some(header) = header.filter(|header| header.device != device.name()) {
             log::warn!("the checkpoint is from `{}`, which rounds differently", header.device);
         }
-        let (progress, best) = match stored.zip(training.checkpoint.as_deref()) {
+        let (mut progress, best): (Progress, _) = match stored.zip(training.checkpoint.as_deref()) {
             Some((stored, path)) => workers.restore(&training, |state| stored.restore(state).in_file(path))?,
             None => Default::default(),
         };
+        progress
+            .history
+            .iter_mut()
+            .enumerate()
+            .for_each(|(done, epoch)| epoch.learning_rate = training.rate_after(done));
         let epochs = progress.history.len();
         if epochs > training.epochs {
             log::warn!("the checkpoint already has {epochs} epochs, and {} were asked for", training.epochs);
@@ -250,17 +256,13 @@ impl Trainer {
         Error::new(cause.kind(), format!("step {} (epoch {epoch}): {cause}{hint}{kept}", self.progress.steps))
     }
 
-    /// With patience the first that had the lowest validation loss, and otherwise the last.
     fn kept_epoch(&self) -> usize {
-        let losses = self.history().iter().filter_map(|epoch| Some((epoch.validation.as_ref()?.loss, epoch.number)));
-        let best = self.training.patience.and_then(|_| losses.min_by(|a, b| a.0.total_cmp(&b.0)));
-        best.map_or(self.history().len(), |(_, number)| number)
+        Stopping::after(self.history(), &self.training).kept_epoch
     }
 
     fn is_done(&self) -> bool {
-        let done = self.history().len();
-        done >= self.training.epochs
-            || self.training.patience.is_some_and(|most| done.saturating_sub(self.kept_epoch()) >= most)
+        self.history().len() >= self.training.epochs
+            || Stopping::after(self.history(), &self.training).is_out_of_patience
     }
 
     /// If the adapter that trains for several devices is lost, the others catch up with it and do the work.
@@ -315,10 +317,11 @@ impl Trainer {
         let joules = self.meter.as_ref().zip(reading).and_then(|(meter, before)| meter.joules_since(&before).ok());
         let validation = self.validate()?;
         let EpochProgress { losses, examples, ms, .. } = std::mem::take(&mut self.partial);
-        let mut epoch = Epoch { number, loss: losses / examples as f64, validation, ms, joules };
+        let learning_rate = self.training.rate_after(number - 1);
+        let mut epoch = Epoch { number, loss: losses / examples as f64, learning_rate, validation, ms, joules };
         // Patience must run out on all ranks at once.
         if let Some(peers) = self.device.peers() {
-            epoch = peers.gather(&epoch)?.swap_remove(0);
+            epoch = Epoch { learning_rate, ..peers.gather(&epoch)?.swap_remove(0) };
         }
         self.progress.history.push(epoch.clone());
         if self.training.patience.is_some() && self.kept_epoch() == number {
@@ -329,7 +332,16 @@ impl Trainer {
 
     fn validate(&mut self) -> Result<Option<Scores>> {
         let predictions = self.workers.validate(&self.training)?;
-        predictions.overall().map(|scores| finite("validation loss", scores.loss).map(|_| scores)).transpose()
+        let Some(scores) = predictions.scorer()?.overall() else { return Ok(None) };
+        finite("validation loss", scores.loss)?;
+        for score in &self.training.monitored {
+            let name = score.name();
+            ensure!(
+                score.of(&scores).is_some(),
+                "`{name}` cannot be monitored: the validation examples are of one class"
+            );
+        }
+        Ok(Some(scores))
     }
 
     fn keep_checkpoint(&mut self) -> Result<()> {
@@ -368,7 +380,8 @@ impl Trainer {
         let savings = replica.train.savings();
         Ok(Report {
             device,
-            loss: self.examples.loss,
+            loss: self.examples.criterion.reported_loss(),
+            hits_at: self.examples.criterion.hits_at,
             epochs: history.len(),
             kept_epoch,
             epoch_ms: if history.is_empty() {

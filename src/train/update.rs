@@ -14,16 +14,16 @@ fn times(factor: f64, x: Expr) -> Expr {
 }
 
 /// What changes from step to step, the first being 1. They are states, so that one plan serves every step.
-pub fn rates(training: &Training, step: u64) -> [f32; 2] {
+/// `epochs_done` counts the epochs before the step's.
+pub fn rates(training: &Training, epochs_done: usize, step: u64) -> [f32; 3] {
+    let rate = training.rate_after(epochs_done);
     let correction = |beta: f64| 1.0 - libm::pow(beta, step as f64);
-    let rates = match training.optimizer.0 {
+    let [step_size, second] = match training.optimizer.0 {
         // The first gradient starts the momentum, undamped.
-        Rule::Sgd { dampening, .. } => [training.learning_rate, if step == 1 { 1.0 } else { 1.0 - dampening }],
-        Rule::Adam { betas, .. } => {
-            [training.learning_rate / correction(betas[0]), correction(betas[1]).sqrt().recip()]
-        }
+        Rule::Sgd { dampening, .. } => [rate, if step == 1 { 1.0 } else { 1.0 - dampening }],
+        Rule::Adam { betas, .. } => [rate / correction(betas[0]), correction(betas[1]).sqrt().recip()],
     };
-    rates.map(|rate| rate as f32)
+    [step_size, second, 1.0 - rate * training.weight_decay].map(|rate| rate as f32)
 }
 
 /// The next values of a parameter and of its moments.
@@ -62,7 +62,14 @@ pub fn update(
             let [mean, square] = [0, 1].map(|which| moment(program, which));
             let mean = program.map(mean, &[gradient], X + times(1.0 - betas[0], Y - X));
             let square = program.map(square, &[gradient], times(betas[1], X) + times(1.0 - betas[1], Y) * Y);
-            let kept = if is_decoupled { times(1.0 - training.learning_rate * decay, X) } else { X };
+            let (weights, kept) = match (is_decoupled, training.has_constant_rate() || decay == 0.0) {
+                (false, _) => (weights, X),
+                (true, true) => (weights, times(1.0 - training.learning_rate * decay, X)),
+                (true, false) => {
+                    let share = rate(program, 2);
+                    (program.map(weights, &[share], X * Y), X)
+                }
+            };
             let direction = Y / (Z.apply(Unary::Sqrt) * Expr::Operand(4) + Expr::Constant(epsilon));
             let correction = rate(program, 1);
             let next =

@@ -1,7 +1,7 @@
 //! Checkpoints: resuming from them, refusing them, and keeping them good.
 
 use wgnn::ndarray::Array2;
-use wgnn::{Batches, Device, ErrorKind, Graph, Layer, Model, Optimizer, Trainer, Training};
+use wgnn::{Batches, Device, ErrorKind, Graph, Layer, Model, Optimizer, Schedule, Score, Trainer, Training};
 
 use crate::support::{gpu, on_cpu};
 use crate::training_support::{NODES, communities, layers, trainer, weights};
@@ -35,6 +35,29 @@ fn a_resumed_run_has_the_bits_of_an_unbroken_one() {
 }
 
 #[test]
+fn a_run_with_a_schedule_clipping_and_early_stopping_resumes_from_any_epoch() {
+    let graph = communities();
+    let training =
+        Training::new().learning_rate(0.3).optimizer(Optimizer::adam_w([0.9, 0.999], 1e-8)).weight_decay(0.1);
+    let training =
+        training.warmup(2).schedule(Schedule::cosine(20, 0.01)).clip_norm(0.5).class_weights([1.0, 2.0, 0.5]);
+    let training = training.patience(2).monitor([Score::Accuracy]);
+    for device in [Device::cpu(), gpu()] {
+        let run = |training: Training| {
+            let mut trainer = trainer(&device, [Layer::sage(6, 3)], &graph, training);
+            trainer.fit().unwrap();
+            let course = trainer.history().iter().map(|own| (own.loss, own.learning_rate, own.validation.clone()));
+            (Vec::from_iter(course), weights(&trainer))
+        };
+        let (unbroken, folder) = (run(training.clone()), tempfile::tempdir().unwrap());
+        let (stopped_at, saved) = (unbroken.0.len(), training.clone().checkpoint(folder.path().join("run")));
+        assert!((4..20).contains(&stopped_at), "{stopped_at}");
+        (1..stopped_at).for_each(|epochs| assert_eq!(run(saved.clone().epochs(epochs)).0, unbroken.0[..epochs]));
+        assert_eq!(run(saved), unbroken);
+    }
+}
+
+#[test]
 fn a_checkpoint_of_another_run_is_refused_and_kept() {
     let (folder, graph, cpu) = (tempfile::tempdir().unwrap(), communities(), Device::cpu());
     let (path, model) = (folder.path().join("run"), Model::untrained(layers(3), &graph, 0).unwrap());
@@ -46,6 +69,7 @@ fn a_checkpoint_of_another_run_is_refused_and_kept() {
     };
     assert!(refusal(&model, &graph, &training.clone().learning_rate(0.5)).contains("`learning_rate` is 0.01"));
     assert!(refusal(&Model::untrained(layers(3), &graph, 1).unwrap(), &graph, &training).contains("another model"));
+    assert!(refusal(&model, &graph, &training.clone().schedule(Schedule::exponential(0.5))).contains("`schedule`"));
     let other_labels = Vec::from_iter((0..NODES as i64).map(|node| node % 2));
     assert!(refusal(&model, &graph.clone().with_labels(&other_labels), &training).contains("other labels"));
     assert!(refusal(&model, &graph, &training.clone().split_seed(1)).contains("another split"));

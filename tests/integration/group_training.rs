@@ -2,8 +2,8 @@
 
 use wgnn::unstable::{Fault, gpu_of};
 use wgnn::{
-    Batches, Device, Graph, HaloPrecision, HotRows, Layer, Model, Optimizer, Options, Report, Sharing, Strategy,
-    Trainer, Training,
+    Batches, Device, Graph, HaloPrecision, HotRows, Layer, Loss, Model, Optimizer, Options, Report, Schedule, Sharing,
+    Strategy, Trainer, Training,
 };
 
 use crate::support::{SPLITS, activity, gpu, several};
@@ -94,6 +94,27 @@ fn replicas_take_one_devices_steps_and_the_same_every_time() {
         trainer(&several("ccc"), plain(3), &graph, tiny.clone()),
         &mut trainer(&Device::cpu(), plain(3), &graph, tiny),
     );
+}
+
+#[test]
+fn weights_clipping_schedules_and_bpr_do_not_depend_on_the_devices() {
+    let (graph, batches) = (communities(), Batches::new().size(2000).fan_out([usize::MAX; 2]));
+    let weighted = |training: Training| training.class_weights([0.1, 1.0, 5.0]).warmup(1);
+    let ranked = sgd(2).links("edge_index").loss(Loss::Bpr);
+    let (whole, by_replica) = (&SPLITS[..], &[Strategy::Auto][..]);
+    for (width, training, strategies) in [
+        (3, weighted(sgd(3)), whole),
+        (3, weighted(sampled(3)), by_replica),
+        (8, ranked.clone(), whole),
+        (8, ranked.batches(batches), by_replica),
+    ] {
+        let training = training.clip_norm(0.1).schedule(Schedule::exponential(0.5));
+        let mut alone = trainer(&Device::cpu(), plain(width), &graph, training.clone());
+        for &strategy in strategies {
+            let training = shared(training.clone(), Sharing::new().strategy(strategy));
+            assert_same_course(trainer(&several("cccc"), plain(width), &graph, training), &mut alone);
+        }
+    }
 }
 
 #[test]

@@ -34,6 +34,7 @@ mod processes;
 #[cfg(all(feature = "mpi", target_os = "linux"))]
 mod ranks;
 mod real_data;
+mod recipes;
 mod scores;
 mod size;
 mod sparse;

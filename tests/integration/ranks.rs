@@ -152,10 +152,11 @@ fn saved_parts_give_the_whole_graphs_answer_or_are_refused() {
 #[ignore = "slow; .ci/run runs it"]
 fn ranks_train_as_one_process_does() {
     let sandbox = training_sandbox();
-    let alone = sandbox.json(&format!("{TRAIN} --epochs 5 --graph whole.npz --output alone.safetensors"));
+    let line = format!("{TRAIN} --epochs 5 --class-weights 1,3,0.5 --clip-norm 0.5");
+    let alone = sandbox.json(&format!("{line} --graph whole.npz --output alone.safetensors"));
     sandbox.text("partition --graph whole.npz --parts 4 --save parts");
     for (ranks, flags) in [(2, "whole.npz --strategy graph"), (4, "whole.npz --strategy hybrid"), (4, "parts")] {
-        let report = json(&sandbox, ranks, &format!("{TRAIN} --epochs 5 --output shared.safetensors --graph {flags}"));
+        let report = json(&sandbox, ranks, &format!("{line} --output shared.safetensors --graph {flags}"));
         assert_same_weights(&sandbox, ["shared", "alone"]);
         for pointer in
             ["/test/loss", "/train/examples", "/history/4/loss", "/history/4/validation/loss", "/by_degree/0/loss"]

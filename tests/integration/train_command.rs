@@ -60,6 +60,32 @@ fn the_command_writes_a_model_its_card_and_its_curves() {
 }
 
 #[test]
+fn a_recipe_and_a_list_of_graphs_are_given_by_flags() {
+    let sandbox = sandbox();
+    communities().save(sandbox.path("second.npz")).unwrap();
+    let line =
+        "train --model model.json --graph <b>_net.npz second.npz --device cpu --output out.safetensors --epochs 5";
+    let recipe = "--lr 0.06 --warmup 2 --schedule linear --clip-norm 1 --class-weights 1,2,3 --patience 9";
+    let summary = sandbox.json(&format!("{line} {recipe} --monitor accuracy --batch-size 1"));
+    for (epoch, rate) in [0.02, 0.04, 0.06, 0.04, 0.02].into_iter().enumerate() {
+        approx::assert_relative_eq!(
+            summary["history"][epoch]["learning_rate"].as_f64().unwrap(),
+            rate,
+            epsilon = 1e-12
+        );
+    }
+    let card = sandbox.read("out.card.md");
+    let facts =
+        ["and 1 more: 1200 nodes", "in 2 graphs", "class weights", "norm of 1", "linear to 0 in 3", "'s accuracy"];
+    assert!(facts.iter().all(|fact| card.contains(fact)), "{card}");
+
+    sandbox.fails(&format!("{line} --schedule step"), 2, &["--decay-epochs"]);
+    sandbox.fails(&format!("{line} --schedule cosine --gamma 0.5"), 2, &["--gamma"]);
+    sandbox.fails(&format!("{line} --positive-weights 2"), 2, &["give `--class-weights`"]);
+    sandbox.fails(&format!("{line} --monitor mrr --patience 2"), 2, &["`--monitor`", "no score `mrr`"]);
+}
+
+#[test]
 #[ignore = "slow; .ci/run runs it"]
 fn the_kernels_of_a_step_are_tuned() {
     let sandbox = sandbox();

@@ -81,6 +81,12 @@ impl Graph {
     }
 
     /// The nodes, the edges and the graphs.
+    #[staticmethod]
+    fn batch_of(py: Python, graphs: Vec<PyRef<Self>>) -> PyResult<Self> {
+        let graphs = Vec::from_iter(graphs.iter().map(|graph| &graph.0));
+        detached(py, || wgnn::Graph::batch_of(graphs)).map(Self)
+    }
+
     fn sizes(&self) -> (usize, usize, usize) {
         (self.0.num_nodes(), self.0.num_edges(), self.0.num_graphs())
     }

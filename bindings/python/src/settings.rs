@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use wgnn::{
-    Batches, ColdPath, Column, Ids, Loss, Optimizer, Options, Precision, Ranking, ReadOptions, Sharing, Strategy,
-    Training,
+    Batches, ColdPath, Column, Ids, Loss, Optimizer, Options, Precision, Ranking, ReadOptions, Schedule, Score,
+    Sharing, Strategy, Training,
 };
 
 use crate::calls::{InputError, to_py_error};
@@ -25,7 +25,7 @@ fn unknown() -> PyErr {
     InputError::new_err("there is no such setting")
 }
 
-fn one_of<T: Copy>(value: &Value, choices: &[(&str, T)]) -> PyResult<T> {
+fn one_of<T: Copy>(value: &impl ToString, choices: &[(&str, T)]) -> PyResult<T> {
     let (text, names) = (value.to_string(), Vec::from_iter(choices.iter().map(|choice| choice.0)));
     let found = choices.iter().find(|choice| choice.0 == text.replace('-', "_")).map(|choice| choice.1);
     found.ok_or_else(|| InputError::new_err(format!("expected {}, found {text:?}", names.join(" or "))))
@@ -99,6 +99,20 @@ pub fn training(keywords: &Bound<PyDict>) -> PyResult<Training> {
         ("bce", Loss::BinaryCrossEntropy),
         ("mean_squared_error", Loss::MeanSquaredError),
         ("mse", Loss::MeanSquaredError),
+        ("mean_absolute_error", Loss::MeanAbsoluteError),
+        ("l1", Loss::MeanAbsoluteError),
+        ("mae", Loss::MeanAbsoluteError),
+        ("huber", Loss::Huber),
+        ("bpr", Loss::Bpr),
+    ];
+    let scores = [
+        ("loss", Score::Loss),
+        ("accuracy", Score::Accuracy),
+        ("roc_auc", Score::RocAuc),
+        ("rmse", Score::Rmse),
+        ("mae", Score::Mae),
+        ("hits", Score::Hits),
+        ("mrr", Score::Mrr),
     ];
     applied(Training::new(), keywords, |own, name, value| {
         Ok(match name {
@@ -110,6 +124,15 @@ pub fn training(keywords: &Bound<PyDict>) -> PyResult<Training> {
             "split_seed" => own.split_seed(value.extract()?),
             "split_column" => own.split_column(value.extract()?),
             "patience" => own.patience(value.extract()?),
+            "monitor" => {
+                own.monitor(items(value)?.iter().map(|name| one_of(name, &scores)).collect::<PyResult<Vec<_>>>()?)
+            }
+            "hits_at" => own.hits_at(value.extract()?),
+            "class_weights" => own.class_weights(value.extract::<Vec<f64>>()?),
+            "positive_weights" => own.positive_weights(value.extract::<Vec<f64>>()?),
+            "huber_delta" => own.huber_delta(value.extract()?),
+            "warmup" => own.warmup(value.extract()?),
+            "clip_norm" => own.clip_norm(value.extract()?),
             "links" => own.links(&value.extract::<String>()?),
             "checkpoint" => own.checkpoint(value.extract::<PathBuf>()?),
             "tune" => own.tune(value.extract()?),
@@ -142,6 +165,32 @@ pub fn optimizer(keywords: &Bound<PyDict>) -> PyResult<Optimizer> {
         "sgd" => Optimizer::sgd(sgd.0, sgd.1, sgd.2),
         "adamw" => Optimizer::adam_w(adam.0, adam.1),
         _ => Optimizer::adam(adam.0, adam.1),
+    })
+}
+
+/// Builds the schedule that the `schedule` keyword names. A setting of a different schedule is an error.
+pub fn schedule(keywords: &Bound<PyDict>) -> PyResult<Schedule> {
+    let kind = applied("constant", keywords, |own, name, value| match name {
+        "schedule" => one_of(value, &["constant", "cosine", "linear", "step", "exponential"].map(|kind| (kind, kind))),
+        _ => Ok(own),
+    })?;
+    let (epochs, rate, gamma) = applied((None, 0.0, None), keywords, |(epochs, rate, gamma), name, value| {
+        Ok(match (name, kind) {
+            ("schedule", _) => (epochs, rate, gamma),
+            ("decay_epochs", "cosine" | "linear" | "step") => (Some(value.extract()?), rate, gamma),
+            ("final_lr", "cosine" | "linear") => (epochs, value.extract()?, gamma),
+            ("gamma", "step" | "exponential") => (epochs, rate, Some(value.extract()?)),
+            _ => return Err(InputError::new_err(format!("the schedule `{kind}` has no such setting"))),
+        })
+    })?;
+    let missing = |name: &str| InputError::new_err(format!("{name}: the schedule `{kind}` needs it"));
+    let epochs = || epochs.ok_or_else(|| missing("decay_epochs"));
+    Ok(match kind {
+        "cosine" => Schedule::cosine(epochs()?, rate),
+        "linear" => Schedule::linear(epochs()?, rate),
+        "step" => Schedule::step(epochs()?, gamma.unwrap_or(0.1)),
+        "exponential" => Schedule::exponential(gamma.ok_or_else(|| missing("gamma"))?),
+        _ => Schedule::constant(),
     })
 }
 

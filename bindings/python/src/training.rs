@@ -19,16 +19,19 @@ pub struct Trainer(Shared<wgnn::Trainer>);
 #[pymethods]
 impl Trainer {
     #[new]
+    #[expect(clippy::too_many_arguments, reason = "each group of keywords has a parser of its own")]
     fn new(
         device: &Device,
         model: &Model,
         graph: &Graph,
         recipe: &Bound<PyDict>,
         optimizer: &Bound<PyDict>,
+        schedule: &Bound<PyDict>,
         batches: &Bound<PyDict>,
         options: &Bound<PyDict>,
     ) -> PyResult<Self> {
         let training = settings::training(recipe)?.optimizer(settings::optimizer(optimizer)?);
+        let training = training.schedule(settings::schedule(schedule)?);
         let training = training.batches(settings::batches(batches)?).options(settings::options(options)?);
         detached(recipe.py(), || wgnn::Trainer::new(&device.0, &model.0, &graph.0, training))
             .map(|trainer| Self(trainer.into()))

@@ -257,7 +257,8 @@ def test_ctrl_c_stops_between_epochs(exports):
         ({"cache": "1MiB"}, "fan-out"),
         ({"checkpoint_every": 2}, "needs a `checkpoint`"),
         ({"labels_of": "paper"}, "labels_of: expected None"),
-        ({"graph": [labelled()]}, "Batch.from_data_list"),
+        ({"graph": [labelled(), 3]}, "expected a Data"),
+        ({"graph": [labelled(), Data(labelled().x, labelled().edge_index)]}, "graphs 0 and 1"),
         ({"graph": Data(labelled().x, labelled().edge_index)}, "no `y`"),
     ],
 )

@@ -20,6 +20,7 @@ mod partition;
 mod paths;
 mod ranks;
 mod reading;
+mod recipe;
 mod report;
 mod sharing;
 mod signals;

@@ -4,41 +4,20 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::ValueEnum;
 use serde::Serialize;
 use serde_json::json;
 use wgnn::unstable::{Companions, error, is_description, step_trace, write_atomically};
-use wgnn::{Epoch, ErrorKind, Loss, Model, Optimizer, Options, Report, Result, Scores, Trainer, Training};
+use wgnn::{Epoch, Graph, Model, Options, Report, Result, Scores, Trainer, Training};
 
 use crate::args::{Shared, blame, expect_extension, label, load_model};
 use crate::nodes::{Caching, batches, describe, edges};
 use crate::output::{figure, mebibytes, print, progress};
 use crate::reading::Reading;
+use crate::recipe::Recipe;
 use crate::sharing::{Splitting, Syncing, load_graph, teamwork_lines};
 use crate::trace::{DEVICE, HOST, document, slice};
 
-const RECIPE: &str = "Recipe";
 const BATCHES: &str = "Batches";
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum OptimizerFlag {
-    Adam,
-    Adamw,
-    Sgd,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum LossFlag {
-    /// Of a score for each class
-    #[value(alias = "ce")]
-    CrossEntropy,
-    /// Of each column's logit
-    #[value(alias = "bce")]
-    BinaryCrossEntropy,
-    /// Of each column
-    #[value(alias = "mse")]
-    MeanSquaredError,
-}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,9 +27,9 @@ pub struct Args {
     /// The safetensors weights that a model.json starts from
     #[arg(long)]
     weights: Option<PathBuf>,
-    /// A graph file, a TU dataset's folder or saved parts, with its labels
-    #[arg(long)]
-    graph: PathBuf,
+    /// A graph file, a TU dataset's folder or saved parts, with its labels; several files are a dataset of graphs
+    #[arg(long, required = true, num_args = 1..)]
+    graph: Vec<PathBuf>,
     /// Where to write the trained model, NAME.safetensors; NAME.card.md and NAME.curves.svg go beside it
     #[arg(long)]
     output: PathBuf,
@@ -94,88 +73,6 @@ pub struct Args {
     reading: Reading,
 }
 
-#[derive(clap::Args)]
-struct Recipe {
-    /// Passes over the training examples
-    #[arg(help_heading = RECIPE, long, value_name = "N", default_value_t = 200)]
-    epochs: usize,
-    /// The learning rate
-    #[arg(help_heading = RECIPE, long, value_name = "RATE", default_value_t = 0.01, alias = "learning-rate", allow_negative_numbers = true)]
-    lr: f64,
-    /// As in PyTorch, for every parameter
-    #[arg(help_heading = RECIPE, long, value_name = "DECAY", default_value_t = 0.0, allow_negative_numbers = true)]
-    weight_decay: f64,
-    /// Of new weights, dropout and batches
-    #[arg(help_heading = RECIPE, long, default_value_t = 0)]
-    seed: u64,
-    /// Of the random split of a graph that brings none [default: the model's earlier one, or 0]
-    #[arg(help_heading = RECIPE, long, value_name = "SEED")]
-    split_seed: Option<u64>,
-    /// If the masks have a column for each of several splits, the one to use, from 0
-    #[arg(help_heading = RECIPE, long, value_name = "N")]
-    split_column: Option<usize>,
-    /// Stop after this many epochs without a lower validation loss, and keep the best weights
-    #[arg(help_heading = RECIPE, long, value_name = "N")]
-    patience: Option<usize>,
-    /// [default: the one that suits the labels]
-    #[arg(help_heading = RECIPE, long)]
-    loss: Option<LossFlag>,
-    /// Each is as PyTorch defines it
-    #[arg(help_heading = RECIPE, long, default_value = "adam")]
-    optimizer: OptimizerFlag,
-    /// Of Adam and AdamW [default: 0.9,0.999]
-    #[arg(help_heading = RECIPE, long, value_name = "B1,B2", value_delimiter = ',')]
-    betas: Vec<f64>,
-    /// Of Adam and AdamW [default: 1e-8]
-    #[arg(help_heading = RECIPE, long)]
-    eps: Option<f64>,
-    /// Of SGD [default: 0]
-    #[arg(help_heading = RECIPE, long)]
-    momentum: Option<f64>,
-    /// Of SGD [default: 0]
-    #[arg(help_heading = RECIPE, long)]
-    dampening: Option<f64>,
-    /// SGD's momentum after Nesterov
-    #[arg(help_heading = RECIPE, long)]
-    nesterov: bool,
-}
-
-impl Recipe {
-    fn optimizer(&self) -> Result<Optimizer> {
-        let (for_sgd, for_adam) =
-            (self.momentum.or(self.dampening).is_some() || self.nesterov, self.eps.is_some() || !self.betas.is_empty());
-        let (betas, epsilon) = (
-            if self.betas.is_empty() { Ok([0.9, 0.999]) } else { self.betas[..].try_into() },
-            self.eps.unwrap_or(1e-8),
-        );
-        let refuse = |message: &str| Err(error(ErrorKind::Input, message));
-        match (self.optimizer, betas) {
-            (OptimizerFlag::Sgd, _) if for_adam => refuse("`--betas` and `--eps` are for Adam and AdamW"),
-            (OptimizerFlag::Sgd, _) => {
-                Ok(Optimizer::sgd(self.momentum.unwrap_or(0.0), self.dampening.unwrap_or(0.0), self.nesterov))
-            }
-            _ if for_sgd => refuse("`--momentum`, `--dampening` and `--nesterov` are for `--optimizer sgd`"),
-            (_, Err(_)) => refuse("`--betas`: expected two numbers with a comma"),
-            (OptimizerFlag::Adam, Ok(betas)) => Ok(Optimizer::adam(betas, epsilon)),
-            (OptimizerFlag::Adamw, Ok(betas)) => Ok(Optimizer::adam_w(betas, epsilon)),
-        }
-    }
-
-    fn training(&self) -> Result<Training> {
-        let losses = [Loss::CrossEntropy, Loss::BinaryCrossEntropy, Loss::MeanSquaredError];
-        let training = Training::new().epochs(self.epochs).learning_rate(self.lr).weight_decay(self.weight_decay);
-        let training = self.patience.into_iter().fold(training.seed(self.seed), Training::patience);
-        let training = self.split_seed.into_iter().fold(training, Training::split_seed);
-        let training = self.split_column.into_iter().fold(training, Training::split_column);
-        Ok(self
-            .loss
-            .map(|flag| losses[flag as usize])
-            .into_iter()
-            .fold(training, Training::loss)
-            .optimizer(self.optimizer()?))
-    }
-}
-
 #[derive(Serialize)]
 struct Summary<'a> {
     #[serde(flatten)]
@@ -187,13 +84,24 @@ struct Summary<'a> {
 }
 
 impl Args {
+    /// Returns the graph, or the batch of all of them.
+    fn dataset(&self, shared: &Shared, model: Option<&Model>) -> Result<Graph> {
+        if let [only] = &self.graph[..] {
+            let maps_features = shared.memory_limit.is_some() && !self.fan_out.is_empty();
+            return load_graph(shared, &self.reading, model, only, maps_features);
+        }
+        let load = |path: &PathBuf| self.reading.load_for(model, path, false).map(|(graph, _)| graph);
+        let graphs = self.graph.iter().map(load).collect::<Result<Vec<_>>>()?;
+        Graph::batch_of(&graphs).map_err(|cause| error(cause.kind(), format!("`--graph`, counted from 0: {cause}")))
+    }
+
     fn trainer(&self, shared: &Shared) -> Result<Trainer> {
-        let mut training = self.recipe.training()?.data_name(&label(&self.graph));
-        let maps_features = shared.memory_limit.is_some() && !self.fan_out.is_empty();
+        let others = if self.graph.len() > 1 { format!(" and {} more", self.graph.len() - 1) } else { String::new() };
+        let mut training = self.recipe.training()?.data_name(&(label(&self.graph[0]) + &others));
         // New weights take their sizes from the graph.
         let is_new = self.weights.is_none() && is_description(&self.model);
         let model = (!is_new).then(|| load_model(&self.model, self.weights.as_deref())).transpose()?;
-        let graph = load_graph(shared, &self.reading, model.as_ref(), &self.graph, maps_features)?;
+        let graph = self.dataset(shared, model.as_ref())?;
         let model = model.map_or_else(|| Model::load_untrained(&self.model, &graph, self.recipe.seed), Ok)?;
         let device = self.splitting.open(shared)?;
         let sharing = self.syncing.applied(self.splitting.sharing(&graph, Some(&device))?, &device)?;
@@ -207,7 +115,7 @@ impl Args {
             self.caching.applied(batches(self.labels_of.as_deref(), self.batch_size, &self.fan_out), &model, &graph);
         blame(
             &self.model,
-            &self.graph,
+            Path::new(&format!("{}{others}", self.graph[0].display())),
             batches.and_then(|batches| Trainer::new(&device, &model, &graph, training.batches(batches))),
         )
     }
@@ -222,7 +130,8 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
         step_trace(&mut trainer);
     }
     while let Some(Epoch { number, loss, validation, .. }) = trainer.epoch()? {
-        let validation = validation.map_or_else(String::new, |scores| format!("; validation {}", scores_text(&scores)));
+        let validation =
+            validation.map_or_else(String::new, |scores| format!("; validation {}", scores_text(&scores, None)));
         bar.set_message(format!("epoch {number} of {}: loss {}{validation}", args.recipe.epochs, figure(loss)));
     }
     bar.set_message("scoring");
@@ -241,12 +150,16 @@ pub fn run(shared: &Shared, args: &Args) -> Result<()> {
     print(shared.json, &summary, || summary.text(&args.output))
 }
 
-fn scores_text(scores: &Scores) -> String {
+/// `hits_at` is the k of hits@k, if that is to be shown.
+fn scores_text(scores: &Scores, hits_at: Option<usize>) -> String {
     let measures = [
         Some(format!("loss {}", figure(scores.loss))),
         scores.accuracy.map(|share| format!("accuracy {:.1}%", 100.0 * share)),
         scores.roc_auc.map(|area| format!("ROC AUC {area:.3}")),
         scores.rmse.map(|root| format!("RMSE {}", figure(root))),
+        scores.mae.map(|error| format!("MAE {}", figure(error))),
+        scores.hits.zip(hits_at).map(|(share, k)| format!("hits@{k} {:.1}%", 100.0 * share)),
+        scores.mrr.map(|mean| format!("MRR {mean:.3}")),
     ];
     Vec::from_iter(measures.into_iter().flatten()).join(", ")
 }
@@ -273,7 +186,9 @@ impl Summary<'_> {
         lines.extend(report.features.as_ref().map(|own| ("features", describe(own))));
         lines.extend(report.joules.map(|joules| ("energy", format!("{} J", figure(joules)))));
         let parts = [("training", &report.train), ("validation", &report.validation), ("test", &report.test)];
-        lines.extend(parts.into_iter().filter_map(|(name, scores)| Some((name, scores_text(scores.as_ref()?)))));
+        lines.extend(
+            parts.into_iter().filter_map(|(name, scores)| Some((name, scores_text(scores.as_ref()?, report.hits_at)))),
+        );
         lines.extend(report.scores_withheld.as_ref().map(|cause| ("not scored", cause.clone())));
         let Companions { card, plot } = Companions::of(output);
         let files = [output, &card, &plot];
