@@ -1,4 +1,4 @@
-"""Measures training: accuracy over seeds, epochs beside PyTorch Geometric and DGL, offloading, and MaxK.
+"""Measures training: accuracy over seeds, epochs beside PyTorch Geometric and DGL, setup, offloading, and MaxK.
 
 Before a form of the peer is timed, both sides train the model without its dropout, and must have the same losses.
 The fastest form counts, and the two sides take turns. It needs torch, torch-geometric, safetensors and numpy.
@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import timeit
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -22,13 +23,13 @@ import numpy as np
 import torch
 from dgl_peer import DglPeer
 from pyg_model import Layer, Network, load_fields
+from recipes import DECAY, recipes, stored_layers
 from safetensors.torch import load_file, save_file
 from timing import median_ms
 from workloads import WIDTH, model_forms, two_layers
 
-DECAY = 5e-4
-RECIPES = {"cora-gcn": (0.01, 200), "citeseer-gcn": (0.01, 200), "cora-gat": (0.005, 200), "aifb-rgcn": (0.01, 50)}
-EPOCHS = ["cora-gcn", "aifb-rgcn", "tolokers-sage", "tolokers-gat"]
+STORED = ["cora-gcn", "aifb-rgcn"]
+EPOCHS = [*STORED, "tolokers-sage", "tolokers-gat"]
 CHECKED_STEPS = 4
 
 Result = dict[str, Any]
@@ -94,17 +95,23 @@ class Benchmark:
 
     def workload(self, name: str) -> tuple[list[Layer], Path]:
         graph, kind = name.split("-")
-        if name in RECIPES:
-            description = self.options.data / "cases" / "trained" / name / "model.json"
-            return json.loads(description.read_text())["layers"], self.graphs / f"{graph}.npz"
+        if name in STORED:
+            return stored_layers(self.options.data, name), self.graphs / f"{graph}.npz"
         arrays = dict(np.load(self.graphs / f"{graph}.npz"))
         arrays["x"] = np.random.default_rng(1).normal(size=(len(arrays["y"]), WIDTH)).astype(np.float32)
         return two_layers(kind, arrays), self.saved(arrays)
 
     def accuracy(self, name: str) -> str:
-        rate, epochs = RECIPES[name]
-        run = partial(self.train, *self.workload(name), "--lr", rate, "--epochs", epochs, "--weight-decay", DECAY)
-        scores = [100 * run("--seed", seed)["test_accuracy"] for seed in range(self.options.seeds)]
+        recipe, start = recipes(self.options.data)[name], self.folder / "start.safetensors"
+
+        def run(seed: int) -> Result:
+            flags = [*recipe.flags, "--seed", seed]
+            if recipe.shapes:
+                save_file({key: torch.from_numpy(own) for key, own in recipe.glorot_weights(seed).items()}, start)
+                flags += ["--weights", start]
+            return self.train(recipe.layers, self.graphs / f"{name.split('-')[0]}.npz", *flags)
+
+        scores = [100 * run(seed)["test_accuracy"] for seed in range(self.options.seeds)]
         return f"{statistics.mean(scores):.1f}% over {len(scores)} seeds, from {min(scores):.1f} to {max(scores):.1f}"
 
     def epoch(self, name: str) -> str:
@@ -126,7 +133,7 @@ class Benchmark:
         }
         epochs = max(5, min(200, int(1000 / checked["epoch_ms"])))
         with ExitStack() as stack:
-            if self.options.dgl and name not in RECIPES:
+            if self.options.dgl and name not in STORED:
                 convs = [{key[3:]: own for key, own in weights.items() if key[:3] == f"_{at}."} for at in (0, 2)]
                 settings = {"kind": kind, "device": self.options.torch, "decay": DECAY, "steps": CHECKED_STEPS}
                 peer = stack.enter_context(closing(DglPeer(self.options.dgl, self.folder, settings, convs, fields)))
@@ -142,6 +149,15 @@ class Benchmark:
         fastest = min(steps, key=lambda label: times[label])
         listed = "; ".join(f"{side} {ms:.3g} ms" for side, ms in times.items())
         return f"{times[fastest] / times['wgnn']:.2f}x against {fastest}; {listed}"
+
+    def setup(self) -> str:
+        """A run of no epochs: reading the model, compiling both steps, scoring and saving."""
+        graph, times = Path("planted:nodes=100,edges=400,classes=4,features=8"), []
+        for depth in (200, 2000):
+            layers: list[Layer] = [{"type": "GCNConv", "in_channels": 8, "out_channels": 8}, {"type": "ReLU"}] * depth
+            run = partial(self.train, layers, graph, "--epochs", 0)
+            times.append(f"{min(timeit.repeat(run, number=1, repeat=self.options.rounds)):.2f} s for {depth} layers")
+        return ", ".join(times)
 
     def offloading(self) -> str:
         nodes = self.wgnn("convert", self.graphs / "slashdot.txt.gz", self.folder / "edges.npz")["nodes"]
@@ -223,8 +239,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         benchmark = Benchmark(options, Path(folder))
         tasks: dict[str, Callable[[], str]] = {f"epoch {name}": partial(benchmark.epoch, name) for name in EPOCHS}
-        tasks |= {f"accuracy {name}": partial(benchmark.accuracy, name) for name in RECIPES}
-        tasks |= {"maxk": benchmark.maxk} | ({} if options.device == "cpu" else {"offloading": benchmark.offloading})
+        tasks |= {f"accuracy {name}": partial(benchmark.accuracy, name) for name in recipes(options.data)}
+        tasks |= {"setup": benchmark.setup, "maxk": benchmark.maxk}
+        tasks |= {} if options.device == "cpu" else {"offloading": benchmark.offloading}
         for name, task in tasks.items():
             if any(word in name for word in options.only):
                 print(f"{name}: {task()}", flush=True)
