@@ -225,7 +225,7 @@ class TwoHeads(With):
 
     def forward(self, x, edge_index, gain=1.0):
         h = self.conv(x, edge_index) * self.scale * gain + self.shift.exp()
-        h = h.tanh() if self.training else h
+        h = h.sin() if self.training else h
         return {"first": self.first(h), "second": self.second(h)[:, 0], "best": h.argmax(1), "h": h.detach()}
 
 

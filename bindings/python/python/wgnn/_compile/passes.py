@@ -124,8 +124,10 @@ class Passes:
             if not weights.is_fixed(name) and name not in weights.copies
         }
         followed = {name for name, own in weights.state.items() if own.requires_grad or id(own) in weights.statistics}
+        # An LSTM has its parameters under second names too.
+        held = {id(tensors[name]) for name in followed if name in tensors}
         #: The values of the other tensors, from which the trace may have computed constants.
-        self.constants = {name: own.detach().clone() for name, own in tensors.items() if name not in followed}
+        self.constants = {name: own.detach().clone() for name, own in tensors.items() if id(own) not in held}
         self.shapes = {source: tensors[source].shape for source, _ in self.sources.values()}
         self.inputs = [name for name, dtype in self.signature.dtypes.items() if "float" in dtype]
         fields = [self.signature.fields[name] for name in self.inputs]

@@ -3,7 +3,6 @@
 import copy
 import inspect
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -133,16 +132,24 @@ def assembled(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
     return _mapped(arguments, _assembled) if sparse_inputs(arguments) else arguments
 
 
-def invoke(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
+def require_gradients(model: torch.nn.Module, arguments: Mapping[str, Any]) -> None:
+    """Marks the inputs that a model differentiates by."""
+    names = vars(model).get(DIFFERENTIATED, ())
+    for name, value in flatten(arguments).items() if names else ():
+        if name in names:
+            value.requires_grad_()
+
+
+def call_forward(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
     is_variadic = any(name.endswith("]") for name in arguments)
     is_variadic |= type(model) is pyg.HeteroConv and tuple(arguments) == BY_TYPE
-    with ExitStack() as stack:
-        if (names := vars(model).get(DIFFERENTIATED)) is not None:
-            stack.enter_context(torch.enable_grad())
-            for name, value in flatten(arguments).items():
-                if name in names:
-                    value.requires_grad_()
-        return model(*arguments.values()) if is_variadic else model(**arguments)
+    return model(*arguments.values()) if is_variadic else model(**arguments)
+
+
+def invoke(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
+    with torch.set_grad_enabled(torch.is_grad_enabled() or DIFFERENTIATED in vars(model)):
+        require_gradients(model, arguments)
+        return call_forward(model, arguments)
 
 
 def _mapped(arguments: Mapping[str, Any], change: Callable[[str, Any], Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from types import FrameType
 
 from torch_geometric.nn import BatchNorm
 
-from .arguments import invoke
+from .arguments import call_forward
 from .places import COUNTS_HYPEREDGES, GENERATED, PYG, TORCH, WGNN, cannot_change_the_result, located_message
 from .reporting import only_reports
 from .sizes import Size, Tree, evaluate, measures_in
@@ -22,7 +22,7 @@ BY_VALUES = "Python would then depend on the example's values; keep the number i
 def _model_frames() -> list[FrameType]:
     """Returns the frames of the running model, innermost first."""
     frames, frame = [], inspect.currentframe()
-    while frame and frame.f_code is not invoke.__code__:
+    while frame and frame.f_code is not call_forward.__code__:
         frames += [] if frame.f_code.co_filename.startswith(WGNN) else [frame]
         frame = frame.f_back
     return frames if frame else []

@@ -14,7 +14,7 @@ from .._signature import Signature, as_constant, digest
 from .._state import State
 from .._values import Array, flatten, has_attributes, root_of, unlisted, whole_of
 from . import autograd, edge_types, original, recurrent, rounding  # noqa: F401 (some only register their handlers)
-from .arguments import assembled, invoke, sparse_inputs, with_values
+from .arguments import assembled, call_forward, require_gradients, sparse_inputs, with_values
 from .attribute_reads import watch
 from .conditions import hold, undecided
 from .general import GeneralTracer
@@ -54,10 +54,11 @@ class Traced:
         # Gradients are on, so that the tracer sees where the model turns them off.
         with torch.enable_grad(), following(model, self.tracer):
             arguments = assembled(arguments)
+            require_gradients(model, arguments)
             with self.tracer.paused():
                 for data in filter(has_attributes, arguments.values()):
                     watch(unlisted(data), self.asked)
-            result = invoke(model, arguments)
+            result = call_forward(model, arguments)
         if causes := [own for own in self.tracer.symbols_in(result) if isinstance(own, Unexportable)]:
             raise ExportError(report(causes))
         if not example.is_general and not all(map(self.tracer.symbol, tensors_in(result))):

@@ -334,12 +334,9 @@ class GeneralTracer(SizeTracer):
             if not is_run_time(test):
                 continue
             computed = [own for own in measures_in(test) if own[0] == "number" or own[:2] == ("rows", "made")]
-            if (
-                test[0] == "equal"
-                and not isinstance(test[2], tuple)
-                and computed
-                and test not in self.conditions.allowed
-            ):
+            is_pinned = test[0] == "equal" and not isinstance(test[2], tuple) and test not in self.conditions.allowed
+            # `max(count, 94) == 94` only bounds the count.
+            if is_pinned and computed and not (test[1][0] == "max" and test[2] in test[1][1:]):
                 stated = {self.handling.stated.get(own[1]) for own in computed}
                 self.handling.constants |= {own for own in stated if own}
                 raise ExportError(self.conditions.refusals[test])
