@@ -3,6 +3,7 @@
 mod advice;
 mod allocation;
 mod ambiguous_files;
+mod autograd;
 mod bad_input;
 mod calls;
 mod checkpoints;

@@ -10,6 +10,7 @@ import torch_geometric.nn as pyg
 import wgnn
 from checks import answer, assert_same, description, trained
 from models import MODELS, arguments_for, graph
+from test_training import assert_trains_alike
 from torch import nn
 from torch_geometric.utils import dropout_edge
 
@@ -93,7 +94,6 @@ RIGHT = {
     "a transposed weight": Parts(lambda m, x, _: m.a(x) @ m.w),
     "parts of a weight": Parts(lambda m, x, _: (x @ m.w[:, :3]).sin() * F.linear(x[:, :4], m.w[:3, 4:], m.zeros[:3])),
     "slices of rows": Parts(lambda m, x, _: m.a(torch.stack([x, x.cos()], 1))),
-    "computed from parameters": Parts(lambda m, x, _: x * (1 + m.scale).exp() + m.zeros.softmax(0) * m.mean),
     "expanded": Parts(lambda m, x, _: x + m.zeros.exp().expand(len(x), 8) * (m.zeros * 0 + 1)[0]),
     "einsum": Parts(lambda m, x, _: torch.einsum("nhc,hc->nh", x.view(-1, 2, 4), m.w[:2, :4])),
     "tied weights": tied(Parts(lambda m, x, _: m.b(m.a(x).tanh()))),
@@ -167,13 +167,10 @@ def negated_backwards(x):
 
 WRONG = {
     "random numbers only for dropout": Parts(lambda m, x, _: m.a(x + torch.randn_like(x) if m.training else x)),
-    "cannot train through": Parts(lambda m, x, e: m.conv(x, dropout_edge(e, training=m.training)[0])),
     "outside torch": Parts(lambda m, x, _: x if m.training and random.random() < 1e-9 else m.a(x)),
     "something else in training mode": Parts(lambda m, x, _: m.a(x) if m.training else m.a(x).clamp(max=1000)),
     "changes `mean`": Parts(averaging),
-    "stays in evaluation mode": with_a_resting_norm(Parts(lambda m, x, _: m.norm(x))),
     "only plain dropout": Parts(lambda m, x, _: F.alpha_dropout(m.a(x), training=m.training)),
-    "computed from parameters": Parts(lambda m, x, _: x @ (m.w @ m.w)),
     "`w` is used in two forms": Parts(lambda m, x, _: x @ m.w @ m.w.T),
     "`item`.*without its gradient": Parts(lambda m, x, _: x * m.scale.item()),
     "`detach`.*without its gradient": Parts(lambda m, x, _: m.a(x) * m.a.bias.detach()),
@@ -192,8 +189,35 @@ def test_a_model_that_would_be_trained_wrongly_only_runs(cause, path):
         wgnn.Trainer(path, data, "cpu")
 
 
+def test_weights_that_are_computed_from_parameters_have_gradients(path):
+    model, data = Parts(lambda m, x, _: x @ (m.w @ m.w).tanh()), graph(12, 1)
+    wgnn.export(model, data, path)
+    assert_gradients(model, {"x": data.x, "edge_index": data.edge_index}, path, ["x"])
+
+
+def test_a_resting_norm_keeps_its_statistics_in_training():
+    model, data = with_a_resting_norm(Parts(lambda m, x, _: m.a(m.norm(x)))), graph(12, 1)
+    data.y, data.train_mask = torch.randn(12, 8), torch.ones(12, dtype=torch.bool)
+    assert_trains_alike(
+        model,
+        wgnn.Trainer(model, data, "cpu", epochs=3, lr=0.01),
+        torch.optim.Adam(model.parameters(), 0.01),
+        lambda: F.mse_loss(with_a_resting_norm(model)(data.x, None), data.y),
+    )
+
+
+def test_dropout_edge_acts_in_training_alone(path):
+    model, data = Parts(lambda m, x, e: m.conv(x, dropout_edge(e, training=m.training)[0])), graph(12, 1)
+    data.y, data.train_mask = torch.randn(12, 8), torch.ones(12, dtype=torch.bool)
+    wgnn.export(model, data, path)
+    assert_same(wgnn.Session(path, "cpu").run(data), answer(model, data.x, data.edge_index))
+    # The weights hardly move, so only other edges can change the loss.
+    losses = [epoch["loss"] for epoch in wgnn.Trainer(path, data, "cpu", epochs=4, lr=1e-12)]
+    assert len({round(own, 4) for own in losses}) == 4
+
+
 def test_inputs_have_gradients_without_the_weights_unless_backward_is_the_models_own(path):
-    model, data = Parts(lambda m, x, _: (x @ (m.w @ m.w)) * x.detach()), graph(12, 1)
+    model, data = Parts(lambda m, x, _: (x @ m.w @ m.w.T) * x.detach()), graph(12, 1)
     wgnn.export(model, data, path)
     model(data.x.requires_grad_(), None).sum().backward()
     assert_same(wgnn.Differentiator(path, "cpu", by_weights=False, by_inputs="x").run(data).inputs["x"], data.x.grad)

@@ -30,6 +30,8 @@ def test_it_gives_pytorchs_answer_on_other_graphs(exported, device):
     session = wgnn.Session(path, device, **({"strategy": "graph"} if "," in device else {}))
     for arguments in (larger, arguments_of(model, EXAMPLE), larger):
         assert_same(session.run(**arguments), answer(model, *arguments.values()))
+    if device == "cpu":
+        assert session.check() <= 1e-4
 
 
 def test_it_gives_pytorchs_gradients(exported):

@@ -47,36 +47,54 @@ impl Bench {
     }
 }
 
+/// The sum of `x` times new free weights.
+fn weighted_sum(bench: &mut Bench, x: Value) -> Value {
+    let weights = bench.free(bench.program[x].rows.clone(), bench.program[x].width);
+    let products = bench.program.map(x, &[weights], X * Y);
+    let sums = bench.program.total(Reduce::Sum, products);
+    bench.program.fold(Reduce::Sum, sums, 1)
+}
+
+/// Returns the gradients, which it has compared with differences.
+#[track_caller]
+fn checked_gradients(bench: &mut Bench, objective: Value, is_plain: bool) -> Vec<Value> {
+    let (Bench { program, states, .. }, graph) = (bench, graph());
+    let forward = program.clone().keeping(&[objective]);
+    let found = differentiate(program, objective, |op| matches!(op, Op::Leaf(Leaf::State(_))), is_plain).unwrap();
+    for (slot, values) in &*states {
+        let own = found.iter().find(|(leaf, _)| program[*leaf].op == Op::Leaf(Leaf::State(slot.clone())));
+        let gradient = own.map(|own| run_with(&program.clone().keeping(&[own.1]), &graph, states).unwrap().remove(0));
+        let gradient = gradient.unwrap_or_else(|| Array2::zeros(values.dim()));
+        assert_eq!(gradient.dim(), values.dim());
+        for (at, actual) in gradient.indexed_iter() {
+            let moved = |step: f64| {
+                let mut states = states.clone();
+                states.get_mut(slot).unwrap()[at] += step;
+                run_with(&forward, &graph, &states).unwrap()[0][[0, 0]]
+            };
+            let expected = (moved(1e-6) - moved(-1e-6)) / 2e-6;
+            assert!(
+                (actual - expected).abs() <= 1e-6 * expected.abs().max(1.0),
+                "{slot:?} {at:?}: {actual}, not {expected}\n{forward}"
+            );
+        }
+    }
+    found.into_iter().map(|(_, gradient)| gradient).collect()
+}
+
+/// Checks both kinds of rule, and then the gradients of the plain rules' gradients.
 #[track_caller]
 fn check(write: impl Fn(&mut Bench) -> Value) {
     for is_plain in [true, false] {
         let mut bench = Bench { program: Program::default(), states: BTreeMap::new(), random: Random::new(5) };
         let result = write(&mut bench);
-        let upstream = bench.free(bench.program[result].rows.clone(), bench.program[result].width);
-        let (Bench { mut program, states, .. }, graph) = (bench, graph());
-        let products = program.map(result, &[upstream], X * Y);
-        let sums = program.total(Reduce::Sum, products);
-        let objective = program.fold(Reduce::Sum, sums, 1);
-        let forward = program.clone().keeping(&[objective]);
-        let leaves =
-            differentiate(&mut program, objective, |op| matches!(op, Op::Leaf(Leaf::State(_))), is_plain).unwrap();
-        assert_eq!(leaves.len(), states.len());
-        for (leaf, gradient) in leaves {
-            let Op::Leaf(Leaf::State(slot)) = &program[leaf].op else { panic!("{leaf} is no state") };
-            let gradient = &run_with(&program.clone().keeping(&[gradient]), &graph, &states).unwrap()[0];
-            assert_eq!(gradient.dim(), states[slot].dim());
-            for (at, actual) in gradient.indexed_iter() {
-                let moved = |step: f64| {
-                    let mut states = states.clone();
-                    states.get_mut(slot).unwrap()[at] += step;
-                    run_with(&forward, &graph, &states).unwrap()[0][[0, 0]]
-                };
-                let expected = (moved(1e-6) - moved(-1e-6)) / 2e-6;
-                assert!(
-                    (actual - expected).abs() <= 1e-6 * expected.abs().max(1.0),
-                    "{slot:?} {at:?}: {actual}, not {expected}\n{forward}"
-                );
-            }
+        let objective = weighted_sum(&mut bench, result);
+        let gradients = checked_gradients(&mut bench, objective, is_plain);
+        assert_eq!(gradients.len(), bench.states.len());
+        if is_plain {
+            let sums = Vec::from_iter(gradients.into_iter().map(|own| weighted_sum(&mut bench, own)));
+            let second = sums.into_iter().reduce(|a, b| bench.program.add(a, b)).unwrap();
+            checked_gradients(&mut bench, second, true);
         }
     }
 }

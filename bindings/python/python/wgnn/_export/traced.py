@@ -71,8 +71,9 @@ class Traced:
         self.detached = {entry["output"] for entry, own in self.results if self.recorder.is_detached(own)}
         if not self.results:
             raise ExportError("expected `forward` to return a tensor, found only None")
-        names = (name for entry, _ in self.results for name in (entry["output"], *entry.get("lengths", ())))
-        self.outputs = list(dict.fromkeys(names))
+        lengths = [name for entry, _ in self.results for name in entry.get("lengths", ())]
+        # A session lists the outputs that `forward` returns first.
+        self.outputs = list(dict.fromkeys([entry["output"] for entry, _ in self.results] + lengths))
         #: The sizes of the types of node that the model has a table for.
         self.fixed_sizes = {("nodes", kind): count for kind, count in self.recorder.fixed_nodes.items()}
         #: What must be true of a graph's sizes, and where each test comes from.

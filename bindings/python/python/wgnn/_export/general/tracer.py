@@ -21,7 +21,7 @@ from ..symbols import ALL, GRAPHS, Edges, Index, Matrix, Rows, Symbol, Unexporta
 from ..tracer import HANDLERS, Call, Mode, Tracer, tensors_in
 from .decompositions import decomposed, has_decomposition
 from .grid import Grid, common, shape_of
-from .rows import RowSets, fixed, is_run_time
+from .rows import RowSets, fixed, is_fixed, is_run_time
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -213,7 +213,11 @@ class GeneralTracer(SizeTracer):
 
     def as_output(self, tensor: torch.Tensor) -> tuple[Matrix, dict[str, Any]]:
         """Returns a result of `forward`, and what the signature needs to restore several dimensions of rows."""
-        grid = self.grid(tensor).in_order()
+        grid = self.grid(tensor)
+        for dim in grid.order:
+            if len(grid.order) > 1 and is_fixed(grid.rows_at(dim)) and grid.length(dim) <= MOST_COLUMNS:
+                grid = grid.lowered(dim)
+        grid = grid.in_order()
         matrix = grid.matrix
         if is_whole(tensor) and self.recorder.holds_numbers(matrix):
             matrix = self.sets.exact("$0", matrix)
