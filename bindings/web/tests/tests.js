@@ -42,6 +42,20 @@ GPUDevice.prototype.createShaderModule = function (descriptor) {
   return createShaderModule.call(this, descriptor);
 };
 
+// A software adapter gets the configurations that won on others of its class, where threads seldom share a row. While
+// `work` runs, the adapter says that it is hardware, and so gets those of a GPU.
+async function asHardware(work) {
+  const real = Object.getOwnPropertyDescriptor(GPUAdapterInfo.prototype, "isFallbackAdapter");
+  Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { ...real, get: () => false });
+  await work().finally(() => Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", real));
+}
+
+// Returns the file of a model that has no weights.
+function modelOf(layers) {
+  const header = new TextEncoder().encode(JSON.stringify({ __metadata__: { "wgnn.model": JSON.stringify({ format: 1, layers }) } }));
+  return new Uint8Array([...new Uint8Array(BigUint64Array.of(BigInt(header.length)).buffer), ...header]);
+}
+
 function springsGraph(model) {
   const graph = model.newGraph(3);
   graph.setEdges("links", [0, 1], [1, 2]);
@@ -124,12 +138,39 @@ const TESTS = {
     await expectFailure(() => Session.open(bytes, { device: "webgpu-old-card@0" }), "NoAdapter", adapter.id);
   },
 
-  async "kernels use subgroups where the adapter has them"() {
+  async "kernels use subgroups where the device has them"() {
+    const request = async (requiredFeatures) => (await navigator.gpu.requestAdapter()).requestDevice({ requiredFeatures });
     const [offered, [adapter]] = [await navigator.gpu.requestAdapter(), await adapters()];
     const has = offered.features.has("subgroups") && navigator.gpu.wgslLanguageFeatures.has("subgroup_id");
-    const used = compiled.filter((code) => code.includes("subgroupShuffle")).length;
-    expect(adapter.subgroups === has && used > 0 === has, `${used} of the shaders so far have subgroup operations`);
-    return `${used} of ${compiled.length} shaders`;
+    expect(adapter.subgroups === has, `adapters() says ${adapter.subgroups}`);
+    const choices = { "wgnn's device": ["gpu", has], "a page's without them": [await request([]), false] };
+    if (has) choices["a page's with them"] = [await request(["subgroups"]), true];
+
+    // The fixtures' rows are so narrow that one thread takes each. These go to teams within a subgroup, and beyond one.
+    const counts = {};
+    await asHardware(async () => {
+      for (const width of [40, 600]) {
+        const model = modelOf([
+          { type: "LayerNorm", name: "z", normalized_shape: width, elementwise_affine: false },
+          { type: "Gather", name: "j", side: "source" },
+          { type: "Gather", name: "i", side: "target", inputs: ["z"] },
+          { type: "Mul", inputs: ["i", "j"] },
+          { type: "ReduceColumns", reduce: "mean" },
+          { type: "EdgeSoftmax" },
+        ]);
+        const graph = Graph.generate(`uniform:nodes=50,edges=1200,features=${width}`);
+        const expected = await (await Session.open(model, { device: "reference" })).run(graph);
+        for (const [name, [device, uses]] of Object.entries(choices)) {
+          const [session, earlier] = [await Session.open(model, { device }), compiled.length];
+          expectClose(await session.run(graph), expected.values, 1e-5, `${width} wide on ${name}`);
+          const used = compiled.slice(earlier).filter((code) => code.includes("subgroupShuffle")).length;
+          expect(used > 0 === uses, `${width} wide on ${name}: ${used} shaders have subgroup operations`);
+          counts[name] = (counts[name] ?? 0) + used;
+          session.free();
+        }
+      }
+    });
+    return `shaders with subgroup operations: ${JSON.stringify(counts)}`;
   },
 
   async "buffers of the page's own device go in and come out"() {
