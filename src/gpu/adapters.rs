@@ -247,8 +247,8 @@ impl Adapter {
         let by_name =
             || all.iter().find(|adapter| wanted.len() > 1 && adapter.to_string().to_lowercase().contains(&wanted));
         by_number.or_else(by_name).cloned().ok_or_else(|| {
-            let listed: Vec<_> =
-                all.iter().enumerate().map(|(number, adapter)| format!("{number} ({adapter})")).collect();
+            let describe = |(number, (adapter, id))| format!("{number} or {id} ({adapter})");
+            let listed = Vec::from_iter(all.iter().zip(Self::ids(&all)).enumerate().map(describe));
             let adapters =
                 if all.is_empty() { format!("an adapter, but {INSTALL_ADVICE} first") } else { listed.join(", ") };
             error!(NoAdapter, "no device matches `{selector}`; expected auto, gpu, cpu, reference, or {adapters}")

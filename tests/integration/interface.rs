@@ -232,7 +232,9 @@ fn an_adapter_is_opened_by_its_id_and_one_that_has_gone_is_no_adapter() {
         assert_eq!(listed["adapters"][number]["id"], adapter.id);
     }
     for gone in [format!("{}9", adapters[0].id), "vulkan-old-card@0".to_owned(), "old card".to_owned()] {
-        assert_eq!(Device::named(&gone).unwrap_err().kind(), ErrorKind::NoAdapter, "{gone}");
+        let cause = Device::named(&gone).unwrap_err();
+        assert_eq!(cause.kind(), ErrorKind::NoAdapter, "{gone}");
+        assert!(adapters.iter().all(|adapter| cause.to_string().contains(&adapter.id)), "{cause}");
     }
 }
 
