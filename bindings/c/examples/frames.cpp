@@ -79,7 +79,8 @@ static std::string pick_adapter() {
 }
 
 static void describe(const char *heading, const wgnn_tensor_info &tensor) {
-    const char *rows[] = {"nodes", "edges", "graphs", "fixed", "computed"}, *types[] = {"float32", "int64", "bool"};
+    const char *rows[] = {"nodes", "edges", "graphs", "fixed", "computed", "any"};
+    const char *types[] = {"float32", "int64", "bool"};
     std::printf("%s %s: %s, width %s, %s", heading, tensor.name, rows[tensor.rows],
                 tensor.width ? std::to_string(tensor.width).c_str() : "any", types[tensor.data_type]);
     if (tensor.limit) std::printf(", below %zu", tensor.limit);

@@ -122,6 +122,10 @@ typedef enum {
      * Rows that the model derives. `wgnn_session_shape_on` counts them.
      */
     WGNN_ROWS_COMPUTED = 4,
+    /**
+     * As many as the caller likes, as a list of node numbers has.
+     */
+    WGNN_ROWS_ANY = 5,
 } wgnn_rows;
 
 /**
@@ -236,7 +240,7 @@ typedef struct {
     wgnn_role role;
     wgnn_rows rows;
     /**
-     * The number of values in a row, or 0 if the model takes any. A list of edges has 2.
+     * The number of values in a row, or 0 if no weight of a hand-written model fixes it. A list of edges has 2.
      */
     size_t width;
     wgnn_data_type data_type;

@@ -36,7 +36,7 @@ export interface TensorInfo {
     /** PyTorch's name: an argument of `forward`, or a key of its result. */
     name: string; stored_name: string;
     role: "values" | "edges" | "batch";
-    rows: "nodes" | "edges" | "graphs" | "fixed" | "computed";
+    rows: "nodes" | "edges" | "graphs" | "fixed" | "any" | "computed";
     width: number | null;
     type: "float32" | "int64" | "bool";
     /** If its values pick rows of a table, any whole number from 0 that is below this is valid. */

@@ -17,7 +17,7 @@ class TensorInfo:
     stored_name: str
     role: Literal["values", "edges", "batch"]
     #: What it has a row for. An edge list is 2 × E, and has a column for each edge.
-    rows: Literal["nodes", "edges", "graphs", "fixed", "computed"]
+    rows: Literal["nodes", "edges", "graphs", "fixed", "any", "computed"]
     #: The number of values in a row, or `None` if the model takes any.
     width: int | None
     type: Literal["float32", "int64", "bool"]
