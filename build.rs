@@ -4,10 +4,14 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+fn is_inference_only() -> bool {
+    let has = |feature| env::var_os(format!("CARGO_FEATURE_{feature}")).is_some();
+    has("INFERENCE_ONLY") && !has("FULL")
+}
+
 fn describe_build() {
     println!("cargo::rustc-check-cfg=cfg(inference_only, unoptimised)");
-    let has = |feature| env::var_os(format!("CARGO_FEATURE_{feature}")).is_some();
-    if has("INFERENCE_ONLY") && !has("FULL") {
+    if is_inference_only() {
         println!("cargo::rustc-cfg=inference_only");
     }
     // A library cannot choose its own level. The project's tests of the bindings choose 0 knowingly.
@@ -15,7 +19,7 @@ fn describe_build() {
     if env::var("OPT_LEVEL").as_deref() == Ok("0") && env::var_os("WGNN_UNOPTIMISED").is_none() {
         println!("cargo::rustc-cfg=unoptimised");
         println!(
-            "cargo::warning=without optimisation, wgnn's CPU kernels are about a hundred times slower. Add to Cargo.toml:"
+            "cargo::warning=without optimisation, wgnn's CPU kernels are over a hundred times slower. Add to Cargo.toml:"
         );
         println!("cargo::warning=[profile.dev.package.wgnn]");
         println!("cargo::warning=opt-level = 3");
@@ -28,7 +32,9 @@ fn main() -> io::Result<()> {
     let mut names = Vec::new();
     for entry in fs::read_dir("tuning-db")? {
         let path: PathBuf = entry?.path();
-        if path.extension().is_some_and(|extension| extension == "json") {
+        // `auto` never chooses a software adapter, so a small build saves the room of their entries.
+        let is_left_out = is_inference_only() && fs::read_to_string(&path)?.contains(r#""class": "software""#);
+        if path.extension().is_some_and(|extension| extension == "json") && !is_left_out {
             names.extend(path.file_stem().map(|stem| stem.to_string_lossy().into_owned()));
         }
     }
