@@ -58,7 +58,7 @@ pub fn warn_if_unoptimised() {
     if cfg!(unoptimised) {
         SAID.call_once(|| {
             log::warn!(
-                "wgnn was compiled without optimisation, so the CPU is about a hundred times slower than it can be; \
+                "wgnn was compiled without optimisation, so the CPU is over a hundred times slower than it can be; \
                  add `[profile.dev.package.wgnn] opt-level = 3` to your Cargo.toml"
             );
         });
