@@ -70,7 +70,9 @@ fn data(training: &Training, examples: &Examples) -> Vec<(&'static str, String)>
                 plain(edges)
             )
         }
-        _ => format!("predict y, which has {}", plain(&examples.rows.each().to_string())),
+        _ => {
+            format!("predict {}, which has {}", plain(examples.label_field()), plain(&examples.rows.each().to_string()))
+        }
     };
     let source = match (examples.withheld, examples.source.random(), training.split_column) {
         (Some(cause), ..) => format!("since {cause}"),

@@ -16,7 +16,7 @@ use super::state::Draw;
 use super::targets::{Labels, SharedGraph, Targets};
 use crate::communicator::Peers;
 use crate::error::{Result, ensure};
-use crate::graph::{Collection, Graph, SampleKey, Split, ends_of, split_type};
+use crate::graph::{Collection, Graph, Owner, SampleKey, Split, ends_of, owner_of, split_type};
 use crate::ir::Rows;
 use crate::matrix::Matrix;
 use crate::nn::Model;
@@ -240,6 +240,15 @@ impl Examples {
     /// Of the output that is learned.
     pub fn width(&self) -> usize {
         self.targets.width()
+    }
+
+    pub fn label_field(&self) -> &str {
+        &self.targets.name
+    }
+
+    /// Whether the labels are a `y` whose classes may have names. A field of edges or pairs has none.
+    pub fn may_have_class_names(&self) -> bool {
+        matches!(owner_of(self.label_field()), Owner::Nodes(_))
     }
 
     /// Whether the loss weighs each entry by [`Self::entry_weight`].

@@ -33,7 +33,8 @@ enum Form {
 /// What each row of an output should be.
 pub struct Targets {
     form: Form,
-    name: String,
+    /// The field that the labels came from.
+    pub name: String,
     width: usize,
     pub loss: Loss,
     /// Whether labels of -1 and +1 became the classes 0 and 1.

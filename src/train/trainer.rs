@@ -140,9 +140,9 @@ impl Trainer {
         }
         let saving = identity.map(|identity| Saving::new(identity, epochs));
         let meter = Meter::find(device.adapter("").ok().map(|adapter| &adapter.gpu.adapter));
-        let start = match training.links {
-            Some(_) => model.clone(),
-            None => model.with_class_names_of(graph, &examples.rows, examples.width()),
+        let start = match examples.may_have_class_names() {
+            false => model.clone(),
+            true => model.with_class_names_of(graph, &examples.rows, examples.width()),
         };
         Ok(Self {
             start,
