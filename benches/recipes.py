@@ -62,7 +62,7 @@ def add_attention_head(recipe: Recipe, name: str, x: str, channels_in: int, chan
 
 
 def gat() -> Recipe:
-    """Veličković et al. 2018, section 3.3."""
+    """The settings for Cora of Veličković et al. 2018."""
     flags = ["--lr", 0.005, "--weight-decay", DECAY, "--epochs", 100_000, "--patience", 100]
     recipe = Recipe([{"name": "loops", "type": "add_self_loops"}], [*flags, "--monitor", "loss,accuracy"])
     heads = [f"head{number}" for number in range(8)]
@@ -74,7 +74,7 @@ def gat() -> Recipe:
 
 
 def rgcn() -> Recipe:
-    """Schlichtkrull et al. 2018, table 6: no features, bases or weight decay. All 140 training labels are fitted."""
+    """The settings for AIFB of Schlichtkrull et al. 2018: no features, bases, weight decay or validation."""
     conv = {"type": "RGCNConv", "num_relations": 90, "bias": False}
     layers: list[Layer] = [
         conv | {"name": "conv1", "in_channels": 8285, "out_channels": 16, "inputs": [None, "edge_type"]},
