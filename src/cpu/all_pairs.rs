@@ -1,10 +1,11 @@
-//! All pairs within spans. Rows that share a span meet its far rows one transposed tile at a time, so that a vector
-//! holds the scores of several pairs.
+//! All pairs within spans. For gradients and best scores, rows that share a span meet its far rows one transposed tile
+//! at a time, so that a vector holds the scores of several pairs.
 
 use std::ops::Range;
 
 use fearless_simd::{Level, dispatch};
 
+use super::all_pairs_forward::QUERIES;
 use super::math;
 use crate::ir::{PairForm, PairShape};
 use crate::matrix::Matrix;
@@ -56,21 +57,6 @@ fn dots(a: &[f32], tile: &[Lanes]) -> Lanes {
     )
 }
 
-/// Combines the lanes in halves, which vectorises.
-#[inline(always)]
-fn across(mut all: Lanes, join: impl Fn(f32, f32) -> f32) -> f32 {
-    #[inline(always)]
-    fn halve<const HALF: usize>(all: &mut Lanes, join: &impl Fn(f32, f32) -> f32) {
-        for lane in 0..HALF {
-            all[lane] = join(all[lane], all[lane + HALF]);
-        }
-    }
-    halve::<16>(&mut all, &join);
-    halve::<8>(&mut all, &join);
-    halve::<4>(&mut all, &join);
-    join(join(all[0], all[2]), join(all[1], all[3]))
-}
-
 /// A NaN ranks above every number.
 #[inline(always)]
 fn beats(score: f32, other: f32) -> bool {
@@ -83,6 +69,8 @@ impl AllPairs<'_> {
         let columns =
             if self.shape.has_slope() || self.shape.is_by_far() { self.far.width() } else { self.shape.width };
         let (mut tile, mut first) = (vec![[0.0; TILE]; columns], rows.start);
+        let is_forward = matches!(form, PairForm::LogSum | PairForm::Weighted);
+        let mut queries = vec![[0.0; QUERIES]; if is_forward { self.own.width() + self.shape.width } else { 0 }];
         out.fill(0.0);
         if form == PairForm::Best {
             out.chunks_exact_mut(stride).for_each(|row| row[..2 * k].fill(-1.0));
@@ -91,7 +79,13 @@ impl AllPairs<'_> {
             while first < rows.end {
                 let span = span_of(self.spans, first, far_rows);
                 let end = (first..rows.end).find(|&row| span_of(self.spans, row, far_rows) != span).unwrap_or(rows.end);
-                for start in span.clone().step_by(TILE) {
+                if is_forward && !span.is_empty() {
+                    for start in (first..end).step_by(QUERIES) {
+                        let out = &mut out[(start - rows.start) * stride..];
+                        self.forward(start..end.min(start + QUERIES), span.clone(), &mut queries, out, stride);
+                    }
+                }
+                for start in span.clone().step_by(TILE).take_while(|_| !is_forward) {
                     let others = start..span.end.min(start + TILE);
                     for (lane, other) in others.clone().enumerate() {
                         for (lanes, &value) in tile.iter_mut().zip(self.far.row(other)) {
@@ -115,28 +109,12 @@ impl AllPairs<'_> {
         let each = width / heads;
         for head in 0..heads {
             let (first, second) = (head * each..(head + 1) * each, width + head * each..width + (head + 1) * each);
-            let mut scores = dots(&own[first.clone()], &tile[first.clone()]);
+            let scores = dots(&own[first.clone()], &tile[first.clone()]);
             let statistic = |at: usize| match shape.is_by_far() {
                 true => tile[shape.statistics_at() + at],
                 false => [own[shape.statistics_at() + at]; TILE],
             };
             match form {
-                PairForm::LogSum => {
-                    scores = lanes(
-                        #[inline(always)]
-                        |lane| if lane < count { scores[lane] } else { f32::MIN },
-                    );
-                    let earlier = if before > 0 { out[head] } else { f32::MIN };
-                    let peak = across(scores, |a, b| if a > b { a } else { b }).max(earlier);
-                    let sum = across(
-                        lanes(
-                            #[inline(always)]
-                            |lane| math::exp(scores[lane] - peak),
-                        ),
-                        |a, b| a + b,
-                    );
-                    out[head] = peak + if before > 0 { sum + math::exp(earlier - peak) } else { sum }.ln();
-                }
                 PairForm::Best => {
                     let (numbers, best) = out[..2 * k].split_at_mut(k);
                     let worst = best[k - 1];

@@ -1,6 +1,7 @@
 //! The threaded back end. Instructions are chosen at run time, and results do not depend on the thread count.
 
 mod all_pairs;
+mod all_pairs_forward;
 mod arrange;
 mod attention;
 mod attention_sums;
