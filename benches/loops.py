@@ -26,10 +26,11 @@ from calls import Stack
 from dgl_peer import DglPeer
 from molecules import ATOM_FEATURES, molecules
 from pyg_model import Fields, Layer, Network, load_fields
+from recipes import DECAY
 from timing import median_ms
 from torch import Tensor, nn
 from torch_geometric.loader import DataLoader
-from training import CHECKED_STEPS, DECAY, stepper, without_dropout
+from training import CHECKED_STEPS, stepper, without_dropout
 from workloads import WIDTH, model_forms, two_layers
 
 WORKLOADS = ["cora-gcn", "tolokers-sage", "tolokers-gat", "molecules-gin"]

@@ -201,6 +201,16 @@ def test_modes_statistics_and_the_state_dict_are_torchs(traces):
         assert_close(each(data.x, data.edge_index, data.batch), other(data.x, data.edge_index, data.batch))
 
 
+def test_a_batch_of_one_row_is_normalised_or_refused_as_in_torch():
+    def work(each):
+        return [each(DATA.x[:rows]) for rows in (9, 1, 4)], each.state_dict()
+
+    on_both(work, *twins(lambda: pyg.BatchNorm(8, allow_single_element=True)))
+    (fast := wgnn.compile(nn.BatchNorm1d(8), "cpu"))(DATA.x)
+    with pytest.raises(wgnn.ExportError, match="more than 1 value per channel"):
+        fast(DATA.x[:1])
+
+
 def test_frozen_parts_stay_and_can_thaw(traces):
     def work(each):
         each.net.norms.eval()
@@ -294,6 +304,15 @@ class Keeping(nn.Module):
         return x + 1
 
 
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = torch.ones(8, requires_grad=True)
+
+    def forward(self, x):
+        return x * self.scale
+
+
 def hooked():
     (model := nn.Linear(8, 2)).register_forward_hook(lambda *_: None)
     return model
@@ -303,6 +322,7 @@ def hooked():
     ("make", "cause"),
     [
         (Keeping, "sets `kept`"),
+        (Scaled, "`scale` requires a gradient"),
         (hooked, "has a forward hook"),
         (lambda: Calls(lambda x: x + torch.randn_like(x)), "random numbers only for dropout"),
         (lambda: Calls(lambda x: torch.fft.fft(x).real), "no such operation"),

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from .. import _native
-from .._errors import Error
+from .._errors import Error, ExportError
 from .._export.traced import Traced
 from .._state import positions
 from .._values import Array, flatten
@@ -128,6 +128,8 @@ class Passes:
         held = {id(tensors[name]) for name in followed if name in tensors}
         #: The values of the other tensors, from which the trace may have computed constants.
         self.constants = {name: own.detach().clone() for name, own in tensors.items() if id(own) not in held}
+        if learned := [name for name in self.constants if tensors[name].requires_grad]:
+            raise ExportError(f"`{learned[0]}` requires a gradient, and is no parameter of the model; register it")
         self.shapes = {source: tensors[source].shape for source, _ in self.sources.values()}
         self.inputs = [name for name, dtype in self.signature.dtypes.items() if "float" in dtype]
         fields = [self.signature.fields[name] for name in self.inputs]
@@ -139,10 +141,8 @@ class Passes:
         self._latest: _native.Graph | None = None
 
     def has_constants_of(self, tensors: Mapping[str, torch.Tensor]) -> bool:
-        return all(tensors[name].shape == own for name, own in self.shapes.items()) and all(
-            own.shape == tensors[name].shape and own.dtype == tensors[name].dtype and _are_equal(own, tensors[name])
-            for name, own in self.constants.items()
-        )
+        has_shapes = all(tensors[name].shape == own for name, own in self.shapes.items())
+        return has_shapes and all(_is_still(own, tensors[name]) for name, own in self.constants.items())
 
     def _rows(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         axis = self.signature.row_axes.get(name, 0)
@@ -178,6 +178,10 @@ class Passes:
         return self.signature.rebuilt(outputs, _shaped)
 
 
-def _are_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
-    a, b = (own.to_dense() for own in (a, b))
-    return bool(torch.equal(a, b) or torch.allclose(a, b, 0, 0, equal_nan=True))
+def _is_still(constant: torch.Tensor, tensor: torch.Tensor) -> bool:
+    if tensor.requires_grad or (constant.shape, constant.dtype) != (tensor.shape, tensor.dtype):
+        return False
+    if tensor.layout != torch.strided:
+        a, b = (own.to_sparse_coo().coalesce() for own in (constant, tensor))
+        return bool(torch.equal(a.indices(), b.indices()) and torch.equal(a.values(), b.values()))
+    return bool(torch.equal(constant, tensor) or torch.allclose(constant, tensor, 0, 0, equal_nan=True))

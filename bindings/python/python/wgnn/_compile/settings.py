@@ -22,6 +22,11 @@ def attributes(model: torch.nn.Module) -> Iterator[tuple[str, Any, Any]]:
                 yield from ((f"{inner}{key}".lstrip("."), value, key) for key in keys)
 
 
+def _has_values(value: Any) -> bool:
+    """A lazy parameter that `forward` never reaches has none."""
+    return isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)
+
+
 class Settings:
     def __init__(self, model: torch.nn.Module) -> None:
         places = list(attributes(model))
@@ -31,11 +36,11 @@ class Settings:
         self._lists = [own for own in holders.values() if isinstance(own, list)]
         self._items = self._current_items()
         #: The parameters, the buffers and the plain attributes that are tensors.
-        self.tensors = {name: own for name, own in values.items() if isinstance(own, torch.Tensor)}
+        self.tensors = {name: own for name, own in values.items() if _has_values(own)}
         first_names = {id(own): name for name, own in reversed(self.tensors.items())}
 
         def identity(value: Any) -> Any:
-            if isinstance(value, torch.Tensor):
+            if _has_values(value):
                 return first_names[id(value)], type(value)
             if isinstance(value, dict | list | tuple):
                 return len(value), as_constant(value)

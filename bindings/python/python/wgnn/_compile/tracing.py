@@ -96,7 +96,7 @@ def traced_in_its_modes(model: torch.nn.Module, given: Mapping[str, Any]) -> Tra
     with torch.inference_mode(False), torch.autocast("cpu", enabled=False), torch.random.fork_rng(devices=[]):
         copied = original.plain_copy(caches.without_caches(model, original.converted(given, torch.float32)))
         vars(copied)[original.KEEPS_MODES] = True
-        frozen = [own for own in copied.parameters() if own.is_floating_point() and not own.requires_grad]
+        frozen = [own for own in copied.parameters() if not own.requires_grad and own.is_floating_point()]
         # A frozen parameter is traced as learned, so that changing or thawing it needs no other trace.
         for are_learned in (True, False) if frozen else (True,):
             for parameter in frozen:

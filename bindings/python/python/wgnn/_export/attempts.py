@@ -21,6 +21,7 @@ def _trace_once(model: torch.nn.Module, example: Example, asked: set[str], sizes
     """Traces a fresh copy of the model, since values that one run leaves in a model would be constants to the next."""
     try:
         if original.keeps_modes(model):
+            sizes.is_for_one_mode = True
             return training.in_mode(model, example, asked, sizes, Mode.LEARNING)
         return Traced(original.copy_for_evaluation(model), example, asked, sizes)
     except ExportError:

@@ -43,8 +43,8 @@ def _source(frames: list[FrameType]) -> str:
 class Conditions:
     """Collects the conditions on sizes that one trace relies on."""
 
-    def __init__(self, stand_ins: StandIns) -> None:
-        self.stand_ins = stand_ins
+    def __init__(self, stand_ins: StandIns, is_for_one_mode: bool) -> None:
+        self.stand_ins, self._is_for_one_mode = stand_ins, is_for_one_mode
         #: Each test, and its source.
         self.sources: dict[Tree, str] = {}
         #: The tests that fix a computed number to the example's, and are meant to.
@@ -74,7 +74,7 @@ class Conditions:
         # The libraries ask whether a tensor is empty to avoid an error, as before `index.max()`. That they then
         # compute the same is checked on a graph without edges.
         is_about_emptiness = _is_library(frames[0]) and 0 in test[1:]
-        if not is_about_emptiness and frames[0].f_code.co_filename != SINGLE_ROW_CHECK:
+        if not is_about_emptiness and (self._is_for_one_mode or frames[0].f_code.co_filename != SINGLE_ROW_CHECK):
             self.stand_ins.want_for(frames[0])
             self.require(test)
 

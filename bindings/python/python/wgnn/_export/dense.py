@@ -348,6 +348,8 @@ def _batch_norm(
     if not training and mode is Mode.LEARNING and not is_evaluating:
         # In training the layer would take the batch's statistics.
         return call.composed(lambda: _affine((x - running_mean) / (running_var + eps).sqrt(), weight, bias))
+    if training:
+        call.tracer.require_several(matrix.rows)
     module = call.recorder.norms.get(id(running_mean))
     statistics = {"running_mean": running_mean, "running_var": running_var}
     if (counter := getattr(module, "num_batches_tracked", None)) is not None:

@@ -64,6 +64,8 @@ class SizeHandling:
     computes: bool = True
     #: Whether a trace has made a size, or a constant of that length, a value of the exported model.
     has_computed: bool = False
+    #: Whether the description will run only in the modes that it is traced in.
+    is_for_one_mode: bool = False
     #: Whether a general trace has computed with the edges of a search, which the host must then list.
     lists_neighbours: bool = False
     #: The inputs that are whole numbers, by the layer that holds each, and those that a trace has needed as constants.
@@ -99,7 +101,7 @@ class Request:
 class SizeTracer(Tracer):
     def __init__(self, recorder: Recorder, counts: dict[Rows, int], mode: Mode, handling: SizeHandling) -> None:
         super().__init__(recorder, counts, mode)
-        self.conditions, self.handling = Conditions(handling.stand_ins), handling
+        self.conditions, self.handling = Conditions(handling.stand_ins, handling.is_for_one_mode), handling
         #: Whether a call is being handled. The calls that handlers make see plain sizes.
         self._is_handling = False
         # Each entry keeps its constant alive, so that no other tensor takes its `id`.
@@ -165,6 +167,12 @@ class SizeTracer(Tracer):
         """Requires the example's value of each size in `value`, and of the lengths of its constants."""
         for size in sizes_in([value, self.constant_shapes(value)]):
             self.conditions.pin(size)
+
+    def require_several(self, rows: Rows) -> None:
+        # With one row torch raises, or PyG takes another branch. A file that also serves inference must allow one.
+        count = self.count_of(rows)
+        if self.handling.is_for_one_mode and all(own[0] != "unknown" for own in measures_in(count)):
+            self.conditions.require(("greater", count, 1))
 
     def _pin_strides(self, tensor: torch.Tensor) -> None:
         """A stride is the product of the lengths that lie inside it."""

@@ -164,6 +164,9 @@ class Tracer(TorchFunctionMode):
     def detached(self, symbol: Symbol | None) -> Symbol | None:
         return self.recorder.detached(symbol) if isinstance(symbol, Matrix) else symbol
 
+    def require_several(self, rows: Rows) -> None:
+        """Notes that a batch norm takes statistics over `rows`."""
+
     def list_neighbours(self) -> None:
         """Asks the next trace to let the host list the edges of searches."""
 
