@@ -18,6 +18,7 @@ from .._errors import Error, ExportError
 from .._export.traced import Traced
 from .._state import positions
 from .._values import Array, flatten
+from .openmp import IdleThreads
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Call:
     """What one forward pass was given, and what it leaves for the backward pass."""
 
     native: _native.Autograd
+    threads: IdleThreads
     graph: _native.Graph
     weights: list[Array]
     seed: int | None
@@ -36,7 +38,8 @@ class Call:
     tape: Any = None
 
     def forward(self) -> tuple[torch.Tensor, ...]:
-        outputs, self.statistics, self.tape = self.native.forward(self.graph, self.weights, self.seed, self.wanted)
+        with self.threads.asleep():
+            outputs, self.statistics, self.tape = self.native.forward(self.graph, self.weights, self.seed, self.wanted)
         self.names, self.weights = tuple(name for name, _ in outputs), []
         return tuple(torch.from_numpy(own) for _, own in outputs)
 
@@ -44,7 +47,8 @@ class Call:
         """Returns the gradients by the wanted variables, and by the upstreams."""
         given = dict(enumerate(upstreams, self.variables)) | dict(zip(self.wanted, second, strict=False))
         arrays = {place: own.detach().numpy() for place, own in given.items() if own is not None}
-        found = self.native.backward(self.tape, arrays, len(upstreams))
+        with self.threads.asleep():
+            found = self.native.backward(self.tape, arrays, len(upstreams))
         tensors = [None if own is None else torch.from_numpy(own) for own in found]
         return [tensors[place] for place in self.wanted], tensors[self.variables :]
 
@@ -138,6 +142,7 @@ class Passes:
         self.detached = traced.detached
         #: Whether it draws random numbers. torch's generator is otherwise left as the model would leave it.
         self.drops = any(layer["type"] == "Dropout" or "dropout" in layer for layer in traced.layers)
+        self._threads = IdleThreads(device.name().lower().startswith("cpu"))
         self._latest: _native.Graph | None = None
 
     def has_constants_of(self, tensors: Mapping[str, torch.Tensor]) -> bool:
@@ -169,7 +174,7 @@ class Passes:
         arrays = [np.asarray(own.detach().numpy(), np.float32) for own in weights]
         wanted = self._wanted(weights, arguments) if torch.is_grad_enabled() else {}
         seed = (int(torch.randint(2**62, ())) if self.drops else 0) if self.is_training else None
-        call = Call(self.native, graph, arrays, seed, list(wanted), len(weights) + len(self.inputs))
+        call = Call(self.native, self._threads, graph, arrays, seed, list(wanted), len(weights) + len(self.inputs))
         matrices = Forward.apply(call, *wanted.values()) if wanted else call.forward()
         for name, values in call.statistics:
             tensors[self.sources[name][0]].detach().numpy()[...] = values
