@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use fearless_simd::{Level, dispatch};
 
-use super::all_pairs_forward::QUERIES;
+use super::all_pairs_forward::{Forward, QUERIES};
 use super::math;
 use crate::ir::{PairForm, PairShape};
 use crate::matrix::Matrix;
@@ -71,6 +71,7 @@ impl AllPairs<'_> {
         let (mut tile, mut first) = (vec![[0.0; TILE]; columns], rows.start);
         let is_forward = matches!(form, PairForm::LogSum | PairForm::Weighted);
         let mut queries = vec![[0.0; QUERIES]; if is_forward { self.own.width() + self.shape.width } else { 0 }];
+        let forward = Forward { shape: self.shape, own: self.own, far: self.far };
         out.fill(0.0);
         if form == PairForm::Best {
             out.chunks_exact_mut(stride).for_each(|row| row[..2 * k].fill(-1.0));
@@ -82,7 +83,7 @@ impl AllPairs<'_> {
                 if is_forward && !span.is_empty() {
                     for start in (first..end).step_by(QUERIES) {
                         let out = &mut out[(start - rows.start) * stride..];
-                        self.forward(start..end.min(start + QUERIES), span.clone(), &mut queries, out, stride);
+                        forward.compute(start..end.min(start + QUERIES), span.clone(), &mut queries, out, stride);
                     }
                 }
                 for start in span.clone().step_by(TILE).take_while(|_| !is_forward) {

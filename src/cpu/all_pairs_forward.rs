@@ -3,9 +3,9 @@
 
 use std::ops::Range;
 
-use super::all_pairs::AllPairs;
 use super::math;
 use crate::ir::{PairForm, PairShape};
+use crate::matrix::Matrix;
 
 /// The queries in a vector.
 pub const QUERIES: usize = 16;
@@ -34,10 +34,16 @@ fn add_scaled(sums: &mut Queries, factors: &Queries, scale: f32) {
     );
 }
 
-impl AllPairs<'_> {
+pub struct Forward<'a> {
+    pub shape: PairShape,
+    pub own: &'a Matrix,
+    pub far: &'a Matrix,
+}
+
+impl Forward<'_> {
     /// Computes up to [`QUERIES`] `rows`, whose results begin `out`. `tile` has room for an own row and a result.
     #[inline(always)]
-    pub(super) fn forward(
+    pub fn compute(
         &self,
         rows: Range<usize>,
         span: Range<usize>,
