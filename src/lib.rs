@@ -76,7 +76,8 @@ pub use nn::{DataType, Layer, Model, NodeTypeInfo, Role, RowKind, StoredNames, T
 pub use passes::Pass;
 pub use plan::Precision;
 pub use process::interrupt::{Cancellation, check as check_interrupt, interruptible};
-pub use process::threads::{count as threads, set_threads};
+pub use process::loops::{thread_count as threads, with_threads};
+pub use process::threads::set_threads;
 pub use session::{Batches, ColdPath, FeatureTraffic, Observation, Options, OutputArrays, Ranking, Session};
 pub use size::Size as ByteSize;
 #[cfg(not(inference_only))]

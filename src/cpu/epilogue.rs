@@ -7,7 +7,7 @@ use fearless_simd::{Level, dispatch};
 use super::math;
 use super::values::Store;
 use crate::error::{Result, error};
-use crate::ir::{Binary, Expr, Formula, Pointwise, Unary, Value, noise};
+use crate::ir::{Binary, Expr, Formula, Index, Pointwise, Rows, Sink, Term, Unary, Value, Window, noise};
 use crate::matrix::{Matrix, stride_for};
 use crate::passes::{Bound, MAX_TERMS};
 
@@ -39,26 +39,27 @@ enum Instruction {
 pub struct Epilogue {
     instructions: Vec<Instruction>,
     temporaries: usize,
+    /// For each term of a formula, whether it must be copied into its temporary. Others are read where they lie.
+    pub gathered: Vec<bool>,
 }
 
 struct Compiler<'a> {
     bound: &'a Bound,
-    value: Value,
-    /// An epilogue's operands from 1 on. A formula has none, since each term is put in a temporary.
-    operands: Option<&'a [Value]>,
+    /// The value that each operand is read from. The others are in the temporary of their own number.
+    operands: Vec<Option<Value>>,
+    /// The rows that the expression is evaluated for.
+    rows: &'a Rows,
     epilogue: Epilogue,
 }
 
 impl Compiler<'_> {
     fn source(&self, expr: &Expr) -> Option<Source> {
-        Some(match (expr, self.operands) {
-            (&Expr::Constant(number), _) => {
-                Source::Repeated { values: vec![number as f32; CHUNK], period: 1, of: None }
-            }
-            (&Expr::Operand(index @ 0), _) | (&Expr::Operand(index), None) => Source::Temporary(index),
-            (Expr::Operand(index), Some(operands)) => {
-                let (operand, program) = (operands[index - 1], &self.bound.program);
-                if program[operand].rows == program[self.value].rows {
+        Some(match *expr {
+            Expr::Constant(number) => Source::Repeated { values: vec![number as f32; CHUNK], period: 1, of: None },
+            Expr::Operand(index) => {
+                let Some(operand) = self.operands[index] else { return Some(Source::Temporary(index)) };
+                let program = &self.bound.program;
+                if program[operand].rows == *self.rows {
                     return Some(Source::Matrix(operand));
                 }
                 let (period, constant) = (stride_for(program[operand].width), program.constant_at(operand));
@@ -101,7 +102,8 @@ impl Compiler<'_> {
 impl Epilogue {
     pub fn compile(bound: &Bound, value: Value) -> Result<Self> {
         let Some(Pointwise { expr, operands }) = bound.program[value].pointwise() else { return Ok(Self::default()) };
-        let mut compiler = Compiler { bound, value, operands: Some(operands), epilogue: Self::default() };
+        let operands = std::iter::once(None).chain(operands.iter().copied().map(Some)).collect();
+        let mut compiler = Compiler { bound, operands, rows: &bound.program[value].rows, epilogue: Self::default() };
         compiler.emit(expr, 1);
         let mut epilogue = compiler.epilogue;
         // The chunk starts as operand 0, which needs saving only if a later instruction reads it.
@@ -119,9 +121,21 @@ impl Epilogue {
         Ok(epilogue)
     }
 
-    /// Compiles a formula, whose terms will be in the first temporaries.
+    /// Compiles a formula. Its terms that are [gathered](Self::gathered) will be in the first temporaries.
     pub fn of_formula(bound: &Bound, value: Value, formula: &Formula) -> Result<Self> {
-        let mut compiler = Compiler { bound, value, operands: None, epilogue: Self::default() };
+        let program = &bound.program;
+        let rows = if let Sink::Scatter(graph, _) = &formula.sink { &graph.edges() } else { &program[value].rows };
+        let in_place = |term: &Term| {
+            let has_rows = term.index.as_ref().map_or(program[term.value].rows == *rows, |index| {
+                matches!(index, Index::All(_)) && program.is_row(term.value)
+            });
+            let has_columns = term.window == Window::whole(formula.width) && program[term.value].width == formula.width;
+            // A wider formula is evaluated in strips of columns.
+            (has_rows && has_columns && stride_for(formula.width) <= CHUNK).then_some(term.value)
+        };
+        let operands = Vec::from_iter(formula.terms.iter().map(in_place));
+        let epilogue = Self { gathered: operands.iter().map(Option::is_none).collect(), ..Self::default() };
+        let mut compiler = Compiler { bound, operands, rows, epilogue };
         compiler.emit(&formula.expr, formula.terms.len());
         if formula.terms.len() > MAX_TERMS || compiler.epilogue.temporaries > MAX_TERMS + TEMPORARIES {
             return Err(error!(Internal, "the formula {} is too large", formula.expr));

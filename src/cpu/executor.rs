@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use fearless_simd::Level;
 
+use super::invariants::Invariants;
 use super::nesting::{is_share, nests};
 use super::step::Step;
 use super::values::{Place, Store};
@@ -14,13 +15,18 @@ use crate::ir::{Leaf, Op, Slot, Transfer};
 use crate::matrix::{Destination, Matrix};
 use crate::passes::split::{Half, Transport};
 use crate::passes::{Bound, BufferPool};
-use crate::process::{interrupt, threads};
+use crate::process::interrupt;
+use crate::process::loops::serially;
+
+/// For fewer, waking a second thread takes longer than it saves.
+const LEAST_SHARED_PARTS: usize = 16;
 
 pub struct Executor {
     bound: Bound,
     level: Level,
     steps: Vec<Step>,
     store: Store,
+    invariants: Invariants,
     /// The buffer that each state is lent to during a run.
     states: Vec<(Slot, usize)>,
     /// Stands in the store for the buffer that a step is writing.
@@ -33,6 +39,7 @@ impl Executor {
         for (index, nest) in nests.iter().enumerate() {
             last_uses[nest.root.0] = last_uses[nest.root.0].max(last_uses[index]);
         }
+        let invariants = Invariants::of(&bound);
         let (mut store, mut steps) = (Store { places: Vec::new(), buffers: Vec::new(), nests }, Vec::new());
         let (mut homes, uses) = (vec![None; last_uses.len()], bound.program.use_counts());
         let outputs = BTreeMap::from_iter(bound.program.outputs().into_iter().zip(0..));
@@ -51,6 +58,10 @@ impl Executor {
             let root = store.nests[value.0].root;
             let buffer = match homes[root.0] {
                 Some(buffer) => buffer,
+                None if invariants.is_kept[root.0] => {
+                    store.buffers.push(Matrix::zeros(bound.rows(root), node.width)?);
+                    *homes[root.0].insert(store.buffers.len() - 1)
+                }
                 None => {
                     // By the kind of rows as well as their number, so that the sharing holds on any graph.
                     let pool = pools.entry((bound.program[root].width, &bound.program[root].rows)).or_default();
@@ -74,7 +85,7 @@ impl Executor {
             step.output = outputs.get(&value).copied().filter(|_| is_only_output);
             steps.push(step);
         }
-        Ok(Self { bound, level, steps, store, states, placeholder: Matrix::zeros(0, 1)? })
+        Ok(Self { bound, level, steps, store, invariants, states, placeholder: Matrix::zeros(0, 1)? })
     }
 
     /// Whether `bound` is its own program on another graph.
@@ -84,6 +95,7 @@ impl Executor {
 
     /// Moves to the same program bound to another graph. If this fails, the executor is of no more use.
     pub fn follow(&mut self, bound: Bound) -> Result<()> {
+        self.invariants.follow(&self.bound, &bound);
         for (place, (value, node)) in self.store.places.iter_mut().zip(bound.program.values()) {
             match (place, bound.leaf(value)) {
                 _ if matches!(node.op, Op::Leaf(Leaf::State(_))) => {}
@@ -134,7 +146,7 @@ impl Executor {
             state.map(|state| std::mem::swap(state, &mut store.buffers[buffer]))
         };
         self.states.iter().try_for_each(|(slot, buffer)| swap(&mut self.store, slot, *buffer))?;
-        let outcome = self.run_in_pool(steps, transport, &mut [], &mut || ());
+        let outcome = self.run_range(steps, transport, &mut [], &mut || ());
         self.states.iter().try_for_each(|(slot, buffer)| swap(&mut self.store, slot, *buffer))?;
         outcome?;
         for (slot, output) in carried.iter().rev().zip(self.bound.program.listed_outputs.iter().rev()) {
@@ -147,25 +159,24 @@ impl Executor {
 
     /// Runs, and leaves each output in its destination. [`Self::output`] is then of no use.
     pub fn run_into(&mut self, outputs: &mut [Destination]) -> Result<()> {
-        self.run_in_pool(0..self.steps.len(), None, outputs, &mut || ())
+        self.run_range(0..self.steps.len(), None, outputs, &mut || ())
     }
 
     /// Calls `after_step` as each operation ends.
     pub fn run_observed(&mut self, after_step: &mut (dyn FnMut() + Send)) -> Result<()> {
-        self.run_in_pool(0..self.steps.len(), None, &mut [], after_step)
+        self.run_range(0..self.steps.len(), None, &mut [], after_step)
     }
 
-    fn run_in_pool(
+    fn run_range(
         &mut self,
         steps: Range<usize>,
         transport: Option<&mut dyn Transport>,
         outputs: &mut [Destination],
         after_step: &mut (dyn FnMut() + Send),
     ) -> Result<()> {
-        let is_parallel = self.steps[steps.clone()].iter().any(Step::is_parallel);
+        let is_short = self.steps.iter().map(|step| step.parts() - 1).sum::<usize>() < LEAST_SHARED_PARTS;
         let run = || self.run_steps(steps, transport, outputs, after_step).and_then(|()| self.deliver(outputs));
-        // Entering the pool once keeps its threads awake from step to step.
-        if is_parallel { threads::join(run, || ()).0 } else { run() }
+        if is_short { serially(run) } else { run() }
     }
 
     fn run_steps(
@@ -176,6 +187,10 @@ impl Executor {
         after_step: &mut dyn FnMut(),
     ) -> Result<()> {
         for step in &mut self.steps[steps] {
+            if self.invariants.skips(step.value) {
+                after_step();
+                continue;
+            }
             std::mem::swap(&mut self.placeholder, &mut self.store.buffers[step.buffer]);
             let first = self.store.nests[step.value.0].first;
             let callers = step.output.and_then(|position| outputs.get_mut(position)?.rows_mut());
@@ -192,6 +207,7 @@ impl Executor {
             outcome?;
             // An interrupted step skips some of its rows.
             interrupt::check()?;
+            self.invariants.note_computed(step.value);
             after_step();
         }
         Ok(())
@@ -211,12 +227,17 @@ impl Executor {
         self.store.get(self.bound.program.output(position))
     }
 
-    /// Returns the first output, which an operation must have computed, and writes the next run's to `spare`.
-    pub fn replace_output(&mut self, spare: Matrix) -> Result<Matrix> {
-        match self.store.places[self.bound.program.output(0).0] {
-            Place::Buffer(index) => Ok(std::mem::replace(&mut self.store.buffers[index], spare)),
-            Place::Host(_) => Err(error!(Internal, "the output is a leaf")),
+    /// Returns an output. The next run writes to `spare` instead, which has the same shape.
+    pub fn replace_output(&mut self, position: usize, mut spare: Matrix) -> Result<Matrix> {
+        let (program, value) = (&self.bound.program, self.bound.program.output(position));
+        let is_repeated = program.listed_outputs.iter().filter(|&&own| own == value).count() > 1;
+        match self.store.places[value.0] {
+            Place::Buffer(index) if !is_repeated && !program[value].op.is_leaf() => {
+                std::mem::swap(&mut self.store.buffers[index], &mut spare);
+            }
+            _ => Destination { array: spare.view_mut()?, order: None }.copy_from(self.store.get(value))?,
         }
+        Ok(spare)
     }
 
     pub fn into_output(mut self) -> Arc<Matrix> {
@@ -243,6 +264,7 @@ impl Executor {
 
     /// Fills every buffer with NaN, so that an element that is never written shows.
     pub fn poison(&mut self) {
+        self.invariants.are_current = false;
         self.store.buffers.iter_mut().for_each(|matrix| matrix.padded_mut().fill(f32::NAN));
     }
 }

@@ -92,16 +92,20 @@ impl Evaluator<'_> {
     /// Fills `tile` with as many of `rows` as fit, and returns the rows that it holds.
     fn evaluate(&self, rows: Range<usize>, columns: &Range<usize>, tile: &mut Tile) -> Range<usize> {
         let rows = rows.start..rows.end.min(rows.start + CHUNK / columns.len());
-        let filled = rows.len() * columns.len();
+        self.fill(rows.start, columns, &mut tile.values[..rows.len() * columns.len()], &mut tile.temporaries);
+        rows
+    }
+
+    /// `out` is at most a chunk.
+    fn fill(&self, first_row: usize, columns: &Range<usize>, out: &mut [f32], temporaries: &mut [[f32; CHUNK]]) {
         dispatch!(self.level, _simd => {
-            for (at, (term, out)) in self.formula.terms.iter().zip(&mut tile.temporaries).enumerate() {
-                if Some(at) != self.weighted.map(|weighted| weighted.row) {
-                    self.reader(at, term).read(rows.start, columns, &mut out[..filled]);
+            for (at, (term, temporary)) in self.formula.terms.iter().zip(&mut *temporaries).enumerate() {
+                if self.instructions.gathered[at] && Some(at) != self.weighted.map(|weighted| weighted.row) {
+                    self.reader(at, term).read(first_row, columns, &mut temporary[..out.len()]);
                 }
             }
         });
-        self.instructions.run(self.level, self.store, 0, &mut tile.values[..filled], &mut tile.temporaries);
-        rows
+        self.instructions.run(self.level, self.store, first_row * columns.len(), out, temporaries);
     }
 
     /// Calls `take` with each tile's rows, columns and values.
@@ -127,10 +131,14 @@ impl Evaluator<'_> {
 
     pub fn store(&self, rows: Range<usize>, out: &mut [f32]) {
         let stride = stride_for(self.formula.width);
-        self.each_tile(rows, &mut Tile::new(), |rows, columns, values| {
-            if columns.len() == stride {
-                return out[rows.start * stride..][..values.len()].copy_from_slice(values);
+        if stride <= CHUNK {
+            let (height, tile) = (CHUNK / stride, &mut Tile::new());
+            for (first, out) in rows.step_by(height).zip(out.chunks_mut(height * stride)) {
+                self.fill(first, &(0..stride), out, &mut tile.temporaries);
             }
+            return;
+        }
+        self.each_tile(rows, &mut Tile::new(), |rows, columns, values| {
             for (row, values) in rows.zip(values.chunks_exact(columns.len())) {
                 out[row * stride..][columns.clone()].copy_from_slice(values);
             }

@@ -120,10 +120,6 @@ impl Traversal {
         Ok((Self { rows, pieces, piece_parts }, partials))
     }
 
-    pub fn is_parallel(&self) -> bool {
-        self.rows.is_parallel() || self.piece_parts.is_parallel()
-    }
-
     /// Fills `out` with `block`, which reduces each span's edges into a row, and combines the pieces of long rows.
     ///
     /// `new_scratch` creates the scratch space of `block`, once for each part.

@@ -12,6 +12,7 @@ mod executor;
 mod formula;
 mod gather;
 mod gemm;
+mod invariants;
 mod knn;
 mod math;
 mod max_k;
@@ -32,7 +33,7 @@ pub use sparse_rows::sparse_depth;
 
 /// The instructions and threads that kernels use.
 pub fn description() -> String {
-    format!("{}, {} threads", instruction_set(), crate::process::threads::count())
+    format!("{}, {} threads", instruction_set(), crate::process::loops::thread_count())
 }
 
 fn instruction_set() -> &'static str {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fearless_simd::{Level, dispatch, f32x4, f32x8, prelude::*};
 
-use super::gather::{Floats, has_many_registers};
+use super::gather::{Floats, has_many_registers, prefetch};
 use super::parts::Parts;
 use super::sparse_rows;
 use crate::error::Result;
@@ -13,13 +13,15 @@ use crate::matrix::{LINE, Matrix, RowsMut};
 
 /// Rows that stay in the cache while every tile passes over them.
 const RUN: usize = 128;
+/// This many floats are in the threads' second-level caches, and prefetching would take rows from another's.
+const CACHED_FLOATS: usize = 1 << 18;
 /// The number of pieces is fixed, so that the thread count does not change the order of a sum.
 const PIECES: usize = 48;
 
 /// Runs of edges, each within one matrix, with room for their sums.
 pub struct Pieces {
     spans: Vec<(usize, Range<usize>)>,
-    parts: Parts,
+    pub parts: Parts,
     partials: Matrix,
 }
 
@@ -42,7 +44,8 @@ struct Region {
 impl Pieces {
     /// Each matrix has `height` rows.
     pub fn new(csr: &Csr, height: usize, width: usize) -> Result<Self> {
-        let longest = (csr.edges() / PIECES).next_multiple_of(RUN).max(4 * RUN);
+        // An even number of equal pieces, so that no thread is left with the last.
+        let longest = csr.edges().div_ceil((csr.edges() / (6 * RUN) * 2 + 2).min(PIECES)).max(RUN);
         let cut = |matrix| {
             csr.span(matrix)
                 .step_by(longest)
@@ -51,10 +54,6 @@ impl Pieces {
         let spans: Vec<_> = (0..csr.rows()).flat_map(cut).collect();
         let parts = Parts::new(spans.len(), |piece| (spans[piece].1.len() + 4) * height * width.div_ceil(LINE));
         Ok(Self { partials: Matrix::zeros(spans.len() * height, width)?, spans, parts })
-    }
-
-    pub fn is_parallel(&self) -> bool {
-        self.parts.is_parallel()
     }
 }
 
@@ -115,9 +114,13 @@ impl Outer<'_> {
     ) -> usize {
         let (depth, stride, count) = (self.x.width() / self.blocks, self.edges.stride(), columns.len().min(N * V::LEN));
         let (x, x_stride, own) = (self.x.padded(), self.x.stride(), &self.edges.padded()[columns.start..]);
+        let ahead = if own.len() > CACHED_FLOATS { RUN } else { 0 };
         for top in (0..depth).step_by(R) {
-            let mut totals = [[V::splat(simd, 0.0); N]; R];
+            let (mut totals, coming) = ([[V::splat(simd, 0.0); N]; R], top * count / depth);
             for (edge, &source) in edges.clone().zip(&self.csr.indices()[edges.clone()]) {
+                // Each tile prefetches some columns of the next run, whose sources usually follow on.
+                prefetch(x, (source as usize + ahead) * x_stride + block * depth + top);
+                prefetch(own, (edge + ahead) * stride + coming);
                 // What lies past a row's end is multiplied too, and never stored.
                 let (factors, row) =
                     (&x[source as usize * x_stride + block * depth + top..][..R], &own[edge * stride..][..N * V::LEN]);

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::graph::Csr;
 use crate::ir::Reduce;
 use crate::matrix::Matrix;
-use crate::process::threads;
+use crate::process::{loops, threads};
 use crate::random::Random;
 
 const ROW: usize = 64;
@@ -43,7 +43,7 @@ pub fn gather(working_set: u64, bytes: u64) -> Result<Run> {
     let csr = Csr::from_rows(bytes as usize / 4 / ROW / DEGREE, table.rows(), row)?;
     Ok(Box::new(move || {
         let spmm = Spmm { csr: &csr, reduce: Reduce::Sum, x: &table, weights: None };
-        threads::all_ranges(csr.rows(), CHUNK / DEGREE, |rows| {
+        loops::all_ranges(csr.rows(), CHUNK / DEGREE, |rows| {
             let mut out = [0.0; ROW];
             rows.for_each(|row| spmm.block(level, Spans::Rows(csr.offsets()), row..row + 1, black_box(&mut out)));
             true

@@ -58,9 +58,9 @@ fn share(bound: &Bound, value: Value) -> Result<WorkSplit> {
         Traversal::new(bound.csr(value)?, work, partial_width)
             .map(|(traversal, partials)| WorkSplit::Edges(traversal, partials))
     };
-    let evenly = |work: usize| Ok(WorkSplit::Rows(Parts::new(rows, |_| work)));
+    let evenly = |work: usize| Ok(WorkSplit::Rows(Parts::even(rows, work)));
     match &program[value].op {
-        Op::Spmm { .. } => traversal(2 + 2 * vectors, width),
+        Op::Spmm { .. } => traversal(4 + 4 * vectors, width),
         Op::MaxkSpmm { k, .. } => traversal(4 + 2 * k, width),
         Op::Attention { source, .. } => {
             traversal(10 + 2 * vectors, attention::partial_width(width, program[*source].width))
@@ -68,7 +68,8 @@ fn share(bound: &Bound, value: Value) -> Result<WorkSplit> {
         Op::Contract { shape, .. } => traversal(8 + 2 * shape.depth * vectors, width),
         Op::AttentionSums { .. } => traversal(10 + 2 * vectors, width),
         Op::Formula(formula) => {
-            let work = 8 + 2 * formula.expr.count(&|_| true) * formula.width.div_ceil(LINE);
+            let (terms, size) = (formula.terms.len(), formula.expr.count(&|_| true));
+            let work = 16 * terms + (8 * terms + 4 * size) * formula.width.div_ceil(LINE);
             if let Sink::Scatter(..) = formula.sink { traversal(work, width) } else { evenly(work) }
         }
         Op::SegmentOuter { x, blocks, .. } => {
@@ -95,7 +96,8 @@ fn share(bound: &Bound, value: Value) -> Result<WorkSplit> {
         }
         Op::AllPairs { shape, far, .. } => evenly(bound.rows(*far).min(SOME_PAIRS) * shape.width.div_ceil(8)),
         Op::Normalize(_, x) | Op::TopK(_, x) => evenly(8 * program[*x].width),
-        Op::Map(..) | Op::Take(_) | Op::Stack(_) | Op::Search(..) | Op::Transfer(_) => evenly(4 * vectors),
+        Op::Map(_, map) => evenly((8 + 4 * map.expr.count(&|_| true)) * vectors),
+        Op::Take(_) | Op::Stack(_) | Op::Search(..) | Op::Transfer(_) => evenly(0),
         // The host supplies leaves, and passes have replaced the rest by formulas and by MaxK's kernels.
         op @ (Op::Leaf(_)
         | Op::Gather(..)
@@ -137,12 +139,12 @@ impl Step {
         }
     }
 
-    pub fn is_parallel(&self) -> bool {
+    /// The parts that its work is cut into.
+    pub fn parts(&self) -> usize {
         match &self.split {
-            WorkSplit::Rows(parts) => parts.is_parallel(),
-            WorkSplit::Edges(traversal, _) => traversal.is_parallel(),
-            WorkSplit::Matrices(pieces) => pieces.is_parallel(),
-            WorkSplit::Moves(_) => false,
+            WorkSplit::Rows(parts) | WorkSplit::Matrices(Pieces { parts, .. }) => parts.count(),
+            WorkSplit::Edges(traversal, _) => traversal.rows.count().max(traversal.piece_parts.count()),
+            WorkSplit::Moves(_) => 1,
         }
     }
 
@@ -158,6 +160,7 @@ impl Step {
 
     fn compute(&mut self, bound: &Bound, level: Level, store: &Store, out: &mut RowsMut) -> Result<()> {
         self.epilogue.refresh(store);
+        self.formula.refresh(store);
         let (value, width, stride, epilogue) = (self.value, out.width, out.stride, &self.epilogue);
         let finish = |start: usize, block: &mut [f32]| epilogue.apply(level, store, start, block);
         let mut by_blocks = |parts: &Parts, fill: &(dyn Fn(Range<usize>, &mut [f32]) + Sync)| {

@@ -8,7 +8,8 @@ use super::sort::{self, Sorted};
 use super::{Division, Schedule, Stats};
 use crate::allocation::zeroed;
 use crate::error::{Result, ensure};
-use crate::process::threads::{all_chunks, all_ranges, for_row_runs, map_ranges, once};
+use crate::process::loops::{all_chunks, all_ranges, for_row_runs, map_ranges};
+use crate::process::threads::once;
 
 /// The most nodes in a graph. Kernels index in 32 bits.
 pub const MAX_NODES: usize = if cfg!(fuzzing) { 1 << 12 } else { 1 << 30 };

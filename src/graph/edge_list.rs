@@ -10,7 +10,8 @@ use super::reorder::Reordering;
 use super::{Csr, EDGES_PER_TASK, check_size};
 use crate::allocation::zeroed;
 use crate::error::{Result, ensure};
-use crate::process::threads::{all_chunks, all_ranges, once};
+use crate::process::loops::{all_chunks, all_ranges};
+use crate::process::threads::once;
 
 pub struct EdgeList {
     pub csr: Arc<Csr>,

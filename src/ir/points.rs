@@ -5,7 +5,7 @@ use crate::allocation::zeroed;
 use crate::error::{Result, ensure, point_not_finite};
 use crate::graph::{Csr, MAX_NODES};
 use crate::process::interrupt;
-use crate::process::threads::map_ranges;
+use crate::process::loops::map_ranges;
 
 /// The centres that one thread searches around at a time.
 const CENTRES_PER_TASK: usize = 64;

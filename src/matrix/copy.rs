@@ -7,7 +7,7 @@ use ndarray::{ArrayView2, aview_mut1};
 
 use super::{Matrix, Spares, are_finite, not_finite, task_rows};
 use crate::error::Result;
-use crate::process::threads::all_chunks;
+use crate::process::loops::all_chunks;
 
 /// The floats that are copied before they are checked, which stay in the first-level cache.
 const RUN: usize = 2048;
@@ -18,8 +18,13 @@ impl Matrix {
         if let Some(matrix) = order.is_none().then(|| Self::compressed_copy(values)).transpose()?.flatten() {
             return Ok(matrix);
         }
-        let (mut matrix, level) = (spares.matrix(values.nrows(), values.ncols())?, Level::new());
-        let (width, stride) = (matrix.width, matrix.stride);
+        let mut matrix = spares.matrix(values.nrows(), values.ncols())?;
+        matrix.copy_finite(values, order).map(|()| matrix)
+    }
+
+    /// As [`Self::finite_copy`], into a matrix that has the shape of `values`.
+    pub fn copy_finite(&mut self, values: ArrayView2<f32>, order: Option<&[u32]>) -> Result<()> {
+        let (width, stride, level) = (self.width, self.stride, Level::new());
         let source = |row: usize| order.map_or(row, |order| order[row] as usize);
         let fill = |first: usize, out: &mut [f32]| match values.as_slice() {
             Some(all) if order.is_none() && stride == width => out.copy_from_slice(&all[first * width..][..out.len()]),
@@ -29,16 +34,19 @@ impl Matrix {
             None => (out.chunks_exact_mut(stride).zip(first..))
                 .for_each(|(out, row)| aview_mut1(&mut out[..width]).assign(&values.row(source(row)))),
         };
-        // Nothing ever writes the padding, so it stays zero and can be checked along with the rows.
-        let all_finite = all_chunks(matrix.padded_mut(), task_rows(stride) * stride, |start, out| {
+        let all_finite = all_chunks(self.padded_mut(), task_rows(stride) * stride, |start, out| {
             let height = RUN.div_ceil(stride);
             out.chunks_mut(height * stride).zip((start / stride..).step_by(height)).all(|(out, first)| {
+                // The padding is checked along with the rows.
+                if stride != width {
+                    out.fill(0.0);
+                }
                 fill(first, out);
                 dispatch!(level, _simd => are_finite(out))
             })
         });
         if all_finite {
-            return Ok(matrix);
+            return Ok(());
         }
         // Nothing is found only if another thread is changing the array.
         let found = values.indexed_iter().find(|(_, value)| !value.is_finite());

@@ -3,9 +3,9 @@
 use fearless_simd::{Level, dispatch};
 use ndarray::{ArrayViewMut2, aview1};
 
-use super::{Matrix, are_finite, stride_for, task_rows};
+use super::{Matrix, are_all_finite, are_finite, stride_for, task_rows};
 use crate::error::{Result, overflow};
-use crate::process::threads::{all_chunks, all_ranges};
+use crate::process::loops::all_chunks;
 
 /// Rows as the CPU's kernels write them. Unlike a [`Matrix`], nothing follows the last row, so no kernel may read them.
 pub struct RowsMut<'a> {
@@ -37,10 +37,8 @@ impl Destination<'_> {
     }
 
     pub fn check(&self) -> Result<()> {
-        let (level, all) = (Level::new(), self.array.as_slice());
-        let is_finite =
-            |all: &[f32]| all_ranges(all.len(), task_rows(1), |run| dispatch!(level, _simd => are_finite(&all[run])));
-        if all.is_some_and(is_finite) {
+        let by_rows = || self.array.rows().into_iter().all(|row| row.as_slice().is_some_and(are_finite));
+        if self.array.as_slice().map_or_else(by_rows, are_all_finite) {
             return Ok(());
         }
         let found = self.array.indexed_iter().find(|(_, value)| !value.is_finite());

@@ -9,14 +9,15 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 pub use destination::{Destination, RowsMut};
-use ndarray::{Array2, ArrayView2};
+use fearless_simd::{Level, dispatch};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, ShapeBuilder};
 pub use nonzeros::Nonzeros;
 pub use storage::Spares;
 use storage::Storage;
 
 use crate::error::{Error, Result, error};
+use crate::process::loops::{all_chunks, all_ranges};
 use crate::process::mapping::MappedFile;
-use crate::process::threads::{all_chunks, all_ranges};
 
 /// The floats in a cache line. As many floats of padding follow the last row, so a vector load may start in any column.
 pub const LINE: usize = 16;
@@ -164,6 +165,11 @@ impl Matrix {
         RowsMut { width: self.width, stride: self.stride, values: self.padded_mut() }
     }
 
+    pub fn view_mut(&mut self) -> Result<ArrayViewMut2<'_, f32>> {
+        let shape = (self.rows, self.width).strides((self.stride, 1));
+        ArrayViewMut2::from_shape(shape, self.storage.values_mut()).map_err(|cause| error!(Internal, "{cause}"))
+    }
+
     #[inline]
     pub fn row(&self, row: usize) -> &[f32] {
         &self.storage.values()[row * self.stride..][..self.width]
@@ -201,15 +207,19 @@ impl Matrix {
     }
 
     pub fn to_array(&self) -> Array2<f32> {
-        let mut array = Array2::zeros((self.rows, self.width));
-        for (row, mut values) in array.rows_mut().into_iter().enumerate() {
-            values.assign(&ndarray::aview1(self.row(row)));
+        let mut values = Vec::with_capacity(self.rows * self.width);
+        match self.unpadded() {
+            Some(all) => values.extend_from_slice(all),
+            None => (0..self.rows).for_each(|row| values.extend_from_slice(self.row(row))),
         }
-        array
+        Array2::from_shape_vec((self.rows, self.width), values).unwrap_or_default()
     }
 
     /// The row, column and value of the first element that is NaN or larger in size than `limit`.
     pub fn first_beyond(&self, limit: f32) -> Option<(usize, usize, f32)> {
+        if limit == f32::MAX && self.unpadded().is_some_and(are_all_finite) {
+            return None;
+        }
         let within = |value: &f32| value.abs() <= limit;
         // A fold has no early exit, so it vectorises.
         let row = (0..self.rows).find(|&row| !self.row(row).iter().fold(true, |all, v| all & within(v)))?;
@@ -253,6 +263,12 @@ pub fn task_rows(width: usize) -> usize {
 #[inline(always)]
 pub fn are_finite(values: &[f32]) -> bool {
     values.iter().fold(0, |largest, value| value.abs().to_bits().max(largest)) < f32::INFINITY.to_bits()
+}
+
+/// As [`are_finite`], on all threads.
+fn are_all_finite(values: &[f32]) -> bool {
+    let level = Level::new();
+    all_ranges(values.len(), task_rows(1), |run| dispatch!(level, _simd => are_finite(&values[run])))
 }
 
 fn not_finite(value: f32, row: usize, column: usize) -> Error {

@@ -9,7 +9,7 @@ use ndarray::ArrayView2;
 use super::storage::Storage;
 use super::{Matrix, are_finite, task_rows};
 use crate::error::{Result, ensure};
-use crate::process::threads::map_ranges;
+use crate::process::loops::map_ranges;
 
 /// Smaller arrays are copied densely, which takes under 50 µs.
 const LEAST_ELEMENTS: usize = 1 << 18;

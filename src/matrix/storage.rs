@@ -85,7 +85,7 @@ impl Storage {
     }
 }
 
-/// The memory of dropped matrices, for the next of the same shape. New memory costs more in page faults than the copy
+/// The memory of dropped matrices, for the next of about the same shape. New memory costs more in page faults than the copy
 /// that fills it.
 ///
 /// Nobody waits for its lock, which in a forked child may never be released.
@@ -102,16 +102,25 @@ impl Spares {
     const MOST: usize = 4;
 
     /// Returns a matrix of unspecified values, whose memory comes back here.
-    pub(super) fn matrix(self: &Arc<Self>, rows: usize, width: usize) -> Result<Matrix> {
+    pub fn matrix(self: &Arc<Self>, rows: usize, width: usize) -> Result<Matrix> {
         let spare = self.0.try_lock().ok().and_then(|mut all| {
-            let position = all.iter().position(|spare| spare.shape == (rows, width))?;
+            let is_near =
+                |own: &Spare| own.shape.1 == width && (rows / 2..=rows.saturating_mul(2)).contains(&own.shape.0);
+            let fitting = all.iter().position(|own| is_near(own) && own.shape.0 >= rows);
+            let position = fitting.or_else(|| all.iter().position(is_near))?;
             Some(all.remove(position))
         });
         let mut matrix = match spare {
-            Some(Spare { storage, .. }) => Matrix::with_storage(rows, width, super::stride_for(width), storage),
+            Some(Spare { shape: (capacity, _), storage }) if capacity >= rows => {
+                let mut matrix = Matrix::with_storage(rows, width, super::stride_for(width), storage);
+                matrix.capacity = capacity;
+                matrix
+            }
+            // The rows vary from call to call, so it gets some more.
+            Some(_) => Matrix::zeros(rows + rows / 8, width)?,
             None => Matrix::zeros(rows, width)?,
         };
-        (matrix.capacity, matrix.spares) = (rows, Arc::downgrade(self));
+        (matrix.rows, matrix.spares) = (rows, Arc::downgrade(self));
         Ok(matrix)
     }
 

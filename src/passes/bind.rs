@@ -9,7 +9,7 @@ use crate::error::{Place, Result, error};
 use crate::graph::{Csr, EDGES_PER_TASK, Graph, Picks, Words};
 use crate::ir::{Adjacency, Host, Index, Node, Op, Program, Value};
 use crate::matrix::Matrix;
-use crate::process::threads::all_ranges;
+use crate::process::loops::all_ranges;
 
 /// A verified program in which every index that an operation can reach is in range.
 #[derive(Clone)]

@@ -8,7 +8,7 @@ use crate::error::{Result, ensure, error};
 use crate::graph::EDGES_PER_TASK;
 use crate::ir::{Adjacency, Count, Edit, Host, Index, Leaf, Lifetime, Op, Rows, Side, key_of};
 use crate::matrix::Matrix;
-use crate::process::threads::map_ranges;
+use crate::process::loops::map_ranges;
 
 /// Returns `None` for a leaf that the device holds already.
 pub fn matrix_of(leaf: &Leaf, topology: &Topology) -> Result<Option<Arc<Matrix>>> {

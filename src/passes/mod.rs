@@ -10,6 +10,7 @@ mod gradient;
 mod hoist;
 mod leaves;
 mod max_k;
+mod narrow;
 mod offload;
 mod place;
 mod prune;
@@ -152,7 +153,7 @@ pub fn optimize(
     let program = recognize::recognize(&simplify::share(&mask_gaps(&program)?)?)?;
     let program = place::place_linear_maps(&simplify::fold_scales(&program)?, planning)?;
     let program = extend(place::use_sparse_features(&program, planning)?)?;
-    Bound::within(lower(&program, planning)?, planning.topology)
+    Bound::within(lower(&narrow::narrow(program, planning)?, planning)?, planning.topology)
 }
 
 /// Leaves only the operations that back ends have kernels for.

@@ -17,22 +17,26 @@ fn steps(name: &str) -> Vec<String> {
     steps_of(&fixture(name), &[])
 }
 
-/// Each operation that is left to run, with its width. Also checks that the passes kept the meaning.
-fn steps_of(model: &Model, without: &[Pass]) -> Vec<String> {
-    let graph = Graph::load(format!("{FIXTURES}/graph.npz")).unwrap();
-    let (program, _) = model.program(&graph).unwrap();
+/// Runs the optimised program, and checks that the passes kept the meaning.
+fn checked(model: &Model, graph: &Graph, without: &[Pass]) -> Executor {
+    let (program, _) = model.program(graph).unwrap();
     let planning = Planning {
         shared: super::Shared::Not,
-        topology: &Topology::new(&graph),
+        topology: &Topology::new(graph),
         costs: &RoughCosts::ADAPTER,
         without,
         is_pruned: false,
     };
     let mut executor = Executor::new(optimize(&program, &planning, Ok).unwrap(), Level::new()).unwrap();
     executor.run().unwrap();
-    let expected = reference::run(&program, &graph).unwrap();
+    let expected = reference::run(&program, graph).unwrap();
     assert!(reference::difference(executor.output(0).to_array().view(), expected[0].view()) < reference::TOLERANCE);
+    executor
+}
 
+/// Each operation that is left to run, with its width.
+fn steps_of(model: &Model, without: &[Pass]) -> Vec<String> {
+    let executor = checked(model, &Graph::load(format!("{FIXTURES}/graph.npz")).unwrap(), without);
     let describe = |(value, node): (crate::ir::Value, &Node)| {
         let per_edge = matches!(node.rows, Rows::Edges(Adjacency::Given(_)));
         let name = match &node.op {
@@ -185,4 +189,17 @@ fn the_fixtures_cover_every_type_of_layer() {
     for name in layer_types() {
         assert!(descriptions.contains(&format!("\"type\":\"{name}\"")), "no fixture has {name}");
     }
+}
+
+#[test]
+fn attention_computes_no_row_of_the_padding() {
+    let model = Model::load(format!("{FIXTURES}/row-numbers.safetensors")).unwrap().at_stage(0);
+    let (x, batch) = (ndarray::Array2::from_shape_fn((12, 4), |(row, at)| (row * at) as f32 / 30.0), [0; 9]);
+    let graph = Graph::from_edges(12, []).unwrap().with_features(&x).unwrap();
+    let graph = graph.with_field("pos", x.slice(ndarray::s![.., ..3])).unwrap();
+    let graph = graph.with_batch(&[&batch[..], &[1, 2, 3]].concat()).unwrap();
+    let bound = checked(&model, &graph, &[]).bound().clone();
+    let is_long = |(_, node): &(_, &Node)| matches!(node.op, Op::MatMul(..) | Op::AllPairs { .. });
+    let rows = Vec::from_iter(bound.program.values().filter(is_long).map(|(value, _)| bound.rows(value)));
+    assert!(rows.len() >= 6 && rows.iter().all(|&own| own == 12), "{rows:?}");
 }

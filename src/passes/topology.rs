@@ -1,7 +1,7 @@
 //! Works out the graphs and indexes that a program describes, each once, in the order that kernels store rows.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fearless_simd::Level;
@@ -27,18 +27,21 @@ pub struct Topology<'a> {
     tables: RefCell<BTreeMap<Index, Cached<Words>>>,
     leaves: RefCell<Vec<(Leaf, Cached<Arc<Matrix>>)>>,
     columns: RefCell<BTreeMap<Column, Cached<Numbers>>>,
+    /// The tables of indexes that are made from columns, in the user's order.
+    made_tables: RefCell<BTreeMap<Index, Cached<Option<Words>>>>,
     /// Of the rows that columns make.
     counts: RefCell<BTreeMap<Column, Cached<usize>>>,
     orders: RefCell<BTreeMap<Rows, Cached<Option<Words>>>>,
-    /// The fields that have gone into the entry that is being computed.
-    fields_read: RefCell<BTreeSet<Arc<str>>>,
+    num_graphs: OnceCell<usize>,
+    /// The fields that have gone into the entry that is being computed, if one is.
+    fields_read: RefCell<Option<Vec<Arc<str>>>>,
 }
 
 #[derive(Clone)]
 struct Cached<T> {
     value: T,
     /// The fields that it depends on, beside the edges.
-    fields: Arc<BTreeSet<Arc<str>>>,
+    fields: Arc<[Arc<str>]>,
 }
 
 /// What a [`Topology`] has computed, kept for later graphs with the same edges.
@@ -52,6 +55,13 @@ pub struct TopologyCache {
     columns: BTreeMap<Column, Cached<Numbers>>,
     counts: BTreeMap<Column, Cached<usize>>,
     orders: BTreeMap<Rows, Cached<Option<Words>>>,
+}
+
+impl TopologyCache {
+    /// Returns a copy for the next stage, which takes the columns.
+    pub fn hand_on(&mut self) -> Self {
+        Self { columns: std::mem::take(&mut self.columns), ..self.clone() }
+    }
 }
 
 fn stored_pairs(csr: &Csr) -> impl Iterator<Item = (u32, u32)> + '_ {
@@ -97,8 +107,22 @@ fn carried(before: &Csr, edit: Edit, fill: Fill) -> Result<Csr> {
 
 impl<'a> Topology<'a> {
     pub fn new(graph: &'a Graph) -> Self {
-        let (csrs, tables, leaves, columns, counts, orders, fields_read) = Default::default();
-        Self { graph, peers: None, is_reused: false, csrs, tables, leaves, columns, counts, orders, fields_read }
+        let (csrs, tables, leaves, columns, made_tables, counts, orders, num_graphs, fields_read) = Default::default();
+        let (peers, is_reused) = (None, false);
+        Self {
+            graph,
+            peers,
+            is_reused,
+            csrs,
+            tables,
+            leaves,
+            columns,
+            made_tables,
+            counts,
+            orders,
+            num_graphs,
+            fields_read,
+        }
     }
 
     pub fn among(self, peers: Peers<'a>) -> Self {
@@ -155,8 +179,22 @@ impl<'a> Topology<'a> {
 
     /// Notes that the entry which is being computed depends on this field, and returns the graph to read it from.
     pub(super) fn reading(&self, field: &str) -> &'a Graph {
-        self.fields_read.borrow_mut().insert(field.into());
+        self.note_fields(&[field.into()]);
         self.graph
+    }
+
+    fn note_fields(&self, fields: &[Arc<str>]) {
+        let Some(read) = &mut *self.fields_read.borrow_mut() else { return };
+        for field in fields {
+            if !read.contains(field) {
+                read.push(field.clone());
+            }
+        }
+    }
+
+    /// An entry that depends on the fields that have been read so far.
+    fn entry<T>(&self, value: T) -> Cached<T> {
+        Cached { value, fields: self.fields_read.borrow().as_deref().unwrap_or_default().into() }
     }
 
     /// Returns `held`, or else what `make` computes, which `keep` is given too.
@@ -167,13 +205,14 @@ impl<'a> Topology<'a> {
         keep: impl FnOnce(Cached<T>),
     ) -> Result<T> {
         let made = || {
-            let (outer, value) = (self.fields_read.take(), make()?);
-            let entry = Cached { value, fields: self.fields_read.replace(outer).into() };
+            let (outer, entry) = (self.fields_read.replace(Some(Vec::new())), make().map(|value| self.entry(value)));
+            self.fields_read.replace(outer);
+            let entry = entry?;
             keep(entry.clone());
             Ok(entry)
         };
         let Cached { value, fields } = held.map_or_else(made, Result::Ok)?;
-        self.fields_read.borrow_mut().extend(fields.iter().cloned());
+        self.note_fields(&fields);
         Ok(value)
     }
 
@@ -195,8 +234,7 @@ impl<'a> Topology<'a> {
 
     /// Keeps a table that building a graph yields along the way.
     fn keep_table(&self, index: Index, table: Vec<u32>) {
-        let entry = Cached { value: Arc::new(table), fields: self.fields_read.borrow().clone().into() };
-        self.tables.borrow_mut().insert(index, entry);
+        self.tables.borrow_mut().insert(index, self.entry(Arc::new(table)));
     }
 
     pub fn rows(&self, rows: &Rows) -> Result<usize> {
@@ -204,7 +242,7 @@ impl<'a> Topology<'a> {
             Rows::Nodes => self.graph.node_count(""),
             Rows::Typed(name) => self.graph.node_count(name),
             Rows::Stacked(sets) => sets.iter().map(|set| self.rows(set)).sum(),
-            Rows::Graphs => Ok(self.graph.num_graphs()),
+            Rows::Graphs => Ok(*self.num_graphs.get_or_init(|| self.graph.num_graphs())),
             Rows::Edges(Adjacency::Listed(ends)) => self.rows(&ends[0].domain()),
             Rows::Edges(Adjacency::Complete(sets)) => {
                 let pairs = self.rows(&sets[0])?.saturating_mul(self.rows(&sets[1])?);
@@ -214,9 +252,7 @@ impl<'a> Topology<'a> {
             Rows::Chosen => Ok(self.graph.chosen.len()),
             Rows::Fixed(count) => Ok(*count),
             Rows::Listed(name) => Ok(self.reading(name).source_field(name)?.values.rows()),
-            Rows::Repeated(counts) => {
-                self.cached(&self.counts, counts, || Ok(self.repeats(counts)?.iter().map(|&own| own as usize).sum()))
-            }
+            Rows::Repeated(counts) => self.cached(&self.counts, counts, || self.total(counts)),
         }
     }
 
@@ -288,20 +324,27 @@ impl<'a> Topology<'a> {
                     (rows / 2..rows).chain(0..rows / 2).collect()
                 }
                 Index::Column(..) | Index::Origin(_) | Index::Aligned(..) => {
-                    let mut table = self.made_table(index)?.unwrap_or_default();
+                    let mut table = self.made(index)?.unwrap_or_default();
                     if let Some(order) = self.given_order(&index.domain())? {
-                        table = order.iter().map(|&given| table[given as usize]).collect();
+                        table = Arc::new(order.iter().map(|&given| table[given as usize]).collect());
                     }
                     if let Some(stored) = self.stored_order(&index.range())? {
-                        table.iter_mut().for_each(|row| *row = stored[*row as usize]);
+                        table = Arc::new(table.iter().map(|&row| stored[row as usize]).collect());
                     }
-                    table
+                    return Ok(table);
                 }
                 Index::Part(graphs) => return self.made_with(&Adjacency::Merged(graphs.clone()), index),
                 Index::Pair(pairs) => return self.made_with(&Adjacency::Pairs(pairs.clone()), index),
             };
             Ok(Arc::new(table))
         })
+    }
+
+    fn made(&self, index: &Index) -> Result<Option<Words>> {
+        if !matches!(index, Index::Column(..) | Index::Origin(_) | Index::Aligned(..)) {
+            return Ok(None);
+        }
+        self.cached(&self.made_tables, index, || Ok(self.made_table(index)?.map(Arc::new)))
     }
 
     /// A table that building this graph leaves behind.
@@ -348,8 +391,7 @@ impl<'a> Topology<'a> {
         if let Some(given) = self.given_order(&ends[0].domain())? {
             order.iter_mut().for_each(|edge| *edge = given[*edge as usize]);
         }
-        let entry = Cached { value: Some(Arc::new(order)), fields: self.fields_read.borrow().clone().into() };
-        self.orders.borrow_mut().insert(Adjacency::Listed(ends.clone()).edges(), entry);
+        self.orders.borrow_mut().insert(Adjacency::Listed(ends.clone()).edges(), self.entry(Some(Arc::new(order))));
         Ok(csr)
     }
 
@@ -407,8 +449,11 @@ impl<'a> Topology<'a> {
 
     /// Each stored row's place in the user's order, unless they are the same.
     pub fn given_order(&self, rows: &Rows) -> Result<Option<Words>> {
-        if let Rows::Edges(graph @ Adjacency::Listed(_)) = rows {
-            self.csr(graph)?;
+        match rows {
+            Rows::Edges(graph @ Adjacency::Listed(_)) => drop(self.csr(graph)?),
+            Rows::Edges(_) | Rows::Stacked(_) => {}
+            Rows::Nodes => return Ok(self.graph.node_order().cloned()),
+            _ => return Ok(None),
         }
         let or_same = |rows: &Rows, order: Option<Words>| match order {
             Some(order) => Ok(order),
@@ -416,7 +461,6 @@ impl<'a> Topology<'a> {
         };
         self.cached(&self.orders, rows, || {
             let order = match rows {
-                Rows::Nodes => return Ok(self.graph.node_order().cloned()),
                 Rows::Edges(Adjacency::Given(name)) => {
                     return Ok(self.graph.edge_list(name)?.order.clone().map(Arc::new));
                 }
@@ -491,12 +535,12 @@ impl Host for Topology<'_> {
     }
 
     fn given_table(&self, index: &Index) -> Result<Words> {
+        if let Some(table) = self.made(index)? {
+            return Ok(table);
+        }
         let (domain, range) = (self.given_order(&index.domain())?, self.given_order(&index.range())?);
         if matches!(index, Index::Same(_)) || domain.is_none() && range.is_none() {
             return self.known_table(index);
-        }
-        if let Some(table) = self.made_table(index)? {
-            return Ok(Arc::new(table));
         }
         let stored = self.known_table(index)?;
         let (mut table, given) = (zeroed(stored.len())?, |order: &Option<Words>, row: u32| {

@@ -121,7 +121,8 @@ pub fn is_polling_thread() -> bool {
     STATE.with_borrow(|state| state.poller.is_some())
 }
 
-fn poll() {
+/// On the calling thread, asks the caller whether to stop, if that is due.
+pub fn poll() {
     // The poller is taken out, since the caller's function may call the library again.
     let due = STATE.with_borrow_mut(|state| {
         let is_raised = state.flag.is_raised();

@@ -2,5 +2,7 @@
 
 pub mod fork;
 pub mod interrupt;
+pub mod loops;
 pub mod mapping;
 pub mod threads;
+mod workers;

@@ -2,12 +2,10 @@
 //! child and cannot be replaced, and because the pool's threads must hear of an interrupt.
 
 use std::mem::ManuallyDrop;
-use std::ops::Range;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::mpsc::channel;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::fork::{Generation, is_forked};
@@ -109,8 +107,7 @@ fn replacement() -> Option<&'static ThreadPool> {
     static IN_CHILD: Pool = Pool::new(0);
     // SAFETY: it is null, or from a `&'static Pool`.
     let chosen = unsafe { CHOSEN.load(Ordering::Acquire).as_ref() };
-    let pool =
-        chosen.or_else(|| is_forked().then_some(&IN_CHILD)).filter(|_| rayon::current_thread_index().is_none())?;
+    let pool = chosen.or_else(|| is_forked().then_some(&IN_CHILD)).filter(|_| !is_in_pool())?;
     let started = pool.get().ok();
     if started.is_none() {
         // No thread can be started, so this one becomes a pool of its own.
@@ -119,7 +116,7 @@ fn replacement() -> Option<&'static ThreadPool> {
     started
 }
 
-/// Returns the number of threads that a call from this thread computes with on the CPU.
+/// Returns the number of threads in the pool that a call from this thread uses.
 pub fn count() -> usize {
     replacement().map_or_else(rayon::current_num_threads, ThreadPool::current_num_threads)
 }
@@ -144,7 +141,7 @@ pub fn in_place_scope<'scope, T>(work: impl FnOnce(&rayon::Scope<'scope>) -> T) 
 pub fn join<A: Send, B: Send>(a: impl FnOnce() -> A + Send, b: impl FnOnce() -> B + Send) -> (A, B) {
     let flag = &Flag::current();
     let both = move || rayon::join(|| flag.enter(a), || flag.enter(b));
-    if !interrupt::is_polling_thread() || rayon::current_thread_index().is_some() {
+    if !interrupt::is_polling_thread() || is_in_pool() {
         return parallel(both);
     }
     let (sender, receiver) = channel();
@@ -155,49 +152,16 @@ pub fn join<A: Send, B: Send>(a: impl FnOnce() -> A + Send, b: impl FnOnce() -> 
     outcome.unwrap_or_else(|| unreachable!("the scope passes on the panic of a job that sent nothing"))
 }
 
-/// Calls `work` with each run of `length` items and the index of its first, and returns whether all calls returned
-/// true. A single run stays on this thread.
-pub fn all_chunks<T: Send>(items: &mut [T], length: usize, work: impl Fn(usize, &mut [T]) -> bool + Sync) -> bool {
-    if items.len() <= length {
-        return work(0, items);
+pub fn is_in_pool() -> bool {
+    rayon::current_thread_index().is_some()
+}
+
+/// Calls `body` `count` times, side by side, from a thread that is in a pool.
+pub fn on_pool(count: usize, body: &(dyn Fn() + Sync)) {
+    if count <= 1 {
+        return body();
     }
-    parallel(|| items.par_chunks_mut(length).enumerate().all(|(number, run)| work(number * length, run)))
-}
-
-fn ranges(count: usize, length: usize) -> impl IndexedParallelIterator<Item = Range<usize>> {
-    (0..count).into_par_iter().step_by(length).map(move |first| first..count.min(first + length))
-}
-
-/// As [`all_chunks`], for runs of the numbers below `count`.
-pub fn all_ranges(count: usize, length: usize, work: impl Fn(Range<usize>) -> bool + Sync) -> bool {
-    if count <= length { work(0..count) } else { parallel(|| ranges(count, length).all(&work)) }
-}
-
-/// Returns what `work` gives for each run of `length` of the numbers below `count`, in order.
-pub fn map_ranges<T: Send>(count: usize, length: usize, work: impl Fn(Range<usize>) -> T + Sync) -> Vec<T> {
-    if count <= length { vec![work(0..count)] } else { parallel(|| ranges(count, length).map(&work).collect()) }
-}
-
-/// Calls `work` with each run of rows, and its part of `items`. Row `r` has the items from `offsets[r]` up to the next
-/// row's. Runs have about `length` items and rows.
-pub fn for_row_runs<T: Send>(
-    items: &mut [T],
-    offsets: &[u32],
-    length: usize,
-    work: impl Fn(Range<usize>, &mut [T]) + Sync,
-) {
-    let rows = offsets.len() - 1;
-    if items.len() + rows <= length {
-        return work(0..rows, items);
-    }
-    let (mut runs, mut rest, mut first) = (Vec::new(), items, 0);
-    while first < rows {
-        let ends = &offsets[first + 1..=rows.min(first + length)];
-        let end = first + ends.partition_point(|&end| ((end - offsets[first]) as usize) < length).max(1);
-        runs.push((first..end, rest.split_off_mut(..(offsets[end] - offsets[first]) as usize).unwrap_or_default()));
-        first = end;
-    }
-    parallel(|| runs.into_par_iter().for_each(|(rows, items)| work(rows, items)));
+    rayon::join(|| on_pool(count / 2, body), || on_pool(count - count / 2, body));
 }
 
 /// As [`OnceLock::get_or_init`], for a `make` that uses the pool. A thread that waits for the pool takes other jobs

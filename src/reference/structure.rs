@@ -42,7 +42,7 @@ impl<'a> Structure<'a> {
             Rows::Chosen => Ok(self.graph.chosen.len()),
             Rows::Fixed(count) => Ok(*count),
             Rows::Listed(name) => Ok(self.graph.source_field(name)?.values.rows()),
-            Rows::Repeated(counts) => Ok(self.repeats(counts)?.iter().map(|&own| own as usize).sum()),
+            Rows::Repeated(counts) => self.total(counts),
         }
     }
 

@@ -269,7 +269,7 @@ impl Session {
     async fn forward(&mut self, graph: &Graph, outputs: &mut Outputs<'_>) -> Result<()> {
         match outputs {
             Outputs::Named(arrays) => self.select_outputs(&self.model.selection(arrays.iter().map(|own| own.0))?),
-            Outputs::New(_) | Outputs::Only(_) => self.select_outputs(&[]),
+            Outputs::New(_) | Outputs::Fields(..) | Outputs::Only(_) => self.select_outputs(&[]),
         }
         let mut working = self.device.working();
         // A file that has changed explains whatever else went wrong.

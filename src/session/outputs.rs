@@ -8,6 +8,7 @@ use super::{Placement, Prepared, Session, Steps};
 use crate::error::{Result, ensure};
 use crate::gpu::block;
 use crate::graph::Graph;
+use crate::matrix::{Matrix, Spares};
 
 /// The sets of outputs whose plans a session keeps beside the present one.
 const MOST_PARKED: usize = 3;
@@ -21,6 +22,8 @@ pub struct OutputArrays<'a>(pub(super) Outputs<'a>);
 /// Where a call's outputs go, with their rows in the caller's order.
 pub enum Outputs<'a> {
     New(NamedArrays),
+    /// For the next stage, in memory from these spares.
+    Fields(Vec<(String, Matrix)>, &'a Arc<Spares>),
     /// For a model that has one.
     Only(ArrayViewMut2<'a, f32>),
     Named(Vec<(&'a str, ArrayViewMut2<'a, f32>)>),

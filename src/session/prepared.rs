@@ -182,9 +182,9 @@ impl Prepared {
         Binding::new(model, given, graph).with(bound?, topology, options)
     }
 
-    /// What binding computed on the latest graph.
-    pub fn topology(&self) -> Option<TopologyCache> {
-        self.binding.whole.as_ref().map(|whole| whole.topology.clone())
+    /// What binding computed on the latest graph, for the next stage.
+    pub fn hand_on_topology(&mut self) -> Option<TopologyCache> {
+        self.binding.whole.as_mut().map(|whole| whole.topology.hand_on())
     }
 
     /// Moves to what [`Self::rebind`] returned, with the configurations and the memory that it has.
@@ -257,6 +257,27 @@ impl Prepared {
                 ensure!(placed.len() == output_names.len(), "expected room for each of {}", output_names.join(", "));
                 placed.sort_by_key(|own| own.0);
                 all = Vec::from_iter(placed.into_iter().map(|own| own.1));
+                &mut all
+            }
+            Outputs::Fields(fields, spares) => {
+                let spare = |(position, name): (usize, &String)| {
+                    let (rows, width) = execution.output_shape(position);
+                    Ok((name.clone(), spares.matrix(rows, width)?))
+                };
+                *fields = output_names.iter().enumerate().map(spare).collect::<Result<_>>()?;
+                let executor = execution.single_mut().and_then(Executable::executor_mut);
+                if let Some(executor) = executor.filter(|_| !has_run && binding.orders.outputs.is_empty()) {
+                    executor.run()?;
+                    let take = |(at, (name, spare))| {
+                        let mut values = executor.replace_output(at, spare)?;
+                        Destination { array: values.view_mut()?, order: None }.check().map(|()| (name, values))
+                    };
+                    *fields = std::mem::take(fields).into_iter().enumerate().map(take).collect::<Result<_>>()?;
+                    return Ok(());
+                }
+                let fields = fields.iter_mut().enumerate();
+                let placed = fields.map(|(at, (_, own))| Ok(Destination { array: own.view_mut()?, order: order(at) }));
+                all = placed.collect::<Result<_>>()?;
                 &mut all
             }
             Outputs::New(arrays) => {

@@ -7,7 +7,7 @@ use crate::device::Device;
 use crate::error::Result;
 use crate::gpu::block;
 use crate::graph::Graph;
-use crate::matrix::Matrix;
+use crate::matrix::Spares;
 use crate::nn::Model;
 use crate::passes::TopologyCache;
 
@@ -16,6 +16,8 @@ pub struct Steps {
     /// A graph with the fields that the sessions were counted for.
     suited: Option<Graph>,
     sessions: Vec<Session>,
+    /// For what its own session reads back, if that is a stage.
+    spares: Arc<Spares>,
     /// The graph that its own session is about to run, with what the stage before computed on it.
     pub handed_on: Option<(Graph, TopologyCache)>,
 }
@@ -34,12 +36,13 @@ impl Steps {
         let (mut graph, mut handed_on) = (graph.clone(), None);
         for session in &mut self.sessions {
             session.steps.handed_on = handed_on;
-            let mut outputs = Outputs::New(Vec::new());
+            let spares = session.steps.spares.clone();
+            let mut outputs = Outputs::Fields(Vec::new(), &spares);
             session.attempt(&graph, &mut outputs).await?;
-            for (name, values) in outputs.into_arrays() {
-                graph.set_field(&name, Arc::new(Matrix::from_view(values.view())?));
+            if let Outputs::Fields(fields, _) = outputs {
+                fields.into_iter().for_each(|(name, values)| graph.set_field(&name, values.into()));
             }
-            handed_on = session.prepared.as_ref().and_then(|own| Some((graph.clone(), own.topology()?)));
+            handed_on = session.prepared.as_mut().and_then(|own| Some((graph.clone(), own.hand_on_topology()?)));
             if options.runtime.memory_limit.is_some() {
                 session.release();
             }

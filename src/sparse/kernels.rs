@@ -203,7 +203,7 @@ impl Kernels {
                 return Stored::place(&device, layout(output.rows(), output.width()), output);
             };
             let spare = if let Some(Values::Host(matrix)) = spare { Arc::into_inner(matrix) } else { None };
-            Values::Host(executor.replace_output(spare.map_or_else(|| Matrix::zeros(rows, width), Ok)?)?.into())
+            Values::Host(executor.replace_output(0, spare.map_or_else(|| Matrix::zeros(rows, width), Ok)?)?.into())
         };
         let layout = compiled.executable.plan().map_or(layout(rows, width), |plan| plan.output_layout(0));
         self.keep(compiled);

@@ -11,7 +11,8 @@ use crate::error::{Result, error};
 use crate::graph::Csr;
 use crate::kernels::Operation;
 use crate::matrix::{Matrix, are_finite};
-use crate::process::threads::{map_ranges, once};
+use crate::process::loops::map_ranges;
+use crate::process::threads::once;
 use crate::random::Random;
 use crate::reference::{self, TOLERANCE};
 

@@ -12,7 +12,7 @@ use crate::ir::{
 use crate::kernels::Operation;
 use crate::matrix::Matrix;
 use crate::passes::Topology;
-use crate::process::threads::all_chunks;
+use crate::process::loops::all_chunks;
 use crate::random::Random;
 
 const X: Expr = Expr::Operand(0);

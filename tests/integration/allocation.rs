@@ -30,6 +30,15 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
+fn allocations_outside_a_pool(name: &str, graph: &Graph) -> usize {
+    let mut session = Session::new(&Device::cpu(), &model(name)).unwrap();
+    let (mut output, before) = (session.run(graph).unwrap(), ALLOCATIONS.load(Ordering::Relaxed));
+    IS_COUNTED.set(true);
+    session.run_into(graph, output.view_mut()).unwrap();
+    IS_COUNTED.set(false);
+    ALLOCATIONS.load(Ordering::Relaxed) - before
+}
+
 #[test]
 fn a_warm_cpu_run_allocates_nothing() {
     // Only this pool's threads count, since other tests run meanwhile.
@@ -46,6 +55,7 @@ fn a_warm_cpu_run_allocates_nothing() {
                 ALLOCATIONS.load(Ordering::Relaxed) - before
             })
         });
+        assert_eq!(allocations_outside_a_pool(name, &graph), 0, "{name}");
         // A thread's first steal registers it with rayon's queues, once.
         assert!(counts.iter().filter(|&&count| count == 0).count() >= 4, "{name}: {counts:?}");
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 use wgnn::ndarray::{Array2, ArrayD, array};
-use wgnn::{Autograd, Device, Differentiator, Graph, Layer, Model, Options, Session, Variable, Weights};
+use wgnn::{Autograd, Device, Differentiator, Graph, Layer, Model, Options, Session, Tape, Variable, Weights};
 
 use crate::support::{Fixture, assert_close, assert_refused, devices, fixtures, generated, gpu, graph, layer, model};
 
@@ -12,8 +12,13 @@ fn weights_of(model: &Model) -> Vec<Variable> {
     model.state_dict().map(|(name, _)| Variable::weight(name)).collect()
 }
 
-fn upstream(output: &Array2<f32>) -> BTreeMap<Variable, ArrayD<f32>> {
-    [(Variable::Upstream(0), output.mapv(f32::cos).into_dyn())].into()
+/// The gradients of the sum of the sines of `output`.
+fn backward(
+    autograd: &mut Autograd,
+    tape: &Tape,
+    output: &Array2<f32>,
+) -> wgnn::Result<BTreeMap<Variable, ArrayD<f32>>> {
+    autograd.backward(tape, &[(Variable::Upstream(0), output.mapv(f32::cos).view().into_dyn())].into())
 }
 
 #[track_caller]
@@ -33,7 +38,24 @@ fn every_layer_has_the_references_gradients() {
         let mut autograd = Autograd::new(&Device::cpu(), &model, Options::new()).unwrap();
         let forward = autograd.forward(&graph, None, weights_of(&model)).unwrap();
         assert_close(&forward.outputs[0].1, &expected, 1e-4, &name);
-        assert_gradients(&autograd.backward(&forward.tape, &upstream(&expected)).unwrap(), &model, &graph, &expected);
+        assert_gradients(&backward(&mut autograd, &forward.tape, &expected).unwrap(), &model, &graph, &expected);
+    }
+}
+
+#[test]
+fn an_aggregate_of_the_features_follows_each_change_of_them_or_of_the_edges() {
+    let (model, first) = (model("sage"), generated("rmat:nodes=256,edges=900", 1));
+    let mut features = first.field("x").unwrap();
+    let copied = first.clone().with_features(&features).unwrap();
+    features.column_mut(5).map_inplace(|own| *own += 1.0);
+    let changed = first.clone().with_features(&features).unwrap();
+    let rewired = changed.clone().with_added_edges("edge_index", (0..256).map(|node| (7, node)), &[]).unwrap();
+    let mut autograd = Autograd::new(&Device::cpu(), &model, Options::new()).unwrap();
+    for graph in [&first, &first, &copied, &changed, &changed, &rewired, &first] {
+        let forward = autograd.forward(graph, None, weights_of(&model)).unwrap();
+        let expected = Session::new(&Device::reference(), &model).unwrap().run(graph).unwrap();
+        assert_close(&forward.outputs[0].1, &expected, 1e-4, "sage");
+        assert_gradients(&backward(&mut autograd, &forward.tape, &expected).unwrap(), &model, graph, &expected);
     }
 }
 
@@ -45,7 +67,7 @@ fn tapes_wait_side_by_side_with_any_memory() {
         let passes = graphs.each_ref().map(|graph| autograd.forward(graph, None, weights_of(&model)).unwrap());
         for (forward, graph) in passes.iter().zip(&graphs).chain([(&passes[0], &graphs[0])]) {
             let output = &forward.outputs[0].1;
-            assert_gradients(&autograd.backward(&forward.tape, &upstream(output)).unwrap(), &model, graph, output);
+            assert_gradients(&backward(&mut autograd, &forward.tape, output).unwrap(), &model, graph, output);
         }
     }
 }
@@ -55,11 +77,11 @@ fn a_tape_of_other_weights_and_a_gradient_of_another_shape_are_refused() {
     let (model, mut autograd) = (model("gcn"), Autograd::new(&Device::cpu(), &model("gcn"), Options::new()).unwrap());
     let (forward, (name, values)) =
         (autograd.forward(&graph(), None, weights_of(&model)).unwrap(), model.state_dict().next().unwrap());
-    assert_refused(autograd.backward(&forward.tape, &upstream(&array![[1.0]])), &["output 0", "expected the shape"]);
+    assert_refused(backward(&mut autograd, &forward.tape, &array![[1.0]]), &["output 0", "expected the shape"]);
     autograd.set_weight(name, values.view()).unwrap();
-    autograd.backward(&forward.tape, &upstream(&forward.outputs[0].1)).unwrap();
+    backward(&mut autograd, &forward.tape, &forward.outputs[0].1).unwrap();
     autograd.set_weight(name, (&values + 1.0).view()).unwrap();
-    assert_refused(autograd.backward(&forward.tape, &upstream(&forward.outputs[0].1)), &["weights were changed"]);
+    assert_refused(backward(&mut autograd, &forward.tape, &forward.outputs[0].1), &["weights were changed"]);
     assert_refused(autograd.forward(&graph(), None, [Variable::weight("other")]), &["other"]);
 }
 

@@ -8,7 +8,8 @@ use pyo3::types::PyDict;
 use wgnn::Variable;
 
 use crate::calls::{Shared, locked, to_py_error};
-use crate::model::{Graph, Model};
+use crate::model::{Graph, Model, Values};
+use crate::openmp::OpenMp;
 use crate::{Device, settings};
 
 /// In Python a variable is its place in the list that `variables` holds. Upstreams come after those.
@@ -49,6 +50,12 @@ impl Autograd {
         Ok(Self { inner: inner.into(), variables: variables.collect(), weights })
     }
 
+    /// As `Graph(fields, earlier)`.
+    #[staticmethod]
+    fn graph(fields: BTreeMap<String, Values>, earlier: Option<&Graph>, threads: OpenMp) -> PyResult<Graph> {
+        threads.lend(|| Graph::new(fields, earlier))
+    }
+
     fn forward<'py>(
         &self,
         py: Python<'py>,
@@ -56,11 +63,12 @@ impl Autograd {
         weights: Vec<PyReadonlyArrayDyn<f32>>,
         seed: Option<u64>,
         wanted: Vec<usize>,
+        threads: OpenMp,
     ) -> PyResult<Forward<'py>> {
         let weights = Vec::from_iter(weights.iter().map(PyReadonlyArrayDyn::as_array));
         let found = locked(py, &self.inner, |own| {
             self.weights.iter().zip(weights).try_for_each(|(name, values)| own.set_weight(name, values))?;
-            own.forward(&graph.0, seed, wanted.into_iter().map(|place| self.variable(place)))
+            threads.lend(|| own.forward(&graph.0, seed, wanted.into_iter().map(|place| self.variable(place))))
         })?;
         Ok((
             found.outputs.into_iter().map(|(name, own)| (name, PyArray2::from_owned_array(py, own))).collect(),
@@ -76,9 +84,10 @@ impl Autograd {
         tape: &Tape,
         given: BTreeMap<usize, PyReadonlyArrayDyn<f32>>,
         outputs: usize,
+        threads: OpenMp,
     ) -> PyResult<Vec<Option<Array<'py>>>> {
-        let given = given.iter().map(|(&place, own)| (self.variable(place), own.as_array().to_owned())).collect();
-        let mut found = locked(py, &self.inner, |own| own.backward(&tape.0, &given))?;
+        let given = given.iter().map(|(&place, own)| (self.variable(place), own.as_array())).collect();
+        let mut found = locked(py, &self.inner, |own| threads.lend(|| own.backward(&tape.0, &given)))?;
         let found = (0..self.variables.len() + outputs).map(|place| found.remove(&self.variable(place)));
         Ok(found.map(|own| own.map(|own| PyArrayDyn::from_owned_array(py, own))).collect())
     }

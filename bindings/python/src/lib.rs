@@ -3,6 +3,7 @@
 mod autograd;
 mod calls;
 mod model;
+mod openmp;
 mod settings;
 mod sparse;
 mod training;

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use numpy::{
-    PyArray1, PyArray2, PyArrayDyn, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArrayDyn, PyUntypedArrayMethods,
+    PyArray1, PyArray2, PyArrayDyn, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArrayDyn,
+    PyUntypedArrayMethods,
 };
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -15,11 +16,23 @@ use wgnn::{InputArray, PartitionOptions, Weights};
 use crate::calls::{Shared, detached, locked, to_py_error};
 use crate::{Device, settings};
 
-#[derive(FromPyObject)]
-enum Values<'py> {
+pub enum Values<'py> {
     Floats(PyReadonlyArrayDyn<'py, f32>),
     Doubles(PyReadonlyArrayDyn<'py, f64>),
     Integers(PyReadonlyArrayDyn<'py, i64>),
+}
+
+/// The derived form would format an error for each variant that it tries, which takes longer than copying a small array.
+impl<'py> FromPyObject<'_, 'py> for Values<'py> {
+    type Error = PyErr;
+
+    fn extract(array: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        Ok(match (array.cast::<PyArrayDyn<f32>>(), array.cast::<PyArrayDyn<f64>>()) {
+            (Ok(floats), _) => Self::Floats(floats.try_readonly()?),
+            (_, Ok(doubles)) => Self::Doubles(doubles.try_readonly()?),
+            _ => Self::Integers(array.extract()?),
+        })
+    }
 }
 
 fn arrays<'a>(fields: &'a BTreeMap<String, Values>) -> Vec<(&'a str, InputArray<'a>)> {
@@ -49,7 +62,7 @@ impl Graph {
     /// sorted again.
     #[new]
     #[pyo3(signature = (fields, earlier=None))]
-    fn new(fields: BTreeMap<String, Values>, earlier: Option<&Self>) -> PyResult<Self> {
+    pub fn new(fields: BTreeMap<String, Values>, earlier: Option<&Self>) -> PyResult<Self> {
         let graph = match earlier {
             Some(earlier) => wgnn::Graph::from_arrays_after(&earlier.0, &arrays(&fields)),
             None => wgnn::Graph::from_arrays(&arrays(&fields)),

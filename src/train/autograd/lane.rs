@@ -4,13 +4,13 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use ndarray::{Array2, ArrayD};
+use ndarray::{Array2, ArrayD, ArrayViewD, CowArray, Ix2};
 
 use super::passes::{Form, Layout, Passes, Variable};
-use crate::error::{Place, Result, ensure, error, overflow};
-use crate::graph::Graph;
+use crate::error::{Place, Result, ensure, error};
+use crate::graph::{Graph, Words};
 use crate::ir::{Rows, Slot};
-use crate::matrix::Matrix;
+use crate::matrix::{Destination, Matrix};
 use crate::nn::{Learning, Model};
 use crate::passes::split::Transport;
 use crate::passes::{Bound, Topology, TopologyCache};
@@ -34,22 +34,33 @@ pub struct Lane {
 
 /// The host's side of a pass's exchanges, by their numbers.
 #[derive(Default)]
-struct Exchanges {
-    sent: BTreeMap<usize, Matrix>,
-    given: BTreeMap<usize, (String, Matrix)>,
+struct Exchanges<'a> {
+    /// With their rows as they are stored.
+    sent: BTreeMap<usize, Array2<f32>>,
+    given: BTreeMap<usize, Given<'a>>,
 }
 
-impl Transport for Exchanges {
+struct Given<'a> {
+    variable: Variable,
+    values: CowArray<'a, f32, Ix2>,
+    /// The given row for each stored one, unless they are the same.
+    order: Option<Words>,
+}
+
+impl Transport for Exchanges<'_> {
     fn send(&mut self, exchange: usize, from: &Matrix) -> Result<()> {
-        from.rows_at(0..from.rows()).map(|copy| _ = self.sent.insert(exchange, copy))
+        self.sent.insert(exchange, from.to_array());
+        Ok(())
     }
 
     fn receive(&mut self, exchange: usize, into: &mut Matrix) -> Result<()> {
-        let (name, given) = self.given.get(&exchange).ok_or_else(|| error!(Internal, "a gradient is missing"))?;
-        let (expected, found) = ((into.rows(), into.width()), (given.rows(), given.width()));
-        ensure!(expected == found, "the gradient for {name}: expected the shape {expected:?}, found {found:?}");
-        (0..given.rows()).for_each(|row| into.row_mut(row).copy_from_slice(given.row(row)));
-        Ok(())
+        let given = self.given.get(&exchange).ok_or_else(|| error!(Internal, "a gradient is missing"))?;
+        let (expected, found) = ((into.rows(), into.width()), given.values.dim());
+        let mut fill = || {
+            ensure!(expected == found, "expected the shape {expected:?}, found {found:?}");
+            into.copy_finite(given.values.view(), given.order.as_deref().map(Vec::as_slice))
+        };
+        fill().at(format_args!("the gradient for {}", given.variable.described()))
     }
 }
 
@@ -107,18 +118,21 @@ impl Lane {
         let mut exchanges = Exchanges::default();
         self.graph = self.step.begin(&batch, state, &mut exchanges)?;
         let mut sent = (0..).map(|exchange| {
-            let values = exchanges.sent.remove(&exchange).ok_or_else(|| error!(Internal, "an output was not sent"))?;
-            values.first_beyond(f32::MAX).map_or(Ok(values), |(row, column, value)| Err(overflow(value, row, column)))
+            let mut values =
+                exchanges.sent.remove(&exchange).ok_or_else(|| error!(Internal, "an output was not sent"))?;
+            Destination { array: values.view_mut(), order: None }.check().map(|()| values)
         });
-        let output = |((name, rows), values): ((&String, &Rows), Result<Matrix>)| {
-            Ok((name.clone(), self.in_given_order(rows, &values?)?))
+        let output = |((name, rows), values): ((&String, &Rows), Result<Array2<f32>>)| match rows {
+            Rows::Edges(_) => Ok((name.clone(), self.in_given_order(rows, &Matrix::from_view(values?.view())?)?)),
+            _ => Ok((name.clone(), values?)),
         };
         let outputs = self.output_names.iter().zip(&self.layout.outputs).zip(&mut sent).map(output);
         let outputs = outputs.collect::<Result<_>>()?;
         let mut statistics = BTreeMap::new();
         for (slot, values) in self.statistics.iter().zip(sent) {
             let Slot::Statistic(name) = slot else { continue };
-            statistics.insert(name.to_string(), state.forms[slot].tensor(&values?).into_array()?);
+            let values = Matrix::from_view(values?.view())?;
+            statistics.insert(name.to_string(), state.forms[slot].tensor(&values).into_array()?);
         }
         Ok((outputs, statistics))
     }
@@ -133,16 +147,18 @@ impl Lane {
     /// Runs the rest of the pass. `given` has the gradients for the outputs, and in a second pass for the variables.
     pub fn backward(
         &mut self,
-        given: &BTreeMap<Variable, ArrayD<f32>>,
+        given: &BTreeMap<Variable, ArrayViewD<f32>>,
         state: &mut TrainState,
     ) -> Result<BTreeMap<Variable, ArrayD<f32>>> {
         self.holder = Weak::new();
         let upstreams = self.layout.outputs.iter().enumerate().map(|(at, rows)| (Variable::Upstream(at), rows.clone()));
         let mut exchanges = Exchanges::default();
         for (exchange, (variable, rows)) in upstreams.chain(self.layout.second.iter().cloned()).enumerate() {
-            let (Some(values), name) = (given.get(&variable), variable.described()) else { continue };
-            let stored = self.as_stored(&variable, &rows, values, state).at(format_args!("the gradient for {name}"))?;
-            exchanges.given.insert(exchange, (name, stored));
+            let Some(values) = given.get(&variable) else { continue };
+            let stored = Self::as_matrix(&variable, values.view(), state);
+            let values = stored.at(format_args!("the gradient for {}", variable.described()))?;
+            let order = if let Rows::Edges(_) = rows { Topology::new(&self.graph).given_order(&rows)? } else { None };
+            exchanges.given.insert(exchange, Given { variable, values, order });
         }
         self.step.finish(state, &mut exchanges)?;
 
@@ -165,21 +181,16 @@ impl Lane {
         Ok(gradients)
     }
 
-    fn as_stored(&self, variable: &Variable, rows: &Rows, values: &ArrayD<f32>, state: &TrainState) -> Result<Matrix> {
-        let matrix = if let Variable::Weight(name) = variable {
-            let form = &state.forms[&Slot::Parameter(name.as_str().into())];
-            ensure!(values.shape() == form.shape, "expected the shape {:?}, found {:?}", form.shape, values.shape());
-            form.matrix(&Vec::from_iter(values.iter().copied()))?
-        } else {
-            let view = values.view().into_dimensionality().map_err(|_| error!(Input, "expected a matrix"))?;
-            Matrix::from_view(view)?
+    fn as_matrix<'a>(
+        variable: &Variable,
+        values: ArrayViewD<'a, f32>,
+        state: &TrainState,
+    ) -> Result<CowArray<'a, f32, Ix2>> {
+        let Variable::Weight(name) = variable else {
+            return values.into_dimensionality().map(CowArray::from).map_err(|_| error!(Input, "expected a matrix"));
         };
-        matrix.check_finite()?;
-        let order = if let Rows::Edges(_) = rows { Topology::new(&self.graph).given_order(rows)? } else { None };
-        // Receiving checks the number of rows.
-        match order.filter(|order| order.len() == matrix.rows()) {
-            Some(order) => matrix.gather(&order),
-            None => Ok(matrix),
-        }
+        let form = &state.forms[&Slot::Parameter(name.as_str().into())];
+        ensure!(values.shape() == form.shape, "expected the shape {:?}, found {:?}", form.shape, values.shape());
+        Ok(form.matrix(&Vec::from_iter(values.iter().copied()))?.to_array().into())
     }
 }

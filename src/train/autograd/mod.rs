@@ -37,7 +37,7 @@ const MOST_IDLE_LANES: usize = 8;
 ///
 /// let forward = autograd.forward(&graph, Some(1), [bias.clone()])?;
 /// // Half the sum of the squared outputs has the outputs as its gradient.
-/// let upstream = forward.outputs[0].1.clone().into_dyn();
+/// let upstream = forward.outputs[0].1.view().into_dyn();
 /// let gradients = autograd.backward(&forward.tape, &[(Variable::Upstream(0), upstream)].into())?;
 /// autograd.set_weight("conv.bias", (-0.1 * &gradients[&bias]).view())?;
 /// # Ok::<(), wgnn::Error>(())
@@ -163,7 +163,7 @@ impl Autograd {
     pub fn backward(
         &mut self,
         tape: &Tape,
-        given: &BTreeMap<Variable, ArrayD<f32>>,
+        given: &BTreeMap<Variable, ArrayViewD<f32>>,
     ) -> Result<BTreeMap<Variable, ArrayD<f32>>> {
         self.state.device.check_process()?;
         // A training pass normalises by its own batch.

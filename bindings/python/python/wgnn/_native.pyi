@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 _Path = str | os.PathLike[str]
 _Floats = NDArray[np.float32]
+_OpenMp = tuple[int | None, int]
 
 __all__ = [
     "Autograd",
@@ -142,7 +143,11 @@ class Autograd:
     def __new__(
         cls, device: Device, model: Model, weights: list[str], inputs: list[str], options: dict[str, Any]
     ) -> Autograd: ...
+    @staticmethod
+    def graph(fields: dict[str, NDArray[Any]], earlier: Graph | None, threads: _OpenMp) -> Graph: ...
     def forward(
-        self, graph: Graph, weights: list[NDArray[Any]], seed: int | None, wanted: list[int]
+        self, graph: Graph, weights: list[NDArray[Any]], seed: int | None, wanted: list[int], threads: _OpenMp
     ) -> tuple[list[tuple[str, NDArray[Any]]], list[tuple[str, NDArray[Any]]], Tape]: ...
-    def backward(self, tape: Tape, given: dict[int, NDArray[Any]], outputs: int) -> list[NDArray[Any] | None]: ...
+    def backward(
+        self, tape: Tape, given: dict[int, NDArray[Any]], outputs: int, threads: _OpenMp
+    ) -> list[NDArray[Any] | None]: ...

@@ -68,7 +68,7 @@ def shaped(rows: Array, entry: Mapping[str, Any], outputs: Mapping[str, Array]) 
     # `squeeze` removes the rows' dimension only where there is one row.
     if len(array) == 1 and (entry["axis"] is None or entry.get("squeezes")):
         return array[0, ...]
-    return np.moveaxis(array, 0, entry["axis"] or 0)
+    return np.moveaxis(array, 0, entry["axis"]) if entry["axis"] else array
 
 
 def as_rows(array: Array, entry: Mapping[str, Any]) -> Array:

@@ -96,7 +96,7 @@ class SparseParts:
 def as_array(value: Any, name: str, keeps_doubles: bool = False) -> Array:
     """Converts to a row-major array of float32 or int64. With `keeps_doubles`, wider floats become float64."""
     if is_tensor(value):
-        if value.device.type != "cpu":
+        if not value.is_cpu:
             raise InputError(f"{name}: expected a tensor on the CPU, found one on {value.device}; call .cpu()")
         dense = value.detach().to_dense() if is_sparse(value) else value.detach()
         value = (dense.float() if dense.is_floating_point() and dense.element_size() < 4 else dense).numpy()
@@ -153,7 +153,7 @@ def item_name(name: str, position: int) -> str:
 
 def whole_of(name: str) -> str:
     """Returns the name of the list or tuple that an item is in. Any other name is returned unchanged."""
-    return re.sub(r"^([^.[]*)(\[\d+\])+", r"\1", name)
+    return re.sub(r"^([^.[]*)(\[\d+\])+", r"\1", name) if "[" in name else name
 
 
 def root_of(name: str) -> str:

@@ -18,7 +18,7 @@ from .._errors import Error, ExportError
 from .._export.traced import Traced
 from .._state import positions
 from .._values import Array, flatten
-from .openmp import IdleThreads
+from .openmp import torch_threads
 
 
 @dataclass
@@ -26,7 +26,6 @@ class Call:
     """What one forward pass was given, and what it leaves for the backward pass."""
 
     native: _native.Autograd
-    threads: IdleThreads
     graph: _native.Graph
     weights: list[Array]
     seed: int | None
@@ -38,8 +37,8 @@ class Call:
     tape: Any = None
 
     def forward(self) -> tuple[torch.Tensor, ...]:
-        with self.threads.asleep():
-            outputs, self.statistics, self.tape = self.native.forward(self.graph, self.weights, self.seed, self.wanted)
+        found = self.native.forward(self.graph, self.weights, self.seed, self.wanted, torch_threads())
+        outputs, self.statistics, self.tape = found
         self.names, self.weights = tuple(name for name, _ in outputs), []
         return tuple(torch.from_numpy(own) for _, own in outputs)
 
@@ -47,8 +46,7 @@ class Call:
         """Returns the gradients by the wanted variables, and by the upstreams."""
         given = dict(enumerate(upstreams, self.variables)) | dict(zip(self.wanted, second, strict=False))
         arrays = {place: own.detach().numpy() for place, own in given.items() if own is not None}
-        with self.threads.asleep():
-            found = self.native.backward(self.tape, arrays, len(upstreams))
+        found = self.native.backward(self.tape, arrays, len(upstreams), torch_threads())
         tensors = [None if own is None else torch.from_numpy(own) for own in found]
         return [tensors[place] for place in self.wanted], tensors[self.variables :]
 
@@ -142,7 +140,6 @@ class Passes:
         self.detached = traced.detached
         #: Whether it draws random numbers. torch's generator is otherwise left as the model would leave it.
         self.drops = any(layer["type"] == "Dropout" or "dropout" in layer for layer in traced.layers)
-        self._threads = IdleThreads(device.name().lower().startswith("cpu"))
         self._latest: _native.Graph | None = None
 
     def has_constants_of(self, tensors: Mapping[str, torch.Tensor]) -> bool:
@@ -169,12 +166,12 @@ class Passes:
     def run(self, tensors: Mapping[str, torch.Tensor], positional: tuple[Any, ...], named: Mapping[str, Any]) -> Any:
         """Raises `InputError` for arguments that the trace does not serve."""
         arguments = self.signature.bind(positional, named)
-        graph = self._latest = _native.Graph(self.signature.graph_fields(arguments), self._latest)
+        graph = self._latest = self.native.graph(self.signature.graph_fields(arguments), self._latest, torch_threads())
         weights = [_view(tensors[source], view) for source, view in self.sources.values()]
         arrays = [np.asarray(own.detach().numpy(), np.float32) for own in weights]
         wanted = self._wanted(weights, arguments) if torch.is_grad_enabled() else {}
         seed = (int(torch.randint(2**62, ())) if self.drops else 0) if self.is_training else None
-        call = Call(self.native, self._threads, graph, arrays, seed, list(wanted), len(weights) + len(self.inputs))
+        call = Call(self.native, graph, arrays, seed, list(wanted), len(weights) + len(self.inputs))
         matrices = Forward.apply(call, *wanted.values()) if wanted else call.forward()
         for name, values in call.statistics:
             tensors[self.sources[name][0]].detach().numpy()[...] = values
