@@ -234,7 +234,11 @@ def _length(x: torch.Tensor, p: Any, dim: Any, keepdim: bool) -> torch.Tensor:
     if p in ("fro", None, 2):
         return _root(x.square().sum(dim, keepdim))
     require(isinstance(p, int | float) and p > 0, f"it takes the norm {p}")
-    return x.abs().amax(dim, keepdim) if p == math.inf else x.abs().pow(p).sum(dim, keepdim).pow(1 / p)
+    if p in (1, math.inf):
+        return x.abs().sum(dim, keepdim) if p == 1 else x.abs().amax(dim, keepdim)
+    total = x.abs().pow(p).sum(dim, keepdim)
+    # As for `_root`.
+    return (total + (total == 0)).pow(1 / p) * (total != 0)
 
 
 @handles("norm", "vector_norm")

@@ -73,8 +73,12 @@ def _guards_in(file: str) -> list[range]:
 
 
 def guards_a_raise() -> bool:
-    """Whether the running line, the user's or PyG's, is the test of an `if` that only raises."""
-    frame = next(own for own in reversed(traceback.extract_stack()) if not own.filename.startswith((TORCH, WGNN)))
+    """Whether the running line, the user's, PyG's or a distribution's, is the test of an `if` that only raises."""
+    frame = next(
+        own
+        for own in reversed(traceback.extract_stack())
+        if not own.filename.startswith((TORCH, WGNN)) or own.filename.startswith(f"{TORCH}distributions")
+    )
     return any(frame.lineno in lines for lines in _guards_in(frame.filename))
 
 

@@ -23,7 +23,19 @@ Invariants
 - A value reaches Python only as a size, or in a test that guards a `raise`.
 """
 
-from . import attention, indexing, making, products, reductions, scattering, shapes, sorting, sparse  # noqa: F401
+from . import (  # noqa: F401
+    attention,
+    definitions,
+    indexing,
+    losses,
+    making,
+    products,
+    reductions,
+    scattering,
+    shapes,
+    sorting,
+    sparse,
+)
 from .rewrites import REWRITES
 from .tracer import GeneralTracer
 
