@@ -4,26 +4,29 @@ The checks are those of `export`, which runs a description as for inference. So 
 and its batch norms take their running statistics, while `forward` still takes the branches of its modes.
 """
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import torch
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
 from .._errors import ExportError
 from .._export import caches, original, training
-from .._export.arguments import assembled, invoke, sparse_inputs
+from .._export.arguments import UPDATED, assembled, invoke, sparse_inputs
 from .._export.attempts import trace
 from .._export.checks import compare
 from .._export.traced import Traced
 from .._export.tracer import name_of, tensors_in
-from .._signature import as_constant
+from .._signature import Signature, as_constant
+from .._values import flatten
 from .settings import attributes
 
 #: For each call that acts otherwise in training, the argument that says so: its place, its name and its other value.
 SWITCHES = {
-    "dropout": (2, "training", False),
+    **dict.fromkeys(("dropout", "dropout1d", "dropout2d"), (2, "training", False)),
     "batch_norm": (5, "training", False),
     "multi_head_attention_forward": (13, "training", False),
     "scaled_dot_product_attention": (4, "dropout_p", 0.0),
@@ -46,12 +49,72 @@ class AsForInference(TorchFunctionMode):
         return result.fill_(1) if name == "rand" else result
 
 
+class _OwnSignature(Signature):
+    """Does what a file cannot: it returns the types that `forward` did, and updates the model's buffers."""
+
+    def __init__(self, traced: Traced, model: torch.nn.Module, updated: list[str]) -> None:
+        super().__init__(**vars(traced.signature))
+        self._restore, self._model, self._updated = traced.restore, model, updated
+
+    def rebuilt(self, outputs: Mapping[str, Any], shape: Callable[..., Any], part: Any = None) -> Any:
+        plain = super().rebuilt(outputs, shape, part)
+        if part:
+            return plain
+        restored = self._restore(plain)
+        result, values = restored if self._updated else (restored, [])
+        for name, own in zip(self._updated, values, strict=True):
+            self._model.get_buffer(name).data = own.clone()
+        return result
+
+
+def _are_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return a.shape == b.shape and bool(a.allclose(b, 0, 0, equal_nan=True))
+
+
+def _updated_buffers(model: torch.nn.Module, arguments: Mapping[str, Any]) -> list[str]:
+    """Returns the names of the buffers that `forward` writes, other than those of torch's batch norms."""
+    trial = original.copy_for_evaluation(model)
+    of_norms = {id(own.num_batches_tracked) for own in trial.modules() if isinstance(own, _BatchNorm)}
+    stored = trial.state_dict(keep_vars=True)
+    before = {
+        name: (own, own._version, own.clone())
+        for name, own in trial.named_buffers()
+        if name in stored and id(own) not in of_norms and own.layout == torch.strided
+    }
+    if before:
+        # The trace reports a model that fails, with the place.
+        with AsForInference(), suppress(Exception):
+            invoke(trial, assembled(original.converted(arguments, torch.float32)))
+    after = dict(trial.named_buffers())
+    return [
+        name
+        for name, (own, version, values) in before.items()
+        if name in after and (after[name] is not own or own._version != version or not _are_equal(own, values))
+    ]
+
+
+def _changed_arguments(model: torch.nn.Module, arguments: Mapping[str, Any]) -> list[str]:
+    """Returns the names of the tensors that `forward` changes in place, or sets in an argument."""
+    given = original.converted(arguments, torch.float32)
+    before = {name: (own, own._version) for name, own in flatten(given).items() if isinstance(own, torch.Tensor)}
+    invoke(original.copy_for_evaluation(model), assembled(given))
+    after = {name: own for name, own in flatten(given).items() if isinstance(own, torch.Tensor)}
+    return [
+        name
+        for name, own in after.items()
+        if name not in before or before[name][0] is not own or before[name][1] != own._version
+    ]
+
+
 def _refuse_effects(model: torch.nn.Module, arguments: Mapping[str, Any]) -> None:
     """Refuses a model that does more than return its result, since its Python code will not run again."""
     for path, module in model.named_modules():
         if any(own for name, own in vars(module).items() if name.endswith(("forward_hooks", "forward_pre_hooks"))):
             raise ExportError(f"`{path or 'the model'}` has a forward hook, which would never be called; remove it")
     trial, seen = original.copy_for_evaluation(model), []
+    stored = {id(own) for own in trial.state_dict(keep_vars=True).values()}
+    held = {name: holder[key] for name, holder, key in attributes(trial) if isinstance(holder[key], torch.Tensor)}
+    copies = {name: own.clone() for name, own in held.items() if id(own) not in stored and own.layout == torch.strided}
     # What the first run leaves and the second keeps is a cache.
     for _ in range(2):
         given = original.converted(arguments, torch.float32)
@@ -61,6 +124,11 @@ def _refuse_effects(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Non
         before = seen[0].get(name)
         if before is not after and (tensors_in(after) or as_constant(before) != as_constant(after)):
             raise ExportError(f"`forward` sets `{name}`, which would keep its old value; return that value instead")
+    for name, before in copies.items():
+        if not _are_equal(held[name], before):
+            raise ExportError(
+                f"`forward` changes `{name}`, which would keep its old value; make it a persistent buffer"
+            )
 
 
 def _checked(model: torch.nn.Module, given: Mapping[str, Any], is_general: bool) -> Traced:
@@ -74,13 +142,25 @@ def _checked(model: torch.nn.Module, given: Mapping[str, Any], is_general: bool)
         small = compare(traced, exact, given, original.required_output(exact, given, "the example"))
         _refuse_effects(model, small)
         training.require_same_gradients(traced, model, small)
+        if changed := _changed_arguments(model, small):
+            warnings.warn(f"`forward` changes its argument's `{changed[0]}`, which wgnn leaves as it was", stacklevel=1)
     return traced
 
 
 def _traced(model: torch.nn.Module, given: Mapping[str, Any]) -> Traced:
+    try:
+        return _plain_or_general(model, given)
+    except ExportError:
+        # What `forward` keeps is the cause to name, since no other change to the model would help.
+        original.required_output(original.copy_for_evaluation(model), given, "the example")
+        _refuse_effects(model, given)
+        raise
+
+
+def _plain_or_general(model: torch.nn.Module, given: Mapping[str, Any]) -> Traced:
     plain = None
     with suppress(ExportError):
-        plain = None if sparse_inputs(given) else _checked(model, given, is_general=False)
+        plain = None if sparse_inputs(given) or vars(model)[UPDATED] else _checked(model, given, is_general=False)
     if plain is None:
         return _checked(model, given, is_general=True)
     if pinned := plain.pinned_sizes():
@@ -96,13 +176,17 @@ def traced_in_its_modes(model: torch.nn.Module, given: Mapping[str, Any]) -> Tra
     with torch.inference_mode(False), torch.autocast("cpu", enabled=False), torch.random.fork_rng(devices=[]):
         copied = original.plain_copy(caches.without_caches(model, original.converted(given, torch.float32)))
         vars(copied)[original.KEEPS_MODES] = True
+        updated = vars(copied)[UPDATED] = _updated_buffers(copied, given)
         frozen = [own for own in copied.parameters() if not own.requires_grad and own.is_floating_point()]
         # A frozen parameter is traced as learned, so that changing or thawing it needs no other trace.
         for are_learned in (True, False) if frozen else (True,):
             for parameter in frozen:
                 parameter.requires_grad = are_learned
             try:
-                return original.with_autograd_if_needed(copied, given, lambda own: _traced(own, given))
+                traced = original.with_autograd_if_needed(copied, given, lambda own: _traced(own, given))
             except ExportError as cause:
                 failure = cause
+            else:
+                traced.signature = _OwnSignature(traced, model, updated)
+                return traced
     raise failure

@@ -22,11 +22,14 @@ from .._values import (
     root_of,
     unlisted,
 )
+from .results import as_tensors
 
 #: The first two arguments of `HeteroConv`, whose `forward` has no names for them.
 BY_TYPE = ("x_dict", "edge_index_dict")
 #: An attribute of the copy of a model that calls autograd itself. It names the inputs that require gradients.
 DIFFERENTIATED = "_wgnn_differentiated"
+#: An attribute of the copy that `wgnn.compile` traces. It names the buffers that `forward` updates.
+UPDATED = "_wgnn_updated"
 
 
 def parameters_of(model: torch.nn.Module) -> Mapping[str, inspect.Parameter]:
@@ -141,6 +144,21 @@ def require_gradients(model: torch.nn.Module, arguments: Mapping[str, Any]) -> N
 
 
 def call_forward(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
+    """If the model has `UPDATED`, returns its result and the new values of those buffers, which keep their old ones."""
+    if not (names := vars(model).get(UPDATED)):
+        return _called(model, arguments)
+    places = [(model.get_submodule(path)._buffers, key) for path, _, key in (own.rpartition(".") for own in names)]
+    before = [buffers[key] for buffers, key in places]
+    try:
+        for buffers, key in places:
+            buffers[key] = buffers[key].clone()
+        return _called(model, arguments), [buffers[key].detach() for buffers, key in places]
+    finally:
+        for (buffers, key), own in zip(places, before, strict=True):
+            buffers[key] = own
+
+
+def _called(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
     is_variadic = any(name.endswith("]") for name in arguments)
     is_variadic |= type(model) is pyg.HeteroConv and tuple(arguments) == BY_TYPE
     return model(*arguments.values()) if is_variadic else model(**arguments)
@@ -149,7 +167,7 @@ def call_forward(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
 def invoke(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
     with torch.set_grad_enabled(torch.is_grad_enabled() or DIFFERENTIATED in vars(model)):
         require_gradients(model, arguments)
-        return call_forward(model, arguments)
+        return as_tensors(call_forward(model, arguments))
 
 
 def _mapped(arguments: Mapping[str, Any], change: Callable[[str, Any], Any]) -> dict[str, Any]:

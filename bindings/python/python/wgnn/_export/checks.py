@@ -13,6 +13,11 @@ from .traced import Traced
 
 ON_THE_EXAMPLE = "Randomness, code outside torch, or ties among neighbours or largest values can cause that."
 IN_DOUBLES = "The model or the example has float64 values, and wgnn rounds them to float32; try subtracting an offset."
+NOT_FINITE = "PyTorch's is not finite, and wgnn's must be; mask a result with a large number in place of infinity."
+NESTED = (
+    "A `TransformerEncoder` gives zeros for padding, but only without gradients; "
+    "leave the padding out of the result, or pass enable_nested_tensor=False."
+)
 ON_ANOTHER_GRAPH = (
     "The model may depend on the example through code outside torch, or through a size written as a number."
 )
@@ -63,6 +68,10 @@ def compare(traced: Traced, model: torch.nn.Module, given: Mapping[str, Any], re
     """
     has_doubles = original.has_doubles(model, given)
     causes = f"{IN_DOUBLES} {ON_THE_EXAMPLE}" if has_doubles else ON_THE_EXAMPLE
+    if not is_finite(result):
+        causes = NOT_FINITE
+    elif any(getattr(own, "use_nested_tensor", False) and not own.training for own in model.modules()):
+        causes = f"{NESTED} {causes}"
     Comparison(traced, model, result).require_same(given, result, "the example", causes)
     comparison = Comparison(traced, original.copy_for_evaluation(model) if has_doubles else model, result)
     small = _compare_on_a_part(comparison) or traced.example.arguments

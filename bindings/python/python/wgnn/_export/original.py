@@ -86,6 +86,14 @@ def with_autograd_if_needed(model: torch.nn.Module, example: Any, work: Callable
             raise
     values, copied = flatten(bind(model, example)[0]), plain_copy(model, keeps_doubles=True)
     vars(copied)[DIFFERENTIATED] = {name for name, own in values.items() if getattr(own, "requires_grad", False)}
+    try:
+        return work(copied)
+    except ExportError as cause:
+        if "not require grad" not in str(cause):
+            raise
+    # A hidden value requires a gradient through the parameters, which copies have frozen, so the inputs must.
+    tensors = {name: own for name, own in values.items() if isinstance(own, torch.Tensor)}
+    vars(copied)[DIFFERENTIATED] = {name for name, own in tensors.items() if own.is_floating_point()}
     return work(copied)
 
 

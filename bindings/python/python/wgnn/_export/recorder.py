@@ -152,6 +152,16 @@ class Recorder:
     def is_detached(self, x: Matrix) -> bool:
         return all(name in self._detached for name, _ in x.sources)
 
+    def may_have_gradient(self, x: Matrix) -> bool:
+        """Whether `x` depends on a field or a learned weight, other than through a `Detach` layer."""
+        reached = {name for name, _ in x.sources}
+        for name, layer in reversed(self.layers.items()):
+            if name in reached and layer["type"] != "Detach":
+                if "weights" in layer and not all(map(self.weights.is_fixed, layer["weights"].names)):
+                    return True
+                reached.update(names_in(layer["inputs"]))
+        return bool(reached - self.layers.keys() - self.numbers)
+
     def are_equal(self, a: Matrix, b: Matrix) -> bool:
         same_sources = self.attached(a).sources == self.attached(b).sources
         return same_sources and a.axis == b.axis and np.array_equal(a.columns, b.columns)

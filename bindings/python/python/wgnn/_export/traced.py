@@ -14,13 +14,14 @@ from .._signature import Signature, as_constant, digest
 from .._state import State
 from .._values import Array, flatten, has_attributes, root_of, unlisted, whole_of
 from . import autograd, edge_types, original, recurrent, rounding  # noqa: F401 (some only register their handlers)
-from .arguments import assembled, call_forward, require_gradients, sparse_inputs, with_values
+from .arguments import UPDATED, assembled, call_forward, require_gradients, sparse_inputs, with_values
 from .attribute_reads import watch
 from .conditions import hold, undecided
 from .general import GeneralTracer
 from .hooks import following
 from .inputs import Example
 from .recorder import Recorder
+from .results import as_tensors, restorer_of
 from .size_tracer import SizeHandling, SizeTracer
 from .sizes import Tree, measures_in
 from .symbols import GRAPHS, Edges, Index, Matrix, Unexportable, Unsupported, report
@@ -51,6 +52,8 @@ class Traced:
         arguments: Mapping[str, Any] = with_values(example.arguments, tensors | self._stated_sizes())
         if isinstance(self.tracer, GeneralTracer):
             self.tracer.note_inputs({own.field: tensors[name] for name, own in example.inputs.items()})
+            for name in vars(model).get(UPDATED, ()):
+                self.tracer.note_updated(model.get_buffer(name))
         # Gradients are on, so that the tracer sees where the model turns them off.
         with torch.enable_grad(), following(model, self.tracer):
             arguments = assembled(arguments)
@@ -58,7 +61,10 @@ class Traced:
             with self.tracer.paused():
                 for data in filter(has_attributes, arguments.values()):
                     watch(unlisted(data), self.asked)
-            result = call_forward(model, arguments)
+            returned = call_forward(model, arguments)
+            result = as_tensors(returned)
+        #: Gives the signature's result the types that `forward` returned.
+        self.restore = restorer_of(returned)
         if causes := [own for own in self.tracer.symbols_in(result) if isinstance(own, Unexportable)]:
             raise ExportError(report(causes))
         if not example.is_general and not all(map(self.tracer.symbol, tensors_in(result))):
@@ -72,14 +78,18 @@ class Traced:
         if not self.results:
             raise ExportError("expected `forward` to return a tensor, found only None")
         lengths = [name for entry, _ in self.results for name in entry.get("lengths", ())]
+        # In torch a batch norm updates its statistics even if no result depends on it.
+        layers = self.recorder.layers if sizes.is_for_one_mode and not self.recorder.is_evaluating else {}
+        used = {layer["name"] for layer in self.recorder.needed_by(entry["output"] for entry, _ in self.results)[0]}
+        norms = [name for name, layer in layers.items() if layer["type"] == "BatchNorm1d" and name not in used]
         # A session lists the outputs that `forward` returns first.
-        self.outputs = list(dict.fromkeys([entry["output"] for entry, _ in self.results] + lengths))
+        self.outputs = list(dict.fromkeys([entry["output"] for entry, _ in self.results] + lengths + norms))
         #: The sizes of the types of node that the model has a table for.
         self.fixed_sizes = {("nodes", kind): count for kind, count in self.recorder.fixed_nodes.items()}
         #: What must be true of a graph's sizes, and where each test comes from.
         self.conditions = undecided(self.tracer.known_conditions(), self.fixed_sizes)
         self.layers, fields = self.recorder.needed_by(self.outputs)
-        if isinstance(self.tracer, GeneralTracer) and all(self.tracer.is_constant(own) for _, own in self.results):
+        if isinstance(self.tracer, GeneralTracer) and all(self._is_constant(own) for _, own in self.results):
             raise ExportError("`forward` returns only constants, as far as torch's calls show")
         fields |= {field for test in self.conditions for field in self.tracer.fields_for(test)}
         known = edge_types.known_to(model)
@@ -115,6 +125,12 @@ class Traced:
                 self.state.entries, self.unread_weights = weights.entries(stored, original.keeps_modes(model))
             except Unsupported as why:
                 raise ExportError(str(why)) from None
+
+    def _is_constant(self, result: Matrix) -> bool:
+        """In a user's own loop, a model that holds its graph needs no input."""
+        assert isinstance(self.tracer, GeneralTracer)
+        is_learned = self.sizes.is_for_one_mode and not self.example.tensors and self.recorder.may_have_gradient(result)
+        return self.tracer.is_constant(result) and not is_learned
 
     def _stated_sizes(self) -> dict[str, Any]:
         """Returns a `Size` for each input that states a number of rows."""
@@ -219,7 +235,8 @@ class Traced:
             (own.rows.name, name) for name, own in example.inputs.items() if own.rows and own.rows.kind == "nodes"
         ]
         preferred_last = sorted(reversed(by_node), key=lambda entry: (entry[1] in self.read, self._is_seen(entry[1])))
-        counts: dict[str, str | int] = dict(preferred_last)
+        # A graph needs a field, even if `forward` takes none.
+        counts: dict[str, str | int] = dict(preferred_last) if example.tensors else {"": 1}
         has_batch = any(root_of(own.field) == "batch" for own in example.inputs.values())
         pools = any(layer["type"] in ("Scatter", "Degree") and layer["side"] == "all" for layer in self.layers)
         # Without `batch`, a model that numbers rows takes all of them for one graph.

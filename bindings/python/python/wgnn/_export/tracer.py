@@ -34,6 +34,7 @@ RANDOM = {
     *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like", "bernoulli", "multinomial"),
     *("normal", "uniform", "random", "poisson", "exponential", "gumbel_softmax"),
 }
+UNSEEN = "it changes a value in place, unseen by autograd"
 
 
 class Mode(Enum):
@@ -189,7 +190,9 @@ class Tracer(TorchFunctionMode):
         #: The step from nodes to their graphs, if the example has a `batch`.
         self._batch: Step | None = None
         self._is_paused = False
-        #: For each view that indexing made: the view, the tensor that it is part of, and the key.
+        #: The addresses of the tensors that stand for parameters, and whose changes would not reach those.
+        self.parameter_copies: set[int] = set()
+        #: For each view that indexing or `detach` made: the view, the tensor that it is part of, and the key.
         self._slices: dict[int, tuple[torch.Tensor, torch.Tensor, Any]] = {}
         # Each entry keeps its tensor alive, so that no other tensor takes its `id`.
         self._known: dict[int, tuple[torch.Tensor, int, Symbol]] = {}
@@ -251,6 +254,10 @@ class Tracer(TorchFunctionMode):
             call = Call(self, "autograd.grad", function, args, kwargs, function(*args, **kwargs))
             self._bind_all(call.result, self._symbols_for(call, HANDLERS[call.name]))
             return call.result
+        if name == "set" and function.__self__.__name__ == "data":
+            return self._replace_values(*args)
+        # What `data` returns has no version in common with its tensor, so a change through it would go unseen.
+        function = torch.Tensor.detach if name == "data" else function
         if name == "register_hook":
             self.undifferentiable = self.undifferentiable or self._placed(name, "a hook may change gradients")
         if escapes.ignores_values(name) and not self._sees_values(name, args, kwargs):
@@ -258,8 +265,7 @@ class Tracer(TorchFunctionMode):
         self.read.update(map(id, tensors_in([args, kwargs])))
         if not torch.is_grad_enabled() and (why := places.custom_gradient()):
             self.undifferentiable = self.undifferentiable or self._placed(name, why)
-        if name in RANDOM:
-            self.untrainable = self.untrainable or self._placed(name, "wgnn draws random numbers only for dropout")
+        self.note_random(name)
         if not self.symbols_in([args, kwargs]):
             result = function(*args, **kwargs)
             self._note_constant(name, function, args, kwargs, result)
@@ -273,7 +279,22 @@ class Tracer(TorchFunctionMode):
             self.record(Call(self, name, function, args, kwargs, result), self.handler_for(name))
         if name == "getitem" and result._base is not None and not tensors_in(args[1]):
             self._slices[id(result)] = (result, *args)
+        if name in ("data", "detach") and not overwrites and self.symbol(args[0]) is not None:
+            self._slices[id(result)] = (result, args[0], ...)
         return result
+
+    def _replace_values(self, tensor: torch.Tensor, values: torch.Tensor) -> None:
+        """Follows `tensor.data = values`."""
+        if self._may_have_gradient(tensor) or self._may_have_gradient(values):
+            self.undifferentiable = self.undifferentiable or self._placed("data", UNSEEN)
+        symbol, was_traced = self.symbol(values), self.symbol(tensor) is not None
+        tensor.data = values
+        if symbol is not None or was_traced:
+            self.bind(tensor, symbol or self.unexportable("`data`", "it overwrites the graph's values with a constant"))
+
+    def note_random(self, name: str) -> None:
+        if name in RANDOM:
+            self.untrainable = self.untrainable or self._placed(name, "wgnn draws random numbers only for dropout")
 
     def _placed(self, name: str, why: str) -> str:
         return places.located_message(f"cannot train through `{name}`", why, self.recorder.module)
@@ -340,9 +361,13 @@ class Tracer(TorchFunctionMode):
 
         call = Call(self, name, on_copy, args, kwargs, on_copy(*args, **kwargs))
         self._bind_all(call.result, self._symbols_for(call, self.handler_for(name)))
-        if not torch.is_grad_enabled() and args[0].is_floating_point():
-            why = "it changes a value in place, unseen by autograd"
-            self.undifferentiable = self.undifferentiable or self._placed(name, why)
+        is_hidden = not torch.is_grad_enabled() or self._is_detached_view(args[0])
+        if args[0].layout == torch.strided and args[0].untyped_storage().data_ptr() in self.parameter_copies:
+            self.undifferentiable = self.undifferentiable or self._placed(name, "it changes a parameter")
+        elif is_hidden and args[0].is_floating_point() and self._may_have_gradient(args[0]):
+            self.undifferentiable = self.undifferentiable or self._placed(name, UNSEEN)
+        if not torch.is_grad_enabled():
+            self._detach(call)
         changes = [(args[0], call.result)]
         if args[0].shape != call.result.shape:
             self._slices.pop(id(args[0]), None)
@@ -353,6 +378,21 @@ class Tracer(TorchFunctionMode):
         for tensor, copy in changes:
             self._bind_all(tensor, self.symbol(copy))
         return result
+
+    def _is_detached_view(self, tensor: torch.Tensor) -> bool:
+        """Whether `tensor` has its values from another through `detach` or `data`."""
+        if id(tensor) not in self._slices:
+            return False
+        return tensor._base is None or self._is_detached_view(self._slices[id(tensor)][1])
+
+    def _may_have_gradient(self, tensor: torch.Tensor) -> bool:
+        """Whether a gradient could pass through `tensor`, or through the tensor that it is a view of."""
+        whole = self._slices[id(tensor)][1] if id(tensor) in self._slices else tensor._base
+        if whole is not None and self._may_have_gradient(whole):
+            return True
+        symbol = self.symbol(tensor)
+        matrix = getattr(symbol, "matrix", symbol)
+        return tensor.requires_grad or (isinstance(matrix, Matrix) and self.recorder.may_have_gradient(matrix))
 
     def _written_through(self, view: torch.Tensor, new: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """Yields each tensor that `view` is a slice of, with a copy of that tensor that has the view's `new` values."""

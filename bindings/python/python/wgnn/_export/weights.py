@@ -38,13 +38,13 @@ def _values(tensor: torch.Tensor) -> Array:
 
 
 def _as_view(elements: Array) -> Any:
+    """Returns the offset, the shape and the strides that pick `elements`, or `None` if none do."""
     offset = int(elements.flat[0])
     strides = [
         int(elements.take(1, axis).flat[0]) - offset if size > 1 else 0 for axis, size in enumerate(elements.shape)
     ]
     view: list[Any] = [offset, list(elements.shape), strides]
-    require(np.array_equal(positions(*view), elements), "its weights are picked from a parameter unevenly")
-    return view
+    return view if np.array_equal(positions(*view), elements) else None
 
 
 class Weights:
@@ -53,6 +53,8 @@ class Weights:
             name: tensor
             for name, tensor in model.state_dict(keep_vars=True).items()
             if isinstance(tensor, torch.Tensor) and not torch.nn.parameter.is_lazy(tensor)
+            # A sparse matrix is a constant, of which layers store the entries.
+            if tensor.layout == torch.strided
         }
         self.paths = {id(tensor): name for name, tensor in reversed(self.state.items())}
         self.origins = Origins()
@@ -76,7 +78,16 @@ class Weights:
         assert found is not None
         parameter, elements = found
         is_whole = np.array_equal(elements, np.arange(parameter.numel()).reshape(parameter.shape))
-        return Weight(_values(tensor), self.paths[id(parameter)], None if is_whole else _as_view(elements))
+        view = None if is_whole else _as_view(elements)
+        require(is_whole or view, "its weights are picked from a parameter unevenly")
+        return Weight(_values(tensor), self.paths[id(parameter)], view)
+
+    def can_store(self, tensor: torch.Tensor) -> bool:
+        """Whether `tensor` can be a layer's weight: a constant, a parameter or a view of one."""
+        if not tensor.requires_grad or tensor.is_leaf:
+            return True
+        found = self.origins.elements(tensor)
+        return found is not None and _as_view(found[1]) is not None
 
     def are_siblings(self, tensors: Mapping[str, torch.Tensor]) -> bool:
         """Whether the model has all of `tensors` in one module, under the same names."""

@@ -174,7 +174,8 @@ def _get(tracer: GeneralTracer, x: torch.Tensor, key: Any) -> Any:
     used = [
         dim for dim, part in dimensions_of(parts) if isinstance(part, Grid) or tracer.symbols_in(part) or sizes_in(part)
     ]
-    if edges is None and used == [0] and isinstance(parts[0], torch.Tensor) and all(map(_is_everything, parts[1:])):
+    is_lookup = used == [0] and isinstance(parts[0], torch.Tensor) and all(map(_is_everything, parts[1:]))
+    if edges is None and is_lookup and tracer.recorder.weights.can_store(x):
         return tracer.looked_up(parts[0], x)
     grid = tracer.grid(x, used)
     return key_of(tracer, grid, parts).apply(grid)

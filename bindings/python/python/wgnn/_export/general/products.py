@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from ..pointwise import is_learned
-from ..symbols import Matrix, require
+from ..symbols import Matrix
 from .grid import Grid, common, shape_of
-from .reductions import reduced
+from .reductions import has_many_slices, reduced
 from .tracer import GeneralTracer, rule
 
 #: A factor, with a letter for each of its dimensions.
@@ -149,7 +149,7 @@ def _einsum(tracer: GeneralTracer, equation: str, *operands: Any) -> Any:
 def _is_stored(tracer: GeneralTracer, weights: torch.Tensor) -> bool:
     """Whether a constant factor can be the weight of a linear layer."""
     is_one_matrix = weights.shape[:-2].numel() == 1
-    return not is_learned(weights) or (is_one_matrix and tracer.recorder.weights.origins.elements(weights) is not None)
+    return not is_learned(weights) or (is_one_matrix and tracer.recorder.weights.can_store(weights))
 
 
 @rule("linear")
@@ -160,15 +160,19 @@ def _linear(tracer: GeneralTracer, x: torch.Tensor, weight: torch.Tensor, bias: 
         return x @ weight.T if bias is None else x @ weight.T + bias
 
 
-@rule("matmul", "mm", "bmm", "mv", "dot", "rmatmul")
+@rule("matmul", "mm", "bmm", "mv", "dot", "vdot", "rmatmul")
 def _matmul(tracer: GeneralTracer, a: torch.Tensor, *second: Any, **named: Any) -> Any:
     (b,), call = (*second, *named.values()), tracer.call
     a, b = (b, a) if call.name == "rmatmul" else (a, b)
     left, right = (tracer.grid(own) if tracer.symbol(own) is not None else None for own in (a, b))
+    if left and not right and b.ndim == 2 and _is_stored(tracer, b) and has_many_slices(left, [b]):
+        with tracer.tracing():
+            return torch.nn.functional.linear(a, b.T)
     if (
         left
         and not right
         and _is_stored(tracer, b)
+        and (left.order or is_learned(b))
         and a.ndim - 1 not in left.order
         and all(dim - a.ndim < -b.ndim or dim == a.ndim - 2 or b.size(dim - a.ndim) == 1 for dim in left.order)
     ):
@@ -211,15 +215,3 @@ def _added_product(
 def _distances(tracer: GeneralTracer, x1: torch.Tensor, x2: torch.Tensor, p: float = 2, *_: Any, **__: Any) -> Any:
     with tracer.tracing():
         return torch.linalg.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), ord=p, dim=-1)
-
-
-@rule("conv1d", "conv2d")
-def _pointwise_convolution(
-    tracer: GeneralTracer, x: Any, weight: Any, bias: Any = None, *given: Any, **named: Any
-) -> Any:
-    if tracer.grid(x).order == (0,) and tracer.call.name == "conv1d":
-        return NotImplemented
-    is_pointwise = weight.shape[1:].numel() == x.size(1) and tracer.call.result.shape[2:] == x.shape[2:]
-    require(is_pointwise and x.ndim == weight.ndim, "only a kernel of one element can slide along the graph's rows")
-    with tracer.tracing():
-        return torch.nn.functional.linear(x.movedim(1, -1), weight.flatten(1), bias).movedim(-1, 1)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..pointwise import NARROW_INTEGERS
+from ..dense import MOST_SLICES
+from ..pointwise import NARROW_INTEGERS, is_learned
 from ..symbols import Matrix, require
-from ..tracer import HANDLERS, Call, Mode
+from ..tracer import HANDLERS, Call, Mode, tensors_in
 from .grid import Grid
 from .shapes import along
 from .tracer import GeneralTracer, is_whole, rule
@@ -208,12 +209,20 @@ def _instance_norm(
         return x if bias is None else x + bias[channels]
 
 
+def has_many_slices(x: Grid, weights: list[torch.Tensor]) -> bool:
+    """Whether a linear map of the last dimension needs the others as rows, and not a layer for each slice."""
+    is_within_rows = x.ndim - 1 not in x.order
+    return is_within_rows and any(map(is_learned, weights)) and x.matrix.width > MOST_SLICES * x.length(x.ndim - 1)
+
+
 @rule("linear", "layer_norm")
 def _on_columns(tracer: GeneralTracer, x: torch.Tensor, *given: Any, **named: Any) -> Any:
     """Their last dimension must be one of columns."""
     grid = tracer.grid(x)
     if tracer.call.name == "linear" and tracer.symbols_in([given, named]):
         return NotImplemented
+    if tracer.call.name == "linear" and has_many_slices(grid, tensors_in([given, named])):
+        return tracer.by_rows(tracer.call, [(x, reduce(Grid.lifted, range(x.ndim - 1), grid))])
     if x.ndim - 1 not in grid.order or np.prod(x.shape[-1:]) == 0:
         return NotImplemented
     return tracer.by_rows(tracer.call, [(x, grid.lowered(x.ndim - 1))])

@@ -113,7 +113,8 @@ def _to_dense_adj(
     max_num_nodes: Any = None,
     batch_size: Any = None,
 ) -> torch.Tensor:
-    batch = edge_index.new_zeros(edge_index.max().item() + 1) if batch is None else batch
+    if batch is None:
+        batch, batch_size = edge_index.new_zeros(edge_index.max().item() + 1), batch_size or 1
     counts = utils.scatter(torch.ones_like(batch), batch, 0, _count_for(batch, batch_size))
     slots, starts = (
         tracer.range_of(counts.max().item() if max_num_nodes is None else max_num_nodes),

@@ -17,7 +17,7 @@ from .rows import fixed, is_fixed
 from .tracer import GeneralTracer, rule
 
 
-@rule("permute", "transpose", "t", "T", "mT", "movedim", "swapaxes")
+@rule("permute", "transpose", "t", "T", "mT", "H", "mH", "movedim", "swapaxes")
 def _permute(tracer: GeneralTracer, x: torch.Tensor, *given: Any, **named: Any) -> Grid:
     lengths = range(2, x.ndim + 2)
     shape = tracer.call.function(torch.empty(list(lengths), device="meta"), *given, **named).shape
@@ -126,6 +126,7 @@ def _reshape(tracer: GeneralTracer, x: torch.Tensor, *given: Any, **named: Any) 
 @rule("view_as", "reshape_as", "expand_as")
 def _by_example(tracer: GeneralTracer, x: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     is_expanded = tracer.call.name == "expand_as"
+    x = tracer.with_symbols([x, other])[0] if is_expanded else x
     with tracer.tracing():
         return x.expand(other.shape) if is_expanded else x.reshape(other.shape)
 
@@ -203,6 +204,7 @@ def _concatenate(tracer: GeneralTracer, tensors: Any, dim: int = 0) -> Grid:
 @rule("stack", "hstack", "vstack", "column_stack")
 def _stack(tracer: GeneralTracer, tensors: Any, dim: int = 0) -> torch.Tensor:
     name, is_flat = tracer.call.name, tensors[0].ndim == 1
+    tensors = tracer.with_symbols(tensors) if name == "stack" else tensors
     with tracer.tracing():
         if name == "stack":
             return torch.cat([own.unsqueeze(dim) for own in tensors], dim)

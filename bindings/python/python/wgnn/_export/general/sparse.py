@@ -11,7 +11,7 @@ from ..sized_constants import Lengths
 from ..sizes import Size
 from ..symbols import Composite, require
 from .sorting import starts_of_runs
-from .tracer import COPIES, RULES, GeneralTracer, Rule
+from .tracer import COPIES, RULES, SPARSE_PRODUCTS, GeneralTracer, Rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +65,24 @@ def members_of(numbers: torch.Tensor, offsets: torch.Tensor) -> tuple[torch.Tens
     return owners, torch.arange(owners.size(0)) + (starts + counts - counts.cumsum(0))[owners]
 
 
+def _opened(tracer: GeneralTracer, value: Any) -> Any:
+    """Returns a sparse matrix as its entries, whether it is traced or the model's own. Other values stay."""
+    symbol = tracer.symbol(value)
+    if symbol is not None or getattr(value, "layout", torch.strided) == torch.strided:
+        return symbol if isinstance(symbol, Sparse) else value
+    require(not value.requires_grad, "its sparse matrix is learned; pass messages with its values as edge weights")
+    require(value.ndim == value.sparse_dim() == 2, "only matrices can be sparse")
+    entries = value.to_sparse_coo().coalesce()
+    rows, columns = entries.indices()
+    return Sparse(rows, columns, entries.values(), (value.size(0), value.size(1)), "rows")
+
+
 def sparse_rule(*names: str) -> Callable[[Rule], Rule]:
     """Registers a function of sparse symbols, ahead of the rules for dense tensors. It runs under the tracer."""
 
     def register(function: Rule) -> Rule:
         def applied(tracer: GeneralTracer, *given: Any, **named: Any) -> Any:
-            parts = [tracer.symbol(part) if isinstance(tracer.symbol(part), Sparse) else part for part in given]
+            parts = [_opened(tracer, part) for part in given]
             is_made = any(own.layout != torch.strided for own in [tracer.call.result] if isinstance(own, torch.Tensor))
             if not is_made and not any(isinstance(part, Sparse) for part in parts):
                 return NotImplemented
@@ -142,7 +154,7 @@ def _selected(_: str, x: Sparse, dim: int, index: torch.Tensor) -> Sparse:
     return replace(own.transposed() if dim else own, sorted_by=None)
 
 
-@sparse_rule("matmul", "mm", "_sparse_mm", "spmm")
+@sparse_rule(*SPARSE_PRODUCTS)
 def _product(_: str, a: Any, b: Any, reduce: str = "sum") -> Any:
     if not isinstance(a, Sparse):
         return _product("", b.transposed(), a.transpose(0, 1)).transpose(0, 1)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,10 +12,10 @@ import torch
 from ..._errors import ExportError
 from .. import escapes, places
 from ..dense import looked_up
-from ..origins import as_part, with_tensors
+from ..origins import Producer, as_part, with_tensors
 from ..pointwise import LARGEST, is_learned
 from ..recorder import Recorder
-from ..size_tracer import ARITHMETIC, Request, SizeHandling, SizeTracer
+from ..size_tracer import ARITHMETIC, SCATTERS, Request, SizeHandling, SizeTracer
 from ..sized_constants import Lengths
 from ..sizes import Size, Tree, measures_in, plain, sizes_in, tree_of_call
 from ..symbols import ALL, GRAPHS, Edges, Index, Matrix, Rows, Symbol, Unexportable, Unsupported, require
@@ -37,6 +38,13 @@ COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne", "less", "less_equal", "greate
 COPIES = {"clone", "contiguous", "cpu", "requires_grad", "deepcopy", "detach", "data"}
 #: Calls that return a number of tensors which may depend on a size.
 PIECES = {"split", "chunk", "tensor_split", "vsplit", "hsplit", "unbind", "unsafe_split", "unsafe_chunk"}
+#: Calls that pick rows by their numbers, and all those that move rows so.
+PICKING = {"getitem", "index_select", "gather", "embedding"}
+MOVING_ROWS = {*PICKING, *SCATTERS, "scatter", "setitem", "index_put", "index_copy"}
+#: Calls with a result that has no gradient.
+WITHOUT_GRADIENT = {*COMPARISONS, "detach", "data", "argmax", "argmin", "argsort", "sort", "topk"}
+JOINS = {"cat", "concat", "concatenate", "vstack"}
+SPARSE_PRODUCTS = ("matmul", "mm", "_sparse_mm", "spmm")
 #: Weights are `f32`, which holds whole numbers up to this.
 EXACT = 2**24
 #: A constant with more rows than this is stored as a table, and not as columns.
@@ -74,6 +82,8 @@ class GeneralTracer(SizeTracer):
         #: The definitions that are being traced in place of calls.
         self.decomposing: list[Callable[..., Any]] = []
         self._requests: list[Request] = []
+        #: What `_computed` has returned, by the tensor's `id` and its dimensions of rows.
+        self._retraced: dict[tuple[int, ...], Grid] = {}
 
     # Symbols
 
@@ -85,7 +95,7 @@ class GeneralTracer(SizeTracer):
             symbol = replace(symbol, axis=None)
         if isinstance(symbol, Edges):
             self.counts.setdefault(symbol.rows, tensor.size(1))
-        elif isinstance(symbol, Matrix) and symbol.axis is not None:
+        elif isinstance(symbol, Matrix) and symbol.axis is not None and tensor.ndim:
             self.counts.setdefault(symbol.rows, tensor.size(symbol.axis))
         super().bind(tensor, symbol)
 
@@ -135,7 +145,7 @@ class GeneralTracer(SizeTracer):
         require(tensor.numel() > 0, "it takes a constant that is empty")
         require(not is_whole(tensor) or tensor.abs().max() <= EXACT, "it has a constant that f32 cannot hold")
         tables = [dim % tensor.ndim for dim in tables if tensor.size(dim) > 1]
-        if not is_learned(tensor):
+        if not is_learned(tensor) and id(tensor) not in self.recorder.weights.statistics:
             require(not tensor.is_floating_point() or not tensor.isnan().any(), "it has a NaN")
             tensor = tensor.clamp(-LARGEST, LARGEST) if tensor.is_floating_point() and tensor.isinf().any() else tensor
             if bool((tensor == tensor.flatten()[0]).all()):
@@ -164,23 +174,53 @@ class GeneralTracer(SizeTracer):
 
     def _computed(self, tensor: torch.Tensor, tables: Sequence[int]) -> Grid:
         """Traces the call that computed a constant from parameters. Its operands have rows where the result has."""
-        producer, lengths = self.recorder.weights.origins.producer(tensor), {dim - tensor.ndim for dim in tables}
+        producer = self.recorder.weights.origins.producer(tensor)
         if part := as_part(tensor) if producer is None else None:
             return Grid(self.sets, self.recorder.parameter(part[0]).choose(part[1]), tuple(tensor.shape), ())
         require(producer, "it takes a value that is computed from parameters in a way that has no layer")
         assert producer is not None
 
-        def as_symbol(operand: torch.Tensor) -> torch.Tensor:
-            dims = [dim for dim in sorted(lengths) if -dim <= operand.ndim and operand.size(dim) == tensor.size(dim)]
-            return self.tensor_for(self._constant(operand, dims), operand)
+        dims = self._tables_of(producer, tables)
 
-        args, kwargs = producer.arguments(as_symbol)
-        with self.tracing():
-            result = producer.function(*args, **kwargs)
-        grid = self.grid(result)
-        for dim in tables:
-            grid = grid.lifted(dim)
-        return grid
+        def as_symbol(operand: torch.Tensor) -> torch.Tensor:
+            # Beside an operand with rows, weights stay constants, which layers such as `Linear` take.
+            is_traced = dims[id(operand)] if any(dims.values()) else is_learned(operand)
+            return self.tensor_for(self._constant(operand, dims[id(operand)]), operand) if is_traced else operand
+
+        key = (id(tensor), *tables)
+        if key not in self._retraced:
+            args, kwargs = with_tensors((producer.args, producer.kwargs), as_symbol)
+            # The call had gradients on when it was made, whatever the call that uses its result has.
+            with torch.enable_grad(), self.tracing():
+                result = producer.function(*args, **kwargs)
+            require(self.symbol(result) is not None, "it takes a value that is computed from parameters in place")
+            self._retraced[key] = reduce(Grid.lifted, tables, self.grid(result))
+        return self._retraced[key]
+
+    def _tables_of(self, producer: Producer, tables: Sequence[int]) -> dict[int, list[int]]:
+        """Returns, by each operand's `id`, its dimensions that lead to the dimensions `tables` of the result.
+
+        Any choice gives the same values. A poor one makes a layer for each row.
+        """
+        result, operands = producer.result, tensors_in([producer.args, producer.kwargs])
+
+        def leading(operand: torch.Tensor) -> list[int]:
+            found = set()
+            for dim in tables if operand.is_floating_point() else ():
+                aligned, length = dim - result.ndim + operand.ndim, result.size(dim)
+                if aligned >= 0 and (producer.name in JOINS or operand.size(aligned) == length):
+                    found.add(aligned)
+                elif length > MOST_COLUMNS and length in operand.shape:
+                    found.add(operand.shape.index(length))
+            return sorted(dim for dim in found if operand.size(dim) > 1)
+
+        dims = {id(own): leading(own) for own in operands}
+        if producer.name in ("linear", "matmul", "mm") and list(tables) == [0] and operands[0].ndim == 2:
+            # A dense adjacency matrix sums over rows, and a weight matrix over columns.
+            is_adjacency = producer.name != "linear" and not is_learned(operands[0]) and dims[id(operands[1])] == [0]
+            is_adjacency &= not self.recorder.weights.can_store(operands[1])
+            dims |= {id(operands[0]): [0, 1]} if is_adjacency else {id(own): [] for own in operands[1:]}
+        return dims
 
     def index_grid(self, value: Any) -> Grid:
         """As `grid`, for numbers that pick rows."""
@@ -195,12 +235,28 @@ class GeneralTracer(SizeTracer):
         dims = {dim - grid.ndim for grid in traced for dim in grid.order}
         return [self.grid(own, [dim for dim in sorted(dims) if -dim <= getattr(own, "ndim", 0)]) for own in values]
 
+    def with_symbols(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """Returns tensors that are broadcast together, with a symbol for each constant that has another's rows."""
+        dims = {dim - own.ndim for own in tensors if self.symbol(own) is not None for dim in self.grid(own).order}
+
+        def traced(tensor: torch.Tensor) -> torch.Tensor:
+            tables = [dim for dim in sorted(dims) if -dim <= tensor.ndim and tensor.size(dim) > 1]
+            return self.tensor_for(self.grid(tensor, tables), tensor) if tables else tensor
+
+        return [own if self.symbol(own) is not None else traced(own) for own in tensors]
+
     def note_inputs(self, fields: dict[str, torch.Tensor]) -> None:
         for field, tensor in fields.items():
             if isinstance(symbol := self.symbol(tensor), Matrix) and not tensor.ndim:
                 self.bind(tensor, self.sets.aligned(symbol, ALL))
             if isinstance(symbol := self.symbol(tensor), Matrix) and not tensor.is_floating_point():
                 self.recorder.numbers.update([field, symbol.sources[0][0]])
+
+    def note_updated(self, buffer: torch.Tensor) -> None:
+        """Gives a symbol to a buffer that `forward` updates, so that nothing is computed from the example's values."""
+        self.recorder.weights.statistics.add(id(buffer))
+        grid = self._constant(buffer, [0] if buffer.ndim == 2 else [])
+        self.bind(buffer, replace(grid, matrix=self.recorder.detached(grid.matrix)).symbol())
 
     def stated_sizes(self, name: str, field: str, value: Any) -> Any:
         """Returns an input that is a whole number, or several, as sizes."""
@@ -375,19 +431,73 @@ class GeneralTracer(SizeTracer):
             self._pin_strides(first)
         if escapes.ignores_values(name) and name not in MAKERS:
             return self._run(request)
+        if isinstance(out := request.kwargs.get("out"), torch.Tensor) and self.symbols_in(request.arguments):
+            others = {key: own for key, own in request.kwargs.items() if key != "out"}
+            with self.tracing():
+                result = request.function(*request.args, **others)
+                # torch would resize an `out` of another shape, which `_run` refuses.
+                if self.plain_shape(result) == self.plain_shape(out):
+                    return out.copy_(result)
         if name in ARITHMETIC:
             request = self._with_operands(request)
+        if self.handling.is_for_one_mode and not self.symbols_in(request.arguments):
+            request = self._with_tables(request)
         self._requests.append(request)
         try:
             return self._follow_values(request)
         finally:
             self._requests.pop()
 
+    def _with_tables(self, request: Request) -> Request:
+        """Gives symbols to the operands of a call on constants that `_computed` could not trace afterwards.
+
+        A model that holds its graph passes messages among constants, and drops out or normalises them.
+        """
+        name, tensors = request.name, tensors_in(request.arguments)
+        learned = [own for own in tensors if is_learned(own)]
+        is_cut_off = name in WITHOUT_GRADIENT or not torch.is_grad_enabled()
+        tables: dict[int, Sequence[int]] = {}
+        if name in MOVING_ROWS and learned:
+            indexes = [own for own in tensors if not own.is_floating_point() and own.layout == torch.strided]
+            # An index that is expanded over columns has its rows along the other dimensions.
+            tables = {
+                id(own): [dim for dim in range(own.ndim) if own.stride(dim)]
+                for own in indexes
+                if own.numel() > MOST_COLUMNS or name not in PICKING
+            }
+        elif request.overwrites or request.kwargs.get("inplace"):
+            return request
+        elif name in SPARSE_PRODUCTS and any(own.layout != torch.strided for own in tensors):
+            tables = {id(own): [0] for own in learned if own.layout == torch.strided}
+        elif (name == "dropout" and request.kwargs.get("training") and request.kwargs["p"]) or name == "batch_norm":
+            tables = {id(tensors[0]): range(min(tensors[0].ndim, 1))}
+        elif is_cut_off and name not in MAKERS | escapes.ESCAPES and not places.cannot_change_the_result():
+            tables = {id(own): range(int(own.ndim > 1)) for own in learned}
+
+        def as_table(tensor: torch.Tensor) -> torch.Tensor:
+            if id(tensor) not in tables:
+                return tensor
+            self.read.add(id(tensor))
+            try:
+                with torch.enable_grad():
+                    grid = reduce(Grid.lifted, tables[id(tensor)], self.grid(tensor, tables[id(tensor)]))
+            except Unsupported as why:
+                self.bind(copy := tensor.detach().clone(), self.unexportable(f"`{name}`", str(why)))
+                return copy
+            copy = self.tensor_for(grid, tensor)
+            if (tensor if tensor._base is None else tensor._base).is_leaf and is_learned(tensor):
+                self.parameter_copies.add(copy.untyped_storage().data_ptr())
+            return copy
+
+        args, kwargs = with_tensors(request.arguments, as_table)
+        return replace(request, args=args, kwargs=kwargs)
+
     def _follow_values(self, request: Request) -> Any:
         symbols, sizes = self.symbols_in(request.arguments), sizes_in(request.arguments)
         if request.name in MAKERS and (sizes or symbols) or (sizes and not symbols and not request.overwrites):
             args, kwargs = plain(request.arguments)
             self.read.update(map(id, tensors_in([args, kwargs])))
+            self.note_random(request.name)
             result = request.function(*args, **kwargs)
             if "empty" in request.name:
                 result.detach().zero_()
@@ -539,7 +649,7 @@ class GeneralTracer(SizeTracer):
         return with_sets(symbols, results[0])
 
     def looked_up(self, numbers: torch.Tensor, table: torch.Tensor) -> Grid:
-        """Returns rows of a constant."""
+        """Returns rows of a constant that can be stored."""
         grid = self.grid(numbers)
         stand_in = self.stand_in(grid, numbers, PRIMES[:1])
         call = replace(self.call, result=table.detach()[stand_in])
