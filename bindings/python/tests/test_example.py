@@ -116,10 +116,10 @@ def test_a_change_to_a_stock_layer_is_exported_though_the_example_does_not_show_
 
 
 def test_a_hook_in_a_layer_that_cannot_be_traced_is_named(path):
-    data, conv = graph(20, 1), pyg.RGCNConv(8, 4, 3)
-    conv.register_message_forward_hook(clamps_output)
-    with pytest.raises(wgnn.ExportError, match="RGCNConv.* has a hook"):
-        wgnn.export(conv, (data.x, data.edge_index, data.edge_type), path)
+    data, conv = graph(20, 1), pyg.GCNConv(8, 4)
+    conv.register_message_forward_hook(lambda *given: torch.fft.fft(given[-1]).real)
+    with pytest.raises(wgnn.ExportError, match="GCNConv.* has a hook"):
+        wgnn.export(conv, (data.x, data.edge_index), path)
 
 
 @pytest.mark.parametrize(

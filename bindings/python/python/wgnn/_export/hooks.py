@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 import torch_geometric.nn as pyg
+from torch_geometric import backend
 
 from .._errors import ExportError
 from . import stock
@@ -177,6 +178,9 @@ def following(model: torch.nn.Module, tracer: SizeTracer) -> Iterator[None]:
         replacements = {place: partial(_rewritten, own) for place, own in REWRITES.items()}
     stock_layers = {module for _, module in modules_in(model) if stock.is_stock(module)}
     with _patching, tracer.conditions.stand_ins.installed(), _unscripted(), ExitStack() as undo:
+        # PyG would choose between two equal ways by the example's values, and one of them is compiled code.
+        undo.callback(setattr, backend, "use_segment_matmul", backend.use_segment_matmul)
+        backend.use_segment_matmul = False
         done = set()
         for (owner, name), replacement in (replacements | GROUPS).items():
             function = getattr(sys.modules.get(owner) if isinstance(owner, str) else owner, name, None)
