@@ -117,6 +117,37 @@ def test_a_gradient_by_a_hidden_value(path):
     assert_same(wgnn.Session(path, "cpu").run(LARGER.x), model(LARGER.x))
 
 
+def attends_among_real_nodes(x, batch):
+    dense, mask = to_dense_batch(x, batch)
+    pairs = mask[:, None] & mask[:, :, None]
+    shares = (dense @ dense.mT).masked_fill(~pairs, -math.inf).softmax(-1)
+    return F.scaled_dot_product_attention(dense, dense, dense, pairs), shares.nan_to_num(), shares.isnan()
+
+
+def test_rows_that_are_masked_whole_though_the_example_has_none(path):
+    example = batch_of([6, 6], 1)
+    wgnn.export(model := Calls(attends_among_real_nodes), (example.x, example.batch), path)
+    assert_same(wgnn.Session(path, "cpu").run(LARGER.x, LARGER.batch), answer(model, LARGER.x, LARGER.batch))
+
+
+def test_padding_is_compared_though_the_example_has_none(path):
+    example = batch_of([6], 1)
+    with pytest.raises(wgnn.ExportError, match="graphs of different sizes"):
+        wgnn.export(Padded(), (example.x, example.batch), path)
+
+
+def test_relations_that_are_computed(path):
+    class BothWays(With):
+        parts = {"conv": lambda: pyg.RGCNConv(8, 2, 6)}
+
+        def forward(self, x, edge_index, edge_type):
+            return self.conv(x, torch.cat([edge_index, edge_index.flip(0)], 1), torch.cat([edge_type, edge_type + 3]))
+
+    wgnn.export(model := BothWays(), taken_by(model.forward, EXAMPLE), path)
+    larger = taken_by(model.forward, LARGER)
+    assert_same(wgnn.Session(path, "cpu").run(*larger), answer(model, *larger))
+
+
 class Padded(With):
     parts = {"net": lambda: nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 4, batch_first=True), 1)}
 

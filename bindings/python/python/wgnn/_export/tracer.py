@@ -3,6 +3,7 @@
 The package's docstring, in `__init__.py`, defines the terms and states the invariants.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -190,6 +191,8 @@ class Tracer(TorchFunctionMode):
         #: The step from nodes to their graphs, if the example has a `batch`.
         self._batch: Step | None = None
         self._is_paused = False
+        #: By its `id`, each result of `softmax`: the result, its scores and their dimension.
+        self._softmaxes: dict[int, tuple[torch.Tensor, torch.Tensor, int]] = {}
         #: The addresses of the tensors that stand for parameters, and whose changes would not reach those.
         self.parameter_copies: set[int] = set()
         #: For each view that indexing or `detach` made: the view, the tensor that it is part of, and the key.
@@ -266,6 +269,8 @@ class Tracer(TorchFunctionMode):
         if not torch.is_grad_enabled() and (why := places.custom_gradient()):
             self.undifferentiable = self.undifferentiable or self._placed(name, why)
         self.note_random(name)
+        if name in ("isnan", "nan_to_num") and id(args[0]) in self._softmaxes and not overwrites:
+            return self._of_masked_rows(name, args, kwargs)
         if not self.symbols_in([args, kwargs]):
             result = function(*args, **kwargs)
             self._note_constant(name, function, args, kwargs, result)
@@ -279,9 +284,20 @@ class Tracer(TorchFunctionMode):
             self.record(Call(self, name, function, args, kwargs, result), self.handler_for(name))
         if name == "getitem" and result._base is not None and not tensors_in(args[1]):
             self._slices[id(result)] = (result, *args)
+        if name == "softmax" and self.symbol(result) and (dim := [*args[1:], kwargs.get("dim")][0]) is not None:
+            self._softmaxes[id(result)] = (result, args[0], dim)
         if name in ("data", "detach") and not overwrites and self.symbol(args[0]) is not None:
             self._slices[id(result)] = (result, args[0], ...)
         return result
+
+    def _of_masked_rows(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Tensor:
+        """Follows a search for NaN in a softmax. torch has it where all scores are minus infinity, and wgnn has not."""
+        shares, scores, dim = self._softmaxes[id(args[0])]
+        with self.tracing():
+            is_masked = (scores.amax(dim, keepdim=True) == -math.inf).expand_as(shares)
+            return (
+                is_masked if name == "isnan" else shares.masked_fill(is_masked, [*args[1:], kwargs.get("nan")][0] or 0)
+            )
 
     def _replace_values(self, tensor: torch.Tensor, values: torch.Tensor) -> None:
         """Follows `tensor.data = values`."""
@@ -361,6 +377,7 @@ class Tracer(TorchFunctionMode):
 
         call = Call(self, name, on_copy, args, kwargs, on_copy(*args, **kwargs))
         self._bind_all(call.result, self._symbols_for(call, self.handler_for(name)))
+        self._softmaxes.pop(id(args[0]), None)
         is_hidden = not torch.is_grad_enabled() or self._is_detached_view(args[0])
         if args[0].layout == torch.strided and args[0].untyped_storage().data_ptr() in self.parameter_copies:
             self.undifferentiable = self.undifferentiable or self._placed(name, "it changes a parameter")

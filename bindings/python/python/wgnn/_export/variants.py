@@ -124,6 +124,14 @@ class LargePart(Part):
         return torch.cat([(batch == graph).nonzero().flatten()[: most // 16] for graph in chosen]).unique()
 
 
+class UnevenPart(Part):
+    """As `Part`, with only half of the first graph's nodes, so that a dense batch has padding."""
+
+    def _choose(self, nodes: Rows, graphs: int) -> torch.Tensor:
+        chosen = super()._choose(nodes, graphs)
+        return chosen[int((self.batches[nodes][chosen] == 0).sum()) // 2 :] if nodes in self.batches else chosen
+
+
 class Doubled(Variant):
     """The disjoint union of the example and a copy of it."""
 
@@ -150,6 +158,11 @@ def _has_parts(example: Example) -> bool:
         name for name, own in example.inputs.items() if own.rows and own.rows.kind == "list" and not own.is_one_row
     ]
     return not example.numbers and all(name == "ptr" and GRAPHS in example.counts for name in lists)
+
+
+def _has_equal_graphs(example: Example) -> bool:
+    batches = [example.tensors[name] for name, own in example.inputs.items() if isinstance(own.symbol, Index)]
+    return any(len(own.bincount().unique()) == 1 for own in batches)
 
 
 def small_parts(example: Example, fixed_nodes: Mapping[str, int]) -> Iterator[Part]:
@@ -190,4 +203,7 @@ def extremes(
         yield "a graph without edges", Part(example, fixed_nodes, MOST_GRAPHS, most_edges=0).arguments()
     # Two copies in one graph would tie for every neighbour.
     if GRAPHS in example.counts or not finds_edges:
-        yield "the example doubled", Doubled(example, fixed_nodes).arguments()
+        yield "the example doubled", (doubled := Doubled(example, fixed_nodes).arguments())
+        if example.is_general and _has_equal_graphs(example) and _has_parts(example) and not fixed_nodes:
+            twice = Example(doubled, example.per_edge, example.is_general, example.is_stacked)
+            yield "graphs of different sizes", UnevenPart(twice, fixed_nodes, 2).arguments()

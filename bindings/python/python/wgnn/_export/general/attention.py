@@ -86,7 +86,11 @@ def _attention(
         if is_causal:
             attn_mask = torch.arange(query.size(-2))[:, None] >= torch.arange(key.size(-2))
         if drops or (attn_mask is not None and kept is None):
-            return functional.dropout(_weights(query, key, attn_mask), dropout_p, bool(drops)) @ value
+            sums = functional.dropout(_weights(query, key, attn_mask), dropout_p, bool(drops)) @ value
+            if attn_mask is None:
+                return sums
+            # torch returns zeros for a query whose keys are all masked.
+            return sums * (attn_mask if attn_mask.dtype == torch.bool else attn_mask != -math.inf).any(-1, keepdim=True)
         kept = None if kept is None else kept.transpose(-2, -1)
     before, result = tracer.grid(query).padded(len(shape)), _fused(tracer, [query, key, value], kept, shape)
     is_few = len(shape) - 2 not in before.order and shape[-2] <= LEAST_STEPS
