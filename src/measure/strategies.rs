@@ -37,7 +37,13 @@ pub fn explain_strategies(session: &mut Session, graph: &Graph, cluster: Option<
     let stored = stored(graph, &program, options)?;
     let (topology, is_for_adapter) =
         (&Topology::new(&stored), cluster.map_or(device.has_adapter(), Cluster::has_adapter));
-    let lowering = Lowering { options, is_for_adapter, is_pruned: false, shared: options.sharing.strategy.shared() };
+    let lowering = Lowering {
+        has_gradients: false,
+        options,
+        is_for_adapter,
+        is_pruned: false,
+        shared: options.sharing.strategy.shared(),
+    };
     let strategies = lowering.with_job(&program, &lowering.lower(&program, topology)?, topology, |job| {
         match (cluster, device.group()) {
             (Some(cluster), _) => cluster.forecasts(job),

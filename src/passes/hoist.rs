@@ -3,7 +3,7 @@
 use super::Planning;
 use super::rewrite::{Rewriter, rewrite};
 use crate::error::Result;
-use crate::ir::{Binary, Expr, Index, Node, Op, Program, Reduce, Rows, Value};
+use crate::ir::{Binary, Expr, Index, Node, Op, Program, Reduce, Rows, Unary, Value};
 
 const X: Expr = Expr::Operand(0);
 const Y: Expr = Expr::Operand(1);
@@ -31,6 +31,8 @@ pub fn gathered(program: &Program, value: Value) -> Option<(&Index, Value)> {
 fn ahead_of_gather(rewriter: &mut Rewriter, node: &Node, planning: &Planning) -> Result<Option<Value>> {
     let (program, mut moved) = (&rewriter.program, node.clone());
     let inputs: Vec<&mut Value> = match &mut moved.op {
+        // A row that is never gathered has a zero gradient, and zero times infinity is NaN.
+        Op::Map(_, map) if planning.has_gradients && may_be_infinite(&map.expr) => return Ok(None),
         Op::Map(x, map) => std::iter::once(x).chain(map.operands.iter_mut().filter(|v| !program.is_row(**v))).collect(),
         Op::MatMul(x, _) | Op::Normalize(_, x) | Op::Fold(_, x) | Op::Slice(x, _) | Op::MaxK(_, x) => vec![x],
         Op::Concat(parts) => parts.iter_mut().collect(),
@@ -48,6 +50,16 @@ fn ahead_of_gather(rewriter: &mut Rewriter, node: &Node, planning: &Planning) ->
     }
     let moved = rewriter.push(Node { rows: index.range(), ..moved });
     Ok(Some(rewriter.program.gather(index, moved)))
+}
+
+/// Whether the expression or its derivative can be infinite for ordinary operands.
+fn may_be_infinite(expr: &Expr) -> bool {
+    let is_singular = |part: &Expr| match part {
+        Expr::Unary(function, _) => matches!(function, Unary::Sqrt | Unary::Log | Unary::Exp),
+        Expr::Binary(Binary::Div, _, divisor) => !matches!(**divisor, Expr::Constant(_)),
+        _ => false,
+    };
+    expr.count(&is_singular) > 0
 }
 
 /// The first row and the sign of each run of weights that an operand meets.

@@ -88,6 +88,8 @@ pub struct Planning<'a> {
     /// Whether so few rows will be wanted that nearly every edge has a source of its own.
     pub is_pruned: bool,
     pub shared: Shared,
+    /// Whether a backward pass will be appended.
+    pub has_gradients: bool,
 }
 
 impl Planning<'_> {

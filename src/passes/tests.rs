@@ -26,6 +26,7 @@ fn checked(model: &Model, graph: &Graph, without: &[Pass]) -> Executor {
         costs: &RoughCosts::ADAPTER,
         without,
         is_pruned: false,
+        has_gradients: false,
     };
     let mut executor = Executor::new(optimize(&program, &planning, Ok).unwrap(), Level::new()).unwrap();
     executor.run().unwrap();

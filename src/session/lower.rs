@@ -16,12 +16,13 @@ pub struct Lowering<'a> {
     /// Whether only a few rows of the output will be wanted.
     pub is_pruned: bool,
     pub shared: Shared,
+    pub has_gradients: bool,
 }
 
 impl<'a> Lowering<'a> {
     pub fn new(device: &Device, options: &'a Options) -> Self {
         let shared = device.group().map_or(Shared::Not, |_| options.sharing.strategy.shared());
-        Self { options, is_for_adapter: device.has_adapter(), is_pruned: false, shared }
+        Self { options, is_for_adapter: device.has_adapter(), is_pruned: false, shared, has_gradients: false }
     }
 
     pub fn lower(self, program: &Program, topology: &Topology) -> Result<Bound> {
@@ -35,9 +36,13 @@ impl<'a> Lowering<'a> {
         topology: &Topology,
         extend: impl FnOnce(Program) -> Result<Program>,
     ) -> Result<Bound> {
-        let Self { options, is_for_adapter, is_pruned, shared } = self;
+        let Self { options, is_for_adapter, is_pruned, shared, has_gradients } = self;
         let costs = if is_for_adapter { &RoughCosts::ADAPTER } else { &RoughCosts::CPU };
-        optimize(program, &Planning { topology, costs, without: &options.without, is_pruned, shared }, extend)
+        optimize(
+            program,
+            &Planning { topology, costs, without: &options.without, is_pruned, shared, has_gradients },
+            extend,
+        )
     }
 
     /// Lends the job of running `program` for inference. `bound` is what [`Self::lower`] made of it.

@@ -166,7 +166,8 @@ impl StepProgram {
             let Extended { program, carried } = objective.backward(program, learning, true)?;
             return Ok(Self { device, program: program.into(), carried, first: None, chosen, has_gradients });
         }
-        let (mut lowering, mut carried) = (Lowering::new(&device, &state.options), Vec::new());
+        let (mut lowering, mut carried) =
+            (Lowering { has_gradients, ..Lowering::new(&device, &state.options) }, Vec::new());
         // Summing the features before their product would spare a halo, and keep that sum until the backward pass.
         if lowering.shared == Shared::ByRows {
             lowering.shared = Shared::Not;

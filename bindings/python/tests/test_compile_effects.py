@@ -14,6 +14,7 @@ from indexed_models import With, linear
 from models import graph
 from torch import nn
 from torch_geometric.utils import to_torch_coo_tensor
+from wgnn._compile.surroundings import Reads
 from wgnn._compile.tracing import traced_in_its_modes
 
 GRAPHS, HELD = [graph(20, 1), graph(31, 2)], graph(200, 3)
@@ -57,7 +58,7 @@ class Transductive(With):
 @pytest.mark.parametrize(("make", "names"), [(Recommender, {"chosen": "z"}), (Transductive, {})])
 def test_a_model_that_holds_its_graph(make, names):
     assert_trains_alike(make, lambda data: [data[own] for own in names.values()])
-    traced = traced_in_its_modes(make(), {name: HELD[own] for name, own in names.items()})
+    traced = traced_in_its_modes(make(), {name: HELD[own] for name, own in names.items()}, Reads())
     assert len(traced.layers) < HELD.num_nodes
 
 

@@ -15,6 +15,7 @@ from .._export.hooks import refusing_random_starts
 from .._values import flatten
 from .passes import Passes
 from .settings import Settings
+from .surroundings import Reads, Surroundings
 from .tracing import traced_in_its_modes
 
 #: A model that needs more traces depends on something that changes in every step.
@@ -25,11 +26,19 @@ SHARED = ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set")
 OWN = ("_orig_mod", "_opening", "_settings", "_traces")
 
 
+Trace = tuple[Passes, Surroundings]
+
+
 def _form(positional: tuple[Any, ...], named: Mapping[str, Any]) -> Hashable:
-    """Returns what a trace's signature does not check of the arguments: which are given, and their types."""
+    """Returns what a trace's signature does not check of the arguments: which are given, their types, which are one
+    tensor, and which require gradients.
+    """
     values = flatten({f"{place}": own for place, own in enumerate(positional)} | dict(named))
-    kinds = [(name, getattr(own, "dtype", None), getattr(own, "ndim", None)) for name, own in values.items()]
-    return len(positional), *kinds
+    last_names = {id(own): name for name, own in values.items()}
+    return len(positional), *(
+        (name, own.dtype, own.ndim, own.requires_grad, last_names[id(own)]) if isinstance(own, torch.Tensor) else name
+        for name, own in values.items()
+    )
 
 
 class Compiled(torch.nn.Module):
@@ -80,9 +89,11 @@ class Compiled(torch.nn.Module):
         self._refuse_other_tensors(tensors)
         traces = self._traces.setdefault((self._settings.key, _form(positional, named)), [])
         cause = "the model's attributes, its buffers or the types of its arguments changed"
-        for passes in reversed(traces):
+        for passes, surroundings in reversed(traces):
             try:
-                if passes.has_constants_of(tensors):
+                if changed := surroundings.changed():
+                    cause = f"`{changed}` changed"
+                elif passes.has_constants_of(tensors):
                     return passes.run(tensors, positional, named)
             except InputError as refusal:
                 cause = str(refusal)
@@ -96,14 +107,14 @@ class Compiled(torch.nn.Module):
         return self._run_new(traces, given, positional, named)
 
     def _run_new(
-        self, traces: list[Passes], example: Mapping[str, Any], positional: tuple[Any, ...], named: Mapping[str, Any]
+        self, traces: list[Trace], example: Mapping[str, Any], positional: tuple[Any, ...], named: Mapping[str, Any]
     ) -> Any:
         (device, database, options), tensors = self._opening, self._settings.tensors
         with refusing_random_starts():
-            traced = traced_in_its_modes(self._orig_mod, example)
+            traced = traced_in_its_modes(self._orig_mod, example, reads := Reads())
         passes = Passes(traced, tensors, open_device(device, database), options)
         result = passes.run(tensors, positional, named)
-        traces.append(passes)
+        traces.append((passes, Surroundings(self._orig_mod, reads)))
         return result
 
     def _initialise_lazy_parameters(self, positional: tuple[Any, ...], named: Mapping[str, Any]) -> None:

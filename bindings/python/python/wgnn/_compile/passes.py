@@ -19,6 +19,7 @@ from .._export.traced import Traced
 from .._state import positions
 from .._values import Array, flatten
 from .openmp import torch_threads
+from .surroundings import is_still
 
 
 @dataclass
@@ -144,7 +145,8 @@ class Passes:
 
     def has_constants_of(self, tensors: Mapping[str, torch.Tensor]) -> bool:
         has_shapes = all(tensors[name].shape == own for name, own in self.shapes.items())
-        return has_shapes and all(_is_still(own, tensors[name]) for name, own in self.constants.items())
+        constants = ((own, tensors[name]) for name, own in self.constants.items())
+        return has_shapes and all(not now.requires_grad and is_still(own, now) for own, now in constants)
 
     def _rows(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         axis = self.signature.row_axes.get(name, 0)
@@ -178,12 +180,3 @@ class Passes:
         outputs = {self.layers.get(name, name): own for name, own in zip(call.names, matrices, strict=True)}
         outputs |= {name: outputs[name].detach() for name in self.detached if name in outputs}
         return self.signature.rebuilt(outputs, _shaped)
-
-
-def _is_still(constant: torch.Tensor, tensor: torch.Tensor) -> bool:
-    if tensor.requires_grad or (constant.shape, constant.dtype) != (tensor.shape, tensor.dtype):
-        return False
-    if tensor.layout != torch.strided:
-        a, b = (own.to_sparse_coo().coalesce() for own in (constant, tensor))
-        return bool(torch.equal(a.indices(), b.indices()) and torch.equal(a.values(), b.values()))
-    return bool(torch.equal(constant, tensor) or torch.allclose(constant, tensor, 0, 0, equal_nan=True))

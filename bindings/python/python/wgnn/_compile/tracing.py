@@ -23,6 +23,7 @@ from .._export.tracer import name_of, tensors_in
 from .._signature import Signature, as_constant
 from .._values import flatten
 from .settings import attributes
+from .surroundings import Reads
 
 #: For each call that acts otherwise in training, the argument that says so: its place, its name and its other value.
 SWITCHES = {
@@ -147,14 +148,24 @@ def _checked(model: torch.nn.Module, given: Mapping[str, Any], is_general: bool)
     return traced
 
 
-def _traced(model: torch.nn.Module, given: Mapping[str, Any]) -> Traced:
+def _record_reads(model: torch.nn.Module, given: Mapping[str, Any], reads: Reads) -> None:
+    trial = original.copy_for_evaluation(model)
+    with AsForInference():
+        with reads.recording():
+            original.required_output(trial, given, "the example")
+        original.refuse_branches_on_identity(trial, given)
+
+
+def _traced(model: torch.nn.Module, given: Mapping[str, Any], reads: Reads) -> Traced:
     try:
-        return _plain_or_general(model, given)
+        traced = _plain_or_general(model, given)
     except ExportError:
         # What `forward` keeps is the cause to name, since no other change to the model would help.
         original.required_output(original.copy_for_evaluation(model), given, "the example")
         _refuse_effects(model, given)
         raise
+    _record_reads(model, given, reads)
+    return traced
 
 
 def _plain_or_general(model: torch.nn.Module, given: Mapping[str, Any]) -> Traced:
@@ -170,8 +181,8 @@ def _plain_or_general(model: torch.nn.Module, given: Mapping[str, Any]) -> Trace
     return plain
 
 
-def traced_in_its_modes(model: torch.nn.Module, given: Mapping[str, Any]) -> Traced:
-    """`given` holds the arguments by name."""
+def traced_in_its_modes(model: torch.nn.Module, given: Mapping[str, Any], reads: Reads) -> Traced:
+    """`given` holds the arguments by name. `reads` is told what the user's code reads."""
     training.refuse_what_copies_lose(model)
     with torch.inference_mode(False), torch.autocast("cpu", enabled=False), torch.random.fork_rng(devices=[]):
         copied = original.plain_copy(caches.without_caches(model, original.converted(given, torch.float32)))
@@ -183,7 +194,7 @@ def traced_in_its_modes(model: torch.nn.Module, given: Mapping[str, Any]) -> Tra
             for parameter in frozen:
                 parameter.requires_grad = are_learned
             try:
-                traced = original.with_autograd_if_needed(copied, given, lambda own: _traced(own, given))
+                traced = original.with_autograd_if_needed(copied, given, lambda own: _traced(own, given, reads))
             except ExportError as cause:
                 failure = cause
             else:

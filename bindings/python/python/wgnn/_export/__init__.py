@@ -156,6 +156,7 @@ def _exported_on(
             checked = _checked_trace(model, cleared, given, trace(copied, arguments, asked, is_general=True))
             plain = plain if checked[2] else checked
     traced, small, untrainable = plain or _checked_trace(model, cleared, given, trace(copied, arguments, asked, True))
+    original.refuse_branches_on_identity(copied, given)
     traced.signature.omitted = absent.unexported_arguments(copied, small)
 
     stored = None

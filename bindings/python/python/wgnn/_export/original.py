@@ -198,3 +198,19 @@ def output_in(dtype: torch.dtype, model: torch.nn.Module, arguments: Mapping[str
         return model_output(copy_for_evaluation(model, keeps_doubles=True).to(dtype), converted(arguments, dtype))
     except Exception:
         return None
+
+
+def refuse_branches_on_identity(model: torch.nn.Module, given: Mapping[str, Any]) -> None:
+    """Refuses a model that tells its arguments from the plain copies that it is traced on."""
+    tensors = {name: own for name, own in flatten(given).items() if isinstance(own, torch.Tensor)}
+    last_names = {id(own): name for name, own in tensors.items()}
+    if len(last_names) == len(tensors) and not any(own.requires_grad for own in tensors.values()):
+        return
+    fresh = copies(tensors, torch.float32)
+    alike = {name: fresh[last_names[id(own)]].requires_grad_(own.requires_grad) for name, own in tensors.items()}
+    both = converted(given, torch.float32), with_values(given, alike)
+    if not are_same(*(tensors_in(model_output(model, own)) for own in both)):
+        raise ExportError(
+            "the result depends on whether two arguments are the same tensor, as with `x is y` or a change in place, "
+            "or on an argument's `requires_grad`; pass a flag instead"
+        )

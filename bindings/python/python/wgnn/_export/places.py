@@ -24,13 +24,13 @@ COUNTS_HYPEREDGES = (inspect.getfile(HypergraphConv), "forward")
 REQUIRED = "the model was exported for"
 
 
+def is_users_file(file: str) -> bool:
+    return not file.startswith((TORCH, PYG, WGNN)) and not any(mark in file for mark in GENERATED)
+
+
 def users_frame(frames: Iterable[traceback.FrameSummary]) -> traceback.FrameSummary | None:
     """Returns the innermost frame that is in the user's code."""
-    written = [
-        frame
-        for frame in frames
-        if not frame.filename.startswith((TORCH, PYG, WGNN)) and not any(mark in frame.filename for mark in GENERATED)
-    ]
+    written = [frame for frame in frames if is_users_file(frame.filename)]
     return written[-1] if written else None
 
 
