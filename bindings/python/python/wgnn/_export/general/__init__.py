@@ -35,6 +35,7 @@ from . import (  # noqa: F401
     shapes,
     sorting,
     sparse,
+    windows,
 )
 from .rewrites import REWRITES
 from .tracer import GeneralTracer

@@ -10,8 +10,9 @@ from ..._values import Array
 from ..sizes import Size, computed, plain, sizes_in
 from ..symbols import Edges, require
 from .grid import Grid, blank, common
+from .handlers import PRIMES, rows_of_table
 from .shapes import along, concatenated
-from .tracer import PRIMES, GeneralTracer, rule
+from .tracer import GeneralTracer, rule
 
 EVERYTHING = slice(None)
 
@@ -176,7 +177,7 @@ def _get(tracer: GeneralTracer, x: torch.Tensor, key: Any) -> Any:
     ]
     is_lookup = used == [0] and isinstance(parts[0], torch.Tensor) and all(map(_is_everything, parts[1:]))
     if edges is None and is_lookup and tracer.recorder.weights.can_store(x):
-        return tracer.looked_up(parts[0], x)
+        return rows_of_table(tracer, parts[0], x)
     grid = tracer.grid(x, used)
     return key_of(tracer, grid, parts).apply(grid)
 

@@ -9,8 +9,9 @@ import torch
 from ..pointwise import LARGEST
 from ..sizes import Size, computed, sizes_in
 from ..symbols import require
+from .calls import is_whole
 from .grid import Dimension, Grid, blank
-from .tracer import GeneralTracer, is_whole, rule
+from .tracer import GeneralTracer, rule
 
 
 def sizes_of(given: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:

@@ -11,6 +11,7 @@ import torch
 from ..pointwise import is_learned
 from ..symbols import Matrix
 from .grid import Grid, common, shape_of
+from .handlers import by_handler, by_rows
 from .reductions import has_many_slices, reduced
 from .tracer import GeneralTracer, rule
 
@@ -176,7 +177,9 @@ def _matmul(tracer: GeneralTracer, a: torch.Tensor, *second: Any, **named: Any) 
         and a.ndim - 1 not in left.order
         and all(dim - a.ndim < -b.ndim or dim == a.ndim - 2 or b.size(dim - a.ndim) == 1 for dim in left.order)
     ):
-        result = tracer.by_handler(call) if isinstance(tracer.symbol(a), Matrix) else tracer.by_rows(call, [(a, left)])
+        result = (
+            by_handler(tracer, call) if isinstance(tracer.symbol(a), Matrix) else by_rows(tracer, call, [(a, left)])
+        )
     elif (
         left
         and not right

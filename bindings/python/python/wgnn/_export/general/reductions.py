@@ -12,9 +12,11 @@ from ..dense import MOST_SLICES
 from ..pointwise import NARROW_INTEGERS, is_learned
 from ..symbols import Matrix, require
 from ..tracer import HANDLERS, Call, Mode, tensors_in
+from . import handlers
+from .calls import is_whole
 from .grid import Grid
 from .shapes import along
-from .tracer import GeneralTracer, is_whole, rule
+from .tracer import GeneralTracer, rule
 
 #: A longer dimension is multiplied through logarithms.
 LONGEST_PRODUCT = 16
@@ -30,7 +32,7 @@ def reduced(tracer: GeneralTracer, grid: Grid, dims: list[int], how: str) -> Gri
     if columns := [dim for dim in dims if dim not in grid.order and grid.shape[dim] != 1]:
         like, name = torch.zeros(1), how if how in ("sum", "mean") else f"a{how}"
         call = Call(tracer, name, getattr(torch, name), (like, columns, True), {}, like)
-        stand_in = tracer.stand_in(grid, like)
+        stand_in = handlers.stand_in(tracer, grid, like)
         symbol = HANDLERS[name](call, stand_in, columns, True)
         shape = tuple(1 if dim in columns else own for dim, own in enumerate(grid.shape))
         grid = replace(grid, matrix=replace(symbol, axis=0), shape=shape)
@@ -162,7 +164,7 @@ def _softmax(tracer: GeneralTracer, x: torch.Tensor, dim: Any = None, keepdim: b
     if len(grid.order) < 2:
         return NotImplemented
     if dim % x.ndim not in grid.order and call.name != "logsumexp" and x.size(dim) == grid.matrix.width:
-        return tracer.by_rows(call, [(x, grid)])
+        return handlers.by_rows(tracer, call, [(x, grid)])
     if grid.order[-1] == dim % x.ndim and call.name == "softmax" and grid.matrix.rows in tracer.sets.factors:
         rows = grid.matrix.rows
         if tracer.sets.factors[rows][1] == grid.rows_at(dim % x.ndim):
@@ -222,7 +224,7 @@ def _on_columns(tracer: GeneralTracer, x: torch.Tensor, *given: Any, **named: An
     if tracer.call.name == "linear" and tracer.symbols_in([given, named]):
         return NotImplemented
     if tracer.call.name == "linear" and has_many_slices(grid, tensors_in([given, named])):
-        return tracer.by_rows(tracer.call, [(x, reduce(Grid.lifted, range(x.ndim - 1), grid))])
+        return handlers.by_rows(tracer, tracer.call, [(x, reduce(Grid.lifted, range(x.ndim - 1), grid))])
     if x.ndim - 1 not in grid.order or np.prod(x.shape[-1:]) == 0:
         return NotImplemented
-    return tracer.by_rows(tracer.call, [(x, grid.lowered(x.ndim - 1))])
+    return handlers.by_rows(tracer, tracer.call, [(x, grid.lowered(x.ndim - 1))])

@@ -10,8 +10,9 @@ from torch_geometric.utils import scatter
 from ..sized_constants import Lengths
 from ..sizes import Size
 from ..symbols import Composite, require
+from .calls import COPIES, SPARSE_PRODUCTS
 from .sorting import starts_of_runs
-from .tracer import COPIES, RULES, SPARSE_PRODUCTS, GeneralTracer, Rule
+from .tracer import RULES, GeneralTracer, Rule
 
 
 @dataclass(frozen=True, eq=False)
