@@ -324,7 +324,7 @@ def hooked():
         (Keeping, "sets `kept`"),
         (Scaled, "`scale` requires a gradient"),
         (hooked, "has a forward hook"),
-        (lambda: Calls(lambda x: x + torch.randn_like(x)), "random numbers only for dropout"),
+        (lambda: Calls(lambda x: x + torch.poisson(x.abs())), "random numbers only for dropout"),
         (lambda: Calls(lambda x: torch.fft.fft(x).real), "no such operation"),
         (lambda: nn.Linear(8, 2).double(), "expected float32"),
     ],

@@ -1,6 +1,7 @@
 """`wgnn.compile` of models that hold their graph, update buffers, or return more than tensors."""
 
 import copy
+import warnings
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from checks import Calls
 from indexed_models import With, linear
 from models import graph
 from torch import nn
+from torch.utils.checkpoint import checkpoint
+from torch_geometric.data import Batch, Data
 from torch_geometric.utils import to_torch_coo_tensor
 from wgnn._compile.surroundings import Reads
 from wgnn._compile.tracing import traced_in_its_modes
@@ -138,6 +141,60 @@ def test_the_result_has_the_types_that_forward_gave():
         torch.testing.assert_close(result.pair.values[0], data.x * 2)
 
 
+def test_a_returned_data_is_the_argument_with_its_changes_or_a_new_one():
+    def forward(data):
+        data.h, data.pos = data.x * 2, None
+        return data, Data(x=data.x + 1)
+
+    fast = wgnn.compile(Calls(forward), "cpu")
+    for data in GRAPHS:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*changes its argument")
+            actual = fast(batch := Batch.from_data_list([data, data]))
+        assert (type(actual[0]), actual[0].num_graphs, "h" in batch) == (type(batch), 2, False)
+        torch.testing.assert_close(*([own.to_dict() for own in both] for both in (actual, forward(batch))))
+
+
+def test_a_count_that_no_result_depends_on_may_change():
+    fast = wgnn.compile(Calls(lambda x, num_rows, num_others: x[:num_rows] * len(num_others)), "cpu")
+    for others, traces in ([1, 2], 1), ([3, 4], 1), ([1, 2, 3], 2):
+        torch.testing.assert_close(fast(GRAPHS[0].x, 3, others), GRAPHS[0].x[:3] * len(others))
+        assert sum(map(len, fast._traces.values())) == traces
+
+
+class SparseFeatures(With):
+    parts = {"lin": linear(8, 4)}
+
+    def forward(self, features, x):
+        return self.lin(features) + torch.sparse.mm(x, self.lin.weight.T)
+
+
+def test_sparse_features():
+    assert_trains_alike(SparseFeatures, lambda data: (data.x.relu().to_sparse(), data.x.relu().to_sparse()))
+
+
+class Checkpointed(With):
+    parts = {"lin": linear(8, 4), "inner": linear(4, 4)}
+
+    def forward(self, x):
+        return checkpoint(self.inner, self.lin(x), use_reentrant=True) if self.training else self.lin(x)
+
+
+def test_a_checkpoint_is_a_plain_call():
+    assert_trains_alike(Checkpointed, lambda data: (data.x,))
+
+
+class Reversible(With):
+    parts = {"lin": linear(8, 4), "conv": lambda: pyg.GroupAddRev(pyg.SAGEConv(2, 2), num_groups=2)}
+
+    def forward(self, x, edge_index):
+        return self.conv(self.lin(x), edge_index)
+
+
+def test_a_reversible_layer():
+    assert_trains_alike(Reversible, lambda data: (data.x, data.edge_index))
+
+
 def test_changing_an_argument_gets_a_warning():
     with pytest.warns(UserWarning, match="changes its argument's `x`"):
         wgnn.compile(Calls(lambda x: x.mul_(2) + 1), "cpu")(HELD.x)
@@ -167,7 +224,8 @@ class Counting(nn.Module):
         (Clipping, "changes a parameter"),
         (Counting, "changes `calls`"),
         (lambda: pyg.SuperGATConv(8, 2), "sets `att_x`"),
-        (lambda: Calls(lambda x, edge_index: x * (torch.rand(len(x), 1) > 1e-9)), "random numbers only for dropout"),
+        (lambda: Calls(lambda x, edge_index: x * (torch.rand(len(x), 1) > 1e-9)).eval(), "even in evaluation mode"),
+        (lambda: Calls(lambda x, edge_index: torch.manual_seed(0) and F.dropout(x)), "seeds torch's generator"),
     ],
 )
 def test_an_effect_that_would_be_lost_is_an_error(make, cause):

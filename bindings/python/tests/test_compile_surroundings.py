@@ -10,6 +10,7 @@ import wgnn
 from models import graph
 from torch import nn
 from torch_geometric.utils import degree, softmax
+from wgnn._compile.surroundings import Reads, Surroundings
 
 DATA = graph(12, 1)
 SCALE, UNREAD, SETTINGS = 1.0, 0, {"scale": 1.0, "epoch": 0}
@@ -63,6 +64,35 @@ def test_it_follows_each_value_that_forward_reads_and_no_other(monkeypatch):
     assert traces_after_a_call() == 8
 
 
+def test_it_follows_computed_names_absent_keys_sets_and_bound_objects():
+    class Schedule(SimpleNamespace):
+        def now(self):
+            return self.value
+
+    weights, options, kinds, held = {"a": 1.0, "b": 1.0}, {"a": 1.0}, set(), DATA.clone()
+    by_name, by_default, now = SimpleNamespace(w1=1.0), SimpleNamespace(), Schedule(value=1.0).now
+
+    def forward():
+        scale = weights["a"] * sum(weights.values()) * options["a"] * options.get("b", 1.0) * now()
+        return held.x * scale * getattr(by_name, f"w{1 + len(kinds)}") * getattr(by_default, "scale", 1.0)
+
+    with (reads := Reads()).recording():
+        forward()
+    changes = [
+        ("weights.b", lambda: weights.update(b=2.0)),
+        ("options.b", lambda: options.update(b=2.0)),
+        ("by_name.w1", lambda: setattr(by_name, "w1", 2.0)),
+        ("by_default.scale", lambda: setattr(by_default, "scale", 2.0)),
+        ("kinds", lambda: kinds.add("user")),
+        ("now.__self__.value", lambda: setattr(now.__self__, "value", 2.0)),
+        (None, lambda: (options.update(epoch=1), setattr(by_default, "epoch", 1), held.pos.add_(1))),
+    ]
+    for name, change in changes:
+        surroundings = Surroundings(nn.Module(), reads)
+        change()
+        assert surroundings.changed() == name
+
+
 class Of(nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -82,6 +112,17 @@ def test_what_a_trace_cannot_see_is_refused(tmp_path):
         wgnn.compile(Of(lambda x, y: x + y * x.requires_grad), "cpu")(x.clone().requires_grad_(), x)
     with pytest.raises(wgnn.ExportError, match="outside torch"):
         wgnn.compile(Of(lambda x, y: x if random.random() < 1e-9 else x + y), "cpu")(x, x + 1)
+
+
+def test_a_forward_that_changes_its_surroundings_is_refused():
+    kept, generator = {}, np.random.default_rng(0)
+    functions = {
+        "kept.x": lambda x, y: kept.update(x=x * 2) or x + y,
+        "generator": lambda x, y: x if generator.random() < 1e-9 else x + y,
+    }
+    for name, function in functions.items():
+        with pytest.raises(wgnn.ExportError, match=f"changes `{name}`"):
+            wgnn.compile(Of(function), "cpu")(DATA.x, DATA.x + 1)
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ def overwrites_a_view(x):
     return y
 
 
+ELSEWHERE = torch.nn.Linear(8, 2)
 BY_VALUES = "depend on the example's values"
 
 
@@ -39,6 +40,9 @@ BY_VALUES = "depend on the example's values"
         (lambda x: torch.fft.fft(x).real, "`fft_fft`.*no such operation"),
         (lambda x: x.cumsum(0), "sums fractions along nodes"),
         (lambda x: F.dropout(x, 0.5), "training=self.training"),
+        (lambda x: x + torch.rand(8), "`rand`.*even in evaluation mode"),
+        (lambda x, edge_index: pyg.SimpleConv()(x[torch.randperm(len(x))], edge_index), "^cannot export `randperm`"),
+        (lambda x: ELSEWHERE(x), "does not reach through `self`"),
         (lambda z: (z * 9).to(torch.uint8), "converts to torch.uint8"),
         (overwrites_a_view, "changed in place"),
         (lambda x: x if x.sum() > 0 else -x, BY_VALUES),
@@ -67,7 +71,8 @@ def test_what_cannot_be_exported_is_named_with_its_place(function, cause, path):
 @pytest.mark.parametrize(
     ("function", "sizes", "cause"),
     [
-        (lambda x: x + torch.rand(8), [20], "on the example .* differs from PyTorch's"),
+        (lambda x: x + float(np.random.rand()), [20], "on the example .* differs from PyTorch's"),
+        (lambda x: (x.exp() + 1e4).log() - np.log(1e4), [20], "own float32 answer is about as far"),
         (lambda x: x / unseen_length(x), [20], "on a smaller graph .* differs from PyTorch's"),
         (lambda x: 1e-6 * x / unseen_length(x), [20], "on a smaller graph .* differs"),
         (lambda x, batch: x if unseen_length(x) > 9 else -x, [9, 9, 9], "on one graph of the batch .* differs"),

@@ -1,9 +1,11 @@
 """Traces a model in the modes that its parts are in, and checks the trace against PyTorch.
 
 The checks are those of `export`, which runs a description as for inference. So for them torch's dropout is turned off,
-and its batch norms take their running statistics, while `forward` still takes the branches of its modes.
+its random numbers are those of `draws` without dropout, and its batch norms take their running statistics, while
+`forward` still takes the branches of its modes.
 """
 
+import threading
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -18,12 +20,14 @@ from .._export import caches, original, training
 from .._export.arguments import UPDATED, assembled, invoke, sparse_inputs
 from .._export.attempts import trace
 from .._export.checks import compare
+from .._export.general.draws import by_dropout
+from .._export.hooks import without_checkpoints
 from .._export.traced import Traced
-from .._export.tracer import name_of, tensors_in
+from .._export.tracer import RANDOM, name_of, tensors_in
 from .._signature import Signature, as_constant
-from .._values import flatten
+from .._values import flatten, is_data
 from .settings import attributes
-from .surroundings import Reads
+from .surroundings import Reads, Surroundings
 
 #: For each call that acts otherwise in training, the argument that says so: its place, its name and its other value.
 SWITCHES = {
@@ -40,14 +44,16 @@ class AsForInference(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, _: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        name, kwargs = name_of(function)[0], kwargs or {}
+        (name, overwrites), kwargs = name_of(function), kwargs or {}
+        if name in RANDOM:
+            with self:
+                if (drawn := by_dropout(name, overwrites, args, kwargs)) is not None:
+                    return drawn
         if name in SWITCHES and not (name == "batch_norm" and args[1] is None):
             place, keyword, value = SWITCHES[name]
             args = (*args[:place], value, *args[place + 1 :]) if place < len(args) else args
             kwargs = kwargs if place < len(args) else kwargs | {keyword: value}
-        result = function(*args, **kwargs)
-        # `dropout_edge` keeps the edges whose number reaches its chance. The trace has refused any other use.
-        return result.fill_(1) if name == "rand" else result
+        return function(*args, **kwargs)
 
 
 class _OwnSignature(Signature):
@@ -56,12 +62,19 @@ class _OwnSignature(Signature):
     def __init__(self, traced: Traced, model: torch.nn.Module, updated: list[str]) -> None:
         super().__init__(**vars(traced.signature))
         self._restore, self._model, self._updated = traced.restore, model, updated
+        self._call = threading.local()
+
+    def bind(self, positional: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
+        """Also notes the `Data` among the arguments, which `forward` may return."""
+        arguments = super().bind(positional, named)
+        self._call.data = next(filter(is_data, arguments.values()), None)
+        return arguments
 
     def rebuilt(self, outputs: Mapping[str, Any], shape: Callable[..., Any], part: Any = None) -> Any:
         plain = super().rebuilt(outputs, shape, part)
         if part:
             return plain
-        restored = self._restore(plain)
+        restored = self._restore(plain, vars(self._call).pop("data", None))
         result, values = restored if self._updated else (restored, [])
         for name, own in zip(self._updated, values, strict=True):
             self._model.get_buffer(name).data = own.clone()
@@ -153,6 +166,9 @@ def _record_reads(model: torch.nn.Module, given: Mapping[str, Any], reads: Reads
     with AsForInference():
         with reads.recording():
             original.required_output(trial, given, "the example")
+        # What the first run leaves and the second keeps is a cache.
+        if name := Surroundings(trial, reads).written_by(lambda: original.required_output(trial, given, "the example")):
+            raise ExportError(f"`forward` changes `{name}`, which would keep its old value; do that outside the model")
         original.refuse_branches_on_identity(trial, given)
 
 
@@ -163,8 +179,11 @@ def _traced(model: torch.nn.Module, given: Mapping[str, Any], reads: Reads) -> T
         # What `forward` keeps is the cause to name, since no other change to the model would help.
         original.required_output(original.copy_for_evaluation(model), given, "the example")
         _refuse_effects(model, given)
+        _record_reads(model, given, reads)
         raise
     _record_reads(model, given, reads)
+    if "manual_seed" in reads.uses() and any(own["type"] == "Dropout" or "dropout" in own for own in traced.layers):
+        raise ExportError("`forward` seeds torch's generator, which wgnn's numbers would not follow; seed it outside")
     return traced
 
 
@@ -184,7 +203,12 @@ def _plain_or_general(model: torch.nn.Module, given: Mapping[str, Any]) -> Trace
 def traced_in_its_modes(model: torch.nn.Module, given: Mapping[str, Any], reads: Reads) -> Traced:
     """`given` holds the arguments by name. `reads` is told what the user's code reads."""
     training.refuse_what_copies_lose(model)
-    with torch.inference_mode(False), torch.autocast("cpu", enabled=False), torch.random.fork_rng(devices=[]):
+    with (
+        torch.inference_mode(False),
+        torch.autocast("cpu", enabled=False),
+        torch.random.fork_rng(devices=[]),
+        without_checkpoints(),
+    ):
         copied = original.plain_copy(caches.without_caches(model, original.converted(given, torch.float32)))
         vars(copied)[original.KEEPS_MODES] = True
         updated = vars(copied)[UPDATED] = _updated_buffers(copied, given)

@@ -68,7 +68,7 @@ from . import absent, caches, original, sample, training
 from .arguments import bind, sparse_inputs
 from .attempts import large_parts, trace
 from .checks import compare
-from .hooks import sampling_from_the_first_point
+from .hooks import sampling_from_the_first_point, without_checkpoints
 from .traced import Traced
 
 
@@ -105,7 +105,7 @@ def _checked_trace(
 def exported(model: Any, example: Any, stores_sample: bool) -> _native.Model:
     model = original.unwrapped(model)
     # The caller may be in inference mode, which would hide what depends on a parameter.
-    with torch.inference_mode(False), sampling_from_the_first_point() as random_starts:
+    with torch.inference_mode(False), sampling_from_the_first_point() as random_starts, without_checkpoints():
         result = original.with_autograd_if_needed(model, example, lambda own: _exported(own, example, stores_sample))
     if any(random_starts):
         warnings.warn(

@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ from .._values import (
     root_of,
     unlisted,
 )
-from .results import as_tensors
+from .results import as_tensors, with_attributes
 
 #: The first two arguments of `HeteroConv`, whose `forward` has no names for them.
 BY_TYPE = ("x_dict", "edge_index_dict")
@@ -161,7 +162,8 @@ def call_forward(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
 def _called(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:
     is_variadic = any(name.endswith("]") for name in arguments)
     is_variadic |= type(model) is pyg.HeteroConv and tuple(arguments) == BY_TYPE
-    return model(*arguments.values()) if is_variadic else model(**arguments)
+    call = partial(model, *arguments.values()) if is_variadic else partial(model, **arguments)
+    return with_attributes(call, next(filter(is_data, arguments.values()), None))
 
 
 def invoke(model: torch.nn.Module, arguments: Mapping[str, Any]) -> Any:

@@ -20,6 +20,12 @@ from .tracer import tensors_in
 
 #: As in `wgnn infer --verify`, this is relative to each row's largest magnitude, or to a floor if that is larger.
 TOLERANCE = 1e-4
+#: An error within this factor of PyTorch's own rounding is reported as rounding. It is refused all the same.
+SIMILAR = 10
+ROUNDING = (
+    "PyTorch's own float32 answer is about as far from its float64 one, as for a small difference of large values; "
+    "return those values, and compute the rest outside the model."
+)
 
 
 class Unsuitable(ExportError):
@@ -89,9 +95,26 @@ class Comparison:
         # PyG's own long sums round more than wgnn's.
         if isinstance(found, str) and (precise := original.output_in(torch.float64, self.model, arguments)) is not None:
             found = self._matched(actual, precise)
+            may_be_rounding = is_finite(result) and not original.has_doubles(self.model, arguments)
+            if isinstance(found, str) and may_be_rounding and self._is_sensitive(actual, result, precise):
+                causes = ROUNDING
         if isinstance(found, str):
             raise ExportError(f"on {place} the exported model's output {found}. {causes}")
         return found
+
+    def _is_sensitive(self, actual: Mapping[str, Array], result: Any, precise: Any) -> bool:
+        """Whether wgnn is about as far from PyTorch's `precise` result in float64 as PyTorch's own `result` is."""
+        tensors = tensors_in(result), tensors_in(precise)
+        if not len(tensors[0]) == len(tensors[1]) == len(self.floors):
+            return False
+        for (entry, _), floor, *both in zip(self.traced.results, self.floors, *tensors, strict=True):
+            single, double = (_as_matrix(own, entry, actual) for own in both)
+            if single is None or double is None:
+                return False
+            rounding = SIMILAR * _difference(single, double, floor)
+            if _difference(actual[entry["output"]], double, floor) > max(TOLERANCE, rounding):
+                return False
+        return True
 
     def _matched(self, actual: Mapping[str, Array], result: Any) -> dict[str, Array] | str:
         """Returns PyTorch's outputs if wgnn's match them, and otherwise a description of the difference."""

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 import torch_geometric.nn as pyg
+from torch.utils.checkpoint import checkpoint
 from torch_geometric import backend
 
 from .._errors import ExportError
@@ -117,6 +118,19 @@ def refusing_random_starts() -> Iterator[None]:
         yield
     if any(calls):
         raise ExportError("wgnn's `fps` starts from each cloud's first point; pass random_start=False")
+
+
+@contextmanager
+def without_checkpoints() -> Iterator[None]:
+    """Makes `torch.utils.checkpoint` a plain call. wgnn's own memory planner chooses what to compute again."""
+    options = inspect.signature(checkpoint).parameters
+
+    def call(_: Any, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        kwargs.pop("preserve_rng_state", None)
+        return function(*args, **{key: own for key, own in kwargs.items() if key not in options})
+
+    with _patching, _replaced(inspect.unwrap(checkpoint), call):
+        yield
 
 
 def _follow(module: torch.nn.Module, path: str, tracer: SizeTracer, is_stock: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch_geometric.nn as pyg
+from torch_geometric.nn.models.rev_gnn import InvertibleModule
 
 from .._errors import ExportError
 from .._values import flatten
@@ -64,6 +65,9 @@ def plain_copy(model: torch.nn.Module, keeps_doubles: bool = False) -> torch.nn.
             vars(module)["_wrapped_call"] = _call_quietly
         if getattr(module, "cached", None) is True:
             vars(module).update({name: None for name in vars(module) if name.startswith("_cached")}, cached=False)
+        # A reversible layer then computes the same values, and leaves its gradients to autograd.
+        if isinstance(module, InvertibleModule):
+            module.disable = True
         # PyG never initialises this weight, so it holds NaN or whatever data the memory held before.
         if isinstance(module, pyg.RGATConv) and module.mod != "scaled":
             module.l2.detach().zero_()
@@ -183,6 +187,8 @@ def required_output(model: torch.nn.Module, arguments: Mapping[str, Any], place:
     """
     try:
         return model_output(model, converted(arguments, None))
+    except ExportError:
+        raise
     except Exception as cause:
         for dtype in (torch.float64, torch.float32) if has_doubles(model, arguments) else ():
             if (result := output_in(dtype, model, arguments)) is not None:

@@ -12,6 +12,10 @@ class Unsupported(Exception):
     """Why an operation cannot be exported. The tracer adds the place."""
 
 
+class Reported(Unsupported):
+    """The refusal of an earlier call that the operation depends on. It has its own place already."""
+
+
 def require(condition: Any, why: str) -> None:
     if not condition:
         raise Unsupported(why)

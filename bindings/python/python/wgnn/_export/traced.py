@@ -90,7 +90,12 @@ class Traced:
         self.conditions = undecided(self.tracer.known_conditions(), self.fixed_sizes)
         self.layers, fields = self.recorder.needed_by(self.outputs)
         if isinstance(self.tracer, GeneralTracer) and all(self._is_constant(own) for _, own in self.results):
-            raise ExportError("`forward` returns only constants, as far as torch's calls show")
+            advice = (
+                ""
+                if example.tensors
+                else "; it must take the graph as an argument, and not from a global or an attribute"
+            )
+            raise ExportError(f"`forward` returns only constants, as far as torch's calls show{advice}")
         fields |= {field for test in self.conditions for field in self.tracer.fields_for(test)}
         known = edge_types.known_to(model)
         if any(name.startswith("edge_index.") for name in fields):
@@ -105,7 +110,8 @@ class Traced:
             if own.field in fields and own.rows and own.rows.kind == "edges"
         }
         self.read = {name: own for name, own in example.inputs.items() if own.field in fields}
-        self.numbers = {name: field for name, field in self.numbers.items() if field in fields}
+        # A count that no result depends on stays an input, since as a setting it could not change.
+        self.numbers = {name: field for name, field in self.numbers.items() if field in fields or self._is_seen(name)}
         self.finds_edges = any(layer["type"] in ("knn_graph", "radius_graph") for layer in self.layers)
         #: Whether rows with equal values may come in another order than PyTorch's.
         self.ranks = any(

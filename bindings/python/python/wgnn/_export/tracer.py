@@ -17,7 +17,7 @@ from .._errors import ExportError
 from . import escapes, places
 from .origins import Producer
 from .recorder import Recorder
-from .symbols import ALL, Edges, Index, Matrix, Rows, Step, Symbol, Unexportable, Unsupported, report, require
+from .symbols import ALL, Edges, Index, Matrix, Reported, Rows, Step, Symbol, Unexportable, Unsupported, report, require
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -35,6 +35,7 @@ RANDOM = {
     *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like", "bernoulli", "multinomial"),
     *("normal", "uniform", "random", "poisson", "exponential", "gumbel_softmax"),
 }
+FOREIGN = "it takes a parameter that `forward` does not reach through `self`, such as one of a global `model`"
 UNSEEN = "it changes a value in place, unseen by autograd"
 
 
@@ -310,7 +311,12 @@ class Tracer(TorchFunctionMode):
 
     def note_random(self, name: str) -> None:
         if name in RANDOM:
-            self.untrainable = self.untrainable or self._placed(name, "wgnn draws random numbers only for dropout")
+            self.untrainable = self.untrainable or self._placed(name, self.why_not_random())
+
+    def why_not_random(self) -> str:
+        if self.mode is Mode.INFERENCE or self.recorder.is_evaluating:
+            return "it draws random numbers even in evaluation mode; draw them if `self.training`, or pass them in"
+        return "wgnn draws random numbers only for dropout, and in the calls that `wgnn.compile` knows; pass them in"
 
     def _placed(self, name: str, why: str) -> str:
         return places.located_message(f"cannot train through `{name}`", why, self.recorder.module)
@@ -431,8 +437,10 @@ class Tracer(TorchFunctionMode):
                 return handler(call, *call.args, **call.kwargs)
             except ExportError:
                 raise
+            except Reported as earlier:
+                unexportable = [Unexportable(str(earlier))]
             except Unsupported as why:
-                unexportable = [self.unexportable(f"`{call.name}`", str(why))]
+                unexportable = [self.unexportable(f"`{call.name}`", FOREIGN if self._is_foreign(call) else str(why))]
             except Exception as cause:
                 unexportable = [self.unexportable(f"`{call.name}`", f"this form of it is not supported ({cause})")]
         keys = [tensor for tensor in tensors_in(call.args[1:]) if self.symbol(tensor) is not None]
@@ -442,6 +450,12 @@ class Tracer(TorchFunctionMode):
             is_size=escapes.counts_graphs(call.name, given),
             is_selection=escapes.selects(call.name, call.args, keys) or any(own.is_selection for own in unexportable),
         )
+
+    def _is_foreign(self, call: Call) -> bool:
+        """Whether the call takes a parameter that is not the traced copy's, such as one of a global model."""
+        own = {id(tensor) for tensor in self.recorder.weights.state.values()}
+        given = [tensor for tensor in tensors_in([call.args, call.kwargs]) if isinstance(tensor, torch.nn.Parameter)]
+        return any(tensor.requires_grad and id(tensor) not in own for tensor in given)
 
     def _bind_all(self, result: Any, symbols: Any) -> None:
         tensors = tensors_in(result)

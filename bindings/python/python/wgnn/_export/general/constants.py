@@ -142,7 +142,9 @@ class Constants:
         elif name in SPARSE_PRODUCTS and any(own.layout != torch.strided for own in tensors):
             tables = {id(own): [0] for own in learned if own.layout == torch.strided}
         elif (name == "dropout" and request.kwargs.get("training") and request.kwargs["p"]) or name == "batch_norm":
-            tables = {id(tensors[0]): range(min(tensors[0].ndim, 1))}
+            # A vector as long as some value is wide is likely to mask its columns. Either choice gives right values.
+            is_one_row = tensors[0].ndim == 1 and len(tensors[0]) in self.tracer.widths()
+            tables = {id(tensors[0]): () if is_one_row else range(min(tensors[0].ndim, 1))}
         elif is_cut_off and name not in MAKERS | escapes.ESCAPES and not places.cannot_change_the_result():
             tables = {id(own): range(int(own.ndim > 1)) for own in learned}
 

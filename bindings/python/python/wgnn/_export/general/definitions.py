@@ -85,6 +85,11 @@ def _sinc(x: Tensor) -> Tensor:
 # Shapes
 
 
+@definition("copy")
+def _copy(x: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
+    return torch.as_tensor(src).to(x.dtype).expand(x.shape)
+
+
 @definition("broadcast_tensors")
 def _broadcast(*tensors: Tensor) -> list[Tensor]:
     shape = reduce(torch.add, (torch.zeros_like(own, dtype=torch.float32) for own in tensors)).shape
@@ -146,6 +151,12 @@ def _tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
         right[place] = left[at]
     kept = [letter for letter in (*left, *right) if (letter in left) != (letter in right)]
     return torch.einsum(f"{left},{''.join(right)}->{''.join(kept)}", a, b)
+
+
+@definition("_sparse_mm", "spmm")
+def _product_of_features(x: Tensor, other: Tensor) -> Tensor:
+    """A sparse input `x` is made dense before it is traced."""
+    return x @ other
 
 
 @definition("inner")

@@ -17,7 +17,7 @@ from .tracer import GeneralTracer, rule
 EVERYTHING = slice(None)
 
 
-def _is_everything(part: Any) -> bool:
+def is_everything(part: Any) -> bool:
     return (
         isinstance(part, slice) and not sizes_in(part) and (part.start or 0, part.stop, part.step or 1) == (0, None, 1)
     )
@@ -148,7 +148,7 @@ def key_of(tracer: GeneralTracer, grid: Grid, parts: list[Any]) -> Key:
             key.picks[left] = part if isinstance(part, Grid) else tracer.index_grid(part)
             key.picked.append(dim)
             key.columns.append(EVERYTHING)
-        elif part is None or _is_everything(part):
+        elif part is None or is_everything(part):
             key.columns.append(part and EVERYTHING)
         elif dim in grid.order or sizes_in(part):
             key.ranges[dim] = tracer.index_grid(part).padded(1) if is_single else _range_of(grid, dim, part)
@@ -175,7 +175,7 @@ def _get(tracer: GeneralTracer, x: torch.Tensor, key: Any) -> Any:
     used = [
         dim for dim, part in dimensions_of(parts) if isinstance(part, Grid) or tracer.symbols_in(part) or sizes_in(part)
     ]
-    is_lookup = used == [0] and isinstance(parts[0], torch.Tensor) and all(map(_is_everything, parts[1:]))
+    is_lookup = used == [0] and isinstance(parts[0], torch.Tensor) and all(map(is_everything, parts[1:]))
     if edges is None and is_lookup and tracer.recorder.weights.can_store(x):
         return rows_of_table(tracer, parts[0], x)
     grid = tracer.grid(x, used)

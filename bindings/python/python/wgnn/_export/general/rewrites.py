@@ -275,7 +275,8 @@ def _dropout_edge(
 ) -> Any:
     if not training or p == 0 or tracer.mode is Mode.TRAINING_CHECK:
         return original(edge_index, p, force_undirected, False)
-    kept = torch.nn.functional.dropout(torch.ones(edge_index.size(1)), p) > 0
+    # Where dropout is off, as in the comparison with PyTorch, a chance of 1 must still drop every edge.
+    kept = torch.nn.functional.dropout(torch.ones(edge_index.size(1)), p) > int(p == 1)
     if not force_undirected:
         return edge_index[:, kept], kept
     kept &= edge_index[0] <= edge_index[1]

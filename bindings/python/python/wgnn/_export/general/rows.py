@@ -11,7 +11,7 @@ from ..conditions import Conditions
 from ..pointwise import rounded
 from ..recorder import Recorder, batch_of
 from ..sizes import Size, Tree, is_call, measures_in, size_of, tree_of_call
-from ..symbols import ALL, GRAPHS, Matrix, Rows, Unsupported, require
+from ..symbols import ALL, GRAPHS, Matrix, Reported, Rows, require
 
 #: The measures that only the running model can take: a number that it computes, and the rows of a set that it makes.
 RUN_TIME = ("number", "rows")
@@ -176,7 +176,7 @@ class RowSets:
             ones = self.exact(["less", -1, "$0"], self.position(Rows(*tree[1:])))
             return self.exact("$0", self.layer("Scatter", [ones], ALL, reduce="sum", side="all"))
         if any(own[0] == "unknown" for own in measures_in(tree)):
-            raise Unsupported(next(own[1] for own in measures_in(tree) if own[0] == "unknown"))
+            raise Reported(next(own[1] for own in measures_in(tree) if own[0] == "unknown"))
         name = self.recorder.add("Size", expression=tree)
         self.recorder.implied[name] = self._tracer.fields_for(tree)
         return Matrix.of(name, ALL, None, 1)

@@ -10,7 +10,7 @@ from ..pointwise import NARROW_INTEGERS
 from ..sizes import Size, computed
 from ..symbols import Matrix, require
 from .grid import Grid, common, joined
-from .indexing import by_elements, dimensions_of, key_of, parts_of
+from .indexing import by_elements, dimensions_of, is_everything, key_of, parts_of
 from .rows import RowSets
 from .shapes import along
 from .tracer import GeneralTracer, rule
@@ -129,9 +129,11 @@ def assigned(tracer: GeneralTracer, x: torch.Tensor, key: Any, value: Any, how: 
 @rule("setitem")
 def _set(tracer: GeneralTracer, x: torch.Tensor, key: Any, value: Any) -> Any:
     is_single = not isinstance(value, torch.Tensor) or (value.numel() == 1 and not tracer.grid(value).order)
+    *before, last = key if isinstance(key, tuple) and key else (key,)
+    is_mask = isinstance(last, torch.Tensor) and last.dtype == torch.bool and all(map(is_everything, before))
     with tracer.tracing():
-        if isinstance(key, torch.Tensor) and key.dtype == torch.bool and is_single:
-            mask = key[(..., *[None] * (x.ndim - key.ndim))]
+        if is_mask and is_single:
+            mask = last[(..., *[None] * (x.ndim - len(before) - last.ndim))]
             return (
                 torch.where(mask, value.reshape(()).to(x.dtype), x)
                 if torch.is_tensor(value)

@@ -167,3 +167,8 @@ def _product(_: str, a: Any, b: Any, reduce: str = "sum") -> Any:
     return Sparse(
         a.rows[left], b.columns[right], a.values[left] * b.values[right], (a.size[0], b.size[1]), None
     ).coalesced()
+
+
+@sparse_rule("linear")
+def _linear(_: str, x: Sparse, weight: torch.Tensor, bias: Any = None) -> torch.Tensor:
+    return _product("", x, weight.T) if bias is None else _product("", x, weight.T) + bias

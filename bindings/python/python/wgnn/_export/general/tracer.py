@@ -15,11 +15,12 @@ from ..recorder import Recorder
 from ..size_tracer import ARITHMETIC, Request, SizeHandling, SizeTracer
 from ..sized_constants import Lengths
 from ..sizes import Size, Tree, measures_in, plain, sizes_in, tree_of_call
-from ..symbols import ALL, GRAPHS, Edges, Index, Matrix, Rows, Symbol, Unexportable, Unsupported, require
-from ..tracer import HANDLERS, Call, Mode, tensors_in
+from ..symbols import ALL, GRAPHS, Edges, Index, Matrix, Reported, Rows, Symbol, Unexportable, Unsupported, require
+from ..tracer import HANDLERS, RANDOM, Call, Mode, tensors_in
 from .calls import COMPARISONS, MAKERS, PIECES, is_whole
 from .constants import EXACT, MOST_COLUMNS, Constants
 from .decompositions import has_decomposition
+from .draws import by_dropout
 from .grid import Grid, common, shape_of
 from .handlers import by_handler
 from .rows import RowSets, fixed, is_fixed, is_run_time
@@ -106,7 +107,11 @@ class GeneralTracer(SizeTracer):
         if isinstance(symbol, Grid):
             return symbol
         if not isinstance(symbol, Matrix):
-            raise Unsupported(symbol.message if isinstance(symbol, Unexportable) else "it takes a sparse tensor")
+            raise (
+                Reported(symbol.message)
+                if isinstance(symbol, Unexportable)
+                else Unsupported("it takes a sparse tensor")
+            )
         shape = tuple(symbol.rows if dim == symbol.axis else size for dim, size in enumerate(self.plain_shape(value)))
         return Grid(self.sets, replace(symbol, axis=0), shape, () if symbol.axis is None else (symbol.axis,))
 
@@ -119,6 +124,10 @@ class GeneralTracer(SizeTracer):
         for dim in grid.order:
             grid = grid.lowered(dim)
         return replace(grid.matrix, axis=None)
+
+    def widths(self) -> set[int]:
+        """Returns the widths of the values so far that have a row for each node, edge or the like."""
+        return {own.width for _, _, own in self._known.values() if isinstance(own, Matrix) and own.rows != ALL}
 
     def index_grid(self, value: Any) -> Grid:
         """As `grid`, for numbers that pick rows."""
@@ -323,6 +332,8 @@ class GeneralTracer(SizeTracer):
                 return size if name == "item" else size.taken()
         if request.function is torch.autograd.grad:
             return self._run(request)
+        if name in RANDOM:
+            return self._draw(request)
         if request.function in (torch.Tensor.__bool__, torch.is_nonzero) and symbol and places.guards_a_raise():
             return self._guard(first)
         if name == "stride" and is_tensor:
@@ -345,6 +356,18 @@ class GeneralTracer(SizeTracer):
             return self._follow_values(request)
         finally:
             self._requests.pop()
+
+    def _draw(self, request: Request) -> Any:
+        if self.handling.is_for_one_mode and not self.recorder.is_evaluating:
+            with self.tracing():
+                drawn = by_dropout(request.name, request.overwrites, request.args, request.kwargs)
+            if drawn is not None:
+                return drawn
+        result = self._follow_values(request)
+        # With a generator of its own, a call may give the same constant each time.
+        if request.kwargs.get("generator") is None:
+            self._bind_all(result, self.unexportable(f"`{request.name}`", self.why_not_random()))
+        return result
 
     def _follow_values(self, request: Request) -> Any:
         symbols, sizes = self.symbols_in(request.arguments), sizes_in(request.arguments)
