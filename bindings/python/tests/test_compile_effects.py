@@ -195,6 +195,13 @@ def test_a_reversible_layer():
     assert_trains_alike(Reversible, lambda data: (data.x, data.edge_index))
 
 
+def test_the_weight_that_rgat_leaves_uninitialised_may_hold_nan():
+    conv, arguments = pyg.RGATConv(8, 2, 1), (HELD.x, HELD.edge_index, torch.zeros_like(HELD.edge_index[0]))
+    conv.l2.data.fill_(torch.nan)
+    (out := wgnn.compile(conv, "cpu")(*arguments)).sum().backward()
+    torch.testing.assert_close(out, conv(*arguments))
+
+
 def test_changing_an_argument_gets_a_warning():
     with pytest.warns(UserWarning, match="changes its argument's `x`"):
         wgnn.compile(Calls(lambda x: x.mul_(2) + 1), "cpu")(HELD.x)

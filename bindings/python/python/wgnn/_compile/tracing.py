@@ -200,6 +200,13 @@ def _plain_or_general(model: torch.nn.Module, given: Mapping[str, Any]) -> Trace
     return plain
 
 
+def _leave_out_uninitialised(traced: Traced, model: torch.nn.Module) -> None:
+    """Keeps the trace's zeros for them, since a weight that is sent must be finite."""
+    unset, weights = set(map(id, original.uninitialised(model))), traced.recorder.weights
+    names = {name for name, own in model.named_parameters() if id(own) in unset}
+    weights.copies |= {name for name, own in weights.stored.items() if own.source in names}
+
+
 def traced_in_its_modes(model: torch.nn.Module, given: Mapping[str, Any], reads: Reads) -> Traced:
     """`given` holds the arguments by name. `reads` is told what the user's code reads."""
     training.refuse_what_copies_lose(model)
@@ -222,6 +229,7 @@ def traced_in_its_modes(model: torch.nn.Module, given: Mapping[str, Any], reads:
             except ExportError as cause:
                 failure = cause
             else:
+                _leave_out_uninitialised(traced, model)
                 traced.signature = _OwnSignature(traced, model, updated)
                 return traced
     raise failure

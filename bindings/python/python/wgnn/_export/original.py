@@ -43,6 +43,11 @@ def _unregistered(model: torch.nn.Module) -> list[torch.nn.Module]:
     return [module for _, module in modules_in(model) if module not in registered]
 
 
+def uninitialised(model: torch.nn.Module) -> list[torch.Tensor]:
+    """Returns the weights that PyG neither sets nor reads. They hold NaN, or whatever the memory held before."""
+    return [own.l2 for _, own in modules_in(model) if isinstance(own, pyg.RGATConv) and own.mod != "scaled"]
+
+
 def plain_copy(model: torch.nn.Module, keeps_doubles: bool = False) -> torch.nn.Module:
     """Copies the model to the CPU in single precision, without what PyG's layers have cached of another graph."""
     # torch cannot copy a tensor with autograd history, which a layer may keep from training.
@@ -68,9 +73,8 @@ def plain_copy(model: torch.nn.Module, keeps_doubles: bool = False) -> torch.nn.
         # A reversible layer then computes the same values, and leaves its gradients to autograd.
         if isinstance(module, InvertibleModule):
             module.disable = True
-        # PyG never initialises this weight, so it holds NaN or whatever data the memory held before.
-        if isinstance(module, pyg.RGATConv) and module.mod != "scaled":
-            module.l2.detach().zero_()
+    for weight in uninitialised(copied):
+        weight.detach().zero_()
     return copied if keeps_doubles and has_doubles(copied, {}) else copied.float()
 
 

@@ -64,7 +64,7 @@ class Weights:
         self._versions = {id(tensor): tensor._version for tensor in self.state.values()}
         #: The buffers that wgnn's training updates too, by `id`.
         self.statistics: set[int] = set()
-        #: The weights that their layer knows to be second names of others.
+        #: The weights whose values do not count: second names of others, and under `compile` uninitialised ones.
         self.copies: set[str] = set()
 
     def _weight(self, tensor: torch.Tensor) -> Weight:
