@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch_geometric.nn as pyg
+from torch_geometric.nn.models.rev_gnn import InvertibleModule
 
 from .._errors import ExportError
 from .._values import flatten
@@ -42,6 +43,11 @@ def _unregistered(model: torch.nn.Module) -> list[torch.nn.Module]:
     return [module for _, module in modules_in(model) if module not in registered]
 
 
+def uninitialised(model: torch.nn.Module) -> list[torch.Tensor]:
+    """Returns the weights that PyG neither sets nor reads. They hold NaN, or whatever the memory held before."""
+    return [own.l2 for _, own in modules_in(model) if isinstance(own, pyg.RGATConv) and own.mod != "scaled"]
+
+
 def plain_copy(model: torch.nn.Module, keeps_doubles: bool = False) -> torch.nn.Module:
     """Copies the model to the CPU in single precision, without what PyG's layers have cached of another graph."""
     # torch cannot copy a tensor with autograd history, which a layer may keep from training.
@@ -64,9 +70,11 @@ def plain_copy(model: torch.nn.Module, keeps_doubles: bool = False) -> torch.nn.
             vars(module)["_wrapped_call"] = _call_quietly
         if getattr(module, "cached", None) is True:
             vars(module).update({name: None for name in vars(module) if name.startswith("_cached")}, cached=False)
-        # PyG never initialises this weight, so it holds NaN or whatever data the memory held before.
-        if isinstance(module, pyg.RGATConv) and module.mod != "scaled":
-            module.l2.detach().zero_()
+        # A reversible layer then computes the same values, and leaves its gradients to autograd.
+        if isinstance(module, InvertibleModule):
+            module.disable = True
+    for weight in uninitialised(copied):
+        weight.detach().zero_()
     return copied if keeps_doubles and has_doubles(copied, {}) else copied.float()
 
 
@@ -183,6 +191,8 @@ def required_output(model: torch.nn.Module, arguments: Mapping[str, Any], place:
     """
     try:
         return model_output(model, converted(arguments, None))
+    except ExportError:
+        raise
     except Exception as cause:
         for dtype in (torch.float64, torch.float32) if has_doubles(model, arguments) else ():
             if (result := output_in(dtype, model, arguments)) is not None:

@@ -10,8 +10,9 @@ from torch_geometric.utils import scatter
 from ..sized_constants import Lengths
 from ..sizes import Size
 from ..symbols import Composite, require
+from .calls import COPIES, SPARSE_PRODUCTS
 from .sorting import starts_of_runs
-from .tracer import COPIES, RULES, SPARSE_PRODUCTS, GeneralTracer, Rule
+from .tracer import RULES, GeneralTracer, Rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,3 +167,8 @@ def _product(_: str, a: Any, b: Any, reduce: str = "sum") -> Any:
     return Sparse(
         a.rows[left], b.columns[right], a.values[left] * b.values[right], (a.size[0], b.size[1]), None
     ).coalesced()
+
+
+@sparse_rule("linear")
+def _linear(_: str, x: Sparse, weight: torch.Tensor, bias: Any = None) -> torch.Tensor:
+    return _product("", x, weight.T) if bias is None else _product("", x, weight.T) + bias
