@@ -42,6 +42,7 @@ fn kernels_match_the_reference_with_runtime_checks() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn kernels_match_the_reference_within_default_limits_and_with_packed_halves() {
     assert_every_case_passes(Switches { portable: true, ..Switches::default() });
 }
@@ -114,6 +115,7 @@ fn translate(shader: &Shader) -> Result<(), Box<dyn std::error::Error>> {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn every_shader_variant_translates_to_spirv_msl_and_hlsl() {
     let shaders = shader_variants(&GENEROUS).unwrap();
     for shader in &shaders {

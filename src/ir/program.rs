@@ -151,23 +151,28 @@ impl Program {
         }
     }
 
-    /// Drops each element with this chance, as its row's key and its column's decide. An edge's key is that of its
-    /// two ends, so that any walk can work it out again.
+    /// Drops each element with this chance.
     pub fn dropout(&mut self, x: Value, chance: f64, column_keys: Value) -> Value {
-        let (rows, width, [own, a, b]) = (self[x].rows.clone(), self[x].width, [0, 1, 2].map(Expr::Operand));
+        let (keys, [own, a, b]) = (self.keys(x, column_keys), [0, 1, 2].map(Expr::Operand));
+        self.map(x, &keys, own.dropped(chance, [a, b]))
+    }
+
+    /// Returns the two keys of each element's random number, which its row and its column decide. An edge's keys are
+    /// those of its two ends, so that any walk can work the number out again.
+    pub fn keys(&mut self, x: Value, column_keys: Value) -> [Value; 2] {
+        let (rows, width) = (self[x].rows.clone(), self[x].width);
         let keys_of = |program: &mut Self, rows| {
             let keys = program.count(Count::Key(rows));
             program.spread(keys, width)
         };
-        let keys = match &rows {
+        match &rows {
             Rows::Edges(graph) => {
                 let [sources, targets] = [graph.sources(), graph.targets()].map(|rows| keys_of(self, rows));
-                let sources = self.map(sources, &[column_keys], own.clone().join(Binary::Noise, a.clone()));
+                let sources = self.map(sources, &[column_keys], Expr::Operand(0).join(Binary::Noise, Expr::Operand(1)));
                 [self.at_end(graph, Side::Source, sources), self.at_end(graph, Side::Target, targets)]
             }
             _ => [keys_of(self, rows), column_keys],
-        };
-        self.map(x, &keys, own.dropped(chance, [a, b]))
+        }
     }
 
     /// All the rows of `x`, as one.

@@ -33,7 +33,9 @@ pub const KINDS: &[Kind] = &[
     kind("Hardtanh", &["min_val", "max_val", "inplace"], hardtanh),
     kind("Softmax", &["dim"], |scope, x| by_row(scope, x, RowNorm::Softmax)),
     kind("LogSoftmax", &["dim"], |scope, x| by_row(scope, x, RowNorm::LogSoftmax)),
-    kind("Dropout", &["p", "inplace"], |scope, x| scope.dropout(x, "p", 0.5)),
+    kind("Dropout", &["p", "inplace", "uniform"], |scope, x| {
+        if scope.args.flag("uniform", false)? { Ok(scope.uniform_dropout(x)) } else { scope.dropout(x, "p", 0.5) }
+    }),
     kind(
         "Detach",
         &[],

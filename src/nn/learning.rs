@@ -6,7 +6,7 @@ use ndarray::{ArrayView2, ShapeBuilder};
 
 use super::{Scope, Tensor};
 use crate::error::{Result, error};
-use crate::ir::{Leaf, Op, Readback, Rows, Slot, Value};
+use crate::ir::{Binary, Expr, Leaf, Op, Readback, Rows, Slot, Value};
 use crate::matrix::Matrix;
 
 /// How a tensor is laid out in its state. The layout is the one that its first reader wants, if that one is simple.
@@ -139,15 +139,22 @@ impl Scope<'_> {
     /// In training, drops each element of `x` with the probability that the layer's `argument` holds.
     pub fn dropout(&mut self, x: Value, argument: &str, default: f64) -> Result<Value> {
         let chance = self.args.probability(argument, default)?;
-        let Some(learning) = self.context.learning.as_mut().filter(|own| own.is_training && chance > 0.0) else {
-            return Ok(x);
-        };
+        let keys = if chance > 0.0 { self.column_keys(x) } else { None };
+        Ok(keys.map_or(x, |keys| self.program.dropout(x, chance, keys)))
+    }
+
+    /// In training, multiplies each element of `x` by a uniform random number between 0 and 1.
+    pub fn uniform_dropout(&mut self, x: Value) -> Value {
+        let Some(keys) = self.column_keys(x) else { return x };
+        let (keys, [own, a, b]) = (self.program.keys(x, keys), [0, 1, 2].map(Expr::Operand));
+        self.program.map(x, &keys, own * a.join(Binary::Noise, b))
+    }
+
+    /// In training, returns a row of keys that each step draws anew.
+    fn column_keys(&mut self, x: Value) -> Option<Value> {
+        let learning = self.context.learning.as_mut().filter(|own| own.is_training)?;
         learning.dropouts += 1;
-        let keys = self.program.push(
-            Op::Leaf(Leaf::State(Slot::Noise(learning.dropouts))),
-            Rows::Fixed(1),
-            self.program[x].width,
-        );
-        Ok(self.program.dropout(x, chance, keys))
+        let keys = Op::Leaf(Leaf::State(Slot::Noise(learning.dropouts)));
+        Some(self.program.push(keys, Rows::Fixed(1), self.program[x].width))
     }
 }

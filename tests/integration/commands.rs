@@ -101,6 +101,7 @@ fn explain_accounts_for_every_dispatch_and_traces_them() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn bench_runs_make_a_report_in_which_names_stay_text() {
     let sandbox = Sandbox::new();
     for device in ["gpu", "cpu"] {

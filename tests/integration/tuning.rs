@@ -190,6 +190,7 @@ fn feedback_finds_a_drifted_entry_and_its_workloads_can_be_tuned_later() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn energy_is_reported_and_can_be_the_objective_where_there_is_a_counter() {
     let sandbox = Sandbox::new();
     if sandbox.json("adapters")["adapters"][0]["identity"]["class"] == "software" {

@@ -7,6 +7,7 @@ use crate::support::Sandbox;
 const SMALL: &str = "bench --device cpu --op spmm --width 8 --graph grid:nodes=400";
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_rectangular_matrix_keeps_its_shape() {
     let sandbox = Sandbox::new();
     sandbox.write("wide.mtx", "%%MatrixMarket matrix coordinate real general\n3 40 3\n1 40 .5\n2 1 -2\n3 7 1\n");
@@ -43,6 +44,7 @@ fn with_rounds(run: &Value, rounds: &[f64]) -> String {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn compare_fails_only_beyond_the_threshold_and_the_noise() {
     let sandbox = Sandbox::new();
     let run = sandbox.json(SMALL);
@@ -88,6 +90,7 @@ fn a_run_of_the_first_format_is_compared_by_its_spread() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_model_is_timed_both_ways_on_every_device_and_the_run_records_its_conditions() {
     let sandbox = Sandbox::new();
     let line = "bench --device all --model gcn.safetensors --graph graph.npz --label =a|b --json \
@@ -130,6 +133,7 @@ fn two_graphs_never_share_a_name_and_empty_columns_are_dropped() {
 
 #[cfg(unix)]
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn an_interrupted_suite_prints_what_it_finished_and_no_score() {
     let sandbox = Sandbox::new();
     let mut command = sandbox.command("bench --device cpu --quick --json --output so-far.json");

@@ -279,6 +279,10 @@ def _activation(call: Call, input: torch.Tensor, *given: Any, inplace: bool = Fa
     return call.recorder.apply(kind, call.matrix(input), **dict(zip(names, given, strict=False)), **named)
 
 
+class Uniform(float):
+    """As the chance of a traced `dropout`, it asks for a uniform random factor in place of a mask."""
+
+
 @handles("dropout", "alpha_dropout", "feature_alpha_dropout", "dropout1d")
 def _dropout(
     call: Call, x: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
@@ -288,7 +292,7 @@ def _dropout(
     is_learning = call.tracer.mode is Mode.LEARNING and not call.recorder.is_evaluating
     require(is_learning, "it drops values even in evaluation mode; pass training=self.training")
     require(call.name == "dropout", "wgnn has only plain dropout")
-    return call.recorder.apply("Dropout", call.matrix(x), p=p)
+    return call.recorder.apply("Dropout", call.matrix(x), **{"uniform": True} if isinstance(p, Uniform) else {"p": p})
 
 
 @handles("clone", "contiguous", "cpu", "requires_grad", "deepcopy")

@@ -11,21 +11,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-#: The random bits of a uniform number, as many as torch draws for a float32.
-BITS = 24
-STEP = 2.0**-BITS
+from ..pointwise import Uniform
 
-
-def _is_kept(ones: Tensor, chance: float) -> Tensor:
-    return (functional.dropout(ones, 1 - chance) > 0).float()
+#: The distance from 1 to the float32 below it.
+STEP = 2.0**-24
 
 
 def _uniform(ones: Tensor) -> Tensor:
-    """Returns multiples of `STEP` in [0, 1). Without dropout they are the largest, so `rand(…) > p` keeps all."""
-    total = _is_kept(ones, 0.5) / 2
-    for bit in range(2, BITS + 1):
-        total = total + _is_kept(ones, 0.5) * 2.0**-bit
-    return total
+    """Returns numbers between 0 and 1. Without dropout they are the largest, so `rand(…) > p` keeps all."""
+    return functional.dropout(ones, Uniform(0.5)) * (1 - STEP)
 
 
 def _inside(ones: Tensor) -> Tensor:
@@ -55,9 +49,6 @@ def _of_tensor(draw: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
 
 def _bernoulli(input: Tensor, p: Any = None) -> Tensor:
     chance = input if p is None else p
-    # A chance that is a number needs one bit. Without dropout both forms give 1.
-    if type(chance) is float and chance > 0:
-        return _is_kept(_ones_like(input), chance).to(input.dtype)
     return (1 - STEP - _uniform(_ones_like(input)) < chance).to(input.dtype)
 
 
