@@ -133,7 +133,7 @@ def peak_mib(is_reset: bool = False) -> float:
 
 def added_mib(what: str, path: Path) -> float:
     """Returns what the work adds to the peak of a new process, in which a small export has loaded all the code."""
-    wgnn.export(Recommender(), (torch.randn(7, 64), torch.randn(30, 64)), path)
+    wgnn.export(Recommender(), (torch.randn(7, 64), torch.randn(30, 64)), path, sample=False)
     if what == "top 20":
         session, arguments = wgnn.Session(path, "cpu"), (torch.randn(10_000, 64), torch.randn(50_000, 64))
         before = peak_mib(is_reset=True)

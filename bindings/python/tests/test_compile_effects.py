@@ -238,3 +238,16 @@ class Counting(nn.Module):
 def test_an_effect_that_would_be_lost_is_an_error(make, cause):
     with pytest.raises(wgnn.ExportError, match=cause):
         wgnn.compile(make(), "cpu")(GRAPHS[0].x, GRAPHS[0].edge_index)
+
+
+def test_a_file_refuses_a_result_whose_class_it_cannot_make(path):
+    @dataclass
+    class Scores:
+        values: torch.Tensor
+
+    class Scoring(nn.Module):
+        def forward(self, x):
+            return Scores(x.relu())
+
+    with pytest.raises(wgnn.ExportError, match="returns a `Scores`"):
+        wgnn.export(Scoring(), (HELD.x,), path)

@@ -71,6 +71,13 @@ def _is_record(part: Any) -> bool:
     return is_dataclass(part) and not isinstance(part, type | Mapping)
 
 
+def refuse_records(result: Any) -> None:
+    """A file holds no Python class, so a session could not return what `forward` does."""
+    if records := list(filter(_is_record, tree_leaves(result))):
+        name = type(records[0]).__name__
+        raise ExportError(f"`forward` returns a `{name}`, which a file cannot make; return its fields in a dictionary")
+
+
 def as_tensors(part: Any) -> Any:
     """Returns a result with a dictionary for each dataclass, and a tensor for each number."""
     if isinstance(part, int | float):

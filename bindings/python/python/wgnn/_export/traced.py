@@ -20,8 +20,9 @@ from .conditions import hold, undecided
 from .general import GeneralTracer
 from .hooks import following
 from .inputs import Example
+from .original import keeps_modes
 from .recorder import Recorder
-from .results import as_tensors, restorer_of
+from .results import as_tensors, refuse_records, restorer_of
 from .size_tracer import SizeHandling, SizeTracer
 from .sizes import Tree, measures_in
 from .symbols import GRAPHS, Edges, Index, Matrix, Unexportable, Unsupported, report
@@ -63,6 +64,8 @@ class Traced:
                     watch(unlisted(data), self.asked)
             returned = call_forward(model, arguments)
             result = as_tensors(returned)
+        if not keeps_modes(model):
+            refuse_records(returned)
         #: Gives the signature's result the types that `forward` returned.
         self.restore = restorer_of(returned)
         if causes := [own for own in self.tracer.symbols_in(result) if isinstance(own, Unexportable)]:
