@@ -13,6 +13,8 @@
 //! [`wgpu31`] runs a model on an application's own device, and [`Device::several`] splits one over devices.
 //! Nothing here prints or exits: warnings go to the `log` crate, and bad input is an [`Error`].
 
+// The inference-only build drops the entry points of training, text readers and several devices. Shared modules keep
+// the items that only those use, and the linker removes them.
 #![cfg_attr(inference_only, allow(dead_code, unused_imports))]
 
 mod adapter;

@@ -18,7 +18,7 @@ use crate::passes::{Bound, BufferPool};
 use crate::process::interrupt;
 use crate::process::loops::serially;
 
-/// For fewer, waking a second thread takes longer than it saves.
+/// A program with fewer parts to share runs on one thread, since waking another takes longer than it saves.
 const LEAST_SHARED_PARTS: usize = 16;
 
 pub struct Executor {

@@ -3,7 +3,7 @@
 use crate::ir::{Leaf, Op, Program, Value};
 use crate::passes::Bound;
 
-/// Only a value that a weight's gradient reads is kept. That is alive for nearly the whole step anyway.
+/// Only a value that a weight's gradient reads is kept, since such a value is live for nearly the whole step anyway.
 pub struct Invariants {
     /// For each value, whether it has a buffer that no other value shares.
     pub is_kept: Vec<bool>,
@@ -19,21 +19,19 @@ impl Invariants {
     pub fn of(bound: &Bound) -> Self {
         let (program, count) = (&*bound.program, bound.program.nodes.len());
         let (mut is_fixed, mut is_kept) = (vec![false; count], vec![false; count]);
-        for (value, node) in program.values().take_while(|_| !bound.is_derived) {
+        // A search changes its edges during a run, and a derived program's values may share one buffer.
+        let can_keep = !bound.is_derived && !program.searches();
+        for (value, node) in program.values().take_while(|_| can_keep) {
             let varies = matches!(node.op, Op::Leaf(Leaf::State(_)) | Op::Transfer(_));
             is_fixed[value.0] = !varies && node.operands().iter().all(|operand| is_fixed[operand.0]);
             if let Op::SegmentOuter { x, .. } = node.op {
-                is_kept[x.0] = is_fixed[x.0] && !is_fixed[value.0] && !program[x].op.is_leaf();
+                is_kept[x.0] |= is_fixed[x.0] && !is_fixed[value.0] && !program[x].op.is_leaf();
             }
         }
-        if program.searches() {
-            is_kept.fill(false);
-        }
-        program.outputs().iter().for_each(|output| is_kept[output.0] = false);
-        let mut is_needed = vec![false; count];
-        program.outputs().iter().for_each(|output| is_needed[output.0] = true);
-        let (is_needed, is_source) = (with_operands(program, is_needed, &is_kept), is_kept.clone());
-        let is_source = with_operands(program, is_source, &vec![false; count]);
+        let mut is_output = vec![false; count];
+        program.outputs().iter().for_each(|output| (is_output[output.0], is_kept[output.0]) = (true, false));
+        let is_needed = with_operands(program, is_output, &is_kept);
+        let is_source = with_operands(program, is_kept.clone(), &vec![false; count]);
         Self {
             is_skippable: (0..count).map(|at| is_kept[at] || is_source[at] && !is_needed[at]).collect(),
             sources: (0..count).filter(|&at| is_source[at]).map(Value).collect(),

@@ -116,7 +116,7 @@ impl Spares {
                 matrix.capacity = capacity;
                 matrix
             }
-            // The rows vary from call to call, so it gets some more.
+            // The rows vary from call to call, so the new matrix gets spare capacity.
             Some(_) => Matrix::zeros(rows + rows / 8, width)?,
             None => Matrix::zeros(rows, width)?,
         };

@@ -17,7 +17,7 @@ const LARGEST_SHARE_OF_A_MAP: f64 = 3.0;
 /// The selections through which a value is read, or `None` if something reads all its rows.
 type Demand = Option<BTreeSet<Index>>;
 
-/// Whether the operand at this position is read row by row. It is `None` unless the node can be narrowed.
+/// Returns, for each operand, whether it is read row by row, or `None` if the node cannot be narrowed.
 fn own_operands(program: &Program, node: &Node) -> Option<Vec<bool>> {
     let is_padded = matches!(node.rows, Rows::Repeated(_) | Rows::Edges(Adjacency::Complete(_)));
     let is_own = |value: Value| match node.op {
@@ -95,7 +95,7 @@ impl Narrowed {
         }
         if let Some(selection) = selection {
             node.rows = selection.domain();
-            // They are spans of the rows that it had.
+            // The reverse spans refer to the rows before the selection.
             if let Op::AllPairs { reverse, .. } = &mut node.op {
                 *reverse = None;
             }
@@ -105,7 +105,7 @@ impl Narrowed {
     }
 }
 
-/// It must follow the gradient.
+/// Runs after the gradient pass, since a narrowed `AllPairs` has no gradient.
 pub fn narrow(program: Program, planning: &Planning) -> Result<Program> {
     if program.nodes.iter().all(|node| own_operands(&program, node).is_none()) {
         return Ok(program);

@@ -1,4 +1,4 @@
-//! Parallel loops, in which the calling thread takes part. The others are the application's own if it lends some,
+//! Parallel loops, in which the calling thread takes part. The others are the application's own if it supplies some,
 //! those of the rayon pool that the caller is in, or else the process's [`Workers`].
 
 use std::cell::RefCell;
@@ -17,15 +17,16 @@ const QUEUES: usize = 16;
 
 type RunOnEach = Rc<dyn Fn(Body)>;
 
-struct Lent {
+struct AppThreads {
     count: usize,
     /// `None` for this thread alone.
     run_on_each: Option<RunOnEach>,
 }
 
 thread_local! {
-    static LENT: RefCell<Option<Lent>> = const { RefCell::new(None) };
-    /// It picks a thread's first queue. A thread thus gets the same rows in each loop, and finds them in its cache.
+    static APP_THREADS: RefCell<Option<AppThreads>> = const { RefCell::new(None) };
+    /// This number picks a thread's first queue. A thread thus gets the same rows in each loop, and finds them in its
+    /// cache.
     static NUMBER: usize = THREADS_SEEN.fetch_add(1, Relaxed);
 }
 
@@ -55,30 +56,30 @@ pub fn with_threads<T>(
     run_on_each: impl Fn(&(dyn Fn() + Sync)) + 'static,
     work: impl FnOnce() -> T,
 ) -> T {
-    with_lent(Lent { count: count.max(1), run_on_each: Some(Rc::new(run_on_each)) }, work)
+    with_app_threads(AppThreads { count: count.max(1), run_on_each: Some(Rc::new(run_on_each)) }, work)
 }
 
 /// Runs the loops within `work` on this thread alone.
 pub fn serially<T>(work: impl FnOnce() -> T) -> T {
-    with_lent(Lent { count: 1, run_on_each: None }, work)
+    with_app_threads(AppThreads { count: 1, run_on_each: None }, work)
 }
 
-fn with_lent<T>(lent: Lent, work: impl FnOnce() -> T) -> T {
-    struct Restore(Option<Lent>);
+fn with_app_threads<T>(app: AppThreads, work: impl FnOnce() -> T) -> T {
+    struct Restore(Option<AppThreads>);
 
     impl Drop for Restore {
         fn drop(&mut self) {
-            LENT.set(self.0.take());
+            APP_THREADS.set(self.0.take());
         }
     }
 
-    let _restore = Restore(LENT.replace(Some(lent)));
+    let _restore = Restore(APP_THREADS.replace(Some(app)));
     work()
 }
 
 /// Returns the number of threads that a call from this thread computes with on the CPU.
 pub fn thread_count() -> usize {
-    LENT.with_borrow(|lent| lent.as_ref().map(|own| own.count)).unwrap_or_else(threads::count)
+    APP_THREADS.with_borrow(|app| app.as_ref().map(|own| own.count)).unwrap_or_else(threads::count)
 }
 
 /// Two cache lines, since some processors fetch them in pairs.
@@ -107,9 +108,9 @@ fn for_each(count: usize, work: &(dyn Fn(usize) + Sync)) {
             *panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
         }
     };
-    if let Some(run_on_each) = LENT.with_borrow(|lent| lent.as_ref().and_then(|own| own.run_on_each.clone())) {
+    if let Some(run_on_each) = APP_THREADS.with_borrow(|app| app.as_ref().and_then(|own| own.run_on_each.clone())) {
         run_on_each(&body);
-        // It may have had no thread to spare.
+        // The application may have called `body` on no thread.
         body();
     } else if threads::is_in_pool() {
         threads::on_pool(threads, &body);
@@ -129,8 +130,8 @@ fn for_each(count: usize, work: &(dyn Fn(usize) + Sync)) {
     }
 }
 
-/// Calls `work` with each part's number, and the items from `start_of` that number up to `start_of` the next. It must
-/// give the same each time.
+/// Calls `work` with each part's number, and the items from `start_of` that number up to `start_of` the next.
+/// `start_of` must be deterministic, since the parts are checked once and then cut again.
 pub fn for_parts<T: Send>(
     items: &mut [T],
     count: usize,
@@ -237,7 +238,7 @@ mod tests {
     }
 
     #[test]
-    fn lent_threads_may_be_more_or_fewer_than_stated() {
+    fn an_applications_threads_may_be_more_or_fewer_than_stated() {
         for threads in [0, 1, 5] {
             let calls = Rc::new(AtomicUsize::new(0));
             let (counted, mut items) = (calls.clone(), [0; 100]);

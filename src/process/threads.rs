@@ -1,4 +1,4 @@
-//! The way into rayon. Every parallel call goes through here, because rayon's global pool has no threads in a forked
+//! The way into rayon. Every call of rayon goes through here, because rayon's global pool has no threads in a forked
 //! child and cannot be replaced, and because the pool's threads must hear of an interrupt.
 
 use std::mem::ManuallyDrop;

@@ -52,7 +52,7 @@ fn poll(is_ready: impl Fn() -> bool) -> bool {
             }
             std::hint::spin_loop();
         }
-        // The thread that it waits for may be on the same core.
+        // The awaited thread may be on the same core.
         thread::yield_now();
     }
     false

@@ -183,8 +183,8 @@ impl Prepared {
     }
 
     /// What binding computed on the latest graph, for the next stage.
-    pub fn hand_on_topology(&mut self) -> Option<TopologyCache> {
-        self.binding.whole.as_mut().map(|whole| whole.topology.hand_on())
+    pub fn topology_for_next_stage(&mut self) -> Option<TopologyCache> {
+        self.binding.whole.as_mut().map(|whole| whole.topology.for_next_stage())
     }
 
     /// Moves to what [`Self::rebind`] returned, with the configurations and the memory that it has.

@@ -42,7 +42,7 @@ impl Steps {
             if let Outputs::Fields(fields, _) = outputs {
                 fields.into_iter().for_each(|(name, values)| graph.set_field(&name, values.into()));
             }
-            handed_on = session.prepared.as_mut().and_then(|own| Some((graph.clone(), own.hand_on_topology()?)));
+            handed_on = session.prepared.as_mut().and_then(|own| Some((graph.clone(), own.topology_for_next_stage()?)));
             if options.runtime.memory_limit.is_some() {
                 session.release();
             }

@@ -17,7 +17,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch_geometric.data import Batch, Data
 from torch_geometric.utils import to_torch_coo_tensor
-from wgnn._compile.surroundings import Reads
+from wgnn._compile.guards import Reads
 from wgnn._compile.tracing import traced_in_its_modes
 
 GRAPHS, HELD = [graph(20, 1), graph(31, 2)], graph(200, 3)

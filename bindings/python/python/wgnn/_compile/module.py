@@ -13,9 +13,9 @@ from .._export.arguments import bind, parameters_of
 from .._export.attempts import large_parts
 from .._export.hooks import refusing_random_starts
 from .._values import flatten
+from .guards import Guards, Reads
 from .passes import Passes
 from .settings import Settings
-from .surroundings import Reads, Surroundings
 from .tracing import traced_in_its_modes
 
 #: A model that needs more traces depends on something that changes in every step.
@@ -26,7 +26,7 @@ SHARED = ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set")
 OWN = ("_orig_mod", "_opening", "_settings", "_traces")
 
 
-Trace = tuple[Passes, Surroundings]
+Trace = tuple[Passes, Guards]
 
 
 def _form(positional: tuple[Any, ...], named: Mapping[str, Any]) -> Hashable:
@@ -89,9 +89,9 @@ class Compiled(torch.nn.Module):
         self._refuse_other_tensors(tensors)
         traces = self._traces.setdefault((self._settings.key, _form(positional, named)), [])
         cause = "the model's attributes, its buffers or the types of its arguments changed"
-        for passes, surroundings in reversed(traces):
+        for passes, guards in reversed(traces):
             try:
-                if changed := surroundings.changed():
+                if changed := guards.changed():
                     cause = f"`{changed}` changed"
                 elif passes.has_constants_of(tensors):
                     return passes.run(tensors, positional, named)
@@ -114,7 +114,7 @@ class Compiled(torch.nn.Module):
             traced = traced_in_its_modes(self._orig_mod, example, reads := Reads())
         passes = Passes(traced, tensors, open_device(device, database), options)
         result = passes.run(tensors, positional, named)
-        traces.append((passes, Surroundings(self._orig_mod, reads)))
+        traces.append((passes, Guards(self._orig_mod, reads)))
         return result
 
     def _initialise_lazy_parameters(self, positional: tuple[Any, ...], named: Mapping[str, Any]) -> None:

@@ -18,8 +18,8 @@ from .._errors import Error, ExportError
 from .._export.traced import Traced
 from .._state import positions
 from .._values import Array, flatten
+from .guards import is_still
 from .openmp import torch_threads
-from .surroundings import is_still
 
 
 @dataclass

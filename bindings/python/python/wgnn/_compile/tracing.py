@@ -26,8 +26,8 @@ from .._export.traced import Traced
 from .._export.tracer import RANDOM, name_of, tensors_in
 from .._signature import Signature, as_constant
 from .._values import flatten, is_data
+from .guards import Guards, Reads
 from .settings import attributes
-from .surroundings import Reads, Surroundings
 
 #: For each call that acts otherwise in training, the argument that says so: its place, its name and its other value.
 SWITCHES = {
@@ -167,7 +167,7 @@ def _record_reads(model: torch.nn.Module, given: Mapping[str, Any], reads: Reads
         with reads.recording():
             original.required_output(trial, given, "the example")
         # What the first run leaves and the second keeps is a cache.
-        if name := Surroundings(trial, reads).written_by(lambda: original.required_output(trial, given, "the example")):
+        if name := Guards(trial, reads).written_by(lambda: original.required_output(trial, given, "the example")):
             raise ExportError(f"`forward` changes `{name}`, which would keep its old value; do that outside the model")
         original.refuse_branches_on_identity(trial, given)
 

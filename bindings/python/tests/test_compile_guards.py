@@ -10,7 +10,7 @@ import wgnn
 from models import graph
 from torch import nn
 from torch_geometric.utils import degree, softmax
-from wgnn._compile.surroundings import Reads, Surroundings
+from wgnn._compile.guards import Guards, Reads
 
 DATA = graph(12, 1)
 SCALE, UNREAD, SETTINGS = 1.0, 0, {"scale": 1.0, "epoch": 0}
@@ -88,9 +88,9 @@ def test_it_follows_computed_names_absent_keys_sets_and_bound_objects():
         (None, lambda: (options.update(epoch=1), setattr(by_default, "epoch", 1), held.pos.add_(1))),
     ]
     for name, change in changes:
-        surroundings = Surroundings(nn.Module(), reads)
+        guards = Guards(nn.Module(), reads)
         change()
-        assert surroundings.changed() == name
+        assert guards.changed() == name
 
 
 class Of(nn.Module):
@@ -114,7 +114,7 @@ def test_what_a_trace_cannot_see_is_refused(tmp_path):
         wgnn.compile(Of(lambda x, y: x if random.random() < 1e-9 else x + y), "cpu")(x, x + 1)
 
 
-def test_a_forward_that_changes_its_surroundings_is_refused():
+def test_a_forward_that_changes_its_guards_is_refused():
     kept, generator = {}, np.random.default_rng(0)
     functions = {
         "kept.x": lambda x, y: kept.update(x=x * 2) or x + y,

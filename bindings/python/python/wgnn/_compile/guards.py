@@ -198,7 +198,7 @@ def _matcher(value: Any) -> Callable[[Any], bool]:
     return partial(is_, value)
 
 
-class Surroundings:
+class Guards:
     def __init__(self, model: torch.nn.Module, reads: Reads) -> None:
         self._keys, self._uses, modules = reads.keys(), reads.uses(), modules_in(model)
         self._checks: list[tuple[str, Callable[[], Any], Callable[[Any], bool]]] = []

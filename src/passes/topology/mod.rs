@@ -1,21 +1,20 @@
 //! Works out the graphs and indexes that a program describes, each once, in the order that kernels store rows.
 
+mod graphs;
+mod order;
+
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fearless_simd::Level;
-
 use crate::allocation::zeroed;
 use crate::communicator::Peers;
 use crate::error::{Result, ensure, error};
-use crate::graph::spatial::{self, Query, TREE_DIMENSIONS};
-use crate::graph::{Csr, EDGES_PER_TASK, Graph, Words, check_size};
-use crate::ir::{Adjacency, Column, Edit, Fill, Host, Index, Leaf, Numbers, Pairs, Rows, Search, Side};
+use crate::graph::{Csr, Graph, Words, check_size};
+use crate::ir::{Adjacency, Column, Edit, Host, Index, Leaf, Numbers, Rows, Search, Side};
 use crate::matrix::Matrix;
-
-/// The origin of a loop that an edit added.
-const NEW_LOOP: u32 = u32::MAX;
+pub use graphs::last_loop;
+use graphs::{carried, edited};
 
 pub struct Topology<'a> {
     pub graph: &'a Graph,
@@ -28,7 +27,7 @@ pub struct Topology<'a> {
     leaves: RefCell<Vec<(Leaf, Cached<Arc<Matrix>>)>>,
     columns: RefCell<BTreeMap<Column, Cached<Numbers>>>,
     /// The tables of indexes that are made from columns, in the user's order.
-    made_tables: RefCell<BTreeMap<Index, Cached<Option<Words>>>>,
+    column_tables: RefCell<BTreeMap<Index, Cached<Option<Words>>>>,
     /// Of the rows that columns make.
     counts: RefCell<BTreeMap<Column, Cached<usize>>>,
     orders: RefCell<BTreeMap<Rows, Cached<Option<Words>>>>,
@@ -59,55 +58,15 @@ pub struct TopologyCache {
 
 impl TopologyCache {
     /// Returns a copy for the next stage, which takes the columns.
-    pub fn hand_on(&mut self) -> Self {
+    pub fn for_next_stage(&mut self) -> Self {
         Self { columns: std::mem::take(&mut self.columns), ..self.clone() }
     }
 }
 
-fn stored_pairs(csr: &Csr) -> impl Iterator<Item = (u32, u32)> + '_ {
-    csr.indices().iter().copied().zip(csr.targets().iter().copied())
-}
-
-/// The graph after an edit, and the edge that each of its edges was before.
-fn edited(csr: &Csr, edit: Edit) -> Result<(Csr, Vec<u32>)> {
-    if edit == Edit::Reverse {
-        let turned: Vec<_> = stored_pairs(csr).map(|(source, target)| (target, source)).collect();
-        return Csr::from_edges(csr.columns(), csr.rows(), &turned);
-    }
-    let mut origins = Vec::new();
-    let edited = Csr::from_rows(csr.rows(), csr.columns(), |row, sources| {
-        for edge in csr.span(row).filter(|&edge| !edit.removes_loops() || csr.indices()[edge] as usize != row) {
-            sources.push(csr.indices()[edge]);
-            origins.push(edge as u32);
-        }
-        if edit.adds_loops() {
-            sources.push(row as u32);
-            origins.push(NEW_LOOP);
-        }
-    })?;
-    Ok((edited, origins))
-}
-
-pub fn last_loop(csr: &Csr, node: usize) -> Option<usize> {
-    csr.span(node).rfind(|&edge| csr.indices()[edge] as usize == node)
-}
-
-fn carried(before: &Csr, edit: Edit, fill: Fill) -> Result<Csr> {
-    let (after, origins) = edited(before, edit)?;
-    Csr::from_rows(after.edges(), before.edges(), |edge, sources| {
-        let node = after.targets()[edge] as usize;
-        match (origins[edge], fill) {
-            (NEW_LOOP, Fill::Nothing) => {}
-            (NEW_LOOP, Fill::Incoming) => sources.extend(&origins[after.span(node).start..edge]),
-            (NEW_LOOP, Fill::LastLoop) => sources.extend(last_loop(before, node).map(|edge| edge as u32)),
-            (origin, _) => sources.push(origin),
-        }
-    })
-}
-
 impl<'a> Topology<'a> {
     pub fn new(graph: &'a Graph) -> Self {
-        let (csrs, tables, leaves, columns, made_tables, counts, orders, num_graphs, fields_read) = Default::default();
+        let (csrs, tables, leaves, columns, column_tables, counts, orders, num_graphs, fields_read) =
+            Default::default();
         let (peers, is_reused) = (None, false);
         Self {
             graph,
@@ -117,7 +76,7 @@ impl<'a> Topology<'a> {
             tables,
             leaves,
             columns,
-            made_tables,
+            column_tables,
             counts,
             orders,
             num_graphs,
@@ -324,7 +283,7 @@ impl<'a> Topology<'a> {
                     (rows / 2..rows).chain(0..rows / 2).collect()
                 }
                 Index::Column(..) | Index::Origin(_) | Index::Aligned(..) => {
-                    let mut table = self.made(index)?.unwrap_or_default();
+                    let mut table = self.column_table(index)?.unwrap_or_default();
                     if let Some(order) = self.given_order(&index.domain())? {
                         table = Arc::new(order.iter().map(|&given| table[given as usize]).collect());
                     }
@@ -340,11 +299,12 @@ impl<'a> Topology<'a> {
         })
     }
 
-    fn made(&self, index: &Index) -> Result<Option<Words>> {
+    /// Returns the table of an index that is made from a column, in the user's order, or `None` for another index.
+    fn column_table(&self, index: &Index) -> Result<Option<Words>> {
         if !matches!(index, Index::Column(..) | Index::Origin(_) | Index::Aligned(..)) {
             return Ok(None);
         }
-        self.cached(&self.made_tables, index, || Ok(self.made_table(index)?.map(Arc::new)))
+        self.cached(&self.column_tables, index, || Ok(self.made_table(index)?.map(Arc::new)))
     }
 
     /// A table that building this graph leaves behind.
@@ -365,160 +325,6 @@ impl<'a> Topology<'a> {
         ensure!(is_known, "edges that a search finds can only send messages to their targets");
         self.table(index)
     }
-
-    fn merged(&self, graphs: &Arc<[Adjacency]>) -> Result<Csr> {
-        let merged = Adjacency::Merged(graphs.clone());
-        let (sources, mut edges, mut parts) = (merged.sources(), Vec::new(), Vec::new());
-        check_size(self.rows(&sources)?, 0)?;
-        for (graph, part) in graphs.iter().zip(0..) {
-            let sets = if let Rows::Stacked(sets) = &sources { &sets[..] } else { &[] };
-            let above = sets.iter().take_while(|set| **set != graph.sources());
-            let first = above.map(|set| self.rows(set)).sum::<Result<usize>>()? as u32;
-            edges.extend(stored_pairs(&*self.known(graph)?).map(|(source, target)| (first + source, target)));
-            parts.resize(edges.len(), part);
-        }
-        let (csr, order) = Csr::from_edges(self.rows(&merged.targets())?, self.rows(&sources)?, &edges)?;
-        let parts = order.iter().map(|&edge| parts[edge as usize]).collect();
-        self.keep_table(Index::Part(graphs.clone()), parts);
-        Ok(csr)
-    }
-
-    /// Also keeps the order in which it stores the edges.
-    fn listed(&self, ends: &Arc<[Index; 2]>) -> Result<Csr> {
-        let (sources, targets) = (self.known_table(&ends[0])?, self.known_table(&ends[1])?);
-        let edges = Vec::from_iter(sources.iter().copied().zip(targets.iter().copied()));
-        let (csr, mut order) = Csr::from_edges(self.rows(&ends[1].range())?, self.rows(&ends[0].range())?, &edges)?;
-        if let Some(given) = self.given_order(&ends[0].domain())? {
-            order.iter_mut().for_each(|edge| *edge = given[*edge as usize]);
-        }
-        self.orders.borrow_mut().insert(Adjacency::Listed(ends.clone()).edges(), self.entry(Some(Arc::new(order))));
-        Ok(csr)
-    }
-
-    /// Within a relation the nodes ascend, so that a product reads their rows in order.
-    fn paired(&self, pairs: &Arc<Pairs>) -> Result<Csr> {
-        let (nodes, columns) = (self.known_table(&pairs.nodes)?, self.rows(&pairs.nodes.range())?);
-        let by_relation = Csr::grouping(self.rows(&pairs.relations.range())?, &self.known_table(&pairs.relations)?)?;
-        let (mut pair_of, mut edges) = (zeroed::<u32>(nodes.len())?, Vec::new());
-        let csr = Csr::from_rows(by_relation.rows(), columns, |relation, sources| {
-            edges.clear();
-            edges.extend(by_relation.sources(relation).iter().map(|&edge| (nodes[edge as usize], edge)));
-            edges.sort_unstable();
-            for sharing in edges.chunk_by(|a, b| pairs.compact && a.0 == b.0) {
-                sharing.iter().for_each(|&(_, edge)| pair_of[edge as usize] = sources.len() as u32);
-                sources.push(sharing[0].0);
-            }
-        })?;
-        self.keep_table(Index::Pair(pairs.clone()), pair_of);
-        Ok(csr)
-    }
-
-    /// The rows that a search will fill. Until then every edge is a loop, so that each index is in range.
-    fn room_for(&self, search: &Search) -> Result<Csr> {
-        let clouds = self.csr(&Adjacency::members(Index::Batch(search.points.clone())))?;
-        let batch = self.table(&Index::Batch(search.points.clone()))?;
-        let most = |point: usize| {
-            let candidates = clouds.span(batch[point] as usize).len() - usize::from(!search.finds_itself);
-            candidates.min(search.most)
-        };
-        let is_worth_counting = search.radius.is_some() && (0..batch.len()).map(most).sum::<usize>() > EDGES_PER_TASK;
-        let counts = is_worth_counting.then(|| self.neighbour_counts(search, &clouds)).transpose()?.flatten();
-        let room = |point: usize| {
-            let neighbours = counts.as_ref().map_or_else(|| most(point), |counts| counts[point] as usize);
-            neighbours + usize::from(search.edit.is_some_and(Edit::adds_loops))
-        };
-        check_size(batch.len(), (0..batch.len()).map(room).sum())?;
-        Csr::from_degrees(batch.len(), batch.len(), room, |point, sources| sources.fill(point as u32))
-    }
-
-    /// The most neighbours that each point can have within the radius, if the host has the points and a tree pays.
-    fn neighbour_counts(&self, search: &Search, clouds: &Csr) -> Result<Option<Vec<u32>>> {
-        /// A device may round a distance otherwise.
-        const MARGIN: f32 = 1.0 + 1e-5;
-        let field = search.field.as_ref().and_then(|name| self.reading(name).stored_field(name).ok());
-        let suits = |points: &&Matrix| points.width() <= TREE_DIMENSIONS && points.rows() == clouds.edges();
-        let Some(points) = field.map(|field| &*field.values).filter(suits) else { return Ok(None) };
-        let (query, mut counts) = (search.query(), zeroed(points.rows())?);
-        let query =
-            Query { reach: query.reach.map(|reach| reach * MARGIN + f32::MIN_POSITIVE), only_counts: true, ..query };
-        for found in spatial::search(Level::new(), points, clouds, query)? {
-            found.counts.into_iter().for_each(|(point, count)| counts[point as usize] = count);
-        }
-        Ok(Some(counts))
-    }
-
-    /// Each stored row's place in the user's order, unless they are the same.
-    pub fn given_order(&self, rows: &Rows) -> Result<Option<Words>> {
-        match rows {
-            Rows::Edges(graph @ Adjacency::Listed(_)) => drop(self.csr(graph)?),
-            Rows::Edges(_) | Rows::Stacked(_) => {}
-            Rows::Nodes => return Ok(self.graph.node_order().cloned()),
-            _ => return Ok(None),
-        }
-        let or_same = |rows: &Rows, order: Option<Words>| match order {
-            Some(order) => Ok(order),
-            None => self.table(&Index::Same(rows.clone())),
-        };
-        self.cached(&self.orders, rows, || {
-            let order = match rows {
-                Rows::Edges(Adjacency::Given(name)) => {
-                    return Ok(self.graph.edge_list(name)?.order.clone().map(Arc::new));
-                }
-                Rows::Edges(Adjacency::Edited(graph, edit)) => self.edited_order(graph, *edit)?,
-                Rows::Edges(Adjacency::Complete(sets)) => {
-                    let (sources, targets) = (self.given_order(&sets[0])?, self.given_order(&sets[1])?);
-                    if sources.is_none() && targets.is_none() {
-                        return Ok(None);
-                    }
-                    let (sources, targets) = (or_same(&sets[0], sources)?, or_same(&sets[1], targets)?);
-                    let (mut order, count) = (zeroed(self.rows(rows)?)?, sources.len() as u32);
-                    let pairs = targets.iter().flat_map(|target| sources.iter().map(move |own| target * count + own));
-                    order.iter_mut().zip(pairs).for_each(|(place, given)| *place = given);
-                    order
-                }
-                Rows::Stacked(sets) => {
-                    let orders = sets.iter().map(|set| self.given_order(set)).collect::<Result<Vec<_>>>()?;
-                    if orders.iter().all(Option::is_none) {
-                        return Ok(None);
-                    }
-                    let mut order = Vec::new();
-                    for (set, own) in sets.iter().zip(orders) {
-                        let above = order.len() as u32;
-                        order.extend(or_same(set, own)?.iter().map(|row| above + row));
-                    }
-                    order
-                }
-                _ => return Ok(None),
-            };
-            Ok(Some(Arc::new(order)))
-        })
-    }
-
-    fn edited_order(&self, graph: &Adjacency, edit: Edit) -> Result<Vec<u32>> {
-        let ((after, origins), before) = (edited(&*self.csr(graph)?, edit)?, self.given_order(&graph.edges())?);
-        let (nodes, mut ranking) = (self.given_order(&graph.targets())?, Vec::from_iter(0..origins.len()));
-        let given = |order: &Option<Words>, row: u32| order.as_ref().map_or(row, |order| order[row as usize]);
-        ranking.sort_by_key(|&edge| match origins[edge] {
-            NEW_LOOP => (true, given(&nodes, after.targets()[edge])),
-            origin => (false, given(&before, origin)),
-        });
-        let mut order = zeroed(ranking.len())?;
-        ranking.into_iter().zip(0..).for_each(|(edge, place)| order[edge] = place);
-        Ok(order)
-    }
-
-    /// The inverse of [`Self::given_order`].
-    fn stored_order(&self, rows: &Rows) -> Result<Option<Vec<u32>>> {
-        let Some(order) = self.given_order(rows)? else { return Ok(None) };
-        let mut stored = zeroed(order.len())?;
-        order.iter().zip(0..).for_each(|(&given, row)| stored[given as usize] = row);
-        Ok(Some(stored))
-    }
-
-    /// Returns a value's rows, which are as kernels store them, in the user's order.
-    pub fn in_given_order(&self, rows: &Rows, values: &Matrix) -> Result<Matrix> {
-        self.stored_order(rows)?.map_or_else(|| values.rows_at(0..values.rows()), |stored| values.gather(&stored))
-    }
 }
 
 impl Host for Topology<'_> {
@@ -535,7 +341,7 @@ impl Host for Topology<'_> {
     }
 
     fn given_table(&self, index: &Index) -> Result<Words> {
-        if let Some(table) = self.made(index)? {
+        if let Some(table) = self.column_table(index)? {
             return Ok(table);
         }
         let (domain, range) = (self.given_order(&index.domain())?, self.given_order(&index.range())?);
